@@ -1,0 +1,1 @@
+"""Measure the Internet's handshake shortcuts."""

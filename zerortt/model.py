@@ -1,0 +1,99 @@
+"""The values that pass between packages. All are plain data."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+
+class Status(StrEnum):
+    """How an exchange ended."""
+
+    OK = "ok"
+    NXDOMAIN = "nxdomain"
+    NO_ADDRESS = "no_address"
+    DNS_ERROR = "dns_error"
+    BLOCKED = "blocked"
+    REFUSED = "refused"
+    UNREACHABLE = "unreachable"
+    TIMEOUT = "timeout"
+    RESET = "reset"
+    REJECTED = "rejected"
+    PROTOCOL_ERROR = "protocol_error"
+    LOCAL_ERROR = "local_error"
+
+
+class Failure(Exception):
+    """An exchange ended before it established anything. It becomes a null verdict, never a false one."""
+
+    def __init__(self, status: Status, detail: str) -> None:
+        super().__init__(status, detail)
+        self.status = status
+        self.detail = detail
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """One line of a list. `address` is set for a literal and where the list pins one."""
+
+    rank: int
+    host: str
+    port: int | None = None
+    address: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    """A host, a port and an address family. `id` counts a run's targets in the order they are probed."""
+
+    id: int
+    rank: int
+    host: str
+    port: int
+    family: int
+    address: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Endpoint:
+    """Where to connect, and under which name. An address literal has no name."""
+
+    name: str | None
+    address: str
+    port: int
+
+    @property
+    def host(self) -> str:
+        return self.name or self.address
+
+    @property
+    def family(self) -> int:
+        return family_of(self.address)
+
+    @property
+    def authority(self) -> str:
+        """The endpoint as HTTP names it (RFC 9110, 7.2)."""
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return host if self.port == 443 else f"{host}:{self.port}"
+
+
+@dataclass(frozen=True, slots=True)
+class Credential:
+    """What a server issued, with all that is needed to present it from another process.
+
+    `token` is the part that goes back on the wire. `state` is private to the mechanism and holds keys.
+    """
+
+    id: str
+    mechanism: str
+    issuer: Endpoint
+    source: str
+    issued_at: float
+    token: bytes = field(repr=False)
+    state: bytes = field(default=b"", repr=False)
+    alpn: str | None = None
+    hint_s: int | None = None
+    max_early_data: int = 0
+
+
+def family_of(address: str) -> int:
+    """4 or 6."""
+    return 6 if ":" in address else 4

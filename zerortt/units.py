@@ -1,0 +1,37 @@
+"""Durations and times as people write and read them."""
+
+import math
+import re
+from datetime import UTC, datetime
+
+from zerortt.errors import InputError
+
+_SECONDS = {"ms": 0.001, "s": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0, "d": 86400.0, "w": 604800.0}
+_PART = r"(\d+(?:\.\d*)?|\.\d+)\s*(ms|min|[smhdw])\s*"
+
+
+def parse_duration(text: str | float) -> float:
+    """Seconds in `90`, `45m` or `1h30m`."""
+    spelled = str(text).strip().lower()
+    if re.fullmatch(f"(?:{_PART})+", spelled):
+        return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_PART, spelled))
+    try:
+        seconds = float(spelled)
+    except ValueError:
+        seconds = math.nan
+    if not 0 <= seconds < math.inf:
+        raise InputError(f"{text!r} is not a duration: write it like 30s, 5m, 2h or 7d")
+    return seconds
+
+
+def format_duration(seconds: float) -> str:
+    """A duration in its largest fitting unit, to one decimal."""
+    for unit in ("d", "h", "min"):
+        if seconds >= _SECONDS[unit]:
+            return f"{round(seconds / _SECONDS[unit], 1):g} {unit}"
+    return f"{round(seconds, 1):g} s"
+
+
+def format_time(epoch_s: float) -> str:
+    """ISO 8601 in UTC, to the millisecond."""
+    return datetime.fromtimestamp(epoch_s, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")

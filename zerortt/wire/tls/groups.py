@@ -1,0 +1,97 @@
+"""Key exchange for TLS 1.3 (RFC 8446, 4.2.8; draft-ietf-tls-ecdhe-mlkem)."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import IntEnum
+
+from cryptography.hazmat.primitives.asymmetric import ec, mlkem, x448, x25519
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
+
+from zerortt.wire.buffer import WireError
+
+
+class Group(IntEnum):
+    X25519 = 0x001D
+    P256 = 0x0017
+    P384 = 0x0018
+    P521 = 0x0019
+    X448 = 0x001E
+    X25519MLKEM768 = 0x11EC
+
+
+_NAMES = {group.value: group.name.replace("P", "P-") for group in Group}
+_CURVES: dict[int, ec.EllipticCurve] = {
+    Group.P256: ec.SECP256R1(),
+    Group.P384: ec.SECP384R1(),
+    Group.P521: ec.SECP521R1(),
+}
+
+
+def group_name(code: int) -> str:
+    return _NAMES.get(code, f"0x{code:04x}")
+
+
+@dataclass(frozen=True, slots=True)
+class KeyShare:
+    """A client's half of an exchange."""
+
+    group: int
+    public: bytes
+    _derive: Callable[[bytes], bytes]
+
+    def secret(self, peer: bytes) -> bytes:
+        try:
+            return self._derive(peer)
+        except ValueError as error:
+            raise WireError(f"an invalid {group_name(self.group)} key share") from error
+
+
+def x25519_share(key: x25519.X25519PrivateKey) -> KeyShare:
+    return KeyShare(
+        Group.X25519,
+        key.public_key().public_bytes_raw(),
+        lambda peer: key.exchange(x25519.X25519PublicKey.from_public_bytes(peer)),
+    )
+
+
+def curve_share(group: int, key: ec.EllipticCurvePrivateKey) -> KeyShare:
+    return KeyShare(
+        group,
+        key.public_key().public_bytes(Encoding.X962, PublicFormat.UncompressedPoint),
+        lambda peer: key.exchange(ec.ECDH(), ec.EllipticCurvePublicKey.from_encoded_point(key.curve, peer)),
+    )
+
+
+def new_share(group: int) -> KeyShare:
+    if group == Group.X25519:
+        return x25519_share(x25519.X25519PrivateKey.generate())
+    if group in _CURVES:
+        return curve_share(group, ec.generate_private_key(_CURVES[group]))
+    if group == Group.X448:
+        key = x448.X448PrivateKey.generate()
+        return KeyShare(
+            group,
+            key.public_key().public_bytes_raw(),
+            lambda peer: key.exchange(x448.X448PublicKey.from_public_bytes(peer)),
+        )
+    if group == Group.X25519MLKEM768:
+        kem, classic = mlkem.MLKEM768PrivateKey.generate(), new_share(Group.X25519)
+        return KeyShare(
+            group,
+            kem.public_key().public_bytes_raw() + classic.public,
+            lambda peer: kem.decapsulate(peer[:-32]) + classic.secret(peer[-32:]),
+        )
+    raise WireError(f"group {group_name(group)} was not offered")
+
+
+def answer_share(group: int, peer: bytes) -> tuple[bytes, bytes]:
+    """A server's half: its share and the secret."""
+    if group != Group.X25519MLKEM768:
+        share = new_share(group)
+        return share.public, share.secret(peer)
+    try:
+        secret, ciphertext = mlkem.MLKEM768PublicKey.from_public_bytes(peer[:-32]).encapsulate()
+    except ValueError as error:
+        raise WireError("an invalid ML-KEM key") from error
+    public, classic = answer_share(Group.X25519, peer[-32:])
+    return ciphertext + public, secret + classic
