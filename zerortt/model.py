@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass, field
 from enum import StrEnum
+from ipaddress import IPv4Network, IPv6Network
+
+IpNetwork = IPv4Network | IPv6Network
 
 
 class Status(StrEnum):
@@ -92,6 +95,26 @@ class Credential:
     alpn: str | None = None
     hint_s: int | None = None
     max_early_data: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class OptOuts:
+    """Who asked not to be contacted. A domain includes its subdomains."""
+
+    networks: frozenset[IpNetwork] = frozenset()
+    domains: frozenset[str] = frozenset()
+
+    def __or__(self, other: "OptOuts") -> "OptOuts":
+        return OptOuts(self.networks | other.networks, self.domains | other.domains)
+
+
+class Ranking(StrEnum):
+    """What the ranks of a list mean."""
+
+    RANKED = "ranked"
+    POSITION = "position"
+    BUCKETS = "buckets"
+    UNRANKED = "unranked"
 
 
 def family_of(address: str) -> int:

@@ -1,6 +1,7 @@
 """One HTTP request and its response, over HTTP/1.1 or HTTP/2."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 
 import h2.config
@@ -92,7 +93,8 @@ class Http2(Exchange):
         return self._http.data_to_send()
 
     def farewell(self) -> bytes:
-        self._http.close_connection()
+        with suppress(h2.exceptions.H2Error):
+            self._http.close_connection()
         return self._http.data_to_send()
 
 

@@ -35,6 +35,7 @@ class Channel13:
         self._reading: Protection | None = None
         self._writing: Protection | None = None
         self._data_allowed = False
+        self._closed = False
         self._transcript = b""
         self._output = bytearray()
         self._data = bytearray()
@@ -55,10 +56,12 @@ class Channel13:
         return data
 
     def send(self, data: bytes) -> None:
-        self._write(Content.APPLICATION_DATA, data)
+        if not self._closed:
+            self._write(Content.APPLICATION_DATA, data)
 
     def close(self, code: AlertCode = AlertCode.CLOSE_NOTIFY) -> None:
         self._write(Content.ALERT, push_alert(code))
+        self._closed = True
 
     def _on_record(self, record: Record) -> None:
         kind, body = record.kind, record.body

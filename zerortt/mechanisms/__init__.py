@@ -1,0 +1,1 @@
+"""The shortcuts. Each can obtain a credential from an endpoint and present one to an endpoint."""

@@ -1,0 +1,130 @@
+"""TCP Fast Open cookies (RFC 7413)."""
+
+import time
+from dataclasses import dataclass
+from typing import Literal
+
+from zerortt.mechanisms.base import Outcome, new_credential_id
+from zerortt.mechanisms.tls import alpn_for
+from zerortt.model import Credential, Endpoint, Failure, Status
+from zerortt.net.kernelsyn import kernel_problem, kernel_syn
+from zerortt.net.line import Line
+from zerortt.net.rawsyn import raw_problem, raw_syn
+from zerortt.net.syn import PROMPT_S, SynAnswer
+from zerortt.wire.tcp import FastOpen
+from zerortt.wire.tls.client13 import Client13, build_hello
+from zerortt.wire.tls.groups import Group, new_share
+
+Method = Literal["raw", "kernel"]
+
+_MAX_LATE_ANSWERS = 3
+
+
+@dataclass(frozen=True, slots=True)
+class TfoFacts:
+    option_dropped: bool = False
+    experimental: bool | None = None
+
+
+def choose_method(wanted: Method | Literal["auto"]) -> Method:
+    """Raises a `Failure` that says what is missing."""
+    problems = []
+    for method, problem_of in (("raw", raw_problem), ("kernel", kernel_problem)):
+        if wanted in ("auto", method):
+            if (problem := problem_of()) is None:
+                return "raw" if method == "raw" else "kernel"
+            problems.append(problem)
+    raise Failure(Status.LOCAL_ERROR, "; ".join(problems))
+
+
+@dataclass(frozen=True, slots=True)
+class Tfo:
+    method: Method
+    name: str = "tfo"
+    address_bound: bool = True
+
+    async def obtain(self, line: Line, endpoint: Endpoint) -> Outcome[TfoFacts]:
+        """Ask under option 34, then under the experimental 254, as Linux does.
+
+        Only a prompt answer without a cookie is a no: a late one may be a retransmission, which has none.
+        """
+        noes = late = 0
+        plain_syn_works = False
+        while late < _MAX_LATE_ANSWERS:
+            try:
+                answer = await self._send(line, endpoint, FastOpen(experimental=noes > 0))
+            except Failure as failure:
+                if not self._may_be_the_option(failure):
+                    raise
+                if noes:
+                    return Outcome(supported=False, facts=TfoFacts())
+                if plain_syn_works:
+                    return _option_dropped(failure.status)
+                if not (plain_syn_works := await _connect_time_s(line, endpoint) is not None):
+                    raise
+                continue
+            if answer.cookie:
+                experimental = answer.cookie.experimental if self.method == "raw" else None
+                credential = self._credential(line, endpoint, answer.cookie)
+                return Outcome(
+                    supported=True, credentials=(credential,), facts=TfoFacts(experimental=experimental)
+                )
+            noes, late = noes + answer.prompt, late + (not answer.prompt)
+            if noes == 2:
+                note = (
+                    "took no cookie that the kernel holds for the address, and sent none"
+                    if answer.data_sent
+                    else None
+                )
+                return Outcome(supported=False, note=note, facts=TfoFacts())
+        # The kernel's retransmitted SYNs are plain ones, so for it a dropped option shows as lateness.
+        if self.method == "kernel" and not (noes or answer.data_sent):
+            plain_s = await _connect_time_s(line, endpoint)
+            if plain_s is not None and plain_s < PROMPT_S:
+                return _option_dropped(Status.TIMEOUT)
+        raise Failure(Status.TIMEOUT, "answered only after retransmissions, which carry no cookie")
+
+    async def present(self, line: Line, endpoint: Endpoint, credential: Credential) -> Outcome[TfoFacts]:
+        answer = await self._send(
+            line, endpoint, FastOpen(credential.token, experimental=bool(credential.state))
+        )
+        if not (answer.data_accepted or answer.prompt):
+            raise Failure(Status.TIMEOUT, "the SYN with data, or its answer, was lost")
+        replaced = answer.cookie if answer.cookie and answer.cookie.cookie != credential.token else None
+        renewed = (self._credential(line, endpoint, replaced),) if replaced else ()
+        return Outcome(accepted=answer.data_accepted, used_up=bool(replaced), credentials=renewed)
+
+    def _may_be_the_option(self, failure: Failure) -> bool:
+        silence_counts = self.method == "raw"
+        return failure.status == Status.REFUSED or (failure.status == Status.TIMEOUT and silence_counts)
+
+    async def _send(self, line: Line, endpoint: Endpoint, option: FastOpen) -> SynAnswer:
+        """The data is an ordinary ClientHello."""
+        hello = b""
+        if option.cookie or self.method == "kernel":
+            share = new_share(Group.X25519)
+            hello = Client13(
+                build_hello(endpoint.name, alpn_for(None), share, older=True), share
+            ).take_output()
+        return await (raw_syn if self.method == "raw" else kernel_syn)(line, endpoint, option, hello)
+
+    def _credential(self, line: Line, endpoint: Endpoint, option: FastOpen) -> Credential:
+        state = b"experimental" if option.experimental else b""
+        return Credential(
+            new_credential_id(), self.name, endpoint, line.source, time.time(), option.cookie, state
+        )
+
+
+def _option_dropped(status: Status) -> Outcome[TfoFacts]:
+    failure = Failure(status, "answers a plain SYN, but not one with the TFO option")
+    return Outcome(failure=failure, facts=TfoFacts(option_dropped=True))
+
+
+async def _connect_time_s(line: Line, endpoint: Endpoint) -> float | None:
+    """How long a plain SYN takes to be answered, or None if it is not."""
+    try:
+        async with line.for_control().tcp(endpoint):
+            pass
+    except Failure:
+        return None
+    return line.connections[-1].duration_s

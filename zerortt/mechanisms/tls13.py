@@ -1,0 +1,181 @@
+"""TLS 1.3 tickets, presented for 1-RTT resumption or with early data."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from zerortt.mechanisms import tls
+from zerortt.mechanisms.base import Outcome, new_credential_id
+from zerortt.mechanisms.tls import TlsFacts
+from zerortt.model import Credential, Endpoint, Failure, Status
+from zerortt.net.channel import Channel, failure_of
+from zerortt.net.line import Line
+from zerortt.wire.buffer import WireError
+from zerortt.wire.http import Exchange
+from zerortt.wire.tls.client13 import Client13, OlderVersion, Resumption, Session13, build_hello
+from zerortt.wire.tls.codes import AlertCode
+from zerortt.wire.tls.groups import Group, group_name, new_share
+
+
+@dataclass(frozen=True, slots=True)
+class Tls13:
+    name: str
+    early_data: bool
+    address_bound: bool = False
+
+    async def obtain(self, line: Line, endpoint: Endpoint) -> Outcome[TlsFacts]:
+        try:
+            return await tls.with_any_alpn(
+                lambda alpn: self._full_handshake(line, endpoint, alpn, older=True)
+            )
+        except Failure as failure:
+            if tls.alert_in(failure) == AlertCode.PROTOCOL_VERSION:
+                return Outcome(supported=False, note=failure.detail)
+            raise
+
+    async def present(self, line: Line, endpoint: Endpoint, credential: Credential) -> Outcome[TlsFacts]:
+        own_name = endpoint.host == credential.issuer.host
+        if self.early_data and not own_name:
+            raise Failure(Status.BLOCKED, "early data is never sent under another host's name")
+        exchange = tls.new_exchange(line, endpoint, credential.alpn)
+        early = exchange.opening[: credential.max_early_data] if self.early_data else b""
+        session = Session13.unpack(credential.state)
+        async with line.tcp(endpoint) as channel:
+            share = new_share(session.group)
+            hello = build_hello(
+                endpoint.name, tls.alpn_for(credential.alpn), share, early_data=self.early_data
+            )
+            age_ms = max(round((time.time() - credential.issued_at) * 1000), 0)
+            client = Client13(hello, share, Resumption(credential.token, session, age_ms, early))
+            handshake_ms = await tls.handshake(channel, client)
+            if client.early_data_accepted:
+                exchange.opening = exchange.opening[len(early) :]
+            else:
+                exchange = tls.new_exchange(line, endpoint, client.alpn)
+            talk = _Conversation(channel, client, exchange if own_name else None)
+            failure = await talk.hold(needs_answer=client.early_data_accepted)
+        accepted = client.early_data_accepted if self.early_data else client.resumed
+        outcome = self._outcome(line, endpoint, talk, handshake_ms)
+        return replace(outcome, failure=failure, accepted=accepted, used_up=client.resumed)
+
+    async def _full_handshake(
+        self, line: Line, endpoint: Endpoint, alpn: Sequence[str], *, older: bool
+    ) -> Outcome[TlsFacts]:
+        async with line.tcp(endpoint) as channel:
+            share = new_share(Group.X25519)
+            client = Client13(build_hello(endpoint.name, alpn, share, older=older), share)
+            try:
+                handshake_ms = await tls.handshake(channel, client)
+            except OlderVersion as choice:
+                client.close(AlertCode.USER_CANCELED)
+                await tls.close(channel, client)
+                if not (older and choice.knows_tls13):
+                    return Outcome(supported=False, note=str(choice))
+            else:
+                talk = _Conversation(channel, client, tls.new_exchange(line, endpoint, client.alpn))
+                failure = await talk.hold(needs_answer=False)
+                return replace(self._outcome(line, endpoint, talk, handshake_ms), failure=failure)
+        return await self._full_handshake(line, endpoint, alpn, older=False)
+
+    def _outcome(
+        self, line: Line, endpoint: Endpoint, talk: "_Conversation", handshake_ms: float
+    ) -> Outcome[TlsFacts]:
+        client = talk.client
+        credentials = tuple(
+            Credential(
+                new_credential_id(),
+                self.name,
+                endpoint,
+                line.source,
+                received_at,
+                ticket.ticket,
+                session.pack(),
+                client.alpn,
+                ticket.hint_s,
+                ticket.max_early_data,
+            )
+            for (ticket, session), received_at in zip(client.tickets, talk.ticket_times, strict=True)
+            if ticket.max_early_data or not self.early_data
+        )
+        facts = TlsFacts(
+            version="TLSv1.3",
+            cipher=client.suite.name,
+            group=group_name(client.group),
+            alpn=client.alpn,
+            handshake_ms=handshake_ms,
+            chain=client.chain,
+            signature_valid=client.signature_valid,
+            certificate_requested=client.certificate_requested,
+            hello_retry=client.retried,
+            resumed=client.resumed,
+            http_status=talk.exchange.status if talk.exchange else None,
+            alt_svc=talk.exchange.alt_svc if talk.exchange else None,
+        )
+        return Outcome(supported=True, credentials=credentials, facts=facts)
+
+
+class _Conversation:
+    """What follows the handshake: the request, the tickets that some servers send only after one, the close."""
+
+    def __init__(self, channel: Channel, client: Client13, exchange: Exchange | None) -> None:
+        self.client = client
+        self.exchange = exchange
+        self.ticket_times: list[float] = []
+        self._channel = channel
+        self._ended = False
+
+    async def hold(self, *, needs_answer: bool) -> Failure | None:
+        """A failure means that no ticket came, and that one may yet have."""
+        client, exchange, problem = self.client, self.exchange, None
+        try:
+            if exchange:
+                client.send(exchange.opening)
+                await self._await_answer(exchange, needs_answer)
+                client.send(exchange.farewell())
+            client.close()
+            self._digest()
+            await self._channel.send(client.take_output())
+            # A server that has neither answered nor sent a ticket shows that it has none by closing in turn.
+            until = time.monotonic() + tls.CLOSE_PATIENCE_S if self._settled else None
+            while not (self._ended or client.peer_closed):
+                await self._read(until)
+        except (OSError, WireError) as error:
+            problem = failure_of(error)
+        await self._channel.hang_up(b"", 0 if problem or self._ended else tls.CLOSE_PATIENCE_S)
+        if self._settled:
+            return None
+        return problem or Failure(Status.RESET, "closed without a ticket, an answer or close_notify")
+
+    @property
+    def _settled(self) -> bool:
+        return bool(self.client.tickets or self.client.peer_closed or (self.exchange and self.exchange.done))
+
+    async def _await_answer(self, exchange: Exchange, needs_answer: bool) -> None:
+        client, until = self.client, time.monotonic() + self._channel.left_s / 2
+        self._digest()
+        while not (self._ended or client.peer_closed or (exchange.done and client.tickets)):
+            if exchange.done or (client.tickets and not needs_answer):
+                until = min(until, time.monotonic() + tls.CLOSE_PATIENCE_S)
+            await self._channel.send(client.take_output())
+            try:
+                await self._read(until)
+            except TimeoutError:
+                return
+
+    async def _read(self, until: float | None) -> None:
+        data = await self._channel.receive(until)
+        self._ended = not data
+        try:
+            self.client.receive(data)
+        finally:
+            self._digest()
+
+    def _digest(self) -> None:
+        self.ticket_times += [time.time()] * (len(self.client.tickets) - len(self.ticket_times))
+        data = self.client.take_data()
+        if data and self.exchange and not self.exchange.done:
+            self.client.send(self.exchange.receive(data))
+
+
+PSK = Tls13("tls13-psk", early_data=False)
+ZERO_RTT = Tls13("tls13-0rtt", early_data=True)

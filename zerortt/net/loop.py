@@ -1,0 +1,41 @@
+"""Running a coroutine from ordinary code, also inside a notebook whose own loop is running."""
+
+import asyncio
+import threading
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import uvloop
+
+T = TypeVar("T")
+
+
+def run_blocking(start: Callable[[], Coroutine[Any, Any, T]]) -> T:
+    """Run on uvloop in a thread of its own. Ctrl-C cancels the coroutine and waits for it to tidy up."""
+    loop = uvloop.new_event_loop()
+    task = loop.create_task(start())
+    over = threading.Event()
+
+    def work() -> None:
+        try:
+            loop.run_until_complete(asyncio.wait([task]))
+            loop.run_until_complete(loop.shutdown_asyncgens())
+            loop.run_until_complete(loop.shutdown_default_executor())
+        finally:
+            loop.close()
+            over.set()
+
+    threading.Thread(target=work, name="zerortt", daemon=True).start()
+    try:
+        while not over.wait(0.2):
+            pass
+    except KeyboardInterrupt:
+        with suppress(RuntimeError):
+            loop.call_soon_threadsafe(task.cancel)
+        over.wait()
+        raise
+    try:
+        return task.result()
+    except ExceptionGroup as group:
+        raise group.exceptions[0] from None

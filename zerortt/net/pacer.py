@@ -1,0 +1,131 @@
+"""Evenly spaced departures, overall, per network and per address.
+
+Each connection books the earliest moment that all three limits leave free and sleeps until then, so
+waiting costs no CPU and a busy address holds up nobody else.
+"""
+
+import asyncio
+import math
+import socket
+import time
+from collections.abc import AsyncIterator, Hashable
+from contextlib import asynccontextmanager
+
+NETWORK_FACTOR = 10
+
+_SWEEP_EVERY = 4096
+_LATE_S = 0.25
+
+
+def network_of(address: str) -> bytes:
+    """The /24 or /48."""
+    return socket.inet_pton(socket.AF_INET6, address)[:6] if ":" in address else socket.inet_aton(address)[:3]
+
+
+class _Calendar:
+    """Slots of 1/rate seconds with one departure each. A taken slot points towards the next free one."""
+
+    def __init__(self, rate: float) -> None:
+        self._rate = rate
+        self._taken: dict[int, int] = {}
+
+    def free_at(self, moment: float) -> float:
+        if not self._rate:
+            return moment
+        first = slot = int(moment * self._rate)
+        while slot in self._taken:
+            slot = self._taken[slot]
+        if slot == first:
+            return moment
+        self._taken[first] = slot
+        return (slot + 1e-3) / self._rate
+
+    def take(self, moment: float) -> None:
+        if self._rate:
+            slot = int(moment * self._rate)
+            self._taken[slot] = slot + 1
+
+    def forget(self, now: float) -> bool:
+        """Drop the past, and say whether anything is left."""
+        self._taken = {slot: to for slot, to in self._taken.items() if slot >= int(now * self._rate)}
+        return bool(self._taken)
+
+
+class Pacer:
+    """Rates are per second; 0 lifts a limit."""
+
+    def __init__(self, rate: float, per_address: float, per_network: float | None = None) -> None:
+        self._per_address = per_address
+        self._per_network = per_address * NETWORK_FACTOR if per_network is None else per_network
+        self._overall = _Calendar(rate)
+        self._networks: dict[bytes, _Calendar] = {}
+        self._address_free_at: dict[str, float] = {}
+        self._bookings = 0
+        self._gates = Gates()
+
+    def book(self, address: str, now: float) -> float:
+        """Reserve a departure, and give its time."""
+        self._bookings += 1
+        if self._bookings % _SWEEP_EVERY == 0:
+            self._sweep(now)
+        network = self._networks.setdefault(network_of(address), _Calendar(self._per_network))
+        moment = max(now, self._address_free_at.get(address, now))
+        while (later := self._overall.free_at(network.free_at(moment))) != moment:
+            moment = later
+        network.take(moment)
+        self._overall.take(moment)
+        if self._per_address:
+            self._address_free_at[address] = moment + 1 / self._per_address
+        return moment
+
+    async def wait(self, address: str) -> None:
+        # After a stall every sleeper wakes at once. Those that overslept book again, to avoid the burst.
+        for _ in range(3):
+            now = time.monotonic()
+            moment = self.book(address, now)
+            if moment <= now:
+                return
+            await asyncio.sleep(moment - now)
+            if time.monotonic() - moment < _LATE_S:
+                return
+
+    @asynccontextmanager
+    async def admit(self, address: str) -> AsyncIterator[None]:
+        """Let in only as many targets as the address and its network can serve in a second.
+
+        Otherwise thousands of names behind one address would each wait minutes between obtaining a
+        credential and presenting it, and its expiry would pass for a refusal.
+        """
+        async with (
+            self._gates.enter(address, math.ceil(self._per_address)),
+            self._gates.enter(network_of(address), math.ceil(self._per_network)),
+        ):
+            yield
+
+    def _sweep(self, now: float) -> None:
+        self._overall.forget(now)
+        self._networks = {key: calendar for key, calendar in self._networks.items() if calendar.forget(now)}
+        self._address_free_at = {key: free for key, free in self._address_free_at.items() if free > now}
+
+
+class Gates:
+    """A semaphore for each key, kept only while it is in use."""
+
+    def __init__(self) -> None:
+        self._open: dict[Hashable, tuple[asyncio.Semaphore, int]] = {}
+
+    @asynccontextmanager
+    async def enter(self, key: Hashable, width: int) -> AsyncIterator[None]:
+        """A width of 0 lets everyone through."""
+        if not width:
+            yield
+            return
+        gate, users = self._open.get(key) or (asyncio.Semaphore(width), 0)
+        self._open[key] = gate, users + 1
+        try:
+            async with gate:
+                yield
+        finally:
+            users = self._open.pop(key)[1] - 1
+            if users:
+                self._open[key] = gate, users

@@ -1,0 +1,86 @@
+"""Which names and addresses may be contacted."""
+
+import ipaddress
+import time
+from collections.abc import Callable, Iterable, Sequence
+from ipaddress import IPv4Address, IPv6Address
+
+from zerortt.model import Failure, IpNetwork, OptOuts, Status
+
+REREAD_S = 60
+
+# The IANA special-purpose registries, multicast, and all of IPv6 outside global unicast.
+_SPECIAL = """
+    0.0.0.0/8 10.0.0.0/8 100.64.0.0/10 127.0.0.0/8 169.254.0.0/16 172.16.0.0/12 192.0.0.0/24 192.0.2.0/24
+    192.31.196.0/24 192.52.193.0/24 192.88.99.0/24 192.168.0.0/16 192.175.48.0/24 198.18.0.0/15
+    198.51.100.0/24 203.0.113.0/24 224.0.0.0/3
+    ::/3 4000::/2 8000::/1 2001::/23 2001:db8::/32 2002::/16 2620:4f:8000::/48 3fff::/20
+"""
+_NAT64 = ipaddress.ip_network("64:ff9b::/96")
+
+
+class Ranges:
+    """Membership in many networks at the cost of one look-up per prefix length."""
+
+    def __init__(self, networks: Iterable[IpNetwork]) -> None:
+        self._prefixes: dict[tuple[int, int], set[int]] = {}
+        for network in networks:
+            shift = network.max_prefixlen - network.prefixlen
+            self._prefixes.setdefault((network.version, shift), set()).add(
+                int(network.network_address) >> shift
+            )
+
+    def __contains__(self, address: IPv4Address | IPv6Address) -> bool:
+        version, number = address.version, int(address)
+        return any(v == version and number >> shift in known for (v, shift), known in self._prefixes.items())
+
+
+SPECIAL = Ranges(map(ipaddress.ip_network, _SPECIAL.split()))
+
+
+class Policy:
+    """Opt-outs always win. `reread` gets the opt-outs in force and gives the current ones."""
+
+    def __init__(
+        self,
+        allow: Sequence[str],
+        opt_outs: OptOuts,
+        reread: Callable[[OptOuts], OptOuts] = lambda known: known,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._allowed = Ranges(map(ipaddress.ip_network, allow))
+        self._reread = reread
+        self._clock = clock
+        self._adopt(opt_outs)
+
+    def check_name(self, name: str) -> None:
+        self._refresh()
+        labels = name.split(".")
+        if any(".".join(labels[at:]) in self._opt_outs.domains for at in range(len(labels))):
+            raise Failure(Status.BLOCKED, f"{name} has opted out")
+
+    def check_address(self, address: str) -> None:
+        self._refresh()
+        parsed = ipaddress.ip_address(address)
+        if parsed in self._opted_out or _embedded(parsed) in self._opted_out:
+            raise Failure(Status.BLOCKED, f"{address} has opted out")
+        if parsed in SPECIAL and parsed not in self._allowed:
+            raise Failure(Status.BLOCKED, f"{address} is a special-purpose address; --allow opens its range")
+
+    def _refresh(self) -> None:
+        if self._clock() - self._read_at >= REREAD_S:
+            self._adopt(self._reread(self._opt_outs))
+
+    def _adopt(self, opt_outs: OptOuts) -> None:
+        self._opt_outs = opt_outs
+        self._opted_out = Ranges(opt_outs.networks)
+        self._read_at = self._clock()
+
+
+def _embedded(address: IPv4Address | IPv6Address) -> IPv4Address | IPv6Address:
+    """The IPv4 host that an IPv6 address stands for, if any."""
+    if isinstance(address, IPv4Address):
+        return address
+    if address in _NAT64:
+        return IPv4Address(address.packed[-4:])
+    return address.ipv4_mapped or address.sixtofour or address

@@ -1,0 +1,119 @@
+"""Asking the user's recursive resolver."""
+
+import socket
+import time
+from collections.abc import Sequence
+
+import dns.exception
+import dns.message
+import dns.resolver
+from dns.rcode import Rcode
+from dns.rdatatype import RdataType
+
+from zerortt.model import Endpoint, Failure, Status
+from zerortt.net.channel import Channel, failures, open_socket
+from zerortt.net.dnsio import ask_tcp, ask_udp
+from zerortt.net.pacer import Pacer
+from zerortt.net.policy import Policy
+from zerortt.wire.buffer import WireError
+from zerortt.wire.dns import Chain, follow, is_truncated, make_query
+
+
+def system_resolvers() -> tuple[Endpoint, ...]:
+    try:
+        return tuple(Endpoint(None, str(address), 53) for address in dns.resolver.Resolver().nameservers)
+    except dns.exception.DNSException:
+        return ()
+
+
+class Resolver:
+    """Its servers are the user's choice, so the blocklist applies to the names asked, not to them."""
+
+    def __init__(self, servers: Sequence[Endpoint], policy: Policy, rate: float, timeout_s: float) -> None:
+        self.pacer = Pacer(0, rate, per_network=0)
+        self._servers = list(servers)
+        self._policy = policy
+        self._timeout_s = timeout_s
+        self._ever_answered = False
+
+    async def addresses(self, name: str, family: int) -> list[str]:
+        """In the order of the answer."""
+        chain = await self.lookup(name, RdataType.AAAA if family == 6 else RdataType.A)
+        if chain.records is None:
+            raise Failure(Status.NO_ADDRESS, f"no IPv{family} address")
+        return [record.address for record in chain.records]
+
+    async def lookup(self, name: str, kind: RdataType) -> Chain:
+        """Follow CNAMEs, also where the resolver leaves that to us. No records means that there are none."""
+        chain = Chain((name,), None)
+        try:
+            while True:
+                asked = chain.names[-1]
+                self._policy.check_name(asked)
+                answer = await self.query(asked, kind)
+                chain = follow(answer, chain.names, kind)
+                for alias in chain.names:
+                    self._policy.check_name(alias)
+                if chain.records:
+                    return chain
+                if answer.rcode() == Rcode.NXDOMAIN:
+                    raise Failure(Status.NXDOMAIN, f"{chain.names[-1]} does not exist")
+                if getattr(answer, "errors", None):
+                    raise WireError("a malformed record in the answer")
+                if chain.names[-1] == asked:
+                    return chain
+        except WireError as error:
+            raise Failure(Status.DNS_ERROR, str(error)) from error
+
+    async def query(self, name: str, kind: RdataType) -> dns.message.Message:
+        """An answer that is NOERROR or NXDOMAIN, from the first server that gives one."""
+        if not self._servers:
+            raise Failure(Status.LOCAL_ERROR, "this machine has no resolver: name one with --resolver")
+        problems = []
+        for server in tuple(self._servers):
+            try:
+                return await self._query_server(server, name, kind)
+            except Failure as failure:
+                problems.append(self._blame(server, failure))
+                if failure.status != Status.DNS_ERROR:
+                    self._servers.sort(key=server.__eq__)
+        raise min(problems, key=lambda problem: problem.status != Status.DNS_ERROR)
+
+    def _blame(self, server: Endpoint, failure: Failure) -> Failure:
+        """Silence counts against the name only if the resolver is known to work."""
+        if failure.status == Status.DNS_ERROR:
+            return failure
+        the_names = (
+            failure.status in (Status.TIMEOUT, Status.PROTOCOL_ERROR, Status.RESET) and self._ever_answered
+        )
+        status = Status.DNS_ERROR if the_names else Status.LOCAL_ERROR
+        return Failure(status, f"resolver {server.address}: {failure.detail}")
+
+    async def _query_server(self, server: Endpoint, name: str, kind: RdataType) -> dns.message.Message:
+        answer = await self._exchange(server, make_query(name, kind))
+        if answer.rcode() in (Rcode.FORMERR, Rcode.NOTIMP, Rcode.SERVFAIL):
+            # SERVFAIL often passes; the other two come from servers without EDNS (RFC 6891, 7).
+            answer = await self._exchange(
+                server, make_query(name, kind, edns=answer.rcode() == Rcode.SERVFAIL)
+            )
+        if answer.rcode() not in (Rcode.NOERROR, Rcode.NXDOMAIN):
+            raise Failure(Status.DNS_ERROR, f"the resolver answered {Rcode.to_text(answer.rcode())}")
+        return answer
+
+    async def _exchange(self, server: Endpoint, query: dns.message.Message) -> dns.message.Message:
+        await self.pacer.wait(server.address)
+        with failures(), await open_socket(server.address, socket.SOCK_DGRAM) as sock:
+            sock.connect((server.address, server.port))
+            channel = Channel(sock, time.monotonic() + self._timeout_s)
+            answer = await ask_udp(channel, query, lambda: self.pacer.wait(server.address))
+        self._ever_answered = True
+        if not is_truncated(answer):
+            return answer
+        await self.pacer.wait(server.address)
+        try:
+            with failures(), await open_socket(server.address, socket.SOCK_STREAM) as sock:
+                channel = Channel(sock, time.monotonic() + self._timeout_s)
+                await channel.connect(server.address, server.port)
+                return await ask_tcp(channel, query)
+        except Failure as failure:
+            raise Failure(failure.status, f"over TCP: {failure.detail}") from failure

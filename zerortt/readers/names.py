@@ -1,0 +1,81 @@
+"""Hosts as people write them: names, URLs, `host:port` and address literals."""
+
+import ipaddress
+import re
+from dataclasses import dataclass
+
+import idna
+
+_URL = re.compile(r"(?:[a-z][a-z0-9+.-]*:)?//(?:[^/?#@]*@)?", re.IGNORECASE)
+_AUTHORITY = re.compile(r"(?:\[(?P<bracketed>[^\]]+)\]|(?P<plain>[^:\[\]]+))(?::(?P<port>[0-9]{1,9}))?")
+# Underscores and outer hyphens break the rules for host names, but top lists have them and they resolve.
+_NAME = re.compile(r"(?:[a-z0-9_-]{1,63}\.)*[a-z_][a-z0-9_-]{0,62}")
+
+
+class BadValue(ValueError):
+    """A cell that is not what its column should hold."""
+
+
+@dataclass(frozen=True, slots=True)
+class Host:
+    """`bare` marks a single word with no port or scheme, which may as well be a heading or a typo."""
+
+    name: str
+    port: int | None = None
+    is_address: bool = False
+    bare: bool = False
+
+
+def parse_host(text: str) -> Host:
+    text = text.strip()
+    url = _URL.match(text) if "//" in text else None
+    authority = re.split(r"[/?#]", text[url.end() :] if url else text, maxsplit=1)[0]
+    if authority.count(":") > 1 and not authority.startswith("["):
+        host, port = authority, None
+    elif match := _AUTHORITY.fullmatch(authority):
+        host, port = (
+            match["bracketed"] or match["plain"],
+            parse_port(match["port"]) if match["port"] else None,
+        )
+    else:
+        raise BadValue("not a host")
+    if ":" in host or host[-1].isdigit():
+        try:
+            address = parse_address(host)
+        except BadValue:
+            address = None
+        if address and not url and "/" in text:
+            raise BadValue("an address range, not a host")
+        if address:
+            return Host(address, port, is_address=True)
+    name = parse_name(host)
+    return Host(name, port, bare="." not in name and not url and not port and name != "localhost")
+
+
+def parse_name(text: str) -> str:
+    """In ASCII by IDNA 2008, under which `faß.de` is not `fass.de`."""
+    try:
+        name = text.lower() if text.isascii() else idna.encode(text, uts46=True).decode()
+    except (idna.IDNAError, ValueError, IndexError):
+        raise BadValue("not a valid international name") from None
+    name = name.removesuffix(".")
+    if len(name) > 253 or not _NAME.fullmatch(name):
+        raise BadValue("not a host")
+    return name
+
+
+def parse_address(text: str) -> str:
+    try:
+        address = ipaddress.ip_address(text.strip().removeprefix("[").removesuffix("]"))
+    except ValueError:
+        raise BadValue("not an IP address") from None
+    if "%" in text:
+        raise BadValue("an address with a zone")
+    return str(getattr(address, "ipv4_mapped", None) or address)
+
+
+def parse_port(text: str) -> int:
+    digits = re.fullmatch(r"([0-9]{1,5})(?:[.,]0+)?", text)
+    if not digits or not 0 < int(digits[1]) < 65536:
+        raise BadValue("the port is not between 1 and 65535")
+    return int(digits[1])

@@ -1,0 +1,106 @@
+"""A list without duplicates, cut to its head or sampled. It lives on disk, so its size costs no memory."""
+
+import random
+import sqlite3
+from collections.abc import Iterable, Iterator
+from hashlib import blake2b, sha256
+from pathlib import Path
+from typing import Self
+
+from zerortt.model import Entry, Ranking
+from zerortt.readers.lists import ListReader
+
+_ENOUGH_TO_TELL = 20
+
+
+class Selection:
+    def __init__(
+        self,
+        lists: Iterable[str | Path],
+        port: int,
+        top: int | None = None,
+        sample: int | None = None,
+        seed: int = 0,
+    ) -> None:
+        self._seed = seed
+        self._reader = ListReader(lists)
+        self._db = sqlite3.connect("", check_same_thread=False)
+        try:
+            self._fill(port, top)
+            self.ranking = self._ranking()
+            if sample is not None and sample < len(self):
+                self._keep_sample(sample)
+        except BaseException:
+            self._db.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._db.close()
+
+    def __len__(self) -> int:
+        return int(self._db.execute("SELECT count(*) FROM kept").fetchone()[0])
+
+    def __iter__(self) -> Iterator[Entry]:
+        """By rank."""
+        return self._entries("rowid")
+
+    def shuffled(self) -> Iterator[Entry]:
+        def turn(host: str) -> bytes:
+            return blake2b(f"{self._seed} {host}".encode(), digest_size=8).digest()
+
+        self._db.create_function("turn", 1, turn, deterministic=True)
+        return self._entries("turn(host || ' ' || port || ' ' || address)")
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return tuple(source.label for source in self._reader.sources)
+
+    @property
+    def sha256(self) -> bytes:
+        """The file's own hash, or for several the hash of their hashes."""
+        digests = [source.sha256 for source in self._reader.sources]
+        return digests[0] if len(digests) == 1 else sha256(b"".join(digests)).digest()
+
+    @property
+    def list_id(self) -> str | None:
+        return ",".join(source.list_id for source in self._reader.sources if source.list_id) or None
+
+    @property
+    def skipped(self) -> int:
+        return self._reader.skipped
+
+    def _entries(self, order: str) -> Iterator[Entry]:
+        for rank, host, port, address in self._db.execute(f"SELECT * FROM kept ORDER BY {order}"):
+            yield Entry(rank, host, port, address or None)
+
+    def _fill(self, port: int, top: int | None) -> None:
+        self._db.execute("CREATE TABLE listed (rank, host, port, address, UNIQUE (host, port, address))")
+        self._db.executemany(
+            "INSERT INTO listed VALUES (?, ?, ?, ?)"
+            " ON CONFLICT (host, port, address) DO UPDATE SET rank = min(rank, excluded.rank)",
+            ((entry.rank, entry.host, entry.port or port, entry.address or "") for entry in self._reader),
+        )
+        self._db.execute(
+            "CREATE TABLE kept AS SELECT * FROM listed ORDER BY rank, rowid LIMIT ?", (top or -1,)
+        )
+
+    def _ranking(self) -> Ranking:
+        total, ranks = self._db.execute("SELECT count(*), count(DISTINCT rank) FROM listed").fetchone()
+        if self._reader.has_ranks:
+            return Ranking.BUCKETS if ranks * 2 <= total else Ranking.RANKED
+        (ascending,) = self._db.execute(
+            "SELECT count(*) FROM listed a JOIN listed b ON b.rowid = a.rowid + 1 WHERE b.host >= a.host"
+        ).fetchone()
+        # A list in alphabetical order, such as Radar's, says nothing about popularity.
+        return Ranking.UNRANKED if total >= _ENOUGH_TO_TELL and ascending >= 0.9 * total else Ranking.POSITION
+
+    def _keep_sample(self, size: int) -> None:
+        """One host from each of `size` equal stretches of the ranking, so that shares need no weights."""
+        total, chance = len(self), random.Random(self._seed)
+        picks = ((chance.randrange(n * total // size, (n + 1) * total // size) + 1,) for n in range(size))
+        self._db.execute("CREATE TABLE picked (id INTEGER PRIMARY KEY)")
+        self._db.executemany("INSERT INTO picked VALUES (?)", picks)
+        self._db.execute("DELETE FROM kept WHERE rowid NOT IN picked")

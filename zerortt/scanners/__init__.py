@@ -1,0 +1,1 @@
+"""The studies, and the engine that runs them."""

@@ -1,0 +1,89 @@
+"""What a process needs to run steps, built from a run's options."""
+
+import math
+import socket
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import certifi
+
+from zerortt.errors import InputError
+from zerortt.mechanisms.tfo import Tfo, choose_method
+from zerortt.model import Endpoint, Failure
+from zerortt.net.channel import socket_family
+from zerortt.net.limits import free_descriptors
+from zerortt.net.line import Network
+from zerortt.net.pacer import Pacer
+from zerortt.net.policy import Policy
+from zerortt.net.resolver import Resolver, system_resolvers
+from zerortt.readers.optouts import read_opt_outs, reread_opt_outs
+from zerortt.scanners.options import NetworkOptions, resolver_endpoint
+from zerortt.version import __version__
+from zerortt.wire.buffer import WireError
+from zerortt.wire.certificates import Roots
+
+_MAX_CONCURRENCY = 2000
+_UNPACED_CONCURRENCY = 500
+_DESCRIPTORS_PER_STEP = 2
+_RESERVED_DESCRIPTORS = 24  # the loop, the database, the opt-out file, late imports
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    """`tfo` is the mechanism, or why this machine has none."""
+
+    options: NetworkOptions
+    network: Network
+    resolver: Resolver
+    resolvers: tuple[Endpoint, ...]
+    roots: Roots
+    tfo: Tfo | Failure
+    concurrency: int
+
+
+def build_context(options: NetworkOptions) -> Context:
+    """Sends nothing, and raises `InputError` for whatever in the options cannot work."""
+    policy = Policy(
+        options.allow, read_opt_outs(options.blocklist), partial(reread_opt_outs, options.blocklist)
+    )
+    user_agent = f"zerortt/{__version__}" + (f" (+{options.contact})" if options.contact else "")
+    for source in options.source:
+        _check_source(source)
+    network = Network(
+        policy, Pacer(options.rate, options.per_address), options.timeout, user_agent, options.source
+    )
+    servers = (resolver_endpoint(options.resolver),) if options.resolver else system_resolvers()
+    resolver = Resolver(servers, policy, options.dns_rate, options.timeout)
+    roots = _roots(options.ca_file or Path(certifi.where()))
+    return Context(options, network, resolver, servers, roots, _tfo(options), concurrency(options.rate))
+
+
+def concurrency(rate: float) -> int:
+    """Steps at once. More than a few seconds' worth of the rate would only age credentials in the queue."""
+    by_rate = min(math.ceil(4 * rate), _MAX_CONCURRENCY) if rate else _UNPACED_CONCURRENCY
+    return max(min(by_rate, (free_descriptors() - _RESERVED_DESCRIPTORS) // _DESCRIPTORS_PER_STEP), 1)
+
+
+def _tfo(options: NetworkOptions) -> Tfo | Failure:
+    try:
+        return Tfo(choose_method(options.tfo_method))
+    except Failure as failure:
+        if options.tfo_method != "auto":
+            raise InputError(f"--tfo-method {options.tfo_method}: {failure.detail}") from None
+        return failure
+
+
+def _check_source(source: str) -> None:
+    try:
+        with socket.socket(socket_family(source), socket.SOCK_DGRAM) as sock:
+            sock.bind((source, 0))
+    except OSError:
+        raise InputError(f"--source {source} is not an address of this machine") from None
+
+
+def _roots(path: Path) -> Roots:
+    try:
+        return Roots(path.read_bytes())
+    except (OSError, WireError) as error:
+        raise InputError(f"--ca-file {path}: {getattr(error, 'strerror', error)}") from error

@@ -1,0 +1,111 @@
+"""Running steps: resolve, wait for admission, do the work. Plain data goes in and comes out."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+from zerortt.model import Endpoint, Failure, Status, Target
+from zerortt.scanners.context import Context
+from zerortt.scanners.visit import Visit
+from zerortt.store.schema import Place, Time
+from zerortt.store.tables import Observation
+
+# Steps that wait for a busy address hold no socket, so many more may wait than run.
+_MAX_WAITING = 10_000
+
+
+class Work(Protocol):
+    """What to do at a target. Implementations are frozen dataclasses, so that they can cross processes."""
+
+    async def run(self, visit: Visit) -> None: ...
+
+    def unreached(self, failure: Failure) -> Sequence[object]:
+        """The rows of a target that has no address to contact."""
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    run: int
+    target: Target
+    work: Work
+    www: bool = False
+
+
+class Sink(Protocol):
+    def log(self, attempt: Observation) -> None: ...
+
+    def finish(self, step: Step, observations: Sequence[Observation]) -> None: ...
+
+
+async def run_steps(context: Context, steps: AsyncIterator[Step], sink: Sink) -> None:
+    slots = asyncio.Semaphore(context.concurrency)
+    room = asyncio.Semaphore(context.concurrency + _MAX_WAITING)
+
+    async def run(step: Step) -> None:
+        try:
+            place, failure = await _locate(context, step)
+        finally:
+            slots.release()
+        if failure or place.address is None:
+            assert failure
+            sink.finish(step, [Observation(place, row) for row in step.work.unreached(failure)])
+        else:
+            visit = Visit(context, place, Endpoint(place.name, place.address, place.port), sink.log)
+            async with context.network.pacer.admit(place.address), slots:
+                await step.work.run(visit)
+            sink.finish(step, visit.observations)
+        room.release()
+
+    async with asyncio.TaskGroup() as tasks:
+        async for step in steps:
+            await room.acquire()
+            await slots.acquire()
+            tasks.create_task(run(step))
+
+
+async def _locate(context: Context, step: Step) -> tuple[Place, Failure | None]:
+    """The first address of the answer that may be contacted."""
+    target, policy = step.target, context.network.policy
+    name = None if target.host == target.address else target.host
+    place = Place(
+        step.run,
+        target.host,
+        target.rank,
+        target.port,
+        None,
+        Time(time.time()),
+        target.family,
+        name,
+        target.id,
+    )
+    try:
+        if name:
+            policy.check_name(name)
+        name, addresses = (name, [target.address]) if target.address else await _resolve(context, step)
+    except Failure as failure:
+        return replace(place, address=target.address), failure
+    refusals = []
+    for address in addresses:
+        try:
+            policy.check_address(address)
+        except Failure as failure:
+            refusals.append(failure)
+        else:
+            return replace(place, name=name, address=address), None
+    return replace(place, name=name, address=addresses[0]), refusals[0]
+
+
+async def _resolve(context: Context, step: Step) -> tuple[str, list[str]]:
+    host, family = step.target.host, step.target.family
+    try:
+        return host, await context.resolver.addresses(host, family)
+    except Failure as failure:
+        absent = (Status.NXDOMAIN, Status.NO_ADDRESS)
+        if not step.www or host.startswith("www.") or failure.status not in absent or len(host) > 249:
+            raise
+        try:
+            return f"www.{host}", await context.resolver.addresses(f"www.{host}", family)
+        except Failure as second:
+            raise (failure if second.status in absent else second) from None

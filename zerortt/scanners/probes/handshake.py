@@ -1,0 +1,119 @@
+"""The columns that all TLS probes share, and the tickets and certificates stored beside them."""
+
+import time
+from collections.abc import Sequence
+from typing import TypedDict
+
+from zerortt.mechanisms.base import Outcome
+from zerortt.mechanisms.tls import TlsFacts
+from zerortt.model import Credential
+from zerortt.scanners.visit import Trial, Visit
+from zerortt.store.schema import Time
+from zerortt.store.tables import StoredCertificate, Ticket
+from zerortt.wire.certificates import describe
+from zerortt.wire.tickets import Layout, Sample, infer_key_name, ticket_prefix
+
+_TICKETS_PER_CONNECTION = 8
+
+
+class HandshakeColumns(TypedDict, total=False):
+    version: str | None
+    cipher: str | None
+    group: str | None
+    alpn: str | None
+    handshake_ms: float | None
+    certificate: bytes
+    certificate_valid: bool
+    certificate_error: str | None
+    client_certificate_requested: bool
+
+
+class TicketColumns(TypedDict):
+    ticket_issued: bool | None
+    ticket_hint_s: int | None
+    ticket_length: int | None
+    ticket_renewed: bool | None
+    key_name: bytes | None
+    ticket_layout: Layout | None
+
+
+def handshake_columns(visit: Visit, facts: TlsFacts | None) -> HandshakeColumns:
+    """Also keeps the certificate."""
+    if facts is None:
+        return {}
+    columns = HandshakeColumns(
+        version=facts.version,
+        cipher=facts.cipher,
+        group=facts.group,
+        alpn=facts.alpn,
+        handshake_ms=facts.handshake_ms,
+        client_certificate_requested=facts.certificate_requested,
+    )
+    if not facts.chain:
+        return columns
+    leaf = describe(facts.chain[0])
+    not_before, not_after = (None if t is None else Time(t) for t in (leaf.not_before, leaf.not_after))
+    visit.keep(
+        StoredCertificate(
+            fingerprint=leaf.fingerprint,
+            names=leaf.names,
+            subject=leaf.subject,
+            issuer=leaf.issuer,
+            not_before=not_before,
+            not_after=not_after,
+        )
+    )
+    problem = visit.context.roots.problem(facts.chain, visit.endpoint.host, time.time())
+    if facts.signature_valid is False:
+        problem = problem or "the handshake is not signed by the certificate's key"
+    return columns | HandshakeColumns(
+        certificate=leaf.fingerprint, certificate_valid=problem is None, certificate_error=problem
+    )
+
+
+def issued(obtained: Outcome[TlsFacts]) -> bool | None:
+    return True if obtained.credentials else None if obtained.failure else False
+
+
+def ticket_columns(
+    visit: Visit, obtained: Outcome[TlsFacts], trial: Trial[TlsFacts], mechanisms: Sequence[str]
+) -> TicketColumns:
+    """Also keeps the tickets of `mechanisms`."""
+    samples = []
+    for connection, ticket in tickets_of(visit, mechanisms):
+        samples.append(Sample(connection, len(ticket.token), ticket_prefix(ticket.token)))
+        row = Ticket(
+            mechanism=ticket.mechanism,
+            credential_id=ticket.id,
+            connection=connection,
+            length=len(ticket.token),
+            prefix=ticket_prefix(ticket.token),
+            hint_s=ticket.hint_s,
+            max_early_data=ticket.max_early_data,
+        )
+        visit.keep(row, ticket.issued_at)
+    layout, key_name = infer_key_name(samples)
+    first = next(iter(obtained.credentials), None)
+    return TicketColumns(
+        ticket_issued=issued(obtained),
+        ticket_hint_s=first.hint_s if first else None,
+        ticket_length=len(first.token) if first else None,
+        ticket_renewed=issued(trial.outcomes[-1]) if trial.verdict else None,
+        key_name=key_name,
+        ticket_layout=layout,
+    )
+
+
+def tickets_of(visit: Visit, mechanisms: Sequence[str]) -> list[tuple[int, Credential]]:
+    """Each with the number of its connection."""
+    return [
+        (connection, ticket)
+        for connection, harvest in enumerate(visit.harvests, 1)
+        for ticket in harvest[:_TICKETS_PER_CONNECTION]
+        if ticket.mechanism in mechanisms
+    ]
+
+
+def from_one_connection(visit: Visit, mechanisms: Sequence[str]) -> bool:
+    """Whether a key name still lacks its second witness."""
+    return len({connection for connection, _ in tickets_of(visit, mechanisms)}) == 1

@@ -1,0 +1,82 @@
+"""Trying TLS 1.3 tickets, first alone and then with early data."""
+
+from dataclasses import replace
+
+from zerortt.mechanisms.base import Mechanism, Outcome
+from zerortt.mechanisms.tls import TlsFacts
+from zerortt.model import Failure, Status
+from zerortt.scanners.probes import handshake
+from zerortt.scanners.probes.base import Ending, ending
+from zerortt.scanners.visit import Trial, Visit
+
+
+class ResumptionColumns(Ending, handshake.HandshakeColumns, handshake.TicketColumns):
+    supported: bool | None
+    tickets: int | None
+    max_early_data: int | None
+    resumed: bool | None
+    presentations: int
+    acceptances: int
+    early_data_accepted: bool | None
+    early_data_presentations: int
+    early_data_acceptances: int
+    early_data_http_status: int | None
+    http_status: int | None
+
+
+async def examine(
+    visit: Visit,
+    obtained: Outcome[TlsFacts],
+    psk: Mechanism[TlsFacts],
+    zero_rtt: Mechanism[TlsFacts],
+    tries: int,
+) -> ResumptionColumns:
+    plain = await visit.trial(psk, obtained, tries)
+    early = await _try_early_data(visit, obtained, plain, zero_rtt, tries)
+    resumed_early = any(outcome.used_up for outcome in early.outcomes)
+    if early.verdict is False and early.outcomes and not resumed_early and plain.verdict is not False:
+        # A pool's miss says nothing about early data.
+        early = replace(
+            early, verdict=None, failure=Failure(Status.REJECTED, "no ticket with early data was resumed")
+        )
+    mechanisms = [psk.name, zero_rtt.name]
+    if tries and handshake.from_one_connection(visit, mechanisms):
+        await visit.obtain(psk)
+    answer = early.outcomes[-1].facts if early.verdict else None
+    return ResumptionColumns(
+        **ending(
+            obtained.failure, None if resumed_early else plain.failure, early.failure, note=obtained.note
+        ),
+        **handshake.handshake_columns(visit, obtained.facts),
+        **handshake.ticket_columns(visit, obtained, plain, mechanisms),
+        supported=obtained.supported,
+        tickets=len(obtained.credentials) if obtained.supported and not obtained.failure else None,
+        max_early_data=max((ticket.max_early_data for ticket in obtained.credentials), default=None),
+        resumed=resumed_early or plain.verdict,
+        presentations=len(plain.outcomes),
+        acceptances=plain.acceptances,
+        early_data_accepted=early.verdict,
+        early_data_presentations=len(early.outcomes),
+        early_data_acceptances=early.acceptances,
+        early_data_http_status=answer.http_status if answer else None,
+        http_status=obtained.facts.http_status if obtained.facts else None,
+    )
+
+
+async def _try_early_data(
+    visit: Visit,
+    obtained: Outcome[TlsFacts],
+    plain: Trial[TlsFacts],
+    zero_rtt: Mechanism[TlsFacts],
+    tries: int,
+) -> Trial[TlsFacts]:
+    """With a ticket never presented before, since tickets can be single-use."""
+    offered = [ticket for outcome in (obtained, *plain.outcomes) for ticket in outcome.credentials]
+    if not tries or not any(ticket.max_early_data for ticket in offered):
+        return await visit.trial(zero_rtt, Outcome(failure=obtained.failure), tries)
+    # Only the newest connection's tickets will do: some servers drop a session's others when one is used.
+    newest = plain.outcomes[-1].credentials if plain.outcomes else ()
+    fresh = tuple(ticket for ticket in newest if ticket.max_early_data)
+    return await visit.trial(
+        zero_rtt, Outcome(credentials=fresh) if fresh else await visit.obtain(zero_rtt), tries
+    )

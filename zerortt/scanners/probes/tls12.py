@@ -1,0 +1,41 @@
+"""Does the host resume TLS 1.2 sessions, by ID and by ticket?"""
+
+from collections.abc import Sequence
+
+from zerortt.mechanisms.tls12 import SESSION_ID, TICKET
+from zerortt.scanners.probes import handshake
+from zerortt.scanners.probes.base import Probe, ending
+from zerortt.scanners.visit import Visit
+from zerortt.store.tables import Tls12
+
+
+async def _run(visit: Visit, tries: int) -> Sequence[Tls12]:
+    with_id = await visit.obtain(SESSION_ID)
+    by_id = await visit.trial(SESSION_ID, with_id, tries)
+    with_ticket = await visit.obtain(TICKET) if with_id.supported and not with_id.failure else with_id
+    by_ticket = await visit.trial(TICKET, with_ticket, tries)
+    if tries and handshake.from_one_connection(visit, [TICKET.name]):
+        await visit.obtain(TICKET)
+    row = Tls12(
+        **ending(with_id.failure, by_id.failure, with_ticket.failure, by_ticket.failure, note=with_id.note),
+        **handshake.handshake_columns(visit, with_id.facts),
+        **handshake.ticket_columns(visit, with_ticket, by_ticket, [TICKET.name]),
+        supported=with_id.supported,
+        session_id_issued=handshake.issued(with_id),
+        session_id_resumed=by_id.verdict,
+        session_id_presentations=len(by_id.outcomes),
+        session_id_acceptances=by_id.acceptances,
+        ticket_resumed=by_ticket.verdict,
+        ticket_presentations=len(by_ticket.outcomes),
+        ticket_acceptances=by_ticket.acceptances,
+    )
+    return [row]
+
+
+PROBE = Probe(
+    tables=("tls12", "tickets", "certificates"),
+    run=_run,
+    unreached=lambda failure: [Tls12(**ending(failure))],
+    usual_connections=lambda tries: 5 if tries else 2,
+    most_connections=lambda tries: 6 + 2 * tries if tries else 4,
+)

@@ -1,0 +1,124 @@
+"""Opening a database: refusing what is not ours, and migrating what is older."""
+
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from zerortt.errors import InputError, RunError
+from zerortt.store.tables import TABLES, VERSION
+
+APPLICATION_ID = int.from_bytes(b"0RTT")
+_BUSY_S = 300
+
+
+@contextmanager
+def database_errors(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.Error as error:
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        if code == sqlite3.SQLITE_NOTADB:
+            raise InputError(f"{path} is not a zerortt database: choose another file with --db") from error
+        if code == sqlite3.SQLITE_CORRUPT:
+            raise InputError(f"{path} is damaged: restore it, or choose another file with --db") from error
+        if code in (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY):
+            raise InputError(f"cannot open {path} ({error}): check the path and its permissions") from error
+        raise RunError(
+            f"cannot use {path}: {error}. What was stored is kept; go on with --continue."
+        ) from error
+
+
+@contextmanager
+def transaction(db: sqlite3.Connection) -> Iterator[None]:
+    db.execute("BEGIN IMMEDIATE")
+    with db:
+        yield
+
+
+def open_for_reading(path: Path) -> sqlite3.Connection:
+    """Never changes the file. Tables and columns that an older one lacks read as empty."""
+    if not path.is_file():
+        raise InputError(f"there is no database at {path}: run zerortt scan first, or name one with --db")
+    # Where WAL's side files cannot be created, nobody can be writing either.
+    frozen = not os.access(path.parent, os.W_OK) and not Path(f"{path}-wal").exists()
+    with database_errors(path):
+        db = _connect(f"{path.resolve().as_uri()}?{'immutable=1' if frozen else 'mode=rw'}")
+        _version(db, path)
+        for table in TABLES.values():
+            present = _column_names(db, table.name)
+            if any(column.name not in present for column in table.columns):
+                names = ", ".join(
+                    f'"{c.name}"' if c.name in present else f'NULL AS "{c.name}"' for c in table.columns
+                )
+                rest = f"rowid AS rowid FROM main.{table.name}" if present else "0 AS rowid WHERE 0"
+                db.execute(f"CREATE TEMP VIEW {table.name} AS SELECT {names}, {rest}")
+        db.execute("PRAGMA query_only = ON")
+    return db
+
+
+def open_for_writing(path: Path) -> sqlite3.Connection:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot create {path.parent}: {error.strerror}. Choose another --db.") from error
+    with database_errors(path):
+        db = _connect(path.resolve().as_uri())
+        version = _version(db, path)
+        _use_wal(db)
+        db.execute("PRAGMA synchronous = NORMAL")
+        if version < VERSION:
+            _migrate(db)
+    return db
+
+
+def _connect(uri: str) -> sqlite3.Connection:
+    return sqlite3.connect(uri, _BUSY_S, isolation_level=None, check_same_thread=False, uri=True)
+
+
+def _version(db: sqlite3.Connection, path: Path) -> int:
+    """0 for an empty file."""
+    try:
+        application, version, objects = db.execute(
+            "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
+        ).fetchone()
+        if application != APPLICATION_ID and (application or objects):
+            raise InputError(f"{path} is another program's database: choose another file with --db")
+        if version > VERSION:
+            raise InputError(f"{path} was written by a newer zerortt (format {version}): upgrade to use it")
+    except BaseException:
+        db.close()
+        raise
+    return int(version)
+
+
+def _use_wal(db: sqlite3.Connection) -> None:
+    """SQLite does not wait for this switch when two runs create the file at once."""
+    while True:
+        try:
+            db.execute("PRAGMA journal_mode = WAL")
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
+                raise
+            with transaction(db):
+                continue
+        return
+
+
+def _column_names(db: sqlite3.Connection, table: str) -> set[str]:
+    return {name for (name,) in db.execute("SELECT name FROM pragma_table_info(?, 'main')", (table,))}
+
+
+def _migrate(db: sqlite3.Connection) -> None:
+    with transaction(db):
+        for table in TABLES.values():
+            create_table, create_index = table.create
+            db.execute(create_table)
+            present = _column_names(db, table.name)
+            for column in table.columns:
+                if column.name not in present:
+                    db.execute(f"ALTER TABLE {table.name} ADD COLUMN {column.sql}")
+            db.execute(create_index)
+        db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+        db.execute(f"PRAGMA user_version = {VERSION}")

@@ -1,0 +1,143 @@
+"""From a table's one declaration to its SQL, its stored values and its documentation."""
+
+import json
+import types
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from enum import Enum, StrEnum
+from functools import cached_property
+from typing import Annotated, Any, NewType, Union, get_args, get_origin, get_type_hints
+
+Time = NewType("Time", float)
+
+
+class Kind(StrEnum):
+    BOOL = "bool"
+    INTEGER = "integer"
+    REAL = "real"
+    TEXT = "text"
+    BYTES = "bytes"
+    TIME = "time"
+    LIST = "list"
+    OBJECT = "object"
+
+
+_KINDS: dict[object, Kind] = {
+    bool: Kind.BOOL,
+    int: Kind.INTEGER,
+    float: Kind.REAL,
+    str: Kind.TEXT,
+    bytes: Kind.BYTES,
+    Time: Kind.TIME,
+    tuple: Kind.LIST,
+    Mapping: Kind.OBJECT,
+}
+_SQL = {
+    Kind.BOOL: "INTEGER",
+    Kind.INTEGER: "INTEGER",
+    Kind.REAL: "REAL",
+    Kind.TIME: "REAL",
+    Kind.BYTES: "BLOB",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Column:
+    name: str
+    kind: Kind
+    doc: str
+
+    @property
+    def sql(self) -> str:
+        return f'"{self.name}" {_SQL.get(self.kind, "TEXT")}'
+
+    def encode(self, value: Any) -> Any:
+        if isinstance(value, Enum):
+            return value.value
+        return json.dumps(value) if value is not None and self.kind in (Kind.LIST, Kind.OBJECT) else value
+
+    def decode(self, value: Any) -> Any:
+        if value is None:
+            return None
+        if self.kind == Kind.BOOL:
+            return bool(value)
+        return json.loads(value) if self.kind in (Kind.LIST, Kind.OBJECT) else value
+
+
+def columns_of(row: Any) -> tuple[Column, ...]:
+    """The columns of a dataclass whose fields are `Annotated[type, "meaning"]`."""
+    hints, columns = get_type_hints(row, include_extras=True), []
+    for field in fields(row):
+        declared, doc = get_args(hints[field.name])
+        if get_origin(declared) in (Union, types.UnionType):
+            declared = get_args(declared)[0]
+        is_enum = isinstance(declared, type) and issubclass(declared, Enum)
+        columns.append(
+            Column(field.name, Kind.TEXT if is_enum else _KINDS[get_origin(declared) or declared], doc)
+        )
+    return tuple(columns)
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """Whom an observation is about. The first six columns open a table and the rest close it."""
+
+    run: Annotated[int, "The run's number."]
+    host: Annotated[str, "The host as listed, in ASCII."]
+    rank: Annotated[int, "Its rank in the list."]
+    port: Annotated[int, "The port contacted."]
+    address: Annotated[str | None, "The address contacted; null if the name gave none."]
+    time: Annotated[Time, "When it began."]
+    family: Annotated[int, "The target's address family, 4 or 6."]
+    name: Annotated[
+        str | None, "The name used: `host`, or its `www.` form after `--www`; null for an address."
+    ]
+    target: Annotated[int, "The target's number within the run, for joins."]
+
+
+_PLACE = columns_of(Place)
+
+
+@dataclass(frozen=True)
+class Table:
+    """`placed` tables get the columns of `Place` around their own. `of_run` selects the rows of `:run`."""
+
+    name: str
+    row: type
+    key: Sequence[str] = ()
+    order: str = "rank, host, port, family, rowid"
+    placed: bool = True
+    of_run: str = "run = :run"
+
+    @cached_property
+    def own_columns(self) -> tuple[Column, ...]:
+        return columns_of(self.row)
+
+    @cached_property
+    def columns(self) -> tuple[Column, ...]:
+        return (*_PLACE[:6], *self.own_columns, *_PLACE[6:]) if self.placed else self.own_columns
+
+    @cached_property
+    def create(self) -> tuple[str, str]:
+        index = (
+            f"UNIQUE INDEX IF NOT EXISTS {self.name}_key"
+            if self.key
+            else f"INDEX IF NOT EXISTS {self.name}_run"
+        )
+        return (
+            f"CREATE TABLE IF NOT EXISTS {self.name} ({', '.join(column.sql for column in self.columns)})",
+            f"CREATE {index} ON {self.name} ({', '.join(self.key or ['run'])})",
+        )
+
+    @cached_property
+    def insert(self) -> str:
+        """A row whose key is already stored is dropped, which makes storing a step twice harmless."""
+        names = ", ".join(f'"{column.name}"' for column in self.columns)
+        return f"INSERT OR IGNORE INTO {self.name} ({names}) VALUES ({', '.join('?' * len(self.columns))})"
+
+    def values(self, row: object, place: Place | None = None) -> list[Any]:
+        own = [column.encode(getattr(row, column.name)) for column in self.own_columns]
+        if not self.placed:
+            return own
+        around = [getattr(place, column.name) for column in _PLACE]
+        return [*around[:6], *own, *around[6:]]

@@ -1,0 +1,221 @@
+"""Every table and column, declared once.
+
+Released tables only grow: add a column or a table, raise `VERSION`, and older files migrate by themselves.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated as Doc
+from typing import Any
+
+from zerortt.errors import InputError
+from zerortt.model import Ranking, Status
+from zerortt.store.schema import Place, Table, Time
+
+VERSION = 1
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Run:
+    """One row per run: what was asked, from where, and with which list."""
+
+    run: Doc[int, "The run's number."] = 0
+    name: Doc[str | None, "From `--name`."]
+    study: Doc[str, "The command."]
+    started: Doc[Time, "When it was created."]
+    finished: Doc[Time | None, "When its last target was stored."] = None
+    complete: Doc[bool, "Whether every target is stored."] = False
+    targets: Doc[int, "How many targets it has."] = 0
+    tables: Doc[tuple[str, ...], "The tables it fills."]
+    version: Doc[str, "The version of zerortt that began it."]
+    options: Doc[Mapping[str, Any], "Every option, defaults included."]
+    resolver: Doc[str, "The resolvers asked."]
+    source: Doc[str | None, "The local addresses that its connections left from."] = None
+    lists: Doc[tuple[str, ...], "The first 20 of the files and hosts given."]
+    list_sha256: Doc[bytes, "The list file's hash; for several lists, the hash of their hashes."]
+    list_id: Doc[str | None, "The Tranco list id, where known."]
+    ranking: Doc[Ranking, "`ranked` by the file, by `position`, in `buckets`, or `unranked` (alphabetical)."]
+    skipped_lines: Doc[int, "Lines of the list that could not be read."]
+    seed: Doc[int, "Seeds the sample and the order."]
+    lab: Doc[bool, "Whether it ran inside `zerortt lab`."]
+    notes: Doc[tuple[str, ...], "Options changed on `--continue`, and reasons to distrust the run."] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Listed:
+    """One row per target."""
+
+    rank: Doc[int, "From the list, else the position in it."]
+    host: Doc[str, "The name in ASCII, or an address."]
+    port: Doc[int, "From the list, else `--port`."]
+    address: Doc[str | None, "An address that the list gives; null where the name is resolved."]
+    family: Doc[int, "4 or 6."]
+    run: Doc[int, "The run's number."]
+    target: Doc[int, "Its number in the shuffled order."]
+    done: Doc[bool, "Whether its results are stored."] = False
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Ended:
+    status: Doc[Status, "`ok`, or why something was not established."] = Status.OK
+    detail: Doc[str | None, "The cause in words."] = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Attempt(Ended):
+    """One row per connection."""
+
+    source: Doc[str, "The local address."]
+    mechanism: Doc[str, "The shortcut it was made for."]
+    verb: Doc[str, "`obtain`, `present`, or `control` for a connection that checks another's result."]
+    credential_id: Doc[str | None, "The credential presented, or the last one obtained."] = None
+    age_s: Doc[float | None, "The credential's age when the connection began."] = None
+    accepted: Doc[bool | None, "Whether the server honoured the credential."] = None
+    source_port: Doc[int | None, "The local port."] = None
+    duration_ms: Doc[float, "From opening the socket to closing it."]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Tfo(Ended):
+    """TCP Fast Open, one row per target."""
+
+    supported: Doc[bool | None, "Whether the host offers a cookie."] = None
+    cookie_length: Doc[int | None, "In bytes."] = None
+    data_accepted: Doc[bool | None, "Whether it acknowledged data in a SYN with that cookie."] = None
+    method: Doc[str | None, "`raw` or `kernel`; null where this machine has neither."] = None
+    option_dropped: Doc[bool | None, "Whether it answers a plain SYN but not one with the option."] = None
+    experimental_option: Doc[bool | None, "Whether the cookie came under option 254, not 34; raw only."] = (
+        None
+    )
+    presentations: Doc[int, "SYNs with data that were answered."] = 0
+    acceptances: Doc[int, "How many of them had their data accepted."] = 0
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Handshake(Ended):
+    supported: Doc[bool | None, "Whether the host speaks this protocol."] = None
+    ticket_issued: Doc[bool | None, "Whether a full handshake yields a ticket."] = None
+    ticket_hint_s: Doc[
+        int | None, "The lifetime that the first ticket claims. In TLS 1.2, 0 is unspecified."
+    ] = None
+    ticket_length: Doc[int | None, "Of the first ticket, in bytes."] = None
+    ticket_renewed: Doc[bool | None, "Whether resuming by ticket yields a new one."] = None
+    key_name: Doc[bytes | None, "The 16 bytes that open tickets from separate connections."] = None
+    ticket_layout: Doc[str | None, "`key_name`, `handle`, `header` or `no_common_name`; null if unknown."] = (
+        None
+    )
+    version: Doc[str | None, "As negotiated."] = None
+    cipher: Doc[str | None, "The cipher suite, under OpenSSL's name."] = None
+    group: Doc[str | None, "The key exchange group."] = None
+    alpn: Doc[str | None, "The application protocol chosen from those offered."] = None
+    handshake_ms: Doc[float | None, "The full handshake, without TCP's."] = None
+    certificate: Doc[bytes | None, "The leaf's SHA-256: `fingerprint` in `certificates`."] = None
+    certificate_valid: Doc[bool | None, "Chain, dates, name and signature. Revocation is not checked."] = None
+    certificate_error: Doc[str | None, "Why it is not valid."] = None
+    client_certificate_requested: Doc[bool | None, "Whether the server asked for one."] = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Tls12(Handshake):
+    """TLS 1.2, or 1.0 and 1.1 where that is all the host has. One row per target."""
+
+    session_id_issued: Doc[bool | None, "Whether a handshake without the ticket extension yields an ID."] = (
+        None
+    )
+    session_id_resumed: Doc[bool | None, "Whether that ID resumed."] = None
+    session_id_presentations: Doc[int, "Presentations of an ID that were answered."] = 0
+    session_id_acceptances: Doc[int, "How many of them resumed."] = 0
+    ticket_resumed: Doc[bool | None, "Whether a ticket resumed."] = None
+    ticket_presentations: Doc[int, "Presentations of a ticket that were answered."] = 0
+    ticket_acceptances: Doc[int, "How many of them resumed."] = 0
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Handshake13(Handshake):
+    tickets: Doc[int | None, "How many tickets the full handshake yielded."] = None
+    max_early_data: Doc[int | None, "The bytes of early data that its tickets allow."] = None
+    resumed: Doc[bool | None, "Whether a ticket resumed."] = None
+    presentations: Doc[int, "Presentations without early data that were answered."] = 0
+    acceptances: Doc[int, "How many of them resumed."] = 0
+    early_data_accepted: Doc[bool | None, "Whether TLS accepted a request in early data."] = None
+    early_data_presentations: Doc[int, "Presentations with early data that were answered."] = 0
+    early_data_acceptances: Doc[int, "How many of them had it accepted."] = 0
+    early_data_http_status: Doc[int | None, "The answer to that request; 425 means that HTTP refused it."] = (
+        None
+    )
+    http_status: Doc[int | None, "The answer to `HEAD /` after the full handshake."] = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Tls13(Handshake13):
+    """TLS 1.3, one row per target."""
+
+    hello_retry: Doc[bool | None, "Whether the full handshake took a HelloRetryRequest."] = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Ticket:
+    """One row per ticket received, up to eight from one connection."""
+
+    mechanism: Doc[str, "The shortcut it serves."]
+    credential_id: Doc[str, "As in `attempts`."]
+    connection: Doc[int, "Tickets of one target with the same number came on the same connection."]
+    length: Doc[int, "In bytes."]
+    prefix: Doc[bytes, "Its first 32 bytes, or its first half if that is less."]
+    hint_s: Doc[int | None, "The lifetime it claims."]
+    max_early_data: Doc[int, "The bytes of early data it allows."]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class StoredCertificate:
+    """One row per leaf certificate, shared by all runs. Validity depends on the name, so probe rows hold it."""
+
+    fingerprint: Doc[bytes, "SHA-256 of the DER form."]
+    names: Doc[tuple[str, ...], "Its DNS names and addresses."]
+    subject: Doc[str | None, "As in RFC 4514."]
+    issuer: Doc[str | None, "As in RFC 4514."]
+    not_before: Doc[Time | None, "The start of its validity."]
+    not_after: Doc[Time | None, "Its expiry."]
+
+
+@dataclass(frozen=True, slots=True)
+class Observation:
+    """A row on its way to the store."""
+
+    place: Place
+    row: object
+
+
+_PER_TARGET = ("run", "target")
+_WITH_CERTIFICATES = ("tls12", "tls13")
+
+TABLES = {
+    table.name: table
+    for table in (
+        Table("runs", Run, ["run"], "run", placed=False),
+        Table("hosts", Listed, _PER_TARGET, placed=False),
+        Table("attempts", Attempt, order="time"),
+        Table("tfo", Tfo, _PER_TARGET),
+        Table("tls12", Tls12, _PER_TARGET),
+        Table("tls13", Tls13, _PER_TARGET),
+        Table("tickets", Ticket),
+        Table(
+            "certificates",
+            StoredCertificate,
+            ["fingerprint"],
+            "fingerprint",
+            placed=False,
+            of_run=" OR ".join(
+                f"fingerprint IN (SELECT certificate FROM {name} WHERE run = :run)"
+                for name in _WITH_CERTIFICATES
+            ),
+        ),
+    )
+}
+TABLE_OF = {table.row: table for table in TABLES.values()}
+
+
+def table_named(name: str) -> Table:
+    if name not in TABLES:
+        raise InputError(f"there is no table {name!r}: choose from {', '.join(TABLES)}")
+    return TABLES[name]
