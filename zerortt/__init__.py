@@ -1,1 +1,24 @@
-"""Measure the Internet's handshake shortcuts."""
+"""Measure the Internet's handshake shortcuts. The public API is `__all__` and nothing else."""
+
+from typing import TYPE_CHECKING, Any
+
+from zerortt.errors import InputError, RunError, ZerorttError
+from zerortt.version import __version__
+
+if TYPE_CHECKING:
+    from zerortt.api import Results, load, report, scan
+
+__all__ = ["InputError", "Results", "RunError", "ZerorttError", "__version__", "load", "report", "scan"]
+
+
+def __getattr__(name: str) -> Any:
+    """The API needs pandas, which the command line should not wait for."""
+    if name not in __all__:
+        raise AttributeError(f"module 'zerortt' has no attribute {name!r}")
+    from zerortt import api
+
+    return getattr(api, name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -27,9 +27,7 @@ def start(vector, key_at=32, **options):
     hello = replace(hello, extensions={k: v for k, v in hello.extensions.items() if k not in computed})
     key = x25519.X25519PrivateKey.from_private_bytes(vector["Client_RNG_Pool"][key_at : key_at + 32])
     client = Client13(hello, groups.x25519_share(key), **options)
-    assert client.take_output() == vector["Record_ClientHello_1"] + vector.get(
-        "Record_Client_EarlyAppData", b""
-    )
+    assert client.take_output() == vector["Record_ClientHello_1"] + vector.get("Record_Client_EarlyAppData", b"")
     return client
 
 

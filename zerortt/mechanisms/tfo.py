@@ -66,15 +66,11 @@ class Tfo:
             if answer.cookie:
                 experimental = answer.cookie.experimental if self.method == "raw" else None
                 credential = self._credential(line, endpoint, answer.cookie)
-                return Outcome(
-                    supported=True, credentials=(credential,), facts=TfoFacts(experimental=experimental)
-                )
+                return Outcome(supported=True, credentials=(credential,), facts=TfoFacts(experimental=experimental))
             noes, late = noes + answer.prompt, late + (not answer.prompt)
             if noes == 2:
                 note = (
-                    "took no cookie that the kernel holds for the address, and sent none"
-                    if answer.data_sent
-                    else None
+                    "took no cookie that the kernel holds for the address, and sent none" if answer.data_sent else None
                 )
                 return Outcome(supported=False, note=note, facts=TfoFacts())
         # The kernel's retransmitted SYNs are plain ones, so for it a dropped option shows as lateness.
@@ -85,9 +81,7 @@ class Tfo:
         raise Failure(Status.TIMEOUT, "answered only after retransmissions, which carry no cookie")
 
     async def present(self, line: Line, endpoint: Endpoint, credential: Credential) -> Outcome[TfoFacts]:
-        answer = await self._send(
-            line, endpoint, FastOpen(credential.token, experimental=bool(credential.state))
-        )
+        answer = await self._send(line, endpoint, FastOpen(credential.token, experimental=bool(credential.state)))
         if not (answer.data_accepted or answer.prompt):
             raise Failure(Status.TIMEOUT, "the SYN with data, or its answer, was lost")
         replaced = answer.cookie if answer.cookie and answer.cookie.cookie != credential.token else None
@@ -103,16 +97,12 @@ class Tfo:
         hello = b""
         if option.cookie or self.method == "kernel":
             share = new_share(Group.X25519)
-            hello = Client13(
-                build_hello(endpoint.name, alpn_for(None), share, older=True), share
-            ).take_output()
+            hello = Client13(build_hello(endpoint.name, alpn_for(None), share, older=True), share).take_output()
         return await (raw_syn if self.method == "raw" else kernel_syn)(line, endpoint, option, hello)
 
     def _credential(self, line: Line, endpoint: Endpoint, option: FastOpen) -> Credential:
         state = b"experimental" if option.experimental else b""
-        return Credential(
-            new_credential_id(), self.name, endpoint, line.source, time.time(), option.cookie, state
-        )
+        return Credential(new_credential_id(), self.name, endpoint, line.source, time.time(), option.cookie, state)
 
 
 def _option_dropped(status: Status) -> Outcome[TfoFacts]:

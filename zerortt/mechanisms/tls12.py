@@ -48,15 +48,9 @@ class Tls12:
         renewed: tuple[Credential, ...] = ()
         if client.established and client.ticket and self.by_ticket:
             fresh = replace(credential, id=new_credential_id(), issuer=endpoint, source=line.source)
-            renewed = (
-                replace(
-                    fresh, issued_at=received_at, token=client.ticket.ticket, hint_s=client.ticket.hint_s
-                ),
-            )
+            renewed = (replace(fresh, issued_at=received_at, token=client.ticket.ticket, hint_s=client.ticket.hint_s),)
         facts = TlsFacts(handshake_ms=handshake_ms, resumed=client.established)
-        return Outcome(
-            accepted=client.established, used_up=client.established, credentials=renewed, facts=facts
-        )
+        return Outcome(accepted=client.established, used_up=client.established, credentials=renewed, facts=facts)
 
     async def _full_handshake(self, line: Line, endpoint: Endpoint, alpn: Sequence[str]) -> Outcome[TlsFacts]:
         async with line.tcp(endpoint) as channel:

@@ -25,9 +25,7 @@ class Tls13:
 
     async def obtain(self, line: Line, endpoint: Endpoint) -> Outcome[TlsFacts]:
         try:
-            return await tls.with_any_alpn(
-                lambda alpn: self._full_handshake(line, endpoint, alpn, older=True)
-            )
+            return await tls.with_any_alpn(lambda alpn: self._full_handshake(line, endpoint, alpn, older=True))
         except Failure as failure:
             if tls.alert_in(failure) == AlertCode.PROTOCOL_VERSION:
                 return Outcome(supported=False, note=failure.detail)
@@ -42,9 +40,7 @@ class Tls13:
         session = Session13.unpack(credential.state)
         async with line.tcp(endpoint) as channel:
             share = new_share(session.group)
-            hello = build_hello(
-                endpoint.name, tls.alpn_for(credential.alpn), share, early_data=self.early_data
-            )
+            hello = build_hello(endpoint.name, tls.alpn_for(credential.alpn), share, early_data=self.early_data)
             age_ms = max(round((time.time() - credential.issued_at) * 1000), 0)
             client = Client13(hello, share, Resumption(credential.token, session, age_ms, early))
             handshake_ms = await tls.handshake(channel, client)
@@ -77,9 +73,7 @@ class Tls13:
                 return replace(self._outcome(line, endpoint, talk, handshake_ms), failure=failure)
         return await self._full_handshake(line, endpoint, alpn, older=False)
 
-    def _outcome(
-        self, line: Line, endpoint: Endpoint, talk: "_Conversation", handshake_ms: float
-    ) -> Outcome[TlsFacts]:
+    def _outcome(self, line: Line, endpoint: Endpoint, talk: "_Conversation", handshake_ms: float) -> Outcome[TlsFacts]:
         client = talk.client
         credentials = tuple(
             Credential(

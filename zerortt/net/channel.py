@@ -5,8 +5,9 @@ import errno
 import os
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
+from typing import TypeVar
 
 from zerortt.model import Failure, Status, family_of
 from zerortt.wire.buffer import WireError
@@ -14,6 +15,9 @@ from zerortt.wire.tls.codes import Alert
 
 MAX_RECEIVED_BYTES = 2**20
 
+T = TypeVar("T")
+
+_SENDS = 3
 _SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 _SHORTAGE_PATIENCE_S = 30
 _REMOTE = {
@@ -91,6 +95,11 @@ class Channel:
     def left_s(self) -> float:
         return self.deadline - time.monotonic()
 
+    def limit(self, seconds: float | None) -> None:
+        """Bring the deadline forward."""
+        if seconds is not None:
+            self.deadline = min(self.deadline, time.monotonic() + seconds)
+
     async def connect(self, address: str, port: int) -> None:
         with suppress(BlockingIOError):
             self.socket.connect((address, port))
@@ -123,9 +132,34 @@ class Channel:
             await self._ready(until, write=False)
             with suppress(BlockingIOError):
                 data = self.socket.recv(65536)
-                self._received += len(data)
+                self._received += max(len(data), 1)
                 return data
         raise TimeoutError
+
+    async def ask(
+        self,
+        question: bytes,
+        parse: Callable[[bytes], T],
+        before_resend: Callable[[], Awaitable[None]] | None = None,
+    ) -> T:
+        """Send a datagram up to three times within the deadline. Replies that do not parse are passed over."""
+        patience_s = min(self.left_s / _SENDS, 2)
+        problem: Exception = TimeoutError()
+        for send in range(1, _SENDS + 1):
+            if send > 1 and before_resend:
+                paused = time.monotonic()
+                await before_resend()
+                self.deadline += time.monotonic() - paused
+            await self.send(question)
+            until = None if send == _SENDS else time.monotonic() + patience_s
+            with suppress(TimeoutError):
+                while True:
+                    datagram = await self.receive(until)
+                    try:
+                        return parse(datagram)
+                    except WireError as error:
+                        problem = error
+        raise problem
 
     async def hang_up(self, last_words: bytes, patience_s: float) -> None:
         """Close a stream in order. Unread data would turn the close into a reset, which can evict a session."""

@@ -49,9 +49,7 @@ async def kernel_syn(line: Line, endpoint: Endpoint, option: FastOpen, data: byt
     async with line.dial(endpoint, socket.SOCK_STREAM) as channel:
         before = cached_cookie(line.source, endpoint.address)
         if option.cookie and option.cookie != before:
-            raise Failure(
-                Status.LOCAL_ERROR, "the kernel holds another cookie; choosing one needs raw sockets"
-            )
+            raise Failure(Status.LOCAL_ERROR, "the kernel holds another cookie; choosing one needs raw sockets")
         started, sent = time.monotonic(), 0
         with suppress(BlockingIOError):
             sent = channel.socket.sendto(data, _MSG_FASTOPEN, (endpoint.address, endpoint.port))
@@ -64,11 +62,7 @@ async def kernel_syn(line: Line, endpoint: Endpoint, option: FastOpen, data: byt
         accepted, client_fail = bool(options & _SYN_DATA), bits >> 1 & 3
         cookie = after if accepted or after != before else None
         if not (cookie or client_fail):
-            raise Failure(
-                Status.LOCAL_ERROR, "the kernel did not try TFO; its blackhole detection may have tripped"
-            )
+            raise Failure(Status.LOCAL_ERROR, "the kernel did not try TFO; its blackhole detection may have tripped")
         # Declined SYN data is itself retransmitted, so there only fastopen_client_fail tells of a lost SYN.
         lost = client_fail == 3 if sent else retransmissions > 0
-        return SynAnswer(
-            FastOpen(cookie) if cookie else None, sent > 0, accepted, elapsed_s < PROMPT_S and not lost
-        )
+        return SynAnswer(FastOpen(cookie) if cookie else None, sent > 0, accepted, elapsed_s < PROMPT_S and not lost)

@@ -59,9 +59,7 @@ class Line:
         return self.connections[-1].source
 
     @asynccontextmanager
-    async def dial(
-        self, endpoint: Endpoint, kind: socket.SocketKind, protocol: int = 0
-    ) -> AsyncIterator[Channel]:
+    async def dial(self, endpoint: Endpoint, kind: socket.SocketKind, protocol: int = 0) -> AsyncIterator[Channel]:
         """An unconnected socket whose turn has come. Whatever goes wrong inside leaves as a `Failure`."""
         network, address = self.network, endpoint.address
         self._check(endpoint)

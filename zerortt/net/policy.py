@@ -26,9 +26,7 @@ class Ranges:
         self._prefixes: dict[tuple[int, int], set[int]] = {}
         for network in networks:
             shift = network.max_prefixlen - network.prefixlen
-            self._prefixes.setdefault((network.version, shift), set()).add(
-                int(network.network_address) >> shift
-            )
+            self._prefixes.setdefault((network.version, shift), set()).add(int(network.network_address) >> shift)
 
     def __contains__(self, address: IPv4Address | IPv6Address) -> bool:
         version, number = address.version, int(address)

@@ -55,9 +55,7 @@ async def raw_syn(line: Line, endpoint: Endpoint, option: FastOpen, data: bytes)
 
 def _attach(sock: socket.socket, program: Sequence[Instruction]) -> None:
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in program))
-    sock.setsockopt(
-        socket.SOL_SOCKET, _SO_ATTACH_FILTER, struct.pack("HP", len(program), ctypes.addressof(code))
-    )
+    sock.setsockopt(socket.SOL_SOCKET, _SO_ATTACH_FILTER, struct.pack("HP", len(program), ctypes.addressof(code)))
 
 
 def _hold_port(guard: socket.socket, source: str, family: int) -> int:
@@ -86,9 +84,7 @@ class _Flow:
 
     async def run(self, option: FastOpen, data: bytes) -> SynAnswer:
         def answers_syn(segment: Segment) -> bool:
-            return bool(segment.flags & ACK and segment.flags & (SYN | RST)) and self._acked(segment) <= len(
-                data
-            )
+            return bool(segment.flags & ACK and segment.flags & (SYN | RST)) and self._acked(segment) <= len(data)
 
         started, wait_s, reply = time.monotonic(), 1.0, None
         try:
@@ -118,7 +114,7 @@ class _Flow:
     async def _close(self, syn_ack: Segment) -> None:
         """Complete the handshake, send FIN, and acknowledge all that comes up to the server's FIN."""
         seq, expected = syn_ack.ack, syn_ack.seq + 1 + len(syn_ack.data)
-        self._channel.deadline = min(self._channel.deadline, time.monotonic() + _CLOSE_S)
+        self._channel.limit(_CLOSE_S)
         fin_acked = False
         with suppress(OSError, WireError):
             self._send(ACK, seq, expected)
@@ -137,9 +133,7 @@ class _Flow:
                 elif not fin_acked and (segment is None or segment.flags & SYN):
                     self._send(ACK | FIN, seq, expected)
 
-    def _send(
-        self, flags: int, seq: int, ack: int, option: FastOpen | None = None, data: bytes = b""
-    ) -> None:
+    def _send(self, flags: int, seq: int, ack: int, option: FastOpen | None = None, data: bytes = b"") -> None:
         segment = Segment(*self._ports, seq, ack, flags, option, data)
         self._channel.socket.send(push_segment(segment, *self._addresses))
 

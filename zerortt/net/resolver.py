@@ -83,9 +83,7 @@ class Resolver:
         """Silence counts against the name only if the resolver is known to work."""
         if failure.status == Status.DNS_ERROR:
             return failure
-        the_names = (
-            failure.status in (Status.TIMEOUT, Status.PROTOCOL_ERROR, Status.RESET) and self._ever_answered
-        )
+        the_names = failure.status in (Status.TIMEOUT, Status.PROTOCOL_ERROR, Status.RESET) and self._ever_answered
         status = Status.DNS_ERROR if the_names else Status.LOCAL_ERROR
         return Failure(status, f"resolver {server.address}: {failure.detail}")
 
@@ -93,9 +91,7 @@ class Resolver:
         answer = await self._exchange(server, make_query(name, kind))
         if answer.rcode() in (Rcode.FORMERR, Rcode.NOTIMP, Rcode.SERVFAIL):
             # SERVFAIL often passes; the other two come from servers without EDNS (RFC 6891, 7).
-            answer = await self._exchange(
-                server, make_query(name, kind, edns=answer.rcode() == Rcode.SERVFAIL)
-            )
+            answer = await self._exchange(server, make_query(name, kind, edns=answer.rcode() == Rcode.SERVFAIL))
         if answer.rcode() not in (Rcode.NOERROR, Rcode.NXDOMAIN):
             raise Failure(Status.DNS_ERROR, f"the resolver answered {Rcode.to_text(answer.rcode())}")
         return answer

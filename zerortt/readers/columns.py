@@ -43,9 +43,7 @@ def split(line: str, delimiter: str | None) -> Row:
         cells = line.split()
     elif '"' in line:
         try:
-            cells = next(
-                csv.reader([line.replace("\0", "\ufffd")], delimiter=delimiter, skipinitialspace=True)
-            )
+            cells = next(csv.reader([line.replace("\0", "\ufffd")], delimiter=delimiter, skipinitialspace=True))
         except csv.Error:
             cells = [line]
     else:
@@ -97,9 +95,7 @@ def _find_delimiter(lines: Sequence[str]) -> str | None:
 def _leads_a_host(row: Row) -> bool:
     """Whether a rank or an address stands beside something that can be a host."""
     keys = [_parses(parse_rank, cell) or _parses(parse_address, cell) for cell in row]
-    return any(keys) and any(
-        not key and _is_host(cell, or_word=True) for key, cell in zip(keys, row, strict=True)
-    )
+    return any(keys) and any(not key and _is_host(cell, or_word=True) for key, cell in zip(keys, row, strict=True))
 
 
 def _from_header(row: Row, delimiter: str | None) -> Columns | None:

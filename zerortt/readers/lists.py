@@ -20,7 +20,25 @@ _SAMPLE_LINES = 200
 _MAX_WARNINGS = 100
 _FILE_ENDINGS = tuple(
     f".{ending}"
-    for ending in "csv tsv txt list lst dat conf gz xz bz2 zip json jsonl toml xls xlsx db".split()
+    for ending in [
+        "csv",
+        "tsv",
+        "txt",
+        "list",
+        "lst",
+        "dat",
+        "conf",
+        "gz",
+        "xz",
+        "bz2",
+        "zip",
+        "json",
+        "jsonl",
+        "toml",
+        "xls",
+        "xlsx",
+        "db",
+    ]
 )
 _COMMENT = re.compile(r"^\s*(?:\"?#(?![,;\t]\"?[A-Za-z])|//\s|sep=.\W*$).*|\s+#\s[^\"]*$|\s+#[^\s,;\"]*$")
 _TRANCO_FILE = re.compile(r"tranco_(?!TOP|[0-9]+[KM]?\b)([A-Z0-9]{4,5})\b")
@@ -82,9 +100,7 @@ class ListReader:
                 yield entry
         self.skipped += skipped
         if not usable:
-            raise InputError(
-                f"{text.label} has no usable line: expected a host on each, alone or as rank,host"
-            )
+            raise InputError(f"{text.label} has no usable line: expected a host on each, alone or as rank,host")
         if skipped:
             _log.warning("%s: %d of %d lines skipped", text.label, skipped, skipped + usable)
 

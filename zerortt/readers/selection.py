@@ -28,7 +28,8 @@ class Selection:
         try:
             self._fill(port, top)
             self.ranking = self._ranking()
-            if sample is not None and sample < len(self):
+            self.listed = len(self)
+            if sample is not None and sample < self.listed:
                 self._keep_sample(sample)
         except BaseException:
             self._db.close()
@@ -83,9 +84,7 @@ class Selection:
             " ON CONFLICT (host, port, address) DO UPDATE SET rank = min(rank, excluded.rank)",
             ((entry.rank, entry.host, entry.port or port, entry.address or "") for entry in self._reader),
         )
-        self._db.execute(
-            "CREATE TABLE kept AS SELECT * FROM listed ORDER BY rank, rowid LIMIT ?", (top or -1,)
-        )
+        self._db.execute("CREATE TABLE kept AS SELECT * FROM listed ORDER BY rank, rowid LIMIT ?", (top or -1,))
 
     def _ranking(self) -> Ranking:
         total, ranks = self._db.execute("SELECT count(*), count(DISTINCT rank) FROM listed").fetchone()

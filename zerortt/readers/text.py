@@ -102,9 +102,7 @@ def _only_member(archive: zipfile.ZipFile, label: str) -> IO[bytes]:
         raise InputError(f"{label} is a spreadsheet: save it as CSV")
     extras = (".", "readme", "license")
     files = [
-        name
-        for name in names
-        if not name.endswith("/") and not PurePosixPath(name).name.lower().startswith(extras)
+        name for name in names if not name.endswith("/") and not PurePosixPath(name).name.lower().startswith(extras)
     ]
     if len(files) != 1:
         raise InputError(f"{label} holds {len(files)} files: unpack it and name the ones you mean")

@@ -44,25 +44,25 @@ class Context:
 
 def build_context(options: NetworkOptions) -> Context:
     """Sends nothing, and raises `InputError` for whatever in the options cannot work."""
-    policy = Policy(
-        options.allow, read_opt_outs(options.blocklist), partial(reread_opt_outs, options.blocklist)
-    )
+    policy = Policy(options.allow, read_opt_outs(options.blocklist), partial(reread_opt_outs, options.blocklist))
     user_agent = f"zerortt/{__version__}" + (f" (+{options.contact})" if options.contact else "")
     for source in options.source:
         _check_source(source)
-    network = Network(
-        policy, Pacer(options.rate, options.per_address), options.timeout, user_agent, options.source
-    )
+    network = Network(policy, Pacer(options.rate, options.per_address), options.timeout, user_agent, options.source)
     servers = (resolver_endpoint(options.resolver),) if options.resolver else system_resolvers()
     resolver = Resolver(servers, policy, options.dns_rate, options.timeout)
     roots = _roots(options.ca_file or Path(certifi.where()))
-    return Context(options, network, resolver, servers, roots, _tfo(options), concurrency(options.rate))
+    return Context(options, network, resolver, servers, roots, _tfo(options), _concurrency(options.rate))
 
 
-def concurrency(rate: float) -> int:
+def concurrency_for_rate(rate: float) -> int:
     """Steps at once. More than a few seconds' worth of the rate would only age credentials in the queue."""
-    by_rate = min(math.ceil(4 * rate), _MAX_CONCURRENCY) if rate else _UNPACED_CONCURRENCY
-    return max(min(by_rate, (free_descriptors() - _RESERVED_DESCRIPTORS) // _DESCRIPTORS_PER_STEP), 1)
+    return min(math.ceil(4 * rate), _MAX_CONCURRENCY) if rate else _UNPACED_CONCURRENCY
+
+
+def _concurrency(rate: float) -> int:
+    affordable = (free_descriptors() - _RESERVED_DESCRIPTORS) // _DESCRIPTORS_PER_STEP
+    return max(min(concurrency_for_rate(rate), affordable), 1)
 
 
 def _tfo(options: NetworkOptions) -> Tfo | Failure:

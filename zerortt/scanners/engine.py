@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -37,6 +37,11 @@ class Sink(Protocol):
     def log(self, attempt: Observation) -> None: ...
 
     def finish(self, step: Step, observations: Sequence[Observation]) -> None: ...
+
+
+async def each_of(steps: Iterable[Step]) -> AsyncIterator[Step]:
+    for step in steps:
+        yield step
 
 
 async def run_steps(context: Context, steps: AsyncIterator[Step], sink: Sink) -> None:

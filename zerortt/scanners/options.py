@@ -45,9 +45,7 @@ def _resolver(text: str) -> str:
 
 
 def _contact(text: str) -> str:
-    if not re.fullmatch(r"(https?://|mailto:|[^@]+@).+", text) or not re.fullmatch(
-        r"[!-'*-\[\]-~]{1,200}", text
-    ):
+    if not re.fullmatch(r"(https?://|mailto:|[^@]+@).+", text) or not re.fullmatch(r"[!-'*-\[\]-~]{1,200}", text):
         raise ValueError("give a URL or an e-mail address, in ASCII without spaces or brackets")
     return text
 
@@ -128,23 +126,21 @@ class NetworkOptions(Options):
         (), "FILE", "Ranges and domains never to contact; reread every minute. Repeatable."
     )
     rate: float = option(500, "N", "New connections a second; 0 lifts the limit.", ge=0)
-    per_address: float = option(
-        5, "N", "The same for one address, and ten times that for a /24 or /48.", ge=0
-    )
+    per_address: float = option(5, "N", "The same for one address, and ten times that for a /24 or /48.", ge=0)
     dns_rate: float = option(500, "N", "Queries a second to one resolver or name server.", ge=0)
     timeout: Duration = option(10, "SECONDS", "The deadline of a whole connection.", gt=0, le=3600)
     contact: Annotated[str, AfterValidator(_contact)] | None = option(
         None, "URL", "Where operators reach you; sent in the User-Agent. Required above 1,000 targets."
     )
-    source: Annotated[tuple[Address, ...], Words] = option(
-        (), "IP", "A local address to send from. Repeatable."
-    )
-    ca_file: File | None = option(
-        None, "FILE", "Trust these roots instead of Mozilla's.", env="ZERORTT_CA_FILE"
-    )
+    source: Annotated[tuple[Address, ...], Words] = option((), "IP", "A local address to send from. Repeatable.")
+    ca_file: File | None = option(None, "FILE", "Trust these roots instead of Mozilla's.", env="ZERORTT_CA_FILE")
     tfo_method: Literal["auto", "raw", "kernel"] = option(
         "auto", "auto|raw|kernel", "How TFO is probed; auto takes raw SYNs where permitted."
     )
+
+
+class DoctorOptions(NetworkOptions):
+    port: int = option(443, "N", "The port of hosts that name none.", ge=1, le=65535)
 
 
 class StudyOptions(NetworkOptions, ListOptions):

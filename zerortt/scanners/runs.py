@@ -17,7 +17,7 @@ from zerortt.scanners.context import Context
 from zerortt.scanners.options import NetworkOptions, StudyOptions, flag
 from zerortt.store.reader import StoreReader
 from zerortt.store.schema import Time
-from zerortt.store.tables import Run
+from zerortt.store.tables import TABLES, Run
 from zerortt.store.writer import StoreWriter
 from zerortt.units import format_time
 from zerortt.version import __version__
@@ -119,7 +119,7 @@ def finish(store: StoreWriter, run: Run, tables: Sequence[str]) -> Result:
         if ours > _LOCAL_ERROR_SHARE * total:
             cause = store.commonest_detail(table, run.run, Status.LOCAL_ERROR)
             doubts.append(f"{ours} of {total} {table} rows failed on our side, most with: {cause}")
-    source = ",".join(store.sources(run.run)) or run.source
+    source = ",".join(sorted(store.distinct(TABLES["attempts"], "source", run.run))) or run.source
     run = replace(run, complete=True, finished=Time(time.time()), source=source, notes=(*run.notes, *doubts))
     store.update_run(run)
     return Result(run, tuple(doubts))
@@ -134,9 +134,7 @@ def _require_contact(selection: Selection, options: StudyOptions) -> None:
         )
 
 
-def _describe(
-    study: str, selection: Selection, options: StudyOptions, context: Context, tables: Sequence[str]
-) -> Run:
+def _describe(study: str, selection: Selection, options: StudyOptions, context: Context, tables: Sequence[str]) -> Run:
     return Run(
         name=options.name,
         study=study,
@@ -151,6 +149,7 @@ def _describe(
         lists=selection.labels[:20],
         list_sha256=selection.sha256,
         list_id=selection.list_id,
+        listed=selection.listed,
         ranking=selection.ranking,
         skipped_lines=selection.skipped,
         seed=options.seed,
@@ -167,8 +166,6 @@ def _with_changes(run: Run, given: Mapping[str, Any], model: type[StudyOptions])
         if wanted[key] == (before := run.options.get(key)):
             continue
         if key not in NetworkOptions.model_fields:
-            raise InputError(
-                f"run {run.run} was begun with {flag(key)} {before}: leave the option out to continue it"
-            )
+            raise InputError(f"run {run.run} was begun with {flag(key)} {before}: leave the option out to continue it")
         notes.append(f"{format_time(time.time())}: {flag(key)} changed from {before} to {wanted[key]}")
     return replace(run, options=wanted, notes=tuple(notes))

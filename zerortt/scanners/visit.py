@@ -31,9 +31,7 @@ class Trial(Generic[F]):
 class Visit:
     """`log` takes attempts as they happen. `observations` are stored together when the step is done."""
 
-    def __init__(
-        self, context: Context, place: Place, endpoint: Endpoint, log: Callable[[Observation], None]
-    ) -> None:
+    def __init__(self, context: Context, place: Place, endpoint: Endpoint, log: Callable[[Observation], None]) -> None:
         self.context = context
         self.place = place
         self.endpoint = endpoint
@@ -95,9 +93,7 @@ class Visit:
             self.harvests.append(outcome.credentials)
         return outcome
 
-    def _log_attempts(
-        self, line: Line, mechanism: str, outcome: Outcome[F], presented: Credential | None
-    ) -> None:
+    def _log_attempts(self, line: Line, mechanism: str, outcome: Outcome[F], presented: Credential | None) -> None:
         decisive = next((c for c in reversed(line.connections) if not c.control), None)
         for connection in line.connections:
             result: Outcome[F] = outcome if connection is decisive else Outcome()

@@ -25,9 +25,7 @@ def database_errors(path: Path) -> Iterator[None]:
             raise InputError(f"{path} is damaged: restore it, or choose another file with --db") from error
         if code in (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY):
             raise InputError(f"cannot open {path} ({error}): check the path and its permissions") from error
-        raise RunError(
-            f"cannot use {path}: {error}. What was stored is kept; go on with --continue."
-        ) from error
+        raise RunError(f"cannot use {path}: {error}. What was stored is kept; go on with --continue.") from error
 
 
 @contextmanager
@@ -49,9 +47,7 @@ def open_for_reading(path: Path) -> sqlite3.Connection:
         for table in TABLES.values():
             present = _column_names(db, table.name)
             if any(column.name not in present for column in table.columns):
-                names = ", ".join(
-                    f'"{c.name}"' if c.name in present else f'NULL AS "{c.name}"' for c in table.columns
-                )
+                names = ", ".join(f'"{c.name}"' if c.name in present else f'NULL AS "{c.name}"' for c in table.columns)
                 rest = f"rowid AS rowid FROM main.{table.name}" if present else "0 AS rowid WHERE 0"
                 db.execute(f"CREATE TEMP VIEW {table.name} AS SELECT {names}, {rest}")
         db.execute("PRAGMA query_only = ON")

@@ -44,9 +44,7 @@ def as_text(column: Column, value: Any) -> str:
 
 def write_jsonl(columns: Sequence[Column], rows: Rows, file: IO[str]) -> None:
     for row in rows:
-        file.write(
-            json.dumps({c.name: as_json(c, value) for c, value in zip(columns, row, strict=True)}) + "\n"
-        )
+        file.write(json.dumps({c.name: as_json(c, value) for c, value in zip(columns, row, strict=True)}) + "\n")
 
 
 def write_csv(columns: Sequence[Column], rows: Rows, file: IO[str]) -> None:

@@ -43,11 +43,7 @@ class StoreReader:
 
     def choose_run(self, table: str, choice: str | int | None = None) -> Run | None:
         """The chosen run, else the latest complete one that filled the table, else the latest that did."""
-        fitting = (
-            [run for run in self.runs() if table in run.tables]
-            if choice is None
-            else [self.run_named(choice)]
-        )
+        fitting = [run for run in self.runs() if table in run.tables] if choice is None else [self.run_named(choice)]
         if not fitting or table not in fitting[-1].tables:
             return None
         chosen = ([run for run in fitting if run.complete] or fitting)[-1]
@@ -58,9 +54,7 @@ class StoreReader:
             message = "using run %d with %d targets, though run %d has %d: choose with --run"
             _log.warning(message, chosen.run, chosen.targets, largest.run, largest.targets)
         elif chosen != fitting[-1]:
-            _log.warning(
-                "using run %d, as run %d is incomplete: choose with --run", chosen.run, fitting[-1].run
-            )
+            _log.warning("using run %d, as run %d is incomplete: choose with --run", chosen.run, fitting[-1].run)
         return chosen
 
     def rows(self, table: Table, run: int | None, columns: Sequence[Column] = ()) -> Iterator[list[Any]]:
@@ -74,6 +68,20 @@ class StoreReader:
             ):
                 yield [column.decode(value) for column, value in zip(columns, row, strict=True)]
 
+    def default_rows(self, table: Table, choice: str | int | None) -> Iterator[list[Any]]:
+        """The rows of the run that `choose_run` picks. Unless one is chosen, `runs` lists them all."""
+        if table.name == "runs":
+            return self.rows(table, None if choice is None else self.run_named(choice).run)
+        if run := self.choose_run(table.name, choice):
+            return self.rows(table, run.run)
+        _log.warning("%s the table %s", "no run has filled" if choice is None else f"run {choice} lacks", table.name)
+        return iter(())
+
+    def distinct(self, table: Table, column: str, run: int) -> Iterator[Any]:
+        with database_errors(self.path):
+            for (value,) in self._db.execute(f'SELECT DISTINCT "{column}" FROM {table.name} WHERE run = ?', (run,)):
+                yield value
+
     def status_counts(self, table: str, run: int) -> dict[str, int]:
         """The commonest first."""
         query = f"SELECT status, count(*) FROM {table} WHERE run = ? GROUP BY status ORDER BY 2 DESC, 1"
@@ -81,8 +89,6 @@ class StoreReader:
             return dict(self._db.execute(query, (run,)))
 
     def commonest_detail(self, table: str, run: int, status: str) -> str | None:
-        query = (
-            f"SELECT detail FROM {table} WHERE run = ? AND status = ? GROUP BY detail ORDER BY count(*) DESC"
-        )
+        query = f"SELECT detail FROM {table} WHERE run = ? AND status = ? GROUP BY detail ORDER BY count(*) DESC"
         with database_errors(self.path):
             return next((detail for (detail,) in self._db.execute(query, (run, status))), None)

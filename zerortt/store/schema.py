@@ -72,9 +72,7 @@ def columns_of(row: Any) -> tuple[Column, ...]:
         if get_origin(declared) in (Union, types.UnionType):
             declared = get_args(declared)[0]
         is_enum = isinstance(declared, type) and issubclass(declared, Enum)
-        columns.append(
-            Column(field.name, Kind.TEXT if is_enum else _KINDS[get_origin(declared) or declared], doc)
-        )
+        columns.append(Column(field.name, Kind.TEXT if is_enum else _KINDS[get_origin(declared) or declared], doc))
     return tuple(columns)
 
 
@@ -89,9 +87,7 @@ class Place:
     address: Annotated[str | None, "The address contacted; null if the name gave none."]
     time: Annotated[Time, "When it began."]
     family: Annotated[int, "The target's address family, 4 or 6."]
-    name: Annotated[
-        str | None, "The name used: `host`, or its `www.` form after `--www`; null for an address."
-    ]
+    name: Annotated[str | None, "The name used: `host`, or its `www.` form after `--www`; null for an address."]
     target: Annotated[int, "The target's number within the run, for joins."]
 
 
@@ -105,7 +101,7 @@ class Table:
     name: str
     row: type
     key: Sequence[str] = ()
-    order: str = "rank, host, port, family, rowid"
+    order: str = "rank, host, port, family, target, rowid"
     placed: bool = True
     of_run: str = "run = :run"
 
@@ -119,11 +115,7 @@ class Table:
 
     @cached_property
     def create(self) -> tuple[str, str]:
-        index = (
-            f"UNIQUE INDEX IF NOT EXISTS {self.name}_key"
-            if self.key
-            else f"INDEX IF NOT EXISTS {self.name}_run"
-        )
+        index = f"UNIQUE INDEX IF NOT EXISTS {self.name}_key" if self.key else f"INDEX IF NOT EXISTS {self.name}_run"
         return (
             f"CREATE TABLE IF NOT EXISTS {self.name} ({', '.join(column.sql for column in self.columns)})",
             f"CREATE {index} ON {self.name} ({', '.join(self.key or ['run'])})",
@@ -134,6 +126,10 @@ class Table:
         """A row whose key is already stored is dropped, which makes storing a step twice harmless."""
         names = ", ".join(f'"{column.name}"' for column in self.columns)
         return f"INSERT OR IGNORE INTO {self.name} ({names}) VALUES ({', '.join('?' * len(self.columns))})"
+
+    def select(self, *names: str) -> list[Column]:
+        by_name = {column.name: column for column in self.columns}
+        return [by_name[name] for name in names]
 
     def values(self, row: object, place: Place | None = None) -> list[Any]:
         own = [column.encode(getattr(row, column.name)) for column in self.own_columns]

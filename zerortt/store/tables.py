@@ -26,6 +26,7 @@ class Run:
     finished: Doc[Time | None, "When its last target was stored."] = None
     complete: Doc[bool, "Whether every target is stored."] = False
     targets: Doc[int, "How many targets it has."] = 0
+    listed: Doc[int, "Distinct hosts in the list, after `--top` and before `--sample`."]
     tables: Doc[tuple[str, ...], "The tables it fills."]
     version: Doc[str, "The version of zerortt that began it."]
     options: Doc[Mapping[str, Any], "Every option, defaults included."]
@@ -84,9 +85,7 @@ class Tfo(Ended):
     data_accepted: Doc[bool | None, "Whether it acknowledged data in a SYN with that cookie."] = None
     method: Doc[str | None, "`raw` or `kernel`; null where this machine has neither."] = None
     option_dropped: Doc[bool | None, "Whether it answers a plain SYN but not one with the option."] = None
-    experimental_option: Doc[bool | None, "Whether the cookie came under option 254, not 34; raw only."] = (
-        None
-    )
+    experimental_option: Doc[bool | None, "Whether the cookie came under option 254, not 34; raw only."] = None
     presentations: Doc[int, "SYNs with data that were answered."] = 0
     acceptances: Doc[int, "How many of them had their data accepted."] = 0
 
@@ -95,15 +94,11 @@ class Tfo(Ended):
 class Handshake(Ended):
     supported: Doc[bool | None, "Whether the host speaks this protocol."] = None
     ticket_issued: Doc[bool | None, "Whether a full handshake yields a ticket."] = None
-    ticket_hint_s: Doc[
-        int | None, "The lifetime that the first ticket claims. In TLS 1.2, 0 is unspecified."
-    ] = None
+    ticket_hint_s: Doc[int | None, "The lifetime that the first ticket claims. In TLS 1.2, 0 is unspecified."] = None
     ticket_length: Doc[int | None, "Of the first ticket, in bytes."] = None
     ticket_renewed: Doc[bool | None, "Whether resuming by ticket yields a new one."] = None
     key_name: Doc[bytes | None, "The 16 bytes that open tickets from separate connections."] = None
-    ticket_layout: Doc[str | None, "`key_name`, `handle`, `header` or `no_common_name`; null if unknown."] = (
-        None
-    )
+    ticket_layout: Doc[str | None, "`key_name`, `handle`, `header` or `no_common_name`; null if unknown."] = None
     version: Doc[str | None, "As negotiated."] = None
     cipher: Doc[str | None, "The cipher suite, under OpenSSL's name."] = None
     group: Doc[str | None, "The key exchange group."] = None
@@ -119,9 +114,7 @@ class Handshake(Ended):
 class Tls12(Handshake):
     """TLS 1.2, or 1.0 and 1.1 where that is all the host has. One row per target."""
 
-    session_id_issued: Doc[bool | None, "Whether a handshake without the ticket extension yields an ID."] = (
-        None
-    )
+    session_id_issued: Doc[bool | None, "Whether a handshake without the ticket extension yields an ID."] = None
     session_id_resumed: Doc[bool | None, "Whether that ID resumed."] = None
     session_id_presentations: Doc[int, "Presentations of an ID that were answered."] = 0
     session_id_acceptances: Doc[int, "How many of them resumed."] = 0
@@ -140,9 +133,7 @@ class Handshake13(Handshake):
     early_data_accepted: Doc[bool | None, "Whether TLS accepted a request in early data."] = None
     early_data_presentations: Doc[int, "Presentations with early data that were answered."] = 0
     early_data_acceptances: Doc[int, "How many of them had it accepted."] = 0
-    early_data_http_status: Doc[int | None, "The answer to that request; 425 means that HTTP refused it."] = (
-        None
-    )
+    early_data_http_status: Doc[int | None, "The answer to that request; 425 means that HTTP refused it."] = None
     http_status: Doc[int | None, "The answer to `HEAD /` after the full handshake."] = None
 
 
@@ -198,7 +189,7 @@ TABLES = {
         Table("tfo", Tfo, _PER_TARGET),
         Table("tls12", Tls12, _PER_TARGET),
         Table("tls13", Tls13, _PER_TARGET),
-        Table("tickets", Ticket),
+        Table("tickets", Ticket, order="rank, target, rowid"),
         Table(
             "certificates",
             StoredCertificate,
@@ -206,8 +197,7 @@ TABLES = {
             "fingerprint",
             placed=False,
             of_run=" OR ".join(
-                f"fingerprint IN (SELECT certificate FROM {name} WHERE run = :run)"
-                for name in _WITH_CERTIFICATES
+                f"fingerprint IN (SELECT certificate FROM {name} WHERE run = :run)" for name in _WITH_CERTIFICATES
             ),
         ),
     )

@@ -53,9 +53,7 @@ class StoreWriter(StoreReader):
             try:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
-                raise InputError(
-                    f"run {run} is still going in another process: wait for it, or stop it"
-                ) from None
+                raise InputError(f"run {run} is still going in another process: wait for it, or stop it") from None
             try:
                 yield
             finally:
@@ -71,12 +69,6 @@ class StoreWriter(StoreReader):
     def count_done(self, run: int) -> int:
         return int(self._fetch("SELECT count(*) FROM hosts WHERE run = ? AND done", run)[0][0])
 
-    def sources(self, run: int) -> list[str]:
-        return [
-            row[0]
-            for row in self._fetch("SELECT DISTINCT source FROM attempts WHERE run = ? ORDER BY 1", run)
-        ]
-
     def write(self, run: int, observations: Sequence[Observation], done: Sequence[int]) -> None:
         batches: dict[str, list[list[Any]]] = defaultdict(list)
         for observation in observations:
@@ -85,9 +77,7 @@ class StoreWriter(StoreReader):
         with self._writing():
             for statement, rows in batches.items():
                 self._db.executemany(statement, rows)
-            self._db.executemany(
-                "UPDATE hosts SET done = 1 WHERE run = ? AND target = ?", ((run, t) for t in done)
-            )
+            self._db.executemany("UPDATE hosts SET done = 1 WHERE run = ? AND target = ?", ((run, t) for t in done))
 
     def _fetch(self, query: str, *parameters: object) -> list[Any]:
         with self._mutex, database_errors(self.path):

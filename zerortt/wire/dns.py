@@ -18,9 +18,7 @@ UDP_PAYLOAD = 1232  # avoids fragmentation on any IPv6 path
 
 def make_query(name: str, kind: RdataType, *, edns: bool = True) -> dns.message.Message:
     try:
-        return dns.message.make_query(
-            name, kind, use_edns=0 if edns else False, payload=UDP_PAYLOAD if edns else None
-        )
+        return dns.message.make_query(name, kind, use_edns=0 if edns else False, payload=UDP_PAYLOAD if edns else None)
     except dns.exception.DNSException as error:
         raise WireError(f"{name} cannot be asked for: {error}") from error
 

@@ -48,9 +48,7 @@ class Http1(Exchange):
         super().__init__()
         self._http = h11.Connection(h11.CLIENT)
         headers = [("Host", request.authority), ("User-Agent", request.user_agent), *request.headers]
-        head = h11.Request(
-            method=request.method, target=request.path, headers=[*headers, ("Connection", "close")]
-        )
+        head = h11.Request(method=request.method, target=request.path, headers=[*headers, ("Connection", "close")])
         self.opening = self._http.send(head) + self._http.send(h11.EndOfMessage())
 
     def receive(self, data: bytes) -> bytes:
@@ -84,9 +82,7 @@ class Http2(Exchange):
                     self.note_headers(int(dict(headers).get(b":status", b"")), headers)
                 elif isinstance(event, h2.events.DataReceived):
                     self.body += event.data
-                elif isinstance(
-                    event, h2.events.StreamEnded | h2.events.StreamReset | h2.events.ConnectionTerminated
-                ):
+                elif isinstance(event, h2.events.StreamEnded | h2.events.StreamReset | h2.events.ConnectionTerminated):
                     self.done = True
         except (h2.exceptions.H2Error, ValueError):
             self.done = True

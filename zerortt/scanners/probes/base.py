@@ -27,8 +27,4 @@ class Ending(TypedDict):
 def ending(*failures: Failure | None, note: str | None = None) -> Ending:
     """A row's status is that of the first failure that left a verdict open."""
     failure = next((failure for failure in failures if failure), None)
-    return (
-        Ending(status=failure.status, detail=failure.detail)
-        if failure
-        else Ending(status=Status.OK, detail=note)
-    )
+    return Ending(status=failure.status, detail=failure.detail) if failure else Ending(status=Status.OK, detail=note)

@@ -36,17 +36,13 @@ async def examine(
     resumed_early = any(outcome.used_up for outcome in early.outcomes)
     if early.verdict is False and early.outcomes and not resumed_early and plain.verdict is not False:
         # A pool's miss says nothing about early data.
-        early = replace(
-            early, verdict=None, failure=Failure(Status.REJECTED, "no ticket with early data was resumed")
-        )
+        early = replace(early, verdict=None, failure=Failure(Status.REJECTED, "no ticket with early data was resumed"))
     mechanisms = [psk.name, zero_rtt.name]
     if tries and handshake.from_one_connection(visit, mechanisms):
         await visit.obtain(psk)
     answer = early.outcomes[-1].facts if early.verdict else None
     return ResumptionColumns(
-        **ending(
-            obtained.failure, None if resumed_early else plain.failure, early.failure, note=obtained.note
-        ),
+        **ending(obtained.failure, None if resumed_early else plain.failure, early.failure, note=obtained.note),
         **handshake.handshake_columns(visit, obtained.facts),
         **handshake.ticket_columns(visit, obtained, plain, mechanisms),
         supported=obtained.supported,
@@ -77,6 +73,4 @@ async def _try_early_data(
     # Only the newest connection's tickets will do: some servers drop a session's others when one is used.
     newest = plain.outcomes[-1].credentials if plain.outcomes else ()
     fresh = tuple(ticket for ticket in newest if ticket.max_early_data)
-    return await visit.trial(
-        zero_rtt, Outcome(credentials=fresh) if fresh else await visit.obtain(zero_rtt), tries
-    )
+    return await visit.trial(zero_rtt, Outcome(credentials=fresh) if fresh else await visit.obtain(zero_rtt), tries)

@@ -83,9 +83,7 @@ class Channel13:
 
     def _write(self, kind: Content, data: bytes, version: int = TLS12) -> None:
         for part in fragments(data, self._record_bytes):
-            self._output += (
-                self._writing.seal(kind, part) if self._writing else push_record(kind, part, version)
-            )
+            self._output += self._writing.seal(kind, part) if self._writing else push_record(kind, part, version)
 
     def _send_handshake(self, message: bytes, version: int = TLS12) -> None:
         self._transcript += message

@@ -162,9 +162,7 @@ class Client13(Channel13):
         if self.group not in shares:
             raise WireError("the server did not answer our key share")
         self._transcript += message
-        self._secret = self.suite.next_secret(
-            self.suite.early_secret(psk), self._share.secret(shares[self.group])
-        )
+        self._secret = self.suite.next_secret(self.suite.early_secret(psk), self._share.secret(shares[self.group]))
         self._handshake_keys = self._keys(self._secret, b"c hs traffic")
         self._read_with(self._keys(self._secret, b"s hs traffic"))
         self._expect = self._on_encrypted_extensions

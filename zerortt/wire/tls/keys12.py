@@ -15,8 +15,7 @@ from zerortt.wire.tls.records import Record, push_record
 
 # Every suite that a full handshake offers must be one that this file can resume.
 CIPHERS = (
-    "ECDHE+AESGCM:ECDHE+CHACHA20:ECDHE+AES:DHE+AES:DHE+CHACHA20:RSA+AES"
-    ":!PSK:!SRP:!aNULL:!DSS:!AESCCM8:@SECLEVEL=0"
+    "ECDHE+AESGCM:ECDHE+CHACHA20:ECDHE+AES:DHE+AES:DHE+CHACHA20:RSA+AES:!PSK:!SRP:!aNULL:!DSS:!AESCCM8:@SECLEVEL=0"
 )
 _BLOCK = 16
 

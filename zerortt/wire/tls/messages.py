@@ -123,9 +123,7 @@ def push_ticket13(ticket: NewSessionTicket) -> bytes:
     if ticket.max_early_data:
         extensions[Extension.EARLY_DATA] = uint(ticket.max_early_data, 4)
     head = uint(ticket.hint_s, 4) + uint(ticket.age_add, 4) + vector(ticket.nonce, 1)
-    return push_message(
-        Message.NEW_SESSION_TICKET, head + vector(ticket.ticket, 2) + push_extensions(extensions)
-    )
+    return push_message(Message.NEW_SESSION_TICKET, head + vector(ticket.ticket, 2) + push_extensions(extensions))
 
 
 def pull_ticket13(message: bytes) -> NewSessionTicket:

@@ -58,12 +58,8 @@ class Replay12:
         self._keys: tuple[Keys, Keys] | None = None
 
         first = messages.pull_client_hello(session.hello)
-        extensions: dict[int, bytes] = (
-            {Extension.SERVER_NAME: messages.push_server_name(name)} if name else {}
-        )
-        extensions |= {
-            kind: value for kind, value in first.extensions.items() if kind != Extension.SERVER_NAME
-        }
+        extensions: dict[int, bytes] = {Extension.SERVER_NAME: messages.push_server_name(name)} if name else {}
+        extensions |= {kind: value for kind, value in first.extensions.items() if kind != Extension.SERVER_NAME}
         if by_ticket:
             extensions[Extension.SESSION_TICKET] = token
         else:
@@ -71,9 +67,7 @@ class Replay12:
         # A random ID beside a ticket keeps the server's session cache from answering for it.
         session_id = os.urandom(32) if by_ticket else token
         self._random = os.urandom(32)
-        hello = messages.padded(
-            replace(first, random=self._random, session_id=session_id, extensions=extensions)
-        )
+        hello = messages.padded(replace(first, random=self._random, session_id=session_id, extensions=extensions))
         self._transcript = messages.push_client_hello(hello)
         self._output = b"".join(push_record(Content.HANDSHAKE, p, TLS10) for p in fragments(self._transcript))
 

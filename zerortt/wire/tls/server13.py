@@ -186,9 +186,7 @@ class Server13(Channel13):
         self._send_handshake(messages.push_message(Message.ENCRYPTED_EXTENSIONS, body))
         if not self.resumed:
             self._send_handshake(messages.push_certificate13(self._config.chain))
-            self._send_handshake(
-                push_certificate_verify(self._config.key, self.suite.digest(self._transcript))
-            )
+            self._send_handshake(push_certificate_verify(self._config.key, self.suite.digest(self._transcript)))
         self._send_finished()
         self._secret = self.suite.next_secret(secret)
         self._next_keys.append(self._keys(self._secret, b"c ap traffic"))

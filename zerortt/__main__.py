@@ -1,0 +1,3 @@
+from zerortt.cli import main
+
+main()

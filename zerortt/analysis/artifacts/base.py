@@ -1,0 +1,45 @@
+"""What a figure or table of the report consists of."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import pandas as pd
+from matplotlib.axes import Axes
+
+from zerortt.analysis.results import Reading
+from zerortt.analysis.tiers import percent
+from zerortt.store.tables import Run
+
+
+class NoData(Exception):
+    """The run holds nothing to draw. The message says why."""
+
+
+@dataclass(frozen=True, slots=True)
+class Built:
+    """`table` is shown and becomes LaTeX. `data`, the numbers behind the figure, defaults to it."""
+
+    table: pd.DataFrame
+    draw: Callable[[Axes], None]
+    notes: str
+    data: pd.DataFrame | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Artifact:
+    """It is built from the default run of the first of `tables` that has one. `command` collects that data."""
+
+    id: str
+    title: str
+    tables: tuple[str, ...]
+    command: str
+    build: Callable[[Reading, Run], Built]
+
+
+def distribution(series: str, values: "pd.Series[float]", x: str) -> pd.DataFrame:
+    """Each distinct value with its count and its cumulative share."""
+    counts = values.dropna().value_counts().sort_index()
+    total = int(counts.sum())
+    cumulative = [percent(count, total) for count in counts.cumsum()]
+    columns = {x: counts.index, "count": counts.to_numpy(), "of": total, "cumulative_pct": cumulative}
+    return pd.DataFrame({"series": series, **columns})

@@ -1,0 +1,116 @@
+"""How long servers say that their tickets last."""
+
+from collections.abc import Callable, Mapping
+
+import pandas as pd
+from matplotlib.axes import Axes
+
+from zerortt.analysis.artifacts.base import Artifact, Built, NoData, distribution
+from zerortt.analysis.figures import plot_cdf, plot_published, time_axis
+from zerortt.analysis.published import published_value
+from zerortt.analysis.results import Reading
+from zerortt.analysis.tiers import TIERS, percent
+from zerortt.store.tables import Run
+
+_HOUR_S = 3600
+_NOTES = (
+    "One hint per host, from its first ticket. “Issued” counts every host with a ticket, as the study does; "
+    "“resumed” only those that honoured it. A hint is a claim and not a lifetime. In TLS 1.2, 0 means "
+    "unspecified; like the study, the curves count it as 0."
+)
+_VERSIONS = {"tls12": ("TLS 1.2", "ticket_resumed"), "tls13": ("TLS 1.3", "resumed")}
+
+Hints = dict[str, "pd.Series[float]"]
+Marks = Mapping[str, Callable[["pd.Series[float]"], "pd.Series[bool]"]]
+
+
+def _hints(reading: Reading, run: Run) -> Hints:
+    hints = {}
+    for table, (version, resumed) in _VERSIONS.items():
+        if table not in run.tables:
+            continue
+        frame = reading.frame(run, table, "rank", "ticket_hint_s", resumed).dropna(subset="ticket_hint_s")
+        hints[f"{version}, issued"] = frame["ticket_hint_s"]
+        hints[f"{version}, resumed"] = frame["ticket_hint_s"][frame[resumed].fillna(False)]
+        if table == "tls12" and run.listed > TIERS["Top 100K"] and run.ranking != "unranked":
+            hints[f"{version}, issued, Top 100K"] = frame["ticket_hint_s"][frame["rank"] <= TIERS["Top 100K"]]
+    if not (hints := {name: values for name, values in hints.items() if len(values)}):
+        raise NoData("no target issued a ticket")
+    return hints
+
+
+def _curves(hints: Hints) -> pd.DataFrame:
+    return pd.concat(distribution(name, values, "hint_s") for name, values in hints.items())
+
+
+def _marks(artifact: str, hints: Hints, marks: Marks) -> pd.DataFrame:
+    """Our shares at the points that the study prints, for its own series: TLS 1.2 tickets issued."""
+    rows = []
+    for name, values in hints.items():
+        printed = {"TLS 1.2, issued": "hint Top 1M", "TLS 1.2, issued, Top 100K": "hint Top 100K"}.get(name, "")
+        for mark, holds in marks.items():
+            count = int(holds(values).sum())
+            rows.append(
+                (
+                    name,
+                    mark,
+                    count,
+                    len(values),
+                    percent(count, len(values)),
+                    published_value(artifact, printed, mark),
+                )
+            )
+    table = pd.DataFrame(rows, columns=["series", "hint", "hosts", "of", "share_pct", "published_pct"])
+    return table.astype({"published_pct": float})
+
+
+def _short(reading: Reading, run: Run) -> Built:
+    hints = _hints(reading, run)
+    curves = _curves(hints)
+    marks: Marks = {
+        "hint = 0 s": lambda hint: hint == 0,
+        "hint = 300 s": lambda hint: hint == 300,
+        "hint <= 600 s": lambda hint: hint <= 600,
+    }
+
+    def draw(axes: Axes) -> None:
+        plot_cdf(axes, curves, "hint_s", 0, 1.02 * _HOUR_S)
+        points = [
+            (x, published_value("sy-fig-4.6", "hint Top 1M", mark) or 0)
+            for x, mark in ((0, "hint = 0 s"), (600, "hint <= 600 s"))
+        ]
+        plot_published(axes, points, "Sy 2019, Top 1M, issued")
+        axes.set_xticks(range(0, _HOUR_S + 1, 600), [str(minutes) for minutes in range(0, 61, 10)])
+        axes.set(xlabel="Ticket lifetime hint (min)", ylabel="Cumulative share of hosts (%)")
+
+    return Built(_marks("sy-fig-4.6", hints, marks), draw, _NOTES, curves)
+
+
+def _long(reading: Reading, run: Run) -> Built:
+    hints = _hints(reading, run)
+    curves = _curves(hints)
+    marks: Marks = {
+        "hint > 24 h": lambda hint: hint > 24 * _HOUR_S,
+        "hint > 7 d": lambda hint: hint > 7 * 24 * _HOUR_S,
+    }
+
+    def draw(axes: Axes) -> None:
+        left_s, right_s = 50, 40 * 24 * _HOUR_S
+        plot_cdf(axes, curves, "hint_s", left_s, right_s)
+        time_axis(axes, left_s, right_s)
+        points = [
+            (
+                _HOUR_S * (published_value("sy-fig-4.7", f"{site} hint") or 0),
+                published_value("sy-fig-4.7", f"{site} percentile") or 0,
+            )
+            for site in ("Google", "Facebook")
+        ]
+        plot_published(axes, points, "Sy 2019: Google, Facebook")
+        axes.set(xlabel="Ticket lifetime hint", ylabel="Cumulative share of hosts (%)")
+
+    return Built(_marks("sy-fig-4.7", hints, marks), draw, _NOTES, curves)
+
+
+_COMMAND = "zerortt scan LIST --probes tls"
+SHORT = Artifact("sy-fig-4.6", "Ticket lifetime hints up to an hour", tuple(_VERSIONS), _COMMAND, _short)
+LONG = Artifact("sy-fig-4.7", "Ticket lifetime hints, long range", tuple(_VERSIONS), _COMMAND, _long)

@@ -1,0 +1,96 @@
+"""The look of all figures: one column wide, and readable in grey and to the colour-blind."""
+
+import textwrap
+import warnings
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import matplotlib as mpl
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from zerortt.units import format_duration
+
+# Okabe and Ito's palette, each colour with a marker, a dash and a hatch of its own.
+COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#000000")
+MARKERS = ("o", "s", "^", "D", "v", "P", "X")
+DASHES = ("-", "--", "-.", ":", (0, (5, 1)), (0, (3, 1, 1, 1, 1, 1)), (0, (1, 3)))
+HATCHES = ("", "////", "....", "xxxx", "\\\\\\\\", "----", "++++")
+PUBLISHED = "#555555"
+
+_TIME_TICKS_S = (1, 10, 60, 600, 3600, 21600, 86400, 604800, 2592000, 31536000)
+_STYLE: Any = {
+    "font.size": 7,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "grid.color": "#e4e4e4",
+    "grid.linewidth": 0.5,
+    "hatch.linewidth": 0.5,
+    "legend.frameon": False,
+    "legend.fontsize": 6.3,
+    "lines.linewidth": 1.2,
+    "lines.markersize": 4,
+    "pdf.fonttype": 42,
+    "text.parse_math": False,
+}
+
+
+def save_figure(draw: Callable[[Axes], None], origin: str, stem: Path) -> None:
+    """As PNG and PDF, with the data's origin inside the picture so that it travels with it."""
+    with mpl.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure = Figure(figsize=(3.5, 2.9), layout="constrained")
+        axes = figure.add_subplot()
+        draw(axes)
+        if axes.get_legend_handles_labels()[0]:
+            figure.legend(loc="outside upper center", ncols=2, columnspacing=1, handlelength=2.2)
+        figure.supxlabel(textwrap.fill(origin, 75), fontsize=5.8, color=PUBLISHED)
+        figure.savefig(f"{stem}.png", dpi=250, metadata={"Software": None})
+        figure.savefig(f"{stem}.pdf", metadata={"CreationDate": None})
+
+
+def line_style(index: int) -> dict[str, Any]:
+    return {"color": COLOURS[index % len(COLOURS)], "linestyle": DASHES[index % len(DASHES)]}
+
+
+def plot_cdf(axes: Axes, curves: pd.DataFrame, x: str, left: float, right: float) -> None:
+    """One step curve for each `series`, from its `cumulative_pct`, drawn across the whole axis."""
+    for index, (name, curve) in enumerate(curves.groupby("series", sort=False)):
+        xs = [left, *curve[x].clip(lower=left), max(right, curve[x].max())]
+        ys = [0, *curve["cumulative_pct"], curve["cumulative_pct"].iloc[-1]]
+        axes.step(xs, ys, where="post", label=str(name), **line_style(index))
+    axes.set(xlim=(left, right), ylim=(-2, 103))
+
+
+def plot_published(axes: Axes, points: Iterable[tuple[float, float]], label: str) -> None:
+    xs, ys = zip(*points, strict=True)
+    axes.plot(xs, ys, "o", markerfacecolor="white", color=PUBLISHED, label=label, clip_on=False, zorder=4)
+
+
+def time_axis(axes: Axes, left_s: float, right_s: float) -> None:
+    """Logarithmic, labelled in human units."""
+    ticks = [tick for tick in _TIME_TICKS_S if left_s <= tick <= right_s]
+    axes.set_xscale("log")
+    axes.set_xticks(ticks, [format_duration(tick) for tick in ticks])
+    axes.minorticks_off()
+    axes.set_xlim(left_s, right_s)
+
+
+def plot_bars(axes: Axes, table: pd.DataFrame, category: str, series: dict[str, str]) -> None:
+    """Horizontal groups of bars. `series` maps columns of percentages to labels; `published_pct` is grey."""
+    height = 0.8 / len(series)
+    for index, (column, label) in enumerate(series.items()):
+        colour = "#d0d0d0" if column == "published_pct" else COLOURS[index]
+        places = [row + (index + 0.5) * height - 0.4 for row in range(len(table))]
+        values = table[column].astype(float)
+        style = {"color": colour, "edgecolor": "black", "linewidth": 0.4, "hatch": HATCHES[index]}
+        bars = axes.barh(places, values.fillna(0), height, label=label, **style)  # type: ignore[arg-type]
+        axes.bar_label(bars, ["" if pd.isna(v) else f"{v:.1f}" for v in values], padding=2, fontsize=5.8)
+    axes.set_yticks(range(len(table)), list(table[category]))
+    axes.invert_yaxis()
+    axes.grid(axis="y", visible=False)
+    axes.set_xlim(0, 108)

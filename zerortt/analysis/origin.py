@@ -1,0 +1,27 @@
+"""Saying where a figure's data came from."""
+
+import ipaddress
+
+from zerortt.analysis.results import Reading
+from zerortt.store.tables import TABLES, Run
+from zerortt.units import format_time
+
+
+def is_internet(reading: Reading, run: Run) -> bool:
+    """Whether the run reached any public address. A lab of the user's own making did not."""
+    if run.lab:
+        return False
+    attempts = TABLES["attempts"]
+    addresses = reading.store.distinct(attempts, "address", run.run)
+    return any(ipaddress.ip_address(address).is_global for address in addresses)
+
+
+def origin(reading: Reading, run: Run) -> str:
+    if is_internet(reading, run):
+        named = ", ".join(run.lists[:2]) + (" and others" if len(run.lists) > 2 else "")
+        what = f"Measured on {named}" + (f" (list {run.list_id})" if run.list_id else "")
+    else:
+        what = "Lab servers, not the Internet" if run.lab else "Lab or private addresses, not the Internet"
+    size = f"{run.targets:,} targets" + (f" sampled from {run.listed:,} hosts" if run.options.get("sample") else "")
+    state = "" if run.complete else ", INCOMPLETE"
+    return f"{what}; {size}; run {run.run}{state}, {format_time(run.started)[:10]}."

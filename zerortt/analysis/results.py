@@ -1,0 +1,75 @@
+"""Stored tables as DataFrames."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from zerortt.store.reader import StoreReader
+from zerortt.store.schema import Column, Kind
+from zerortt.store.tables import TABLES, Run, table_named
+
+_DTYPES = {Kind.BOOL: "boolean", Kind.INTEGER: "Int64", Kind.REAL: "float64", Kind.TEXT: "string"}
+_BATCH = 100_000
+
+
+class Results:
+    """Each table is an attribute, read anew on every access. Verdicts are nullable booleans, bytes are hex."""
+
+    def __init__(self, db: Path, run: int | str | None = None) -> None:
+        self.db = db.absolute()
+        with StoreReader(db) as store:
+            self.run = None if run is None else store.run_named(run).run
+
+    def __getattr__(self, table: str) -> pd.DataFrame:
+        if table not in TABLES:
+            raise AttributeError(f"there is no table {table!r}: choose from {', '.join(TABLES)}")
+        return self[table]
+
+    def __getitem__(self, table: str) -> pd.DataFrame:
+        declared = table_named(table)
+        with StoreReader(self.db) as store:
+            return _frame(declared.columns, store.default_rows(declared, self.run))
+
+    def __dir__(self) -> list[str]:
+        return [*TABLES, "db", "run"]
+
+    def __repr__(self) -> str:
+        return f"<zerortt results in {self.db.name}{f', run {self.run}' if self.run else ''}: {', '.join(TABLES)}>"
+
+
+class Reading:
+    """Columns of the runs that a report is about. Each table's run is chosen once."""
+
+    def __init__(self, store: StoreReader, choice: int | None) -> None:
+        self.store = store
+        self._choice = choice
+        self._runs: dict[str, Run | None] = {}
+
+    def run_of(self, table: str) -> Run | None:
+        if table not in self._runs:
+            self._runs[table] = self.store.choose_run(table, self._choice)
+        return self._runs[table]
+
+    def frame(self, run: Run, table: str, *names: str) -> pd.DataFrame:
+        declared = TABLES[table]
+        columns = declared.select(*names)
+        return _frame(columns, self.store.rows(declared, run.run, columns))
+
+
+def _frame(columns: Sequence[Column], rows: Iterator[list[Any]]) -> pd.DataFrame:
+    parts: list[pd.DataFrame] = []
+    while (batch := list(islice(rows, _BATCH))) or not parts:
+        parts.append(pd.DataFrame({c.name: _series(c, [row[at] for row in batch]) for at, c in enumerate(columns)}))
+    return pd.concat(parts, ignore_index=True)
+
+
+def _series(column: Column, values: list[Any]) -> "pd.Series[Any]":
+    if column.kind == Kind.TIME:
+        milliseconds = pd.Series([None if value is None else int(value * 1000) for value in values], dtype="Int64")
+        return pd.to_datetime(milliseconds, unit="ms", utc=True)
+    if column.kind == Kind.BYTES:
+        return pd.Series([None if value is None else value.hex() for value in values], dtype="string")
+    return pd.Series(values, dtype=_DTYPES.get(column.kind, "object"))

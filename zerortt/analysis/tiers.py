@@ -1,0 +1,77 @@
+"""Shares by tier, with their denominators."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import pandas as pd
+
+from zerortt.analysis.results import Reading
+from zerortt.model import Ranking
+from zerortt.store.tables import Run
+
+TIERS = {"Top 10": 10, "Top 100": 100, "Top 1K": 1000, "Top 10K": 10**4, "Top 100K": 10**5, "Top 1M": 10**6}
+ALL = "All"
+
+# Real lists lack a few rows. A tier that lacks more than this is some other population.
+_COVERAGE = 0.8
+_Z95 = 1.959964
+
+
+@dataclass(frozen=True, slots=True)
+class Tier:
+    name: str
+    family: int
+    rows: pd.DataFrame
+
+
+def tiers(reading: Reading, run: Run, frame: pd.DataFrame) -> Iterator[Tier]:
+    """The tiers that the list covers, then the whole list. `frame` has `rank` and `family`.
+
+    Families are kept apart only if names were resolved in both.
+    """
+    ranks = reading.frame(run, "hosts", "rank")["rank"]
+    targets_per_host = len(ranks) / run.listed
+    covered = {
+        name: size
+        for name, size in TIERS.items()
+        if run.ranking != Ranking.UNRANKED
+        and size <= ranks.max() + math.ceil(run.listed / len(ranks)) - 1 + size // 100
+        and (ranks <= size).sum() >= max(_COVERAGE * size * targets_per_host, 1)
+    }
+    both = run.options.get("ip") == "both"
+    for family in (4, 6) if both else (int(run.options.get("ip", 4)),):
+        rows = frame[frame["family"] == family] if both else frame
+        for name, size in covered.items():
+            yield Tier(name, family, rows[rows["rank"] <= size])
+        if ranks.max() > max(covered.values(), default=-1):
+            yield Tier(ALL, family, rows)
+
+
+def percent(part: float, whole: float) -> float:
+    return 100 * part / whole if whole else math.nan
+
+
+def wilson(yes: int, total: int) -> tuple[float, float]:
+    """The 95% score interval of a share, in percent."""
+    if not total:
+        return math.nan, math.nan
+    centre = yes + _Z95**2 / 2
+    spread = _Z95 * math.sqrt(yes * (total - yes) / total + _Z95**2 / 4)
+    return max(percent(centre - spread, total + _Z95**2), 0), min(percent(centre + spread, total + _Z95**2), 100)
+
+
+def share(verdicts: "pd.Series[bool]") -> dict[str, float]:
+    """A null counts in the whole and not among those that answered. The interval is of the whole."""
+    total, null, yes = len(verdicts), int(verdicts.isna().sum()), int(verdicts.sum())
+    low, high = wilson(yes, total)
+    return {
+        "targets": total,
+        "yes": yes,
+        "no": total - null - yes,
+        "null": null,
+        "of_all_pct": percent(yes, total),
+        "ci_low_pct": low,
+        "ci_high_pct": high,
+        "of_answered_pct": percent(yes, total - null),
+    }

@@ -1,0 +1,33 @@
+"""`zerortt doctor`"""
+
+from typing import Annotated, Any
+
+import typer
+
+from zerortt.cli.output import print_records
+from zerortt.cli.params import Format, RowFormat, with_options
+from zerortt.scanners.options import DoctorOptions
+
+
+@with_options(DoctorOptions)
+def doctor(
+    hosts: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[HOST...]", help="Hosts known to offer TFO, QUIC and a valid certificate."),
+    ] = None,
+    form: RowFormat = Format.TABLE,
+    *,
+    given: dict[str, Any],
+) -> None:
+    """Say what this machine can measure and, given known-good hosts, what its network spoils.
+
+    Without hosts it sends nothing. One host that passes a check clears the network of it.
+
+    \b
+    Examples:
+      zerortt doctor
+      zerortt doctor example.com example.net
+    """
+    from zerortt.scanners.doctor import Check, examine
+
+    print_records(Check, examine(hosts or [], DoctorOptions.of(given)), form)

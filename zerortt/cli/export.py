@@ -1,0 +1,70 @@
+"""`zerortt export`"""
+
+import os
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from zerortt.cli.output import print_rows
+from zerortt.cli.params import Db, Format, RunChoice
+from zerortt.errors import InputError
+from zerortt.store.formats import write_parquet
+from zerortt.store.reader import DEFAULT_DB, StoreReader
+from zerortt.store.tables import TABLES, table_named
+
+
+class ExportFormat(StrEnum):
+    TABLE = "table"
+    CSV = "csv"
+    JSONL = "jsonl"
+    PARQUET = "parquet"
+
+
+def export(
+    table: Annotated[str, typer.Argument(metavar="TABLE", help=f"One of {', '.join(TABLES)}.")],
+    db: Db = DEFAULT_DB,
+    run: RunChoice = None,
+    form: Annotated[
+        ExportFormat | None, typer.Option("--format", help="Default: by the ending of --out, else a table.")
+    ] = None,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write here, not to standard output.")] = None,
+) -> None:
+    """Print a stored table, also while a scan is running.
+
+    \b
+    Examples:
+      zerortt export tls13 --format csv
+      zerortt export attempts --run 3 --out attempts.parquet
+    """
+    declared = table_named(table)
+    if form is None:
+        by_ending = {f".{known}": known for known in ExportFormat}
+        form = by_ending.get(out.suffix.lower(), ExportFormat.CSV) if out else ExportFormat.TABLE
+    if form == ExportFormat.PARQUET and not out:
+        raise InputError("--format parquet needs --out FILE")
+    with StoreReader(db) as store:
+        if out and out.exists() and out.samefile(db):
+            raise InputError(f"--out {out} is the database itself: choose another file")
+        rows = store.default_rows(declared, run)
+        if not out:
+            print_rows(declared.columns, rows, Format(form))
+            return
+        # An existing file is replaced only by a whole one. Devices and pipes are written directly.
+        direct = out.exists() and not out.is_file()
+        partial = out if direct else out.with_name(f".{out.name}.{os.getpid()}")
+        try:
+            out.parent.mkdir(parents=True, exist_ok=True)
+            if form == ExportFormat.PARQUET:
+                write_parquet(declared.columns, rows, partial)
+            else:
+                with partial.open("w", encoding="utf-8", newline="") as file:
+                    print_rows(declared.columns, rows, Format(form), file)
+            if not direct:
+                partial.replace(out)
+        except OSError as error:
+            raise InputError(f"cannot write {out}: {error.strerror or error}") from error
+        finally:
+            if not direct and partial.exists():
+                partial.unlink()

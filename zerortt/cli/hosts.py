@@ -1,0 +1,54 @@
+"""`zerortt hosts`"""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from zerortt.cli.output import print_rows, say
+from zerortt.cli.params import Format, Lists, RowFormat, with_options
+from zerortt.errors import InputError
+from zerortt.readers.selection import Selection
+from zerortt.scanners.options import ListOptions
+from zerortt.store.tables import TABLES
+
+_FETCH_PREVIEW = 10
+
+
+class Provider(StrEnum):
+    TRANCO = "tranco"
+
+
+@with_options(ListOptions)
+def hosts(
+    lists: Lists = None,
+    fetch: Annotated[Provider | None, typer.Option(help="Download this list into datasets/.")] = None,
+    date: Annotated[str | None, typer.Option(metavar="YYYY-MM-DD", help="The day to fetch. Default: latest.")] = None,
+    form: RowFormat = Format.TABLE,
+    *,
+    given: dict[str, Any],
+) -> None:
+    """Show how a list is read, or download one.
+
+    \b
+    Examples:
+      zerortt hosts top-1m.csv.zip --top 10
+      zerortt hosts --fetch tranco --date 2026-01-31
+    """
+    options = ListOptions.of(given)
+    sources: list[str | Path] = list(lists or ())
+    if date and not fetch:
+        raise InputError("--date goes with --fetch tranco")
+    if fetch:
+        from zerortt.scanners.tranco import fetch_tranco
+
+        sources.append(fetch_tranco(date, Path("datasets")))
+        say(f"saved {sources[-1]}")
+    # A million lines are no confirmation of a download.
+    top = options.top or (_FETCH_PREVIEW if fetch and form == Format.TABLE and not options.sample else None)
+    with Selection(sources, options.port, top, options.sample, options.seed) as selection:
+        if selection.list_id:
+            say(f"list id {selection.list_id}")
+        rows = ((entry.rank, entry.host, entry.port, entry.address) for entry in selection)
+        print_rows(TABLES["hosts"].columns[:4], rows, form)

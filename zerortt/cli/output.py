@@ -1,0 +1,59 @@
+"""Rows go to standard output; progress and warnings go to standard error."""
+
+import logging
+import shutil
+import sys
+import textwrap
+from collections.abc import Iterable, Sequence
+from dataclasses import astuple
+from itertools import chain, islice
+from typing import IO, Any
+
+from zerortt.cli.params import Format
+from zerortt.store.formats import Rows, as_text, printable, write_csv, write_jsonl
+from zerortt.store.schema import Column, Kind, columns_of
+
+_ROWS_THAT_SET_WIDTHS = 1000
+
+
+def say(message: str) -> None:
+    print(printable(message), file=sys.stderr, flush=True)
+
+
+class WarningHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(f"warning: {record.getMessage()}")
+
+
+def print_rows(columns: Sequence[Column], rows: Rows, form: Format, file: IO[str] | None = None) -> None:
+    {Format.TABLE: write_table, Format.CSV: write_csv, Format.JSONL: write_jsonl}[form](
+        columns, rows, file or sys.stdout
+    )
+
+
+def print_records(kind: type, records: Iterable[Any], form: Format) -> None:
+    """Instances of a dataclass that declares its columns."""
+    print_rows(columns_of(kind), map(astuple, records), form)
+
+
+def write_table(columns: Sequence[Column], rows: Rows, file: IO[str]) -> None:
+    """Aligned text that streams and cuts nothing. On a terminal, the last column wraps."""
+    texts = ([_cell(column, value) for column, value in zip(columns, row, strict=True)] for row in rows)
+    head = [[column.name for column in columns], *islice(texts, _ROWS_THAT_SET_WIDTHS)]
+    widths = [max(map(len, cells)) for cells in zip(*head, strict=True)]
+    indent = sum(widths[:-1]) + 2 * len(widths[:-1])
+    room = shutil.get_terminal_size().columns - indent if file.isatty() else 0
+    for cells in chain(head, texts):
+        if room >= 24:
+            cells[-1] = ("\n" + " " * indent).join(textwrap.wrap(cells[-1], room))
+        padded = (
+            cell.rjust(width) if column.kind in (Kind.INTEGER, Kind.REAL) else cell.ljust(width)
+            for column, cell, width in zip(columns, cells, widths, strict=True)
+        )
+        file.write("  ".join(padded).rstrip() + "\n")
+
+
+def _cell(column: Column, value: Any) -> str:
+    if column.kind == Kind.BOOL:
+        return {True: "yes", False: "no", None: "?"}[value]
+    return printable(as_text(column, value))

@@ -1,0 +1,65 @@
+"""Parameters that several commands share."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any, get_origin
+
+import typer
+
+from zerortt.scanners.options import Options, flag
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    CSV = "csv"
+    JSONL = "jsonl"
+
+
+Lists = Annotated[list[str] | None, typer.Argument(metavar="LIST...", help="A file, - for standard input, or a host.")]
+Db = Annotated[Path, typer.Option("--db", metavar="FILE", help="The results database.")]
+RunChoice = Annotated[
+    str | None,
+    typer.Option("--run", metavar="RUN", help="By number or name. Default: the latest complete one."),
+]
+RowFormat = Annotated[Format, typer.Option("--format", help="How rows are printed.")]
+
+Command = Callable[..., None]
+
+
+def with_options(model: type[Options]) -> Callable[[Command], Command]:
+    """Give a command a flag for each field of `model`. It gets those that were named as `given`."""
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def call(**arguments: Any) -> None:
+            named = {name: arguments.pop(name) for name in model.model_fields}
+            command(**arguments, given={k: v for k, v in named.items() if v not in (None, [], False)})
+
+        own = [p for p in inspect.signature(command).parameters.values() if p.name != "given"]
+        parameters = [*own, *(_parameter(model, name) for name in _most_specific_first(model))]
+        call.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        call.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return call
+
+    return decorate
+
+
+def _most_specific_first(model: type[Options]) -> list[str]:
+    declared = (name for base in model.__mro__ for name in inspect.get_annotations(base))
+    return [name for name in dict.fromkeys(declared) if name in model.model_fields]
+
+
+def _parameter(model: type[Options], name: str) -> inspect.Parameter:
+    """Values stay text here, so that the command line and the API are checked by the same code."""
+    field = model.model_fields[name]
+    assert isinstance(field.json_schema_extra, dict)
+    metavar, shown = field.json_schema_extra["metavar"], field.json_schema_extra["shown"]
+    text = f"{field.description}  [default: {shown}]" if shown else field.description
+    option = typer.Option(flag(name), metavar=str(metavar) or None, help=text, show_default=False)
+    is_switch = field.annotation is bool
+    kind = bool if is_switch else list[str] | None if get_origin(field.annotation) is tuple else str | None
+    default = False if is_switch else None
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, option])

@@ -1,0 +1,49 @@
+"""A bar on a terminal; a plain line now and then under cron."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+
+from zerortt.cli.output import say
+from zerortt.units import format_duration
+
+_LINE_EVERY_S = 30
+
+
+class _Meter:
+    def __init__(self, stack: ExitStack) -> None:
+        self._stack = stack
+        self._start: tuple[float, int] | None = None
+        self._printed = 0.0
+        self._bar: Progress | None = None
+
+    def __call__(self, done: int, total: int) -> None:
+        now = time.monotonic()
+        started, done_before = self._start = self._start or (now, done)
+        text = f"{done:,} of {total:,} targets"
+        if done > done_before:
+            rate = (done - done_before) / (now - started)
+            text += f", {rate:,.1f} a second, {format_duration(round((total - done) / rate))} left"
+        if sys.stderr.isatty():
+            self._draw(done, total, text)
+        elif now == started or now - self._printed >= _LINE_EVERY_S:
+            self._printed = now
+            say(text)
+
+    def _draw(self, done: int, total: int, text: str) -> None:
+        if self._bar is None:
+            columns = BarColumn(), TextColumn("{task.description}")
+            bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
+            self._bar = self._stack.enter_context(bar)
+            self._bar.add_task(text)
+        self._bar.update(self._bar.task_ids[0], description=text, completed=done, total=total)
+
+
+@contextmanager
+def meter() -> Iterator[Callable[[int, int], None]]:
+    with ExitStack() as stack:
+        yield _Meter(stack)

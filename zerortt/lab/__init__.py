@@ -1,0 +1,1 @@
+"""Servers with declared settings, to try zerortt on and to test it against."""

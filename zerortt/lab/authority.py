@@ -1,0 +1,76 @@
+"""A certificate authority that lasts as long as the lab."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
+from pathlib import Path
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec, rsa
+from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+
+from zerortt.lab.hosts import LabHost
+from zerortt.wire.tls.signatures import SigningKey
+
+_PEM = serialization.Encoding.PEM
+
+
+@dataclass(frozen=True, slots=True)
+class Identity:
+    certificate: x509.Certificate
+    key: SigningKey
+
+    @property
+    def der(self) -> bytes:
+        return self.certificate.public_bytes(serialization.Encoding.DER)
+
+    @property
+    def pem(self) -> bytes:
+        return self.certificate.public_bytes(_PEM)
+
+    def write(self, path: Path) -> Path:
+        """Certificate and key in one file."""
+        key = self.key.private_bytes(_PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+        path.write_bytes(self.pem + key)
+        return path
+
+
+class Authority:
+    def __init__(self) -> None:
+        key = ec.generate_private_key(ec.SECP256R1())
+        builder = _builder("zerortt lab CA", None, key, 0).add_extension(x509.BasicConstraints(True, 0), True)
+        usage = x509.KeyUsage(False, False, False, False, False, True, True, False, False)
+        self.root = Identity(builder.add_extension(usage, True).sign(key, hashes.SHA256()), key)
+
+    @cached_property
+    def _rsa_key(self) -> rsa.RSAPrivateKey:
+        return rsa.generate_private_key(65537, 2048)
+
+    def identity_of(self, host: LabHost, names: Sequence[str] = ()) -> Identity:
+        names = names or ["elsewhere.test" if host.certificate == "other-name" else host.name]
+        key = self._rsa_key if host.key == "rsa" else ec.generate_private_key(ec.SECP256R1())
+        issuer = None if host.certificate == "self-signed" else self.root
+        signer = issuer.key if issuer else key
+        certificate = (
+            _builder(names[0], issuer, key, 400 if host.certificate == "expired" else 0)
+            .add_extension(x509.SubjectAlternativeName(map(x509.DNSName, names)), False)
+            .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), False)
+            .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key()), False)
+            .sign(signer, hashes.SHA256())
+        )
+        return Identity(certificate, key)
+
+
+def _builder(name: str, issuer: Identity | None, key: SigningKey, age_days: int) -> x509.CertificateBuilder:
+    subject = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, name)])
+    start = datetime.now(UTC) - timedelta(days=age_days + 1)
+    return x509.CertificateBuilder(
+        issuer.certificate.subject if issuer else subject,
+        subject,
+        key.public_key(),
+        x509.random_serial_number(),
+        start,
+        start + timedelta(days=90),
+    ).add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), False)

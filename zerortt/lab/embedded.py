@@ -1,0 +1,90 @@
+"""The thread in which the embedded servers run."""
+
+import asyncio
+import socket
+import sys
+import threading
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
+from typing import Any, cast
+
+import uvloop
+
+from zerortt.net.channel import socket_family
+
+TFO_QUEUE = 16
+
+Peer = tuple[str, int]
+StreamHandler = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]
+DatagramHandler = Callable[[bytes, Peer, asyncio.DatagramTransport], Awaitable[None]]
+
+
+def listener(address: str, port: int, *, tfo: bool = False) -> socket.socket:
+    sock = socket.create_server((address, port), family=socket_family(address), backlog=1024)
+    if tfo and sys.platform == "linux":
+        with suppress(OSError):
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_FASTOPEN, TFO_QUEUE)
+    return sock
+
+
+class Embedded:
+    def __init__(self) -> None:
+        self._loop = uvloop.new_event_loop()
+        self._listening: list[asyncio.Server | asyncio.BaseTransport] = []
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._thread = threading.Thread(target=self._loop.run_forever, name="zerortt lab", daemon=True)
+        self._thread.start()
+
+    def serve_tcp(self, sock: socket.socket, handle: StreamHandler) -> None:
+        async def guarded(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+            try:
+                # uvloop reports a write after the peer's reset as a RuntimeError.
+                with suppress(OSError, EOFError, RuntimeError):
+                    await handle(reader, writer)
+            finally:
+                writer.close()
+
+        async def start() -> None:
+            server = await asyncio.start_server(
+                lambda *streams: self._spawn(guarded(*streams)), sock=sock, backlog=1024
+            )
+            self._listening.append(server)
+
+        self._call(start())
+
+    def serve_udp(self, address: str, port: int, handle: DatagramHandler) -> None:
+        spawn = self._spawn
+
+        class Receiver(asyncio.DatagramProtocol):
+            def connection_made(self, transport: asyncio.BaseTransport) -> None:
+                self.transport = cast(asyncio.DatagramTransport, transport)
+
+            def datagram_received(self, data: bytes, addr: tuple[Any, ...]) -> None:
+                spawn(handle(data, cast(Peer, addr), self.transport))
+
+        async def start() -> None:
+            transport, _ = await self._loop.create_datagram_endpoint(Receiver, local_addr=(address, port))
+            self._listening.append(cast(asyncio.BaseTransport, transport))
+
+        self._call(start())
+
+    def close(self) -> None:
+        async def stop() -> None:
+            for closable in self._listening:
+                closable.close()
+            for task in self._tasks:
+                task.cancel()
+            await asyncio.gather(*self._tasks, return_exceptions=True)
+
+        self._call(stop())
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+
+    def _spawn(self, work: Awaitable[None]) -> None:
+        task = asyncio.ensure_future(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    def _call(self, work: Coroutine[Any, Any, None]) -> None:
+        asyncio.run_coroutine_threadsafe(work, self._loop).result()

@@ -1,0 +1,94 @@
+"""The verdicts that a host's settings imply, as the columns of each table."""
+
+from zerortt.lab.hosts import Fault, LabHost, Server
+from zerortt.model import Status
+
+Columns = dict[str, object]
+
+_NEVER_CONNECTS = {
+    Fault.CLOSED: Status.REFUSED,
+    Fault.BLACK_HOLE: Status.TIMEOUT,
+    Fault.NXDOMAIN: Status.NXDOMAIN,
+    Fault.NO_ADDRESS: Status.NO_ADDRESS,
+    Fault.SERVFAIL: Status.DNS_ERROR,
+    Fault.CNAME_LOOP: Status.DNS_ERROR,
+    Fault.BLOCKED: Status.BLOCKED,
+}
+_FAILS = _NEVER_CONNECTS | {
+    Fault.SILENT: Status.TIMEOUT,
+    Fault.DRIP: Status.TIMEOUT,
+    Fault.ENDLESS: Status.PROTOCOL_ERROR,
+    Fault.PLAIN_HTTP: Status.PROTOCOL_ERROR,
+    Fault.RESET: Status.RESET,
+}
+_VERDICTS = {
+    "tfo": ("supported", "data_accepted"),
+    "tls12": ("supported", "session_id_resumed", "ticket_resumed"),
+    "tls13": ("supported", "resumed", "early_data_accepted"),
+}
+
+
+def expected(host: LabHost, *, tries: int, tfo_served: bool) -> dict[str, Columns]:
+    """`tries` is at least 1. `tfo_served` says whether the kernel lets listeners use TFO."""
+    return {"tfo": _tfo(host, tfo_served), "tls12": _tls12(host, tries), "tls13": _tls13(host, tries)}
+
+
+def _all(table: str, verdict: bool | None, status: Status = Status.OK) -> Columns:
+    return {"status": status.value, **dict.fromkeys(_VERDICTS[table], verdict)}
+
+
+def _tfo(host: LabHost, served: bool) -> Columns:
+    if host.fault and host.fault in _NEVER_CONNECTS:
+        return _all("tfo", None, _NEVER_CONNECTS[host.fault])
+    return _all("tfo", host.tfo and served) | {"cookie_length": 8 if host.tfo and served else None}
+
+
+def _no_session(table: str, host: LabHost, spoken: bool) -> Columns | None:
+    if host.fault:
+        return _all(table, None, _FAILS[host.fault])
+    if not spoken:
+        return _all(table, False)
+    if host.client_certificate == "required":
+        return _all(table, None, Status.REJECTED) | {"supported": True}
+    return None
+
+
+def _spoken(host: LabHost, version: str) -> Columns:
+    return {
+        "status": Status.OK.value,
+        "supported": True,
+        "version": f"TLSv{version}",
+        "certificate_valid": host.certificate == "valid",
+        "client_certificate_requested": host.client_certificate != "off",
+        **({"group": host.group} if host.group else {}),
+    }
+
+
+def _tls12(host: LabHost, tries: int) -> Columns:
+    older = [version for version in host.versions if version != "1.3"]
+    if columns := _no_session("tls12", host, bool(older)):
+        return columns
+    meets_issuer = tries >= host.pool
+    return _spoken(host, max(older)) | {
+        # Without a cache, nginx still hands out IDs.
+        "session_id_issued": host.session_cache or host.server == Server.NGINX,
+        "session_id_resumed": host.session_cache and meets_issuer,
+        "ticket_issued": host.tickets,
+        "ticket_resumed": host.tickets and meets_issuer,
+        # Go leaves the TLS 1.2 hint unspecified.
+        "ticket_hint_s": (0 if host.server == Server.CADDY else host.hint_s) if host.tickets else None,
+    }
+
+
+def _tls13(host: LabHost, tries: int) -> Columns:
+    if columns := _no_session("tls13", host, "1.3" in host.versions):
+        return columns
+    # With tickets off, OpenSSL issues handles to its cache, whether or not it has one.
+    handles = host.server in (Server.OPENSSL, Server.NGINX)
+    return _spoken(host, "1.3") | {
+        "ticket_issued": host.tickets or handles,
+        "resumed": (host.tickets or (handles and host.session_cache)) and tries >= host.pool,
+        "early_data_accepted": host.early_data in ("on", "425"),
+        "ticket_hint_s": host.hint_s if host.tickets or handles else None,
+        **({"early_data_http_status": 425} if host.early_data == "425" else {}),
+    }

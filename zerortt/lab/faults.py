@@ -1,0 +1,64 @@
+"""Servers that misbehave."""
+
+import asyncio
+import socket
+import struct
+
+from zerortt.lab.embedded import StreamHandler
+from zerortt.lab.hosts import Fault
+from zerortt.wire.tls.codes import AlertCode, Content
+from zerortt.wire.tls.records import push_record
+
+_IP_MINTTL = 21
+_HALF_A_HELLO = b"\x16\x03\x03\x3f\x00\x02\x00\x3e\xfc\x03\x03"
+
+
+def deafen(sock: socket.socket) -> None:
+    """Make Linux drop every SYN, since none arrives with a TTL of 255."""
+    sock.setsockopt(socket.IPPROTO_IP, _IP_MINTTL, 255)
+
+
+async def _silent(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    while await reader.read(65536):
+        pass
+
+
+async def _drip(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    if await reader.read(65536):
+        for byte in _HALF_A_HELLO + bytes(16000):
+            writer.write(bytes([byte]))
+            await writer.drain()
+            await asyncio.sleep(1)
+
+
+async def _endless(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    """Warnings, because a client may pass over each of them."""
+    warnings = push_record(Content.ALERT, bytes([1, AlertCode.UNRECOGNIZED_NAME])) * 4096
+    if await reader.read(65536):
+        while True:
+            writer.write(warnings)
+            await writer.drain()
+            await asyncio.sleep(0)
+
+
+async def _plain_http(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    if await reader.read(65536):
+        writer.write(b"HTTP/1.1 400 Bad Request\r\nContent-Length: 0\r\nConnection: close\r\n\r\n")
+
+
+async def _reset(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    if await reader.read(65536):
+        writer.write(_HALF_A_HELLO)
+        await asyncio.sleep(0.02)
+        writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        writer.transport.abort()
+
+
+HANDLERS: dict[Fault | None, StreamHandler] = {
+    Fault.BLACK_HOLE: _silent,
+    Fault.SILENT: _silent,
+    Fault.DRIP: _drip,
+    Fault.ENDLESS: _endless,
+    Fault.PLAIN_HTTP: _plain_http,
+    Fault.RESET: _reset,
+}

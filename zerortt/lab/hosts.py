@@ -1,0 +1,137 @@
+"""The lab's hosts. Each server is configured from these settings, and each expected verdict follows from them."""
+
+from dataclasses import dataclass, fields
+from enum import StrEnum
+from typing import Literal
+
+
+class Server(StrEnum):
+    OPENSSL = "embedded OpenSSL"
+    TLS13 = "embedded TLS 1.3"
+    FAULT = "embedded fault"
+    NONE = "none"
+    NGINX = "nginx"
+    HAPROXY = "haproxy"
+    CADDY = "caddy"
+    GNUTLS = "gnutls-serv"
+    S_SERVER = "openssl s_server"
+
+
+class Fault(StrEnum):
+    CLOSED = "closed port"
+    BLACK_HOLE = "drops every SYN"
+    SILENT = "accepts and says nothing"
+    DRIP = "one byte a second"
+    ENDLESS = "endless data"
+    PLAIN_HTTP = "plain HTTP"
+    RESET = "resets in mid-handshake"
+    NXDOMAIN = "no such name"
+    NO_ADDRESS = "a name without an address"
+    SERVFAIL = "a broken zone"
+    CNAME_LOOP = "a CNAME loop"
+    BLOCKED = "a blocked address"
+
+
+@dataclass(frozen=True, slots=True)
+class LabHost:
+    """`pool` servers take connections in turn and share nothing. `cipher` is under OpenSSL's name."""
+
+    name: str
+    server: Server
+    versions: tuple[str, ...] = ("1.2", "1.3")
+    session_cache: bool = True
+    tickets: bool = True
+    hint_s: int = 300
+    early_data: Literal["off", "on", "declined", "425"] = "off"
+    single_use: bool = False
+    tickets_after_request: bool = False
+    tfo: bool = False
+    pool: int = 1
+    group: str | None = None
+    cipher: str | None = None
+    alpn: tuple[str, ...] = ("http/1.1",)
+    record_bytes: int = 2**14
+    key: Literal["ecdsa", "rsa"] = "ecdsa"
+    certificate: Literal["valid", "expired", "self-signed", "other-name"] = "valid"
+    client_certificate: Literal["off", "optional", "required"] = "off"
+    ipv6: bool = False
+    dns: Literal["plain", "alias", "truncated", "lossy", "knot"] = "plain"
+    fault: Fault | None = None
+
+    @property
+    def summary(self) -> str:
+        """The settings that differ from the defaults."""
+        if self.fault:
+            return self.fault.value
+        settings = ((field.name, getattr(self, field.name), field.default) for field in fields(self)[2:])
+        return ", ".join(
+            f"{name}={'+'.join(value) if isinstance(value, tuple) else value}"
+            for name, value, default in settings
+            if value != default
+        )
+
+
+def _tls13(name: str, **settings: object) -> LabHost:
+    return LabHost(name, Server.TLS13, ("1.3",), False, **settings)  # type: ignore[arg-type]
+
+
+def _fault(name: str, fault: Fault, server: Server = Server.FAULT) -> LabHost:
+    return LabHost(name, server, (), False, False, fault=fault)
+
+
+HOSTS = (
+    _tls13("zero-rtt.test", early_data="on", tfo=True, hint_s=172800, ipv6=True),
+    LabHost("resumes.test", Server.OPENSSL, hint_s=7200, dns="alias"),
+    LabHost("nginx.test", Server.NGINX, early_data="on", tfo=True),
+    LabHost("haproxy.test", Server.HAPROXY, early_data="on", tfo=True, hint_s=7200),
+    LabHost("caddy.test", Server.CADDY, session_cache=False, hint_s=604800),
+    LabHost("gnutls.test", Server.GNUTLS, early_data="on", hint_s=21600),
+    LabHost("s-server.test", Server.S_SERVER, early_data="on", single_use=True, hint_s=7200),
+    LabHost("ids-only.test", Server.OPENSSL, ("1.2",), tickets=False, dns="truncated"),
+    LabHost("tickets-only.test", Server.OPENSSL, session_cache=False, hint_s=100800, tfo=True, dns="lossy"),
+    LabHost("no-resumption.test", Server.OPENSSL, session_cache=False, tickets=False),
+    LabHost("nginx-cache.test", Server.NGINX, tickets=False, hint_s=600),
+    LabHost("nginx-off.test", Server.NGINX, session_cache=False, tickets=False),
+    LabHost("nginx-tls12.test", Server.NGINX, ("1.2",), key="rsa", cipher="ECDHE-RSA-AES128-SHA256"),
+    LabHost("nginx-p384.test", Server.NGINX, ("1.3",), early_data="on", group="P-384", key="rsa"),
+    LabHost("gnutls-tls13.test", Server.GNUTLS, ("1.3",), hint_s=21600),
+    LabHost("www.knot.test", Server.OPENSSL, hint_s=60, dns="knot"),
+    LabHost("tls10.test", Server.OPENSSL, ("1.0",), key="rsa"),
+    LabHost("tls11.test", Server.OPENSSL, ("1.1",), key="rsa", cipher="AES256-SHA"),
+    LabHost("chacha.test", Server.OPENSSL, cipher="CHACHA20", group="P-256"),
+    LabHost("pool.test", Server.OPENSSL, pool=4),
+    LabHost("expired.test", Server.OPENSSL, certificate="expired"),
+    LabHost("self-signed.test", Server.OPENSSL, certificate="self-signed"),
+    LabHost("other-name.test", Server.OPENSSL, certificate="other-name"),
+    LabHost("asks-cert.test", Server.OPENSSL, client_certificate="optional"),
+    LabHost("needs-cert.test", Server.OPENSSL, client_certificate="required"),
+    _tls13("too-early.test", early_data="425", hint_s=3600),
+    _tls13("early-declined.test", early_data="declined", hint_s=3600),
+    _tls13("single-use.test", early_data="on", single_use=True, hint_s=86400),
+    _tls13("late-ticket.test", tickets_after_request=True, record_bytes=23, hint_s=600),
+    _tls13("no-ticket.test", tickets=False),
+    _tls13("post-quantum.test", early_data="on", group="X25519MLKEM768", cipher="TLS_AES_256_GCM_SHA384"),
+    _tls13("h2-only.test", early_data="on", alpn=("h2",)),
+    _fault("closed.test", Fault.CLOSED, Server.NONE),
+    _fault("black-hole.test", Fault.BLACK_HOLE),
+    _fault("silent.test", Fault.SILENT),
+    _fault("drip.test", Fault.DRIP),
+    _fault("endless.test", Fault.ENDLESS),
+    _fault("plain-http.test", Fault.PLAIN_HTTP),
+    _fault("reset.test", Fault.RESET),
+    _fault("nxdomain.test", Fault.NXDOMAIN, Server.NONE),
+    _fault("no-address.test", Fault.NO_ADDRESS, Server.NONE),
+    _fault("servfail.test", Fault.SERVFAIL, Server.NONE),
+    _fault("cname-loop.test", Fault.CNAME_LOOP, Server.NONE),
+    _fault("blocked.test", Fault.BLOCKED, Server.NONE),
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Seat:
+    """A host and where it listens."""
+
+    host: LabHost
+    address: str
+    port: int
+    address6: str | None = None

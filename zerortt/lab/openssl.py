@@ -1,0 +1,83 @@
+"""Embedded servers on OpenSSL."""
+
+import asyncio
+from contextlib import suppress
+from itertools import cycle
+
+from cryptography.hazmat.primitives.asymmetric import ec
+from OpenSSL import SSL
+
+from zerortt.lab.authority import Identity
+from zerortt.lab.hosts import LabHost
+from zerortt.lab.web import WebResponder
+
+_VERSIONS = {
+    "1.0": SSL.TLS1_VERSION,
+    "1.1": SSL.TLS1_1_VERSION,
+    "1.2": SSL.TLS1_2_VERSION,
+    "1.3": SSL.TLS1_3_VERSION,
+}
+_CURVES = {"P-256": ec.SECP256R1(), "P-384": ec.SECP384R1(), "P-521": ec.SECP521R1()}
+_CLIENT_CERTIFICATE = {
+    "off": SSL.VERIFY_NONE,
+    "optional": SSL.VERIFY_PEER,
+    "required": SSL.VERIFY_PEER | SSL.VERIFY_FAIL_IF_NO_PEER_CERT,
+}
+
+
+class OpenSslServer:
+    def __init__(self, host: LabHost, identity: Identity) -> None:
+        self._pool = cycle([_context(host, identity) for _ in range(host.pool)])
+
+    async def __call__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        if not (data := await reader.read(65536)):
+            return
+        tls, web = SSL.Connection(next(self._pool)), WebResponder("http/1.1")
+        tls.set_accept_state()
+        over = False
+        while data and not over:
+            tls.bio_write(data)
+            over = _advance(tls, web)
+            with suppress(SSL.WantReadError):
+                writer.write(tls.bio_read(2**20))
+            data = await reader.read(65536)
+
+
+def _advance(tls: SSL.Connection, web: WebResponder) -> bool:
+    """Whether the connection is over."""
+    try:
+        while not web.done:
+            if answer := web.receive(tls.recv(65536)):
+                tls.sendall(answer)
+    except SSL.WantReadError:
+        return False
+    except SSL.ZeroReturnError:
+        pass
+    except SSL.Error:
+        return True
+    with suppress(SSL.Error):
+        tls.shutdown()
+    return True
+
+
+def _context(host: LabHost, identity: Identity) -> SSL.Context:
+    context = SSL.Context(SSL.TLS_METHOD)
+    context.set_min_proto_version(_VERSIONS[min(host.versions)])
+    context.set_max_proto_version(_VERSIONS[max(host.versions)])
+    context.set_cipher_list(f"{host.cipher or 'DEFAULT'}:@SECLEVEL=0".encode())
+    if host.cipher == "CHACHA20":
+        context.set_tls13_ciphersuites(b"TLS_CHACHA20_POLY1305_SHA256")
+    if host.group:
+        context.set_tmp_ecdh(_CURVES[host.group])
+    context.use_certificate(identity.certificate)
+    context.use_privatekey(identity.key)
+    context.set_session_id(b"zerortt lab")
+    context.set_session_cache_mode(SSL.SESS_CACHE_SERVER if host.session_cache else SSL.SESS_CACHE_OFF)
+    context.set_timeout(host.hint_s)
+    if not host.tickets:
+        context.set_options(SSL.OP_NO_TICKET)
+    context.set_verify(_CLIENT_CERTIFICATE[host.client_certificate])
+    context.set_alpn_select_callback(
+        lambda _, offered: b"http/1.1" if b"http/1.1" in offered else SSL.NO_OVERLAPPING_PROTOCOLS
+    )
+    return context

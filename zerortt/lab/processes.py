@@ -1,0 +1,61 @@
+"""Child processes that end with the lab, however it ends."""
+
+import os
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+_START_S = 20
+# It waits for the end of its input, which comes even if the lab is killed, then kills its process group.
+_WATCHDOG = 'read _; trap "" TERM; kill -TERM 0; rm -rf "$1"; kill -KILL 0'
+
+
+class NotStarted(Exception):
+    """A program is missing or did not come up."""
+
+
+class Processes:
+    def __init__(self) -> None:
+        self.folder = Path(tempfile.mkdtemp(prefix="zerortt-"))
+        self._children: list[subprocess.Popen[bytes]] = []
+        self._watchdog = subprocess.Popen(
+            ["/bin/sh", "-c", _WATCHDOG, "watchdog", str(self.folder)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            process_group=0,
+        )
+
+    def start(self, command: Sequence[str], folder: Path, address: str, port: int) -> None:
+        """Returns once the program accepts TCP connections there."""
+        log = folder / "log"
+        home = {"HOME": str(folder), "XDG_DATA_HOME": str(folder), "XDG_CONFIG_HOME": str(folder)}
+        with log.open("wb") as output:
+            child = subprocess.Popen(
+                command,
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=output,
+                cwd=folder,
+                env=os.environ | home,
+                process_group=self._watchdog.pid,
+            )
+        self._children.append(child)
+        give_up = time.monotonic() + _START_S
+        while child.poll() is None and time.monotonic() < give_up:
+            with suppress(OSError), socket.create_connection((address, port), 1):
+                return
+            time.sleep(0.01)
+        child.kill()
+        last_words = log.read_text(errors="replace").strip().rpartition("\n")[2]
+        raise NotStarted(f"{Path(command[0]).name} did not start: {last_words[:200]}")
+
+    def close(self) -> None:
+        for child in self._children:
+            child.kill()
+            child.communicate()
+        self._watchdog.communicate()

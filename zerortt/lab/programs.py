@@ -1,0 +1,135 @@
+"""Configuring real third-party servers from a host's settings."""
+
+import json
+import os
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+from zerortt.lab.embedded import TFO_QUEUE
+from zerortt.lab.hosts import Seat, Server
+
+Command = list[str]
+
+_OPENSSL_GROUPS = {"P-256": "prime256v1", "P-384": "secp384r1"}
+
+
+def find_program(name: str) -> str | None:
+    """Servers often live in sbin, which an ordinary user's PATH lacks."""
+    return shutil.which(name, path=os.pathsep.join([os.environ.get("PATH", ""), "/usr/local/sbin", "/usr/sbin"]))
+
+
+def _write(path: Path, text: str) -> str:
+    path.write_text(text)
+    return str(path)
+
+
+def _switch(on: bool) -> str:
+    return "on" if on else "off"
+
+
+def _nginx(seat: Seat, folder: Path, pem: Path) -> Command:
+    host = seat.host
+    temporary = (f"{kind}_temp_path {folder}/{kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
+    config = f"""
+        daemon off; master_process off; pid {folder}/pid; error_log stderr;
+        {"user root;" if os.geteuid() == 0 else ""}
+        events {{ worker_connections 1000; }}
+        http {{
+            access_log off; {" ".join(temporary)}
+            server {{
+                listen {seat.address}:{seat.port} ssl {f"fastopen={TFO_QUEUE}" if host.tfo else ""};
+                ssl_certificate {pem}; ssl_certificate_key {pem};
+                ssl_protocols {" ".join(f"TLSv{version}" for version in host.versions)};
+                ssl_ciphers {host.cipher or "DEFAULT"};
+                ssl_ecdh_curve {_OPENSSL_GROUPS.get(host.group or "", "auto")};
+                ssl_session_cache {"shared:sessions:1m" if host.session_cache else "none"};
+                ssl_session_tickets {_switch(host.tickets)};
+                ssl_session_timeout {host.hint_s}s;
+                ssl_early_data {_switch(host.early_data == "on")};
+                return 200;
+            }}
+        }}
+    """
+    return ["-e", "stderr", "-p", str(folder), "-c", _write(folder / "nginx.conf", config)]
+
+
+def _haproxy(seat: Seat, folder: Path, pem: Path) -> Command:
+    host = seat.host
+    switches = {"tfo": host.tfo, "allow-0rtt": host.early_data == "on", "no-tls-tickets": not host.tickets}
+    config = f"""
+        global
+            maxconn 400
+            nbthread 1
+            tune.ssl.lifetime {host.hint_s}
+        frontend lab
+            mode http
+            timeout client 30s
+            bind {seat.address}:{seat.port} ssl crt {pem} {" ".join(word for word, on in switches.items() if on)}
+            http-request return status 200
+    """
+    return ["-db", "-f", _write(folder / "haproxy.cfg", config.rstrip() + "\n")]
+
+
+def _caddy(seat: Seat, folder: Path, pem: Path) -> Command:
+    server = {
+        "listen": [f"{seat.address}:{seat.port}"],
+        "protocols": ["h1", "h2"],
+        "automatic_https": {"disable": True},
+        "tls_connection_policies": [{}],
+        "routes": [{"handle": [{"handler": "static_response", "status_code": 200}]}],
+    }
+    tls = {
+        "certificates": {"load_files": [{"certificate": str(pem), "key": str(pem)}]},
+        "disable_ocsp_stapling": True,
+        "session_tickets": {"disabled": not seat.host.tickets},
+    }
+    config = {
+        "admin": {"disabled": True, "config": {"persist": False}},
+        "storage": {"module": "file_system", "root": str(folder)},
+        "apps": {"http": {"servers": {"lab": server}}, "tls": tls},
+    }
+    return ["run", "--config", _write(folder / "caddy.json", json.dumps(config))]
+
+
+def _gnutls(seat: Seat, folder: Path, pem: Path) -> Command:
+    host = seat.host
+    priority = "NORMAL:-VERS-ALL" + "".join(f":+VERS-TLS{version}" for version in reversed(host.versions))
+    switches = {
+        "--earlydata": host.early_data == "on",
+        "--noticket": not host.tickets,
+        "--nodb": not host.session_cache,
+    }
+    files = [f"--x509certfile={pem}", f"--x509keyfile={pem}"]
+    base = ["--http", "--quiet", "--disable-client-cert", f"--port={seat.port}", f"--priority={priority}"]
+    return [*base, *files, *(word for word, on in switches.items() if on)]
+
+
+def _s_server(seat: Seat, folder: Path, pem: Path) -> Command:
+    early = ["-early_data"] if seat.host.early_data == "on" else []
+    return ["s_server", "-accept", f"{seat.address}:{seat.port}", "-cert", str(pem), "-quiet", *early]
+
+
+def knot(address: str, port: int, folder: Path, origin: str, zone_file: str) -> Command:
+    config = f"""
+server:
+  listen: {address}@{port}
+  rundir: {folder}
+  udp-workers: 1
+  tcp-workers: 1
+database:
+  storage: {folder}
+zone:
+  - domain: {origin}
+    file: {_write(folder / "zone", zone_file)}
+"""
+    return ["-c", _write(folder / "knot.conf", config)]
+
+
+PROGRAMS: dict[Server, tuple[str, Callable[[Seat, Path, Path], Command]]] = {
+    Server.NGINX: ("nginx", _nginx),
+    Server.HAPROXY: ("haproxy", _haproxy),
+    Server.CADDY: ("caddy", _caddy),
+    Server.GNUTLS: ("gnutls-serv", _gnutls),
+    Server.S_SERVER: ("openssl", _s_server),
+}

@@ -1,0 +1,91 @@
+"""Embedded servers on our own TLS 1.3, for early data and for habits that OpenSSL does not have."""
+
+import asyncio
+import os
+import struct
+import time
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+from zerortt.lab.authority import Identity
+from zerortt.lab.hosts import LabHost
+from zerortt.lab.web import WebResponder
+from zerortt.wire.buffer import Reader, WireError, vector
+from zerortt.wire.tls.client13 import Session13
+from zerortt.wire.tls.groups import Group, group_name
+from zerortt.wire.tls.keys13 import SUITES
+from zerortt.wire.tls.server13 import Remembered, Server13, ServerConfig
+
+
+class SealedTickets:
+    """Tickets in the layout of RFC 5077: key name, IV, sealed state."""
+
+    def __init__(self, host: LabHost) -> None:
+        self._host = host
+        self._key_name, self._key = os.urandom(16), AESGCM(os.urandom(16))
+        self._spent: set[bytes] = set()
+
+    def issue(self, remembered: Remembered) -> bytes:
+        names = vector(remembered.name.encode(), 2) + vector(remembered.alpn.encode(), 1)
+        state, nonce = (
+            struct.pack("!d", remembered.issued_at) + names + remembered.session.pack(),
+            os.urandom(12),
+        )
+        return self._key_name + nonce + self._key.encrypt(nonce, state, self._key_name)
+
+    def redeem(self, ticket: bytes, name: str, now: float) -> Remembered | None:
+        try:
+            reader = Reader(self._key.decrypt(ticket[16:28], ticket[28:], ticket[:16]))
+        except (InvalidTag, ValueError):
+            return None
+        (issued_at,), issued_to, alpn = (
+            struct.unpack("!d", reader.take(8)),
+            reader.vector(2),
+            reader.vector(1),
+        )
+        if now - issued_at > self._host.hint_s or ticket in self._spent:
+            return None
+        if self._host.single_use:
+            self._spent.add(ticket)
+        return Remembered(Session13.unpack(reader.rest()), issued_to.decode(), alpn.decode(), issued_at)
+
+
+class Tls13Server:
+    def __init__(self, host: LabHost, identity: Identity) -> None:
+        self._host = host
+        self._config = ServerConfig(
+            (identity.der,),
+            identity.key,
+            SealedTickets(host),
+            alpn=host.alpn,
+            suites=tuple(code for code, suite in SUITES.items() if host.cipher in (None, suite.name)),
+            groups=tuple(group for group in Group if host.group in (None, group_name(group))),
+            hint_s=host.hint_s,
+            max_early_data=0 if host.early_data == "off" else 16384,
+            accept_early_data=host.early_data != "declined",
+            record_bytes=host.record_bytes,
+        )
+
+    async def __call__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        host, tls = self._host, Server13(self._config, time.time())
+        web: WebResponder | None = None
+        owes_ticket, closed = host.tickets, False
+        while not tls.peer_closed and (data := await reader.read(65536)):
+            try:
+                tls.receive(data)
+            except WireError:
+                writer.write(tls.take_output())
+                return
+            if request := tls.take_data():
+                too_early = tls.early_data_accepted and host.early_data == "425"
+                web = web or WebResponder(tls.alpn, 425 if too_early else 200)
+                tls.send(web.receive(request))
+            answered = web is not None and web.done
+            if owes_ticket and tls.established and (answered or not host.tickets_after_request):
+                tls.send_ticket(time.time())
+                owes_ticket = False
+            if not closed and tls.established and (answered or tls.peer_closed):
+                tls.close()
+                closed = True
+            writer.write(tls.take_output())
