@@ -83,8 +83,8 @@ def _tls12(host: LabHost, tries: int) -> Columns:
 def _tls13(host: LabHost, tries: int) -> Columns:
     if columns := _no_session("tls13", host, "1.3" in host.versions):
         return columns
-    # With tickets off, OpenSSL issues handles to its cache, whether or not it has one.
-    handles = host.server in (Server.OPENSSL, Server.NGINX)
+    # With tickets off, OpenSSL issues handles to its cache. nginx does so even without one.
+    handles = host.server == Server.NGINX or (host.server == Server.OPENSSL and host.session_cache)
     return _spoken(host, "1.3") | {
         "ticket_issued": host.tickets or handles,
         "resumed": (host.tickets or (handles and host.session_cache)) and tries >= host.pool,

@@ -3,6 +3,7 @@
 import h2.config
 import h2.connection
 import h2.events
+import h2.exceptions
 
 
 class WebResponder:
@@ -17,7 +18,11 @@ class WebResponder:
 
     def receive(self, data: bytes) -> bytes:
         if self._h2:
-            for event in self._h2.receive_data(data):
+            try:
+                events = self._h2.receive_data(data)
+            except h2.exceptions.H2Error:
+                events, self.done = [], True
+            for event in events:
                 if isinstance(event, h2.events.RequestReceived):
                     self._h2.send_headers(event.stream_id, [(":status", str(self._status))], end_stream=True)
                     self.done = True

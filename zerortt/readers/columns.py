@@ -2,6 +2,7 @@
 
 import csv
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -53,6 +54,7 @@ def split(line: str, delimiter: str | None) -> Row:
 
 def parse_rank(text: str) -> int:
     """Also as spreadsheets write whole numbers: `1,000`, `1.000`, `1000.0`, `1E+06`."""
+    text = text if text.isascii() else unicodedata.normalize("NFKC", text)
     if match := _RANK.fullmatch(text):
         return int(match["whole"].replace(match["mark"] or " ", ""))
     if _SCIENTIFIC.fullmatch(text):

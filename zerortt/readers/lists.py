@@ -40,6 +40,7 @@ _FILE_ENDINGS = tuple(
         "db",
     ]
 )
+_FOOTERS = ("total", "totals", "sum", "summe", "gesamt", "average", "mean")
 _COMMENT = re.compile(r"^\s*(?:\"?#(?![,;\t]\"?[A-Za-z])|//\s|sep=.\W*$).*|\s+#\s[^\"]*$|\s+#[^\s,;\"]*$")
 _TRANCO_FILE = re.compile(r"tranco_(?!TOP|[0-9]+[KM]?\b)([A-Z0-9]{4,5})\b")
 
@@ -118,6 +119,8 @@ def _entry(row: Row, columns: Columns, position: int) -> Entry:
     pinned = cell(columns.address) if cell(columns.host) else ""
     host = parse_host(cell(columns.host) or cell(columns.address))
     rank = position if columns.rank is None else parse_rank(cell(columns.rank))
+    if host.bare and host.name in _FOOTERS and cell(columns.host) != "total":  # .total was a real suffix
+        raise BadValue("a spreadsheet's footer, not a host")
     if columns.rank is None and not pinned:
         if host.bare:  # Beside a rank it is taken at its word: Umbrella ranks bare suffixes.
             raise BadValue("a single word, not a host")

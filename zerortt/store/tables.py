@@ -20,7 +20,7 @@ class Run:
     """One row per run: what was asked, from where, and with which list."""
 
     run: Doc[int, "The run's number."] = 0
-    name: Doc[str | None, "From `--name`."]
+    name: Doc[str | None, "From `--name`."] = None
     study: Doc[str, "The command."]
     started: Doc[Time, "When it was created."]
     finished: Doc[Time | None, "When its last target was stored."] = None

@@ -1,0 +1,105 @@
+import pandas as pd
+import pytest
+
+import zerortt as api
+from tests.support.running import zerortt
+from tests.support.stored import store_run
+from zerortt.analysis.artifacts import QUESTIONS
+from zerortt.analysis.results import Reading
+from zerortt.analysis.tiers import wilson
+from zerortt.model import Ranking
+from zerortt.store.reader import StoreReader
+from zerortt.store.tables import Tfo, Tls12, Tls13
+
+ARTIFACTS = {artifact.id: artifact for found in QUESTIONS.values() for artifact in found}
+OF_A_SCAN = ("sy-tab-3.1", "sy-fig-4.5", "sy-fig-4.6", "sy-fig-4.7", "sy-tab-5.7")
+
+
+def built(db, name):
+    with StoreReader(db) as store:
+        reading, artifact = Reading(store, None), ARTIFACTS[name]
+        return artifact.build(reading, next(filter(None, map(reading.run_of, artifact.tables))))
+
+
+def test_a_lab_scan_gives_every_artifact_in_every_form_labelled_as_the_lab(scanned, tmp_path):
+    assert zerortt("report", "--db", scanned, "--out", tmp_path).stdout.strip() == str(tmp_path / "index.html")
+    for name in OF_A_SCAN:
+        assert (tmp_path / f"{name}.png").read_bytes().startswith(b"\x89PNG")
+        assert (tmp_path / f"{name}.pdf").read_bytes().startswith(b"%PDF")
+        for form in ("csv", "tex"):
+            assert "Lab servers, not the Internet" in (tmp_path / f"{name}.{form}").read_text()
+
+
+def test_shares_state_both_denominators_beside_the_published_value(db):
+    verdicts = [True, True, True, False, None] * 30
+    store_run(db, {rank: [Tfo(supported=verdict)] for rank, verdict in enumerate(verdicts, 1)})
+    rows = built(db, "sy-tab-3.1").table.query("series == 'Cookie offered'").set_index("tier")
+    assert list(rows.index) == ["Top 10", "Top 100", "All"]
+    top = rows.loc["Top 100"]
+    assert (top["targets"], top["yes"], top["no"], top["null"]) == (100, 60, 20, 20)
+    assert (top["of_all_pct"], top["of_answered_pct"], top["published_pct"]) == (60, 75, 28)
+
+
+@pytest.mark.parametrize(
+    ("ranks", "changes", "names"),
+    [
+        (range(1, 100), {}, ["Top 10", "Top 100"]),
+        (range(1, 91), {}, ["Top 10", "All"]),
+        (range(501, 1001), {}, ["All"]),
+        (range(1, 101), {"ranking": Ranking.UNRANKED}, ["All"]),
+        (range(50, 10_000, 100), {"listed": 10_000}, ["Top 100", "Top 1K", "Top 10K"]),
+    ],
+)
+def test_only_tiers_that_the_list_covers_are_shown(db, ranks, changes, names):
+    store_run(db, {rank: [Tfo(supported=True)] for rank in ranks}, **changes)
+    assert list(built(db, "sy-tab-3.1").table["tier"].unique()) == names
+
+
+def test_issued_and_resumed_are_counted_apart(db):
+    def host(*verdicts):
+        names = ("session_id_issued", "session_id_resumed", "ticket_issued", "ticket_resumed")
+        return [Tls12(supported=True, **dict(zip(names, verdicts, strict=True)))]
+
+    hosts = [host(True, False, False, False), host(True, False, True, True), host(True, True, True, None), [Tls12()]]
+    store_run(db, dict(enumerate(hosts, 1)))
+    table = built(db, "sy-fig-4.5").table.set_index("resumption")
+    assert table["issued"].to_dict() == {
+        "Neither": 0,
+        "IDs only": 1,
+        "Tickets only": 0,
+        "Both": 2,
+        "Not established": 0,
+    }
+    assert table["resumed"].to_dict() == {
+        "Neither": 1,
+        "IDs only": 0,
+        "Tickets only": 1,
+        "Both": 0,
+        "Not established": 1,
+    }
+    assert table["published_pct"]["Both"] == pytest.approx(100 * 536_088 / 691_280)
+
+
+def test_hint_curves_are_cumulative_over_hosts_with_a_ticket(db):
+    hints = [(300, True), (300, False), (7200, True), (0, True), (None, False)]
+    store_run(
+        db, {n: [Tls12(ticket_hint_s=hint, ticket_resumed=resumed)] for n, (hint, resumed) in enumerate(hints, 1)}
+    )
+    curve = built(db, "sy-fig-4.6").data.query("series == 'TLS 1.2, issued'")
+    assert list(zip(curve["hint_s"], curve["cumulative_pct"], strict=True)) == [(0, 25), (300, 75), (7200, 100)]
+
+
+def test_wilsons_interval_matches_newcombes_example():
+    assert wilson(81, 263) == pytest.approx((25.53, 36.62), abs=0.005)
+
+
+def test_a_report_without_data_names_the_command_drops_stale_files_and_escapes_names(db, tmp_path):
+    (tmp_path / "sy-tab-3.1.png").write_text("from another database")
+    store_run(db, {1: [Tls13()]}, name="<script>x</script>", complete=False)
+    page = api.report(db, out=tmp_path).read_text()
+    assert "zerortt scan LIST --probes tfo" in page
+    assert not (tmp_path / "sy-tab-3.1.png").exists()
+    assert "<script>" not in page
+    origin = pd.read_csv(tmp_path / "sy-tab-5.7.csv")["origin"][0]
+    assert "not the Internet" in origin
+    assert "INCOMPLETE" in origin

@@ -1,0 +1,81 @@
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.running import ZERORTT, jsonl, listed, zerortt
+
+
+def test_help_loads_neither_pandas_nor_scapy():
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", *ZERORTT[1:], "scan", "--help"], capture_output=True, text=True
+    )
+    assert "--per-address" in done.stdout
+    assert not any(heavy in done.stderr for heavy in ("pandas", "scapy", "matplotlib"))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("scan", "no list"),
+        ("scan hosts.csv", "no such file"),
+        ("scan a.test --probes tls14", "choose from"),
+        ("scan a.test --rate -1", "--rate"),
+        ("scan a.test --rate nan", "--rate"),
+        ("scan a.test --timeout soon", "duration"),
+        ("scan a.test --allow nonsense", "--allow"),
+        ("scan a.test --resolver dns.test", "IP address"),
+        ("scan a.test --contact x@a.test\r\nEvil:1", "--contact"),
+        ("scan a.test --source 192.0.2.99", "not an address of this machine"),
+        ("scan a.test --ca-file none.pem", "--ca-file"),
+        ("scan a.test --blocklist none.txt", "none.txt"),
+        ("scan a.test --rat 5", "--rate"),
+        ("scan --continue", "no database"),
+        ("export tls14", "choose from"),
+        ("export tfo --format parquet", "--out"),
+        ("report", "no database"),
+        ("hosts --date 2026-01-01", "--fetch"),
+    ],
+)
+def test_bad_usage_is_one_line_and_status_2(tmp_path, arguments, cause):
+    done = zerortt(*arguments.split(" "), status=2, cwd=tmp_path)
+    assert cause in done.stderr
+    assert len(done.stderr.splitlines()) == 1
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_hosts_reads_standard_input_and_its_own_output():
+    printed = zerortt("hosts", "-", "--format", "csv", stdin="B.test:853\noops!\n192.0.2.1\n")
+    assert "line 2" in printed.stderr
+    assert jsonl(zerortt("hosts", "-", "--format", "jsonl", stdin=printed.stdout)) == [
+        {"rank": 1, "host": "b.test", "port": 853, "address": None},
+        {"rank": 3, "host": "192.0.2.1", "port": 443, "address": "192.0.2.1"},
+    ]
+
+
+def test_a_closed_pipe_is_no_error(tmp_path):
+    (tmp_path / "list").write_text("".join(f"n{n}.test\n" for n in range(20_000)))
+    done = subprocess.run(
+        ["sh", "-c", '"$@" | head -1', "sh", *ZERORTT, "hosts", tmp_path / "list"], capture_output=True
+    )
+    assert (done.stdout.split()[0], done.stderr) == (b"rank", b"")
+
+
+def test_a_few_hosts_print_as_a_table_and_progress_stays_plain(lab, db):
+    done = zerortt("scan", listed(lab, "ids-only.test"), "nxdomain.test", "--db", db, "--probes", "tls12", lab=lab)
+    lines = [line.split()[1:5] for line in done.stdout.splitlines()]
+    assert lines == [["tls1.2", "id", "ticket", "problem"], ["yes", "yes", "no"], ["?", "?", "?", "nxdomain:"]]
+    assert "tls12: 1 nxdomain, 1 ok" in done.stderr
+    assert "\x1b" not in done.stderr
+
+
+def test_the_doctor_tells_a_valid_certificate_from_an_intercepted_one(lab):
+    def checks(*hosts):
+        done = zerortt("doctor", *(listed(lab, host) for host in hosts), "--format", "jsonl", "--timeout", 1, lab=lab)
+        return {check["check"]: check["result"] for check in jsonl(done)}
+
+    assert checks()["network tls"] == "unknown"
+    assert checks("self-signed.test")["network tls"] == "problem"
+    assert checks("self-signed.test", "resumes.test")["network tls"] == "ok"
+    assert checks("closed.test")["network udp"] == "unknown"
+    assert checks("resumes.test")["network udp"] == "problem"

@@ -1,0 +1,40 @@
+import tests.support.isolation  # noqa: F401  (first, before anything starts a thread)
+
+# isort: split
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.running import lab_of, zerortt
+from zerortt.lab.hosts import HOSTS
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=150, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def lab(tmp_path_factory):
+    with lab_of(tmp_path_factory.mktemp("lab"), HOSTS) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def scanned(lab, tmp_path_factory):
+    """A database with one scan of the whole lab."""
+    db = tmp_path_factory.mktemp("scan") / "lab.db"
+    zerortt("scan", lab.list_file, "--db", db, "--tries", 4, "--timeout", 3, "--per-address", 0, lab=lab)
+    return db
+
+
+@pytest.fixture
+def db(tmp_path):
+    return tmp_path / "test.db"
+
+
+@pytest.fixture
+def in_lab(lab, monkeypatch):
+    """The lab, with this process pointed at it."""
+    for name, value in lab.environment.items():
+        monkeypatch.setenv(name, value)
+    return lab

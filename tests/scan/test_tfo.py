@@ -1,0 +1,91 @@
+"""TCP Fast Open against the Linux kernel, across a link."""
+
+import socket
+
+import pytest
+
+from tests.support.isolation import need_namespace, need_program, without_privilege
+from tests.support.link import link
+from tests.support.running import export, jsonl, listed, zerortt
+
+METHODS = ["raw", "kernel"]
+
+
+def probe(db, wire, method, *hosts, family=4, options=(), prefix=()):
+    targets = hosts or [wire.address[family]]
+    zerortt(
+        "scan", *targets, "--db", db, "--probes", "tfo", "--tfo-method", method, *wire.allow, *options, prefix=prefix
+    )
+    return export(db, "tfo")
+
+
+@pytest.mark.parametrize(("method", "family"), [("raw", 4), ("raw", 6), ("kernel", 4)])
+def test_forty_probes_of_a_queue_of_sixteen_are_all_accepted(db, tmp_path, method, family):
+    with link(delay_ms=20) as wire:
+        names = tmp_path / "names.csv"
+        names.write_text("".join(f"{wire.address[family]},n{n}.test\n" for n in range(40)))
+        rows = probe(db, wire, method, names, options=["--tries", 1, "--per-address", 15])
+        counters = wire.counters()
+    assert [(row["supported"], row["cookie_length"], row["data_accepted"]) for row in rows] == [(True, 8, True)] * 40
+    assert counters["TCPFastOpenListenOverflow"] == 0
+    assert counters["TCPFastOpenPassive"] >= 40
+
+
+def test_raw_probes_leave_no_connection_unfinished_with_cap_net_raw_alone(db, tmp_path):
+    need_namespace()
+    only_raw = [need_program("setpriv"), "--bounding-set=-all,+net_raw", "--inh-caps=-all"]
+    with link(delay_ms=20) as wire:
+        names = tmp_path / "names.csv"
+        names.write_text("".join(f"{wire.address[4]},n{n}.test\n" for n in range(40)))
+        rows = probe(db, wire, "auto", names, options=["--tries", 1, "--per-address", 15], prefix=only_raw)
+    assert {(row["method"], row["data_accepted"]) for row in rows} == {("raw", True)}
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("family", [4, 6])
+def test_both_methods_find_the_cookie_and_again_once_the_kernel_has_cached_it(db, method, family):
+    with link() as wire:
+        for _ in range(2):
+            [row] = probe(db, wire, method, family=family)
+            assert (row["supported"], row["cookie_length"], row["data_accepted"]) == (True, 8, True)
+            assert (row["method"], row["option_dropped"]) == (method, False)
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(
+    ("middlebox", "status", "supported", "data_accepted", "option_dropped"),
+    [
+        ("strip", "ok", False, False, False),
+        ("only-254", "ok", True, True, False),
+        ("lose-syn", "ok", True, True, False),
+        ("lose-syn-ack", "ok", True, True, False),
+        ("drop-option", "timeout", None, None, True),
+        ("drop-data", "timeout", True, None, False),
+    ],
+)
+def test_what_the_path_does_is_not_taken_for_a_refusal(
+    db, method, middlebox, status, supported, data_accepted, option_dropped
+):
+    with link(middlebox=middlebox) as wire:
+        [row] = probe(db, wire, method, options=["--timeout", 2])
+    found = row["status"], row["supported"], row["data_accepted"], row["option_dropped"]
+    assert found == (status, supported, data_accepted, option_dropped)
+
+
+def test_a_port_without_tfo_is_not_credited_with_its_neighbours_cached_cookie(lab, db):
+    need_namespace()
+    seat = lab.seats["zero-rtt.test"]
+    with socket.create_server((seat.address, 0)) as plain:
+        for target, has_tfo in (
+            (listed(lab, "zero-rtt.test"), True),
+            (f"zero-rtt.test:{plain.getsockname()[1]}", False),
+        ):
+            zerortt("scan", target, "--db", db, "--probes", "tfo", lab=lab, prefix=without_privilege())
+            [row] = export(db, "tfo")
+            assert (row["method"], row["supported"], row["data_accepted"]) == ("kernel", has_tfo, has_tfo)
+
+
+def test_the_doctor_notices_a_network_that_strips_tfo():
+    with link(middlebox="strip") as wire:
+        checks = jsonl(zerortt("doctor", wire.address[4], *wire.allow, "--timeout", 1, "--format", "jsonl"))
+    assert {check["check"]: check["result"] for check in checks}["network tfo"] == "problem"

@@ -1,0 +1,171 @@
+"""Every lab host's verdicts equal what its settings imply."""
+
+import os
+import re
+import subprocess
+import sys
+from contextlib import suppress
+
+import pytest
+
+from tests.support.isolation import need_program, without_privilege
+from tests.support.running import by_host, export, listed, wait_until, zerortt
+from zerortt.lab.expected import expected
+from zerortt.lab.hosts import HOSTS, Server
+
+TABLES = ("tfo", "tls12", "tls13")
+each_host = pytest.mark.parametrize("host", HOSTS, ids=lambda host: host.name)
+
+
+def read(db):
+    return {table: by_host(db, table) for table in TABLES}
+
+
+def assert_as_declared(lab, host, rows, tries):
+    listed(lab, host.name)
+    for table, columns in expected(host, tries=tries, tfo_served=lab.tfo_served).items():
+        row = rows[table][host.name]
+        if table == "tfo" and sys.platform != "linux":
+            assert row["supported"] is None
+        elif table in rows:
+            assert {name: row[name] for name in columns} == columns, row
+
+
+@pytest.fixture(scope="module")
+def rows(scanned):
+    return read(scanned)
+
+
+@pytest.fixture(scope="module")
+def rows_without_privilege_or_descriptors(lab, tmp_path_factory):
+    db = tmp_path_factory.mktemp("plain") / "plain.db"
+    prefix = [*without_privilege(), "sh", "-c", 'ulimit -n 64 && exec "$@"', "sh"]
+    zerortt("scan", lab.list_file, "--db", db, "--timeout", 3, "--per-address", 0, lab=lab, prefix=prefix)
+    return read(db)
+
+
+@each_host
+def test_verdicts_follow_from_the_settings(lab, rows, host):
+    assert_as_declared(lab, host, rows, tries=4)
+
+
+@each_host
+def test_verdicts_hold_for_an_ordinary_user_with_64_descriptors(lab, rows_without_privilege_or_descriptors, host):
+    assert_as_declared(lab, host, rows_without_privilege_or_descriptors, tries=2)
+    assert rows_without_privilege_or_descriptors["tfo"][host.name]["method"] != "raw"
+
+
+def s_client(lab, name, tmp_path, *options, early=False):
+    """What OpenSSL's own client says of a second connection."""
+    seat, session, request = lab.seats[name], tmp_path / "session", tmp_path / "request"
+    session.unlink(missing_ok=True)
+    request.write_bytes(f"HEAD / HTTP/1.1\r\nHost: {name}\r\nConnection: close\r\n\r\n".encode())
+    base = [need_program("openssl"), "s_client", "-connect", f"{seat.address}:{seat.port}", "-servername", name]
+    base += ["-cipher", "ALL:@SECLEVEL=0", *options]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with subprocess.Popen([*base, "-sess_out", session], **pipes) as first:
+        if "-tls1_3" in options:  # Tickets come after the handshake, and s_client leaves when its input ends.
+            with suppress(BrokenPipeError):
+                os.write(first.stdin.fileno(), request.read_bytes())
+            wait_until(lambda: session.exists() or first.poll() is not None)
+        first.communicate(timeout=20)
+    if not session.exists():
+        return ""
+    again = [*base, "-sess_in", session, *(["-early_data", request] if early else [])]
+    return subprocess.run(again, stdin=subprocess.DEVNULL, capture_output=True, timeout=20).stdout.decode("latin-1")
+
+
+@pytest.mark.parametrize(
+    "host",
+    # Debian's OpenSSL 3.0 knows no ML-KEM, and the pool's answer depends on whose turn it is.
+    [
+        h
+        for h in HOSTS
+        if h.versions and h.pool == 1 and h.client_certificate != "required" and "KEM" not in str(h.group)
+    ],
+    ids=lambda host: host.name,
+)
+def test_openssl_s_client_agrees(lab, rows, host, tmp_path):
+    listed(lab, host.name)
+    old, new = rows["tls12"][host.name], rows["tls13"][host.name]
+    version = {"TLSv1.0": "-tls1", "TLSv1.1": "-tls1_1"}.get(old["version"], "-tls1_2")
+    assert ("\nReused," in s_client(lab, host.name, tmp_path, version, "-no_ticket")) == old["session_id_resumed"]
+    with_ticket = s_client(lab, host.name, tmp_path, version)
+    assert ("\nReused," in with_ticket and "TLS session ticket:" in with_ticket) == old["ticket_resumed"]
+    if hint := re.search(r"lifetime hint: (\d+)", with_ticket):
+        assert int(hint[1]) == old["ticket_hint_s"]
+    options = ["-tls1_3", "-alpn", host.alpn[0], *(["-groups", host.group] if host.group else [])]
+    assert ("\nReused," in s_client(lab, host.name, tmp_path, *options)) == new["resumed"]
+    early = s_client(lab, host.name, tmp_path, *options, early=True)
+    assert ("Early data was accepted" in early) == new["early_data_accepted"]
+
+
+def test_a_pool_takes_as_many_presentations_as_it_has_servers(rows, rows_without_privilege_or_descriptors):
+    four, two = rows["tls12"]["pool.test"], rows_without_privilege_or_descriptors["tls12"]["pool.test"]
+    assert (four["ticket_presentations"], four["ticket_acceptances"]) == (4, 1)
+    assert (two["ticket_presentations"], two["ticket_acceptances"]) == (2, 0)
+
+
+@pytest.mark.parametrize("name", ["nginx.test", "haproxy.test", "gnutls.test", "resumes.test"])
+@pytest.mark.parametrize("table", ["tls12", "tls13"])
+def test_a_key_name_opens_every_ticket_of_a_server_with_one_key(lab, scanned, rows, name, table):
+    listed(lab, name)
+    prefixes = {t["prefix"][:32] for t in export(scanned, "tickets") if t["host"] == name and table in t["mechanism"]}
+    assert prefixes == {rows[table][name]["key_name"]}
+
+
+def test_cache_handles_have_no_key_name(lab, rows):
+    listed(lab, "nginx-cache.test")
+    row = rows["tls13"]["nginx-cache.test"]
+    assert (row["ticket_length"], row["ticket_layout"], row["key_name"]) == (32, "handle", None)
+
+
+def test_go_renews_its_ticket_and_nginx_does_not(lab, rows):
+    listed(lab, "caddy.test"), listed(lab, "nginx.test")
+    assert rows["tls12"]["nginx.test"]["ticket_renewed"] is False
+    assert rows["tls13"]["caddy.test"]["ticket_renewed"] is True
+
+
+def test_early_data_draws_a_real_http_answer(lab, rows):
+    for name in ("zero-rtt.test", "h2-only.test", "nginx.test", "haproxy.test", "nginx-p384.test"):
+        listed(lab, name)
+        assert rows["tls13"][name]["early_data_http_status"] == 200
+    assert rows["tls13"]["nginx-p384.test"]["hello_retry"] is True
+
+
+def test_each_certificate_is_stored_once_and_says_why_it_is_invalid(scanned, rows):
+    certificates = export(scanned, "certificates")
+    by_fingerprint = {certificate["fingerprint"]: certificate for certificate in certificates}
+    assert len(by_fingerprint) == len(certificates)
+    for name, problem in {
+        "expired.test": "expired",
+        "self-signed.test": "self-signed",
+        "other-name.test": "cover",
+    }.items():
+        assert problem in rows["tls13"][name]["certificate_error"]
+        assert rows["tls13"][name]["certificate"] == rows["tls12"][name]["certificate"]
+    found = by_fingerprint[rows["tls13"]["other-name.test"]["certificate"]]
+    assert (found["names"], found["issuer"]) == (["elsewhere.test"], "CN=zerortt lab CA")
+
+
+def test_a_faulty_host_gets_one_connection_per_tls_probe_and_a_blocked_one_none(scanned):
+    attempts = export(scanned, "attempts")
+    for host in HOSTS:
+        mine = [a for a in attempts if a["host"] == host.name and a["mechanism"] != "tfo"]
+        if host.server == Server.FAULT:
+            assert len(mine) in (0, 2)
+    assert not [a for a in attempts if a["host"] == "blocked.test"]
+
+
+def test_the_database_holds_no_whole_ticket(scanned):
+    tickets = export(scanned, "tickets")
+    assert tickets
+    assert all(len(ticket["prefix"]) // 2 <= ticket["length"] // 2 for ticket in tickets)
+
+
+def test_tries_0_only_collects(lab, db):
+    zerortt("scan", listed(lab, "zero-rtt.test"), listed(lab, "resumes.test"), "--db", db, "--tries", 0, lab=lab)
+    assert "present" not in {attempt["verb"] for attempt in export(db, "attempts")}
+    row = by_host(db, "tls13")["zero-rtt.test"]
+    assert (row["supported"], row["ticket_hint_s"]) == (True, 172800)
+    assert (row["resumed"], row["early_data_accepted"], row["key_name"]) == (None, None, None)

@@ -1,0 +1,80 @@
+"""Running zerortt as its users do."""
+
+import io
+import json
+import os
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from itertools import count
+
+from tests.support.isolation import NO_NAMESPACE, unavailable
+from zerortt.lab.lab import Lab
+from zerortt.store.formats import write_jsonl
+from zerortt.store.reader import StoreReader
+from zerortt.store.tables import TABLES
+
+ZERORTT = [sys.executable, "-m", "zerortt"]
+_blocks = count(1)
+
+
+def zerortt(*arguments, lab=None, prefix=(), status=0, stdin=None, cwd=None, env=None):
+    done = subprocess.run(
+        [*prefix, *ZERORTT, *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        input=stdin,
+        cwd=cwd,
+        env=environment(lab) | (env or {}),
+        timeout=180,
+    )
+    assert "Traceback" not in done.stderr
+    assert done.returncode == status, done.stderr
+    return done
+
+
+def spawn(*arguments, lab=None, **options):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen([*ZERORTT, *map(str, arguments)], env=environment(lab), **pipes, **options)
+
+
+def environment(lab):
+    return os.environ | (lab.environment if lab else {})
+
+
+def jsonl(done):
+    return [json.loads(line) for line in done.stdout.splitlines()]
+
+
+def export(db, table, run=None):
+    """What `zerortt export --format jsonl` prints, without the cost of a process."""
+    text = io.StringIO()
+    with StoreReader(db) as store:
+        write_jsonl(TABLES[table].columns, store.default_rows(TABLES[table], run), text)
+    return [json.loads(line) for line in text.getvalue().splitlines()]
+
+
+def by_host(db, table):
+    return {row["host"]: row for row in export(db, table)}
+
+
+def listed(lab, name):
+    """A lab host as a list names it."""
+    if name in lab.left_out:
+        unavailable(lab.left_out[name])
+    return f"{name}:{lab.seats[name].port}"
+
+
+@contextmanager
+def lab_of(folder, hosts):
+    with Lab(folder, isolated=not NO_NAMESPACE, hosts=hosts, block=next(_blocks) % 120 + 1) as lab:
+        yield lab
+
+
+def wait_until(condition, patience_s=60):
+    give_up = time.monotonic() + patience_s
+    while not (result := condition()):
+        assert time.monotonic() < give_up, "waited in vain"
+        time.sleep(0.05)
+    return result

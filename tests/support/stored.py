@@ -1,0 +1,35 @@
+"""Databases with made-up rows, for testing what reads them."""
+
+from dataclasses import replace
+
+from zerortt.model import Ranking, Target
+from zerortt.store.schema import Place
+from zerortt.store.tables import TABLE_OF, Observation, Run
+from zerortt.store.writer import StoreWriter
+
+
+def store_run(db, rows, *, complete=True, address="192.0.2.1", **changes):
+    """`rows` maps each rank to that host's rows."""
+    tables = dict.fromkeys(TABLE_OF[type(row)].name for found in rows.values() for row in found)
+    run = Run(
+        study="scan",
+        started=1_700_000_000.0,
+        listed=len(rows),
+        tables=("hosts", *tables),
+        version="0",
+        options={"tries": 2, "ip": "4"},
+        resolver="192.0.2.53:53",
+        lists=("made-up.csv",),
+        list_sha256=bytes(32),
+        list_id=None,
+        ranking=Ranking.RANKED,
+        skipped_lines=0,
+        seed=0,
+        lab=False,
+    )
+    with StoreWriter(db) as store:
+        run = store.create_run(replace(run, **changes), (Target(r, r, f"n{r}.test", 443, 4) for r in rows))
+        places = {r: Place(run.run, f"n{r}.test", r, 443, address, run.started, 4, f"n{r}.test", r) for r in rows}
+        store.write(run.run, [Observation(places[r], row) for r, found in rows.items() for row in found], list(rows))
+        store.update_run(replace(run, complete=complete))
+    return run

@@ -1,0 +1,47 @@
+"""The reference page of the tables, written from their declaration. `make docs` runs it."""
+
+from collections.abc import Iterable
+from inspect import getdoc
+
+from zerortt.store.schema import Column, Place, columns_of
+from zerortt.store.tables import TABLES
+
+_INTRODUCTION = """\
+# Tables
+
+<!-- Written by `make docs` from zerortt/store/tables.py. -->
+
+`zerortt export TABLE` prints a table, and `zerortt.load(db).TABLE` gives it as a DataFrame. Both read the latest
+complete run that filled the table, unless `--run` or `run=` names another by number or name.
+
+| Type | JSON lines and CSV | DataFrame and Parquet |
+|---|---|---|
+| bool | `true`, `false`, `null` (empty in CSV) | nullable boolean |
+| time | ISO 8601, UTC | UTC timestamp |
+| bytes | hex | hex |
+| list, object | JSON | list; an object is a dict, or JSON in Parquet |
+
+In CSV, text that a spreadsheet would take for a formula starts with an added `'`. In the SQLite file, times are
+seconds since 1970 and bytes are blobs. [Methods](methods.md) explains the verdicts and each `status`.
+
+## Columns about the target
+
+Tables marked "with the target's columns" have these around their own.
+"""
+
+
+def _grid(columns: Iterable[Column]) -> str:
+    rows = (f"| `{column.name}` | {column.kind} | {column.doc} |\n" for column in columns)
+    return "| Column | Type | Meaning |\n|---|---|---|\n" + "".join(rows)
+
+
+def reference() -> str:
+    parts = [_INTRODUCTION, _grid(columns_of(Place))]
+    for table in TABLES.values():
+        marked = " With the target's columns." if table.placed else ""
+        parts += [f"## `{table.name}`\n", f"{getdoc(table.row)}{marked}\n", _grid(table.own_columns)]
+    return "\n".join(parts)
+
+
+if __name__ == "__main__":
+    print(reference(), end="")
