@@ -81,6 +81,6 @@ def test_the_demo_works_with_one_address_no_fork_no_tfo_and_no_servers(tmp_path)
 
 def test_the_guard_fails_a_socket_aimed_beyond_loopback():
     """It raises the audit event itself, so nothing could be sent even if the guard slept."""
-    script = "import sys; sys.audit('socket.connect', None, ('127.0.0.1', 1)); sys.audit('socket.connect', None, ('192.0.2.1', 1))"
+    script = "import sys; [sys.audit('socket.connect', None, (to, 1)) for to in ('127.0.0.1', '192.0.2.1')]"
     done = subprocess.run([ZERORTT[0], "-c", script], env=os.environ | {"PYTHONPATH": str(GUARD)}, capture_output=True)
     assert b"aimed a socket at 192.0.2.1" in done.stderr

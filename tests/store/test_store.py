@@ -11,7 +11,7 @@ from tests.support.data import ROOT
 from tests.support.running import export, jsonl, zerortt
 from tests.support.stored import store_run
 from zerortt.cli.export import ExportFormat
-from zerortt.cli.export import export as command
+from zerortt.cli.export import export as export_command
 from zerortt.store.reference import reference
 from zerortt.store.tables import TABLES, VERSION, Tfo, Tls13
 
@@ -72,7 +72,7 @@ def test_every_format_holds_the_same_values(db, tmp_path):
 
 @pytest.mark.parametrize("table", TABLES)
 def test_every_table_of_a_real_scan_becomes_parquet_and_a_frame(scanned, tmp_path, table):
-    command(table, scanned, None, ExportFormat.PARQUET, tmp_path / "t")
+    export_command(table, scanned, None, ExportFormat.PARQUET, tmp_path / "t")
     assert pd.read_parquet(tmp_path / "t").shape == api.load(scanned)[table].shape
 
 

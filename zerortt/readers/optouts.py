@@ -19,6 +19,8 @@ def read_opt_outs(paths: Sequence[Path]) -> OptOuts:
     found, problems = _read(paths)
     if problems:
         raise InputError(problems[0])
+    if paths and found == OptOuts():
+        _log.warning("the --blocklist holds no opt-out")
     return found
 
 
