@@ -48,6 +48,10 @@ SAVED = {
     "quotes": '"1","a.test"\n"2", "b.test"\n"1,000","faß.test"\n',
     "header in another order": "DOMAIN,note,Rank\na.test,x,1\nb.test,,2\nfaß.test,y,1000.0\n",
     "title": "Top sites\nSource,lists.test\n\nrank,domain\n" + PLAIN,
+    "one-word title": "Websites\nrank,domain\n" + PLAIN,
+    "commented header": "# domain,rank\na.test,1\nb.test,2\nfaß.test,1000\n",
+    "names beside links": "Rank,Name,Link\n1,Acme,https://a.test/\n2,Beta,b.test\n1000,Cask,faß.test\n",
+    "a quote in a comment": '1,a.test # so "big"\n2,b.test\n1000,faß.test\n',
     "hash heading": "#,Domain\n" + PLAIN,
     "comments and blanks": "# 1,no.test\n1,a.test # best\n\n,\n2,b.test\n  \n1000,faß.test\n",
     "case and dots": "1,A.TEST.\n2, b.Test \n1000,Faß.TEST.\n",
@@ -92,6 +96,19 @@ def test_zgrab2_input_pins_addresses(read):
 
 def test_a_spreadsheets_total_is_not_a_host(read):
     assert read("origin,rank\na.test,\uff11\nTotal,1\n") == [(1, "a.test", 443, None)]
+
+
+def test_numbers_that_may_be_ports_follow_a_commented_header_or_draw_a_warning(read, caplog):
+    assert [entry[2] for entry in read("#host,port\na.test,8080\nb.test,9443\n")] == [8080, 9443]
+    assert [entry[2] for entry in read("a.test,8080\nb.test,443\n")] == [8080, 443]
+    assert caplog.messages == []
+    assert [entry[0] for entry in read("a.test,8080\nb.test,9443\n")] == [8080, 9443]
+    assert "if they are ports" in caplog.text
+
+
+def test_a_comma_in_a_url_makes_no_rank_and_an_address_beside_a_name_pins_it(read):
+    assert [entry[:2] for entry in read("a.test\nhttps://b.test/?ids=1,2\n")] == [(1, "a.test"), (2, "b.test")]
+    assert read("1,a.test,192.0.2.1\n") == [(1, "a.test", 443, "192.0.2.1")]
 
 
 def test_a_column_of_tls_ports_is_not_a_rank(read):

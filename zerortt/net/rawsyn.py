@@ -7,6 +7,7 @@ handshake is completed and closed, and a deaf listener holds our port to keep th
 
 import asyncio
 import ctypes
+import errno
 import secrets
 import socket
 import struct
@@ -116,7 +117,7 @@ class _Flow:
         seq, expected = syn_ack.ack, syn_ack.seq + 1 + len(syn_ack.data)
         self._channel.limit(_CLOSE_S)
         fin_acked = False
-        with suppress(OSError, WireError):
+        with suppress(OSError, WireError, Failure):
             self._send(ACK, seq, expected)
             self._send(ACK | FIN, seq, expected)
             while self._channel.left_s > 0:
@@ -135,7 +136,22 @@ class _Flow:
 
     def _send(self, flags: int, seq: int, ack: int, option: FastOpen | None = None, data: bytes = b"") -> None:
         segment = Segment(*self._ports, seq, ack, flags, option, data)
-        self._channel.socket.send(push_segment(segment, *self._addresses))
+        while True:
+            try:
+                self._channel.socket.send(push_segment(segment, *self._addresses))
+            except OSError:
+                if not self._error_was_anothers():
+                    raise
+            else:
+                return
+
+    def _error_was_anothers(self) -> bool:
+        """A raw socket hears the ICMP errors of every connection to the address. They quote the ports."""
+        quoted = []
+        with suppress(BlockingIOError):
+            while True:
+                quoted.append(self._channel.socket.recv(4, socket.MSG_ERRQUEUE))
+        return bool(quoted) and struct.pack("!HH", *self._ports) not in quoted
 
     async def _next(self, wanted: Callable[[Segment], bool], until: float) -> Segment | None:
         while True:
@@ -143,6 +159,12 @@ class _Flow:
                 packet = await self._channel.receive(until)
             except TimeoutError:
                 return None
+            except OSError as error:
+                if self._error_was_anothers():
+                    continue
+                if error.errno == errno.EACCES:
+                    raise Failure(Status.UNREACHABLE, "administratively prohibited") from error
+                raise
             with suppress(WireError):
                 segment = pull_segment(ipv4_payload(packet) if self._ipv4 else packet)
                 if (segment.port, segment.source_port) == self._ports and wanted(segment):

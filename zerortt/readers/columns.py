@@ -4,7 +4,7 @@ import csv
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from zerortt.readers.names import BadValue, parse_address, parse_host
 
@@ -34,6 +34,7 @@ class Columns:
     address: int | None = None
     port: int | None = None
     header: tuple[str, ...] = ()
+    rank_in_doubt: bool = False
 
     def is_header(self, row: Row) -> bool:
         return bool(self.header) and tuple(row) == self.header
@@ -62,13 +63,26 @@ def parse_rank(text: str) -> int:
     raise BadValue("the rank is not a whole number" if text else "no rank")
 
 
-def find_columns(lines: Sequence[str]) -> Columns:
+def find_columns(lines: Sequence[str], comments: Sequence[str] = ()) -> Columns:
+    """`comments` stand above the lines, and the last of them may be a header: `# host,port`."""
     delimiter = _find_delimiter(lines)
     rows = [split(line, delimiter) for line in lines]
-    for row in rows[:30]:
-        if columns := _from_header(row, delimiter):
-            return columns
-    return _from_content(rows, delimiter)
+    guessed = _from_content(rows, delimiter)
+    commented = [row for line in comments[-1:] if len(row := split(line.lstrip("# "), delimiter)) > 1]
+    # A title can look like a header. The real one is that under which most hosts stand, else the last.
+    headers = [found for row in (*commented, *rows[:30]) for found in _from_header(row, delimiter)]
+    best = max(
+        reversed(headers), key=lambda found: min(_hosts_under(found.host, rows), (len(rows) + 1) // 2), default=None
+    )
+    if best is None:
+        return guessed
+    if _hosts_under(best.host, rows) or not _hosts_under(guessed.host, rows):
+        return best
+    return replace(best, host=guessed.host, rank=guessed.rank if best.rank is None else best.rank)
+
+
+def _hosts_under(column: int, rows: Sequence[Row]) -> int:
+    return sum(column < len(row) and _is_host(row[column]) for row in rows)
 
 
 def _parses(parse: Callable[[str], object], cell: str) -> bool:
@@ -100,23 +114,23 @@ def _leads_a_host(row: Row) -> bool:
     return any(keys) and any(not key and _is_host(cell, or_word=True) for key, cell in zip(keys, row, strict=True))
 
 
-def _from_header(row: Row, delimiter: str | None) -> Columns | None:
+def _from_header(row: Row, delimiter: str | None) -> list[Columns]:
+    """One reading for each heading that may mean the host, the likeliest last."""
     if any(_is_host(cell) or _parses(parse_rank, cell) for cell in row):
-        return None
+        return []
     headings = [re.sub(r"[\W_]", "", cell.lower()) for cell in row]
 
     def find(names: Sequence[str]) -> int | None:
         return next((headings.index(name) for name in names if name in headings), None)
 
-    host, address = find(_HOST_HEADINGS), find(_ADDRESS_HEADINGS)
-    if host is None:
-        host, address = address, None
-    if host is None:
-        return None
     rank = find([*_RANK_HEADINGS, *(heading for heading in headings if "rank" in heading)])
     if rank is None and "#" in row:
         rank = row.index("#")
-    return Columns(delimiter, host, rank, address, find(["port"]), tuple(row))
+    hosts = [headings.index(name) for name in reversed(_HOST_HEADINGS) if name in headings]
+    address = find(_ADDRESS_HEADINGS)
+    if not hosts and address is not None:
+        hosts, address = [address], None
+    return [Columns(delimiter, host, rank, address, find(["port"]), tuple(row)) for host in hosts]
 
 
 def _from_content(rows: Sequence[Row], delimiter: str | None) -> Columns:
@@ -131,12 +145,19 @@ def _from_content(rows: Sequence[Row], delimiter: str | None) -> Columns:
         hosts = [sum(_is_host(cell, or_word=True) for cell in column) for column in columns]
     host = hosts.index(max(hosts))
     usable = [row for row in rows if host < len(row) and _is_host(row[host], or_word=True)]
-    numeric = [
-        at
-        for at in range(width)
-        if sum(at < len(row) and _parses(parse_rank, row[at]) for row in usable) >= max(len(usable) / 2, 1)
-    ]
-    port = next((at for at in numeric if at > host and set(columns[at]) <= _USUAL_PORTS), None)
+
+    def holds(at: int, parse: Callable[[str], object]) -> bool:
+        return sum(at < len(row) and _parses(parse, row[at]) for row in usable) > len(usable) / 2
+
+    numeric = [at for at in range(width) if holds(at, parse_rank)]
+    # Numbers after the host are ports if they look it, and CrUX's buckets otherwise.
+    portlike = [at for at in numeric if at > host and all(_may_be_a_port(cell) for cell in columns[at])]
+    port = next((at for at in portlike if not _USUAL_PORTS.isdisjoint(columns[at])), None)
     # A column that counts from 0 is a data frame's index, and the rank only if there is no other.
-    ranks = sorted((at for at in numeric if at != port), key=lambda at: "0" in columns[at])
-    return Columns(delimiter, host, ranks[0] if ranks else None, port=port)
+    rank = min((at for at in numeric if at != port), key=lambda at: "0" in columns[at], default=None)
+    address = next((at for at in range(host + 1, width) if names[host] and holds(at, parse_address)), None)
+    return Columns(delimiter, host, rank, address, port, rank_in_doubt=rank in portlike)
+
+
+def _may_be_a_port(cell: str) -> bool:
+    return cell.isdecimal() and len(cell) < 6 and 80 <= int(cell) < 65536 and int(cell) % 1000 != 0

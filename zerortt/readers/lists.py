@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from hashlib import sha256
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 
 from zerortt.errors import InputError
@@ -41,7 +41,8 @@ _FILE_ENDINGS = tuple(
     ]
 )
 _FOOTERS = ("total", "totals", "sum", "summe", "gesamt", "average", "mean")
-_COMMENT = re.compile(r"^\s*(?:\"?#(?![,;\t]\"?[A-Za-z])|//\s|sep=.\W*$).*|\s+#\s[^\"]*$|\s+#[^\s,;\"]*$")
+_COMMENT_LINE = re.compile(r"\s*(?:\"?#(?![,;\t]\"?[A-Za-z])|//\s|sep=.\W*$)")
+_COMMENT = re.compile(r"\s#(?:\s|[^\s,;\"]*$)")
 _TRANCO_FILE = re.compile(r"tranco_(?!TOP|[0-9]+[KM]?\b)([A-Z0-9]{4,5})\b")
 
 
@@ -76,11 +77,22 @@ class ListReader:
             raise InputError("no list was given: name a file, a host, or - for standard input")
 
     def _read(self, text: Text) -> Iterator[Entry]:
+        sample: list[tuple[int, str]] = []
+        comments: list[str] = []
+        for number, line in text.lines:
+            if kept := _content(line):
+                sample.append((number, kept))
+            elif not sample and line.startswith("#"):
+                comments = [line]
+            if len(sample) == _SAMPLE_LINES:
+                break
         lines = ((number, kept) for number, line in text.lines if (kept := _content(line)))
-        sample = list(islice(lines, _SAMPLE_LINES))
-        columns = find_columns([line for _, line in sample])
+        columns = find_columns([line for _, line in sample], comments)
+        if columns.rank_in_doubt:
+            _log.warning("%s: reading the numbers as ranks; if they are ports, add the header host,port", text.label)
         self.has_ranks |= columns.rank is not None
-        above_header, usable, skipped = bool(columns.header), 0, 0
+        above_header = any(columns.is_header(split(line, columns.delimiter)) for _, line in sample)
+        usable = skipped = 0
         for number, line in chain(sample, lines):
             row = split(line, columns.delimiter)
             if columns.is_header(row):
@@ -89,7 +101,7 @@ class ListReader:
             try:
                 entry = _entry(row, columns, self._position + 1)
             except BadValue as error:
-                if above_header or not any(row):
+                if (above_header and not usable) or not any(row):
                     continue
                 skipped += 1
                 self._position += bool(usable)
@@ -107,8 +119,10 @@ class ListReader:
 
 
 def _content(line: str) -> str:
-    if "#" in line or line.startswith(("//", "sep=")):
-        line = _COMMENT.sub("", line)
+    if _COMMENT_LINE.match(line):
+        return ""
+    if (comment := _COMMENT.search(line)) and line.count('"', 0, comment.start()) % 2 == 0:
+        line = line[: comment.start()]
     return line if line.strip(" \t,;|\u00a0") else ""
 
 

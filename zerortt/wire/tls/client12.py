@@ -15,15 +15,17 @@ from zerortt.wire.tls.messages import NewSessionTicket, ServerHello
 from zerortt.wire.tls.records import MessageReader, Record, RecordReader, pull_alert
 from zerortt.wire.tls.replay12 import Session12
 
+ALL_CIPHERS = "ALL:COMPLEMENTOFALL:@SECLEVEL=0"
+
 _NAMED_CURVE = 3  # RFC 8422, 5.4
 
 
 @cache
-def _context(tickets: bool) -> SSL.Context:
+def _context(tickets: bool, ciphers: str) -> SSL.Context:
     context = SSL.Context(SSL.TLS_METHOD)
     context.set_min_proto_version(SSL.TLS1_VERSION)
     context.set_max_proto_version(SSL.TLS1_2_VERSION)
-    context.set_cipher_list(CIPHERS.encode())
+    context.set_cipher_list(ciphers.encode())
     context.set_session_cache_mode(SSL.SESS_CACHE_OFF)
     context.set_options(SSL.OP_LEGACY_SERVER_CONNECT | SSL.OP_NO_RENEGOTIATION)
     if not tickets:
@@ -32,7 +34,7 @@ def _context(tickets: bool) -> SSL.Context:
 
 
 class Client12:
-    def __init__(self, name: str | None, alpn: Sequence[str], *, tickets: bool) -> None:
+    def __init__(self, name: str | None, alpn: Sequence[str], *, tickets: bool, ciphers: str = CIPHERS) -> None:
         self.established = False
         self.peer_closed = False
         self.server_hello: ServerHello | None = None
@@ -44,7 +46,7 @@ class Client12:
         self._records = RecordReader()
         self._messages = MessageReader()
         self._data = b""
-        self._tls = SSL.Connection(_context(tickets))
+        self._tls = SSL.Connection(_context(tickets, ciphers))
         self._tls.set_connect_state()
         if name:
             self._tls.set_tlsext_host_name(name.encode("ascii"))
