@@ -5,7 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.running import lab_of, zerortt
-from zerortt.lab.hosts import HOSTS
+from zerortt.lab.hosts import HOSTS, RESOLVERS
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=150, suppress_health_check=list(HealthCheck)
@@ -15,7 +15,7 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session")
 def lab(tmp_path_factory):
-    with lab_of(tmp_path_factory.mktemp("lab"), HOSTS) as running:
+    with lab_of(tmp_path_factory.mktemp("lab"), HOSTS, RESOLVERS) as running:
         yield running
 
 

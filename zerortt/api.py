@@ -25,13 +25,17 @@ def load(db: File = DEFAULT_DB, *, run: int | str | None = None) -> Results:
     return Results(Path(db), run)
 
 
-def scan(lists: File | Iterable[File], *, db: File = DEFAULT_DB, resume: bool = False, **options: Any) -> Results:
+def scan(
+    lists: File | Iterable[File] | None = None, *, db: File = DEFAULT_DB, resume: bool = False, **options: Any
+) -> Results:
     """Scan hosts and list files, and give that run's tables. It also works inside a running event loop.
 
     `options` are the flags of `zerortt scan` with underscores: `probes="tls13", per_address=2`.
-    `resume` is `--continue`, for which `lists` may be empty.
+    `resume` is `--continue`, for which `lists` may be left out.
     """
-    result = scan_study.scan(_sources(lists), options, Path(db), resume=resume, progress=lambda *_: None)
+    result = scan_study.scan(
+        _sources(() if lists is None else lists), options, Path(db), resume=resume, progress=lambda *_: None
+    )
     for doubt in result.doubts:
         _log.warning("do not trust this run: %s", doubt)
     return Results(Path(db), result.run.run)

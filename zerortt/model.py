@@ -55,6 +55,15 @@ class Target:
     address: str | None = None
 
 
+class Service(StrEnum):
+    """What an endpoint serves. With the transport, it decides the ALPN and the request."""
+
+    WEB = "web"
+    DNS = "dns"
+    DOH = "doh"
+    NAME_SERVER = "name server"
+
+
 @dataclass(frozen=True, slots=True)
 class Endpoint:
     """Where to connect, and under which name. An address literal has no name."""
@@ -62,6 +71,7 @@ class Endpoint:
     name: str | None
     address: str
     port: int
+    service: Service = Service.WEB
 
     @property
     def host(self) -> str:

@@ -9,10 +9,10 @@ from zerortt.analysis.results import Reading
 from zerortt.analysis.tiers import wilson
 from zerortt.model import Ranking
 from zerortt.store.reader import StoreReader
-from zerortt.store.tables import Tfo, Tls12, Tls13
+from zerortt.store.tables import Dns, Quic, ResolverTransport, Tfo, Tls12, Tls13
 
 ARTIFACTS = {artifact.id: artifact for found in QUESTIONS.values() for artifact in found}
-OF_A_SCAN = ("sy-tab-3.1", "sy-fig-4.5", "sy-fig-4.6", "sy-fig-4.7", "sy-tab-5.7")
+OF_A_SCAN = ("sy-tab-3.1", "sy-fig-4.5", "sy-fig-4.6", "sy-fig-4.7", "sy-tab-5.7", "sy-tab-6.2", "quic-shortcuts")
 
 
 def built(db, name):
@@ -103,3 +103,31 @@ def test_a_report_without_data_names_the_command_drops_stale_files_and_escapes_n
     origin = pd.read_csv(tmp_path / "sy-tab-5.7.csv")["origin"][0]
     assert "not the Internet" in origin
     assert "INCOMPLETE" in origin
+
+
+def test_a_share_of_nothing_but_nulls_is_not_zero(db):
+    store_run(db, {1: [Tls13(supported=True)]})
+    assert built(db, "sy-tab-5.7").table.query("series == '1-RTT resumption'")["of_all_pct"].isna().all()
+
+
+def test_the_quic_artifact_says_how_many_tokens_could_be_tested(db):
+    skips = [True, False, None, None]
+    store_run(db, {n: [Quic(supported=True, new_token=True, token_skips_retry=s)] for n, s in enumerate(skips, 1)})
+    assert "4 issue a token. The tokens of 2 could be tested" in built(db, "quic-shortcuts").notes
+
+
+def test_ttls_and_scopes_are_over_the_answers_of_their_own_type(db):
+    def host(ttl, scope):
+        return [Dns(type="A", present=True, ttl_s=ttl, ecs_scope=scope), Dns(type="AAAA", present=False)]
+
+    hosts = [host(300, 24), host(300, None), host(20, 0), host(3600, 16), [Dns(type="A")]]
+    store_run(db, dict(enumerate(hosts, 1)), options={"subnet": "192.0.2.0/24"})
+    ttls = built(db, "sy-fig-2.5").table.set_index("TTL")
+    assert tuple(ttls.loc["TTL = 300 s", ["series", "share_pct", "published_pct"]]) == ("A", 50, 40.2)
+    assert built(db, "sy-text-ecs").table["share_pct"].tolist() == [50, 50, 25, 25]
+
+
+def test_the_resolver_table_tells_null_from_not_applicable(db):
+    store_run(db, {1: [ResolverTransport(transport="doq", answered=True, resumed=True, early_data_accepted=False)]})
+    [row] = built(db, "resolver-shortcuts").table.to_dict("records")
+    assert [row[name] for name in ("TFO", "TLS 1.3 ticket", "0-RTT", "QUIC token")] == ["", "yes", "no", "?"]

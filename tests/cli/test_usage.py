@@ -79,3 +79,4 @@ def test_the_doctor_tells_a_valid_certificate_from_an_intercepted_one(lab):
     assert checks("self-signed.test", "resumes.test")["network tls"] == "ok"
     assert checks("closed.test")["network udp"] == "unknown"
     assert checks("resumes.test")["network udp"] == "problem"
+    assert checks("resumes.test", "zero-rtt.test")["network udp"] == "ok"

@@ -69,9 +69,10 @@ def test_the_demo_works_with_one_address_no_fork_no_tfo_and_no_servers(tmp_path)
     assert "on loopback" in done.stderr
     assert "nginx is not installed" in done.stderr
     assert (tmp_path / "report" / "sy-tab-5.7.png").exists()
+    assert "resolver.test" in done.stdout
     db = tmp_path / "zerortt.db"
     assert {row["supported"] for row in by_host(db, "tfo").values()} == {None}
-    for table in ("tls12", "tls13"):
+    for table in ("tls12", "tls13", "quic"):
         rows = by_host(db, table)
         assert {row["address"] for row in rows.values() if row["supported"]} == {"127.0.0.1"}
         for host in (host for host in HOSTS if host.name in rows):

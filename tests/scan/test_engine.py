@@ -69,7 +69,7 @@ def test_with_64_descriptors_no_healthy_host_is_blamed(lab, db, many):
 
 def test_an_opt_out_wins_over_allow_by_name_alias_and_address(lab, db, tmp_path):
     blocklist = tmp_path / "opt-outs.txt"
-    blocklist.write_text(f"Zero-RTT.test.  # by mail\nedge.resumes.test\n{lab.seats['pool.test'].address}/32\n")
+    blocklist.write_text(f"Zero-RTT.test.  # by mail\nresumes.cdn.test\n{lab.seats['pool.test'].address}/32\n")
     hosts = [listed(lab, name) for name in ("zero-rtt.test", "resumes.test", "pool.test")]
     zerortt("scan", *hosts, "www.zero-rtt.test", "--db", db, "--blocklist", blocklist, lab=lab)
     assert {(row["status"], row["supported"]) for row in export(db, "tls13")} == {("blocked", None)}

@@ -15,6 +15,7 @@ from zerortt.lab.embedded import Embedded, listener
 from zerortt.lab.faults import HANDLERS
 from zerortt.lab.hosts import Fault, LabHost, Server
 from zerortt.lab.openssl import OpenSslServer
+from zerortt.lab.responders import Site
 from zerortt.lab.tls13 import Tls13Server
 from zerortt.wire.tls.codes import AlertCode, Content
 from zerortt.wire.tls.records import push_alert, push_record
@@ -40,7 +41,7 @@ def scan(handler, db, probe, **options):
 
 def healthy(kind=OpenSslServer, **settings):
     host = LabHost("odd.test", Server.OPENSSL, **settings)
-    return kind(host, Authority().identity_of(host))
+    return kind(host, Authority().identity_of(host), Site())
 
 
 def in_turn(*handlers):
@@ -159,3 +160,13 @@ def test_a_server_sees_only_head_requests_with_the_contact_and_clean_closes(db, 
     assert len(results.attempts) == 7
     assert [request.split("\r\n")[0] for request in requests] == ["HEAD / HTTP/1.1"] * 2
     assert all("(+https://scan.test/)" in request for request in requests)
+
+
+def test_a_suite_that_we_cannot_resume_is_not_a_missing_version(db):
+    row = scan(healthy(cipher="ECDHE-ECDSA-ARIA128-GCM-SHA256"), db, "tls12")
+    assert (row["supported"], row["ticket_resumed"], row["status"]) == (True, None, "rejected")
+
+
+def test_a_session_id_that_our_own_pacing_let_expire_is_null_too(db):
+    row = scan(healthy(hint_s=1), db, "tls12", per_address=0.45, tries=1)
+    assert (row["session_id_resumed"], row["status"]) == (None, "local_error")

@@ -24,7 +24,7 @@ def test_forty_probes_of_a_queue_of_sixteen_are_all_accepted(db, tmp_path, metho
     with link(delay_ms=20) as wire:
         names = tmp_path / "names.csv"
         names.write_text("".join(f"{wire.address[family]},n{n}.test\n" for n in range(40)))
-        rows = probe(db, wire, method, names, options=["--tries", 1, "--per-address", 15])
+        rows = probe(db, wire, method, names, options=["--tries", 1, "--per-address", 0, "--rate", 0])
         counters = wire.counters()
     assert [(row["supported"], row["cookie_length"], row["data_accepted"]) for row in rows] == [(True, 8, True)] * 40
     assert counters["TCPFastOpenListenOverflow"] == 0
@@ -83,6 +83,15 @@ def test_a_port_without_tfo_is_not_credited_with_its_neighbours_cached_cookie(la
             zerortt("scan", target, "--db", db, "--probes", "tfo", lab=lab, prefix=without_privilege())
             [row] = export(db, "tfo")
             assert (row["method"], row["supported"], row["data_accepted"]) == ("kernel", has_tfo, has_tfo)
+
+
+def test_an_icmp_error_for_one_port_leaves_the_others_alone(db):
+    with link(delay_ms=50) as wire:
+        rule = "tcp dport 444 reject with icmp type admin-prohibited"
+        wire.run(need_program("nft"), f"table ip t {{ chain c {{ type filter hook input priority 0; {rule}; }}; }}")
+        targets = [f"{wire.address[4]}:{port}" for port in (443, 444)]
+        rows = probe(db, wire, "raw", *targets, options=["--per-address", 30, "--timeout", 2])
+    assert [(row["status"], row["data_accepted"]) for row in rows] == [("ok", True), ("unreachable", None)]
 
 
 def test_the_doctor_notices_a_network_that_strips_tfo():

@@ -13,7 +13,7 @@ from tests.support.running import by_host, export, listed, wait_until, zerortt
 from zerortt.lab.expected import expected
 from zerortt.lab.hosts import HOSTS, Server
 
-TABLES = ("tfo", "tls12", "tls13")
+TABLES = ("tfo", "tls12", "tls13", "quic")
 each_host = pytest.mark.parametrize("host", HOSTS, ids=lambda host: host.name)
 
 
@@ -27,7 +27,7 @@ def assert_as_declared(lab, host, rows, tries):
         row = rows[table][host.name]
         if table == "tfo" and sys.platform != "linux":
             assert row["supported"] is None
-        elif table in rows:
+        else:
             assert {name: row[name] for name in columns} == columns, row
 
 
@@ -151,7 +151,7 @@ def test_each_certificate_is_stored_once_and_says_why_it_is_invalid(scanned, row
 def test_a_faulty_host_gets_one_connection_per_tls_probe_and_a_blocked_one_none(scanned):
     attempts = export(scanned, "attempts")
     for host in HOSTS:
-        mine = [a for a in attempts if a["host"] == host.name and a["mechanism"] != "tfo"]
+        mine = [a for a in attempts if a["host"] == host.name and a["mechanism"].startswith("tls")]
         if host.server == Server.FAULT:
             assert len(mine) in (0, 2)
     assert not [a for a in attempts if a["host"] == "blocked.test"]

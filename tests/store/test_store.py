@@ -24,7 +24,7 @@ def sql(db, script):
 
 
 def test_probe_tables_open_with_the_same_columns():
-    for name in ("tfo", "tls12", "tls13"):
+    for name in ("tfo", "tls12", "tls13", "quic", "dns", "resolver"):
         assert [column.name for column in TABLES[name].columns[:8]] == [
             "run",
             "host",

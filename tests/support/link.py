@@ -31,6 +31,10 @@ class Link:
         self.allow = ["--allow", "192.0.2.0/24,2001:db8::/32"]
         self._child = child
 
+    def run(self, *command):
+        """In the listener's namespace."""
+        subprocess.run(["nsenter", "-t", str(self._child.pid), "-n", *command], check=True)
+
     def counters(self):
         """The listener's own kernel's TCP counters."""
         self._child.stdin.write("\n")

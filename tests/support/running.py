@@ -63,12 +63,12 @@ def listed(lab, name):
     """A lab host as a list names it."""
     if name in lab.left_out:
         unavailable(lab.left_out[name])
-    return f"{name}:{lab.seats[name].port}"
+    return f"{name}:{(lab.seats | lab.resolvers)[name].port}"
 
 
 @contextmanager
-def lab_of(folder, hosts):
-    with Lab(folder, isolated=not NO_NAMESPACE, hosts=hosts, block=next(_blocks) % 120 + 1) as lab:
+def lab_of(folder, hosts, resolvers=()):
+    with Lab(folder, isolated=not NO_NAMESPACE, hosts=hosts, resolvers=resolvers, block=next(_blocks) % 120 + 1) as lab:
         yield lab
 
 

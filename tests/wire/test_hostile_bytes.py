@@ -13,12 +13,15 @@ from OpenSSL import SSL
 from zerortt.lab.authority import Authority
 from zerortt.lab.hosts import LabHost, Server
 from zerortt.lab.openssl import _context
+from zerortt.lab.quic import retry_packet
 from zerortt.lab.tls13 import SealedTickets
 from zerortt.wire import tcp
 from zerortt.wire.buffer import WireError
 from zerortt.wire.certificates import Roots, describe
-from zerortt.wire.dns import follow, make_query, pull_answer
-from zerortt.wire.http import Http1, Http2, Request
+from zerortt.wire.dns import follow, make_query, pull_answer, read_https
+from zerortt.wire.exchange import DnsStream, Http1, Http2, Request
+from zerortt.wire.quic.client import Offer, QuicClient
+from zerortt.wire.quic.packets import describe_parameters, headers_in, pull_parameters
 from zerortt.wire.quic.versions import pull_versions
 from zerortt.wire.tls import messages
 from zerortt.wire.tls.client12 import Client12
@@ -136,6 +139,26 @@ def dns_answer():
     return answer.to_wire()
 
 
+HTTPS = make_query("a.test", RdataType.HTTPS)
+
+
+def https_answer():
+    answer = dns.message.make_response(HTTPS)
+    answer.answer += [dns.rrset.from_text("a.test.", 1, "IN", "HTTPS", "1 . alpn=h3 ipv4hint=192.0.2.1 ech=AAT+DQAA")]
+    return answer.to_wire()
+
+
+@given(damages())
+def test_the_quic_client_survives_any_datagram(damage):
+    client = QuicClient("a.test", "h3", None, Offer(), 0)
+    [first, *_] = client.take_datagrams(0)
+    retry = retry_packet(next(headers_in(first)), b"token")
+    with suppress(WireError):
+        client.receive(damage(retry), 0)
+        client.take_datagrams(0)
+    assert client.handshake is None
+
+
 SYN = tcp.push_segment(tcp.Segment(1, 2, 3, 4, tcp.SYN, tcp.FastOpen(bytes(8))), bytes(4), bytes(4))
 PARSERS = {
     "segment": (tcp.pull_segment, SYN),
@@ -146,6 +169,12 @@ PARSERS = {
     "certificate": (describe, IDENTITY.der),
     "chain": (lambda der: [ROOTS.problem([der, der], "a.test", describe(IDENTITY.der).not_before + 99)], IDENTITY.der),
     "versions": (lambda data: [pull_versions(data, b"id")], b"\x80\0\0\0\0\x02id\0\0\0\0\x01"),
+    "quic parameters": (lambda data: describe_parameters(pull_parameters(data)), bytes.fromhex("010480007530 0c00")),
+    "https": (
+        lambda data: [read_https(r) for r in pull_answer(data, HTTPS).answer if r and (r.rdclass, r.rdtype) == (1, 65)],
+        https_answer(),
+    ),
+    "dot": (lambda data: [DnsStream(Request("a.test", "x")).receive(data)], b"\0\x02ab"),
     "http1": (
         lambda data: [Http1(Request("a.test", "x")).receive(data)],
         b"HTTP/1.1 103 A\r\n\r\nHTTP/1.1 200 B\r\nA: b\r\n\r\n",

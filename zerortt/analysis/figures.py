@@ -66,9 +66,9 @@ def plot_cdf(axes: Axes, curves: pd.DataFrame, x: str, left: float, right: float
     axes.set(xlim=(left, right), ylim=(-2, 103))
 
 
-def plot_published(axes: Axes, points: Iterable[tuple[float, float]], label: str) -> None:
+def plot_published(axes: Axes, points: Iterable[tuple[float, float]], label: str, marker: str = "o") -> None:
     xs, ys = zip(*points, strict=True)
-    axes.plot(xs, ys, "o", markerfacecolor="white", color=PUBLISHED, label=label, clip_on=False, zorder=4)
+    axes.plot(xs, ys, marker, markerfacecolor="white", color=PUBLISHED, label=label, clip_on=False, zorder=4)
 
 
 def time_axis(axes: Axes, left_s: float, right_s: float) -> None:

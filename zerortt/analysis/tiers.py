@@ -64,13 +64,14 @@ def wilson(yes: int, total: int) -> tuple[float, float]:
 def share(verdicts: "pd.Series[bool]") -> dict[str, float]:
     """A null counts in the whole and not among those that answered. The interval is of the whole."""
     total, null, yes = len(verdicts), int(verdicts.isna().sum()), int(verdicts.sum())
-    low, high = wilson(yes, total)
+    measured = total if null < total else 0  # a share of nothing but nulls is not 0%
+    low, high = wilson(yes, measured)
     return {
         "targets": total,
         "yes": yes,
         "no": total - null - yes,
         "null": null,
-        "of_all_pct": percent(yes, total),
+        "of_all_pct": percent(yes, measured),
         "ci_low_pct": low,
         "ci_high_pct": high,
         "of_answered_pct": percent(yes, total - null),

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 def lab(
     command: Annotated[list[str] | None, typer.Argument(metavar="[-- COMMAND...]", help="What to run inside.")] = None,
-    folder: Annotated[Path, typer.Option("--dir", metavar="DIR", help="Gets hosts.csv and ca.pem.")] = Path(
+    folder: Annotated[Path, typer.Option("--dir", metavar="DIR", help="Gets the lists of hosts and ca.pem.")] = Path(
         "results/lab"
     ),
     loopback: Annotated[bool, typer.Option("--loopback", help="Stay out of a namespace.")] = False,
@@ -86,7 +86,10 @@ def _describe(running: "Lab", form: Format) -> None:
         "server": Kind.TEXT,
         "settings": Kind.TEXT,
     }
-    rows = ((n, s.address, s.port, s.host.server.value, s.host.summary) for n, s in running.seats.items())
+    rows = (
+        (n, s.address, s.port, s.host.server.value, s.host.summary)
+        for n, s in (running.seats | running.resolvers).items()
+    )
     print_rows([Column(name, kind, "") for name, kind in kinds.items()], rows, form)
     sys.stdout.flush()
     entry = ""

@@ -56,4 +56,6 @@ def write_table(columns: Sequence[Column], rows: Rows, file: IO[str]) -> None:
 def _cell(column: Column, value: Any) -> str:
     if column.kind == Kind.BOOL:
         return {True: "yes", False: "no", None: "?"}[value]
+    if column.kind == Kind.LIST:
+        return printable(",".join(value or ()))
     return printable(as_text(column, value))

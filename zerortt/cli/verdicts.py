@@ -1,7 +1,8 @@
 """A run at a glance: one line per target, and the count of each status."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from zerortt.cli.output import print_rows, say
@@ -17,14 +18,49 @@ _HEADINGS = {
     "tfo": {"supported": "tfo", "data_accepted": "data"},
     "tls12": {"supported": "tls1.2", "session_id_resumed": "id", "ticket_resumed": "ticket"},
     "tls13": {"supported": "tls1.3", "resumed": "psk", "early_data_accepted": "0-rtt"},
+    "quic": {"supported": "quic", "retry": "retry", "token_skips_retry": "token", "early_data_accepted": "q-0rtt"},
 }
+# Tables with several rows per target are shown by themselves.
+_OWN_COLUMNS = {
+    "dns": ("type", "ttl_s", "ecs_scope", "owner", "alpn"),
+    "resolver": (
+        *("transport", "answered", "cold_ms", "warm_ms", "tfo", "session_id_resumed", "ticket_resumed"),
+        *("resumed", "early_data_accepted", "token_skips_retry"),
+    ),
+}
+_SHORT = {"session_id_resumed": "id", "ticket_resumed": "ticket", "resumed": "psk"}
+_SHORT |= {"early_data_accepted": "0-rtt", "token_skips_retry": "token"}
 _WHO = ("host", "rank", "port", "address", "family")
 
 
 def print_verdicts(store: StoreReader, run: Run, form: Format) -> None:
+    """CSV and JSON lines hold one kind of row: a line per target, or else the first table that the run filled."""
     tables = [name for name in _HEADINGS if name in run.tables]
-    if not tables:
-        return
+    others = [name for name in _OWN_COLUMNS if name in run.tables]
+    if tables:
+        _print_targets(store, run, tables, form)
+    if form != Format.TABLE and not tables:
+        print_rows(TABLES[others[0]].columns, store.rows(TABLES[others[0]], run.run), form)
+    for name in others if form == Format.TABLE else ():
+        print(end="\n" if tables or name != others[0] else "")
+        _print_own(store, run, name)
+
+
+def _print_own(store: StoreReader, run: Run, name: str) -> None:
+    """Records that do not exist are left out."""
+    shown = TABLES[name].select("host", *_OWN_COLUMNS[name])
+    rows = (
+        [*cells, "" if status == Status.OK else f"{status}: {detail}"]
+        for *cells, status, detail in store.rows(
+            TABLES[name], run.run, [*shown, *TABLES[name].select("status", "detail")]
+        )
+        if name != "dns" or status != Status.OK or cells[2] is not None
+    )
+    columns = [replace(column, name=_SHORT.get(column.name, column.name)) for column in shown]
+    print_rows([*columns, Column("problem", Kind.TEXT, "")], rows, Format.TABLE)
+
+
+def _print_targets(store: StoreReader, run: Run, tables: Sequence[str], form: Format) -> None:
     wanted = {name: TABLES[name].select(*_WHO, "status", "detail", *_HEADINGS[name]) for name in tables}
     # Every probe table has one row per target, in the same order.
     targets = zip(*(store.rows(TABLES[name], run.run, wanted[name]) for name in tables), strict=True)
@@ -36,19 +72,20 @@ def print_verdicts(store: StoreReader, run: Run, form: Format) -> None:
         return
     verdicts = [Column(heading, Kind.BOOL, "") for name in tables for heading in _HEADINGS[name].values()]
     columns = [Column("host", Kind.TEXT, ""), *verdicts, Column("problem", Kind.TEXT, "")]
-    print_rows(columns, _lines(targets), form)
+    print_rows(columns, _lines(tables, targets), form)
 
 
-def _lines(targets: Iterator[tuple[list[Any], ...]]) -> Iterator[list[Any]]:
+def _lines(tables: Sequence[str], targets: Iterator[tuple[list[Any], ...]]) -> Iterator[list[Any]]:
     for parts in targets:
         host, _, port, _, family = parts[0][: len(_WHO)]
         label = host if port == 443 else f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-        problems: dict[str, list[str]] = {}
-        for part in parts:
-            status, detail = part[len(_WHO) : len(_WHO) + 2]
-            if status != Status.OK:
-                problems.setdefault(status, []).append(detail)
-        problem = "; ".join(f"{status}: {details[-1]}" for status, details in problems.items())
+        endings = [(name, *part[len(_WHO) : len(_WHO) + 2]) for name, part in zip(tables, parts, strict=True)]
+        failed = [ending for ending in endings if ending[1] != Status.OK]
+        problem = ""
+        if failed:
+            # The first problem, in full unless it is the everyday one of a host without QUIC.
+            name, status, detail = failed[0]
+            problem = f"quic {status}" if name == "quic" and len(tables) > 1 else f"{status}: {detail}"
         verdicts = (value for part in parts for value in part[len(_WHO) + 2 :])
         yield [f"{label} (IPv6)" if family == 6 and ":" not in host else label, *verdicts, problem]
 
@@ -59,6 +96,6 @@ def print_summary(store: StoreReader, run: Run) -> None:
     skipped = f", {run.skipped_lines:,} lines of the list skipped" if run.skipped_lines else ""
     say(f"run {run.run}: {run.targets:,} targets in {took}{skipped}; stored in {store.path}")
     for name in run.tables:
-        if name in _HEADINGS:
+        if name in _HEADINGS or name in _OWN_COLUMNS:
             counts = store.status_counts(name, run.run)
             say(f"  {name}: " + ", ".join(f"{count:,} {status}" for status, count in counts.items()))

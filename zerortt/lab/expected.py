@@ -25,12 +25,18 @@ _VERDICTS = {
     "tfo": ("supported", "data_accepted"),
     "tls12": ("supported", "session_id_resumed", "ticket_resumed"),
     "tls13": ("supported", "resumed", "early_data_accepted"),
+    "quic": ("supported", "new_token", "resumed", "early_data_accepted"),
 }
+_ON_UDP = {Fault.ENDLESS: Status.PROTOCOL_ERROR, Fault.PLAIN_HTTP: Status.PROTOCOL_ERROR}
+_GOOGLE = ["Q046", "Q050", "draft-29"]
 
 
 def expected(host: LabHost, *, tries: int, tfo_served: bool) -> dict[str, Columns]:
     """`tries` is at least 1. `tfo_served` says whether the kernel lets listeners use TFO."""
-    return {"tfo": _tfo(host, tfo_served), "tls12": _tls12(host, tries), "tls13": _tls13(host, tries)}
+    if host.server == Server.NGTCP2:
+        return {table: _all(table, None, Status.REFUSED) for table in _VERDICTS} | {"quic": _quic(host)}
+    tls = {"tls12": _tls12(host, tries), "tls13": _tls13(host, tries)}
+    return {"tfo": _tfo(host, tfo_served), **tls, "quic": _quic(host)}
 
 
 def _all(table: str, verdict: bool | None, status: Status = Status.OK) -> Columns:
@@ -91,4 +97,33 @@ def _tls13(host: LabHost, tries: int) -> Columns:
         "early_data_accepted": host.early_data in ("on", "425"),
         "ticket_hint_s": host.hint_s if host.tickets or handles else None,
         **({"early_data_http_status": 425} if host.early_data == "425" else {}),
+    }
+
+
+def _quic(host: LabHost) -> Columns:
+    if host.quic == "off":
+        status = (_NEVER_CONNECTS | _ON_UDP).get(host.fault) if host.fault else None
+        return _all("quic", None, status or Status.REFUSED) | {"retry": None, "token_skips_retry": None}
+    versions = {"google": _GOOGLE, "all": ["v1", "v2", *_GOOGLE]}.get(host.quic_versions, [host.quic_versions])
+    # Caddy's versions, and whether it takes early data, are its own choice and have no setting.
+    offered: Columns = {} if host.server == Server.CADDY else {"versions": versions}
+    offered["google_quic"] = host.quic_versions in ("google", "all")
+    if host.quic_versions == "google":
+        return _all("quic", False) | offered
+    skips = (host.token_s > 0 and not host.token_ignored) if host.quic == "retry" else None
+    return offered | {
+        "status": Status.OK.value,
+        "supported": True,
+        "version": "v2" if host.quic_versions == "v2" else "v1",
+        "certificate_valid": True,
+        "http_status": 200,
+        "retry": host.quic == "retry",
+        "new_token": host.token_s > 0,
+        "token_skips_retry": skips,
+        "token_reusable": not host.single_use if skips else None,
+        "resumed": host.tickets,
+        "early_data_accepted": host.early_data == "on" or host.server == Server.CADDY,
+        "ticket_hint_s": host.hint_s if host.tickets else None,
+        "https_h3": host.advertises_h3,
+        "alt_svc_h3": None if host.server == Server.NGTCP2 else host.advertises_h3,
     }

@@ -1,11 +1,15 @@
 """Servers that misbehave."""
 
 import asyncio
+import os
 import socket
 import struct
 
-from zerortt.lab.embedded import StreamHandler
+from zerortt.lab.embedded import DatagramHandler, Peer, StreamHandler
 from zerortt.lab.hosts import Fault
+from zerortt.lab.quic import retry_packet
+from zerortt.wire.quic.packets import headers_in
+from zerortt.wire.quic.versions import V1, V2
 from zerortt.wire.tls.codes import AlertCode, Content
 from zerortt.wire.tls.records import push_record
 
@@ -54,6 +58,24 @@ async def _reset(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> 
         writer.transport.abort()
 
 
+async def _swallow(data: bytes, peer: Peer, transport: asyncio.DatagramTransport) -> None:
+    """Listening keeps the kernel from reporting a closed port."""
+
+
+async def _garbage(data: bytes, peer: Peer, transport: asyncio.DatagramTransport) -> None:
+    transport.sendto(os.urandom(200), peer)
+
+
+async def _retry_again(data: bytes, peer: Peer, transport: asyncio.DatagramTransport) -> None:
+    if (header := next(headers_in(data), None)) and header.version in (V1, V2):
+        transport.sendto(retry_packet(header, os.urandom(24)), peer)
+
+
+ON_UDP: dict[Fault | None, DatagramHandler] = {
+    Fault.BLACK_HOLE: _swallow,
+    Fault.PLAIN_HTTP: _garbage,
+    Fault.ENDLESS: _retry_again,
+}
 HANDLERS: dict[Fault | None, StreamHandler] = {
     Fault.BLACK_HOLE: _silent,
     Fault.SILENT: _silent,

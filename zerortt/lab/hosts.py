@@ -15,15 +15,18 @@ class Server(StrEnum):
     CADDY = "caddy"
     GNUTLS = "gnutls-serv"
     S_SERVER = "openssl s_server"
+    NGTCP2 = "gtlsserver"
+    UNBOUND = "unbound"
+    DNSDIST = "dnsdist"
 
 
 class Fault(StrEnum):
     CLOSED = "closed port"
-    BLACK_HOLE = "drops every SYN"
+    BLACK_HOLE = "drops every packet"
     SILENT = "accepts and says nothing"
     DRIP = "one byte a second"
-    ENDLESS = "endless data"
-    PLAIN_HTTP = "plain HTTP"
+    ENDLESS = "endless data; endless Retry on UDP"
+    PLAIN_HTTP = "plain HTTP; garbage on UDP"
     RESET = "resets in mid-handshake"
     NXDOMAIN = "no such name"
     NO_ADDRESS = "a name without an address"
@@ -34,7 +37,10 @@ class Fault(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class LabHost:
-    """`pool` servers take connections in turn and share nothing. `cipher` is under OpenSSL's name."""
+    """`pool` servers take connections in turn and share nothing. `cipher` is under OpenSSL's name.
+
+    Tickets are honoured for `honoured_s`, or else for their hint. A `token_s` of 0 means no NEW_TOKEN.
+    """
 
     name: str
     server: Server
@@ -55,7 +61,16 @@ class LabHost:
     certificate: Literal["valid", "expired", "self-signed", "other-name"] = "valid"
     client_certificate: Literal["off", "optional", "required"] = "off"
     ipv6: bool = False
-    dns: Literal["plain", "alias", "truncated", "lossy", "knot"] = "plain"
+    honoured_s: float | None = None
+    quic: Literal["off", "on", "retry"] = "off"
+    quic_versions: Literal["v1", "v2", "google", "all"] = "v1"
+    token_s: float = 3600
+    token_roams: bool = False
+    token_ignored: bool = False
+    advertises_h3: bool = False
+    dns: Literal["plain", "alias", "truncated", "lossy", "knot", "lame", "no-edns", "malformed"] = "plain"
+    ttl_s: int = 300
+    ecs_scope: int | None = None
     fault: Fault | None = None
 
     @property
@@ -80,11 +95,21 @@ def _fault(name: str, fault: Fault, server: Server = Server.FAULT) -> LabHost:
 
 
 HOSTS = (
-    _tls13("zero-rtt.test", early_data="on", tfo=True, hint_s=172800, ipv6=True),
-    LabHost("resumes.test", Server.OPENSSL, hint_s=7200, dns="alias"),
+    _tls13(
+        "zero-rtt.test",
+        early_data="on",
+        tfo=True,
+        hint_s=172800,
+        ipv6=True,
+        quic="retry",
+        advertises_h3=True,
+        ecs_scope=0,
+    ),
+    LabHost("resumes.test", Server.OPENSSL, hint_s=7200, dns="alias", ttl_s=20),
     LabHost("nginx.test", Server.NGINX, early_data="on", tfo=True),
     LabHost("haproxy.test", Server.HAPROXY, early_data="on", tfo=True, hint_s=7200),
-    LabHost("caddy.test", Server.CADDY, session_cache=False, hint_s=604800),
+    LabHost("caddy.test", Server.CADDY, session_cache=False, hint_s=604800, quic="on", advertises_h3=True),
+    LabHost("ngtcp2-retry.test", Server.NGTCP2, (), quic="retry", early_data="on", hint_s=21600, ttl_s=60),
     LabHost("gnutls.test", Server.GNUTLS, early_data="on", hint_s=21600),
     LabHost("s-server.test", Server.S_SERVER, early_data="on", single_use=True, hint_s=7200),
     LabHost("ids-only.test", Server.OPENSSL, ("1.2",), tickets=False, dns="truncated"),
@@ -95,7 +120,13 @@ HOSTS = (
     LabHost("nginx-tls12.test", Server.NGINX, ("1.2",), key="rsa", cipher="ECDHE-RSA-AES128-SHA256"),
     LabHost("nginx-p384.test", Server.NGINX, ("1.3",), early_data="on", group="P-384", key="rsa"),
     LabHost("gnutls-tls13.test", Server.GNUTLS, ("1.3",), hint_s=21600),
-    LabHost("www.knot.test", Server.OPENSSL, hint_s=60, dns="knot"),
+    LabHost("www.knot.test", Server.OPENSSL, hint_s=60, dns="knot", ttl_s=120, ecs_scope=24),
+    LabHost("www.lame.test", Server.OPENSSL, dns="lame", ttl_s=3600),
+    LabHost("no-edns.test", Server.OPENSSL, dns="no-edns", ttl_s=86400),
+    LabHost("bad-record.test", Server.OPENSSL, dns="malformed", ttl_s=60, ecs_scope=20),
+    LabHost("ngtcp2.test", Server.NGTCP2, (), quic="on", early_data="on", hint_s=21600, ttl_s=600),
+    LabHost("google-quic.test", Server.OPENSSL, quic="on", quic_versions="google"),
+    LabHost("quic-v2.test", Server.OPENSSL, ("1.2",), quic="retry", quic_versions="v2", advertises_h3=True),
     LabHost("tls10.test", Server.OPENSSL, ("1.0",), key="rsa"),
     LabHost("tls11.test", Server.OPENSSL, ("1.1",), key="rsa", cipher="AES256-SHA"),
     LabHost("chacha.test", Server.OPENSSL, cipher="CHACHA20", group="P-256"),
@@ -106,10 +137,10 @@ HOSTS = (
     LabHost("asks-cert.test", Server.OPENSSL, client_certificate="optional"),
     LabHost("needs-cert.test", Server.OPENSSL, client_certificate="required"),
     _tls13("too-early.test", early_data="425", hint_s=3600),
-    _tls13("early-declined.test", early_data="declined", hint_s=3600),
-    _tls13("single-use.test", early_data="on", single_use=True, hint_s=86400),
+    _tls13("early-declined.test", early_data="declined", hint_s=3600, quic="retry", token_ignored=True),
+    _tls13("single-use.test", early_data="on", single_use=True, hint_s=864000, quic="retry", token_roams=True),
     _tls13("late-ticket.test", tickets_after_request=True, record_bytes=23, hint_s=600),
-    _tls13("no-ticket.test", tickets=False),
+    _tls13("no-ticket.test", tickets=False, quic="retry", token_s=0, quic_versions="all"),
     _tls13("post-quantum.test", early_data="on", group="X25519MLKEM768", cipher="TLS_AES_256_GCM_SHA384"),
     _tls13("h2-only.test", early_data="on", alpn=("h2",)),
     _fault("closed.test", Fault.CLOSED, Server.NONE),
@@ -124,6 +155,13 @@ HOSTS = (
     _fault("servfail.test", Fault.SERVFAIL, Server.NONE),
     _fault("cname-loop.test", Fault.CNAME_LOOP, Server.NONE),
     _fault("blocked.test", Fault.BLOCKED, Server.NONE),
+)
+
+RESOLVERS = (
+    _tls13("resolver.test", early_data="on", tfo=True, quic="retry", hint_s=7200),
+    # Unbound and dnsdist have no early data. Unbound turns TFO on by itself where it was built with it.
+    LabHost("unbound.test", Server.UNBOUND, hint_s=7200, tfo=True),
+    LabHost("dnsdist.test", Server.DNSDIST, session_cache=False, hint_s=900),
 )
 
 

@@ -1,76 +1,150 @@
-"""The embedded name server, which is also the resolver that scans of the lab use."""
+"""The embedded authoritative server, the caching resolver in front of it, and the habits that both can have."""
 
 import asyncio
-from collections.abc import Iterable, Mapping
+import time
+from collections.abc import Callable, Iterable, Mapping
 
-import dns.asyncquery
+import dns.edns
 import dns.exception
 import dns.flags
 import dns.message
 import dns.name
+import dns.query
+import dns.rdata
+import dns.rdataclass
+import dns.rrset
 import dns.zone
 from dns.rcode import Rcode
 from dns.rdatatype import RdataType
 
+from zerortt.lab import zones
 from zerortt.lab.embedded import Peer
 from zerortt.lab.hosts import Fault, LabHost
 from zerortt.wire.buffer import vector
-from zerortt.wire.dns import name_text
+from zerortt.wire.dns import MAX_ALIASES, name_text
+
+Respond = Callable[[dns.message.Message], dns.message.Message]
+
+_BROKEN_HTTPS = bytes.fromhex("0001 00 0005 0009 00")  # its ECH value is shorter than its length says
 
 
-class NameServer:
-    """Answers for one zone, and relays questions about the zones in `relay` to their servers."""
+def _name(query: dns.message.Message) -> str:
+    return name_text(query.question[0].name)
 
-    def __init__(self, origin: str, zone_file: str, hosts: Iterable[LabHost], relay: Mapping[str, Peer]) -> None:
-        self._zone = dns.zone.from_text(zone_file, origin, relativize=False)
-        self._origin = dns.name.from_text(origin)
+
+class Authoritative:
+    """Refuses whatever is not in its zones, so with none it is a lame server."""
+
+    def __init__(self, zone_files: Mapping[str, str], hosts: Iterable[LabHost]) -> None:
+        self._zones = {name: dns.zone.from_text(text, name, relativize=False) for name, text in zone_files.items()}
         self._hosts = {host.name: host for host in hosts}
-        self._relay = {dns.name.from_text(zone): server for zone, server in relay.items()}
+
+    def __call__(self, query: dns.message.Message) -> dns.message.Message:
+        name, kind, response = _name(query), query.question[0].rdtype, dns.message.make_response(query)
+        host = self._hosts.get(name) or self._hosts.get(name.partition("._https.")[2])
+        zone = self._zones.get(zones.zone_of(name)) if f".{name}".endswith(".test") else None
+        if host and host.dns == "no-edns" and query.edns >= 0:
+            response.use_edns(False)
+            response.set_rcode(Rcode.FORMERR)
+        elif host and host.fault == Fault.SERVFAIL:
+            response.set_rcode(Rcode.SERVFAIL)
+        elif host and host.dns == "malformed" and kind == RdataType.HTTPS:
+            response.flags |= dns.flags.AA
+            broken = dns.rdata.GenericRdata(dns.rdataclass.IN, kind, _BROKEN_HTTPS)
+            response.answer.append(dns.rrset.from_rdata(query.question[0].name, 60, broken))
+        elif zone:
+            _answer(zone, query.question[0].name, kind, response)
+            if host and host.ecs_scope is not None:
+                _echo_subnet(query, response, host.ecs_scope)
+        else:
+            response.set_rcode(Rcode.REFUSED)
+        return response
+
+
+def _answer(zone: dns.zone.Zone, name: dns.name.Name, kind: RdataType, response: dns.message.Message) -> None:
+    response.flags |= dns.flags.AA
+    if records := zone.get_rrset(name, kind) or zone.get_rrset(name, RdataType.CNAME):
+        response.answer.append(records)
+        return
+    assert zone.origin
+    response.authority.append(zone.find_rrset(zone.origin, RdataType.SOA))
+    if not zone.get_node(name) and not any(known.is_subdomain(name) for known in zone.nodes):
+        response.set_rcode(Rcode.NXDOMAIN)
+
+
+def _echo_subnet(query: dns.message.Message, response: dns.message.Message, scope: int) -> None:
+    for option in query.options:
+        if isinstance(option, dns.edns.ECSOption):
+            response.use_edns(0, options=[dns.edns.ECSOption(option.address, option.srclen, scope)])
+
+
+def remote(address: str, port: int) -> Respond:
+    return lambda query: dns.query.udp(query, address, 2, port)
+
+
+class CachingResolver:
+    """Follows aliases across the zones of `servers`, and counts TTLs down."""
+
+    def __init__(self, servers: Mapping[str, Respond]) -> None:
+        self._servers = servers
+        self._cache: dict[tuple[str, RdataType], tuple[dns.rrset.RRset, float]] = {}
+
+    def __call__(self, query: dns.message.Message) -> dns.message.Message:
+        name, kind = _name(query), query.question[0].rdtype
+        response = dns.message.make_response(query, recursion_available=True)
+        for _ in range(MAX_ALIASES):
+            rcode, records = self._look_up(name, kind)
+            response.set_rcode(rcode)
+            if records is None or records in response.answer:
+                break
+            response.answer.append(records)
+            if records.rdtype != RdataType.CNAME or kind == RdataType.CNAME:
+                break
+            name = name_text(records[0].target)
+        return response
+
+    def _look_up(self, name: str, kind: RdataType) -> tuple[Rcode, dns.rrset.RRset | None]:
+        cached, expiry = self._cache.get((name, kind), (None, 0))
+        if cached is not None and (left_s := int(expiry - time.monotonic())) > 0:
+            return Rcode.NOERROR, dns.rrset.from_rdata_list(cached.name, left_s, list(cached))
+        server = self._servers.get(zones.zone_of(name)) if f".{name}".endswith(".test") else None
+        if server is None:
+            return Rcode.REFUSED, None
+        answer = server(dns.message.make_query(name, kind))
+        records = next(iter(answer.answer), None)
+        if records is not None:
+            self._cache[name, kind] = records, time.monotonic() + records.ttl
+        return answer.rcode(), records
+
+
+class Front:
+    """Puts a server on UDP and TCP, and truncates or loses the answers of the hosts that are meant to suffer that."""
+
+    def __init__(self, respond: Respond, hosts: Iterable[LabHost] = ()) -> None:
+        self._respond = respond
+        self._habits = {host.name: host.dns for host in hosts}
         self._dropped: set[int] = set()
 
+    def resolve(self, data: bytes, *, udp: bool = False) -> bytes:
+        try:
+            query = dns.message.from_wire(data)
+            habit = self._habits.get(_name(query)) if udp else None
+            if habit == "lossy" and query.id not in self._dropped:
+                self._dropped.add(query.id)
+                return b""
+            if habit != "truncated":
+                return self._respond(query).to_wire()
+            response = dns.message.make_response(query)
+            response.flags |= dns.flags.TC
+            return response.to_wire()
+        except (dns.exception.DNSException, IndexError, OSError):
+            return b""
+
     async def on_datagram(self, data: bytes, peer: Peer, transport: asyncio.DatagramTransport) -> None:
-        if answer := await self._reply(data, udp=True):
+        if answer := self.resolve(data, udp=True):
             transport.sendto(answer, peer)
 
     async def on_stream(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         while True:
             data = await reader.readexactly(int.from_bytes(await reader.readexactly(2)))
-            writer.write(vector(await self._reply(data, udp=False), 2))
-
-    async def _reply(self, data: bytes, *, udp: bool) -> bytes:
-        try:
-            query = dns.message.from_wire(data)
-            name = query.question[0].name
-            for zone, (address, port) in self._relay.items():
-                if name.is_subdomain(zone):
-                    return (await dns.asyncquery.udp(query, address, 2, port)).to_wire()
-            response = dns.message.make_response(query, recursion_available=True)
-        except (dns.exception.DNSException, IndexError, OSError):
-            return b""
-        host = self._hosts.get(name_text(name))
-        if host and host.dns == "lossy" and udp and query.id not in self._dropped:
-            self._dropped.add(query.id)
-            return b""
-        if host and host.dns == "truncated" and udp:
-            response.flags |= dns.flags.TC
-        elif host and host.fault == Fault.SERVFAIL:
-            response.set_rcode(Rcode.SERVFAIL)
-        elif not name.is_subdomain(self._origin):
-            response.set_rcode(Rcode.REFUSED)
-        else:
-            self._answer(response, name, query.question[0].rdtype)
-        return response.to_wire()
-
-    def _answer(self, response: dns.message.Message, name: dns.name.Name, kind: RdataType) -> None:
-        response.flags |= dns.flags.AA
-        while (alias := self._zone.get_rrset(name, RdataType.CNAME)) and kind != RdataType.CNAME:
-            if alias in response.answer:
-                return
-            response.answer.append(alias)
-            name = alias[0].target
-        if records := self._zone.get_rrset(name, kind):
-            response.answer.append(records)
-            return
-        response.authority.append(self._zone.find_rrset(self._origin, RdataType.SOA))
-        if not self._zone.get_node(name):
-            response.set_rcode(Rcode.NXDOMAIN)
+            writer.write(vector(self.resolve(data), 2))

@@ -9,7 +9,7 @@ from OpenSSL import SSL
 
 from zerortt.lab.authority import Identity
 from zerortt.lab.hosts import LabHost
-from zerortt.lab.web import WebResponder
+from zerortt.lab.responders import Responder, Site
 
 _VERSIONS = {
     "1.0": SSL.TLS1_VERSION,
@@ -26,13 +26,14 @@ _CLIENT_CERTIFICATE = {
 
 
 class OpenSslServer:
-    def __init__(self, host: LabHost, identity: Identity) -> None:
+    def __init__(self, host: LabHost, identity: Identity, site: Site) -> None:
+        self._site = site
         self._pool = cycle([_context(host, identity) for _ in range(host.pool)])
 
     async def __call__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         if not (data := await reader.read(65536)):
             return
-        tls, web = SSL.Connection(next(self._pool)), WebResponder("http/1.1")
+        tls, web = SSL.Connection(next(self._pool)), Responder(self._site, "http/1.1")
         tls.set_accept_state()
         over = False
         while data and not over:
@@ -43,7 +44,7 @@ class OpenSslServer:
             data = await reader.read(65536)
 
 
-def _advance(tls: SSL.Connection, web: WebResponder) -> bool:
+def _advance(tls: SSL.Connection, web: Responder) -> bool:
     """Whether the connection is over."""
     try:
         while not web.done:

@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from zerortt.wire.quic.versions import push_version_probe
+
 _START_S = 20
 # It waits for the end of its input, which comes even if the lab is killed, then kills its process group.
 _WATCHDOG = 'read _; trap "" TERM; kill -TERM 0; rm -rf "$1"; kill -KILL 0'
@@ -30,8 +32,8 @@ class Processes:
             process_group=0,
         )
 
-    def start(self, command: Sequence[str], folder: Path, address: str, port: int) -> None:
-        """Returns once the program accepts TCP connections there."""
+    def start(self, command: Sequence[str], folder: Path, address: str, port: int, *, udp: bool = False) -> None:
+        """Returns once the program accepts TCP connections there, or answers QUIC."""
         log = folder / "log"
         home = {"HOME": str(folder), "XDG_DATA_HOME": str(folder), "XDG_CONFIG_HOME": str(folder)}
         with log.open("wb") as output:
@@ -47,7 +49,7 @@ class Processes:
         self._children.append(child)
         give_up = time.monotonic() + _START_S
         while child.poll() is None and time.monotonic() < give_up:
-            with suppress(OSError), socket.create_connection((address, port), 1):
+            if _answers(address, port, udp):
                 return
             time.sleep(0.01)
         child.kill()
@@ -59,3 +61,14 @@ class Processes:
             child.kill()
             child.communicate()
         self._watchdog.communicate()
+
+
+def _answers(address: str, port: int, udp: bool) -> bool:
+    with suppress(OSError), socket.socket(type=socket.SOCK_DGRAM if udp else socket.SOCK_STREAM) as sock:
+        sock.settimeout(0.2)
+        sock.connect((address, port))
+        if udp:
+            sock.send(push_version_probe(bytes(8), bytes(8)))
+            sock.recv(2048)
+        return True
+    return False

@@ -19,7 +19,7 @@ def find_program(name: str) -> str | None:
     return shutil.which(name, path=os.pathsep.join([os.environ.get("PATH", ""), "/usr/local/sbin", "/usr/sbin"]))
 
 
-def _write(path: Path, text: str) -> str:
+def write(path: Path, text: str) -> str:
     path.write_text(text)
     return str(path)
 
@@ -51,7 +51,7 @@ def _nginx(seat: Seat, folder: Path, pem: Path) -> Command:
             }}
         }}
     """
-    return ["-e", "stderr", "-p", str(folder), "-c", _write(folder / "nginx.conf", config)]
+    return ["-e", "stderr", "-p", str(folder), "-c", write(folder / "nginx.conf", config)]
 
 
 def _haproxy(seat: Seat, folder: Path, pem: Path) -> Command:
@@ -68,19 +68,19 @@ def _haproxy(seat: Seat, folder: Path, pem: Path) -> Command:
             bind {seat.address}:{seat.port} ssl crt {pem} {" ".join(word for word, on in switches.items() if on)}
             http-request return status 200
     """
-    return ["-db", "-f", _write(folder / "haproxy.cfg", config.rstrip() + "\n")]
+    return ["-db", "-f", write(folder / "haproxy.cfg", config.rstrip() + "\n")]
 
 
 def _caddy(seat: Seat, folder: Path, pem: Path) -> Command:
     server = {
         "listen": [f"{seat.address}:{seat.port}"],
-        "protocols": ["h1", "h2"],
+        "protocols": ["h1", "h2", *(["h3"] if seat.host.quic != "off" else [])],
         "automatic_https": {"disable": True},
-        "tls_connection_policies": [{}],
+        "tls_connection_policies": [{"certificate_selection": {"any_tag": ["lab"]}}],
         "routes": [{"handle": [{"handler": "static_response", "status_code": 200}]}],
     }
     tls = {
-        "certificates": {"load_files": [{"certificate": str(pem), "key": str(pem)}]},
+        "certificates": {"load_files": [{"certificate": str(pem), "key": str(pem), "tags": ["lab"]}]},
         "disable_ocsp_stapling": True,
         "session_tickets": {"disabled": not seat.host.tickets},
     }
@@ -89,7 +89,7 @@ def _caddy(seat: Seat, folder: Path, pem: Path) -> Command:
         "storage": {"module": "file_system", "root": str(folder)},
         "apps": {"http": {"servers": {"lab": server}}, "tls": tls},
     }
-    return ["run", "--config", _write(folder / "caddy.json", json.dumps(config))]
+    return ["run", "--config", write(folder / "caddy.json", json.dumps(config))]
 
 
 def _gnutls(seat: Seat, folder: Path, pem: Path) -> Command:
@@ -110,20 +110,10 @@ def _s_server(seat: Seat, folder: Path, pem: Path) -> Command:
     return ["s_server", "-accept", f"{seat.address}:{seat.port}", "-cert", str(pem), "-quiet", *early]
 
 
-def knot(address: str, port: int, folder: Path, origin: str, zone_file: str) -> Command:
-    config = f"""
-server:
-  listen: {address}@{port}
-  rundir: {folder}
-  udp-workers: 1
-  tcp-workers: 1
-database:
-  storage: {folder}
-zone:
-  - domain: {origin}
-    file: {_write(folder / "zone", zone_file)}
-"""
-    return ["-c", _write(folder / "knot.conf", config)]
+def _ngtcp2(seat: Seat, folder: Path, pem: Path) -> Command:
+    (folder / "index.html").write_text("lab")
+    retry = ["--validate-addr"] if seat.host.quic == "retry" else []
+    return ["--quiet", f"--htdocs={folder}", *retry, seat.address, str(seat.port), str(pem), str(pem)]
 
 
 PROGRAMS: dict[Server, tuple[str, Callable[[Seat, Path, Path], Command]]] = {
@@ -131,5 +121,6 @@ PROGRAMS: dict[Server, tuple[str, Callable[[Seat, Path, Path], Command]]] = {
     Server.HAPROXY: ("haproxy", _haproxy),
     Server.CADDY: ("caddy", _caddy),
     Server.GNUTLS: ("gnutls-serv", _gnutls),
+    Server.NGTCP2: ("gtlsserver", _ngtcp2),
     Server.S_SERVER: ("openssl", _s_server),
 }

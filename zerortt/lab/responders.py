@@ -1,34 +1,77 @@
-"""The embedded servers' side of HTTP: one empty answer to one request."""
+"""The embedded servers' side of a conversation: HTTP/1.1, HTTP/2, and DNS over a stream."""
+
+import base64
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import h2.config
 import h2.connection
 import h2.events
 import h2.exceptions
 
+from zerortt.wire.buffer import vector
 
-class WebResponder:
-    def __init__(self, alpn: str, status: int = 200) -> None:
-        self.done = False
-        self._status = status
+Resolve = Callable[[bytes], bytes]
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    """An empty page, and DoH if there is a resolver behind it."""
+
+    alt_svc: str | None = None
+    resolve: Resolve | None = None
+
+    def answer(self, path: str, *, too_early: bool = False) -> tuple[int, list[tuple[str, str]], bytes]:
+        headers = [("alt-svc", self.alt_svc)] if self.alt_svc else []
+        if too_early:
+            return 425, headers, b""
+        if not path.startswith("/dns-query?dns="):
+            return 200 if path == "/" else 404, headers, b""
+        if not self.resolve:
+            return 404, headers, b""
+        query = base64.urlsafe_b64decode(path.partition("=")[2] + "==")
+        return 200, [*headers, ("content-type", "application/dns-message")], self.resolve(query)
+
+
+class Responder:
+    """`done` once the server would close; `answered` after its first answer."""
+
+    def __init__(self, site: Site, alpn: str, *, too_early: bool = False) -> None:
+        self.done = self.answered = False
+        self._site = site
+        self._too_early = too_early
         self._seen = b""
-        self._h2 = None
-        if alpn == "h2":
-            self._h2 = h2.connection.H2Connection(h2.config.H2Configuration(client_side=False))
-            self._h2.initiate_connection()
+        self.receive = {"h2": self._http2, "dot": self._dns}.get(alpn, self._http1)
+        self._h2 = h2.connection.H2Connection(h2.config.H2Configuration(client_side=False))
+        self._h2.initiate_connection()
 
-    def receive(self, data: bytes) -> bytes:
-        if self._h2:
-            try:
-                events = self._h2.receive_data(data)
-            except h2.exceptions.H2Error:
-                events, self.done = [], True
-            for event in events:
-                if isinstance(event, h2.events.RequestReceived):
-                    self._h2.send_headers(event.stream_id, [(":status", str(self._status))], end_stream=True)
-                    self.done = True
-            return self._h2.data_to_send()
+    def _http1(self, data: bytes) -> bytes:
         self._seen += data
         if self.done or b"\r\n\r\n" not in self._seen:
             return b""
-        self.done = True
-        return f"HTTP/1.1 {self._status} Lab\r\nContent-Length: 0\r\nConnection: close\r\n\r\n".encode()
+        self.done = self.answered = True
+        path = [*self._seen.decode("latin-1").split(" "), ""][1]
+        status, headers, body = self._site.answer(path, too_early=self._too_early)
+        lines = [f"HTTP/1.1 {status} Lab", f"content-length: {len(body)}", "connection: close"]
+        return "\r\n".join([*lines, *(f"{name}: {value}" for name, value in headers), "", ""]).encode() + body
+
+    def _http2(self, data: bytes) -> bytes:
+        try:
+            for event in self._h2.receive_data(data):
+                if isinstance(event, h2.events.RequestReceived):
+                    path = next(bytes(value).decode("latin-1") for name, value in event.headers if name == b":path")
+                    status, headers, body = self._site.answer(path, too_early=self._too_early)
+                    self._h2.send_headers(event.stream_id, [(":status", str(status)), *headers])
+                    self._h2.send_data(event.stream_id, body, end_stream=True)
+                    self.answered = True
+        except h2.exceptions.H2Error:
+            self.done = True
+        return self._h2.data_to_send()
+
+    def _dns(self, data: bytes) -> bytes:
+        self._seen += data
+        answers = b""
+        while self._site.resolve and len(self._seen) >= (end := 2 + int.from_bytes(self._seen[:2])):
+            answers += vector(self._site.resolve(self._seen[2:end]), 2)
+            self._seen, self.answered = self._seen[end:], True
+        return answers

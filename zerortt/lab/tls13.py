@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from zerortt.lab.authority import Identity
 from zerortt.lab.hosts import LabHost
-from zerortt.lab.web import WebResponder
+from zerortt.lab.responders import Responder, Site
 from zerortt.wire.buffer import Reader, WireError, vector
 from zerortt.wire.tls.client13 import Session13
 from zerortt.wire.tls.groups import Group, group_name
@@ -44,7 +44,7 @@ class SealedTickets:
             reader.vector(2),
             reader.vector(1),
         )
-        if now - issued_at > self._host.hint_s or ticket in self._spent:
+        if now - issued_at > (self._host.honoured_s or self._host.hint_s) or ticket in self._spent:
             return None
         if self._host.single_use:
             self._spent.add(ticket)
@@ -52,7 +52,8 @@ class SealedTickets:
 
 
 class Tls13Server:
-    def __init__(self, host: LabHost, identity: Identity) -> None:
+    def __init__(self, host: LabHost, identity: Identity, site: Site) -> None:
+        self._site = site
         self._host = host
         self._config = ServerConfig(
             (identity.der,),
@@ -69,7 +70,7 @@ class Tls13Server:
 
     async def __call__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         host, tls = self._host, Server13(self._config, time.time())
-        web: WebResponder | None = None
+        web: Responder | None = None
         owes_ticket, closed = host.tickets, False
         while not tls.peer_closed and (data := await reader.read(65536)):
             try:
@@ -79,13 +80,13 @@ class Tls13Server:
                 return
             if request := tls.take_data():
                 too_early = tls.early_data_accepted and host.early_data == "425"
-                web = web or WebResponder(tls.alpn, 425 if too_early else 200)
+                web = web or Responder(self._site, tls.alpn or host.alpn[0], too_early=too_early)
                 tls.send(web.receive(request))
-            answered = web is not None and web.done
+            answered = web is not None and web.answered
             if owes_ticket and tls.established and (answered or not host.tickets_after_request):
                 tls.send_ticket(time.time())
                 owes_ticket = False
-            if not closed and tls.established and (answered or tls.peer_closed):
+            if not closed and tls.established and ((web and web.done) or tls.peer_closed):
                 tls.close()
                 closed = True
             writer.write(tls.take_output())

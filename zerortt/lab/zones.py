@@ -1,36 +1,54 @@
-"""The lab's DNS records, as zone files."""
+"""The lab's DNS records: the zone `test`, and the zones that it delegates."""
 
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 
 from zerortt.lab.ground import BLOCKED_ADDRESS
 from zerortt.lab.hosts import Fault, Seat
+from zerortt.wire.dns import https_name
 
-TTL_S = 300
-KNOT_ZONE = "knot.test"
-
-
-def zone_file(origin: str, name_server: str, seats: Iterable[Seat]) -> str:
-    head = [
-        f"$TTL {TTL_S}",
-        f"{origin}. SOA ns.{origin}. lab.{origin}. 1 3600 600 86400 60",
-        f"{origin}. NS ns.{origin}.",
-        f"ns.{origin}. A {name_server}",
-    ]
-    return "\n".join([*head, *(record for seat in seats for record in _records(seat)), ""])
+ROOT, CDN, KNOT, LAME = "test", "cdn.test", "knot.test", "lame.test"
+ALIAS_TTL_S = 600
+SUBNET = "192.0.2.0/24"
 
 
-def _records(seat: Seat) -> Iterator[str]:
-    host, name = seat.host, f"{seat.host.name}."
+def zone_of(name: str) -> str:
+    return next(zone for zone in (CDN, KNOT, LAME, ROOT) if f".{name}".endswith(f".{zone}"))
+
+
+def owner_of(seat: Seat) -> str:
+    """The name that holds a host's addresses."""
+    return f"{seat.host.name.removesuffix('.test')}.{CDN}" if seat.host.dns == "alias" else seat.host.name
+
+
+def zone_files(seats: Iterable[Seat], servers: Mapping[str, Iterable[str]]) -> dict[str, str]:
+    """`servers` gives the addresses of each zone's name servers."""
+    lines: dict[str, list[str]] = defaultdict(list)
+    for zone, addresses in servers.items():
+        lines[zone] += ["$TTL 3600", f"{zone}. SOA ns1.{zone}. lab.{zone}. 1 3600 600 86400 60"]
+        for number, address in enumerate(addresses, 1):
+            for where in dict.fromkeys((zone, ROOT)):
+                lines[where] += [f"{zone}. NS ns{number}.{zone}.", f"ns{number}.{zone}. A {address}"]
+    for name, record in (record for seat in seats for record in _records(seat)):
+        lines[zone_of(name)].append(f"{name}. {record}")
+    return {zone: "\n".join([*lines[zone], ""]) for zone in servers}
+
+
+def _records(seat: Seat) -> Iterator[tuple[str, str]]:
+    host, name, owner = seat.host, seat.host.name, owner_of(seat)
     if host.fault == Fault.CNAME_LOOP:
-        yield from (f"{name} CNAME back.{name}", f"back.{name} CNAME {name}")
+        yield from ((name, f"CNAME back.{name}."), (f"back.{name}", f"CNAME {name}."))
     elif host.fault == Fault.NO_ADDRESS:
-        yield f'{name} TXT "no address"'
-    elif host.fault == Fault.BLOCKED:
-        yield f"{name} A {BLOCKED_ADDRESS}"
+        yield name, 'TXT "no address"'
     elif host.fault != Fault.NXDOMAIN:
-        if host.dns in ("alias", "knot"):
-            yield from (f"{name} CNAME cdn.{name}", f"cdn.{name} CNAME edge.{name}")
-            name = f"edge.{name}"
-        yield f"{name} A {seat.address}"
+        if owner != name:
+            yield name, f"{ALIAS_TTL_S} CNAME via.{name}."
+            yield f"via.{name}", f"{2 * ALIAS_TTL_S} CNAME {owner}."
+        yield owner, f"{host.ttl_s} A {BLOCKED_ADDRESS if host.fault == Fault.BLOCKED else seat.address}"
         if seat.address6:
-            yield f"{name} AAAA {seat.address6}"
+            yield owner, f"{2 * host.ttl_s} AAAA {seat.address6}"
+        if host.advertises_h3:
+            yield (
+                https_name(owner, seat.port),
+                f"{host.ttl_s} HTTPS 1 . alpn=h3,h2 ipv4hint={seat.address} ech=AAT+DQAA",
+            )

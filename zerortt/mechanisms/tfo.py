@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from zerortt.mechanisms.base import Outcome, new_credential_id
-from zerortt.mechanisms.tls import alpn_for
+from zerortt.mechanisms.services import alpn_for
 from zerortt.model import Credential, Endpoint, Failure, Status
 from zerortt.net.kernelsyn import kernel_problem, kernel_syn
 from zerortt.net.line import Line
@@ -18,6 +18,7 @@ from zerortt.wire.tls.groups import Group, new_share
 Method = Literal["raw", "kernel"]
 
 _MAX_LATE_ANSWERS = 3
+_QUEUE_PLACES = 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,14 +75,19 @@ class Tfo:
                 )
                 return Outcome(supported=False, note=note, facts=TfoFacts())
         # The kernel's retransmitted SYNs are plain ones, so for it a dropped option shows as lateness.
-        if self.method == "kernel" and not (noes or answer.data_sent):
+        if self.method == "kernel" and not noes:
             plain_s = await _connect_time_s(line, endpoint)
             if plain_s is not None and plain_s < PROMPT_S:
+                if answer.data_sent:
+                    raise Failure(Status.TIMEOUT, "answers a plain SYN, but not one with the kernel's cookie and data")
                 return _option_dropped(Status.TIMEOUT)
         raise Failure(Status.TIMEOUT, "answered only after retransmissions, which carry no cookie")
 
     async def present(self, line: Line, endpoint: Endpoint, credential: Credential) -> Outcome[TfoFacts]:
-        answer = await self._send(line, endpoint, FastOpen(credential.token, experimental=bool(credential.state)))
+        option = FastOpen(credential.token, experimental=bool(credential.state))
+        # Each SYN with data holds a place in the listener's queue for a round trip, whatever the rates allow.
+        async with line.network.gates.enter(("tfo queue", endpoint.address, endpoint.port), _QUEUE_PLACES):
+            answer = await self._send(line, endpoint, option)
         if not (answer.data_accepted or answer.prompt):
             raise Failure(Status.TIMEOUT, "the SYN with data, or its answer, was lost")
         replaced = answer.cookie if answer.cookie and answer.cookie.cookie != credential.token else None
@@ -97,7 +103,9 @@ class Tfo:
         hello = b""
         if option.cookie or self.method == "kernel":
             share = new_share(Group.X25519)
-            hello = Client13(build_hello(endpoint.name, alpn_for(None), share, older=True), share).take_output()
+            hello = Client13(
+                build_hello(endpoint.name, alpn_for(endpoint, None), share, older=True), share
+            ).take_output()
         return await (raw_syn if self.method == "raw" else kernel_syn)(line, endpoint, option, hello)
 
     def _credential(self, line: Line, endpoint: Endpoint, option: FastOpen) -> Credential:

@@ -5,21 +5,21 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
+from zerortt.mechanisms.services import ALPN_OFFERS
 from zerortt.model import Endpoint, Failure, Status
 from zerortt.net.channel import Channel
-from zerortt.net.line import Line
-from zerortt.wire.http import Exchange, Http1, Http2, Request
+from zerortt.wire.exchange import Answer
 from zerortt.wire.tls.codes import Alert, AlertCode
 
 CLOSE_PATIENCE_S = 1.0
-
-_ALPN_OFFERS = (("http/1.1",), ("h2",))
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class TlsFacts:
+    """`answer_ms` counts from opening the socket."""
+
     version: str | None = None
     cipher: str | None = None
     group: str | None = None
@@ -30,8 +30,13 @@ class TlsFacts:
     certificate_requested: bool = False
     hello_retry: bool = False
     resumed: bool = False
-    http_status: int | None = None
-    alt_svc: str | None = None
+    early_data_accepted: bool = False
+    answers: tuple[Answer, ...] = ()
+    answer_ms: tuple[float, ...] = ()
+
+    @property
+    def http_status(self) -> int | None:
+        return self.answers[0].status if self.answers else None
 
 
 class SansIo(Protocol):
@@ -69,22 +74,18 @@ def alert_in(failure: Failure | None) -> int | None:
     return cause.code if isinstance(cause, Alert) else None
 
 
-async def with_any_alpn(attempt: Callable[[Sequence[str]], Awaitable[T]]) -> T:
-    """HTTP/1.1 costs the least. A server that insists on HTTP/2 gets a second connection."""
-    for offer in _ALPN_OFFERS[:-1]:
+async def with_any_alpn(endpoint: Endpoint, attempt: Callable[[Sequence[str]], Awaitable[T]]) -> T:
+    """A server that refuses our first choice of protocol gets another connection."""
+    *preferred, last = ALPN_OFFERS[endpoint.service]
+    for offer in preferred:
         try:
             return await attempt(offer)
         except Failure as failure:
             if alert_in(failure) != AlertCode.NO_APPLICATION_PROTOCOL:
                 raise
-    return await attempt(_ALPN_OFFERS[-1])
+    return await attempt(last)
 
 
-def alpn_for(chosen: str | None) -> Sequence[str]:
-    """What to offer again. Early data is tied to the protocol of its ticket (RFC 8446, 4.2.10)."""
-    return (chosen,) if chosen else _ALPN_OFFERS[0]
-
-
-def new_exchange(line: Line, endpoint: Endpoint, alpn: str | None) -> Exchange:
-    request = Request(endpoint.authority, line.network.user_agent)
-    return Http2(request) if alpn == "h2" else Http1(request)
+def stamp(times_ms: list[float], count: int, channel: Channel) -> None:
+    """Note the connection's age for each of `count` things that has none yet."""
+    times_ms += [round((time.monotonic() - channel.opened_at) * 1000, 3)] * (count - len(times_ms))

@@ -2,16 +2,19 @@
 
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from zerortt.mechanisms import tls
+from zerortt.mechanisms import services, tls
 from zerortt.mechanisms.base import Outcome, new_credential_id
 from zerortt.mechanisms.tls import TlsFacts
 from zerortt.mechanisms.tls13 import PSK
-from zerortt.model import Credential, Endpoint, Failure
-from zerortt.net.channel import failure_of
+from zerortt.model import Credential, Endpoint, Failure, Status
+from zerortt.net.channel import Channel, failure_of
 from zerortt.net.line import Line
-from zerortt.wire.tls.client12 import Client12
+from zerortt.wire.buffer import WireError
+from zerortt.wire.exchange import Exchange
+from zerortt.wire.tls.client12 import ALL_CIPHERS, Client12
 from zerortt.wire.tls.codes import VERSION_NAMES, Alert, AlertCode
 from zerortt.wire.tls.replay12 import Replay12, Session12
 
@@ -20,21 +23,30 @@ _AMBIGUOUS_ALERTS = (AlertCode.HANDSHAKE_FAILURE, AlertCode.INSUFFICIENT_SECURIT
 
 @dataclass(frozen=True, slots=True)
 class Tls12:
-    """IDs are tested without the ticket extension, so that neither kind is credited to the other."""
+    """IDs are tested without the ticket extension, so that neither kind is credited to the other.
+
+    Resumption needs no request. With `asks`, the full handshake is followed by one all the same.
+    """
 
     name: str
     by_ticket: bool
+    asks: bool = False
     address_bound: bool = False
 
     async def obtain(self, line: Line, endpoint: Endpoint) -> Outcome[TlsFacts]:
         try:
-            return await tls.with_any_alpn(lambda alpn: self._full_handshake(line, endpoint, alpn))
+            return await tls.with_any_alpn(endpoint, lambda alpn: self._full_handshake(line, endpoint, alpn))
         except Failure as failure:
             alert = tls.alert_in(failure)
             if alert == AlertCode.PROTOCOL_VERSION:
                 return Outcome(supported=False, note=failure.detail)
-            # handshake_failure also answers a name that the server does not know. Then TLS 1.3 fails too.
-            if alert in _AMBIGUOUS_ALERTS and await _speaks_tls13(line.for_control(), endpoint):
+            if alert not in _AMBIGUOUS_ALERTS:
+                raise
+            # The alert also answers suites that the server lacks, and a name that it does not know.
+            if await _takes_other_suites(line.for_control(), endpoint):
+                narrow = Failure(Status.REJECTED, "the server has only cipher suites that zerortt cannot resume")
+                return Outcome(failure=narrow, supported=True)
+            if await _speaks_tls13(line.for_control(), endpoint):
                 return Outcome(supported=False, note=f"{failure.detail}, while TLS 1.3 works")
             raise
 
@@ -63,6 +75,10 @@ class Tls12:
                 wanted = Failure(failure_of(alert).status, f"{alert}: the server wants a client certificate")
                 return Outcome(failure=wanted, supported=True, facts=_facts(client, None))
             received_at, facts = time.time(), _facts(client, handshake_ms)
+            if self.asks:
+                facts = await _ask(
+                    channel, client, services.new_exchange(line.network, endpoint, client.alpn, 2), facts
+                )
             await tls.close(channel, client)
         assert client.server_hello
         ticket = client.ticket if self.by_ticket else None
@@ -96,6 +112,34 @@ def _facts(client: Client12, handshake_ms: float | None) -> TlsFacts:
     )
 
 
+async def _ask(channel: Channel, client: Client12, exchange: Exchange, facts: TlsFacts) -> TlsFacts:
+    answer_ms: list[float] = []
+    with suppress(OSError, WireError):
+        client.send(exchange.opening)
+        while not (exchange.done or client.peer_closed):
+            await channel.send(client.take_output())
+            if not (data := await channel.receive()):
+                break
+            client.receive(data)
+            if (said := client.take_data()) and (owed := exchange.receive(said)):
+                client.send(owed)
+            tls.stamp(answer_ms, len(exchange.answers), channel)
+    return replace(facts, answers=tuple(exchange.answers), answer_ms=tuple(answer_ms[: len(exchange.answers)]))
+
+
+async def _takes_other_suites(line: Line, endpoint: Endpoint) -> bool:
+    """Only another alert is a no. Any other failure leaves the question open, and is raised."""
+    client = Client12(endpoint.name, (), tickets=False, ciphers=ALL_CIPHERS)
+    try:
+        async with line.tcp(endpoint) as channel:
+            await tls.handshake(channel, client)
+            await tls.close(channel, client)
+    except Failure as failure:
+        if client.server_hello is None and tls.alert_in(failure) is None:
+            raise
+    return client.server_hello is not None
+
+
 async def _speaks_tls13(line: Line, endpoint: Endpoint) -> bool:
     try:
         return bool((await PSK.obtain(line, endpoint)).supported)
@@ -104,4 +148,5 @@ async def _speaks_tls13(line: Line, endpoint: Endpoint) -> bool:
 
 
 SESSION_ID = Tls12("tls12-id", by_ticket=False)
+ASKING = Tls12("tls12-id", by_ticket=False, asks=True)
 TICKET = Tls12("tls12-ticket", by_ticket=True)

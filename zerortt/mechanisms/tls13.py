@@ -4,14 +4,14 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from zerortt.mechanisms import tls
+from zerortt.mechanisms import services, tls
 from zerortt.mechanisms.base import Outcome, new_credential_id
 from zerortt.mechanisms.tls import TlsFacts
-from zerortt.model import Credential, Endpoint, Failure, Status
+from zerortt.model import Credential, Endpoint, Failure, Service, Status
 from zerortt.net.channel import Channel, failure_of
 from zerortt.net.line import Line
 from zerortt.wire.buffer import WireError
-from zerortt.wire.http import Exchange
+from zerortt.wire.exchange import Exchange
 from zerortt.wire.tls.client13 import Client13, OlderVersion, Resumption, Session13, build_hello
 from zerortt.wire.tls.codes import AlertCode
 from zerortt.wire.tls.groups import Group, group_name, new_share
@@ -25,7 +25,9 @@ class Tls13:
 
     async def obtain(self, line: Line, endpoint: Endpoint) -> Outcome[TlsFacts]:
         try:
-            return await tls.with_any_alpn(lambda alpn: self._full_handshake(line, endpoint, alpn, older=True))
+            return await tls.with_any_alpn(
+                endpoint, lambda alpn: self._full_handshake(line, endpoint, alpn, older=True)
+            )
         except Failure as failure:
             if tls.alert_in(failure) == AlertCode.PROTOCOL_VERSION:
                 return Outcome(supported=False, note=failure.detail)
@@ -35,21 +37,23 @@ class Tls13:
         own_name = endpoint.host == credential.issuer.host
         if self.early_data and not own_name:
             raise Failure(Status.BLOCKED, "early data is never sent under another host's name")
-        exchange = tls.new_exchange(line, endpoint, credential.alpn)
+        exchange = services.new_exchange(line.network, endpoint, credential.alpn)
         early = exchange.opening[: credential.max_early_data] if self.early_data else b""
         session = Session13.unpack(credential.state)
         async with line.tcp(endpoint) as channel:
             share = new_share(session.group)
-            hello = build_hello(endpoint.name, tls.alpn_for(credential.alpn), share, early_data=self.early_data)
+            hello = build_hello(
+                endpoint.name, services.alpn_for(endpoint, credential.alpn), share, early_data=self.early_data
+            )
             age_ms = max(round((time.time() - credential.issued_at) * 1000), 0)
             client = Client13(hello, share, Resumption(credential.token, session, age_ms, early))
             handshake_ms = await tls.handshake(channel, client)
             if client.early_data_accepted:
                 exchange.opening = exchange.opening[len(early) :]
             else:
-                exchange = tls.new_exchange(line, endpoint, client.alpn)
+                exchange = services.new_exchange(line.network, endpoint, client.alpn)
             talk = _Conversation(channel, client, exchange if own_name else None)
-            failure = await talk.hold(needs_answer=client.early_data_accepted)
+            failure = await talk.hold(needs_answer=client.early_data_accepted or endpoint.service != Service.WEB)
         accepted = client.early_data_accepted if self.early_data else client.resumed
         outcome = self._outcome(line, endpoint, talk, handshake_ms)
         return replace(outcome, failure=failure, accepted=accepted, used_up=client.resumed)
@@ -68,8 +72,8 @@ class Tls13:
                 if not (older and choice.knows_tls13):
                     return Outcome(supported=False, note=str(choice))
             else:
-                talk = _Conversation(channel, client, tls.new_exchange(line, endpoint, client.alpn))
-                failure = await talk.hold(needs_answer=False)
+                talk = _Conversation(channel, client, services.new_exchange(line.network, endpoint, client.alpn, 2))
+                failure = await talk.hold(needs_answer=endpoint.service != Service.WEB)
                 return replace(self._outcome(line, endpoint, talk, handshake_ms), failure=failure)
         return await self._full_handshake(line, endpoint, alpn, older=False)
 
@@ -102,8 +106,9 @@ class Tls13:
             certificate_requested=client.certificate_requested,
             hello_retry=client.retried,
             resumed=client.resumed,
-            http_status=talk.exchange.status if talk.exchange else None,
-            alt_svc=talk.exchange.alt_svc if talk.exchange else None,
+            early_data_accepted=client.early_data_accepted,
+            answers=tuple(talk.exchange.answers) if talk.exchange else (),
+            answer_ms=tuple(talk.answer_ms),
         )
         return Outcome(supported=True, credentials=credentials, facts=facts)
 
@@ -115,6 +120,7 @@ class _Conversation:
         self.client = client
         self.exchange = exchange
         self.ticket_times: list[float] = []
+        self.answer_ms: list[float] = []
         self._channel = channel
         self._ended = False
 
@@ -169,6 +175,7 @@ class _Conversation:
         data = self.client.take_data()
         if data and self.exchange and not self.exchange.done:
             self.client.send(self.exchange.receive(data))
+            tls.stamp(self.answer_ms, len(self.exchange.answers), self._channel)
 
 
 PSK = Tls13("tls13-psk", early_data=False)

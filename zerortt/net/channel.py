@@ -10,8 +10,7 @@ from contextlib import contextmanager, suppress
 from typing import TypeVar
 
 from zerortt.model import Failure, Status, family_of
-from zerortt.wire.buffer import WireError
-from zerortt.wire.tls.codes import Alert
+from zerortt.wire.buffer import Refusal, WireError
 
 MAX_RECEIVED_BYTES = 2**20
 
@@ -29,6 +28,7 @@ _REMOTE = {
     errno.ENOTCONN: Status.RESET,
     errno.EHOSTUNREACH: Status.UNREACHABLE,
     errno.ENETUNREACH: Status.UNREACHABLE,
+    errno.ENOPROTOOPT: Status.UNREACHABLE,
     errno.EHOSTDOWN: Status.UNREACHABLE,
 }
 
@@ -38,7 +38,7 @@ def failure_of(error: Failure | OSError | WireError) -> Failure:
     if isinstance(error, Failure):
         return error
     if isinstance(error, WireError):
-        return Failure(Status.REJECTED if isinstance(error, Alert) else Status.PROTOCOL_ERROR, str(error))
+        return Failure(Status.REJECTED if isinstance(error, Refusal) else Status.PROTOCOL_ERROR, str(error))
     if isinstance(error, TimeoutError):
         return Failure(Status.TIMEOUT, "no answer within the deadline")
     return Failure(_REMOTE.get(error.errno or 0, Status.LOCAL_ERROR), (error.strerror or str(error)).lower())
@@ -89,6 +89,7 @@ class Channel:
     def __init__(self, sock: socket.socket, deadline: float) -> None:
         self.socket = sock
         self.deadline = deadline
+        self.opened_at = time.monotonic()
         self._received = 0
 
     @property
@@ -108,7 +109,8 @@ class Channel:
     async def connected(self) -> None:
         await self._ready(self.deadline, write=True)
         if code := self.socket.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
-            raise OSError(code, os.strerror(code))
+            # Here, EACCES is ICMPv6's "administratively prohibited".
+            raise OSError(errno.EHOSTUNREACH if code == errno.EACCES else code, os.strerror(code))
         try:
             self.socket.getpeername()
         except OSError:

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
-from zerortt.model import Endpoint, Failure, Status, family_of
+from zerortt.model import Endpoint, Failure, Service, Status, family_of
 from zerortt.net.channel import Channel, failures, open_socket, route_source
 from zerortt.net.pacer import Gates, Pacer
 from zerortt.net.policy import Policy
@@ -15,12 +15,15 @@ from zerortt.net.policy import Policy
 
 @dataclass(frozen=True, slots=True)
 class Network:
-    """What all connections of a run share."""
+    """What all connections of a run share. `query` is the name that resolvers are asked for."""
 
     policy: Policy
     pacer: Pacer
+    name_server_pacer: Pacer
     timeout_s: float
     user_agent: str
+    query: str
+    doh_path: str
     sources: Sequence[str] = ()
     gates: Gates = field(default_factory=Gates)
 
@@ -42,14 +45,15 @@ class Connection:
 class Line:
     """The connections made for one purpose, such as presenting one credential."""
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Network, source: str | None = None) -> None:
         self.network = network
+        self._source = source
         self.connections: list[Connection] = []
         self._control = False
 
     def for_control(self) -> "Line":
         """The same line, for connections that only check what another one's result means."""
-        line = Line(self.network)
+        line = Line(self.network, self._source)
         line.connections, line._control = self.connections, True
         return line
 
@@ -63,9 +67,9 @@ class Line:
         """An unconnected socket whose turn has come. Whatever goes wrong inside leaves as a `Failure`."""
         network, address = self.network, endpoint.address
         self._check(endpoint)
-        await network.pacer.wait(address)
+        await self.wait_turn(endpoint)
         self._check(endpoint)
-        chosen = next(iter(network.sources_for(address)), None)
+        chosen = self._source or next(iter(network.sources_for(address)), None)
         if network.sources and not chosen:
             raise Failure(Status.LOCAL_ERROR, f"no --source is an IPv{endpoint.family} address")
         source = await route_source(address, endpoint.port, chosen)
@@ -101,6 +105,10 @@ class Line:
         async with self.dial(endpoint, socket.SOCK_DGRAM) as channel:
             channel.socket.connect((endpoint.address, endpoint.port))
             yield channel
+
+    async def wait_turn(self, endpoint: Endpoint) -> None:
+        is_name_server = endpoint.service == Service.NAME_SERVER
+        await (self.network.name_server_pacer if is_name_server else self.network.pacer).wait(endpoint.address)
 
     def _check(self, endpoint: Endpoint) -> None:
         if endpoint.name:

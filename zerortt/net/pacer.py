@@ -63,6 +63,12 @@ class Pacer:
         self._bookings = 0
         self._gates = Gates()
 
+    def with_address_rate(self, rate: float) -> "Pacer":
+        """A pacer for another kind of destination that counts towards the same overall rate."""
+        sibling = Pacer(0, rate, per_network=0)
+        sibling._overall = self._overall
+        return sibling
+
     def book(self, address: str, now: float) -> float:
         """Reserve a departure, and give its time."""
         self._bookings += 1

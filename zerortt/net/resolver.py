@@ -16,7 +16,7 @@ from zerortt.net.dnsio import ask_tcp, ask_udp
 from zerortt.net.pacer import Pacer
 from zerortt.net.policy import Policy
 from zerortt.wire.buffer import WireError
-from zerortt.wire.dns import Chain, follow, is_truncated, make_query
+from zerortt.wire.dns import Chain, follow, is_malformed, is_truncated, make_query
 
 
 def system_resolvers() -> tuple[Endpoint, ...]:
@@ -58,7 +58,7 @@ class Resolver:
                     return chain
                 if answer.rcode() == Rcode.NXDOMAIN:
                     raise Failure(Status.NXDOMAIN, f"{chain.names[-1]} does not exist")
-                if getattr(answer, "errors", None):
+                if is_malformed(answer):
                     raise WireError("a malformed record in the answer")
                 if chain.names[-1] == asked:
                     return chain

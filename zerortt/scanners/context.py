@@ -17,6 +17,7 @@ from zerortt.net.line import Network
 from zerortt.net.pacer import Pacer
 from zerortt.net.policy import Policy
 from zerortt.net.resolver import Resolver, system_resolvers
+from zerortt.net.zones import Zones
 from zerortt.readers.optouts import read_opt_outs, reread_opt_outs
 from zerortt.scanners.options import NetworkOptions, resolver_endpoint
 from zerortt.version import __version__
@@ -36,6 +37,7 @@ class Context:
     options: NetworkOptions
     network: Network
     resolver: Resolver
+    zones: Zones
     resolvers: tuple[Endpoint, ...]
     roots: Roots
     tfo: Tfo | Failure
@@ -48,11 +50,23 @@ def build_context(options: NetworkOptions) -> Context:
     user_agent = f"zerortt/{__version__}" + (f" (+{options.contact})" if options.contact else "")
     for source in options.source:
         _check_source(source)
-    network = Network(policy, Pacer(options.rate, options.per_address), options.timeout, user_agent, options.source)
+    pacer = Pacer(options.rate, options.per_address)
+    network = Network(
+        policy,
+        pacer,
+        pacer.with_address_rate(options.dns_rate),
+        options.timeout,
+        user_agent,
+        options.query,
+        options.doh_path,
+        options.source,
+    )
     servers = (resolver_endpoint(options.resolver),) if options.resolver else system_resolvers()
     resolver = Resolver(servers, policy, options.dns_rate, options.timeout)
     roots = _roots(options.ca_file or Path(certifi.where()))
-    return Context(options, network, resolver, servers, roots, _tfo(options), _concurrency(options.rate))
+    return Context(
+        options, network, resolver, Zones(resolver), servers, roots, _tfo(options), _concurrency(options.rate)
+    )
 
 
 def concurrency_for_rate(rate: float) -> int:

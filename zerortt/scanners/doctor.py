@@ -20,9 +20,10 @@ from zerortt.scanners.engine import Step, each_of, run_steps
 from zerortt.scanners.options import DoctorOptions
 from zerortt.scanners.probes import PROBES
 from zerortt.scanners.probes.handshake import handshake_columns
+from zerortt.scanners.probes.tfo import ask as ask_tfo
 from zerortt.scanners.runs import targets_of
 from zerortt.scanners.visit import Visit
-from zerortt.store.tables import Observation, Tfo
+from zerortt.store.tables import Observation
 
 OK, WARNING, PROBLEM, UNKNOWN = "ok", "warning", "problem", "unknown"
 
@@ -53,8 +54,8 @@ def _probes(context: Context) -> Iterator[Check]:
     for name in PROBES:
         if name != "tfo":
             yield Check(f"probe {name}", OK, "needs no privilege")
-    servers = ", ".join(server.address for server in context.resolvers)
-    yield Check("resolver", OK if servers else PROBLEM, servers or "none configured: name one with --resolver")
+    if not context.resolvers:
+        yield Check("resolver", PROBLEM, "none is configured: name one with --resolver")
 
 
 def _headroom(context: Context) -> Iterator[Check]:
@@ -112,8 +113,11 @@ _SYMPTOMS = {
 @dataclass(frozen=True, slots=True)
 class _KnownGood:
     async def run(self, visit: Visit) -> None:
-        tfo = (await PROBES["tfo"].run(visit, 2))[0]
-        assert isinstance(tfo, Tfo)
+        if visit.failure:
+            for check in _SYMPTOMS:
+                visit.keep(_Finding(check, None, visit.failure.detail))
+            return
+        tfo = await ask_tfo(visit, 2)
         failed_with_option = tfo.option_dropped or (tfo.supported and tfo.status == Status.TIMEOUT)
         evidence = "SYN data accepted" if tfo.data_accepted else "SYN data refused" if tfo.supported else "no cookie"
         visit.keep(_Finding("network tfo", False if failed_with_option else tfo.data_accepted, tfo.detail or evidence))
@@ -125,7 +129,7 @@ class _KnownGood:
         )
         visit.keep(_Finding("network tls", columns.get("certificate_valid"), evidence))
 
-        udp = await visit.call("quic", lambda line: _ask_quic(line, visit))
+        udp = await visit.call("quic", "query", lambda line: _ask_quic(line, visit))
         silent = udp.failure is not None and udp.failure.status in (
             Status.TIMEOUT,
             Status.UNREACHABLE,
@@ -134,9 +138,6 @@ class _KnownGood:
         # Silence on UDP tells of the network only if TCP gets through.
         passed = True if not udp.failure else False if silent and tls.supported is not None else None
         visit.keep(_Finding("network udp", passed, udp.failure.detail if udp.failure else "QUIC answers"))
-
-    def unreached(self, failure: Failure) -> Sequence[object]:
-        return [_Finding(check, None, failure.detail) for check in _SYMPTOMS]
 
 
 async def _ask_quic(line: Line, visit: Visit) -> Outcome[None]:

@@ -3,10 +3,11 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Iterable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Protocol
 
-from zerortt.model import Endpoint, Failure, Status, Target
+from zerortt.model import Failure, Status, Target
 from zerortt.scanners.context import Context
 from zerortt.scanners.visit import Visit
 from zerortt.store.schema import Place, Time
@@ -20,9 +21,6 @@ class Work(Protocol):
     """What to do at a target. Implementations are frozen dataclasses, so that they can cross processes."""
 
     async def run(self, visit: Visit) -> None: ...
-
-    def unreached(self, failure: Failure) -> Sequence[object]:
-        """The rows of a target that has no address to contact."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,14 +51,10 @@ async def run_steps(context: Context, steps: AsyncIterator[Step], sink: Sink) ->
             place, failure = await _locate(context, step)
         finally:
             slots.release()
-        if failure or place.address is None:
-            assert failure
-            sink.finish(step, [Observation(place, row) for row in step.work.unreached(failure)])
-        else:
-            visit = Visit(context, place, Endpoint(place.name, place.address, place.port), sink.log)
-            async with context.network.pacer.admit(place.address), slots:
-                await step.work.run(visit)
-            sink.finish(step, visit.observations)
+        visit = Visit(context, place, sink.log, failure)
+        async with nullcontext() if failure else context.network.pacer.admit(visit.endpoint.address), slots:
+            await step.work.run(visit)
+        sink.finish(step, visit.observations)
         room.release()
 
     async with asyncio.TaskGroup() as tasks:

@@ -24,13 +24,11 @@ class Estimate:
 
 def estimate(lists: Sequence[str | Path], options: ScanOptions) -> Estimate:
     build_context(options)
-    probes = [PROBES[name] for name in options.probes]
-    usual = sum(probe.usual_connections(options.tries) for probe in probes)
-    most = sum(probe.most_connections(options.tries) for probe in probes)
+    usual, most, lookups = map(sum, zip(*(PROBES[name].cost(options) for name in options.probes), strict=True))
     with runs.select(lists, options) as selection:
         addresses = Counter(target.address for target in runs.targets_of(selection, options.ip))
     targets, names = addresses.total(), addresses.pop(None, 0)
-    queries = names * (2 if options.www else 1)
+    queries = names * (lookups + (2 if options.www else 1))
     loads = (
         (targets * usual, options.rate),
         (queries, options.dns_rate),

@@ -4,7 +4,7 @@ import difflib
 import ipaddress
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -12,10 +12,11 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from zerortt.errors import InputError
 from zerortt.model import Endpoint
-from zerortt.readers.names import parse_address, parse_host
+from zerortt.readers.names import parse_address, parse_host, parse_name, parse_port
 from zerortt.units import parse_duration
 
-PROBE_NAMES = ("tfo", "tls12", "tls13")
+PROBE_NAMES = ("tfo", "tls12", "tls13", "quic", "dns", "resolver")
+TRANSPORT_PORTS = {"udp": 53, "dot": 853, "doh": 443, "doq": 853}
 _PROBE_GROUPS = {"tls": ("tls12", "tls13")}
 
 
@@ -30,6 +31,26 @@ def _probes(names: tuple[str, ...]) -> tuple[str, ...]:
     if not wanted or not wanted <= set(PROBE_NAMES):
         raise ValueError(f"choose from {', '.join((*PROBE_NAMES, *_PROBE_GROUPS))}")
     return tuple(name for name in PROBE_NAMES if name in wanted)
+
+
+def transport_ports(transports: Sequence[str]) -> dict[str, int | None]:
+    """From `dot` or `dot:8853`."""
+    named = {
+        name.lower(): parse_port(port) if port else None for name, _, port in (t.partition(":") for t in transports)
+    }
+    if not named or not set(named) <= set(TRANSPORT_PORTS):
+        raise ValueError(f"choose from {', '.join(TRANSPORT_PORTS)}, each with :PORT if it is not the usual one")
+    return {name: named[name] for name in TRANSPORT_PORTS if name in named}
+
+
+def _transports(transports: tuple[str, ...]) -> tuple[str, ...]:
+    transport_ports(transports)
+    return transports
+
+
+def _subnet(text: str) -> str:
+    """A bare address stands for its /24 or /56, the most that RFC 7871, 11.1 advises revealing."""
+    return str(ipaddress.ip_network(text if "/" in text else f"{text}/{56 if ':' in text else 24}", strict=False))
 
 
 def resolver_endpoint(text: str) -> Endpoint:
@@ -63,6 +84,12 @@ def _seconds(value: Any) -> float:
         raise ValueError("write a duration like 30s, 5m, 2h or 7d") from None
 
 
+def _rate(rate: float) -> float:
+    if rate and not 0.001 <= rate <= 1_000_000:
+        raise ValueError("give 0.001 to 1000000 a second, or 0 for no limit")
+    return rate
+
+
 def _paths(value: Any) -> Any:
     return (value,) if isinstance(value, str | Path) else value
 
@@ -80,6 +107,7 @@ def option(default: Any, metavar: str, description: str, *, env: str | None = No
     )
 
 
+Rate = Annotated[float, AfterValidator(_rate)]
 Words = BeforeValidator(_words)
 Duration = Annotated[float, BeforeValidator(_seconds)]
 File = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
@@ -125,15 +153,21 @@ class NetworkOptions(Options):
     blocklist: Annotated[tuple[File, ...], BeforeValidator(_paths)] = option(
         (), "FILE", "Ranges and domains never to contact; reread every minute. Repeatable."
     )
-    rate: float = option(500, "N", "New connections a second; 0 lifts the limit.", ge=0)
-    per_address: float = option(5, "N", "The same for one address, and ten times that for a /24 or /48.", ge=0)
-    dns_rate: float = option(500, "N", "Queries a second to one resolver or name server.", ge=0)
+    rate: Rate = option(500, "N", "New connections a second; 0 lifts the limit.", ge=0)
+    per_address: Rate = option(5, "N", "The same for one address, and ten times that for a /24 or /48.", ge=0)
+    dns_rate: Rate = option(500, "N", "Queries a second to one resolver or name server.", ge=0)
     timeout: Duration = option(10, "SECONDS", "The deadline of a whole connection.", gt=0, le=3600)
     contact: Annotated[str, AfterValidator(_contact)] | None = option(
         None, "URL", "Where operators reach you; sent in the User-Agent. Required above 1,000 targets."
     )
-    source: Annotated[tuple[Address, ...], Words] = option((), "IP", "A local address to send from. Repeatable.")
+    source: Annotated[tuple[Address, ...], Words] = option(
+        (), "IP", "A local address to send from. A second one tests whether QUIC tokens are bound to the address."
+    )
     ca_file: File | None = option(None, "FILE", "Trust these roots instead of Mozilla's.", env="ZERORTT_CA_FILE")
+    query: Annotated[str, AfterValidator(parse_name)] = option(
+        "zerortt.test", "NAME", "What the resolver probe asks for. The default needs no recursion."
+    )
+    doh_path: str = option("/dns-query", "PATH", "Where resolvers serve DoH.", pattern=r"^/[A-Za-z0-9._~/%:@+-]*$")
     tfo_method: Literal["auto", "raw", "kernel"] = option(
         "auto", "auto|raw|kernel", "How TFO is probed; auto takes raw SYNs where permitted."
     )
@@ -153,6 +187,13 @@ class StudyOptions(NetworkOptions, ListOptions):
 
 class ScanOptions(StudyOptions):
     probes: Annotated[tuple[str, ...], Words, AfterValidator(_probes)] = option(
-        "tfo,tls", "P,...", f"Any of {', '.join(PROBE_NAMES)}; tls is both versions."
+        "tfo,tls,quic", "P,...", f"Any of {', '.join(PROBE_NAMES)}; tls is both versions."
+    )
+    subnet: Annotated[str, AfterValidator(_subnet)] | None = option(
+        None, "CIDR", "The client subnet that the dns probe sends, to learn the ECS scope."
+    )
+    ns_port: int = option(53, "N", "The port of authoritative name servers.", env="ZERORTT_NS_PORT", ge=1, le=65535)
+    transports: Annotated[tuple[str, ...], Words, AfterValidator(_transports)] = option(
+        "udp,dot,doh,doq", "T[:PORT],...", "What the resolver probe tries.", env="ZERORTT_TRANSPORTS"
     )
     tries: int = option(2, "N", "Presentations before the answer is no; 0 only collects.", ge=0, le=100)

@@ -24,22 +24,21 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True, slots=True)
 class ScanWork:
-    probes: tuple[str, ...]
-    tries: int
+    options: ScanOptions
 
     async def run(self, visit: Visit) -> None:
-        for name in self.probes:
-            started = time.time()
+        for name in self.options.probes:
+            probe, started = PROBES[name], time.time()
             try:
-                rows = await PROBES[name].run(visit, self.tries)
+                if visit.failure and probe.needs_address:
+                    rows = probe.unreached(visit.failure, self.options)
+                else:
+                    rows = await probe.run(visit, self.options)
             except Exception as error:  # A bug that one odd host brings out must not end a million-host run.
                 _log.debug("the %s probe failed on %s", name, visit.place.host, exc_info=True)
-                rows = PROBES[name].unreached(Failure(Status.LOCAL_ERROR, f"a bug in zerortt: {error!r}"))
+                rows = probe.unreached(Failure(Status.LOCAL_ERROR, f"a bug in zerortt: {error!r}"), self.options)
             for row in rows:
                 visit.keep(row, started)
-
-    def unreached(self, failure: Failure) -> Sequence[object]:
-        return [row for name in self.probes for row in PROBES[name].unreached(failure)]
 
 
 def scan(
@@ -61,7 +60,7 @@ def scan(
 
 
 async def _steps(store: StoreWriter, run: Run, options: ScanOptions) -> AsyncIterator[Step]:
-    work = ScanWork(options.probes, options.tries)
+    work = ScanWork(options)
     async for target in runs.pending(store, run):
         yield Step(run.run, target, work, options.www)
 

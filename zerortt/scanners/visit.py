@@ -2,11 +2,12 @@
 
 import time
 from collections.abc import Awaitable, Callable
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
 from zerortt.mechanisms.base import Mechanism, Outcome
-from zerortt.model import Credential, Endpoint, Failure, Status
+from zerortt.model import Credential, Endpoint, Failure, Service, Status
 from zerortt.net.line import Line
 from zerortt.scanners.context import Context
 from zerortt.store.schema import Place, Time
@@ -22,6 +23,14 @@ class Trial(Generic[F]):
     verdict: bool | None = None
     outcomes: tuple[Outcome[F], ...] = ()
     failure: Failure | None = None
+    age_s: float = 0
+
+    def unless_later_than(self, hint_s: int | None) -> "Trial[F]":
+        """A refusal of what we let expire is not held against the host."""
+        if self.verdict is not False or not 0 < (hint_s or 0) < self.age_s:
+            return self
+        late = Failure(Status.LOCAL_ERROR, "the lifetime hint ran out before we could present the credential")
+        return replace(self, verdict=None, failure=late)
 
     @property
     def acceptances(self) -> int:
@@ -29,47 +38,72 @@ class Trial(Generic[F]):
 
 
 class Visit:
-    """`log` takes attempts as they happen. `observations` are stored together when the step is done."""
+    """`log` takes attempts as they happen. `observations` are stored together when the step is done.
 
-    def __init__(self, context: Context, place: Place, endpoint: Endpoint, log: Callable[[Observation], None]) -> None:
+    `failure` says why the target has no address that may be contacted. `history` holds every outcome so far;
+    those at this endpoint begin at `first_own`, and `first_outcomes` has the first of each mechanism.
+    """
+
+    def __init__(
+        self, context: Context, place: Place, log: Callable[[Observation], None], failure: Failure | None = None
+    ) -> None:
         self.context = context
         self.place = place
-        self.endpoint = endpoint
+        self.failure = failure
         self.observations: list[Observation] = []
-        self.harvests: list[tuple[Credential, ...]] = []
+        self.history: list[Outcome[object]] = []
+        self.first_own = 0
+        self.first_outcomes: dict[str, Outcome[object]] = {}
+        self._service = Service.WEB
         self._log = log
+
+    @property
+    def endpoint(self) -> Endpoint:
+        assert self.place.address
+        assert not self.failure
+        return Endpoint(self.place.name, self.place.address, self.place.port, self._service)
+
+    def at(self, port: int, service: Service) -> "Visit":
+        """The same visit, at another of the host's services."""
+        other = copy(self)
+        other.place, other._service, other.first_own = replace(self.place, port=port), service, len(self.history)
+        other.first_outcomes = {}
+        return other
 
     def keep(self, row: object, started: float | None = None) -> None:
         self.observations.append(Observation(replace(self.place, time=Time(started or time.time())), row))
 
-    async def obtain(self, mechanism: Mechanism[F]) -> Outcome[F]:
-        return await self.call(mechanism.name, lambda line: mechanism.obtain(line, self.endpoint))
+    async def obtain(self, mechanism: Mechanism[F], purpose: str = "obtain") -> Outcome[F]:
+        return await self.call(mechanism.name, purpose, lambda line: mechanism.obtain(line, self.endpoint))
 
-    async def present(self, mechanism: Mechanism[F], credential: Credential) -> Outcome[F]:
+    async def present(self, mechanism: Mechanism[F], credential: Credential, source: str | None = None) -> Outcome[F]:
+        """A `source` is a change of address on purpose."""
+
         async def verb(line: Line) -> Outcome[F]:
             outcome = await mechanism.present(line, self.endpoint, credential)
-            if mechanism.address_bound and outcome.accepted is False and line.source != credential.source:
+            moved = line.source != credential.source and not source
+            if mechanism.address_bound and outcome.accepted is False and moved:
                 raise Failure(Status.LOCAL_ERROR, "our address changed since the credential was issued")
             return outcome
 
-        return await self.call(mechanism.name, verb, credential)
+        return await self.call(mechanism.name, "present", verb, credential, source)
 
-    async def trial(self, mechanism: Mechanism[F], obtained: Outcome[F], tries: int) -> Trial[F]:
+    async def trial(
+        self, mechanism: Mechanism[F], obtained: Outcome[F], tries: int, source: str | None = None
+    ) -> Trial[F]:
         """False takes `tries` refusals, or a server that issues nothing. A failure on the way makes it null."""
         outcomes: list[Outcome[F]] = []
         while len(outcomes) < tries:
             if not obtained.credentials:
                 return Trial(None if obtained.failure else False, tuple(outcomes), obtained.failure)
             credential = obtained.credentials[-1]
-            outcome = await self.present(mechanism, credential)
-            if outcome.accepted is False and 0 < (credential.hint_s or 0) < time.time() - credential.issued_at:
-                late = Failure(Status.LOCAL_ERROR, "the ticket's hint ran out before we could present it")
-                return Trial(None, (*outcomes, outcome), late)
+            outcome = await self.present(mechanism, credential, source)
             if outcome.accepted is None:
                 return Trial(None, tuple(outcomes), outcome.failure)
             outcomes.append(outcome)
             if outcome.accepted or len(outcomes) == tries:
-                return Trial(outcome.accepted, tuple(outcomes))
+                age_s = time.time() - credential.issued_at
+                return Trial(outcome.accepted, tuple(outcomes), None, age_s).unless_later_than(credential.hint_s)
             if outcome.used_up:
                 obtained = outcome if outcome.credentials else await self.obtain(mechanism)
         return Trial()
@@ -77,23 +111,27 @@ class Visit:
     async def call(
         self,
         mechanism: str,
-        verb: Callable[[Line], Awaitable[Outcome[F]]],
+        purpose: str,
+        work: Callable[[Line], Awaitable[Outcome[F]]],
         presented: Credential | None = None,
+        source: str | None = None,
     ) -> Outcome[F]:
         """Run anything that dials. A failure comes back in the outcome."""
-        line = Line(self.context.network)
+        line = Line(self.context.network, source)
         outcome: Outcome[F] = Outcome()
         try:
-            outcome = await verb(line)
+            outcome = await work(line)
         except Failure as failure:
             outcome = Outcome(failure=failure)
         finally:
-            self._log_attempts(line, mechanism, outcome, presented)
-        if outcome.credentials:
-            self.harvests.append(outcome.credentials)
+            self._log_attempts(line, mechanism, purpose, outcome, presented)
+        self.history.append(outcome)
+        self.first_outcomes.setdefault(mechanism, outcome)
         return outcome
 
-    def _log_attempts(self, line: Line, mechanism: str, outcome: Outcome[F], presented: Credential | None) -> None:
+    def _log_attempts(
+        self, line: Line, mechanism: str, purpose: str, outcome: Outcome[F], presented: Credential | None
+    ) -> None:
         decisive = next((c for c in reversed(line.connections) if not c.control), None)
         for connection in line.connections:
             result: Outcome[F] = outcome if connection is decisive else Outcome()
@@ -105,7 +143,7 @@ class Visit:
                 detail=failure.detail if failure else result.note,
                 source=connection.source,
                 mechanism=mechanism,
-                verb="control" if connection.control else "present" if presented else "obtain",
+                verb="control" if connection.control else purpose,
                 credential_id=credential.id if credential else None,
                 age_s=round(max(connection.time - shown.issued_at, 0), 3) if shown else None,
                 accepted=result.accepted,

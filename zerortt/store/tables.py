@@ -68,7 +68,7 @@ class Attempt(Ended):
 
     source: Doc[str, "The local address."]
     mechanism: Doc[str, "The shortcut it was made for."]
-    verb: Doc[str, "`obtain`, `present`, or `control` for a connection that checks another's result."]
+    verb: Doc[str, "`obtain`, `present`, `query`, or `control` for one that checks another's result."]
     credential_id: Doc[str | None, "The credential presented, or the last one obtained."] = None
     age_s: Doc[float | None, "The credential's age when the connection began."] = None
     accepted: Doc[bool | None, "Whether the server honoured the credential."] = None
@@ -145,6 +145,74 @@ class Tls13(Handshake13):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class Quic(Handshake13):
+    """HTTP/3 over QUIC, one row per target. `version` is QUIC's, and `group` is not known."""
+
+    retry: Doc[bool | None, "Whether a first contact draws a Retry."] = None
+    new_token: Doc[bool | None, "Whether the server sends NEW_TOKEN."] = None
+    tokens: Doc[int | None, "How many the first connection yielded."] = None
+    token_length: Doc[int | None, "Of the first one, in bytes."] = None
+    token_skips_retry: Doc[bool | None, "Whether a token spares the Retry; null where there is no Retry."] = None
+    token_reusable: Doc[bool | None, "Whether the same token does so a second time."] = None
+    token_address_bound: Doc[bool | None, "Whether it fails from the second `--source` address."] = None
+    token_presentations: Doc[int, "Presentations behind `token_skips_retry` that were answered."] = 0
+    versions: Doc[tuple[str, ...] | None, "Offered in version negotiation; null if there was none."] = None
+    google_quic: Doc[bool | None, "Whether one of them is Google QUIC."] = None
+    amplification: Doc[float | None, "Bytes that the server sent per byte received, before validation."] = None
+    unvalidated_bytes: Doc[int | None, "How many bytes that was."] = None
+    transport_parameters: Doc[Mapping[str, Any] | None, "Numbers by name; `true` for the others."] = None
+    https_h3: Doc[bool | None, "Whether the DNS HTTPS record advertises h3."] = None
+    alt_svc_h3: Doc[bool | None, "Whether Alt-Svc over TCP advertises h3."] = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Dns(Ended):
+    """What the authoritative servers say, one row per target and record type."""
+
+    type: Doc[str, "`A`, `AAAA` or `HTTPS`."]
+    ttl_s: Doc[int | None, "The original TTL of the record at `owner`."] = None
+    ecs_scope: Doc[int | None, "The scope returned with it for `--subnet`; null if the answer has no ECS."] = None
+    present: Doc[bool | None, "Whether there is such a record."] = None
+    owner: Doc[str | None, "The name whose record was measured: the end of any chain of aliases."] = None
+    aliases: Doc[tuple[str, ...] | None, "The names that led there."] = None
+    alias_ttl_s: Doc[int | None, "The shortest TTL among those aliases."] = None
+    alias_ecs_scope: Doc[int | None, "The longest ECS scope among them."] = None
+    zone: Doc[str | None, "The zone of `owner`."] = None
+    name_server: Doc[str | None, "The server that answered."] = None
+    name_server_address: Doc[str | None, "Its address."] = None
+    edns: Doc[bool | None, "Whether its answer used EDNS."] = None
+    addresses: Doc[tuple[str, ...] | None, "The addresses, or an HTTPS record's address hints."] = None
+    alpn: Doc[tuple[str, ...] | None, "The protocols in the HTTPS records."] = None
+    ech: Doc[bool | None, "Whether they carry an ECH configuration."] = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ResolverTransport(Ended):
+    """Resolvers, one row per target and transport. A mechanism that the transport lacks is null."""
+
+    transport: Doc[str, "`udp`, `dot`, `doh` or `doq`."]
+    transport_port: Doc[int | None, "The port contacted."] = None
+    answered: Doc[bool | None, "Whether a DNS answer came, whatever its code."] = None
+    rcode: Doc[str | None, "That code; `REFUSED` is a resolver that does not serve us."] = None
+    cold_ms: Doc[float | None, "From opening a new connection to the first answer."] = None
+    warm_ms: Doc[float | None, "A second query on that connection."] = None
+    resumed_ms: Doc[float | None, "The fastest first answer on a resumed TLS 1.3 or QUIC connection."] = None
+    tfo: Doc[bool | None, "Whether SYN data is accepted."] = None
+    session_id_resumed: Doc[bool | None, "TLS 1.2, by ID."] = None
+    ticket_resumed: Doc[bool | None, "TLS 1.2, by ticket."] = None
+    resumed: Doc[bool | None, "TLS 1.3 or QUIC."] = None
+    early_data_accepted: Doc[bool | None, "Whether a query in early data is accepted."] = None
+    retry: Doc[bool | None, "As in `quic`."] = None
+    new_token: Doc[bool | None, "As in `quic`."] = None
+    token_skips_retry: Doc[bool | None, "As in `quic`."] = None
+    ticket_hint_s: Doc[int | None, "The hint of the newest version spoken."] = None
+    version: Doc[str | None, "That version."] = None
+    alpn: Doc[str | None, "The application protocol chosen."] = None
+    certificate: Doc[bytes | None, "The leaf's SHA-256."] = None
+    certificate_valid: Doc[bool | None, "For the name or address as listed."] = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Ticket:
     """One row per ticket received, up to eight from one connection."""
 
@@ -178,7 +246,7 @@ class Observation:
 
 
 _PER_TARGET = ("run", "target")
-_WITH_CERTIFICATES = ("tls12", "tls13")
+_WITH_CERTIFICATES = ("tls12", "tls13", "quic", "resolver")
 
 TABLES = {
     table.name: table
@@ -189,6 +257,9 @@ TABLES = {
         Table("tfo", Tfo, _PER_TARGET),
         Table("tls12", Tls12, _PER_TARGET),
         Table("tls13", Tls13, _PER_TARGET),
+        Table("quic", Quic, _PER_TARGET),
+        Table("dns", Dns, (*_PER_TARGET, "type")),
+        Table("resolver", ResolverTransport, (*_PER_TARGET, "transport")),
         Table("tickets", Ticket, order="rank, target, rowid"),
         Table(
             "certificates",

@@ -7,6 +7,10 @@ class WireError(Exception):
     """The peer's bytes break the protocol. The only error that parsers raise."""
 
 
+class Refusal(WireError):
+    """The peer ended the connection in so many words."""
+
+
 class Reader:
     """A cursor over bytes that cannot run past their end."""
 

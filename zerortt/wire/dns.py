@@ -1,7 +1,9 @@
 """DNS questions, and what an answer says about a name."""
 
 from dataclasses import dataclass
+from typing import Any
 
+import dns.edns
 import dns.exception
 import dns.flags
 import dns.message
@@ -9,6 +11,7 @@ import dns.name
 import dns.rdataclass
 import dns.rrset
 from dns.rdatatype import RdataType
+from dns.rdtypes.svcbbase import ParamKey
 
 from zerortt.wire.buffer import WireError
 
@@ -16,11 +19,23 @@ MAX_ALIASES = 16
 UDP_PAYLOAD = 1232  # avoids fragmentation on any IPv6 path
 
 
-def make_query(name: str, kind: RdataType, *, edns: bool = True) -> dns.message.Message:
+def make_query(
+    name: str,
+    kind: RdataType,
+    *,
+    edns: bool = True,
+    fixed_id: bool = False,
+    recurse: bool = True,
+    subnet: str | None = None,
+) -> dns.message.Message:
+    """DoH wants a `fixed_id` of 0, and DoQ demands it (RFC 9250, 4.2.1)."""
     try:
-        return dns.message.make_query(name, kind, use_edns=0 if edns else False, payload=UDP_PAYLOAD if edns else None)
+        query = dns.message.make_query(name, kind, id=0 if fixed_id else None, flags=dns.flags.RD if recurse else 0)
     except dns.exception.DNSException as error:
         raise WireError(f"{name} cannot be asked for: {error}") from error
+    if edns:
+        query.use_edns(0, payload=UDP_PAYLOAD, options=[dns.edns.ECSOption.from_text(subnet)] if subnet else None)
+    return query
 
 
 def pull_answer(data: bytes, query: dns.message.Message) -> dns.message.Message:
@@ -36,6 +51,43 @@ def pull_answer(data: bytes, query: dns.message.Message) -> dns.message.Message:
 
 def is_truncated(answer: dns.message.Message) -> bool:
     return bool(answer.flags & dns.flags.TC)
+
+
+def is_malformed(answer: dns.message.Message) -> bool:
+    return bool(getattr(answer, "errors", None))
+
+
+def ecs_scope(answer: dns.message.Message) -> int | None:
+    return next((option.scopelen for option in answer.options if isinstance(option, dns.edns.ECSOption)), None)
+
+
+@dataclass(frozen=True, slots=True)
+class HttpsRecord:
+    """A set of HTTPS records (RFC 9460), taken together. An `alias` overrides the rest."""
+
+    alias: str | None = None
+    alpn: tuple[str, ...] = ()
+    ech: bool = False
+    hints: tuple[str, ...] = ()
+
+
+def read_https(records: dns.rrset.RRset) -> HttpsRecord:
+    ordered = sorted(records, key=lambda record: record.priority)
+    if ordered[0].priority == 0:
+        return HttpsRecord(alias=name_text(ordered[0].target) if ordered[0].target != dns.name.root else None)
+
+    def values(key: ParamKey, attribute: str) -> list[Any]:
+        return [value for record in ordered for value in getattr(record.params.get(key), attribute, ())]
+
+    alpn = (protocol.decode("ascii", "replace") for protocol in values(ParamKey.ALPN, "ids"))
+    hints = values(ParamKey.IPV4HINT, "addresses") + values(ParamKey.IPV6HINT, "addresses")
+    ech = any(ParamKey.ECH in record.params for record in ordered)
+    return HttpsRecord(None, tuple(dict.fromkeys(alpn)), ech, tuple(dict.fromkeys(hints)))
+
+
+def https_name(name: str, port: int) -> str:
+    """RFC 9460, 9.1."""
+    return name if port == 443 else f"_{port}._https.{name}"
 
 
 def name_text(name: dns.name.Name) -> str:

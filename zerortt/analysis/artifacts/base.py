@@ -1,6 +1,6 @@
 """What a figure or table of the report consists of."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import pandas as pd
@@ -9,6 +9,8 @@ from matplotlib.axes import Axes
 from zerortt.analysis.results import Reading
 from zerortt.analysis.tiers import percent
 from zerortt.store.tables import Run
+
+Marks = Mapping[str, Callable[["pd.Series[float]"], "pd.Series[bool]"]]
 
 
 class NoData(Exception):
@@ -43,3 +45,17 @@ def distribution(series: str, values: "pd.Series[float]", x: str) -> pd.DataFram
     cumulative = [percent(count, total) for count in counts.cumsum()]
     columns = {x: counts.index, "count": counts.to_numpy(), "of": total, "cumulative_pct": cumulative}
     return pd.DataFrame({"series": series, **columns})
+
+
+def marked_shares(
+    series: Mapping[str, "pd.Series[float]"], marks: Marks, heading: str, printed: Callable[[str, str], float | None]
+) -> pd.DataFrame:
+    """Our shares at the points for which a study prints one. `printed` takes the series and the mark."""
+    counts = (
+        (name, mark, int(holds(values).sum()), len(values))
+        for name, values in series.items()
+        for mark, holds in marks.items()
+    )
+    rows = [(name, mark, count, of, percent(count, of), printed(name, mark)) for name, mark, count, of in counts]
+    table = pd.DataFrame(rows, columns=["series", heading, "count", "of", "share_pct", "published_pct"])
+    return table.astype({"published_pct": float})

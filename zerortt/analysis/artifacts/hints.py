@@ -1,15 +1,13 @@
 """How long servers say that their tickets last."""
 
-from collections.abc import Callable, Mapping
-
 import pandas as pd
 from matplotlib.axes import Axes
 
-from zerortt.analysis.artifacts.base import Artifact, Built, NoData, distribution
+from zerortt.analysis.artifacts.base import Artifact, Built, Marks, NoData, distribution, marked_shares
 from zerortt.analysis.figures import plot_cdf, plot_published, time_axis
 from zerortt.analysis.published import published_value
 from zerortt.analysis.results import Reading
-from zerortt.analysis.tiers import TIERS, percent
+from zerortt.analysis.tiers import TIERS
 from zerortt.store.tables import Run
 
 _HOUR_S = 3600
@@ -21,7 +19,6 @@ _NOTES = (
 _VERSIONS = {"tls12": ("TLS 1.2", "ticket_resumed"), "tls13": ("TLS 1.3", "resumed")}
 
 Hints = dict[str, "pd.Series[float]"]
-Marks = Mapping[str, Callable[["pd.Series[float]"], "pd.Series[bool]"]]
 
 
 def _hints(reading: Reading, run: Run) -> Hints:
@@ -44,24 +41,9 @@ def _curves(hints: Hints) -> pd.DataFrame:
 
 
 def _marks(artifact: str, hints: Hints, marks: Marks) -> pd.DataFrame:
-    """Our shares at the points that the study prints, for its own series: TLS 1.2 tickets issued."""
-    rows = []
-    for name, values in hints.items():
-        printed = {"TLS 1.2, issued": "hint Top 1M", "TLS 1.2, issued, Top 100K": "hint Top 100K"}.get(name, "")
-        for mark, holds in marks.items():
-            count = int(holds(values).sum())
-            rows.append(
-                (
-                    name,
-                    mark,
-                    count,
-                    len(values),
-                    percent(count, len(values)),
-                    published_value(artifact, printed, mark),
-                )
-            )
-    table = pd.DataFrame(rows, columns=["series", "hint", "hosts", "of", "share_pct", "published_pct"])
-    return table.astype({"published_pct": float})
+    """The study's own series is TLS 1.2 tickets issued."""
+    theirs = {"TLS 1.2, issued": "hint Top 1M", "TLS 1.2, issued, Top 100K": "hint Top 100K"}
+    return marked_shares(hints, marks, "hint", lambda name, mark: published_value(artifact, theirs.get(name, ""), mark))
 
 
 def _short(reading: Reading, run: Run) -> Built:

@@ -2,21 +2,30 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import TypedDict
+from typing import NamedTuple, TypedDict
 
 from zerortt.model import Failure, Status
+from zerortt.scanners.options import ScanOptions
 from zerortt.scanners.visit import Visit
+
+
+class Cost(NamedTuple):
+    """Connections where the host offers and honours everything, and where it needs every retry."""
+
+    usual: int
+    most: int
+    queries: int = 0
 
 
 @dataclass(frozen=True, slots=True)
 class Probe:
-    """`run` and the connection counts take `--tries`. The first of `tables` holds the verdicts."""
+    """The first of `tables` holds the verdicts. `cost` is per target."""
 
     tables: tuple[str, ...]
-    run: Callable[[Visit, int], Awaitable[Sequence[object]]]
-    unreached: Callable[[Failure], Sequence[object]]
-    usual_connections: Callable[[int], int]
-    most_connections: Callable[[int], int]
+    run: Callable[[Visit, ScanOptions], Awaitable[Sequence[object]]]
+    unreached: Callable[[Failure, ScanOptions], Sequence[object]]
+    cost: Callable[[ScanOptions], Cost]
+    needs_address: bool = True
 
 
 class Ending(TypedDict):
@@ -28,3 +37,17 @@ def ending(*failures: Failure | None, note: str | None = None) -> Ending:
     """A row's status is that of the first failure that left a verdict open."""
     failure = next((failure for failure in failures if failure), None)
     return Ending(status=failure.status, detail=failure.detail) if failure else Ending(status=Status.OK, detail=note)
+
+
+def single_row(
+    tables: tuple[str, ...],
+    row: Callable[..., object],
+    ask: Callable[[Visit, int], Awaitable[object]],
+    cost: Callable[[int], Cost],
+) -> Probe:
+    """A probe with one row per target, which needs no option but `--tries`."""
+
+    async def run(visit: Visit, options: ScanOptions) -> Sequence[object]:
+        return [await ask(visit, options.tries)]
+
+    return Probe(tables, run, lambda failure, _: [row(**ending(failure))], lambda options: cost(options.tries))

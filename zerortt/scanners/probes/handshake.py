@@ -108,8 +108,8 @@ def tickets_of(visit: Visit, mechanisms: Sequence[str]) -> list[tuple[int, Crede
     """Each with the number of its connection."""
     return [
         (connection, ticket)
-        for connection, harvest in enumerate(visit.harvests, 1)
-        for ticket in harvest[:_TICKETS_PER_CONNECTION]
+        for connection, outcome in enumerate(visit.history[visit.first_own :], visit.first_own + 1)
+        for ticket in outcome.credentials[:_TICKETS_PER_CONNECTION]
         if ticket.mechanism in mechanisms
     ]
 

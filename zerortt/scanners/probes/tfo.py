@@ -1,23 +1,21 @@
 """Does the host offer a cookie, and does it accept data with it?"""
 
-from collections.abc import Sequence
-
 from zerortt.model import Failure
-from zerortt.scanners.probes.base import Probe, ending
+from zerortt.scanners.probes.base import Cost, ending, single_row
 from zerortt.scanners.visit import Visit
 from zerortt.store.tables import Tfo
 
 
-async def _run(visit: Visit, tries: int) -> Sequence[Tfo]:
+async def ask(visit: Visit, tries: int) -> Tfo:
     mechanism = visit.context.tfo
     if isinstance(mechanism, Failure):
-        return [Tfo(**ending(mechanism))]
+        return Tfo(**ending(mechanism))
     # The kernel has one cookie per address, so two targets there would take each other's.
     width = 1 if mechanism.method == "kernel" else 0
     async with visit.context.network.gates.enter(("tfo", visit.endpoint.address), width):
         obtained = await visit.obtain(mechanism)
         trial = await visit.trial(mechanism, obtained, tries)
-    row = Tfo(
+    return Tfo(
         **ending(obtained.failure, trial.failure, note=obtained.note),
         supported=obtained.supported,
         cookie_length=len(obtained.credentials[0].token) if obtained.credentials else None,
@@ -28,13 +26,10 @@ async def _run(visit: Visit, tries: int) -> Sequence[Tfo]:
         presentations=len(trial.outcomes),
         acceptances=trial.acceptances,
     )
-    return [row]
 
 
-PROBE = Probe(
-    tables=("tfo",),
-    run=_run,
-    unreached=lambda failure: [Tfo(**ending(failure))],
-    usual_connections=lambda tries: 2,
-    most_connections=lambda tries: 6 + tries,
-)
+def cost(tries: int) -> Cost:
+    return Cost(2, 6 + tries)
+
+
+PROBE = single_row(("tfo",), Tfo, ask, cost)

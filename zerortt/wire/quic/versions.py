@@ -1,10 +1,13 @@
 """Version negotiation (RFC 8999, 6), which every QUIC version shares."""
 
+from collections.abc import Iterable
+
 from zerortt.wire.buffer import Reader, WireError, uint, vector
 
 V1, V2 = 0x00000001, 0x6B3343CF
 MIN_DATAGRAM = 1200  # servers ignore smaller ones (RFC 9000, 14.1)
 
+_NAMES = {V1: "v1", V2: "v2", 0x709A50C4: "v2-draft"}
 _RESERVED = 0x1A2A3A4A  # no server may speak it (RFC 9000, 15)
 
 
@@ -19,15 +22,22 @@ def pull_versions(datagram: bytes, source_id: bytes) -> tuple[int, ...]:
     if not reader.uint(1) & 0x80 or reader.uint(4) or reader.vector(1) != source_id:
         raise WireError("not a QUIC version negotiation")
     reader.vector(1)
-    return tuple(version for version in reader.uints(4) if version & 0x0F0F0F0F != 0x0A0A0A0A)
+    return without_reserved(reader.uints(4))
+
+
+def without_reserved(versions: Iterable[int]) -> tuple[int, ...]:
+    return tuple(version for version in versions if version & 0x0F0F0F0F != 0x0A0A0A0A)
+
+
+def is_google(version: int) -> bool:
+    """Google QUIC, with its own handshake (Q) or with TLS (T)."""
+    text = uint(version, 4)
+    return text[:1] in (b"Q", b"T") and text[1:].isdigit()
 
 
 def version_name(version: int) -> str:
-    text = uint(version, 4)
-    if version in (V1, V2):
-        return "v1" if version == V1 else "v2"
+    if version in _NAMES:
+        return _NAMES[version]
     if version >> 8 == 0xFF0000:
         return f"draft-{version & 0xFF:02d}"
-    if text[:1] in (b"Q", b"T") and text[1:].isdigit():
-        return text.decode()  # Google QUIC, with its own handshake or with TLS
-    return f"0x{version:08x}"
+    return uint(version, 4).decode() if is_google(version) else f"0x{version:08x}"

@@ -1,0 +1,83 @@
+"""The resolver probe, against unbound, dnsdist and the embedded resolver."""
+
+import re
+import subprocess
+
+import pytest
+
+from tests.support.isolation import need_program
+from tests.support.running import export, listed, zerortt
+from zerortt.lab.hosts import RESOLVERS, Server
+
+TRANSPORTS = {"udp": "+notcp", "dot": "+tls", "doh": "+https-get", "doq": "+quic"}
+each = pytest.mark.parametrize(
+    ("host", "transport"), [pytest.param(h, t, id=f"{h.name}-{t}") for h in RESOLVERS for t in TRANSPORTS]
+)
+
+
+@pytest.fixture(scope="module")
+def rows(lab, tmp_path_factory):
+    db = tmp_path_factory.mktemp("resolvers") / "resolvers.db"
+    options = ["--probes", "resolver", "--query", "zero-rtt.test", "--timeout", 3, "--per-address", 0]
+    zerortt("scan", lab.resolvers_file, "--db", db, *options, lab=lab)
+    return {(row["host"], row["transport"]): row for row in export(db, "resolver")}
+
+
+@each
+def test_verdicts_follow_from_the_settings(lab, rows, host, transport):
+    listed(lab, host.name)
+    row = rows[host.name, transport]
+    if transport == "doq" and host.quic == "off":
+        assert (row["answered"], row["resumed"]) == (None, None)
+        return
+    wanted = {"status": "ok", "answered": True, "rcode": "NOERROR"}
+    if transport != "udp":
+        wanted |= {"resumed": True, "early_data_accepted": host.early_data == "on", "certificate_valid": True}
+        wanted["ticket_hint_s"] = host.hint_s
+        assert row["resumed_ms"] > 0
+    if transport == "doq":
+        wanted |= {"retry": True, "token_skips_retry": True, "alpn": "doq", "tfo": None}
+    elif transport != "udp":
+        older = host.server != Server.TLS13
+        wanted |= {"session_id_resumed": older and host.session_cache, "ticket_resumed": older}
+        if row["tfo"] is not None:
+            wanted["tfo"] = host.tfo and lab.tfo_served
+    assert {name: row[name] for name in wanted} == wanted
+    assert min(row["cold_ms"], row["warm_ms"]) > 0
+
+
+@each
+def test_kdig_agrees(lab, rows, host, transport):
+    listed(lab, host.name)
+    server = ["@" + lab.resolvers[host.name].address, "-p", str(lab.dns.ports[transport]), "+timeout=2", "+retry=0"]
+    command = [need_program("kdig"), *server, TRANSPORTS[transport], "zero-rtt.test"]
+    said = subprocess.run(command, capture_output=True, text=True, timeout=30).stdout
+    rcode, row = re.search(r"status: ([A-Z]+);", said), rows[host.name, transport]
+    assert (rcode[1] if rcode else None) == row["rcode"]
+    assert ("(TLS1.3)" in said) == (row["version"] in ("TLSv1.3", "v1"))
+
+
+@pytest.mark.parametrize("name", ["resumes.test", "ids-only.test", "h2-only.test"])
+def test_a_web_server_is_not_a_resolver(lab, db, name):
+    zerortt(
+        "scan",
+        listed(lab, name),
+        "--db",
+        db,
+        "--probes",
+        "resolver",
+        "--transports",
+        "doh",
+        "--per-address",
+        0,
+        lab=lab,
+    )
+    [row] = export(db, "resolver")
+    assert (row["answered"], row["detail"], row["cold_ms"]) == (False, "HTTP status 404", None)
+
+
+def test_a_web_server_is_not_a_doq_resolver_either(lab, db):
+    transport = f"doq:{lab.seats['zero-rtt.test'].port}"
+    zerortt("scan", "zero-rtt.test", "--db", db, "--probes", "resolver", "--transports", transport, lab=lab)
+    [row] = export(db, "resolver")
+    assert (row["answered"], row["detail"]) == (False, "QUIC, but alert no_application_protocol")

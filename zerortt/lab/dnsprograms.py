@@ -1,0 +1,86 @@
+"""Configuring real third-party name servers and resolvers."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from zerortt.lab import zones
+from zerortt.lab.embedded import TFO_QUEUE, Peer
+from zerortt.lab.hosts import Seat, Server
+from zerortt.lab.programs import Command, write
+
+
+def knot(address: str, port: int, folder: Path, zone_file: str, seats: Sequence[Seat]) -> Command:
+    """Hosts with an ECS scope are answered by the geoip module for that much of the lab's subnet."""
+    tailored = [seat for seat in seats if seat.host.ecs_scope]
+    network = zones.SUBNET.partition("/")[0]
+    views = "".join(f"{s.host.name}:\n  - net: {network}/{s.host.ecs_scope}\n    A: {s.address}\n" for s in tailored)
+    module = f"""
+mod-geoip:
+  - id: views
+    config-file: {write(folder / "views", views)}
+    ttl: {min((seat.host.ttl_s for seat in tailored), default=0)}
+    mode: subnet
+"""
+    config = f"""
+server:
+  listen: {address}@{port}
+  rundir: {folder}
+  udp-workers: 1
+  tcp-workers: 1
+  edns-client-subnet: on
+database:
+  storage: {folder}
+{module if tailored else ""}
+zone:
+  - domain: {zones.KNOT}
+    file: {write(folder / "zone", zone_file)}
+    {"module: mod-geoip/views" if tailored else ""}
+"""
+    return ["-c", write(folder / "knot.conf", config)]
+
+
+def _unbound(seat: Seat, folder: Path, pem: Path, ports: Mapping[str, int], upstream: Peer) -> Command:
+    """A real cache in front of the lab's zones. Every name outside them is refused, so it never asks the root."""
+    config = f"""
+server:
+  {" ".join(f"interface: {seat.address}@{ports[name]}" for name in ("udp", "dot", "doh"))}
+  tls-port: {ports["dot"]}
+  https-port: {ports["doh"]}
+  tls-service-key: "{pem}"
+  tls-service-pem: "{pem}"
+  directory: "{folder}"
+  username: ""
+  chroot: ""
+  pidfile: ""
+  use-syslog: no
+  do-ip6: no
+  do-not-query-localhost: no
+  module-config: "iterator"
+  local-zone: "." refuse
+  local-zone: "test." transparent
+forward-zone:
+  name: "."
+  forward-addr: {upstream[0]}@{upstream[1]}
+"""
+    return ["-d", "-c", write(folder / "unbound.conf", config)]
+
+
+def _dnsdist(seat: Seat, folder: Path, pem: Path, ports: Mapping[str, int], upstream: Peer) -> Command:
+    host = seat.host
+    settings = f"tcpFastOpenQueueSize={TFO_QUEUE if host.tfo else 0}, sessionTickets={str(host.tickets).lower()}"
+    settings += f", sessionTimeout={host.hint_s}, numberOfStoredSessions={1000 * host.session_cache}"
+    config = f"""
+        setSecurityPollSuffix("")
+        setMaxTCPClientThreads(1)
+        setLocal("{seat.address}:{ports["udp"]}")
+        addTLSLocal("{seat.address}:{ports["dot"]}", "{pem}", "{pem}", {{{settings}}})
+        addDOHLocal("{seat.address}:{ports["doh"]}", "{pem}", "{pem}", "/dns-query", {{{settings}}})
+        newServer({{address="{upstream[0]}:{upstream[1]}", checkName="test."}}):setUp()
+    """
+    return ["--supervised", "--disable-syslog", "-C", write(folder / "dnsdist.conf", config)]
+
+
+RESOLVERS: dict[Server, tuple[str, Callable[[Seat, Path, Path, Mapping[str, int], Peer], Command]]] = {
+    Server.UNBOUND: ("unbound", _unbound),
+    Server.DNSDIST: ("dnsdist", _dnsdist),
+}

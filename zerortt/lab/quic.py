@@ -1,0 +1,164 @@
+"""An embedded QUIC server whose tokens and tickets last as long as its settings say."""
+
+import asyncio
+import os
+import struct
+import time
+from contextlib import suppress
+from dataclasses import replace
+from datetime import timedelta
+
+from aioquic import tls
+from aioquic.h3.connection import H3Connection
+from aioquic.h3.events import HeadersReceived
+from aioquic.quic import events
+from aioquic.quic.configuration import QuicConfiguration
+from aioquic.quic.packet import QuicHeader, QuicPacketType, encode_quic_retry, encode_quic_version_negotiation
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+from zerortt.lab.authority import Identity
+from zerortt.lab.embedded import Peer
+from zerortt.lab.hosts import LabHost
+from zerortt.lab.responders import Site
+from zerortt.wire.buffer import vector
+from zerortt.wire.quic.adapter import IssuingServer
+from zerortt.wire.quic.packets import CONNECTION_ID_BYTES, headers_in
+from zerortt.wire.quic.versions import MIN_DATAGRAM, V1, V2
+
+_RETRY, _NEW = b"R", b"N"
+_GOOGLE = [int.from_bytes(b"Q046"), int.from_bytes(b"Q050"), 0xFF00001D]
+
+
+def retry_packet(header: QuicHeader, token: bytes) -> bytes:
+    source = os.urandom(CONNECTION_ID_BYTES)
+    return encode_quic_retry(header.version or V1, source, header.source_cid, header.destination_cid, token)
+
+
+class QuicServer:
+    def __init__(self, host: LabHost, identity: Identity, site: Site) -> None:
+        self._host = host
+        self._site = site
+        self._versions = {"v1": [V1], "v2": [V2], "google": _GOOGLE}.get(host.quic_versions, [V1, V2, *_GOOGLE])
+        self._configuration = QuicConfiguration(
+            is_client=False,
+            alpn_protocols=["doq" if site.resolve else "h3"],
+            certificate=identity.certificate,
+            private_key=identity.key,
+            supported_versions=[version for version in self._versions if version in (V1, V2)],
+            idle_timeout=10,
+        )
+        self._key = AESGCM(os.urandom(16))
+        self._spent: set[bytes] = set()
+        self._tickets: dict[bytes, tls.SessionTicket] = {}
+        self._sessions: dict[bytes, _Session] = {}
+
+    async def __call__(self, data: bytes, peer: Peer, transport: asyncio.DatagramTransport) -> None:
+        if not (header := next(headers_in(data), None)):
+            return
+        session = self._sessions.get(header.destination_cid)
+        if not session and len(data) >= MIN_DATAGRAM and header.version:
+            if header.version not in self._configuration.supported_versions:
+                offer = encode_quic_version_negotiation(header.destination_cid, header.source_cid, self._versions)
+                transport.sendto(offer, peer)
+            elif header.packet_type == QuicPacketType.INITIAL:
+                session = self._admit(header, peer, transport)
+        if session:
+            session.receive(data, peer)
+
+    def _admit(self, header: QuicHeader, peer: Peer, transport: asyncio.DatagramTransport) -> "_Session | None":
+        host, original = self._host, self._open(_RETRY, header.token, peer[0])
+        if host.quic == "retry" and not original and not self._honours(header.token, peer):
+            transport.sendto(retry_packet(header, self._seal(_RETRY, header.destination_cid, peer[0])), peer)
+            return None
+        issued = struct.pack("!d", time.time())
+        quic = IssuingServer(
+            token=self._seal(_NEW, issued, self._bound_to(peer)) if host.token_s else b"",
+            hint_s=host.hint_s,
+            early_data=host.early_data != "off",
+            on_ticket=self._remember if host.tickets else None,
+            configuration=self._configuration,
+            original_destination_connection_id=original or header.destination_cid,
+            retry_source_connection_id=header.destination_cid if original else None,
+            session_ticket_fetcher=self._redeem,
+        )
+        session = _Session(quic, self._site, transport, self._sessions)
+        self._sessions[header.destination_cid] = self._sessions[quic.host_cid] = session
+        return session
+
+    def _bound_to(self, peer: Peer) -> str:
+        return "" if self._host.token_roams else peer[0]
+
+    def _honours(self, token: bytes, peer: Peer) -> bool:
+        issued = self._open(_NEW, token, self._bound_to(peer))
+        if not issued or time.time() - struct.unpack("!d", issued)[0] > self._host.token_s or token in self._spent:
+            return False
+        if self._host.single_use:
+            self._spent.add(token)
+        return not self._host.token_ignored
+
+    def _seal(self, kind: bytes, content: bytes, address: str) -> bytes:
+        nonce = os.urandom(12)
+        return nonce + self._key.encrypt(nonce, content, kind + address.encode())
+
+    def _open(self, kind: bytes, token: bytes, address: str) -> bytes | None:
+        try:
+            return self._key.decrypt(token[:12], token[12:], kind + address.encode())
+        except (InvalidTag, ValueError):
+            return None
+
+    def _remember(self, ticket: tls.SessionTicket) -> None:
+        until = ticket.not_valid_before + timedelta(seconds=self._host.honoured_s or self._host.hint_s)
+        declined = self._host.early_data == "declined"
+        early_data = None if declined else ticket.max_early_data_size
+        self._tickets[ticket.ticket] = replace(ticket, not_valid_after=until, max_early_data_size=early_data)
+
+    def _redeem(self, label: bytes) -> tls.SessionTicket | None:
+        return self._tickets.pop(label, None) if self._host.single_use else self._tickets.get(label)
+
+
+class _Session:
+    def __init__(
+        self, quic: IssuingServer, site: Site, transport: asyncio.DatagramTransport, routes: dict[bytes, "_Session"]
+    ) -> None:
+        self._quic = quic
+        self._site = site
+        self._transport = transport
+        self._routes = routes
+        self._http: H3Connection | None = None
+        self._timer: asyncio.TimerHandle | None = None
+
+    def receive(self, data: bytes, peer: Peer) -> None:
+        self._quic.receive_datagram(data, peer, time.monotonic())
+        self._advance()
+
+    def _on_timer(self) -> None:
+        self._quic.handle_timer(time.monotonic())
+        self._advance()
+
+    def _advance(self) -> None:
+        while event := self._quic.next_event():
+            # A request may share its datagram with the client's farewell.
+            with suppress(Exception):
+                self._on_event(event)
+        for datagram, peer in self._quic.datagrams_to_send(time.monotonic()):
+            self._transport.sendto(datagram, peer)
+        if self._timer:
+            self._timer.cancel()
+        if (due := self._quic.get_timer()) is not None:
+            self._timer = asyncio.get_running_loop().call_later(max(due - time.monotonic(), 0.001), self._on_timer)
+
+    def _on_event(self, event: events.QuicEvent) -> None:
+        if isinstance(event, events.ConnectionIdIssued):
+            self._routes[event.connection_id] = self
+        elif isinstance(event, events.ConnectionTerminated):
+            for route in [route for route, session in self._routes.items() if session is self]:
+                del self._routes[route]
+        elif isinstance(event, events.ProtocolNegotiated) and event.alpn_protocol == "h3":
+            self._http = H3Connection(self._quic)
+        elif self._http:
+            for request in self._http.handle_event(event):
+                if isinstance(request, HeadersReceived):
+                    self._http.send_headers(request.stream_id, [(b":status", b"200")], end_stream=True)
+        elif isinstance(event, events.StreamDataReceived) and event.data and self._site.resolve:
+            self._quic.send_stream_data(event.stream_id, vector(self._site.resolve(event.data[2:]), 2), end_stream=True)

@@ -1,0 +1,162 @@
+"""QUIC's address tokens (RFC 9000, 8.1.3) and tickets (RFC 9001, 4.5 and 4.6)."""
+
+from dataclasses import dataclass, field, replace
+
+from cryptography.hazmat.primitives.serialization import Encoding
+
+from zerortt.mechanisms import services
+from zerortt.mechanisms.base import Outcome, new_credential_id
+from zerortt.mechanisms.quicflow import Flow
+from zerortt.mechanisms.tls import TlsFacts
+from zerortt.model import Credential, Endpoint, Failure, Status
+from zerortt.net.line import Line
+from zerortt.wire.buffer import uint
+from zerortt.wire.quic.client import Closed, NoCommonVersion, Offer, QuicSession
+from zerortt.wire.quic.packets import describe_parameters
+from zerortt.wire.quic.versions import version_name
+from zerortt.wire.tls.codes import Alert, AlertCode
+
+NEVER_RETRIES = "the server sends no Retry, so what a token does cannot be seen"
+
+_TOKEN = "quic-token"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class QuicFacts(TlsFacts):
+    """One handshake yields tickets and `tokens`. `unsettled` says why one of them may yet have come."""
+
+    retry: bool | None = None
+    tokens: tuple[Credential, ...] = ()
+    unsettled: Failure | None = None
+    amplification: float | None = None
+    unvalidated_bytes: int | None = None
+    parameters: dict[str, int | bool] = field(default_factory=dict)
+    versions: tuple[int, ...] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class QuicTicket:
+    name: str
+    early_data: bool
+    address_bound: bool = False
+
+    async def obtain(self, line: Line, endpoint: Endpoint) -> Outcome[QuicFacts]:
+        return await self.connect(line, endpoint, Offer(), first=True)
+
+    async def present(self, line: Line, endpoint: Endpoint, credential: Credential) -> Outcome[QuicFacts]:
+        own_name = endpoint.host == credential.issuer.host
+        if self.early_data and not own_name:
+            raise Failure(Status.BLOCKED, "early data is never sent under another host's name")
+        session = QuicSession.unpack(credential.state)
+        offer = Offer(session.version, b"", credential.token, session, credential.issued_at, self.early_data)
+        outcome = await self.connect(line, endpoint, offer, ask=own_name)
+        assert outcome.facts
+        accepted = outcome.facts.early_data_accepted if self.early_data else outcome.facts.resumed
+        return replace(outcome, accepted=accepted, used_up=outcome.facts.resumed)
+
+    async def connect(
+        self, line: Line, endpoint: Endpoint, offer: Offer, *, ask: bool = True, first: bool = False
+    ) -> Outcome[QuicFacts]:
+        """Only a `first` contact may end in "not supported"; later ones fail instead."""
+        request = services.request_for(line.network, endpoint, 2 if first else 1) if ask else None
+        async with line.udp(endpoint) as channel:
+            flow = Flow(channel, endpoint.host, services.QUIC_ALPN[endpoint.service], request, offer)
+            try:
+                await flow.shake_hands(measure_amplification=first)
+            except NoCommonVersion as error:
+                if not first:
+                    raise
+                return Outcome(supported=False, note=str(error), facts=QuicFacts(versions=error.versions))
+            except Alert as alert:
+                if not first or alert.code != AlertCode.NO_APPLICATION_PROTOCOL:
+                    raise
+                return Outcome(supported=False, note=f"QUIC, but {alert}")
+            unsettled = await flow.collect(needs_answer=offer.early_data or bool(request and request.times > 1))
+        tickets = tuple(
+            Credential(
+                new_credential_id(),
+                self.name,
+                endpoint,
+                line.source,
+                received_at,
+                issued.ticket,
+                issued.session.pack(),
+                services.QUIC_ALPN[endpoint.service],
+                issued.hint_s,
+                issued.max_early_data,
+            )
+            for issued, received_at in zip(flow.client.tickets, flow.ticket_times, strict=False)
+            if issued.max_early_data or not self.early_data
+        )
+        facts = _facts(line, endpoint, flow, unsettled)
+        return Outcome(failure=None if tickets else unsettled, supported=True, credentials=tickets, facts=facts)
+
+
+def _facts(line: Line, endpoint: Endpoint, flow: Flow, unsettled: Failure | None) -> QuicFacts:
+    client, handshake = flow.client, flow.client.handshake
+    assert handshake
+    state = uint(client.quic.version, 4)  # a token is for the version that issued it (RFC 9369, 5)
+    tokens = (
+        Credential(new_credential_id(), _TOKEN, endpoint, line.source, at, token, state, handshake.alpn_protocol)
+        for token, at in zip(client.tokens, flow.token_times, strict=False)
+        if token
+    )
+    return QuicFacts(
+        version=version_name(client.quic.version),
+        cipher=handshake.cipher_suite.name,
+        alpn=handshake.alpn_protocol,
+        handshake_ms=flow.handshake_ms,
+        chain=tuple(certificate.public_bytes(Encoding.DER) for certificate in handshake.peer_certificates),
+        certificate_requested=client.quic.certificate_requested,
+        resumed=handshake.session_resumed,
+        early_data_accepted=handshake.early_data_accepted,
+        answers=tuple(client.answers),
+        answer_ms=tuple(flow.answer_ms),
+        retry=client.retried,
+        tokens=tuple(tokens),
+        unsettled=unsettled,
+        amplification=flow.amplification,
+        unvalidated_bytes=flow.unvalidated_bytes,
+        parameters=describe_parameters(client.parameters),
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class QuicToken:
+    """A token is honoured if it spares the Retry that a connection without one draws."""
+
+    name: str = _TOKEN
+    address_bound: bool = True
+
+    async def obtain(self, line: Line, endpoint: Endpoint) -> Outcome[QuicFacts]:
+        return tokens_of(await PSK.obtain(line, endpoint))
+
+    async def present(self, line: Line, endpoint: Endpoint, credential: Credential) -> Outcome[QuicFacts]:
+        offer = Offer(int.from_bytes(credential.state), credential.token)
+        try:
+            outcome = tokens_of(await PSK.connect(line, endpoint, offer, ask=endpoint.host == credential.issuer.host))
+        except Failure as failure:
+            if isinstance(failure.__cause__, Closed) and failure.__cause__.invalid_token:
+                return Outcome(accepted=False, note="closed with INVALID_TOKEN")
+            raise
+        assert outcome.facts
+        if outcome.facts.retry:
+            return replace(outcome, accepted=False)
+        # Servers may retry only under load, so the Retry of the first contact proves nothing about this one.
+        control = await PSK.connect(line.for_control(), endpoint, Offer(offer.version), ask=False)
+        if not (control.facts and control.facts.retry):
+            raise Failure(Status.REJECTED, NEVER_RETRIES)
+        return replace(outcome, accepted=True, used_up=True)
+
+
+def tokens_of(outcome: Outcome[QuicFacts]) -> Outcome[QuicFacts]:
+    """The same handshake, with its tokens as the credentials."""
+    if not (outcome.supported and outcome.facts):
+        return outcome
+    tokens = outcome.facts.tokens
+    return replace(outcome, credentials=tokens, failure=None if tokens else outcome.facts.unsettled)
+
+
+PSK = QuicTicket("quic-psk", early_data=False)
+ZERO_RTT = QuicTicket("quic-0rtt", early_data=True)
+TOKEN = QuicToken()

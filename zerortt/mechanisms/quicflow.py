@@ -1,0 +1,137 @@
+"""Driving a QUIC client over a channel: its datagrams, its timers, and how long to wait for what."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from aioquic.quic.packet import QuicPacketType
+
+from zerortt.mechanisms.tls import CLOSE_PATIENCE_S
+from zerortt.model import Failure, Status
+from zerortt.net.channel import Channel, failure_of
+from zerortt.wire.buffer import Refusal, WireError
+from zerortt.wire.exchange import Request
+from zerortt.wire.quic.client import Closed, NotPresented, Offer, QuicClient
+from zerortt.wire.quic.packets import headers_in
+
+_QUIET_S = 0.02  # a flight has ended when nothing came for this long
+_STRAGGLER_S = 0.05
+_MAX_KEPT = 255
+
+
+class Flow:
+    def __init__(self, channel: Channel, host: str, alpn: str, request: Request | None, offer: Offer) -> None:
+        self.handshake_ms: float | None = None
+        self.amplification: float | None = None
+        self.unvalidated_bytes: int | None = None
+        self.answer_ms: list[float] = []
+        self.ticket_times: list[float] = []
+        self.token_times: list[float] = []
+        self._channel = channel
+        self._started = time.monotonic()
+        self._sent = self._received = self._datagrams_sent = 0
+        self._measuring = False
+        try:
+            self.client = QuicClient(host, alpn, request, offer, self._started)
+        except NotPresented:
+            raise Failure(Status.LOCAL_ERROR, "aioquic would not present the ticket") from None
+
+    async def shake_hands(self, *, measure_amplification: bool) -> None:
+        self._measuring = measure_amplification
+        try:
+            await self._run(lambda: self.client.handshake is not None)
+            await self._flush()
+        except TimeoutError:
+            if self.client.retries_seen > 2 and self.client.retries_seen >= self._datagrams_sent - 2:
+                raise WireError("the server answers its own Retry token with another Retry") from None
+            if self._received and not self.client.understood:
+                raise WireError("the answers are not QUIC") from None
+            raise
+        except WireError as error:
+            if not (self.client.handshake and isinstance(error, Refusal)):
+                await self._close()
+                raise
+
+    async def collect(self, *, needs_answer: bool) -> Failure | None:
+        """Wait for the answer, tickets and tokens, then close. A failure means that one of them may yet have come."""
+        client, problem = self.client, None
+
+        def has_both() -> bool:
+            return bool(self.ticket_times and self.token_times)
+
+        try:
+            await self._run(lambda: client.quic.confirmed)
+            patience_s = self._channel.left_s / 2
+            with suppress(TimeoutError):
+                until = time.monotonic() + (patience_s if needs_answer else min(patience_s, CLOSE_PATIENCE_S))
+                await self._run(lambda: client.done, until)
+            # Two round trips make the server notice and repair the loss of a packet that held one of them.
+            while not has_both() and (answered := client.pings_answered) < 2:
+                client.ping()
+                await self._run(lambda: has_both() or client.pings_answered > answered)
+            with suppress(TimeoutError):
+                await self._run(has_both, time.monotonic() + _STRAGGLER_S + (self.handshake_ms or 0) / 1000)
+        except (OSError, WireError) as error:
+            problem = None if isinstance(error, Closed) and client.answers else failure_of(error)
+        await self._close()
+        return problem
+
+    async def _run(self, over: Callable[[], bool], until: float | None = None) -> None:
+        """Raises TimeoutError at `until` or the deadline."""
+        until = min(until or self._channel.deadline, self._channel.deadline)
+        while not over():
+            self.client.raise_if_ended()
+            await self._flush()
+            if over():
+                return
+            timer = self.client.quic.get_timer()
+            try:
+                self._take(await self._channel.receive(min(until, max(timer or until, time.monotonic() + 0.001))))
+            except TimeoutError:
+                if time.monotonic() >= until:
+                    raise
+                self.client.on_timer(time.monotonic())
+
+    def _take(self, datagram: bytes) -> None:
+        client, now = self.client, time.monotonic()
+        self._received += len(datagram)
+        try:
+            client.receive(datagram, now)
+        finally:
+            elapsed_ms = round((time.monotonic() - self._started) * 1000, 3)
+            if client.handshake and self.handshake_ms is None:
+                self.handshake_ms = elapsed_ms
+            self.answer_ms += [elapsed_ms] * (len(client.answers) - len(self.answer_ms))
+            for times, count in ((self.ticket_times, len(client.quic.hints_s)), (self.token_times, len(client.tokens))):
+                times += [time.time()] * (min(count, _MAX_KEPT) - len(times))
+
+    async def _flush(self) -> None:
+        datagrams = self.client.take_datagrams(time.monotonic())
+        if self._measuring and any(map(self._validates, datagrams)):
+            await self._hear_out_the_flight()
+            datagrams += self.client.take_datagrams(time.monotonic())
+        for datagram in datagrams:
+            self._sent += len(datagram)
+            self._datagrams_sent += 1
+            await self._channel.send(datagram)
+
+    def _validates(self, datagram: bytes) -> bool:
+        """A Handshake packet or a Retry's token proves our address (RFC 9000, 8.1)."""
+        return any(header.packet_type == QuicPacketType.HANDSHAKE or header.token for header in headers_in(datagram))
+
+    async def _hear_out_the_flight(self) -> None:
+        """Hold that proof back until the server pauses. The pause is ours, so it is taken off the clock."""
+        self._measuring = False
+        with suppress(TimeoutError):
+            while True:
+                last_heard = time.monotonic()
+                self._take(await self._channel.receive(last_heard + _QUIET_S))
+        self._started += time.monotonic() - last_heard
+        self.unvalidated_bytes = self._received
+        self.amplification = round(self._received / self._sent, 3)
+
+    async def _close(self) -> None:
+        self._measuring = False
+        with suppress(OSError, WireError):
+            self.client.close()
+            await self._flush()

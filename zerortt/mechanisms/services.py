@@ -1,0 +1,51 @@
+"""What is said to each kind of service once the handshake is done, and under which ALPN."""
+
+import base64
+from collections.abc import Sequence
+
+from dns.rcode import Rcode
+from dns.rdatatype import RdataType
+
+from zerortt.model import Endpoint, Service
+from zerortt.net.line import Network
+from zerortt.wire.buffer import WireError
+from zerortt.wire.dns import make_query, pull_answer
+from zerortt.wire.exchange import Answer, DnsStream, Exchange, Http1, Http2, Request
+
+# Over TCP, in the order they are tried. For the web, HTTP/1.1 costs the least.
+ALPN_OFFERS: dict[Service, Sequence[Sequence[str]]] = {
+    Service.WEB: (("http/1.1",), ("h2",)),
+    Service.DNS: (("dot",), ()),
+    Service.DOH: (("h2", "http/1.1"),),
+}
+QUIC_ALPN = {Service.WEB: "h3", Service.DNS: "doq"}
+
+
+def alpn_for(endpoint: Endpoint, chosen: str | None) -> Sequence[str]:
+    """What to offer again. Early data is tied to the protocol of its ticket (RFC 8446, 4.2.10)."""
+    if chosen:
+        return (chosen,)
+    return () if endpoint.service == Service.DNS else ALPN_OFFERS[endpoint.service][0]
+
+
+def request_for(network: Network, endpoint: Endpoint, times: int = 1) -> Request:
+    """`HEAD /` for the web, once. A resolver is asked `times` times."""
+    if endpoint.service == Service.WEB:
+        return Request(endpoint.authority, network.user_agent)
+    message = make_query(network.query, RdataType.A, fixed_id=True).to_wire()
+    path = f"{network.doh_path}?dns={base64.urlsafe_b64encode(message).rstrip(b'=').decode()}"  # RFC 8484, 4.1
+    accept = (("Accept", "application/dns-message"),)
+    return Request(endpoint.authority, network.user_agent, "GET", path, accept, message, times)
+
+
+def new_exchange(network: Network, endpoint: Endpoint, alpn: str | None, times: int = 1) -> Exchange:
+    kind = DnsStream if endpoint.service == Service.DNS else Http2 if alpn == "h2" else Http1
+    return kind(request_for(network, endpoint, times))
+
+
+def rcode_in(network: Network, answer: Answer) -> str | None:
+    """None if it is no answer to our query."""
+    try:
+        return Rcode.to_text(pull_answer(answer.body, make_query(network.query, RdataType.A, fixed_id=True)).rcode())
+    except WireError:
+        return None

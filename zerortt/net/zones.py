@@ -1,0 +1,65 @@
+"""Finding a name's zone and its name servers through the resolver."""
+
+from collections import OrderedDict
+from dataclasses import dataclass
+from typing import TypeVar
+
+import dns.name
+import dns.rdataclass
+from dns.rdatatype import RdataType
+
+from zerortt.model import Failure, Status
+from zerortt.net.resolver import Resolver
+from zerortt.wire.dns import name_text
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+_REMEMBERED = 20_000
+
+
+@dataclass(frozen=True, slots=True)
+class Zone:
+    name: str
+    servers: tuple[str, ...]
+
+
+class Zones:
+    """Remembers what many targets share: the zones of CDNs and the addresses of large DNS providers."""
+
+    def __init__(self, resolver: Resolver) -> None:
+        self._resolver = resolver
+        self._servers: OrderedDict[str, tuple[str, ...]] = OrderedDict()
+        self._addresses: OrderedDict[tuple[str, int], list[str]] = OrderedDict()
+
+    async def zone_of(self, name: str) -> Zone:
+        """The nearest name above with NS records. Where the resolver cannot tell, the parent's referral will."""
+        labels, problem = name.split("."), Failure(Status.DNS_ERROR, f"no name server is known for {name}")
+        for candidate in (".".join(labels[at:]) for at in range(len(labels))):
+            try:
+                if servers := await self._servers_of(candidate):
+                    return Zone(candidate, servers)
+            except Failure as failure:
+                if failure.status != Status.DNS_ERROR:
+                    raise
+                problem = failure
+        raise problem
+
+    async def addresses_of(self, server: str, family: int) -> list[str]:
+        if (server, family) not in self._addresses:
+            _remember(self._addresses, (server, family), await self._resolver.addresses(server, family))
+        return self._addresses[server, family]
+
+    async def _servers_of(self, name: str) -> tuple[str, ...]:
+        if name not in self._servers:
+            answer = await self._resolver.query(name, RdataType.NS)
+            # An alias brings the NS records of its target, which say nothing about this name.
+            records = answer.get_rrset(answer.answer, dns.name.from_text(name), dns.rdataclass.IN, RdataType.NS)
+            _remember(self._servers, name, tuple(sorted(name_text(record.target) for record in records or ())))
+        return self._servers[name]
+
+
+def _remember(cache: OrderedDict[K, V], key: K, value: V) -> None:
+    cache[key] = value
+    if len(cache) > _REMEMBERED:
+        cache.popitem(last=False)

@@ -1,0 +1,267 @@
+"""A QUIC client on aioquic's sans-IO core that presents whatever it is given, under any name and at any age."""
+
+import ssl
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+from aioquic import tls
+from aioquic.h3.connection import ErrorCode
+from aioquic.h3.events import DataReceived, HeadersReceived
+from aioquic.quic import events
+from aioquic.quic.configuration import QuicConfiguration
+from aioquic.quic.packet import QuicErrorCode, QuicPacketType
+
+from zerortt.wire.buffer import Reader, Refusal, WireError, uint, vector
+from zerortt.wire.exchange import Answer, Request, field_section
+from zerortt.wire.quic.adapter import UNLIMITED_EARLY_DATA, HeadClient, ObservedClient
+from zerortt.wire.quic.packets import RETRY_SOURCE_ID, headers_in, pull_parameters
+from zerortt.wire.quic.versions import V1, V2, without_reserved
+from zerortt.wire.tls.codes import Alert
+
+_PEER = ("server", 0)  # the socket is connected, so aioquic needs no real address
+_PARAMETERS = tls.ExtensionType.QUIC_TRANSPORT_PARAMETERS
+_NEVER = datetime.max.replace(tzinfo=UTC)
+_MAX_KEPT = 255
+
+
+class NoCommonVersion(WireError):
+    def __init__(self, versions: tuple[int, ...]) -> None:
+        super().__init__("the server speaks neither QUIC v1 nor v2")
+        self.versions = versions
+
+
+class Closed(Refusal):
+    """The server closed the connection, with a transport or application error code."""
+
+    def __init__(self, code: int, reason: str) -> None:
+        super().__init__(f"closed with error {code:#x}" + (f" ({reason[:100]})" if reason else ""))
+        self.invalid_token = code == QuicErrorCode.INVALID_TOKEN
+
+
+class NotPresented(Exception):
+    """aioquic held the ticket or the early data back, so a refusal would not be the server's."""
+
+
+@dataclass(frozen=True, slots=True)
+class QuicSession:
+    """What resuming takes besides the ticket. 0-RTT must respect the old parameters (RFC 9000, 7.4.1)."""
+
+    version: int
+    suite: int
+    age_add: int
+    parameters: bytes
+    psk: bytes = field(repr=False)
+
+    def pack(self) -> bytes:
+        head = uint(self.version, 4) + uint(self.suite, 2) + uint(self.age_add, 4)
+        return head + vector(self.parameters, 2) + self.psk
+
+    @classmethod
+    def unpack(cls, data: bytes) -> "QuicSession":
+        reader = Reader(data)
+        return cls(reader.uint(4), reader.uint(2), reader.uint(4), reader.vector(2), reader.rest())
+
+
+@dataclass(frozen=True, slots=True)
+class Offer:
+    """A token or a ticket to present. `issued_at` is on the wall clock."""
+
+    version: int | None = None
+    token: bytes = b""
+    ticket: bytes = b""
+    session: QuicSession | None = None
+    issued_at: float = 0
+    early_data: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class IssuedTicket:
+    ticket: bytes
+    session: QuicSession
+    hint_s: int
+    max_early_data: int
+
+
+class QuicClient:
+    """Speaks HTTP/3 under the ALPN `h3`, and DNS (RFC 9250) otherwise. Without a request it only shakes hands."""
+
+    def __init__(self, host: str, alpn: str, request: Request | None, offer: Offer, now: float) -> None:
+        self.handshake: events.HandshakeCompleted | None = None
+        self.tokens: list[bytes] = []
+        self.answers: list[Answer] = []
+        self.done = request is None
+        self.pings_answered = 0
+        self.retries_seen = 0
+        self.understood = False
+        self._alpn = alpn
+        self._request = request
+        self._answer = Answer()
+        self._stream: int | None = None
+        self._http: HeadClient | None = None
+        self._issued: list[tls.SessionTicket] = []
+        self._offered_versions: tuple[int, ...] | None = None
+        configuration = QuicConfiguration(
+            alpn_protocols=[alpn],
+            server_name=host,
+            verify_mode=ssl.CERT_NONE,  # the chain is judged afterwards, and an invalid one is a result
+            supported_versions=[offer.version] if offer.version else [V1, V2],
+            token=offer.token,
+            session_ticket=_session_ticket(host, offer),
+            idle_timeout=3600,  # the channel's deadline decides
+            migrate_to_preferred_address=False,  # another address has not passed the blocklist
+        )
+        self.quic = ObservedClient(
+            configuration=configuration, session_ticket_handler=self._issued.append, token_handler=self.tokens.append
+        )
+        with _wire_errors():
+            self.quic.connect(_PEER, now)
+        if (offer.ticket and not self.quic.tls.session_ticket) or offer.early_data != self.quic.offers_early_data:
+            raise NotPresented
+        if offer.early_data:
+            self._begin()
+
+    @property
+    def parameters(self) -> dict[int, bytes]:
+        return pull_parameters(dict(self.quic.tls.received_extensions or ()).get(_PARAMETERS, b""))
+
+    @property
+    def retried(self) -> bool:
+        """By the parameter that authenticates a Retry (RFC 9000, 7.3), not by counting packets."""
+        return RETRY_SOURCE_ID in self.parameters
+
+    @property
+    def tickets(self) -> list[IssuedTicket]:
+        return [
+            IssuedTicket(
+                issued.ticket,
+                QuicSession(
+                    self.quic.version,
+                    issued.cipher_suite,
+                    issued.age_add,
+                    dict(issued.other_extensions).get(_PARAMETERS, b""),
+                    issued.resumption_secret,
+                ),
+                hint_s,
+                issued.max_early_data_size or 0,
+            )
+            for issued, hint_s in zip(self._issued[:_MAX_KEPT], self.quic.hints_s, strict=False)
+        ]
+
+    def take_datagrams(self, now: float) -> list[bytes]:
+        with _wire_errors():
+            return [datagram for datagram, _ in self.quic.datagrams_to_send(now)]
+
+    def receive(self, datagram: bytes, now: float) -> None:
+        for header in headers_in(datagram):
+            if header.destination_cid == self.quic.host_cid:
+                self.understood = True
+                self.retries_seen += header.packet_type == QuicPacketType.RETRY
+                if header.packet_type == QuicPacketType.VERSION_NEGOTIATION:
+                    self._offered_versions = without_reserved(header.supported_versions)
+        with _wire_errors():
+            self.quic.receive_datagram(datagram, _PEER, now)
+        self._digest()
+
+    def on_timer(self, now: float) -> None:
+        with _wire_errors():
+            self.quic.handle_timer(now)
+        self._digest()
+
+    def ping(self) -> None:
+        with _wire_errors():
+            self.quic.send_ping(self.pings_answered)
+
+    def close(self) -> None:
+        self.quic.close(ErrorCode.H3_NO_ERROR if self._http else 0)
+
+    def _begin(self) -> None:
+        with _wire_errors():
+            if self._alpn == "h3":
+                self._http = HeadClient(self.quic)
+            if self._request:
+                self._ask(self._request)
+
+    def _ask(self, request: Request) -> None:
+        self._stream = self.quic.get_next_available_stream_id()
+        if self._http:
+            self._http.send_headers(self._stream, field_section(request), end_stream=True)
+        else:
+            self.quic.send_stream_data(self._stream, vector(request.message, 2), end_stream=True)
+
+    def _digest(self) -> None:
+        with _wire_errors():
+            while event := self.quic.next_event():
+                self._on_event(event)
+        self.raise_if_ended()
+
+    def raise_if_ended(self) -> None:
+        if not (ending := self.quic.ending):
+            return
+        if self._offered_versions is not None and not {V1, V2} & set(self._offered_versions):
+            raise NoCommonVersion(self._offered_versions)
+        if self.quic.ended_by_us:
+            raise WireError(f"QUIC: {ending.reason_phrase[:100] or hex(ending.error_code)}")
+        if ending.frame_type is not None and ending.error_code >> 8 == 1:  # RFC 9001, 4.8
+            raise Alert(ending.error_code & 0xFF)
+        raise Closed(ending.error_code, ending.reason_phrase)
+
+    def _on_event(self, event: events.QuicEvent) -> None:
+        if isinstance(event, events.HandshakeCompleted):
+            self.handshake = event
+            if self._stream is None and not self.quic.ending:
+                self._begin()
+        elif isinstance(event, events.PingAcknowledged):
+            self.pings_answered += 1
+        elif isinstance(event, events.StreamReset) and event.stream_id == self._stream:
+            self.done = True
+        elif self._http:
+            for part in self._http.handle_event(event):
+                if isinstance(part, HeadersReceived) and part.stream_id == self._stream:
+                    self._answer.note_headers(part.headers)
+                    # The answer to HEAD is whole with its headers, and some servers add a body all the same.
+                    self._on_part(b"", part.stream_ended or (self._answer.status or 0) >= 200)
+                elif isinstance(part, DataReceived) and part.stream_id == self._stream:
+                    self._on_part(part.data, part.stream_ended)
+        elif isinstance(event, events.StreamDataReceived) and event.stream_id == self._stream:
+            self._on_part(event.data, event.end_stream)
+
+    def _on_part(self, data: bytes, last: bool) -> None:
+        self._answer.body += data
+        if last and self._request and not self.done:
+            if not self._http:
+                self._answer.body = self._answer.body[2:]
+            self.answers.append(self._answer)
+            self._answer = Answer()
+            self.done = len(self.answers) >= self._request.times
+            if not (self.done or self.quic.ending):
+                self._ask(self._request)
+
+
+def _session_ticket(host: str, offer: Offer) -> tls.SessionTicket | None:
+    """aioquic withholds a ticket that has expired or is for another name, so it is shown neither."""
+    if not (session := offer.session):
+        return None
+    return tls.SessionTicket(
+        age_add=session.age_add,
+        cipher_suite=tls.CipherSuite(session.suite),
+        not_valid_after=_NEVER,
+        not_valid_before=datetime.fromtimestamp(offer.issued_at, UTC),
+        resumption_secret=session.psk,
+        server_name=host,
+        ticket=offer.ticket,
+        max_early_data_size=UNLIMITED_EARLY_DATA if offer.early_data else None,
+        other_extensions=[(_PARAMETERS, session.parameters)],
+    )
+
+
+@contextmanager
+def _wire_errors() -> Iterator[None]:
+    """aioquic lets the errors of its own dependencies through, such as those of a broken certificate."""
+    try:
+        yield
+    except WireError:
+        raise
+    except Exception as error:
+        raise WireError(f"QUIC: {type(error).__name__}: {str(error)[:100]}") from error
