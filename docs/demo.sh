@@ -8,4 +8,17 @@ common="--tries 4 --timeout 2 --per-address 100"
 zerortt scan "$lab/hosts.csv" --db "$lab/zerortt.db" $common --probes tfo,tls,quic,dns --subnet 192.0.2.0/24
 zerortt scan "$lab/resolvers.csv" --db "$lab/zerortt.db" $common --probes resolver
 
+# The studies, in seconds instead of days. Rotation comes after lifetime, which bounds the keys that have no name.
+study() {
+    echo
+    echo "== $1"
+    zerortt "$@" "$lab/studies.csv" --db "$lab/zerortt.db" --timeout 2 --per-address 0
+}
+study churn --rounds 5 --every 1s
+study lifetime --mechanisms tls12-id,tls12-ticket,tls13-psk,quic-token --delays 1s,1.7s,3.2s,5s
+study rotation --mechanisms tls13-psk --rounds 7 --every 1s
+study sharing --mechanisms tls13-psk
+echo
+zerortt status --db "$lab/zerortt.db"
+
 echo "The report: $(zerortt report --db "$lab/zerortt.db")"

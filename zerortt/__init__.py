@@ -6,9 +6,22 @@ from zerortt.errors import InputError, RunError, ZerorttError
 from zerortt.version import __version__
 
 if TYPE_CHECKING:
-    from zerortt.api import Results, load, report, scan
+    from zerortt.api import Results, churn, lifetime, load, report, rotation, scan, sharing
 
-__all__ = ["InputError", "Results", "RunError", "ZerorttError", "__version__", "load", "report", "scan"]
+__all__ = [
+    "InputError",
+    "Results",
+    "RunError",
+    "ZerorttError",
+    "__version__",
+    "churn",
+    "lifetime",
+    "load",
+    "report",
+    "rotation",
+    "scan",
+    "sharing",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -118,7 +118,10 @@ def test_the_quic_artifact_says_how_many_tokens_could_be_tested(db):
 
 def test_ttls_and_scopes_are_over_the_answers_of_their_own_type(db):
     def host(ttl, scope):
-        return [Dns(type="A", present=True, ttl_s=ttl, ecs_scope=scope), Dns(type="AAAA", present=False)]
+        return [
+            Dns(type="A", present=True, ttl_s=ttl, ecs_scope=scope, subnet_sent=True),
+            Dns(type="AAAA", present=False),
+        ]
 
     hosts = [host(300, 24), host(300, None), host(20, 0), host(3600, 16), [Dns(type="A")]]
     store_run(db, dict(enumerate(hosts, 1)), options={"subnet": "192.0.2.0/24"})

@@ -116,12 +116,7 @@ ODD_SERVERS = {
 
 @pytest.mark.parametrize(("respond", "statuses"), ODD_SERVERS.values(), ids=ODD_SERVERS)
 def test_an_odd_name_server_costs_only_the_answers_that_it_spoils(tmp_path, db, respond, statuses):
-    with lab_of(tmp_path, [LabHost("odd.test", Server.NONE)]) as lab:
-        port = lab.ground.port(lab.dns.authority)
-        lab.stage.embedded.serve_udp(lab.dns.authority, port, Front(respond).on_datagram)
-        options = ["--ns-port", port, "--subnet", zones.SUBNET, "--timeout", 0.6]
-        zerortt("scan", "odd.test", "--db", db, "--probes", "dns", *options, lab=lab)
-    rows = export(db, "dns")
+    rows = odd_scan(tmp_path, db, respond)
     assert [row["status"] for row in rows] == statuses
     assert rows[0]["ttl_s"] == (77 if statuses[0] == "ok" else None)
 
@@ -142,3 +137,28 @@ def test_a_referral_is_followed_when_the_resolver_cannot_name_the_zone(tmp_path,
             lab.stage.embedded.serve_udp(address, 5300, Front(respond).on_datagram)
         zerortt("scan", "a.child.test", "--db", db, "--probes", "dns", "--ns-port", 5300, lab=lab)
     assert (export(db, "dns")[0]["ttl_s"], export(db, "dns")[0]["zone"]) == (77, "child.test")
+
+
+def odd_scan(tmp_path, db, respond):
+    with lab_of(tmp_path, [LabHost("odd.test", Server.NONE)]) as lab:
+        port = lab.ground.port(lab.dns.authority)
+        lab.stage.embedded.serve_udp(lab.dns.authority, port, Front(respond).on_datagram)
+        options = ["--ns-port", port, "--subnet", zones.SUBNET, "--timeout", 0.6]
+        zerortt("scan", "odd.test", "--db", db, "--probes", "dns", *options, lab=lab)
+    return export(db, "dns")
+
+
+def test_an_answer_to_a_query_without_the_subnet_says_so(tmp_path, db):
+    row = odd_scan(tmp_path, db, lambda q: drop() if q.options else answer(q, "127.0.0.1"))[0]
+    assert (row["ttl_s"], row["edns"], row["subnet_sent"]) == (77, True, False)
+
+
+def test_an_https_record_in_alias_mode_is_present_though_its_target_has_none(tmp_path, db):
+    def respond(query):
+        response, question = answer(query), query.question[0]
+        if (question.rdtype, str(question.name)) == (65, "odd.test."):
+            response.answer.append(dns.rrset.from_text("odd.test.", 55, "IN", "HTTPS", "0 other.test."))
+        return response
+
+    row = odd_scan(tmp_path, db, respond)[2]
+    assert (row["present"], row["ttl_s"], row["https_alias"]) == (True, 55, "other.test")

@@ -93,7 +93,7 @@ def test_a_hint_above_seven_days_is_reported_as_sent(rows):
 
 
 @contextmanager
-def relay(seat, drop=lambda number: False, rewrite=bytes):
+def relay(seat, drop=lambda number: False, rewrite=bytes, drop_ours=0):
     """Forwards UDP from a port of its own, loses the chosen answers, and notes the first client's datagram sizes."""
     front, backs, sizes, running = socket.socket(type=socket.SOCK_DGRAM), {}, [], [True]
     front.bind((seat.address, 0))
@@ -108,7 +108,9 @@ def relay(seat, drop=lambda number: False, rewrite=bytes):
                     backs[client] = socket.socket(type=socket.SOCK_DGRAM)
                 if client == next(iter(backs)):
                     sizes.append(len(data) if sock is front else -len(data))
-                if sock is front:
+                if sock is front and len(sizes) == drop_ours:
+                    sizes.append(0)
+                elif sock is front:
                     backs[client].sendto(rewrite(data), (seat.address, seat.port))
                 elif not drop(answers := answers + 1):
                     front.sendto(data, client)
@@ -131,6 +133,14 @@ def test_a_lost_datagram_turns_no_verdict_false(in_lab, db, lost):
         api.scan(target, db=db, probes="quic", per_address=0)
     [row] = export(db, "quic")
     assert [row[name] for name in ("new_token", "token_skips_retry", "resumed", "early_data_accepted")] == [True] * 4
+
+
+def test_losing_our_first_datagram_draws_no_retry(in_lab, db):
+    listed(in_lab, "ngtcp2.test")
+    with relay(in_lab.seats["ngtcp2.test"], drop_ours=1) as (target, _):
+        api.scan(target, db=db, probes="quic", per_address=0)
+    [row] = export(db, "quic")
+    assert (row["status"], row["retry"], row["token_skips_retry"]) == ("ok", False, None)
 
 
 def test_amplification_is_what_passed_before_our_address_was_proved(in_lab, db):

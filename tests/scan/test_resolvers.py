@@ -58,7 +58,7 @@ def test_kdig_agrees(lab, rows, host, transport):
 
 
 @pytest.mark.parametrize("name", ["resumes.test", "ids-only.test", "h2-only.test"])
-def test_a_web_server_is_not_a_resolver(lab, db, name):
+def test_a_404_is_no_verdict_since_doh_may_have_another_path(lab, db, name):
     zerortt(
         "scan",
         listed(lab, name),
@@ -73,10 +73,10 @@ def test_a_web_server_is_not_a_resolver(lab, db, name):
         lab=lab,
     )
     [row] = export(db, "resolver")
-    assert (row["answered"], row["detail"], row["cold_ms"]) == (False, "HTTP status 404", None)
+    assert (row["answered"], row["detail"], row["cold_ms"]) == (None, "HTTP status 404 at /dns-query", None)
 
 
-def test_a_web_server_is_not_a_doq_resolver_either(lab, db):
+def test_a_web_server_is_not_a_doq_resolver(lab, db):
     transport = f"doq:{lab.seats['zero-rtt.test'].port}"
     zerortt("scan", "zero-rtt.test", "--db", db, "--probes", "resolver", "--transports", transport, lab=lab)
     [row] = export(db, "resolver")

@@ -68,7 +68,14 @@ def listed(lab, name):
 
 @contextmanager
 def lab_of(folder, hosts, resolvers=()):
-    with Lab(folder, isolated=not NO_NAMESPACE, hosts=hosts, resolvers=resolvers, block=next(_blocks) % 120 + 1) as lab:
+    with Lab(
+        folder,
+        isolated=not NO_NAMESPACE,
+        hosts=hosts,
+        study_hosts=(),
+        resolvers=resolvers,
+        block=next(_blocks) % 120 + 1,
+    ) as lab:
         yield lab
 
 

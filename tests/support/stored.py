@@ -30,6 +30,6 @@ def store_run(db, rows, *, complete=True, address="192.0.2.1", **changes):
     with StoreWriter(db) as store:
         run = store.create_run(replace(run, **changes), (Target(r, r, f"n{r}.test", 443, 4) for r in rows))
         places = {r: Place(run.run, f"n{r}.test", r, 443, address, run.started, 4, f"n{r}.test", r) for r in rows}
-        store.write(run.run, [Observation(places[r], row) for r, found in rows.items() for row in found], list(rows))
+        store.insert([Observation(places[r], row) for r, found in rows.items() for row in found])
         store.update_run(replace(run, complete=complete))
     return run

@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from zerortt.cli import doctor, export, hosts, lab, report, scan
+from zerortt.cli import churn, doctor, export, hosts, lab, lifetime, report, rotation, run, scan, sharing, status
 from zerortt.cli.output import WarningHandler, say
 from zerortt.errors import InputError, ZerorttError
 from zerortt.version import __version__
@@ -40,7 +40,8 @@ def _root(
     """
 
 
-for _command in (hosts.hosts, scan.scan, report.report, export.export, doctor.doctor):
+_STUDIES = (scan.scan, churn.churn, lifetime.lifetime, rotation.rotation, sharing.sharing)
+for _command in (hosts.hosts, *_STUDIES, run.run, status.status, report.report, export.export, doctor.doctor):
     app.command()(_command)
 app.command(context_settings={"allow_interspersed_args": False})(lab.lab)
 
@@ -50,16 +51,16 @@ def main() -> None:
     logging.getLogger().addHandler(logging.NullHandler())
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        status = app(prog_name="zerortt", standalone_mode=False)
+        code = app(prog_name="zerortt", standalone_mode=False)
         sys.stdout.flush()
     except (KeyboardInterrupt, typer.Abort):
-        status = 130
+        code = 130
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        status = 0
+        code = 0
     except Exception as error:
-        status = _explain(error)
-    sys.exit(status)
+        code = _explain(error)
+    sys.exit(code)
 
 
 def _explain(error: Exception) -> int:

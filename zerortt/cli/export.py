@@ -12,6 +12,7 @@ from zerortt.cli.params import Db, Format, RunChoice
 from zerortt.errors import InputError
 from zerortt.store.formats import write_parquet
 from zerortt.store.reader import DEFAULT_DB, StoreReader
+from zerortt.store.search import search
 from zerortt.store.tables import TABLES, table_named
 
 
@@ -30,13 +31,23 @@ def export(
         ExportFormat | None, typer.Option("--format", help="Default: by the ending of --out, else a table.")
     ] = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write here, not to standard output.")] = None,
+    address: Annotated[list[str] | None, typer.Option(metavar="CIDR", help="Only rows about this range.")] = None,
+    since: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Only rows from then on; UTC unless it says.")
+    ] = None,
+    until: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Only rows up to then; a date includes its day.")
+    ] = None,
 ) -> None:
     """Print a stored table, also while a scan is running.
+
+    With --address, --since or --until it searches all runs, unless --run names one.
 
     \b
     Examples:
       zerortt export tls13 --format csv
       zerortt export attempts --run 3 --out attempts.parquet
+      zerortt export attempts --address 192.0.2.0/24 --since 2026-01-31T03:00 --until 2026-01-31T03:30
     """
     declared = table_named(table)
     if form is None:
@@ -47,7 +58,10 @@ def export(
     with StoreReader(db) as store:
         if out and out.exists() and out.samefile(db):
             raise InputError(f"--out {out} is the database itself: choose another file")
-        rows = store.default_rows(declared, run)
+        if address or since or until:
+            rows = search(store, declared, run, address or (), since, until)
+        else:
+            rows = store.default_rows(declared, run)
         if not out:
             print_rows(declared.columns, rows, Format(form))
             return

@@ -19,19 +19,20 @@ class _Meter:
         self._stack = stack
         self._start: tuple[float, int] | None = None
         self._printed = 0.0
+        self._shown: int | None = None
         self._bar: Progress | None = None
 
     def __call__(self, done: int, total: int) -> None:
         now = time.monotonic()
         started, done_before = self._start = self._start or (now, done)
-        text = f"{done:,} of {total:,} targets"
+        text = f"{done:,} of {total:,} steps"
         if done > done_before:
             rate = (done - done_before) / (now - started)
             text += f", {rate:,.1f} a second, {format_duration(round((total - done) / rate))} left"
         if sys.stderr.isatty():
             self._draw(done, total, text)
-        elif now == started or now - self._printed >= _LINE_EVERY_S:
-            self._printed = now
+        elif now == started or (now - self._printed >= _LINE_EVERY_S and done != self._shown):
+            self._printed, self._shown = now, done
             say(text)
 
     def _draw(self, done: int, total: int, text: str) -> None:

@@ -1,17 +1,15 @@
-"""A run at a glance: one line per target, and the count of each status."""
+"""A run's results at a glance."""
 
-import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from zerortt.cli.output import print_rows, say
+from zerortt.cli.output import print_rows
 from zerortt.cli.params import Format
 from zerortt.model import Status
 from zerortt.store.reader import StoreReader
 from zerortt.store.schema import Column, Kind
 from zerortt.store.tables import TABLES, Run
-from zerortt.units import format_duration
 
 # The verdicts of each probe table, with their short headings.
 _HEADINGS = {
@@ -22,6 +20,10 @@ _HEADINGS = {
 }
 # Tables with several rows per target are shown by themselves.
 _OWN_COLUMNS = {
+    "churn_hosts": ("mechanism", "addresses", "rounds", "offered", "support_varies"),
+    "lifetimes": ("mechanism", "hint_s", "accepted_s", "refused_s", "hit_rate", "prolongs"),
+    "keys": ("mechanism", "key_name", "in_use_s", "rounds_seen", "layout", "lifetime_accepted_s"),
+    "groups": ("mechanism", "group", "size", "resolved"),
     "dns": ("type", "ttl_s", "ecs_scope", "owner", "alpn"),
     "resolver": (
         *("transport", "answered", "cold_ms", "warm_ms", "tfo", "session_id_resumed", "ticket_resumed"),
@@ -30,7 +32,7 @@ _OWN_COLUMNS = {
 }
 _SHORT = {"session_id_resumed": "id", "ticket_resumed": "ticket", "resumed": "psk"}
 _SHORT |= {"early_data_accepted": "0-rtt", "token_skips_retry": "token"}
-_WHO = ("host", "rank", "port", "address", "family")
+_WHO = ("host", "rank", "port", "address", "family", "round")
 
 
 def print_verdicts(store: StoreReader, run: Run, form: Format) -> None:
@@ -50,14 +52,14 @@ def _print_own(store: StoreReader, run: Run, name: str) -> None:
     """Records that do not exist are left out."""
     shown = TABLES[name].select("host", *_OWN_COLUMNS[name])
     rows = (
-        [*cells, "" if status == Status.OK else f"{status}: {detail}"]
+        [*cells, (detail or "") if status == Status.OK else f"{status}: {detail}"]
         for *cells, status, detail in store.rows(
             TABLES[name], run.run, [*shown, *TABLES[name].select("status", "detail")]
         )
         if name != "dns" or status != Status.OK or cells[2] is not None
     )
     columns = [replace(column, name=_SHORT.get(column.name, column.name)) for column in shown]
-    print_rows([*columns, Column("problem", Kind.TEXT, "")], rows, Format.TABLE)
+    print_rows([*columns, Column("note", Kind.TEXT, "")], rows, Format.TABLE)
 
 
 def _print_targets(store: StoreReader, run: Run, tables: Sequence[str], form: Format) -> None:
@@ -77,7 +79,7 @@ def _print_targets(store: StoreReader, run: Run, tables: Sequence[str], form: Fo
 
 def _lines(tables: Sequence[str], targets: Iterator[tuple[list[Any], ...]]) -> Iterator[list[Any]]:
     for parts in targets:
-        host, _, port, _, family = parts[0][: len(_WHO)]
+        host, _, port, _, family, _ = parts[0][: len(_WHO)]
         label = host if port == 443 else f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
         endings = [(name, *part[len(_WHO) : len(_WHO) + 2]) for name, part in zip(tables, parts, strict=True)]
         failed = [ending for ending in endings if ending[1] != Status.OK]
@@ -88,14 +90,3 @@ def _lines(tables: Sequence[str], targets: Iterator[tuple[list[Any], ...]]) -> I
             problem = f"quic {status}" if name == "quic" and len(tables) > 1 else f"{status}: {detail}"
         verdicts = (value for part in parts for value in part[len(_WHO) + 2 :])
         yield [f"{label} (IPv6)" if family == 6 and ":" not in host else label, *verdicts, problem]
-
-
-def print_summary(store: StoreReader, run: Run) -> None:
-    sys.stdout.flush()
-    took = format_duration((run.finished or run.started) - run.started)
-    skipped = f", {run.skipped_lines:,} lines of the list skipped" if run.skipped_lines else ""
-    say(f"run {run.run}: {run.targets:,} targets in {took}{skipped}; stored in {store.path}")
-    for name in run.tables:
-        if name in _HEADINGS or name in _OWN_COLUMNS:
-            counts = store.status_counts(name, run.run)
-            say(f"  {name}: " + ", ".join(f"{count:,} {status}" for status, count in counts.items()))

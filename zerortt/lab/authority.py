@@ -1,7 +1,8 @@
 """A certificate authority that lasts as long as the lab."""
 
+import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from pathlib import Path
@@ -21,6 +22,7 @@ _PEM = serialization.Encoding.PEM
 class Identity:
     certificate: x509.Certificate
     key: SigningKey
+    ticket_secret: bytes = b""
 
     @property
     def der(self) -> bytes:
@@ -31,7 +33,8 @@ class Identity:
         return self.certificate.public_bytes(_PEM)
 
     def write(self, path: Path) -> Path:
-        """Certificate and key in one file."""
+        """Certificate and key in one file, and beside it the ticket secret in the form that nginx reads."""
+        path.with_suffix(".tickets").write_bytes(self.ticket_secret)
         key = self.key.private_bytes(_PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
         path.write_bytes(self.pem + key)
         return path
@@ -39,6 +42,8 @@ class Identity:
 
 class Authority:
     def __init__(self) -> None:
+        self._issued: dict[str, Identity] = {}
+        self._secrets: dict[str, bytes] = {}
         key = ec.generate_private_key(ec.SECP256R1())
         builder = _builder("zerortt lab CA", None, key, 0).add_extension(x509.BasicConstraints(True, 0), True)
         usage = x509.KeyUsage(False, False, False, False, False, True, True, False, False)
@@ -48,8 +53,16 @@ class Authority:
     def _rsa_key(self) -> rsa.RSAPrivateKey:
         return rsa.generate_private_key(65537, 2048)
 
-    def identity_of(self, host: LabHost, names: Sequence[str] = ()) -> Identity:
-        names = names or ["elsewhere.test" if host.certificate == "other-name" else host.name]
+    def identity_of(self, host: LabHost) -> Identity:
+        label = host.certificate_of or host.name
+        if label not in self._issued:
+            self._issued[label] = self._issue(
+                host, ["elsewhere.test"] if host.certificate == "other-name" else [label, *host.also]
+            )
+        secret = self._secrets.setdefault(host.ticket_key or host.name, os.urandom(80))
+        return replace(self._issued[label], ticket_secret=secret)
+
+    def _issue(self, host: LabHost, names: Sequence[str]) -> Identity:
         key = self._rsa_key if host.key == "rsa" else ec.generate_private_key(ec.SECP256R1())
         issuer = None if host.certificate == "self-signed" else self.root
         signer = issuer.key if issuer else key

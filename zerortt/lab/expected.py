@@ -117,6 +117,7 @@ def _quic(host: LabHost) -> Columns:
         "version": "v2" if host.quic_versions == "v2" else "v1",
         "certificate_valid": True,
         "http_status": 200,
+        **({"group": host.group} if host.group else {}),
         "retry": host.quic == "retry",
         "new_token": host.token_s > 0,
         "token_skips_retry": skips,

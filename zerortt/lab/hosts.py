@@ -40,6 +40,9 @@ class LabHost:
     """`pool` servers take connections in turn and share nothing. `cipher` is under OpenSSL's name.
 
     Tickets are honoured for `honoured_s`, or else for their hint. A `token_s` of 0 means no NEW_TOKEN.
+    With `rotation_s`, each key issues for that long and is honoured for as long again. Hosts with the same
+    `ticket_key` have one key, and those with the same `certificate_of` one certificate. `also` are further
+    names of the same server. A name with several `addresses` gives them in turn.
     """
 
     name: str
@@ -62,6 +65,13 @@ class LabHost:
     client_certificate: Literal["off", "optional", "required"] = "off"
     ipv6: bool = False
     honoured_s: float | None = None
+    rotation_s: float | None = None
+    ticket_layout: Literal["name", "none", "header"] = "name"
+    ticket_key: str | None = None
+    binds_name: bool = False
+    certificate_of: str | None = None
+    also: tuple[str, ...] = ()
+    addresses: int = 1
     quic: Literal["off", "on", "retry"] = "off"
     quic_versions: Literal["v1", "v2", "google", "all"] = "v1"
     token_s: float = 3600
@@ -125,6 +135,7 @@ HOSTS = (
     LabHost("no-edns.test", Server.OPENSSL, dns="no-edns", ttl_s=86400),
     LabHost("bad-record.test", Server.OPENSSL, dns="malformed", ttl_s=60, ecs_scope=20),
     LabHost("ngtcp2.test", Server.NGTCP2, (), quic="on", early_data="on", hint_s=21600, ttl_s=600),
+    LabHost("ngtcp2-p384.test", Server.NGTCP2, (), quic="on", early_data="on", hint_s=21600, group="P-384"),
     LabHost("google-quic.test", Server.OPENSSL, quic="on", quic_versions="google"),
     LabHost("quic-v2.test", Server.OPENSSL, ("1.2",), quic="retry", quic_versions="v2", advertises_h3=True),
     LabHost("tls10.test", Server.OPENSSL, ("1.0",), key="rsa"),
@@ -157,6 +168,17 @@ HOSTS = (
     _fault("blocked.test", Fault.BLOCKED, Server.NONE),
 )
 
+# For the studies, on a scale of seconds.
+STUDY_HOSTS = (
+    _tls13("short-lived.test", hint_s=2, tfo=True, quic="retry", token_s=2, early_data="on"),
+    _tls13("past-its-hint.test", hint_s=1, honoured_s=3600, addresses=3, tfo=True),
+    _tls13("rotates.test", hint_s=604800, rotation_s=2, addresses=2, tfo=True),
+    _tls13("no-key-name.test", hint_s=604800, ticket_layout="none"),
+    LabHost("forgets.test", Server.OPENSSL, hint_s=2),
+    _tls13("shop.test", ticket_key="shared", also=("img.shop.test", "pay.shop.test")),
+    _tls13("partner.test", ticket_key="shared"),
+    _tls13("bound.test", ticket_key="shared", binds_name=True),
+)
 RESOLVERS = (
     _tls13("resolver.test", early_data="on", tfo=True, quic="retry", hint_s=7200),
     # Unbound and dnsdist have no early data. Unbound turns TFO on by itself where it was built with it.
@@ -173,3 +195,8 @@ class Seat:
     address: str
     port: int
     address6: str | None = None
+    further: tuple[str, ...] = ()
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (self.host.name, *self.host.also)

@@ -9,7 +9,7 @@ from zerortt.errors import RunError
 from zerortt.lab.dnsservers import DnsServers
 from zerortt.lab.embedded import Embedded
 from zerortt.lab.ground import ALLOWED, Ground
-from zerortt.lab.hosts import HOSTS, RESOLVERS, LabHost, Seat
+from zerortt.lab.hosts import HOSTS, RESOLVERS, STUDY_HOSTS, LabHost, Seat
 from zerortt.lab.processes import NotStarted, Processes
 from zerortt.lab.stage import Stage
 from zerortt.lab.webservers import start_host
@@ -30,19 +30,22 @@ class Lab:
         *,
         isolated: bool,
         hosts: Iterable[LabHost] = HOSTS,
+        study_hosts: Iterable[LabHost] = STUDY_HOSTS,
         resolvers: Iterable[LabHost] = RESOLVERS,
         block: int = 1,
     ) -> None:
         self.folder = folder.absolute()
         self.list_file = self.folder / "hosts.csv"
         self.resolvers_file = self.folder / "resolvers.csv"
+        self.studies_file = self.folder / "studies.csv"
         self.ca_file = self.folder / "ca.pem"
         self.ground = Ground(isolated, block)
         self.tfo_served = bool(fastopen_sysctl() & _TFO_SERVER_ENABLED)
         self.seats: dict[str, Seat] = {}
         self.resolvers: dict[str, Seat] = {}
         self.left_out: dict[str, str] = {}
-        self._wanted = tuple(hosts), tuple(resolvers)
+        self._study_hosts = tuple(study_hosts)
+        self._wanted = (*hosts, *self._study_hosts), tuple(resolvers)
         self._stack = ExitStack()
 
     def __enter__(self) -> Self:
@@ -106,6 +109,11 @@ class Lab:
     def _write_files(self) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
         self.ca_file.write_bytes(self.stage.authority.root.pem)
-        for path, seats in ((self.list_file, self.seats), (self.resolvers_file, self.resolvers)):
-            names = (name if seat.port == 443 else f"{name}:{seat.port}" for name, seat in seats.items())
+        lists = {
+            self.list_file: [seat for seat in self.seats.values() if seat.host not in self._study_hosts],
+            self.studies_file: [seat for seat in self.seats.values() if seat.host in self._study_hosts],
+            self.resolvers_file: list(self.resolvers.values()),
+        }
+        for path, seats in lists.items():
+            names = (name if seat.port == 443 else f"{name}:{seat.port}" for seat in seats for name in seat.names)
             path.write_text("".join(f"{rank},{name}\n" for rank, name in enumerate(names, 1)))

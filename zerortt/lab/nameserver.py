@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 
 import dns.edns
@@ -87,6 +88,7 @@ class CachingResolver:
 
     def __init__(self, servers: Mapping[str, Respond]) -> None:
         self._servers = servers
+        self._turns: Counter[dns.name.Name] = Counter()
         self._cache: dict[tuple[str, RdataType], tuple[dns.rrset.RRset, float]] = {}
 
     def __call__(self, query: dns.message.Message) -> dns.message.Message:
@@ -97,11 +99,19 @@ class CachingResolver:
             response.set_rcode(rcode)
             if records is None or records in response.answer:
                 break
-            response.answer.append(records)
+            response.answer.append(self._in_turn(records))
             if records.rdtype != RdataType.CNAME or kind == RdataType.CNAME:
                 break
             name = name_text(records[0].target)
         return response
+
+    def _in_turn(self, records: dns.rrset.RRset) -> dns.rrset.RRset:
+        """Of several addresses, each answer has the next one."""
+        if records.rdtype != RdataType.A or len(records) == 1:
+            return records
+        self._turns[records.name] += 1
+        ordered = sorted(records, key=str)
+        return dns.rrset.from_rdata(records.name, records.ttl, ordered[self._turns[records.name] % len(ordered)])
 
     def _look_up(self, name: str, kind: RdataType) -> tuple[Rcode, dns.rrset.RRset | None]:
         cached, expiry = self._cache.get((name, kind), (None, 0))

@@ -1,5 +1,6 @@
 """Configuring real third-party servers from a host's settings."""
 
+import base64
 import json
 import os
 import shutil
@@ -45,6 +46,7 @@ def _nginx(seat: Seat, folder: Path, pem: Path) -> Command:
                 ssl_ecdh_curve {_OPENSSL_GROUPS.get(host.group or "", "auto")};
                 ssl_session_cache {"shared:sessions:1m" if host.session_cache else "none"};
                 ssl_session_tickets {_switch(host.tickets)};
+                {f"ssl_session_ticket_key {pem.with_suffix('.tickets')};" if host.ticket_key else ""}
                 ssl_session_timeout {host.hint_s}s;
                 ssl_early_data {_switch(host.early_data == "on")};
                 return 200;
@@ -57,8 +59,12 @@ def _nginx(seat: Seat, folder: Path, pem: Path) -> Command:
 def _haproxy(seat: Seat, folder: Path, pem: Path) -> Command:
     host = seat.host
     switches = {"tfo": host.tfo, "allow-0rtt": host.early_data == "on", "no-tls-tickets": not host.tickets}
+    # With a key file, `set ssl tls-key` on the socket rotates.
+    keys = "".join(base64.b64encode(os.urandom(48)).decode() + "\n" for _ in range(3))
+    switches[f"tls-ticket-keys {write(folder / 'keys', keys)}"] = bool(host.ticket_key)
     config = f"""
         global
+            stats socket {folder}/admin level admin
             maxconn 400
             nbthread 1
             tune.ssl.lifetime {host.hint_s}
@@ -79,10 +85,11 @@ def _caddy(seat: Seat, folder: Path, pem: Path) -> Command:
         "tls_connection_policies": [{"certificate_selection": {"any_tag": ["lab"]}}],
         "routes": [{"handle": [{"handler": "static_response", "status_code": 200}]}],
     }
+    rotation = {"rotation_interval": f"{seat.host.rotation_s}s", "max_keys": 2} if seat.host.rotation_s else {}
     tls = {
         "certificates": {"load_files": [{"certificate": str(pem), "key": str(pem), "tags": ["lab"]}]},
         "disable_ocsp_stapling": True,
-        "session_tickets": {"disabled": not seat.host.tickets},
+        "session_tickets": {"disabled": not seat.host.tickets} | rotation,
     }
     config = {
         "admin": {"disabled": True, "config": {"persist": False}},
@@ -113,7 +120,8 @@ def _s_server(seat: Seat, folder: Path, pem: Path) -> Command:
 def _ngtcp2(seat: Seat, folder: Path, pem: Path) -> Command:
     (folder / "index.html").write_text("lab")
     retry = ["--validate-addr"] if seat.host.quic == "retry" else []
-    return ["--quiet", f"--htdocs={folder}", *retry, seat.address, str(seat.port), str(pem), str(pem)]
+    groups = [f"--groups=-GROUP-ALL:+GROUP-SECP{seat.host.group[2:]}R1"] if seat.host.group else []
+    return ["--quiet", f"--htdocs={folder}", *retry, *groups, seat.address, str(seat.port), str(pem), str(pem)]
 
 
 PROGRAMS: dict[Server, tuple[str, Callable[[Seat, Path, Path], Command]]] = {

@@ -4,6 +4,7 @@ import asyncio
 import os
 import struct
 import time
+from hashlib import sha256
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -19,36 +20,45 @@ from zerortt.wire.tls.server13 import Remembered, Server13, ServerConfig
 
 
 class SealedTickets:
-    """Tickets in the layout of RFC 5077: key name, IV, sealed state."""
+    """Tickets in the layout of RFC 5077: key name, IV, sealed state. Other layouts lack the name, or fake one."""
 
-    def __init__(self, host: LabHost) -> None:
+    def __init__(self, host: LabHost, secret: bytes = b"") -> None:
         self._host = host
-        self._key_name, self._key = os.urandom(16), AESGCM(os.urandom(16))
+        self._secret = secret or os.urandom(16)
         self._spent: set[bytes] = set()
 
     def issue(self, remembered: Remembered) -> bytes:
         names = vector(remembered.name.encode(), 2) + vector(remembered.alpn.encode(), 1)
-        state, nonce = (
-            struct.pack("!d", remembered.issued_at) + names + remembered.session.pack(),
-            os.urandom(12),
-        )
-        return self._key_name + nonce + self._key.encrypt(nonce, state, self._key_name)
+        state, nonce = struct.pack("!d", remembered.issued_at) + names + remembered.session.pack(), os.urandom(12)
+        label, key = self._key(remembered.issued_at)
+        return label + nonce + key.encrypt(nonce, state, None)
 
     def redeem(self, ticket: bytes, name: str, now: float) -> Remembered | None:
-        try:
-            reader = Reader(self._key.decrypt(ticket[16:28], ticket[28:], ticket[:16]))
-        except (InvalidTag, ValueError):
+        host = self._host
+        if not (reader := self._open(ticket, now) or self._open(ticket, now - (host.rotation_s or 0))):
             return None
-        (issued_at,), issued_to, alpn = (
-            struct.unpack("!d", reader.take(8)),
-            reader.vector(2),
-            reader.vector(1),
-        )
-        if now - issued_at > (self._host.honoured_s or self._host.hint_s) or ticket in self._spent:
+        (issued_at,), issued_to, alpn = struct.unpack("!d", reader.take(8)), reader.vector(2), reader.vector(1)
+        if now - issued_at > (host.honoured_s or host.hint_s) or ticket in self._spent:
             return None
-        if self._host.single_use:
+        if host.binds_name and issued_to.decode() != name:
+            return None
+        if host.single_use:
             self._spent.add(ticket)
         return Remembered(Session13.unpack(reader.rest()), issued_to.decode(), alpn.decode(), issued_at)
+
+    def _open(self, ticket: bytes, moment: float) -> Reader | None:
+        label, key = self._key(moment)
+        sealed = ticket[len(label) :]
+        try:
+            return Reader(key.decrypt(sealed[:12], sealed[12:], None))
+        except (InvalidTag, ValueError):
+            return None
+
+    def _key(self, moment: float) -> tuple[bytes, AESGCM]:
+        epoch = int(moment // self._host.rotation_s) if self._host.rotation_s else 0
+        material = sha256(self._secret + epoch.to_bytes(8)).digest()
+        labels = {"name": material[:16], "none": b"", "header": b"a constant label"}
+        return labels[self._host.ticket_layout], AESGCM(material[16:])
 
 
 class Tls13Server:
@@ -58,7 +68,7 @@ class Tls13Server:
         self._config = ServerConfig(
             (identity.der,),
             identity.key,
-            SealedTickets(host),
+            SealedTickets(host, identity.ticket_secret),
             alpn=host.alpn,
             suites=tuple(code for code, suite in SUITES.items() if host.cipher in (None, suite.name)),
             groups=tuple(group for group in Group if host.group in (None, group_name(group))),

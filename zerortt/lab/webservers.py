@@ -31,6 +31,8 @@ def start_host(stage: Stage, host: LabHost) -> Seat:
         _start_program(stage, seat)
     elif host.server != Server.NONE:
         seat = replace(seat, address6="::1") if host.ipv6 and can_bind("::1", seat.port) else seat
+        further = (ground.address() for _ in range(host.addresses - 1)) if ground.many_addresses else ()
+        seat = replace(seat, further=tuple(further))
         _start_embedded(stage, seat)
     return seat
 
@@ -44,7 +46,7 @@ def _start_embedded(stage: Stage, seat: Seat) -> None:
     }
     on_stream: StreamHandler = faults.HANDLERS[host.fault] if host.fault else tls[host.server](host, identity, site)
     on_datagram = QuicServer(host, identity, site) if host.quic != "off" else faults.ON_UDP.get(host.fault)
-    for address in filter(None, (seat.address, seat.address6)):
+    for address in filter(None, (seat.address, seat.address6, *seat.further)):
         sock = listener(address, seat.port, tfo=host.tfo)
         if host.fault == Fault.BLACK_HOLE:
             faults.deafen(sock)

@@ -45,6 +45,8 @@ def _records(seat: Seat) -> Iterator[tuple[str, str]]:
             yield name, f"{ALIAS_TTL_S} CNAME via.{name}."
             yield f"via.{name}", f"{2 * ALIAS_TTL_S} CNAME {owner}."
         yield owner, f"{host.ttl_s} A {BLOCKED_ADDRESS if host.fault == Fault.BLOCKED else seat.address}"
+        yield from ((owner, f"{host.ttl_s} A {address}") for address in seat.further)
+        yield from ((other, f"{host.ttl_s} A {seat.address}") for other in host.also)
         if seat.address6:
             yield owner, f"{2 * host.ttl_s} AAAA {seat.address6}"
         if host.advertises_h3:

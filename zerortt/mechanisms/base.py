@@ -26,6 +26,11 @@ class Outcome(Generic[Facts]):
     used_up: bool = False
     credentials: tuple[Credential, ...] = ()
     facts: Facts | None = None
+    age_s: float | None = None
+
+    @property
+    def issued(self) -> bool | None:
+        return True if self.credentials else None if self.failure else False
 
 
 class Mechanism(Protocol[Facts]):

@@ -15,6 +15,7 @@ from zerortt.wire.quic.client import Closed, NoCommonVersion, Offer, QuicSession
 from zerortt.wire.quic.packets import describe_parameters
 from zerortt.wire.quic.versions import version_name
 from zerortt.wire.tls.codes import Alert, AlertCode
+from zerortt.wire.tls.groups import group_name
 
 NEVER_RETRIES = "the server sends no Retry, so what a token does cannot be seen"
 
@@ -104,6 +105,7 @@ def _facts(line: Line, endpoint: Endpoint, flow: Flow, unsettled: Failure | None
     return QuicFacts(
         version=version_name(client.quic.version),
         cipher=handshake.cipher_suite.name,
+        group=group_name(client.quic.group),
         alpn=handshake.alpn_protocol,
         handshake_ms=flow.handshake_ms,
         chain=tuple(certificate.public_bytes(Encoding.DER) for certificate in handshake.peer_certificates),

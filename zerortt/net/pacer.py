@@ -96,15 +96,15 @@ class Pacer:
                 return
 
     @asynccontextmanager
-    async def admit(self, address: str) -> AsyncIterator[None]:
+    async def admit(self, address: str, lane: Hashable = None) -> AsyncIterator[None]:
         """Let in only as many targets as the address and its network can serve in a second.
 
         Otherwise thousands of names behind one address would each wait minutes between obtaining a
         credential and presenting it, and its expiry would pass for a refusal.
         """
         async with (
-            self._gates.enter(address, math.ceil(self._per_address)),
-            self._gates.enter(network_of(address), math.ceil(self._per_network)),
+            self._gates.enter((address, lane), math.ceil(self._per_address)),
+            self._gates.enter((network_of(address), lane), math.ceil(self._per_network)),
         ):
             yield
 

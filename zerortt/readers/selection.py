@@ -16,14 +16,14 @@ _ENOUGH_TO_TELL = 20
 class Selection:
     def __init__(
         self,
-        lists: Iterable[str | Path],
+        lists: Iterable[str | Path] | ListReader,
         port: int,
         top: int | None = None,
         sample: int | None = None,
         seed: int = 0,
     ) -> None:
         self._seed = seed
-        self._reader = ListReader(lists)
+        self._reader = lists if isinstance(lists, ListReader) else ListReader(lists)
         self._db = sqlite3.connect("", check_same_thread=False)
         try:
             self._fill(port, top)

@@ -34,6 +34,7 @@ class Word:
     message: dns.message.Message
     zone: str
     server: Endpoint
+    subnet_sent: bool
 
     def records(self, kind: RdataType) -> dns.rrset.RRset | None:
         """Only the name's own: what follows an alias may come from another zone, or from a cache."""
@@ -67,12 +68,12 @@ class Authorities:
         problems: list[Failure] = []
         async for server in self._servers(zone, problems):
             try:
-                answer = await self._ask_server(server, name, kind)
+                answer, subnet_sent = await self._ask_server(server, name, kind)
             except Failure as failure:
                 problems.append(Failure(failure.status, f"{server.host}: {failure.detail}"))
                 continue
             if answer.flags & dns.flags.AA and answer.rcode() in (Rcode.NOERROR, Rcode.NXDOMAIN):
-                return Word(name, answer, zone.name, server)
+                return Word(name, answer, zone.name, server, subnet_sent)
             if below := _referral(answer, zone, name):
                 return below
             said = Rcode.to_text(answer.rcode()) if answer.rcode() else "without authority"
@@ -80,25 +81,34 @@ class Authorities:
         raise problems[-1]
 
     async def _servers(self, zone: Zone, problems: list[Failure]) -> AsyncIterator[Endpoint]:
-        """Starting with another one for each target, so that the load spreads."""
-        start = self._visit.place.target % len(zone.servers)
+        """Starting with another one for each target, so that the load spreads. Second addresses come last."""
+        start, spare, left = self._visit.place.target % len(zone.servers), [], MAX_SERVERS
         for server in (zone.servers[start:] + zone.servers[:start])[:MAX_SERVERS]:
             try:
-                yield Endpoint(server, await self._address(server), self._port, Service.NAME_SERVER)
+                first, *others = (
+                    Endpoint(server, a, self._port, Service.NAME_SERVER) for a in await self._addresses(server)
+                )
             except Failure as failure:
                 ours = failure.status in (Status.BLOCKED, Status.LOCAL_ERROR)
                 problems.append(Failure(failure.status if ours else Status.DNS_ERROR, f"{server}: {failure.detail}"))
+                continue
+            spare += others
+            left -= 1
+            yield first
+        for endpoint in spare[:left]:
+            yield endpoint
 
-    async def _address(self, server: str) -> str:
+    async def _addresses(self, server: str) -> list[str]:
+        """In the target's family if the server has that, else in the other."""
         zones, family = self._visit.context.zones, self._visit.place.family
         try:
-            return (await zones.addresses_of(server, family))[0]
+            return await zones.addresses_of(server, family)
         except Failure as failure:
-            if failure.status != Status.NO_ADDRESS or family == 4:
+            if failure.status != Status.NO_ADDRESS:
                 raise
-            return (await zones.addresses_of(server, 4))[0]
+            return await zones.addresses_of(server, 4 if family == 6 else 6)
 
-    async def _ask_server(self, server: Endpoint, name: str, kind: RdataType) -> dns.message.Message:
+    async def _ask_server(self, server: Endpoint, name: str, kind: RdataType) -> tuple[dns.message.Message, bool]:
         """Plainer and plainer: with the subnet, with bare EDNS, and without (RFC 7871, 7.1.3; RFC 6891, 7)."""
         address = server.address
         if address in self._silent:
@@ -110,9 +120,9 @@ class Authorities:
                 except Failure as failure:
                     if failure.status != Status.TIMEOUT or address in self._answering:
                         raise
-                    break
+                    continue
                 if answer.rcode() not in _DISLIKES_THE_QUERY:
-                    return answer
+                    return answer, subnet is not None
         try:
             answer = await self._exchange(server, make_query(name, kind, recurse=False, edns=False))
         except Failure as failure:
@@ -121,7 +131,7 @@ class Authorities:
             raise
         if answer.rcode() not in _DISLIKES_THE_QUERY:
             self._without_edns.add(address)
-        return answer
+        return answer, False
 
     async def _exchange(self, server: Endpoint, query: dns.message.Message) -> dns.message.Message:
         async def work(line: Line) -> Outcome[dns.message.Message]:

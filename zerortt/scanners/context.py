@@ -1,5 +1,6 @@
 """What a process needs to run steps, built from a run's options."""
 
+import asyncio
 import math
 import socket
 from dataclasses import dataclass
@@ -9,8 +10,10 @@ from pathlib import Path
 import certifi
 
 from zerortt.errors import InputError
+from zerortt.mechanisms.base import Mechanism
+from zerortt.mechanisms.catalogue import CATALOGUE
 from zerortt.mechanisms.tfo import Tfo, choose_method
-from zerortt.model import Endpoint, Failure
+from zerortt.model import Endpoint, Failure, Status
 from zerortt.net.channel import socket_family
 from zerortt.net.limits import free_descriptors
 from zerortt.net.line import Network
@@ -19,7 +22,8 @@ from zerortt.net.policy import Policy
 from zerortt.net.resolver import Resolver, system_resolvers
 from zerortt.net.zones import Zones
 from zerortt.readers.optouts import read_opt_outs, reread_opt_outs
-from zerortt.scanners.options import NetworkOptions, resolver_endpoint
+from zerortt.scanners.options import NetworkOptions
+from zerortt.scanners.values import resolver_endpoint
 from zerortt.version import __version__
 from zerortt.wire.buffer import WireError
 from zerortt.wire.certificates import Roots
@@ -42,6 +46,15 @@ class Context:
     roots: Roots
     tfo: Tfo | Failure
     concurrency: int
+    slots: asyncio.Semaphore
+
+    def mechanism(self, name: str, *, chosen_cookie: bool = False) -> Mechanism[object] | Failure:
+        """`chosen_cookie` is for studies that present a cookie later or elsewhere, which the kernel cannot."""
+        if mechanism := CATALOGUE[name].mechanism:
+            return mechanism
+        if chosen_cookie and isinstance(self.tfo, Tfo) and self.tfo.method != "raw":
+            return Failure(Status.LOCAL_ERROR, "presenting a chosen cookie needs raw SYNs: root or CAP_NET_RAW")
+        return self.tfo
 
 
 def build_context(options: NetworkOptions) -> Context:
@@ -64,8 +77,9 @@ def build_context(options: NetworkOptions) -> Context:
     servers = (resolver_endpoint(options.resolver),) if options.resolver else system_resolvers()
     resolver = Resolver(servers, policy, options.dns_rate, options.timeout)
     roots = _roots(options.ca_file or Path(certifi.where()))
+    width = _concurrency(options.rate)
     return Context(
-        options, network, resolver, Zones(resolver), servers, roots, _tfo(options), _concurrency(options.rate)
+        options, network, resolver, Zones(resolver), servers, roots, _tfo(options), width, asyncio.Semaphore(width)
     )
 
 

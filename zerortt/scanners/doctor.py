@@ -16,12 +16,12 @@ from zerortt.net.loop import run_blocking
 from zerortt.net.rawsyn import raw_problem
 from zerortt.readers.selection import Selection
 from zerortt.scanners.context import Context, build_context, concurrency_for_rate
-from zerortt.scanners.engine import Step, each_of, run_steps
+from zerortt.scanners.engine import Step, Work, each_of, run_steps
 from zerortt.scanners.options import DoctorOptions
 from zerortt.scanners.probes import PROBES
 from zerortt.scanners.probes.handshake import handshake_columns
 from zerortt.scanners.probes.tfo import ask as ask_tfo
-from zerortt.scanners.runs import targets_of
+from zerortt.scanners.targets import targets_of
 from zerortt.scanners.visit import Visit
 from zerortt.store.tables import Observation
 
@@ -149,8 +149,11 @@ class _Findings(list[tuple[str, _Finding]]):
     def log(self, attempt: Observation) -> None:
         """The doctor keeps no database."""
 
-    def finish(self, step: Step, observations: Sequence[Observation]) -> None:
-        self.extend((step.target.host, o.row) for o in observations if isinstance(o.row, _Finding))
+    async def begin(self, step: Step) -> Work | None:
+        return step.work
+
+    def finish(self, step: Step, visit: Visit) -> None:
+        self.extend((step.target.host, o.row) for o in visit.observations if isinstance(o.row, _Finding))
 
 
 def _network(context: Context, hosts: Sequence[str], port: int) -> Iterator[Check]:

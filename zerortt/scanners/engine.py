@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Iterable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Protocol
@@ -25,16 +25,23 @@ class Work(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class Step:
+    """Without `work`, the sink supplies it at the last moment. `name` replaces the host's, as after `--www`."""
+
     run: int
     target: Target
-    work: Work
+    work: Work | None
     www: bool = False
+    round: int = 1
+    name: str | None = None
 
 
 class Sink(Protocol):
+    async def begin(self, step: Step) -> Work | None:
+        """The work to do now, or None to let the step go."""
+
     def log(self, attempt: Observation) -> None: ...
 
-    def finish(self, step: Step, observations: Sequence[Observation]) -> None: ...
+    def finish(self, step: Step, visit: Visit) -> None: ...
 
 
 async def each_of(steps: Iterable[Step]) -> AsyncIterator[Step]:
@@ -43,7 +50,7 @@ async def each_of(steps: Iterable[Step]) -> AsyncIterator[Step]:
 
 
 async def run_steps(context: Context, steps: AsyncIterator[Step], sink: Sink) -> None:
-    slots = asyncio.Semaphore(context.concurrency)
+    slots = context.slots
     room = asyncio.Semaphore(context.concurrency + _MAX_WAITING)
 
     async def run(step: Step) -> None:
@@ -52,9 +59,12 @@ async def run_steps(context: Context, steps: AsyncIterator[Step], sink: Sink) ->
         finally:
             slots.release()
         visit = Visit(context, place, sink.log, failure)
-        async with nullcontext() if failure else context.network.pacer.admit(visit.endpoint.address), slots:
-            await step.work.run(visit)
-        sink.finish(step, visit.observations)
+        # Later rounds have a gate of their own, so that they do not queue behind a busy address's first one.
+        gate = nullcontext() if failure else context.network.pacer.admit(visit.endpoint.address, step.round > 1)
+        async with gate, slots:
+            if work := await sink.begin(step):
+                await work.run(visit)
+                sink.finish(step, visit)
         room.release()
 
     async with asyncio.TaskGroup() as tasks:
@@ -67,7 +77,7 @@ async def run_steps(context: Context, steps: AsyncIterator[Step], sink: Sink) ->
 async def _locate(context: Context, step: Step) -> tuple[Place, Failure | None]:
     """The first address of the answer that may be contacted."""
     target, policy = step.target, context.network.policy
-    name = None if target.host == target.address else target.host
+    name = None if target.host == target.address else step.name or target.host
     place = Place(
         step.run,
         target.host,
@@ -78,6 +88,7 @@ async def _locate(context: Context, step: Step) -> tuple[Place, Failure | None]:
         target.family,
         name,
         target.id,
+        step.round,
     )
     try:
         if name:

@@ -1,56 +1,104 @@
-"""Carrying a run's results to the store in batches."""
+"""Carrying a run's results to the store in batches, and booking each target's next appointment."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Sequence
-from typing import Any
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
-from zerortt.scanners.engine import Step
+from zerortt.scanners.engine import Step, Work
+from zerortt.scanners.options import StudyOptions
+from zerortt.scanners.study import Desk, Study
+from zerortt.scanners.visit import Visit
+from zerortt.store.agenda import Agenda, Appointment, Tally
 from zerortt.store.tables import Observation
-from zerortt.store.writer import StoreWriter
-
-_FLUSH_S = 0.25
 
 Progress = Callable[[int, int], None]
 
 
-class Ledger:
-    """`progress` gets the steps that are stored and the steps in all."""
+@dataclass(slots=True)
+class _Batch:
+    """A settled appointment has the visit that kept it, or none if it was missed."""
 
-    def __init__(self, store: StoreWriter, run: int, total: int, progress: Progress) -> None:
-        self._store = store
-        self._run = run
-        self._stored = store.count_done(run)
-        self._total = total
+    observations: list[Observation] = field(default_factory=list)
+    settled: list[tuple[Appointment, Visit | None, Tally]] = field(default_factory=list)
+
+
+class Ledger:
+    """`open` holds the targets that were handed out and whose next appointment is not stored yet."""
+
+    def __init__(self, desk: Desk, agenda: Agenda, study: Study[StudyOptions], progress: Progress) -> None:
+        self.open: dict[int, Appointment] = {}
+        self.touched_rounds: set[int] = set()
+        self.halted = False
+        self.awake_since = 0.0
+        self.watcher: Callable[[Sequence[Observation]], None] = lambda _: None
+        self._desk = desk
+        self._agenda = agenda
+        self._study = study
         self._progress = progress
-        self._observations: list[Observation] = []
-        self._done: list[int] = []
+        self._over, self._total = agenda.progress(study.rounds)
+        self._batch = _Batch()
+        self._flushing = asyncio.Lock()
+
+    def hand_out(self, appointment: Appointment) -> Step:
+        self.open[appointment.target.id] = appointment
+        www = self._study.options.www
+        return Step(self._desk.run.run, appointment.target, None, www, appointment.round, appointment.name)
+
+    def miss(self, appointment: Appointment) -> None:
+        self.open[appointment.target.id] = appointment
+        self._batch.settled.append((appointment, None, Tally(appointment.round, appointment.due)))
+
+    async def begin(self, step: Step) -> Work | None:
+        if self.halted:
+            self.open.pop(step.target.id, None)
+            return None
+        if step.work:
+            return step.work
+        appointment = self.open[step.target.id]
+        if not (work := await asyncio.to_thread(self._study.work, self._desk, appointment)):
+            self.miss(appointment)
+        return work
 
     def log(self, attempt: Observation) -> None:
-        self._observations.append(attempt)
+        self._batch.observations.append(attempt)
 
-    def finish(self, step: Step, observations: Sequence[Observation]) -> None:
-        self._observations += observations
-        self._done.append(step.target.id)
+    def finish(self, step: Step, visit: Visit) -> None:
+        self._batch.observations += visit.observations
+        if step.work:
+            self.watcher(visit.observations)
+            return
+        appointment, now = self.open[step.target.id], time.time()
+        window_s = self._study.window_s(step.round)
+        # Beginning late is cron's doing. A round overruns if the work itself outlasts the interval.
+        overran = window_s is not None and now - max(appointment.due, self.awake_since) > window_s
+        self.touched_rounds.add(step.round)
+        self._batch.settled.append(
+            (appointment, visit, Tally(step.round, appointment.due, visit.place.time, now, overran))
+        )
 
-    async def keep_up_with(self, work: Coroutine[Any, Any, None]) -> None:
-        """Store as `work` goes, and once more when it ends or is interrupted. A failed write stops it."""
-        self._progress(self._stored, self._total)
-        task = asyncio.create_task(work)
-        try:
-            while not task.done():
-                await asyncio.wait([task], timeout=_FLUSH_S)
-                await self._flush()
-            task.result()
-        finally:
-            task.cancel()
-            await asyncio.wait([task])
-            await self._flush()
+    async def flush(self) -> None:
+        # Shielded, or an interrupt could drop a batch that has left the ledger but not yet reached the store.
+        await asyncio.shield(self._flush())
 
     async def _flush(self) -> None:
-        observations, done = self._observations, self._done
-        self._observations, self._done = [], []
-        if observations or done:
-            # Shielded, or an interrupt could drop a batch that has left the lists but not yet begun.
-            await asyncio.shield(asyncio.to_thread(self._store.write, self._run, observations, done))
-        self._stored += len(done)
-        self._progress(self._stored, self._total)
+        async with self._flushing:
+            batch, self._batch = self._batch, _Batch()
+            if batch.observations or batch.settled:
+                self._over += await asyncio.to_thread(self._store, batch)
+            for appointment, _, _ in batch.settled:
+                del self.open[appointment.target.id]
+            self._progress(min(self._over, self._total), self._total)
+
+    def _store(self, batch: _Batch) -> int:
+        """Credentials first: a crash in between repeats the step. Gives how many rounds of targets it ended."""
+        desk, study = self._desk, self._study
+        desk.vault.put([(was.target.id, visit.held, visit.dropped) for was, visit, _ in batch.settled if visit])
+        moves = [(appointment, study.after(desk, appointment)) for appointment, _, _ in batch.settled]
+        with desk.store.writing():
+            desk.store.insert(batch.observations)
+            self._agenda.advance([(was.target.id, to) for was, to in moves], [tally for _, _, tally in batch.settled])
+            for appointment, visit, _ in batch.settled:
+                if visit:
+                    study.conclude(desk, appointment.target.id)
+        return sum((to.round if to else study.rounds + 1) - was.round for was, to in moves)

@@ -1,20 +1,20 @@
 """The life of a run: creating it from lists, finding it again, and judging it at the end."""
 
-import asyncio
 import logging
 import os
 import time
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from zerortt.errors import InputError
-from zerortt.model import Entry, Status, Target, family_of
+from zerortt.model import Status
 from zerortt.readers.selection import Selection
 from zerortt.scanners.context import Context
 from zerortt.scanners.options import NetworkOptions, StudyOptions, flag
+from zerortt.scanners.study import Study
+from zerortt.scanners.targets import select
 from zerortt.store.reader import StoreReader
 from zerortt.store.schema import Time
 from zerortt.store.tables import TABLES, Run
@@ -29,50 +29,19 @@ _LOCAL_ERROR_SHARE = 0.01
 
 
 @dataclass(frozen=True, slots=True)
+class Judged:
+    """The tables in which failures on our side count against a run."""
+
+    tables: tuple[str, ...]
+    without_tfo: bool = False
+
+
+@dataclass(frozen=True, slots=True)
 class Result:
     """`doubts` are reasons not to trust the run."""
 
     run: Run
     doubts: tuple[str, ...] = ()
-
-
-def select(lists: Sequence[str | Path], options: StudyOptions) -> Selection:
-    return Selection(lists, options.port, options.top, options.sample, options.seed)
-
-
-def targets_of(entries: Iterable[Entry], ip: str) -> Iterator[Target]:
-    """An entry with an address has that address's family, whatever `ip` says."""
-    families, number = (4, 6) if ip == "both" else (int(ip),), 0
-    for entry in entries:
-        assert entry.port
-        for family in (family_of(entry.address),) if entry.address else families:
-            number += 1
-            yield Target(number, entry.rank, entry.host, entry.port, family, entry.address)
-
-
-@contextmanager
-def opened(
-    db: Path,
-    run: Run | None,
-    study: str,
-    lists: Sequence[str | Path],
-    options: StudyOptions,
-    context: Context,
-    tables: Sequence[str],
-) -> Iterator[tuple[StoreWriter, Run]]:
-    """The store with the run claimed: the one given, or else a new one."""
-    with ExitStack() as stack:
-        if run:
-            store = stack.enter_context(StoreWriter(db))
-        else:
-            with select(lists, options) as selection:
-                _require_contact(selection, options)
-                store = stack.enter_context(StoreWriter(db))
-                planned = _describe(study, selection, options, context, tables)
-                run = store.create_run(planned, targets_of(selection.shuffled(), options.ip))
-        with store.claim(run.run):
-            store.update_run(run)
-            yield store, run
 
 
 def to_continue(
@@ -85,9 +54,13 @@ def to_continue(
     if lists and not db.exists():
         return None
     with StoreReader(db) as store:
-        runs = [run for run in store.runs() if run.study == study and given.get("name", run.name) == run.name]
+        runs = [
+            run
+            for run in store.runs()
+            if not run.campaign and run.study == study and given.get("name", run.name) == run.name
+        ]
     if lists:
-        with select(lists, model.of(given)) as selection:
+        with select(db, lists, model.of(given)) as selection:
             fitting = [run for run in runs if run.list_sha256 == selection.sha256]
         if not fitting and (other := next((run for run in runs if not run.complete), None)):
             raise InputError(f"run {other.run} was begun with another list: give --continue without a list")
@@ -100,46 +73,39 @@ def to_continue(
     if run.complete:
         _log.warning("run %d is already complete: there is nothing to continue", run.run)
         return run
-    return _with_changes(run, given, model)
+    return with_changes(run, given, model)
 
 
-async def pending(store: StoreWriter, run: Run) -> AsyncIterator[Target]:
-    after = 0
-    while page := await asyncio.to_thread(store.pending, run.run, after, 1000):
-        for target in page:
-            yield target
-        after = page[-1].id
-
-
-def finish(store: StoreWriter, run: Run, tables: Sequence[str]) -> Result:
-    doubts = []
-    for table in tables:
-        counts = store.status_counts(table, run.run)
-        ours, total = counts.get(Status.LOCAL_ERROR, 0), sum(counts.values())
-        if ours > _LOCAL_ERROR_SHARE * total:
-            cause = store.commonest_detail(table, run.run, Status.LOCAL_ERROR)
-            doubts.append(f"{ours} of {total} {table} rows failed on our side, most with: {cause}")
-    source = ",".join(sorted(store.distinct(TABLES["attempts"], "source", run.run))) or run.source
-    run = replace(run, complete=True, finished=Time(time.time()), source=source, notes=(*run.notes, *doubts))
+def wrap_up(store: StoreWriter, run: Run, judged: Judged, *, since: float, over: bool) -> Result:
+    """A campaign's doubts are about what was done `since`, so that one bad day does not fail every later tick."""
+    doubts, since = [], since if run.campaign else 0
+    for table in judged.tables:
+        others = " AND mechanism != 'tfo'" if judged.without_tfo else ""
+        query = f"SELECT status, detail, count(*) FROM {table} WHERE run = ? AND time >= ?{others} GROUP BY 1, 2"
+        counts = store.fetch(f"{query} ORDER BY 3 DESC", run.run, since)
+        ours = [(detail, count) for status, detail, count in counts if status == Status.LOCAL_ERROR]
+        if (failed := sum(count for _, count in ours)) > _LOCAL_ERROR_SHARE * (total := sum(row[2] for row in counts)):
+            doubts.append(f"{failed} of {total} {table} rows failed on our side, most with: {ours[0][0]}")
+    query = "SELECT round FROM rounds WHERE run = ? AND trustworthy = 0 AND finished >= ? ORDER BY round"
+    if spoilt := store.fetch(query, run.run, since):
+        doubts.append(f"the control hosts did not answer during round {', '.join(str(n) for (n,) in spoilt)}")
+    run = replace(run, notes=(*run.notes, *doubts))
+    if over:
+        source = ",".join(sorted(store.distinct(TABLES["attempts"], "source", run.run))) or run.source
+        run = replace(run, complete=True, finished=Time(time.time()), source=source)
     store.update_run(run)
     return Result(run, tuple(doubts))
 
 
-def _require_contact(selection: Selection, options: StudyOptions) -> None:
-    if options.contact:
-        return
-    if any(target.id > CONTACT_ABOVE for target in targets_of(selection, options.ip)):
-        raise InputError(
-            f"more than {CONTACT_ABOVE:,} targets need --contact URL: a page that says who scans and how to opt out"
-        )
-
-
-def _describe(study: str, selection: Selection, options: StudyOptions, context: Context, tables: Sequence[str]) -> Run:
+def describe(study: Study[StudyOptions], selection: Selection, context: Context, *, campaign: bool) -> Run:
+    options = study.options
     return Run(
         name=options.name,
-        study=study,
+        study=study.name,
+        rounds=study.rounds,
+        campaign=campaign,
         started=Time(time.time()),
-        tables=("hosts", "attempts", *tables),
+        tables=("hosts", "rounds", "attempts", *study.tables),
         version=__version__,
         options=options.model_dump(mode="json"),
         resolver=",".join(
@@ -157,15 +123,19 @@ def _describe(study: str, selection: Selection, options: StudyOptions, context: 
     )
 
 
-def _with_changes(run: Run, given: Mapping[str, Any], model: type[StudyOptions]) -> Run:
-    """How the network is used may change in mid-run; what is measured may not. Opt-out files only add up."""
-    wanted = model.of({**run.options, **given}).model_dump(mode="json")
-    wanted["blocklist"] = list(dict.fromkeys([*run.options["blocklist"], *wanted["blocklist"]]))
+def with_changes(run: Run, given: Mapping[str, Any], model: type[StudyOptions], *, whole: bool = False) -> Run:
+    """How the network is used may change in mid-run; what is measured may not. Opt-out files only add up.
+
+    With `whole`, `given` is a campaign's file and says everything, so a key taken out of it is a change too.
+    """
+    wanted = model.of(given if whole else {**run.options, **given}).model_dump(mode="json")
+    if not whole:
+        wanted["blocklist"] = list(dict.fromkeys([*run.options["blocklist"], *wanted["blocklist"]]))
     notes = list(run.notes)
-    for key in given:
+    for key in sorted(wanted.keys() & run.options.keys()):
         if wanted[key] == (before := run.options.get(key)):
             continue
-        if key not in NetworkOptions.model_fields:
+        if key not in (*NetworkOptions.model_fields, "controls"):
             raise InputError(f"run {run.run} was begun with {flag(key)} {before}: leave the option out to continue it")
         notes.append(f"{format_time(time.time())}: {flag(key)} changed from {before} to {wanted[key]}")
     return replace(run, options=wanted, notes=tuple(notes))

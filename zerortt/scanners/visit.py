@@ -1,5 +1,6 @@
 """One step's dealings with one endpoint: the two verbs, with every connection written down."""
 
+import logging
 import time
 from collections.abc import Awaitable, Callable
 from copy import copy
@@ -12,8 +13,11 @@ from zerortt.net.line import Line
 from zerortt.scanners.context import Context
 from zerortt.store.schema import Place, Time
 from zerortt.store.tables import Attempt, Observation
+from zerortt.store.vault import Held
 
 F = TypeVar("F")
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,9 +41,16 @@ class Trial(Generic[F]):
         return sum(bool(outcome.accepted) for outcome in self.outcomes)
 
 
+def as_our_fault(error: Exception) -> Failure:
+    """A bug that one odd host brings out must not end a million-host run."""
+    _log.debug("a step failed", exc_info=error)
+    return Failure(Status.LOCAL_ERROR, f"a bug in zerortt: {error!r}")
+
+
 class Visit:
     """`log` takes attempts as they happen. `observations` are stored together when the step is done.
 
+    `held` credentials go to the vault, after those of the `dropped` mechanisms have left it.
     `failure` says why the target has no address that may be contacted. `history` holds every outcome so far;
     those at this endpoint begin at `first_own`, and `first_outcomes` has the first of each mechanism.
     """
@@ -52,6 +63,8 @@ class Visit:
         self.failure = failure
         self.observations: list[Observation] = []
         self.history: list[Outcome[object]] = []
+        self.held: list[Held] = []
+        self.dropped: list[str] = []
         self.first_own = 0
         self.first_outcomes: dict[str, Outcome[object]] = {}
         self._service = Service.WEB
@@ -69,6 +82,16 @@ class Visit:
         other.place, other._service, other.first_own = replace(self.place, port=port), service, len(self.history)
         other.first_outcomes = {}
         return other
+
+    def to(self, place: Place) -> "Visit":
+        """The same step, at another host."""
+        other = copy(self)
+        other.place = place
+        return other
+
+    def mechanism(self, name: str, *, chosen_cookie: bool = False) -> Mechanism[object] | Failure:
+        """Or why it cannot be tried here."""
+        return self.failure or self.context.mechanism(name, chosen_cookie=chosen_cookie)
 
     def keep(self, row: object, started: float | None = None) -> None:
         self.observations.append(Observation(replace(self.place, time=Time(started or time.time())), row))
@@ -89,7 +112,13 @@ class Visit:
         return await self.call(mechanism.name, "present", verb, credential, source)
 
     async def trial(
-        self, mechanism: Mechanism[F], obtained: Outcome[F], tries: int, source: str | None = None
+        self,
+        mechanism: Mechanism[F],
+        obtained: Outcome[F],
+        tries: int,
+        source: str | None = None,
+        *,
+        same_credential: bool = False,
     ) -> Trial[F]:
         """False takes `tries` refusals, or a server that issues nothing. A failure on the way makes it null."""
         outcomes: list[Outcome[F]] = []
@@ -102,9 +131,9 @@ class Visit:
                 return Trial(None, tuple(outcomes), outcome.failure)
             outcomes.append(outcome)
             if outcome.accepted or len(outcomes) == tries:
-                age_s = time.time() - credential.issued_at
+                age_s = outcome.age_s or 0
                 return Trial(outcome.accepted, tuple(outcomes), None, age_s).unless_later_than(credential.hint_s)
-            if outcome.used_up:
+            if outcome.used_up and not same_credential:
                 obtained = outcome if outcome.credentials else await self.obtain(mechanism)
         return Trial()
 
@@ -123,8 +152,12 @@ class Visit:
             outcome = await work(line)
         except Failure as failure:
             outcome = Outcome(failure=failure)
+        except Exception as error:
+            outcome = Outcome(failure=as_our_fault(error))
         finally:
             self._log_attempts(line, mechanism, purpose, outcome, presented)
+        if presented and (sent := next((c for c in reversed(line.connections) if not c.control), None)):
+            outcome = replace(outcome, age_s=round(max(sent.time - presented.issued_at, 0), 3))
         self.history.append(outcome)
         self.first_outcomes.setdefault(mechanism, outcome)
         return outcome

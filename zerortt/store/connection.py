@@ -109,12 +109,13 @@ def _column_names(db: sqlite3.Connection, table: str) -> set[str]:
 def _migrate(db: sqlite3.Connection) -> None:
     with transaction(db):
         for table in TABLES.values():
-            create_table, create_index = table.create
+            create_table, *indexes = table.create
             db.execute(create_table)
             present = _column_names(db, table.name)
             for column in table.columns:
                 if column.name not in present:
                     db.execute(f"ALTER TABLE {table.name} ADD COLUMN {column.sql}")
-            db.execute(create_index)
+            for index in indexes:
+                db.execute(index)
         db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
         db.execute(f"PRAGMA user_version = {VERSION}")

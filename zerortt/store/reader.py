@@ -2,14 +2,17 @@
 
 import logging
 import sqlite3
-from collections.abc import Iterator, Sequence
+import threading
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from zerortt.errors import InputError
 from zerortt.store.connection import database_errors, open_for_reading
-from zerortt.store.schema import Column, Table
-from zerortt.store.tables import TABLES, Run
+from zerortt.store.schema import Column, Place, Table
+from zerortt.store.tables import TABLE_OF, TABLES, Run
+
+R = TypeVar("R")
 
 DEFAULT_DB = Path("results/zerortt.db")
 
@@ -20,17 +23,50 @@ class StoreReader:
     def __init__(self, path: Path, db: sqlite3.Connection | None = None) -> None:
         self.path = path
         self._db = db or open_for_reading(path)
+        self._mutex = threading.RLock()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._db.close()
+        with self._mutex:
+            self._db.close()
+
+    def fetch(self, query: str, *parameters: object) -> list[Any]:
+        with self._mutex, database_errors(self.path):
+            return self._db.execute(query, parameters).fetchall()
+
+    def observations(
+        self, row: type[R], run: int, target: int | None = None, mechanism: str | None = None
+    ) -> list[tuple[Place, R]]:
+        """In the order they were stored."""
+        wanted = {key: value for key, value in (("run", run), ("target", target), ("mechanism", mechanism)) if value}
+        return self._observations(row, wanted)
+
+    def observations_of_host(self, row: type[R], place: Place) -> list[tuple[Place, R]]:
+        """From every run."""
+        return self._observations(row, {"host": place.host, "port": place.port, "family": place.family})
+
+    def _observations(self, row: type[R], wanted: Mapping[str, object]) -> list[tuple[Place, R]]:
+        table = TABLE_OF[row]
+        names, where = ", ".join(f'"{c.name}"' for c in table.columns), " AND ".join(f"{key} = ?" for key in wanted)
+        query = f"SELECT {names} FROM {table.name} WHERE {where} ORDER BY +rowid"
+        return [table.observation(values) for values in self.fetch(query, *wanted.values())]
+
+    def sampled_pairs(self, run: int, mechanism: str) -> tuple[int, int]:
+        """Of the random pairs outside the candidates that gave a verdict: how many share, and how many there are."""
+        query = (
+            "SELECT total(accepted) = 2, min(accepted) = 0 FROM pairs WHERE run = ? AND mechanism = ?"
+            " AND reason = 'sample' GROUP BY min(target, issuer_target), max(target, issuer_target)"
+        )
+        pairs = self.fetch(query, run, mechanism)
+        return sum(shared for shared, _ in pairs), sum(bool(shared or parted) for shared, parted in pairs)
 
     def runs(self) -> list[Run]:
         table = TABLES["runs"]
         names = [column.name for column in table.columns]
-        return [Run(**dict(zip(names, row, strict=True))) for row in self.rows(table, None)]
+        with self._mutex:
+            return [Run(**dict(zip(names, row, strict=True))) for row in self.rows(table, None)]
 
     def run_named(self, choice: str | int) -> Run:
         """By number, or the latest of that name."""
@@ -84,11 +120,6 @@ class StoreReader:
 
     def status_counts(self, table: str, run: int) -> dict[str, int]:
         """The commonest first."""
-        query = f"SELECT status, count(*) FROM {table} WHERE run = ? GROUP BY status ORDER BY 2 DESC, 1"
-        with database_errors(self.path):
-            return dict(self._db.execute(query, (run,)))
-
-    def commonest_detail(self, table: str, run: int, status: str) -> str | None:
-        query = f"SELECT detail FROM {table} WHERE run = ? AND status = ? GROUP BY detail ORDER BY count(*) DESC"
-        with database_errors(self.path):
-            return next((detail for (detail,) in self._db.execute(query, (run, status))), None)
+        return dict(
+            self.fetch(f"SELECT status, count(*) FROM {table} WHERE run = ? GROUP BY 1 ORDER BY 2 DESC, 1", run)
+        )

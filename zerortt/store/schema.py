@@ -8,6 +8,8 @@ from enum import Enum, StrEnum
 from functools import cached_property
 from typing import Annotated, Any, NewType, Union, get_args, get_origin, get_type_hints
 
+from zerortt.model import Status
+
 Time = NewType("Time", float)
 
 
@@ -76,6 +78,12 @@ def columns_of(row: Any) -> tuple[Column, ...]:
     return tuple(columns)
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Ended:
+    status: Annotated[Status, "`ok`, or why something was not established."] = Status.OK
+    detail: Annotated[str | None, "The cause in words."] = None
+
+
 @dataclass(frozen=True, slots=True)
 class Place:
     """Whom an observation is about. The first six columns open a table and the rest close it."""
@@ -89,6 +97,7 @@ class Place:
     family: Annotated[int, "The target's address family, 4 or 6."]
     name: Annotated[str | None, "The name used: `host`, or its `www.` form after `--www`; null for an address."]
     target: Annotated[int, "The target's number within the run, for joins."]
+    round: Annotated[int, "The round, counted from 1."] = 1
 
 
 _PLACE = columns_of(Place)
@@ -101,9 +110,10 @@ class Table:
     name: str
     row: type
     key: Sequence[str] = ()
-    order: str = "rank, host, port, family, target, rowid"
+    order: str = "rank, host, port, family, target, round, rowid"
     placed: bool = True
     of_run: str = "run = :run"
+    indexes: Sequence[str] = ()
 
     @cached_property
     def own_columns(self) -> tuple[Column, ...]:
@@ -114,11 +124,12 @@ class Table:
         return (*_PLACE[:6], *self.own_columns, *_PLACE[6:]) if self.placed else self.own_columns
 
     @cached_property
-    def create(self) -> tuple[str, str]:
+    def create(self) -> tuple[str, ...]:
         index = f"UNIQUE INDEX IF NOT EXISTS {self.name}_key" if self.key else f"INDEX IF NOT EXISTS {self.name}_run"
         return (
             f"CREATE TABLE IF NOT EXISTS {self.name} ({', '.join(column.sql for column in self.columns)})",
             f"CREATE {index} ON {self.name} ({', '.join(self.key or ['run'])})",
+            *(f"CREATE INDEX IF NOT EXISTS {index}" for index in self.indexes),
         )
 
     @cached_property
@@ -130,6 +141,11 @@ class Table:
     def select(self, *names: str) -> list[Column]:
         by_name = {column.name: column for column in self.columns}
         return [by_name[name] for name in names]
+
+    def observation(self, values: Sequence[Any]) -> tuple[Place, Any]:
+        """A placed row back from its stored values."""
+        found = {column.name: column.decode(value) for column, value in zip(self.columns, values, strict=True)}
+        return Place(*(found.pop(column.name) for column in _PLACE)), self.row(**found)
 
     def values(self, row: object, place: Place | None = None) -> list[Any]:
         own = [column.encode(getattr(row, column.name)) for column in self.own_columns]

@@ -9,8 +9,9 @@ from typing import Annotated as Doc
 from typing import Any
 
 from zerortt.errors import InputError
-from zerortt.model import Ranking, Status
-from zerortt.store.schema import Place, Table, Time
+from zerortt.model import Ranking
+from zerortt.store import studytables
+from zerortt.store.schema import Ended, Place, Table, Time
 
 VERSION = 1
 
@@ -39,7 +40,10 @@ class Run:
     skipped_lines: Doc[int, "Lines of the list that could not be read."]
     seed: Doc[int, "Seeds the sample and the order."]
     lab: Doc[bool, "Whether it ran inside `zerortt lab`."]
-    notes: Doc[tuple[str, ...], "Options changed on `--continue`, and reasons to distrust the run."] = ()
+    rounds: Doc[int, "How many are planned."] = 1
+    campaign: Doc[bool, "Whether a campaign file drives it."] = False
+    list_round: Doc[int | None, "The latest round for which the list was refreshed."] = None
+    notes: Doc[tuple[str, ...], "Changes of options and of the list, and reasons to distrust the run."] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,13 +57,11 @@ class Listed:
     family: Doc[int, "4 or 6."]
     run: Doc[int, "The run's number."]
     target: Doc[int, "Its number in the shuffled order."]
-    done: Doc[bool, "Whether its results are stored."] = False
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Ended:
-    status: Doc[Status, "`ok`, or why something was not established."] = Status.OK
-    detail: Doc[str | None, "The cause in words."] = None
+    done: Doc[bool, "Whether its last round is over, or it has left the list."] = False
+    round: Doc[int, "Its next round, or its last."] = 1
+    due: Doc[Time | None, "When that is due; null for the first."] = None
+    issuer_address: Doc[str | None, "Where that round must meet it."] = None
+    issuer_name: Doc[str | None, "And under which name."] = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -146,7 +148,7 @@ class Tls13(Handshake13):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Quic(Handshake13):
-    """HTTP/3 over QUIC, one row per target. `version` is QUIC's, and `group` is not known."""
+    """HTTP/3 over QUIC, one row per target. `version` is QUIC's."""
 
     retry: Doc[bool | None, "Whether a first contact draws a Retry."] = None
     new_token: Doc[bool | None, "Whether the server sends NEW_TOKEN."] = None
@@ -180,9 +182,11 @@ class Dns(Ended):
     zone: Doc[str | None, "The zone of `owner`."] = None
     name_server: Doc[str | None, "The server that answered."] = None
     name_server_address: Doc[str | None, "Its address."] = None
+    subnet_sent: Doc[bool | None, "Whether the query that it answered carried the subnet."] = None
     edns: Doc[bool | None, "Whether its answer used EDNS."] = None
     addresses: Doc[tuple[str, ...] | None, "The addresses, or an HTTPS record's address hints."] = None
     alpn: Doc[tuple[str, ...] | None, "The protocols in the HTTPS records."] = None
+    https_alias: Doc[str | None, "The name that an HTTPS record in alias mode points to."] = None
     ech: Doc[bool | None, "Whether they carry an ECH configuration."] = None
 
 
@@ -245,14 +249,29 @@ class Observation:
     row: object
 
 
-_PER_TARGET = ("run", "target")
+_PER_TARGET = ("run", "target", "round")
 _WITH_CERTIFICATES = ("tls12", "tls13", "quic", "resolver")
+
+
+def _by_target(table: str) -> tuple[str]:
+    return (f"{table}_target ON {table} (run, target)",)
+
 
 TABLES = {
     table.name: table
     for table in (
         Table("runs", Run, ["run"], "run", placed=False),
-        Table("hosts", Listed, _PER_TARGET, placed=False),
+        Table(
+            "hosts",
+            Listed,
+            ("run", "target"),
+            placed=False,
+            indexes=(
+                "hosts_due ON hosts (run, due, target) WHERE NOT done",
+                "hosts_round ON hosts (run, round) WHERE NOT done",
+            ),
+        ),
+        Table("rounds", studytables.Round, ("run", "round"), "round", placed=False),
         Table("attempts", Attempt, order="time"),
         Table("tfo", Tfo, _PER_TARGET),
         Table("tls12", Tls12, _PER_TARGET),
@@ -260,7 +279,20 @@ TABLES = {
         Table("quic", Quic, _PER_TARGET),
         Table("dns", Dns, (*_PER_TARGET, "type")),
         Table("resolver", ResolverTransport, (*_PER_TARGET, "transport")),
-        Table("tickets", Ticket, order="rank, target, rowid"),
+        Table("tickets", Ticket, order="rank, target, rowid", indexes=_by_target("tickets")),
+        Table("churn", studytables.ChurnRound, (*_PER_TARGET, "mechanism")),
+        Table("churn_hosts", studytables.ChurnHost, ("run", "target", "mechanism")),
+        Table("presentations", studytables.Presentation, indexes=_by_target("presentations")),
+        Table(
+            "lifetimes",
+            studytables.LifetimeInterval,
+            ("run", "target", "mechanism"),
+            indexes=("lifetimes_host ON lifetimes (host)",),
+        ),
+        Table("keys", studytables.KeySpan, indexes=_by_target("keys")),
+        Table("traits", studytables.Trait, ("run", "target", "mechanism")),
+        Table("pairs", studytables.PairTest),
+        Table("groups", studytables.Grouped, ("run", "target", "mechanism")),
         Table(
             "certificates",
             StoredCertificate,

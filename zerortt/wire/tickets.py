@@ -34,6 +34,38 @@ def ticket_prefix(ticket: bytes) -> bytes:
     return ticket[: min(_PREFIX_BYTES, len(ticket) // 2)]
 
 
+def candidate_key(ticket: bytes) -> bytes | None:
+    """What may be a key name. Two hosts that have it in common are worth a test."""
+    return ticket[:KEY_NAME_BYTES] if len(ticket) >= _MIN_SEALED_BYTES else None
+
+
+def key_names(samples: Iterable[Sample]) -> list[bytes]:
+    """Every name that two connections bear out."""
+    return [name for name, alike in _by_start(samples).items() if _has_witnesses(alike) and not _is_header(alike)]
+
+
+def all_named(samples: Iterable[Sample]) -> bool:
+    """Whether another ticket could add nothing: every way in which they start has been seen twice."""
+    return all(map(_has_witnesses, _by_start(samples).values()))
+
+
+def _by_start(samples: Iterable[Sample]) -> dict[bytes, list[Sample]]:
+    found: dict[bytes, list[Sample]] = {}
+    for sample in samples:
+        if sample.length >= _MIN_SEALED_BYTES:
+            found.setdefault(sample.prefix[:KEY_NAME_BYTES], []).append(sample)
+    return found
+
+
+def _has_witnesses(alike: list[Sample]) -> bool:
+    return len({sample.connection for sample in alike}) > 1
+
+
+def _is_header(alike: list[Sample]) -> bool:
+    """Two IVs never start alike, so what follows a key name differs from ticket to ticket."""
+    return len({sample.prefix[:_HEADER_BYTES] for sample in alike}) < len(alike)
+
+
 def _common(a: bytes, b: bytes) -> bytes:
     return a[: next((at for at, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))]
 

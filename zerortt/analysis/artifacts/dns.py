@@ -26,7 +26,7 @@ _SCOPE_MARKS: Marks = {
 
 def _records(reading: Reading, run: Run, column: str) -> pd.DataFrame:
     """One row per host and type, however many ports and families the host was listed with."""
-    frame = reading.frame(run, "dns", "host", "type", "present", column)
+    frame = reading.frame(run, "dns", "host", "type", "status", "present", "subnet_sent", column)
     return frame.sort_values("present", ascending=False, kind="stable").drop_duplicates(["host", "type"])
 
 
@@ -47,7 +47,7 @@ def _ttls(reading: Reading, run: Run) -> Built:
             plot_published(axes, [(59, short), (1800, 100 - long)], f"Sy 2019, {kind}", marker)
         axes.set(xlabel="Original TTL", ylabel="Cumulative share of records (%)")
 
-    unknown = int(frame["present"][frame["type"] == "A"].isna().sum())
+    unknown = int((~frame["status"][frame["type"] == "A"].isin(["ok", "nxdomain"])).sum())
     notes = (
         "Each series is over its own answers, from the authoritative servers. Where a name is an alias, the TTL is "
         f"that of the address record at the end of the chain. {unknown:,} hosts gave no answer about A."
@@ -59,7 +59,8 @@ def _scopes(reading: Reading, run: Run) -> Built:
     if not run.options.get("subnet"):
         raise NoData("the run sent no client subnet")
     frame = _records(reading, run, "ecs_scope")
-    answers = frame["ecs_scope"][(frame["type"] == "A") & frame["present"].fillna(False)]
+    found = frame[(frame["type"] == "A") & frame["present"].fillna(False)]
+    answers = found["ecs_scope"][found["subnet_sent"].fillna(False)]
     if answers.empty:
         raise NoData("no authoritative server gave an address")
     # An answer without ECS holds for everyone (RFC 7871, 7.3), and a resolver reports it as /0.
@@ -79,7 +80,8 @@ def _scopes(reading: Reading, run: Run) -> Built:
 
     notes = (
         f"Asked of the authoritative servers for {run.options['subnet']}. The study asked through Google Public DNS, "
-        "to which some servers reveal a scope that they hide from others."
+        f"to which some servers reveal a scope that they hide from others. {len(found) - len(answers):,} answers came "
+        "only to a query without the subnet, and are left out."
     )
     return Built(table, draw, notes)
 

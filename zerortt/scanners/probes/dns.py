@@ -39,15 +39,19 @@ async def _run(visit: Visit, options: ScanOptions) -> Sequence[Dns]:
 async def _measure(authorities: Authorities, name: str, kind: RdataType) -> Dns:
     """Follow aliases one at a time, each at the servers of its own zone."""
     hops: list[tuple[Word, int]] = []
+    pointer: Dns | None = None
     while True:
         word = await authorities.ask(name, kind)
         records = word.records(kind)
         if alias := word.records(RdataType.CNAME):
             name, ttl_s = name_text(alias[0].target), alias.ttl
         elif records and kind == RdataType.HTTPS and (target := read_https(records).alias):
+            pointer = pointer or replace(_row(word, kind, records, hops), https_alias=target)
             name, ttl_s = target, records.ttl
         else:
-            return _row(word, kind, records, hops)
+            row = _row(word, kind, records, hops)
+            # A record in alias mode is an HTTPS record, whether or not its target has one too.
+            return row if not pointer else replace(row, https_alias=pointer.https_alias) if row.present else pointer
         hops.append((word, ttl_s))
         if len(hops) > MAX_ALIASES or any(hop.name == name for hop, _ in hops):
             raise Failure(Status.DNS_ERROR, "a CNAME loop")
@@ -64,6 +68,7 @@ def _row(word: Word, kind: RdataType, records: dns.rrset.RRset | None, hops: Seq
         zone=word.zone,
         name_server=word.server.name,
         name_server_address=word.server.address,
+        subnet_sent=word.subnet_sent,
         edns=word.message.edns >= 0,
     )
     malformed = "a malformed record in the answer" if is_malformed(word.message) else None

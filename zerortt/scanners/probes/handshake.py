@@ -71,17 +71,25 @@ def handshake_columns(visit: Visit, facts: TlsFacts | None) -> HandshakeColumns:
     )
 
 
-def issued(obtained: Outcome[TlsFacts]) -> bool | None:
-    return True if obtained.credentials else None if obtained.failure else False
-
-
 def ticket_columns(
     visit: Visit, obtained: Outcome[TlsFacts], trial: Trial[TlsFacts], mechanisms: Sequence[str]
 ) -> TicketColumns:
     """Also keeps the tickets of `mechanisms`."""
-    samples = []
+    keep_tickets(visit, mechanisms)
+    layout, key_name = infer_key_name(samples_of(visit, mechanisms))
+    first = next(iter(obtained.credentials), None)
+    return TicketColumns(
+        ticket_issued=obtained.issued,
+        ticket_hint_s=first.hint_s if first else None,
+        ticket_length=len(first.token) if first else None,
+        ticket_renewed=trial.outcomes[-1].issued if trial.verdict else None,
+        key_name=key_name,
+        ticket_layout=layout,
+    )
+
+
+def keep_tickets(visit: Visit, mechanisms: Sequence[str]) -> None:
     for connection, ticket in tickets_of(visit, mechanisms):
-        samples.append(Sample(connection, len(ticket.token), ticket_prefix(ticket.token)))
         row = Ticket(
             mechanism=ticket.mechanism,
             credential_id=ticket.id,
@@ -92,16 +100,10 @@ def ticket_columns(
             max_early_data=ticket.max_early_data,
         )
         visit.keep(row, ticket.issued_at)
-    layout, key_name = infer_key_name(samples)
-    first = next(iter(obtained.credentials), None)
-    return TicketColumns(
-        ticket_issued=issued(obtained),
-        ticket_hint_s=first.hint_s if first else None,
-        ticket_length=len(first.token) if first else None,
-        ticket_renewed=issued(trial.outcomes[-1]) if trial.verdict else None,
-        key_name=key_name,
-        ticket_layout=layout,
-    )
+
+
+def samples_of(visit: Visit, mechanisms: Sequence[str]) -> list[Sample]:
+    return [Sample(number, len(t.token), ticket_prefix(t.token)) for number, t in tickets_of(visit, mechanisms)]
 
 
 def tickets_of(visit: Visit, mechanisms: Sequence[str]) -> list[tuple[int, Credential]]:

@@ -12,7 +12,6 @@ from zerortt.mechanisms.tls import TlsFacts
 from zerortt.model import Failure, Status
 from zerortt.net.line import Line
 from zerortt.scanners.probes.base import Cost, ending, single_row
-from zerortt.scanners.probes.handshake import issued
 from zerortt.scanners.probes.resumption import examine
 from zerortt.scanners.visit import Trial, Visit
 from zerortt.store.tables import Quic
@@ -34,7 +33,7 @@ async def ask(visit: Visit, tries: int) -> Quic:
     row = replace(
         row,
         retry=facts.retry,
-        new_token=issued(tokens),
+        new_token=tokens.issued,
         tokens=None if tokens.failure else len(tokens.credentials),
         token_length=len(tokens.credentials[0].token) if tokens.credentials else None,
         amplification=facts.amplification,

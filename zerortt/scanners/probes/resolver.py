@@ -17,11 +17,13 @@ from zerortt.mechanisms.tls12 import ASKING
 from zerortt.model import Failure, Service, Status
 from zerortt.net.dnsio import ask_udp
 from zerortt.net.line import Line
-from zerortt.scanners.options import TRANSPORT_PORTS, ScanOptions, transport_ports
+from zerortt.scanners.options import ScanOptions
 from zerortt.scanners.probes import quic, tfo, tls12, tls13
 from zerortt.scanners.probes.base import Cost, Probe, ending
+from zerortt.scanners.values import TRANSPORT_PORTS, transport_ports
 from zerortt.scanners.visit import Visit
-from zerortt.store.tables import Ended, Handshake, ResolverTransport
+from zerortt.store.schema import Ended
+from zerortt.store.tables import Handshake, ResolverTransport
 from zerortt.wire.dns import make_query
 
 
@@ -106,22 +108,25 @@ def _with_answers(
         certificate=newest.certificate,
         certificate_valid=newest.certificate_valid,
     )
-    facts = first.facts
+    facts, worst = first.facts, next((part for part in parts if part.status != Status.OK), Ended())
     if first.supported is False:
         return replace(row, answered=False, detail=first.note)
     if not isinstance(facts, TlsFacts) or not facts.answers:
-        return replace(row, **ending(first.failure, Failure(Status.TIMEOUT, "a handshake, but no answer to the query")))
-    if (rcode := services.rcode_in(visit.context.network, facts.answers[0])) is None:
         return replace(
-            row, answered=False, detail=f"HTTP status {facts.http_status}" if facts.http_status else "not DNS"
+            row, **ending(first.failure, Failure(Status.REJECTED, "a handshake, but no answer to the query"))
         )
+    if (rcode := services.rcode_in(visit.context.network, facts.answers[0])) is None:
+        # DoH may well be served under another path, so this is no verdict.
+        said = (
+            f"HTTP status {facts.http_status} at {visit.context.network.doh_path}" if facts.http_status else "not DNS"
+        )
+        return replace(row, status=Status.REJECTED, detail=said)
     later = (outcome.facts for outcome in visit.history[visit.first_own :] if isinstance(outcome.facts, TlsFacts))
     resumed_ms = [
         each.answer_ms[0]
         for each in later
         if each.resumed and each.answers and services.rcode_in(visit.context.network, each.answers[0])
     ]
-    worst = next((part for part in parts if part.status != Status.OK), Ended())
     return replace(
         row,
         status=worst.status,

@@ -21,7 +21,7 @@ async def ask(visit: Visit, tries: int) -> Tls12:
         **handshake.handshake_columns(visit, with_id.facts),
         **handshake.ticket_columns(visit, with_ticket, by_ticket, [TICKET.name]),
         supported=with_id.supported,
-        session_id_issued=handshake.issued(with_id),
+        session_id_issued=with_id.issued,
         session_id_resumed=by_id.verdict,
         session_id_presentations=len(by_id.outcomes),
         session_id_acceptances=by_id.acceptances,

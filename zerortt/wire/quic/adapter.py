@@ -1,7 +1,7 @@
 """The only file that touches aioquic's private attributes. Its minor version is pinned for that reason."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from aioquic import tls
@@ -15,12 +15,28 @@ from aioquic.quic.packet_builder import QuicPacketBuilder
 UNLIMITED_EARLY_DATA = 0xFFFFFFFF  # RFC 9001, 4.6.1
 
 
-class ObservedClient(QuicConnection):
-    """A client that shows what aioquic keeps to itself."""
+class _KeyExchanges(dict[int, tls.KeyExchange]):
+    """Notes the group that is looked up for the server's share."""
 
-    def __init__(self, **arguments: Any) -> None:
+    used: int | None = None
+
+    def __getitem__(self, group: int) -> tls.KeyExchange:
+        self.used = group
+        return super().__getitem__(group)
+
+
+class ObservedClient(QuicConnection):
+    """A client that shows what aioquic keeps to itself. It sends key shares for the first two `groups`."""
+
+    def __init__(self, groups: Sequence[int], **arguments: Any) -> None:
         super().__init__(**arguments)
         self.hints_s: list[int] = []
+        self._groups = list(groups)
+
+    @property
+    def group(self) -> int:
+        """After a HelloRetryRequest, aioquic keeps only the exchange that was asked for."""
+        return getattr(self.tls._key_exchanges, "used", None) or next(iter(self.tls._key_exchanges))
 
     @property
     def version(self) -> int:
@@ -49,6 +65,8 @@ class ObservedClient(QuicConnection):
 
     def _initialize(self, peer_cid: bytes) -> None:
         super()._initialize(peer_cid)
+        self.tls._supported_groups = self._groups
+        self.tls._key_exchanges = _KeyExchanges()
         build = self.tls._build_session_ticket
 
         def note_hint(new_session_ticket: tls.NewSessionTicket, other_extensions: Any) -> tls.SessionTicket:

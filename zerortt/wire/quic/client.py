@@ -19,6 +19,7 @@ from zerortt.wire.quic.adapter import UNLIMITED_EARLY_DATA, HeadClient, Observed
 from zerortt.wire.quic.packets import RETRY_SOURCE_ID, headers_in, pull_parameters
 from zerortt.wire.quic.versions import V1, V2, without_reserved
 from zerortt.wire.tls.codes import Alert
+from zerortt.wire.tls.groups import Group
 
 _PEER = ("server", 0)  # the socket is connected, so aioquic needs no real address
 _PARAMETERS = tls.ExtensionType.QUIC_TRANSPORT_PARAMETERS
@@ -50,18 +51,19 @@ class QuicSession:
 
     version: int
     suite: int
+    group: int
     age_add: int
     parameters: bytes
     psk: bytes = field(repr=False)
 
     def pack(self) -> bytes:
-        head = uint(self.version, 4) + uint(self.suite, 2) + uint(self.age_add, 4)
+        head = uint(self.version, 4) + uint(self.suite, 2) + uint(self.group, 2) + uint(self.age_add, 4)
         return head + vector(self.parameters, 2) + self.psk
 
     @classmethod
     def unpack(cls, data: bytes) -> "QuicSession":
         reader = Reader(data)
-        return cls(reader.uint(4), reader.uint(2), reader.uint(4), reader.vector(2), reader.rest())
+        return cls(reader.uint(4), reader.uint(2), reader.uint(2), reader.uint(4), reader.vector(2), reader.rest())
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,8 +114,14 @@ class QuicClient:
             idle_timeout=3600,  # the channel's deadline decides
             migrate_to_preferred_address=False,  # another address has not passed the blocklist
         )
+        # The session's group spares the HelloRetryRequest that forfeits 0-RTT. Otherwise classical shares keep
+        # the hello in one datagram: ngtcp2 answers a second datagram without its first by a Retry.
+        groups = sorted(Group, key=lambda group: not (offer.session and group == offer.session.group))
         self.quic = ObservedClient(
-            configuration=configuration, session_ticket_handler=self._issued.append, token_handler=self.tokens.append
+            groups,
+            configuration=configuration,
+            session_ticket_handler=self._issued.append,
+            token_handler=self.tokens.append,
         )
         with _wire_errors():
             self.quic.connect(_PEER, now)
@@ -139,6 +147,7 @@ class QuicClient:
                 QuicSession(
                     self.quic.version,
                     issued.cipher_suite,
+                    self.quic.group,
                     issued.age_add,
                     dict(issued.other_extensions).get(_PARAMETERS, b""),
                     issued.resumption_secret,

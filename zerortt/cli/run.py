@@ -1,0 +1,35 @@
+"""`zerortt run`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from zerortt.cli.params import Format
+from zerortt.cli.progress import meter
+from zerortt.cli.studies import DryRun, print_estimate, print_result
+
+
+def run(
+    campaign: Annotated[Path, typer.Argument(metavar="CAMPAIGN.toml")],
+    db: Annotated[Path | None, typer.Option("--db", metavar="FILE", help="Instead of the file's db.")] = None,
+    follow: Annotated[bool, typer.Option("--follow", help="Stay up until the campaign is over.")] = False,
+    form: Annotated[Format | None, typer.Option("--format", help="Print the results so far.")] = None,
+    dry_run: DryRun = False,
+) -> None:
+    """Do what a campaign has due, and exit. This is the line for cron.
+
+    \b
+    Example, in a crontab:
+      * * * * *  zerortt run /srv/zerortt/configs/lifetime.toml
+    """
+    from zerortt.scanners.campaign import advance, read_campaign
+
+    request = read_campaign(campaign, db)
+    if dry_run:
+        print_estimate(request, form)
+        return
+    with meter() as progress:
+        result = advance(request, progress, follow=follow)
+    if result:
+        print_result(request.db, result, form, rows_by_default=False)

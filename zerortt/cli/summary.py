@@ -1,0 +1,44 @@
+"""The closing lines of a run: its statuses, its rounds, and what it left open."""
+
+import sys
+from collections.abc import Iterator
+
+from zerortt.cli.output import say
+from zerortt.store.reader import StoreReader
+from zerortt.store.tables import Run
+from zerortt.units import format_duration, format_time
+
+_COUNTED = ("tfo", "tls12", "tls13", "quic", "dns", "resolver", "churn", "lifetimes", "keys", "groups")
+
+
+def print_summary(store: StoreReader, run: Run) -> None:
+    sys.stdout.flush()
+    skipped = f", {run.skipped_lines:,} lines of the list skipped" if run.skipped_lines else ""
+    [(next_due,)] = store.fetch("SELECT min(due) FROM hosts WHERE run = ? AND NOT done", run.run)
+    when = f" in {format_duration(run.finished - run.started)}" if run.finished else ", not over yet"
+    when += f", next due {format_time(next_due)}" if next_due else ""
+    say(f"run {run.run}: {run.targets:,} targets{when}{skipped}; stored in {store.path}")
+    for name in (name for name in run.tables if name in _COUNTED):
+        if counts := store.status_counts(name, run.run):
+            say(f"  {name}: " + ", ".join(f"{count:,} {status}" for status, count in counts.items()))
+    for line in (*_rounds(store, run), *(_sharing(store, run) if run.study == "sharing" else ())):
+        say(f"  {line}")
+
+
+def _rounds(store: StoreReader, run: Run) -> Iterator[str]:
+    marks = {"missed": "status = 'missed'", "missed by some targets": "status = 'partial'"}
+    marks |= {"that outlasted the interval": "overran", "untrustworthy": "trustworthy = 0"}
+    for words, condition in marks.items():
+        if numbers := store.fetch(f"SELECT round FROM rounds WHERE run = ? AND {condition} ORDER BY round", run.run):
+            yield f"rounds {words}: {', '.join(str(number) for (number,) in numbers)}"
+
+
+def _sharing(store: StoreReader, run: Run) -> Iterator[str]:
+    query = (
+        'SELECT mechanism, count(DISTINCT iif(size > 1, "group", NULL)), total(size > 1), total(resolved = 0)'
+        " FROM groups WHERE run = ? GROUP BY mechanism"
+    )
+    for mechanism, groups, sharing, unresolved in store.fetch(query, run.run):
+        shared, sampled = store.sampled_pairs(run.run, mechanism)
+        sample = f"; {shared} of {sampled:,} sampled other pairs share" if sampled else ""
+        yield f"{mechanism}: {sharing:,.0f} hosts share in {groups:,} groups; {unresolved:,.0f} unresolved{sample}"

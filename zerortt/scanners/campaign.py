@@ -1,0 +1,131 @@
+"""Campaigns: a study described by a file, and advanced by whoever calls `zerortt run`."""
+
+import difflib
+import logging
+import tomllib
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from zerortt.errors import InputError
+from zerortt.readers.text import open_text
+from zerortt.scanners import pause, runs
+from zerortt.scanners.conduct import Request, conduct
+from zerortt.scanners.ledger import Progress
+from zerortt.scanners.options import PeriodicOptions
+from zerortt.scanners.studies import STUDIES
+from zerortt.scanners.targets import Lists
+from zerortt.scanners.tranco import fetch_tranco
+from zerortt.store.locks import Busy, claim
+from zerortt.store.reader import DEFAULT_DB, StoreReader
+from zerortt.store.tables import Run
+
+_log = logging.getLogger(__name__)
+_OWN_KEYS: dict[str, type | tuple[type, ...]] = {
+    "study": str,
+    "lists": (list, str),
+    "fetch": str,
+    "refresh": bool,
+    "db": str,
+}
+_FILE_KEYS = ("blocklist", "ca_file")
+
+
+def read_campaign(path: Path, db: Path | None = None) -> Request:
+    """Paths in the file are relative to it, since cron starts in the home folder."""
+    settings = _settings(path)
+    name = settings.get("study")
+    known = {
+        *_OWN_KEYS,
+        *(
+            key
+            for kind, study in STUDIES.items()
+            if kind == name or name not in STUDIES
+            for key in study.model.model_fields
+        ),
+    }
+    for key, value in settings.items():
+        if key not in known:
+            nearest = difflib.get_close_matches(key, sorted(known), n=1, cutoff=0)[0]
+            raise InputError(f"{path}: there is no key {key!r}; the nearest is {nearest!r}")
+        if key in _OWN_KEYS and not isinstance(value, _OWN_KEYS[key]):
+            raise InputError(f"{path}: {key} = {value!r} is of the wrong type")
+    if name not in STUDIES:
+        raise InputError(f"{path}: study must be one of {', '.join(STUDIES)}")
+    folder, model = path.absolute().parent, STUDIES[name].model
+    given = {"name": path.stem} | {key: value for key, value in settings.items() if key not in _OWN_KEYS}
+    for key in (key for key in _FILE_KEYS if key in given):
+        files = [str(folder / Path(str(file)).expanduser()) for file in _listed(given[key])]
+        given[key] = files if key == "blocklist" else files[0]
+    try:
+        model.of(given, spell=str)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    fetch, refresh = settings.get("fetch"), settings.get("refresh", False)
+    if fetch not in (None, "tranco") or sum(map(bool, (fetch, settings.get("lists"), given.get("from_run")))) != 1:
+        raise InputError(f'{path}: give exactly one of lists = ["FILE"], fetch = "tranco" and from_run = "RUN"')
+    if refresh and not issubclass(model, PeriodicOptions):
+        raise InputError(f"{path}: {name} follows its hosts from start to end, so its list cannot be refreshed")
+    db = db or (folder / Path(settings["db"]).expanduser() if "db" in settings else DEFAULT_DB)
+
+    def lists() -> Lists:
+        if fetch:
+            return [fetch_tranco(None, db.parent / "lists")]
+        return [_list_beside(folder, str(item)) for item in _listed(settings.get("lists", []))]
+
+    return Request(name, lists, given, db, campaign=True, follow=False, refresh=refresh)
+
+
+def advance(request: Request, progress: Progress, *, follow: bool) -> runs.Result | None:
+    """Do what is due. None if another tick is at it, or if a pause kept the campaign from beginning."""
+    name = request.given["name"]
+    try:
+        with claim(request.db, f"campaign {name}"):
+            run = _stored(request)
+            if run and run.complete:
+                return runs.Result(run)
+            if not (run or follow) and (file := pause.pause_file(request.db)):
+                _log.warning("paused for as long as %s exists", file)
+                return None
+            return conduct(replace(request, follow=follow), run, progress)
+    except Busy:
+        _log.warning("campaign %s is still going in another process, so this tick does nothing", name)
+        return None
+
+
+def _stored(request: Request) -> Run | None:
+    if not request.db.exists():
+        return None
+    with StoreReader(request.db) as store:
+        run = next((run for run in store.runs() if run.campaign and run.name == request.given["name"]), None)
+    if run is None:
+        return None
+    try:
+        if run.study != request.study:
+            raise InputError(f"run {run.run} was begun as a {run.study} study")
+        return run if run.complete else runs.with_changes(run, request.given, STUDIES[run.study].model, whole=True)
+    except InputError as error:
+        cause = str(error).partition(":")[0]
+        raise InputError(f"campaign {run.name}: {cause}. Undo the change, or give the file a new name.") from None
+
+
+def _settings(path: Path) -> dict[str, Any]:
+    """Keys may be spelled like their flags, with hyphens."""
+    with open_text(path) as text:
+        content = "\n".join(line for _, line in text.lines)
+    try:
+        settings: Mapping[str, Any] = tomllib.loads(content)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f'{path} is not valid TOML: {error}. Text and durations need quotes, as in "45m".') from None
+    return {key.replace("-", "_"): value for key, value in settings.items()}
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _list_beside(folder: Path, item: str) -> str | Path:
+    """A host stays a host. Anything with the look of a file is one, so that a missing file is reported as such."""
+    path = folder / Path(item).expanduser()
+    return path if "://" not in item and (path.exists() or "/" in item) else item

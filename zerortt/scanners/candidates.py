@@ -1,0 +1,182 @@
+"""Choosing which pairs of hosts to test, so that the groups come out within a few connections per host.
+
+Hosts that share a trait form a class. Going from the most telling trait to the least, the groups found so far
+in a class are tested against their neighbours in it, then against those further off. A class of like hosts thus
+merges along a chain at two tests per host, and the large group's members share the cost of all later tests.
+"""
+
+import random
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import dataclass
+
+from zerortt.net.pacer import network_of
+from zerortt.store.schema import Place
+
+# The traits that a class has in common. Those of the last two are tested again between other members.
+_LEVELS = (
+    ("key", "certificate", "listener"),
+    ("key", "certificate"),
+    ("key", "listener"),
+    ("key",),
+    ("certificate", "listener"),
+    ("certificate",),
+    ("listener",),
+    ("address",),
+    ("network",),
+)
+_SECOND_OPINIONS = (("key",), ("certificate",))
+_SAMPLE_SHARE, _MIN_SAMPLE, _MAX_SAMPLE = 0.1, 20, 3000
+
+
+@dataclass(slots=True)
+class Member:
+    """A host that honours its own credentials. `presentation_cost` is the most that a presentation to it takes."""
+
+    place: Place
+    key: bytes | None
+    certificate: bytes | None
+    tries: int
+    presentation_cost: int
+    budget: int
+    is_pool: bool = False
+
+    def trait(self, name: str) -> Hashable | None:
+        assert self.place.address
+        if name == "network":
+            return network_of(self.place.address)
+        listener = self.place.address, self.place.port
+        return {"key": self.key, "certificate": self.certificate, "listener": listener, "address": listener[0]}[name]
+
+    @property
+    def can_be_tested(self) -> bool:
+        return self.budget >= 1 + self.presentation_cost
+
+
+@dataclass(frozen=True, slots=True)
+class Pair:
+    a: Member
+    b: Member
+    reason: str
+
+
+class Groups:
+    """The members by target, and what is known of who shares with whom."""
+
+    def __init__(self, members: dict[int, Member]) -> None:
+        self.members = members
+        self._parent = {target: target for target in members}
+        self._tested: dict[tuple[int, int], bool | None] = {}
+        self._accepted: set[tuple[int, int]] = set()
+
+    def group_of(self, target: int) -> int:
+        while self._parent[target] != target:
+            self._parent[target] = self._parent[self._parent[target]]
+            target = self._parent[target]
+        return target
+
+    def note(self, issuer: int, host: int, accepted: bool | None) -> None:
+        """Acceptance both ways joins two groups. A refusal either way parts the pair."""
+        key = min(issuer, host), max(issuer, host)
+        if self._tested.get(key) is not False:
+            self._tested[key] = accepted
+        if accepted:
+            self._accepted.add((issuer, host))
+            if (host, issuer) in self._accepted:
+                first, second = sorted((self.group_of(issuer), self.group_of(host)))
+                self._parent[second] = first
+
+    def was_tested(self, a: int, b: int) -> bool:
+        return (min(a, b), max(a, b)) in self._tested
+
+    def refusals(self) -> Counter[frozenset[int]]:
+        """How many pairs of members parted each two groups."""
+        return Counter(frozenset(map(self.group_of, pair)) for pair, shared in self._tested.items() if shared is False)
+
+    def classes(self, level: Iterable[str]) -> Iterator[dict[int, list[Member]]]:
+        """The members of each class by group, where it spans more than one."""
+        found: dict[Hashable, dict[int, list[Member]]] = defaultdict(lambda: defaultdict(list))
+        for target, member in self.members.items():
+            if None not in (traits := tuple(member.trait(name) for name in level)):
+                found[traits][self.group_of(target)].append(member)
+        return (groups for groups in found.values() if len(groups) > 1)
+
+    def without_a_verdict(self) -> set[int]:
+        """The groups of the pairs that were tested in vain, unless other members settled them."""
+        refusals = self.refusals()
+        pairs = (frozenset(map(self.group_of, pair)) for pair, shared in self._tested.items() if shared is not False)
+        return {group for pair in pairs if len(pair) == 2 and not refusals[pair] for group in pair}
+
+    def unresolved(self) -> set[int]:
+        """The groups that have a candidate against which they were never told apart."""
+        refusals, open_groups = self.refusals(), set()
+        parted: dict[int, set[int]] = defaultdict(set)
+        for pair in (pair for pair in refusals if len(pair) == 2):
+            for group in pair:
+                parted[group] |= pair
+        for level in (("key",), ("certificate",), ("network",)):
+            for groups in self.classes(level):
+                for group in groups:
+                    if sum(other in groups for other in parted[group] | {group}) < len(groups):
+                        open_groups.add(group)
+        return open_groups
+
+
+def waves(groups: Groups) -> Iterator[list[Pair]]:
+    """Each wave is planned from the results of those before it."""
+    for level, wanted in (*((level, 1) for level in _LEVELS), *((level, 2) for level in _SECOND_OPINIONS)):
+        reach = 1
+        while wave := _wave(groups, level, wanted, reach):
+            yield wave
+            reach *= 2
+
+
+def _wave(groups: Groups, level: tuple[str, ...], wanted: int, reach: int) -> list[Pair]:
+    """Every group meets up to `reach` new neighbours on each side. Both ends must be able to pay for the worst."""
+    refusals, wave = groups.refusals(), []
+    left = {target: member.budget for target, member in groups.members.items()}
+
+    def payer(members: list[Member], other: Member | None = None) -> Member | None:
+        while members and left[members[-1].place.target] < 1 + members[-1].presentation_cost:
+            members.pop()
+        fitting = (m for m in reversed(members) if left[m.place.target] >= 1 + m.presentation_cost)
+        return next(
+            (m for m in fitting if not other or not groups.was_tested(m.place.target, other.place.target)), None
+        )
+
+    for found in groups.classes(level):
+        able = {
+            group: sorted((m for m in members if m.can_be_tested), key=lambda m: m.budget)
+            for group, members in found.items()
+        }
+        order = sorted((group for group in able if able[group]), key=lambda group: (-len(found[group]), group))
+        for at, group in enumerate(order):
+            met = 0
+            for other in (order[later] for later in range(at + 1, len(order))):
+                if met == reach or not payer(able[group]):
+                    break
+                if refusals[frozenset((group, other))] >= wanted or not (b := payer(able[other])):
+                    continue
+                if a := payer(able[group], b):
+                    wave.append(Pair(a, b, "+".join(level)))
+                    met += 1
+                    for member in (a, b):
+                        left[member.place.target] -= 1 + member.presentation_cost
+    return wave
+
+
+def sample(groups: Groups, seed: int) -> list[Pair]:
+    """Random pairs that no trait makes candidates, each host in at most one. They show what the traits miss."""
+    members = list(groups.members.values())
+    pairs: list[Pair] = []
+    random.Random(seed).shuffle(members)
+    size = min(max(round(_SAMPLE_SHARE * len(members)), _MIN_SAMPLE), _MAX_SAMPLE)
+    for a, b in zip(members[::2], members[1::2], strict=False):
+        alike = any(a.trait(name) == b.trait(name) is not None for name in ("key", "certificate", "network"))
+        if not alike and len(pairs) < size:
+            pairs.append(Pair(a, b, "sample"))
+    return [
+        p
+        for p in pairs
+        if p.a.can_be_tested and p.b.can_be_tested and not groups.was_tested(p.a.place.target, p.b.place.target)
+    ]

@@ -1,0 +1,72 @@
+"""Churn: how often a returning client meets a new address, at which its cached TFO cookie misses."""
+
+from dataclasses import dataclass, replace
+
+from zerortt.mechanisms.base import Outcome
+from zerortt.mechanisms.catalogue import CATALOGUE
+from zerortt.model import Failure
+from zerortt.scanners.engine import Work
+from zerortt.scanners.options import ChurnOptions
+from zerortt.scanners.probes.base import Cost, ending
+from zerortt.scanners.study import Desk, PeriodicStudy
+from zerortt.scanners.visit import Visit
+from zerortt.store.agenda import Appointment
+from zerortt.store.studytables import ChurnHost, ChurnRound
+from zerortt.store.tables import Observation
+
+
+@dataclass(frozen=True, slots=True)
+class _Look:
+    mechanisms: tuple[str, ...]
+    seen: frozenset[str]
+
+    async def run(self, visit: Visit) -> None:
+        address = visit.place.address
+        is_new = address not in self.seen if address and self.seen else None
+        for name in self.mechanisms:
+            mechanism = visit.mechanism(name)
+            outcome = Outcome(failure=mechanism) if isinstance(mechanism, Failure) else await visit.obtain(mechanism)
+            row = ChurnRound(**ending(outcome.failure), new_address=is_new, mechanism=name, supported=outcome.issued)
+            visit.keep(row)
+
+
+class Churn(PeriodicStudy[ChurnOptions]):
+    name = "churn"
+    model = ChurnOptions
+    result = "churn_hosts"
+    tables = ("churn", "churn_hosts")
+
+    @property
+    def judged(self) -> tuple[str, ...]:
+        return ("churn",)
+
+    @property
+    def shortcuts(self) -> tuple[str, ...]:
+        return self.options.mechanisms
+
+    def cost(self, targets: int) -> Cost:
+        usual = self.rounds * sum(CATALOGUE[name].connections_to_obtain for name in self.shortcuts)
+        return Cost(usual, 3 * usual)
+
+    def work(self, desk: Desk, appointment: Appointment) -> Work:
+        rounds = desk.store.observations(ChurnRound, desk.run.run, appointment.target.id)
+        return _Look(self.shortcuts, frozenset(place.address for place, _ in rounds if place.address))
+
+    def conclude(self, desk: Desk, target: int) -> None:
+        rounds, conclusions = desk.store.observations(ChurnRound, desk.run.run, target), []
+        for name in self.shortcuts:
+            mine = [(place, row) for place, row in rounds if row.mechanism == name]
+            verdicts = [row.supported for _, row in mine if row.supported is not None]
+            row = ChurnHost(
+                mechanism=name,
+                rounds=len(mine),
+                answered=len(verdicts),
+                offered=sum(verdicts),
+                addresses=len({place.address for place, _ in mine if place.address}),
+                support_varies=len(set(verdicts)) > 1 if len(verdicts) > 1 else None,
+            )
+            last = mine[-1][1]
+            conclusions.append(
+                Observation(mine[0][0], row if verdicts else replace(row, status=last.status, detail=last.detail))
+            )
+        desk.store.replace("churn_hosts", desk.run.run, target, conclusions)

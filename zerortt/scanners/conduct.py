@@ -1,0 +1,140 @@
+"""Running a study from its options to its verdict on itself. Commands and campaigns both come through here."""
+
+import logging
+import time
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from zerortt.errors import InputError, ZerorttError
+from zerortt.model import Failure
+from zerortt.net.loop import run_blocking
+from zerortt.readers.selection import Selection
+from zerortt.scanners import runs
+from zerortt.scanners.context import Context, build_context
+from zerortt.scanners.controls import control_targets
+from zerortt.scanners.driver import Driver
+from zerortt.scanners.estimate import Estimate, estimate_of, shortfall
+from zerortt.scanners.ledger import Progress
+from zerortt.scanners.options import PeriodicOptions, StudyOptions
+from zerortt.scanners.studies import STUDIES
+from zerortt.scanners.study import Desk, Study
+from zerortt.scanners.targets import Lists, select, targets_of
+from zerortt.store.agenda import Agenda
+from zerortt.store.locks import claim
+from zerortt.store.tables import Run
+from zerortt.store.vault import Vault
+from zerortt.store.writer import StoreWriter
+from zerortt.units import format_time
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """`given` holds only the options that were named. `lists` is called when they are needed."""
+
+    study: str
+    lists: Callable[[], Lists]
+    given: Mapping[str, Any]
+    db: Path
+    campaign: bool = False
+    follow: bool = True
+    refresh: bool = False
+
+
+def start_or_resume(request: Request, progress: Progress, *, resume: bool) -> runs.Result:
+    model = STUDIES[request.study].model
+    run = runs.to_continue(request.db, request.study, request.lists(), request.given, model) if resume else None
+    return runs.Result(run) if run and run.complete else conduct(request, run, progress)
+
+
+def dry_run(request: Request) -> Estimate:
+    kind = STUDIES[request.study]
+    study = kind(kind.model.of(request.given))
+    build_context(study.options)
+    with select(request.db, request.lists(), study.options) as selection:
+        estimate = estimate_of(study, selection)
+    if problem := shortfall(study, estimate):
+        _log.warning("%s", problem)
+    return estimate
+
+
+def conduct(request: Request, run: Run | None, progress: Progress) -> runs.Result:
+    """Go on with `run`, or begin a new one."""
+    kind = STUDIES[request.study]
+    study = kind(kind.model.of(run.options if run else request.given))
+    context, awake_since = build_context(study.options), time.time()
+    control_targets(study.options)
+    judged = _warn_of_missing_tfo(study, context)
+    with ExitStack() as stack:
+        if run:
+            store = stack.enter_context(StoreWriter(request.db))
+        else:
+            with select(request.db, request.lists(), study.options) as selection:
+                _check_plan(request, study, selection)
+                store = stack.enter_context(StoreWriter(request.db))
+                planned = runs.describe(study, selection, context, campaign=request.campaign)
+                run = store.create_run(planned, targets_of(selection.shuffled(), study.options.ip))
+                awake_since = run.started
+        stack.enter_context(claim(request.db, f"run {run.run}"))
+        store.update_run(run)
+        desk = Desk(store, stack.enter_context(closing(Vault(request.db, run.run))), run)
+        refresh = (lambda: _refresh(request, study, desk)) if request.refresh else None
+        driver = Driver(
+            desk, study, context, progress, follow=request.follow, awake_since=awake_since, before_round=refresh
+        )
+        over = run_blocking(driver.run)
+        if over:
+            desk.vault.empty()
+        return runs.wrap_up(store, store.run_named(run.run), judged, since=awake_since, over=over)
+
+
+def _warn_of_missing_tfo(study: Study[StudyOptions], context: Context) -> runs.Judged:
+    """A machine without TFO spoils it only if TFO is all of it."""
+    missing = context.mechanism("tfo", chosen_cookie=study.name in ("lifetime", "rotation", "sharing"))
+    if "tfo" not in study.shortcuts or not isinstance(missing, Failure):
+        return runs.Judged(study.judged)
+    _log.warning("TFO cannot be probed on this machine, so its verdicts are null: %s", missing.detail)
+    if study.name == "churn" or len(study.shortcuts) > 1:
+        return runs.Judged(tuple(table for table in study.judged if table != "tfo"), without_tfo=study.name != "scan")
+    return runs.Judged(study.judged)
+
+
+def _check_plan(request: Request, study: Study[StudyOptions], selection: Selection) -> None:
+    estimate = estimate_of(study, selection)
+    if estimate.targets > runs.CONTACT_ABOVE and not study.options.contact:
+        raise InputError(
+            f"more than {runs.CONTACT_ABOVE:,} targets need --contact URL, which says who scans and how to opt out"
+        )
+    if getattr(study.options, "exhaustive", False):
+        _log.warning("trying all pairs takes up to %s connections", f"{estimate.connections_at_most:,}")
+    if problem := shortfall(study, estimate):
+        if request.campaign:  # Nobody reads a warning under cron.
+            raise InputError(problem)
+        _log.warning("%s", problem)
+
+
+def _refresh(request: Request, study: Study[StudyOptions], desk: Desk) -> None:
+    """Read the list anew once per round. If that fails, the last one stays."""
+    options, run = study.options, desk.store.run_named(desk.run.run)
+    assert isinstance(options, PeriodicOptions)
+    number = int((time.time() - run.started) // options.every) + 1
+    if not (run.list_round or 1) < number <= options.rounds:
+        return
+    try:
+        with select(request.db, request.lists(), options) as selection:
+            _check_plan(request, study, selection)
+            due = run.started + (number - 1) * options.every
+            Agenda(desk.store, run.run, run.started).renew_list(
+                targets_of(selection.shuffled(), options.ip), number, due
+            )
+            note = f"list {selection.list_id or ', '.join(selection.labels[:3])}, SHA-256 {selection.sha256.hex()}"
+    except ZerorttError as error:
+        note = f"the list could not be refreshed, so the last one stays: {error}"
+        _log.warning("%s", note)
+    [(targets,)] = desk.store.fetch("SELECT count(*) FROM hosts WHERE run = ?", run.run)
+    notes = (*run.notes, f"{format_time(time.time())}: round {number}: {note}")
+    desk.store.update_run(replace(run, list_round=number, targets=targets, notes=notes))

@@ -1,0 +1,85 @@
+"""Hosts that are known to answer. When they do not, the fault is ours and the round cannot be trusted."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, replace
+
+from zerortt.mechanisms.tls13 import PSK
+from zerortt.model import Target
+from zerortt.readers.selection import Selection
+from zerortt.scanners.context import Context
+from zerortt.scanners.engine import Step, Work, each_of, run_steps
+from zerortt.scanners.ledger import Ledger
+from zerortt.scanners.options import StudyOptions
+from zerortt.scanners.targets import targets_of
+from zerortt.scanners.visit import Visit
+from zerortt.store.agenda import Agenda
+from zerortt.store.tables import Observation
+
+_EVERY_S = 60
+_FRESH_S = 1
+
+
+def control_targets(options: StudyOptions) -> list[Target]:
+    if not options.controls:
+        return []
+    with Selection(options.controls, options.port) as selection:
+        return [replace(target, id=0, rank=0) for target in targets_of(selection, options.ip)]
+
+
+@dataclass(frozen=True, slots=True)
+class _Greet:
+    async def run(self, visit: Visit) -> None:
+        if not visit.failure:
+            await visit.obtain(PSK, "control")
+
+
+class Controls:
+    def __init__(self, context: Context, options: StudyOptions, run: int, ledger: Ledger, agenda: Agenda) -> None:
+        self._context = context
+        self._steps = [Step(run, target, _Greet()) for target in control_targets(options)]
+        self._ledger = ledger
+        self._agenda = agenda
+        self._answered = 0
+        self._passed, self._checked_at = True, 0.0
+
+    @asynccontextmanager
+    async def watching(self, also: int | None = None) -> AsyncIterator[None]:
+        """Check before, every minute and after. A round is judged by the checks on both sides of its work."""
+        if not self._steps:
+            yield
+            return
+        if time.time() - self._checked_at > _FRESH_S:
+            await self._check()
+        over = asyncio.Event()
+
+        async def watch() -> None:
+            while not over.is_set():
+                await asyncio.wait([asyncio.ensure_future(over.wait())], timeout=_EVERY_S)
+                rounds, self._ledger.touched_rounds = self._ledger.touched_rounds | {also or 0}, set()
+                passed_before = self._passed
+                await self._check()
+                await self._ledger.flush()
+                await asyncio.to_thread(self._agenda.judge, rounds, passed_before and self._passed)
+
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(watch())
+            yield
+            over.set()
+
+    async def _check(self) -> None:
+        """More than half must answer, so that with three or more, one host's own outage spoils nothing."""
+        self._answered = 0
+        await run_steps(self._context, each_of(self._steps), self)
+        self._passed, self._checked_at = self._answered > len(self._steps) / 2, time.time()
+
+    async def begin(self, step: Step) -> Work | None:
+        return step.work
+
+    def log(self, attempt: Observation) -> None:
+        self._ledger.log(attempt)
+
+    def finish(self, step: Step, visit: Visit) -> None:
+        self._answered += any(outcome.supported is not None for outcome in visit.history)

@@ -1,0 +1,164 @@
+"""Doing what is due: feeding a study's appointments to the engine until none is left, or none is near."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from contextlib import suppress
+
+from zerortt.scanners import pause
+from zerortt.scanners.context import Context
+from zerortt.scanners.controls import Controls
+from zerortt.scanners.engine import Step, each_of, run_steps
+from zerortt.scanners.ledger import Ledger, Progress
+from zerortt.scanners.options import StudyOptions
+from zerortt.scanners.study import Desk, Study
+from zerortt.store.agenda import Agenda, Appointment
+from zerortt.store.tables import Observation
+
+_log = logging.getLogger(__name__)
+_BEAT_S = 0.1
+_IDLE_S = 1.0
+_ASLEEP_S = 120  # a longer gap between two beats was a suspended machine
+_SLACK_SHARE, _MAX_SLACK_S = 0.02, 60
+
+
+class _Paused(Exception):
+    pass
+
+
+class Driver:
+    """With `follow` it waits for later rounds and through a pause. `before_round` may change the list."""
+
+    def __init__(
+        self,
+        desk: Desk,
+        study: Study[StudyOptions],
+        context: Context,
+        progress: Progress,
+        *,
+        follow: bool,
+        awake_since: float,
+        before_round: Callable[[], None] | None = None,
+    ) -> None:
+        self._desk = desk
+        self._study = study
+        self._context = context
+        self._follow = follow
+        self._before_round = before_round
+        self._agenda = Agenda(desk.store, desk.run.run, desk.run.started)
+        self._ledger = Ledger(desk, self._agenda, study, progress)
+        self._ledger.awake_since = awake_since
+        self._controls = Controls(context, study.options, desk.run.run, self._ledger, self._agenda)
+        self._beginning = True
+
+    async def run(self) -> bool:
+        """Whether the study is over. What has finished is stored however this ends."""
+        await self._ledger.flush()
+        work, beating = asyncio.create_task(self._work()), time.time()
+        try:
+            while not work.done():
+                await asyncio.wait([work], timeout=_BEAT_S if self._ledger.open or self._beginning else _IDLE_S)
+                await self._ledger.flush()
+                if time.time() - beating > _ASLEEP_S and not self._ledger.open:
+                    self._ledger.awake_since = time.time()
+                beating = time.time()
+                self._ledger.halted |= pause.pause_file(self._desk.store.path) is not None
+            return work.result()
+        finally:
+            work.cancel()
+            await asyncio.wait([work])
+            await self._ledger.flush()
+
+    async def _work(self) -> bool:
+        while True:
+            with suppress(_Paused):
+                self._raise_if_paused()
+                if not await self._rounds():
+                    return False
+                await self._study.finale(self._desk, self._run_extra)
+                return True
+            _log.warning("paused for as long as %s exists", pause.pause_file(self._desk.store.path) or "the pause file")
+            if not self._follow:
+                return False
+            while pause.pause_file(self._desk.store.path):
+                await asyncio.sleep(_IDLE_S)
+            self._ledger.halted, self._ledger.awake_since = False, time.time()
+
+    def _raise_if_paused(self) -> None:
+        if self._ledger.halted or pause.pause_file(self._desk.store.path):
+            raise _Paused
+
+    async def _rounds(self) -> bool:
+        """Whether the last round is over. Each burst of work lies between two checks of the control hosts."""
+        self._beginning = bool(await asyncio.to_thread(self._agenda.first_round, 0))
+        while self._beginning or (due := await asyncio.to_thread(self._agenda.next_due)) is not None:
+            if not self._beginning and due and (wait_s := due - time.time()) > 0:
+                if not self._follow and wait_s > self._slack_s():
+                    return False
+                await asyncio.sleep(min(wait_s, _IDLE_S))
+            else:
+                async with self._controls.watching(), asyncio.TaskGroup() as tasks:
+                    # Two feeds, so that a credential's hour has not to wait behind a long list's first round.
+                    tasks.create_task(self._begin())
+                    tasks.create_task(run_steps(self._context, self._later_rounds(), self._ledger))
+            self._raise_if_paused()
+        return True
+
+    async def _begin(self) -> None:
+        await run_steps(self._context, self._first_round(), self._ledger)
+        self._beginning = False
+
+    async def _first_round(self) -> AsyncIterator[Step]:
+        after = 0
+        while self._beginning and (page := await asyncio.to_thread(self._agenda.first_round, after)):
+            after = page[-1].target.id
+            for step in self._steps(page):
+                yield step
+            if self._ledger.halted:
+                return
+
+    async def _later_rounds(self) -> AsyncIterator[Step]:
+        ledger = self._ledger
+        while True:
+            busy, last = self._beginning or bool(ledger.open), None
+            if self._before_round and not busy:
+                await asyncio.to_thread(self._before_round)
+            # A target that is open now may be stored before its page comes, which would then be out of date.
+            stale = set(ledger.open)
+            while not ledger.halted and (page := await asyncio.to_thread(self._agenda.due, time.time(), last)):
+                last = page[-1]
+                for step in self._steps(found for found in page if found.target.id not in stale):
+                    stale.add(step.target.id)
+                    yield step
+                stale.update(found.target.id for found in page)
+                stale.update(ledger.open)
+            if not (busy or last):
+                return
+            await asyncio.sleep(_BEAT_S / 2)
+
+    def _steps(self, appointments: Iterable[Appointment]) -> Iterable[Step]:
+        """A round is missed only if its window closed while nothing ran. One that we are slow for is kept late."""
+        for appointment in appointments:
+            window_s = self._study.window_s(appointment.round)
+            if appointment.target.id in self._ledger.open:
+                continue
+            if window_s is not None and appointment.due + window_s <= self._ledger.awake_since + _slack_of(window_s):
+                self._ledger.miss(appointment)
+            else:
+                yield self._ledger.hand_out(appointment)
+
+    def _slack_s(self) -> float:
+        windows = [self._study.window_s(number) for number in range(1, min(self._study.rounds, 3) + 1)]
+        return _slack_of(min((window for window in windows if window), default=0))
+
+    async def _run_extra(self, steps: Iterable[Step], watcher: Callable[[Sequence[Observation]], None]) -> None:
+        self._ledger.watcher = watcher
+        async with self._controls.watching(also=self._study.rounds):
+            await run_steps(self._context, each_of(step for step in steps if not self._ledger.halted), self._ledger)
+        self._raise_if_paused()
+
+
+def _slack_of(window_s: float) -> float:
+    """Cron starts a tick a little early or late, which must not cost a round."""
+    return min(_SLACK_SHARE * window_s, _MAX_SLACK_S)

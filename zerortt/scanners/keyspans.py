@@ -1,0 +1,70 @@
+"""From one host's tickets over many rounds to the time that each key was in use."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from zerortt.scanners.intervals import AGED, FRESH
+from zerortt.store.schema import Place
+from zerortt.store.studytables import KeySpan, LifetimeInterval, Presentation
+from zerortt.store.tables import Ticket
+from zerortt.wire.tickets import KEY_NAME_BYTES, Layout, Sample, infer_key_name, key_names
+
+_WHY_NO_NAME = {
+    Layout.HANDLE: "the tickets are handles into a cache, and have no key",
+    Layout.HEADER: "the tickets open with a constant header, which says nothing of the key",
+    Layout.NO_COMMON_NAME: "the tickets carry no key name",
+    None: "too few tickets to tell whether they carry a key name",
+}
+_OUTLIVED = "the tickets open alike while older ones are refused within their hint: a header, or a short lifetime"
+
+
+def key_spans(
+    mechanism: str,
+    tickets: Sequence[tuple[Place, Ticket]],
+    presentations: Sequence[tuple[Place, Presentation]],
+    lifetime: LifetimeInterval | None,
+) -> list[KeySpan]:
+    """A row for each key, or one row that says why there is none."""
+    older = [row for _, row in presentations if row.role == AGED]
+    blank = KeySpan(
+        mechanism=mechanism,
+        honoured_s=max((row.age_s or 0 for row in older if row.accepted), default=None),
+        lifetime_accepted_s=lifetime.accepted_s if lifetime else None,
+        lifetime_refused_s=lifetime.refused_s if lifetime else None,
+    )
+    if not tickets:
+        looks = [row for _, row in presentations if row.role == FRESH]
+        if any(row.issued is False for row in looks):
+            return [replace(blank, detail="no ticket is issued")]
+        return [replace(blank, status=looks[-1].status, detail=looks[-1].detail)]
+    samples = [Sample(place.round * 1000 + row.connection, row.length, row.prefix) for place, row in tickets]
+    names = key_names(samples)
+    if not names:
+        layout, _ = infer_key_name(samples[-24:])
+        layout = Layout.HEADER if layout == Layout.KEY_NAME else layout
+        return [replace(blank, layout=layout, detail=_WHY_NO_NAME[layout])]
+    if len(names) == 1 and any(row.accepted is False for row in older):
+        return [replace(blank, layout=Layout.HEADER, detail=_OUTLIVED)]
+    sightings = {name: [place for place, row in tickets if row.prefix[:KEY_NAME_BYTES] == name] for name in names}
+    rounds = sorted({place.round for place, _ in tickets})
+    spans = []
+    for name, places in sightings.items():
+        first, last = min(place.time for place in places), max(place.time for place in places)
+        others = (other for key, other in sightings.items() if key != name)
+        spans.append(
+            replace(
+                blank,
+                key_name=name,
+                first_seen=first,
+                last_seen=last,
+                layout=Layout.KEY_NAME,
+                in_use_s=round(last - first, 3),
+                rounds_seen=len({place.round for place in places}),
+                since_first_round=min(place.round for place in places) == rounds[0],
+                until_last_round=max(place.round for place in places) == rounds[-1],
+                alongside=sum(
+                    min(p.time for p in other) < last and max(p.time for p in other) > first for other in others
+                ),
+            )
+        )
+    return sorted(spans, key=lambda span: span.first_seen or 0)

@@ -1,0 +1,105 @@
+"""Rotation: how long one ticket key stays in use, from the key names in tickets collected round after round."""
+
+import time
+from dataclasses import dataclass, replace
+
+from zerortt.mechanisms.base import Mechanism
+from zerortt.model import Credential, Failure
+from zerortt.scanners.engine import Work
+from zerortt.scanners.intervals import AGED, FRESH
+from zerortt.scanners.keyspans import key_spans
+from zerortt.scanners.options import RotationOptions
+from zerortt.scanners.probes.base import Cost, ending
+from zerortt.scanners.probes.handshake import keep_tickets, samples_of
+from zerortt.scanners.study import Desk, PeriodicStudy
+from zerortt.scanners.visit import Visit
+from zerortt.store.agenda import Appointment
+from zerortt.store.studytables import LifetimeInterval, Presentation
+from zerortt.store.tables import Observation, Ticket
+from zerortt.store.vault import Held
+from zerortt.wire.tickets import all_named
+
+MIN_SAMPLES, MAX_SAMPLES = 2, 12
+
+
+@dataclass(frozen=True, slots=True)
+class _Collect:
+    mechanisms: tuple[str, ...]
+    older: tuple[Credential, ...]
+    hold: bool
+
+    async def run(self, visit: Visit) -> None:
+        for name in self.mechanisms:
+            mechanism = visit.mechanism(name, chosen_cookie=True)
+            if isinstance(mechanism, Failure):
+                visit.keep(Presentation(**ending(mechanism), mechanism=name, role=FRESH))
+                continue
+            first = latest = await visit.obtain(mechanism)
+            taken = 1
+            # A name needs two witnesses, and a pool shows its keys one connection at a time.
+            while latest.credentials and taken < MAX_SAMPLES:
+                if taken >= MIN_SAMPLES and all_named(samples_of(visit, [name])):
+                    break
+                latest, taken = await visit.obtain(mechanism), taken + 1
+            keep_tickets(visit, [name])
+            visit.keep(Presentation(**ending(first.failure), mechanism=name, role=FRESH, issued=first.issued))
+            if older := next((credential for credential in self.older if credential.mechanism == name), None):
+                await _present_older(visit, mechanism, older, first.credentials)
+            if self.hold and latest.credentials:
+                visit.held.append(Held(latest.credentials[-1], visit.place.round + 1, visit.place.round + 1, AGED))
+
+
+async def _present_older(
+    visit: Visit, mechanism: Mechanism[object], older: Credential, fresh: tuple[Credential, ...]
+) -> None:
+    """A refusal tells of the key only within the hint, at the issuer, and while a fresh credential is honoured."""
+    if older.issuer.address != visit.endpoint.address or 0 < (older.hint_s or 0) < time.time() - older.issued_at:
+        return
+    outcome = await visit.present(mechanism, older)
+    verdict = outcome.accepted
+    if verdict is False and not (fresh and (await visit.present(mechanism, fresh[-1])).accepted):
+        verdict = None
+    row = Presentation(mechanism=mechanism.name, role=AGED, hint_s=older.hint_s, age_s=outcome.age_s, accepted=verdict)
+    answered = outcome.accepted is not None
+    row = replace(row, presentations=int(answered), acceptances=int(bool(verdict)))
+    visit.keep(replace(row, **ending(None if answered else outcome.failure)))
+
+
+class Rotation(PeriodicStudy[RotationOptions]):
+    name = "rotation"
+    model = RotationOptions
+    result = "keys"
+    tables = ("tickets", "presentations", "keys")
+
+    @property
+    def judged(self) -> tuple[str, ...]:
+        return ("presentations",)
+
+    @property
+    def shortcuts(self) -> tuple[str, ...]:
+        return self.options.mechanisms
+
+    def cost(self, targets: int) -> Cost:
+        each = self.rounds * len(self.shortcuts)
+        return Cost(each * (MIN_SAMPLES + 1), each * (MAX_SAMPLES + 4))
+
+    def work(self, desk: Desk, appointment: Appointment) -> Work:
+        older = tuple(held.credential for held in desk.vault.take(appointment.target.id, appointment.round))
+        return _Collect(self.shortcuts, older, hold=appointment.round < self.rounds)
+
+    def conclude(self, desk: Desk, target: int) -> None:
+        store, run = desk.store, desk.run.run
+        tickets, presentations = store.observations(Ticket, run, target), store.observations(Presentation, run, target)
+        place = presentations[0][0]
+        lifetimes = store.observations_of_host(LifetimeInterval, place)
+        conclusions = [
+            Observation(place, row)
+            for name in self.shortcuts
+            for row in key_spans(
+                name,
+                [seen for seen in tickets if seen[1].mechanism == name],
+                [seen for seen in presentations if seen[1].mechanism == name],
+                next((row for _, row in reversed(lifetimes) if row.mechanism == name and row.accepted_s), None),
+            )
+        ]
+        store.replace("keys", run, target, conclusions)

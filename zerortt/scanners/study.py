@@ -1,0 +1,96 @@
+"""What a study must say so that the driver can run it, in the foreground or from cron."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar, Generic, TypeVar
+
+from zerortt.scanners.engine import Step, Work
+from zerortt.scanners.options import PeriodicOptions, StudyOptions
+from zerortt.scanners.probes.base import Cost
+from zerortt.store.agenda import Appointment
+from zerortt.store.tables import Observation, Run
+from zerortt.store.vault import Vault
+from zerortt.store.writer import StoreWriter
+
+Options = TypeVar("Options", bound=StudyOptions, covariant=True)
+Periodic = TypeVar("Periodic", bound=PeriodicOptions, covariant=True)
+
+# Runs steps outside the rounds, and shows each finished one's observations to the callback.
+RunSteps = Callable[[Iterable[Step], Callable[[Sequence[Observation]], None]], Awaitable[None]]
+
+
+@dataclass(frozen=True, slots=True)
+class Desk:
+    """What the coordinator plans from."""
+
+    store: StoreWriter
+    vault: Vault
+    run: Run
+
+
+class Study(ABC, Generic[Options]):
+    """Each target goes through the rounds one after the other. The methods that take a `Desk` run in a thread.
+
+    `result` is the table to show when it is done, and to judge the run by.
+    """
+
+    name: ClassVar[str]
+    model: ClassVar[type[StudyOptions]]
+    result: ClassVar[str]
+    tables: tuple[str, ...]
+
+    def __init__(self, options: Options) -> None:
+        self.options = options
+
+    @property
+    def rounds(self) -> int:
+        return 1
+
+    @property
+    def judged(self) -> tuple[str, ...]:
+        return (self.result,)
+
+    @property
+    @abstractmethod
+    def shortcuts(self) -> tuple[str, ...]:
+        """The probes or mechanisms in use."""
+
+    @abstractmethod
+    def cost(self, targets: int) -> Cost:
+        """For one target, over all rounds."""
+
+    @abstractmethod
+    def work(self, desk: Desk, appointment: Appointment) -> Work | None:
+        """Called just before the step runs. None means that it has been missed after all."""
+
+    def window_s(self, round: int) -> float | None:
+        """How long after it is due a round can still be made up for. None is for ever."""
+        return None
+
+    def after(self, desk: Desk, appointment: Appointment) -> Appointment | None:
+        """The target's next appointment, whether this one was kept or missed."""
+        return None
+
+    def conclude(self, desk: Desk, target: int) -> None:
+        """Derive what can be said of a target so far."""
+
+    async def finale(self, desk: Desk, run_steps: RunSteps) -> None:
+        """What follows the last round. It may be interrupted and called again."""
+
+
+class PeriodicStudy(Study[Periodic]):
+    """Round k is due k - 1 intervals after the start, and is missed once the next one is due."""
+
+    @property
+    def rounds(self) -> int:
+        return self.options.rounds
+
+    def window_s(self, round: int) -> float | None:
+        return self.options.every if self.rounds > 1 else None
+
+    def after(self, desk: Desk, appointment: Appointment) -> Appointment | None:
+        if appointment.round >= self.rounds:
+            return None
+        due = desk.run.started + appointment.round * self.options.every
+        return replace(appointment, round=appointment.round + 1, due=due)

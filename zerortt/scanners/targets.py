@@ -1,0 +1,50 @@
+"""A run's targets: from lists, or from the results of an earlier run."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from hashlib import sha256
+from pathlib import Path
+
+from zerortt.errors import InputError
+from zerortt.model import Entry, Ranking, Target, family_of
+from zerortt.readers.lists import ListReader, Source
+from zerortt.readers.selection import Selection
+from zerortt.scanners.options import StudyOptions
+from zerortt.store.conditions import entries_where
+from zerortt.store.reader import StoreReader
+
+Lists = Sequence[str | Path]
+
+
+class _EarlierRun(ListReader):
+    def __init__(self, db: Path, choice: str, conditions: Sequence[str]) -> None:
+        super().__init__(())
+        with StoreReader(db) as store:
+            run = store.run_named(choice)
+            self._entries = list(entries_where(store, run, conditions))
+        label = f"run {run.run}" + (f" where {' and '.join(conditions)}" if conditions else "")
+        if not self._entries:
+            raise InputError(f"{label} has no target: check --where against zerortt export")
+        self.sources = [Source(label, sha256(run.list_sha256 + label.encode()).digest(), run.list_id)]
+        self.has_ranks = run.ranking != Ranking.UNRANKED
+
+    def __iter__(self) -> Iterator[Entry]:
+        return iter(self._entries)
+
+
+def select(db: Path, lists: Lists, options: StudyOptions) -> Selection:
+    if options.from_run and lists:
+        raise InputError("give either a list or --from-run, not both")
+    if options.where and not options.from_run:
+        raise InputError("--where chooses among the targets of --from-run RUN: name that run")
+    source = _EarlierRun(db, options.from_run, options.where) if options.from_run else lists
+    return Selection(source, options.port, options.top, options.sample, options.seed)
+
+
+def targets_of(entries: Iterable[Entry], ip: str) -> Iterator[Target]:
+    """An entry with an address has that address's family, whatever `ip` says."""
+    families, number = (4, 6) if ip == "both" else (int(ip),), 0
+    for entry in entries:
+        assert entry.port
+        for family in (family_of(entry.address),) if entry.address else families:
+            number += 1
+            yield Target(number, entry.rank, entry.host, entry.port, family, entry.address)

@@ -1,0 +1,149 @@
+"""The types of option values, each with the check that makes it safe to use."""
+
+import ipaddress
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from zerortt.errors import InputError
+from zerortt.model import Endpoint
+from zerortt.readers.names import parse_address, parse_host, parse_port
+from zerortt.units import parse_duration
+
+PROBE_NAMES = ("tfo", "tls12", "tls13", "quic", "dns", "resolver")
+TRANSPORT_PORTS = {"udp": 53, "dot": 853, "doh": 443, "doq": 853}
+_PROBE_GROUPS = {"tls": ("tls12", "tls13")}
+
+
+def _words(value: Any) -> Any:
+    """`a,b`, `["a", "b"]` and `["a,b"]` are the same."""
+    items = value if isinstance(value, list | tuple | set) else [value]
+    return tuple(word for item in items for word in re.split(r"[,\s]+", str(item)) if word)
+
+
+def _probes(names: tuple[str, ...]) -> tuple[str, ...]:
+    wanted = {probe for name in names for probe in _PROBE_GROUPS.get(name.lower(), (name.lower(),))}
+    if not wanted or not wanted <= set(PROBE_NAMES):
+        raise ValueError(f"choose from {', '.join((*PROBE_NAMES, *_PROBE_GROUPS))}")
+    return tuple(name for name in PROBE_NAMES if name in wanted)
+
+
+def _mechanisms(names: tuple[str, ...]) -> tuple[str, ...]:
+    from zerortt.mechanisms.catalogue import CATALOGUE  # too slow to import for --help
+
+    wanted = {name.lower() for name in names}
+    if not wanted or not wanted <= set(CATALOGUE):
+        raise ValueError(f"choose from {', '.join(CATALOGUE)}")
+    return tuple(name for name in CATALOGUE if name in wanted)
+
+
+def _without_early_data(names: tuple[str, ...]) -> tuple[str, ...]:
+    from zerortt.mechanisms.catalogue import CATALOGUE
+
+    if any(CATALOGUE[name].early_data for name in names):
+        raise ValueError("early data never goes under another host's name; tls13-psk and quic-psk test those tickets")
+    return names
+
+
+def _delays(value: Any) -> tuple[float, ...]:
+    """`5m..1h` stands for every multiple of the first up to the second."""
+    delays: set[float] = set()
+    for word in _words(value):
+        step, _, end = word.partition("..")
+        first = _seconds(step)
+        count = int(_seconds(end) / first + 1e-9) if end and first else 1
+        if not 0 < first <= 10 * 365 * 86400 or not 0 < count <= 10_000:
+            raise ValueError("give delays above 0, as in 1m,5m,1h, or a range of at most 10,000, as in 5m..1d")
+        delays.update(first * multiple for multiple in range(1, count + 1))
+    if not delays:
+        raise ValueError("give at least one delay")
+    return tuple(sorted(delays))
+
+
+def transport_ports(transports: Sequence[str]) -> dict[str, int | None]:
+    """From `dot` or `dot:8853`."""
+    named = {
+        name.lower(): parse_port(port) if port else None for name, _, port in (t.partition(":") for t in transports)
+    }
+    if len(named) < len(transports):
+        raise ValueError("name each transport once")
+    if not named or not set(named) <= set(TRANSPORT_PORTS):
+        raise ValueError(f"choose from {', '.join(TRANSPORT_PORTS)}, each with :PORT if it is not the usual one")
+    return {name: named[name] for name in TRANSPORT_PORTS if name in named}
+
+
+def _transports(transports: tuple[str, ...]) -> tuple[str, ...]:
+    transport_ports(transports)
+    return transports
+
+
+def _subnet(text: str) -> str:
+    """A bare address stands for its /24 or /56, the most that RFC 7871, 11.1 advises revealing."""
+    return str(ipaddress.ip_network(text if "/" in text else f"{text}/{56 if ':' in text else 24}", strict=False))
+
+
+def resolver_endpoint(text: str) -> Endpoint:
+    host = parse_host(text)
+    if not host.is_address:
+        raise ValueError("give an IP address, as in 192.0.2.53 or [2001:db8::53]:5353")
+    return Endpoint(None, host.name, host.port or 53)
+
+
+def _resolver(text: str) -> str:
+    resolver_endpoint(text)
+    return text
+
+
+def _contact(text: str) -> str:
+    if not re.fullmatch(r"(https?://|mailto:|[^@]+@).+", text) or not re.fullmatch(r"[!-'*-\[\]-~]{1,200}", text):
+        raise ValueError("give a URL or an e-mail address, in ASCII without spaces or brackets")
+    return text
+
+
+def _run_name(text: str) -> str:
+    if not text.strip() or text.isdigit() or not text.isprintable():
+        raise ValueError("give a printable name that is not a number, since runs are also chosen by number")
+    return text
+
+
+def _seconds(value: Any) -> float:
+    try:
+        return parse_duration(value)
+    except InputError:
+        raise ValueError("write a duration like 30s, 5m, 2h or 7d") from None
+
+
+def _rate(rate: float) -> float:
+    if rate and not 0.001 <= rate <= 1_000_000:
+        raise ValueError("give 0.001 to 1000000 a second, or 0 for no limit")
+    return rate
+
+
+def _paths(value: Any) -> Any:
+    return (value,) if isinstance(value, str | Path) else value
+
+
+Rate = Annotated[float, AfterValidator(_rate)]
+Words = BeforeValidator(_words)
+Duration = Annotated[float, BeforeValidator(_seconds)]
+Rounds = Annotated[int, Field(ge=1, le=100_000)]
+Interval = Annotated[Duration, Field(ge=0.1, le=10 * 365 * 86400)]
+Mechanisms = Annotated[tuple[str, ...], Words, AfterValidator(_mechanisms)]
+File = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+Range = Annotated[str, AfterValidator(lambda text: str(ipaddress.ip_network(text, strict=False)))]
+Address = Annotated[str, AfterValidator(parse_address)]
+
+
+Texts = Annotated[tuple[str, ...], BeforeValidator(_paths)]
+Files = Annotated[tuple[File, ...], BeforeValidator(_paths)]
+ResolverAddress = Annotated[str, AfterValidator(_resolver)]
+Contact = Annotated[str, AfterValidator(_contact)]
+RunName = Annotated[str, AfterValidator(_run_name)]
+Subnet = Annotated[str, AfterValidator(_subnet)]
+Probes = Annotated[tuple[str, ...], Words, AfterValidator(_probes)]
+Transports = Annotated[tuple[str, ...], Words, AfterValidator(_transports)]
+Delays = Annotated[tuple[float, ...], BeforeValidator(_delays)]
+CrossingMechanisms = Annotated[Mechanisms, AfterValidator(_without_early_data)]

@@ -1,0 +1,124 @@
+"""What is due: each target's next round, and the tally of every round."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from zerortt.model import Target
+from zerortt.store.writer import StoreWriter
+
+_PAGE = 500
+_PENDING = (
+    "SELECT target, rank, host, port, family, coalesce(issuer_address, address), round, due, issuer_name FROM hosts"
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Appointment:
+    """`name` and the target's address are set where it must be met at the server that issued its credentials."""
+
+    target: Target
+    round: int
+    due: float
+    name: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Tally:
+    """One target's part in a round. It was missed if it has no `started`."""
+
+    round: int
+    due: float
+    started: float | None = None
+    finished: float | None = None
+    overran: bool = False
+
+
+class Agenda:
+    def __init__(self, store: StoreWriter, run: int, started: float) -> None:
+        self._store = store
+        self._run = run
+        self._started = started
+
+    def first_round(self, after: int) -> list[Appointment]:
+        """A page of the targets that have not begun, in their shuffled order."""
+        query = f"{_PENDING} WHERE run = ? AND target > ? AND NOT done AND due IS NULL ORDER BY target LIMIT {_PAGE}"
+        return self._appointments(query, self._run, after)
+
+    def due(self, now: float, after: Appointment | None) -> list[Appointment]:
+        """A page of the later rounds, the longest overdue first."""
+        query = f"{_PENDING} WHERE run = ? AND NOT done AND due <= ? AND (due, target) > (?, ?) ORDER BY due, target"
+        position = (after.due, after.target.id) if after else (0, 0)
+        return self._appointments(f"{query} LIMIT {_PAGE}", self._run, now, *position)
+
+    def next_due(self) -> float | None:
+        [(due,)] = self._store.fetch("SELECT min(due) FROM hosts WHERE run = ? AND NOT done AND due > 0", self._run)
+        return None if due is None else float(due)
+
+    def progress(self, rounds: int) -> tuple[int, int]:
+        """Rounds of targets that are over, and in all."""
+        query = "SELECT coalesce(sum(iif(done, ?, coalesce(round, 1) - 1)), 0), count(*) FROM hosts WHERE run = ?"
+        [(over, targets)] = self._store.fetch(query, rounds, self._run)
+        return over, targets * rounds
+
+    def advance(self, moves: Sequence[tuple[int, Appointment | None]], tallies: Sequence[Tally]) -> None:
+        """Give targets their next appointment, or none. Call it inside the transaction that stores their rows."""
+        store, run = self._store, self._run
+        done = ((run, target) for target, to in moves if to is None)
+        store.execute_many("UPDATE hosts SET done = 1 WHERE run = ? AND target = ?", done)
+        store.execute_many(
+            "UPDATE hosts SET round = ?, due = ?, issuer_address = ?, issuer_name = ? WHERE run = ? AND target = ?",
+            ((to.round, to.due, to.target.address, to.name, run, target) for target, to in moves if to),
+        )
+        store.execute_many(
+            "INSERT INTO rounds (run, round, due, started, finished, done, missed, overran, status)"
+            " VALUES (:run, :round, :due, :started, :finished, :started NOTNULL, :started ISNULL, :overran, 'open')"
+            " ON CONFLICT (run, round) DO UPDATE SET due = min(due, :due), overran = overran OR :overran,"
+            " started = coalesce(min(started, :started), started, :started),"
+            " finished = coalesce(max(finished, :finished), finished, :finished),"
+            " done = done + (:started NOTNULL), missed = missed + (:started ISNULL)",
+            ({"run": run, **{name: getattr(tally, name) for name in Tally.__slots__}} for tally in tallies),
+        )
+        if tallies:
+            store.fetch(
+                "UPDATE rounds SET status = iif(missed, iif(done, 'partial', 'missed'), 'complete')"
+                " WHERE run = ?1 AND status = 'open' AND NOT EXISTS (SELECT 1 FROM hosts INDEXED BY hosts_round"
+                " WHERE run = ?1 AND NOT done AND hosts.round <= rounds.round)",
+                run,
+            )
+
+    def judge(self, rounds: Iterable[int], trustworthy: bool) -> None:
+        """One failed check spoils a round for good."""
+        with self._store.writing():
+            self._store.execute_many(
+                "UPDATE rounds SET trustworthy = coalesce(trustworthy, 1) AND ? WHERE run = ? AND round = ?",
+                ((trustworthy, self._run, number) for number in rounds),
+            )
+
+    def renew_list(self, targets: Iterable[Target], round: int, due: float) -> None:
+        """From `round` on, the run's targets are these. Those that left keep their rows."""
+        store, same = self._store, "(hosts.host, hosts.port, hosts.family) = (new.host, new.port, new.family)"
+        match = f"hosts.run = :run AND {same} AND hosts.address IS new.address"
+        keys = {"run": self._run, "round": round, "due": due}
+        with store.writing():
+            store.fetch("CREATE TEMP TABLE new (rank, host, port, family, address, target)")
+            rows = ((t.rank, t.host, t.port, t.family, t.address) for t in targets)
+            store.execute_many("INSERT INTO new VALUES (?, ?, ?, ?, ?, NULL)", rows)
+            store.fetch("CREATE INDEX temp.new_key ON new (host)")
+            for statement in (
+                f"UPDATE new SET target = hosts.target FROM hosts WHERE {match}",
+                "UPDATE hosts SET done = 1 WHERE run = :run AND target NOT IN (SELECT target FROM new WHERE target)",
+                "UPDATE hosts SET rank = new.rank, done = 0, round = iif(done, :round, round), "
+                "due = iif(done, :due, due) FROM new WHERE hosts.run = :run AND hosts.target = new.target",
+                "INSERT INTO hosts (rank, host, port, address, family, run, target, done, round, due)"
+                " SELECT rank, host, port, address, family, :run,"
+                " (SELECT max(target) FROM hosts WHERE run = :run) + row_number() OVER (), 0, :round, :due"
+                " FROM new WHERE target IS NULL",
+            ):
+                store.execute_many(statement, [keys])
+            store.fetch("DROP TABLE new")
+
+    def _appointments(self, query: str, *parameters: object) -> list[Appointment]:
+        return [
+            Appointment(Target(*target), round or 1, due or self._started, name)
+            for *target, round, due, name in self._store.fetch(query, *parameters)
+        ]

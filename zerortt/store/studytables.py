@@ -1,0 +1,128 @@
+"""The rows of the studies over time and across hosts."""
+
+from dataclasses import dataclass
+from typing import Annotated as Doc
+
+from zerortt.store.schema import Ended, Time
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Round:
+    """One row per round that has begun or was missed. A lifetime study's round k + 1 is its k-th delay."""
+
+    run: Doc[int, "The run's number."]
+    round: Doc[int, "Counted from 1."]
+    status: Doc[str, "`open`, `complete`, `missed`, or `partial` if only some targets missed it."]
+    due: Doc[Time, "When it was first due."]
+    started: Doc[Time | None, "When its first step began."]
+    finished: Doc[Time | None, "When its latest step ended."]
+    done: Doc[int, "Targets that kept it."]
+    missed: Doc[int, "Targets for which nothing ran in time."]
+    overran: Doc[bool, "Whether the work outlasted the interval."]
+    trustworthy: Doc[bool | None, "Whether the control hosts answered throughout; null without any."]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ChurnRound(Ended):
+    """One row per target, round and mechanism."""
+
+    new_address: Doc[bool | None, "Whether no earlier round met this address; null for the first address."] = None
+    mechanism: Doc[str, "The shortcut asked for."]
+    supported: Doc[bool | None, "Whether a credential was issued."] = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ChurnHost(Ended):
+    """Derived from `churn`, one row per target and mechanism."""
+
+    mechanism: Doc[str, "The shortcut asked for."]
+    addresses: Doc[int, "Distinct addresses met."]
+    rounds: Doc[int, "Rounds kept."]
+    answered: Doc[int, "Those with a verdict."]
+    offered: Doc[int, "Those in which a credential was issued."]
+    support_varies: Doc[bool | None, "Whether the verdicts differ."]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Presentation(Ended):
+    """What `lifetime` and `rotation` observed, one row per credential tried and one for the fresh ones together."""
+
+    mechanism: Doc[str, "The shortcut."]
+    role: Doc[str, "`fresh`, `aged`, or `renewed` for one that resuming an aged one yielded."]
+    issued: Doc[bool | None, "For `fresh`: whether the host issues any."] = None
+    hint_s: Doc[int | None, "The lifetime that the credential claims."] = None
+    age_s: Doc[float | None, "Its true age at the last presentation."] = None
+    accepted: Doc[bool | None, "False only after enough misses to rule out chance."] = None
+    presentations: Doc[int, "Those that were answered."] = 0
+    acceptances: Doc[int, "Those that were honoured."] = 0
+    renewed: Doc[bool | None, "Whether being honoured yielded a new credential."] = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class LifetimeInterval(Ended):
+    """Derived from `presentations`, one row per target and mechanism. The lifetime lies between the two ages."""
+
+    mechanism: Doc[str, "The shortcut."]
+    hint_s: Doc[int | None, "The lifetime that its credentials claim."]
+    accepted_s: Doc[float | None, "The oldest age honoured; null if none ever was."]
+    refused_s: Doc[float | None, "The youngest age refused after it; null where the interval is open."]
+    issued: Doc[bool | None, "Whether the host issues a credential."]
+    hit_rate: Doc[float | None, "The share of fresh credentials honoured."]
+    misses_for_refusal: Doc[int | None, "How many misses in a row count as a refusal at that rate."]
+    renews: Doc[bool | None, "Whether resuming yields a new credential."] = None
+    prolongs: Doc[bool | None, "Whether such a one is honoured when the first no longer is."] = None
+    method: Doc[str, "`ladder` or `replay`."]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class KeySpan(Ended):
+    """Derived from `tickets`, one row per key; or one without a name, whose `detail` says why."""
+
+    mechanism: Doc[str, "The shortcut."]
+    key_name: Doc[bytes | None, "Borne out by tickets from two connections."] = None
+    first_seen: Doc[Time | None, "Its first ticket."] = None
+    last_seen: Doc[Time | None, "Its last ticket."] = None
+    in_use_s: Doc[float | None, "The time between them: the least that it was in use."] = None
+    rounds_seen: Doc[int | None, "In how many rounds."] = None
+    since_first_round: Doc[bool | None, "Whether it was in use when the study began."] = None
+    until_last_round: Doc[bool | None, "Whether it was still in use at the last look."] = None
+    alongside: Doc[int | None, "Other keys in use during that time."] = None
+    layout: Doc[str | None, "As `ticket_layout` in `tls13`."] = None
+    honoured_s: Doc[float | None, "The oldest ticket of an earlier round that the host honoured."] = None
+    lifetime_accepted_s: Doc[float | None, "From the latest `lifetime` run: a key is kept at least this long."] = None
+    lifetime_refused_s: Doc[float | None, "From the same run: at this age its tickets were refused."] = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Trait(Ended):
+    """What makes hosts candidates for sharing, one row per target and mechanism."""
+
+    mechanism: Doc[str, "The shortcut."]
+    honours_own: Doc[bool | None, "Whether it honours its own credential."] = None
+    presentations: Doc[int, "How many that took."] = 0
+    key_prefix: Doc[bytes | None, "Its ticket's first 16 bytes, which may or may not be a key name."] = None
+    certificate: Doc[bytes | None, "The leaf's SHA-256."] = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class PairTest(Ended):
+    """One row per credential of `issuer` that was presented to `host`, under the latter's name."""
+
+    mechanism: Doc[str, "The shortcut."]
+    issuer: Doc[str, "The host that issued it."]
+    issuer_port: Doc[int, "Its port."]
+    issuer_target: Doc[int, "Its target number."]
+    accepted: Doc[bool | None, "Whether `host` honoured it."]
+    presentations: Doc[int, "Those that were answered."]
+    reason: Doc[str, "The traits in common, `sample`, or `exhaustive`."]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Grouped(Ended):
+    """Derived from `pairs`, one row per target and mechanism."""
+
+    mechanism: Doc[str, "The shortcut."]
+    group: Doc[int | None, "The same for hosts linked by mutual acceptance; null if the host gave no verdict."] = None
+    size: Doc[int | None, "The targets in that group."] = None
+    resolved: Doc[bool | None, "Whether the group was told apart from all its candidates."] = None
+    honours_own: Doc[bool | None, "A host that does not is a group of its own."] = None
