@@ -17,7 +17,7 @@ study() {
 study churn --rounds 5 --every 1s
 study lifetime --mechanisms tls12-id,tls12-ticket,tls13-psk,quic-token --delays 1s,1.7s,3.2s,5s
 study rotation --mechanisms tls13-psk --rounds 7 --every 1s
-study sharing --mechanisms tls13-psk
+study sharing --mechanisms tls12-ticket,tls13-psk
 echo
 zerortt status --db "$lab/zerortt.db"
 

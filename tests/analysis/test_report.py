@@ -9,7 +9,10 @@ from zerortt.analysis.results import Reading
 from zerortt.analysis.tiers import wilson
 from zerortt.model import Ranking
 from zerortt.store.reader import StoreReader
-from zerortt.store.tables import Dns, Quic, ResolverTransport, Tfo, Tls12, Tls13
+from zerortt.store.schema import Place
+from zerortt.store.studytables import ChurnRound, KeySpan, LifetimeInterval
+from zerortt.store.tables import Dns, Observation, Quic, ResolverTransport, Tfo, Tls12, Tls13
+from zerortt.store.writer import StoreWriter
 
 ARTIFACTS = {artifact.id: artifact for found in QUESTIONS.values() for artifact in found}
 OF_A_SCAN = ("sy-tab-3.1", "sy-fig-4.5", "sy-fig-4.6", "sy-fig-4.7", "sy-tab-5.7", "sy-tab-6.2", "quic-shortcuts")
@@ -134,3 +137,41 @@ def test_the_resolver_table_tells_null_from_not_applicable(db):
     store_run(db, {1: [ResolverTransport(transport="doq", answered=True, resumed=True, early_data_accepted=False)]})
     [row] = built(db, "resolver-shortcuts").table.to_dict("records")
     assert [row[name] for name in ("TFO", "TLS 1.3 ticket", "0-RTT", "QUIC token")] == ["", "yes", "no", "?"]
+
+
+def test_lifetimes_are_a_band_and_an_open_interval_never_counts_as_ended(db):
+    def host(accepted_s, refused_s):
+        known = {"hint_s": None, "issued": True, "hit_rate": 1, "misses_for_refusal": 1, "method": "ladder"}
+        return [LifetimeInterval(mechanism="tls12-id", accepted_s=accepted_s, refused_s=refused_s, **known)]
+
+    hosts = [host(None, 0.5), host(200, 400), host(400, 800), host(800, None), host(None, None)]
+    store_run(db, dict(enumerate(hosts, 1)), study="lifetime", options={"delays": [200, 400, 800], "method": "ladder"})
+    result = built(db, "sy-fig-4.8")
+    assert result.data["ended_pct"].tolist() == [0, 25, 25, 50, 75]
+    marks = result.table.set_index("mark")[["share_pct", "at_most_pct", "published_pct"]]
+    assert marks.loc["no immediate resumption"].tolist() == [25, 25, 23]
+    assert marks.loc["lifetime > 300 s"].tolist() == [50, 75, 40]
+
+
+def test_hosts_without_key_names_are_left_out_of_the_rotation_figure(db):
+    def key(days, at_most=None):
+        return KeySpan(mechanism="m", key_name=b"k", in_use_s=days * 86400, at_most_s=at_most and at_most * 86400)
+
+    hosts = [[key(0), key(0, 2), key(0)], [key(30)], [KeySpan(mechanism="m", layout="no_common_name")]]
+    store_run(db, dict(enumerate(hosts, 1)), study="rotation", options={"every": 86400})
+    result = built(db, "sy-fig-4.10")
+    assert result.table[["of", "share_pct", "published_pct"]].to_numpy().tolist() == [[2, 50, 73], [2, 50, 10]]
+    assert "1 hosts have tickets without one" in result.notes
+
+
+def test_the_mean_number_of_addresses_is_one_plus_the_sum_of_the_miss_rates(db):
+    run = store_run(
+        db, {1: [], 2: [], 3: []}, study="churn", tables=("churn",), options={"mechanisms": ["tfo"], "every": 60}
+    )
+    with StoreWriter(db) as store:
+        for target, seen in enumerate(["aaa", "aba", "abc"], 1):
+            for number, address in enumerate(seen, 1):
+                place = Place(run.run, f"n{target}.test", target, 443, address, 0, 4, None, target, number)
+                store.insert([Observation(place, ChurnRound(mechanism="tfo", supported=True))])
+    assert built(db, "sy-fig-3.2").table["hosts"].tolist() == [1, 1, 1]
+    assert built(db, "sy-fig-3.3").table["share_pct"].tolist() == pytest.approx([200 / 3, 100 / 3])

@@ -70,6 +70,8 @@ def test_the_demo_works_with_one_address_no_fork_no_tfo_and_no_servers(tmp_path)
     assert "nginx is not installed" in done.stderr
     assert (tmp_path / "report" / "sy-tab-5.7.png").exists()
     assert "resolver.test" in done.stdout
+    for name in ("sy-fig-3.2", "sy-fig-3.3", "sy-fig-4.8", "sy-fig-4.9", "sy-fig-4.10", "hint-vs-lifetime"):
+        assert (tmp_path / "report" / f"{name}.png").exists()
     db = tmp_path / "zerortt.db"
     assert {row["supported"] for row in by_host(db, "tfo").values()} == {None}
     for table in ("tls12", "tls13", "quic"):

@@ -20,6 +20,7 @@ for _name in list(os.environ):
         del os.environ[_name]
 # A test that forgets the lab must not reach the system's resolver, which may well listen on loopback.
 os.environ["ZERORTT_RESOLVER"] = "127.0.0.1:9"
+os.environ["XDG_CONFIG_HOME"] = str(GUARD)  # where the developer's own pause file is not
 if NO_NAMESPACE:
     os.environ["PYTHONPATH"] = str(GUARD)
     runpy.run_path(str(GUARD / "sitecustomize.py"))

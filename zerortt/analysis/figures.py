@@ -21,6 +21,7 @@ HATCHES = ("", "////", "....", "xxxx", "\\\\\\\\", "----", "++++")
 PUBLISHED = "#555555"
 
 _TIME_TICKS_S = (1, 10, 60, 600, 3600, 21600, 86400, 604800, 2592000, 31536000)
+_FINER_TICKS_S = (2, 5, 30, 120, 300, 1800, 10800, 43200, 259200, 1209600)
 _STYLE: Any = {
     "font.size": 7,
     "axes.spines.top": False,
@@ -71,13 +72,16 @@ def plot_published(axes: Axes, points: Iterable[tuple[float, float]], label: str
     axes.plot(xs, ys, marker, markerfacecolor="white", color=PUBLISHED, label=label, clip_on=False, zorder=4)
 
 
-def time_axis(axes: Axes, left_s: float, right_s: float) -> None:
+def time_axis(axes: Axes, left_s: float, right_s: float, *, vertical: bool = False) -> None:
     """Logarithmic, labelled in human units."""
     ticks = [tick for tick in _TIME_TICKS_S if left_s <= tick <= right_s]
-    axes.set_xscale("log")
-    axes.set_xticks(ticks, [format_duration(tick) for tick in ticks])
+    if len(ticks) < 3:
+        ticks = [tick for tick in sorted((*_TIME_TICKS_S, *_FINER_TICKS_S)) if left_s <= tick <= right_s]
+    ticks = ticks[:: 2 if len(ticks) > 8 else 1]
+    (axes.set_yscale if vertical else axes.set_xscale)("log")
+    (axes.set_yticks if vertical else axes.set_xticks)(ticks, [format_duration(tick) for tick in ticks])
     axes.minorticks_off()
-    axes.set_xlim(left_s, right_s)
+    (axes.set_ylim if vertical else axes.set_xlim)(left_s, right_s)
 
 
 def plot_bars(axes: Axes, table: pd.DataFrame, category: str, series: dict[str, str]) -> None:

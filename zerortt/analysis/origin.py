@@ -1,6 +1,7 @@
 """Saying where a figure's data came from."""
 
 import ipaddress
+from collections.abc import Sequence
 
 from zerortt.analysis.results import Reading
 from zerortt.store.tables import TABLES, Run
@@ -23,5 +24,17 @@ def origin(reading: Reading, run: Run) -> str:
     else:
         what = "Lab servers, not the Internet" if run.lab else "Lab or private addresses, not the Internet"
     size = f"{run.targets:,} targets" + (f" sampled from {run.listed:,} hosts" if run.options.get("sample") else "")
-    state = "" if run.complete else ", INCOMPLETE"
+    number = reading.round_of(run)
+    state = (f", round {number}" if number else "") + ("" if run.complete else ", INCOMPLETE")
+    spoilt = [n for n in reading.untrustworthy_rounds(run) if number in (None, n)]
+    state += f", {len(spoilt)} UNTRUSTWORTHY round{'s' * (len(spoilt) > 1)}" if spoilt else ""
     return f"{what}; {size}; run {run.run}{state}, {format_time(run.started)[:10]}."
+
+
+def origin_of_all(reading: Reading, run: Run, others: Sequence[Run]) -> str:
+    if len(others) <= 1:
+        return " And: ".join(origin(reading, each) for each in (run, *others))
+    private = sum(not is_internet(reading, other) for other in others)
+    return f"{origin(reading, run)} And {len(others)} other runs" + (
+        f", {private} not of the Internet." if private else "."
+    )

@@ -11,7 +11,7 @@ from zerortt.analysis import tabular
 from zerortt.analysis.artifacts import QUESTIONS
 from zerortt.analysis.artifacts.base import Artifact, Built, NoData
 from zerortt.analysis.figures import save_figure
-from zerortt.analysis.origin import origin
+from zerortt.analysis.origin import origin_of_all
 from zerortt.analysis.published import published
 from zerortt.analysis.results import Reading, Results
 from zerortt.errors import InputError
@@ -63,7 +63,7 @@ def _section(reading: Reading, artifact: Artifact, folder: Path) -> Section:
         for form in _FORMS:  # An earlier report's file would pass for this one's.
             Path(f"{stem}.{form}").unlink(missing_ok=True)
         return Section(artifact, printed, run, missing=str(reason))
-    label = origin(reading, run)
+    label = origin_of_all(reading, run, built.other_runs)
     save_figure(built.draw, label, stem)
     tabular.write_csv(built.table if built.data is None else built.data, label, Path(f"{stem}.csv"))
     tabular.write_latex(built.table, f"{artifact.title}. {label}", artifact.id, Path(f"{stem}.tex"))

@@ -1,6 +1,7 @@
 """Stored tables as DataFrames."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -53,8 +54,21 @@ class Reading:
             self._runs[table] = self.store.choose_run(table, self._choice)
         return self._runs[table]
 
+    def round_of(self, run: Run) -> int | None:
+        if run.study != "scan" or run.rounds == 1:
+            return None
+        order = "status = 'complete' AND trustworthy IS NOT 0 DESC, round DESC"
+        found = self.store.fetch(f"SELECT round FROM rounds WHERE run = ? AND done ORDER BY {order}", run.run)
+        return int(found[0][0]) if found else 1
+
+    def untrustworthy_rounds(self, run: Run) -> list[int]:
+        return [n for (n,) in self.store.fetch("SELECT round FROM rounds WHERE run = ? AND trustworthy = 0", run.run)]
+
     def frame(self, run: Run, table: str, *names: str) -> pd.DataFrame:
+        """Of a scan in several rounds, the latest good one."""
         declared = TABLES[table]
+        if declared.placed and (number := self.round_of(run)):
+            declared = replace(declared, of_run=f"run = :run AND round = {number}")
         columns = declared.select(*names)
         return _frame(columns, self.store.rows(declared, run.run, columns))
 

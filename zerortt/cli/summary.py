@@ -41,4 +41,5 @@ def _sharing(store: StoreReader, run: Run) -> Iterator[str]:
     for mechanism, groups, sharing, unresolved in store.fetch(query, run.run):
         shared, sampled = store.sampled_pairs(run.run, mechanism)
         sample = f"; {shared} of {sampled:,} sampled other pairs share" if sampled else ""
-        yield f"{mechanism}: {sharing:,.0f} hosts share in {groups:,} groups; {unresolved:,.0f} unresolved{sample}"
+        found = f"hosts that share: {sharing:,.0f}; their groups: {groups:,}; unresolved: {unresolved:,.0f}"
+        yield f"{mechanism}: {found}{sample}"

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 
 from zerortt.mechanisms.tls13 import PSK
@@ -57,7 +57,8 @@ class Controls:
 
         async def watch() -> None:
             while not over.is_set():
-                await asyncio.wait([asyncio.ensure_future(over.wait())], timeout=_EVERY_S)
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(over.wait(), _EVERY_S)
                 rounds, self._ledger.touched_rounds = self._ledger.touched_rounds | {also or 0}, set()
                 passed_before = self._passed
                 await self._check()

@@ -58,7 +58,7 @@ class Driver:
         work, beating = asyncio.create_task(self._work()), time.time()
         try:
             while not work.done():
-                await asyncio.wait([work], timeout=_BEAT_S if self._ledger.open or self._beginning else _IDLE_S)
+                await asyncio.wait([work], timeout=_BEAT_S)
                 await self._ledger.flush()
                 if time.time() - beating > _ASLEEP_S and not self._ledger.open:
                     self._ledger.awake_since = time.time()
@@ -76,6 +76,7 @@ class Driver:
                 self._raise_if_paused()
                 if not await self._rounds():
                     return False
+                await self._ledger.flush()
                 await self._study.finale(self._desk, self._run_extra)
                 return True
             _log.warning("paused for as long as %s exists", pause.pause_file(self._desk.store.path) or "the pause file")
@@ -135,7 +136,7 @@ class Driver:
                 stale.update(ledger.open)
             if not (busy or last):
                 return
-            await asyncio.sleep(_BEAT_S / 2)
+            await asyncio.sleep(_BEAT_S / 2 + len(ledger.open) / 10_000)  # each pass reads the open ones again
 
     def _steps(self, appointments: Iterable[Appointment]) -> Iterable[Step]:
         """A round is missed only if its window closed while nothing ran. One that we are slow for is kept late."""

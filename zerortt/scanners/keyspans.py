@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import groupby
 
 from zerortt.scanners.intervals import AGED, FRESH
 from zerortt.store.schema import Place
@@ -47,24 +48,29 @@ def key_spans(
         return [replace(blank, layout=Layout.HEADER, detail=_OUTLIVED)]
     sightings = {name: [place for place, row in tickets if row.prefix[:KEY_NAME_BYTES] == name] for name in names}
     rounds = sorted({place.round for place, _ in tickets})
+    # In a pool, a key may just not have come up, so only a host with one key at a time bounds its use.
+    in_order = [row.prefix[:KEY_NAME_BYTES] for _, row in tickets if row.prefix[:KEY_NAME_BYTES] in sightings]
+    one_at_a_time = len(list(groupby(in_order))) == len(names)
     spans = []
     for name, places in sightings.items():
         first, last = min(place.time for place in places), max(place.time for place in places)
-        others = (other for key, other in sightings.items() if key != name)
-        spans.append(
-            replace(
-                blank,
-                key_name=name,
-                first_seen=first,
-                last_seen=last,
-                layout=Layout.KEY_NAME,
-                in_use_s=round(last - first, 3),
-                rounds_seen=len({place.round for place in places}),
-                since_first_round=min(place.round for place in places) == rounds[0],
-                until_last_round=max(place.round for place in places) == rounds[-1],
-                alongside=sum(
-                    min(p.time for p in other) < last and max(p.time for p in other) > first for other in others
-                ),
-            )
+        others = [[place.time for place in other] for key, other in sightings.items() if key != name]
+        alongside = sum(min(times) < last and max(times) > first for times in others)
+        before = max((time for times in others for time in times if time < first), default=None)
+        after = min((time for times in others for time in times if time > last), default=None)
+        seen_in = {place.round for place in places}
+        span = replace(
+            blank,
+            key_name=name,
+            first_seen=first,
+            last_seen=last,
+            layout=Layout.KEY_NAME,
+            in_use_s=round(last - first, 3),
+            at_most_s=round(after - before, 3) if one_at_a_time and after and before else None,
+            rounds_seen=len(seen_in),
+            since_first_round=rounds[0] in seen_in,
+            until_last_round=rounds[-1] in seen_in,
+            alongside=alongside,
         )
+        spans.append(span)
     return sorted(spans, key=lambda span: span.first_seen or 0)

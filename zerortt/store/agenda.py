@@ -107,8 +107,9 @@ class Agenda:
             for statement in (
                 f"UPDATE new SET target = hosts.target FROM hosts WHERE {match}",
                 "UPDATE hosts SET done = 1 WHERE run = :run AND target NOT IN (SELECT target FROM new WHERE target)",
-                "UPDATE hosts SET rank = new.rank, done = 0, round = iif(done, :round, round), "
-                "due = iif(done, :due, due) FROM new WHERE hosts.run = :run AND hosts.target = new.target",
+                "UPDATE hosts SET rank = new.rank FROM new WHERE hosts.run = :run AND hosts.target = new.target",
+                "UPDATE hosts SET done = 0, round = :round, due = :due"
+                " WHERE run = :run AND done AND round < :round AND target IN (SELECT target FROM new)",
                 "INSERT INTO hosts (rank, host, port, address, family, run, target, done, round, due)"
                 " SELECT rank, host, port, address, family, :run,"
                 " (SELECT max(target) FROM hosts WHERE run = :run) + row_number() OVER (), 0, :round, :due"

@@ -83,6 +83,7 @@ class KeySpan(Ended):
     first_seen: Doc[Time | None, "Its first ticket."] = None
     last_seen: Doc[Time | None, "Its last ticket."] = None
     in_use_s: Doc[float | None, "The time between them: the least that it was in use."] = None
+    at_most_s: Doc[float | None, "From the look before it to the look after it, where it was the only key."] = None
     rounds_seen: Doc[int | None, "In how many rounds."] = None
     since_first_round: Doc[bool | None, "Whether it was in use when the study began."] = None
     until_last_round: Doc[bool | None, "Whether it was still in use at the last look."] = None

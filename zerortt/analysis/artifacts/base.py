@@ -19,12 +19,16 @@ class NoData(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Built:
-    """`table` is shown and becomes LaTeX. `data`, the numbers behind the figure, defaults to it."""
+    """`table` is shown and becomes LaTeX. `data`, the numbers behind the figure, defaults to it.
+
+    `other_runs` gave data too, and are named in its origin.
+    """
 
     table: pd.DataFrame
     draw: Callable[[Axes], None]
     notes: str
     data: pd.DataFrame | None = None
+    other_runs: tuple[Run, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,6 +3,7 @@
 import pandas as pd
 from matplotlib.axes import Axes
 
+from zerortt.analysis.artifacts import bounds, lifetimes
 from zerortt.analysis.artifacts.base import Artifact, Built, Marks, NoData, distribution, marked_shares
 from zerortt.analysis.figures import plot_cdf, plot_published, time_axis
 from zerortt.analysis.published import published_value
@@ -18,6 +19,8 @@ _NOTES = (
 )
 _VERSIONS = {"tls12": ("TLS 1.2", "ticket_resumed"), "tls13": ("TLS 1.3", "resumed")}
 
+_MEASURED = {"tls12-ticket": "TLS 1.2, measured"}
+
 Hints = dict[str, "pd.Series[float]"]
 
 
@@ -31,9 +34,7 @@ def _hints(reading: Reading, run: Run) -> Hints:
         hints[f"{version}, resumed"] = frame["ticket_hint_s"][frame[resumed].fillna(False)]
         if table == "tls12" and run.listed > TIERS["Top 100K"] and run.ranking != "unranked":
             hints[f"{version}, issued, Top 100K"] = frame["ticket_hint_s"][frame["rank"] <= TIERS["Top 100K"]]
-    if not (hints := {name: values for name, values in hints.items() if len(values)}):
-        raise NoData("no target issued a ticket")
-    return hints
+    return {name: values for name, values in hints.items() if len(values)}
 
 
 def _curves(hints: Hints) -> pd.DataFrame:
@@ -43,33 +44,50 @@ def _curves(hints: Hints) -> pd.DataFrame:
 def _marks(artifact: str, hints: Hints, marks: Marks) -> pd.DataFrame:
     """The study's own series is TLS 1.2 tickets issued."""
     theirs = {"TLS 1.2, issued": "hint Top 1M", "TLS 1.2, issued, Top 100K": "hint Top 100K"}
-    return marked_shares(hints, marks, "hint", lambda name, mark: published_value(artifact, theirs.get(name, ""), mark))
+    return marked_shares(hints, marks, "mark", lambda name, mark: published_value(artifact, theirs.get(name, ""), mark))
 
 
 def _short(reading: Reading, run: Run) -> Built:
-    hints = _hints(reading, run)
-    curves = _curves(hints)
+    """The hints of a scan, and beside them the tickets that a lifetime study measured."""
+    hints, study = _hints(reading, run), reading.run_of("lifetimes")
+    found = lifetimes.measured(reading, study, _MEASURED) if study else {}
+    if not (hints or found):
+        raise NoData("no target issued a ticket")
     marks: Marks = {
         "hint = 0 s": lambda hint: hint == 0,
         "hint = 300 s": lambda hint: hint == 300,
         "hint <= 600 s": lambda hint: hint <= 600,
     }
+    tables, data = ([_marks("sy-fig-4.6", hints, marks)], [_curves(hints)]) if hints else ([], [])
+    if found:
+        tables.append(lifetimes.marks_of(found, "sy-fig-4.6", {"TLS 1.2, measured": "measured tickets Top 100K"}))
+        data.append(lifetimes.curves_of(found))
 
     def draw(axes: Axes) -> None:
-        plot_cdf(axes, curves, "hint_s", 0, 1.02 * _HOUR_S)
-        points = [
-            (x, published_value("sy-fig-4.6", "hint Top 1M", mark) or 0)
-            for x, mark in ((0, "hint = 0 s"), (600, "hint <= 600 s"))
-        ]
-        plot_published(axes, points, "Sy 2019, Top 1M, issued")
+        if hints:
+            plot_cdf(axes, data[0], "hint_s", 0, 1.02 * _HOUR_S)
+            points = ((0, "hint = 0 s"), (600, "hint <= 600 s"))
+            plot_published(
+                axes,
+                [(x, published_value("sy-fig-4.6", "hint Top 1M", mark) or 0) for x, mark in points],
+                "Sy 2019, issued",
+            )
+        if found:
+            bounds.plot_bounds(axes, data[-1], 0, 1.02 * _HOUR_S, first_style=len(hints))
+            longer = published_value("sy-fig-4.6", "measured tickets Top 100K", "lifetime > 300 s") or 0
+            plot_published(axes, [(300, 100 - longer)], "Sy 2019, measured", "s")
         axes.set_xticks(range(0, _HOUR_S + 1, 600), [str(minutes) for minutes in range(0, 61, 10)])
-        axes.set(xlabel="Ticket lifetime hint (min)", ylabel="Cumulative share of hosts (%)")
+        axes.set(xlabel="Ticket lifetime (min)", ylabel="Cumulative share of hosts (%)")
 
-    return Built(_marks("sy-fig-4.6", hints, marks), draw, _NOTES, curves)
+    table = pd.concat(tables, ignore_index=True)
+    table["published_pct"] = table.pop("published_pct")
+    others = (study,) if study and found and study.run != run.run else ()
+    return Built(table, draw, f"{_NOTES} {bounds.EXPLANATION}" if found else _NOTES, pd.concat(data), others)
 
 
 def _long(reading: Reading, run: Run) -> Built:
-    hints = _hints(reading, run)
+    if not (hints := _hints(reading, run)):
+        raise NoData("no target issued a ticket")
     curves = _curves(hints)
     marks: Marks = {
         "hint > 24 h": lambda hint: hint > 24 * _HOUR_S,
@@ -94,5 +112,5 @@ def _long(reading: Reading, run: Run) -> Built:
 
 
 _COMMAND = "zerortt scan LIST --probes tls"
-SHORT = Artifact("sy-fig-4.6", "Ticket lifetime hints up to an hour", tuple(_VERSIONS), _COMMAND, _short)
+SHORT = Artifact("sy-fig-4.6", "Ticket lifetimes up to an hour", (*_VERSIONS, "lifetimes"), _COMMAND, _short)
 LONG = Artifact("sy-fig-4.7", "Ticket lifetime hints, long range", tuple(_VERSIONS), _COMMAND, _long)

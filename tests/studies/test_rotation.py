@@ -1,0 +1,105 @@
+import base64
+import os
+import socket
+
+import pytest
+
+from tests.support.running import export, lab_of, listed, spawn, wait_until, zerortt
+from zerortt.lab.hosts import LabHost, Server
+
+
+def own(name, **settings):
+    return LabHost(name, Server.TLS13, ("1.3",), False, hint_s=3600, **settings)
+
+
+HOSTS = [
+    LabHost("haproxy.test", Server.HAPROXY, ticket_key="file", hint_s=7200),
+    LabHost("nginx.test", Server.NGINX),
+    LabHost("handles.test", Server.NGINX, tickets=False),
+    LabHost("pool.test", Server.OPENSSL, pool=4),
+    LabHost("caddy.test", Server.CADDY, session_cache=False),
+    own("nameless.test", ticket_layout="none"),
+    own("header.test", ticket_layout="header", rotation_s=0.4),
+]
+ROUNDS, ROTATIONS = 6, 3
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    """HAProxy is told to rotate after each of the first rounds. Gives the lab, the keys by host, and HAProxy's."""
+    folder = tmp_path_factory.mktemp("rotation")
+    db, new_names = folder / "study.db", []
+    with lab_of(folder, HOSTS) as lab:
+        fast = ["--db", db, "--per-address", 0]
+        zerortt(
+            "lifetime", listed(lab, "nameless.test"), "--mechanisms", "tls13-psk", "--delays", "0.5", *fast, lab=lab
+        )
+        rotation = spawn("rotation", lab.list_file, "--rounds", ROUNDS, "--every", "1.5s", *fast, lab=lab)
+        for number in range(1, ROTATIONS + 1) if "haproxy.test" in lab.seats else ():
+            wait_until(
+                lambda n=number: any(t["host"] == "haproxy.test" and t["round"] >= n for t in export(db, "tickets"))
+            )
+            with socket.socket(socket.AF_UNIX) as admin:
+                admin.connect(str(lab.stage.processes.folder / "haproxy.test" / "admin"))
+                admin.sendall(b"set ssl tls-key #0 " + base64.b64encode(key := os.urandom(48)) + b"\n")
+                assert b"updated" in admin.recv(100)
+            new_names.append(key[:16].hex())
+        stderr = rotation.communicate()[1]
+    assert rotation.returncode == 0, stderr
+    keys = export(db, "keys")
+    return (
+        lab,
+        lambda host, mechanism="tls13-psk": [k for k in keys if (k["host"], k["mechanism"]) == (host, mechanism)],
+        new_names,
+    )
+
+
+@pytest.mark.parametrize("mechanism", ["tls12-ticket", "tls13-psk"])
+def test_haproxys_rotations_are_counted_exactly(study, mechanism):
+    lab, keys_of, new_names = study
+    listed(lab, "haproxy.test")
+    keys = keys_of("haproxy.test", mechanism)
+    assert len(keys) == ROTATIONS + 1
+    # HAProxy issues with the key before the newest.
+    assert [key["key_name"] for key in keys[2:]] == new_names[:-1]
+    assert [key["until_last_round"] for key in keys] == [False] * ROTATIONS + [True]
+    assert all(key["in_use_s"] < key["at_most_s"] and key["alongside"] == 0 for key in keys[1:-1])
+
+
+def test_a_server_that_never_rotates_has_one_key_from_start_to_end(study):
+    lab, keys_of, _ = study
+    listed(lab, "nginx.test")
+    [key] = keys_of("nginx.test")
+    assert (key["rounds_seen"], key["since_first_round"], key["until_last_round"], key["at_most_s"]) == (
+        ROUNDS,
+        True,
+        True,
+        None,
+    )
+
+
+def test_four_keys_at_once_are_not_taken_for_rotation(study):
+    keys = study[1]("pool.test", "tls12-ticket")
+    assert [(key["rounds_seen"], key["alongside"], key["at_most_s"]) for key in keys] == [(ROUNDS, 3, None)] * 4
+
+
+def test_go_is_not_reported_as_rotating_with_or_without_key_names(study):
+    """Debian's Caddy names its keys. One built with a current Go, first on PATH, does not."""
+    lab, keys_of, _ = study
+    listed(lab, "caddy.test")
+    [key] = keys_of("caddy.test")
+    assert key["layout"] == ("key_name" if key["key_name"] else "no_common_name")
+
+
+def test_tickets_without_a_name_say_so_and_are_bounded_by_the_lifetime_study(study):
+    [row] = study[1]("nameless.test")
+    assert (row["key_name"], row["first_seen"], row["layout"]) == (None, None, "no_common_name")
+    assert row["lifetime_accepted_s"] >= 0.5
+    assert row["honoured_s"] > 0
+
+
+def test_handles_and_a_constant_header_are_no_key(study):
+    lab, keys_of, _ = study
+    listed(lab, "handles.test")
+    assert [(row["key_name"], row["layout"]) for row in keys_of("handles.test")] == [(None, "handle")]
+    assert [(row["key_name"], row["layout"]) for row in keys_of("header.test")] == [(None, "header")]

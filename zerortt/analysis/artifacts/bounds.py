@@ -1,0 +1,37 @@
+"""Distributions of durations that are known only as intervals."""
+
+import pandas as pd
+from matplotlib.axes import Axes
+
+from zerortt.analysis.figures import COLOURS, line_style
+
+EXPLANATION = (
+    "Each duration is known only as an interval, so a distribution is a band: the line is the share that has surely "
+    "ended by then, and the shading reaches up to the share that may have. An open interval never counts as ended."
+)
+
+
+def bounds(series: str, lower: "pd.Series[float]", upper: "pd.Series[float]") -> pd.DataFrame:
+    """The two cumulative shares at every age where one changes. `upper` is missing where the interval is open."""
+    starts, ends = lower.fillna(0).sort_values().to_numpy(), upper.dropna().sort_values().to_numpy()
+    ages = sorted({0.0, *starts, *ends})
+    columns = {
+        "ended_pct": 100 * ends.searchsorted(ages, side="right") / len(lower),
+        "may_have_ended_pct": 100 * starts.searchsorted(ages, side="right") / len(lower),
+    }
+    return pd.DataFrame({"series": series, "age_s": ages, "of": len(lower), **columns})
+
+
+def plot_bounds(axes: Axes, curves: pd.DataFrame, left_s: float, right_s: float, first_style: int = 0) -> None:
+    for index, (name, curve) in enumerate(curves.groupby("series", sort=False), first_style):
+        ages = [*curve["age_s"].clip(left_s, right_s), right_s]
+        ended, maybe = ([*curve[column], curve[column].iloc[-1]] for column in ("ended_pct", "may_have_ended_pct"))
+        axes.fill_between(ages, ended, maybe, step="post", color=COLOURS[index % len(COLOURS)], alpha=0.15, linewidth=0)
+        axes.step(ages, ended, where="post", label=str(name), **line_style(index))
+    axes.fill_between([], [], color="#777777", alpha=0.2, linewidth=0, label="May have ended")
+    axes.set(xlim=(left_s, right_s), ylim=(-2, 103), ylabel="Cumulative share of hosts (%)")
+
+
+def longer_than(lower: "pd.Series[float]", upper: "pd.Series[float]", age_s: float) -> tuple[int, int]:
+    """How many surely last longer, and how many may."""
+    return int((lower.fillna(0) > age_s).sum()), int((upper.isna() | (upper > age_s)).sum())

@@ -1,0 +1,64 @@
+"""How many hosts honour each other's credentials."""
+
+import pandas as pd
+from matplotlib.axes import Axes
+
+from zerortt.analysis.artifacts.base import Artifact, Built, NoData, distribution
+from zerortt.analysis.figures import plot_cdf, plot_published
+from zerortt.analysis.published import published_value
+from zerortt.analysis.results import Reading
+from zerortt.analysis.tiers import percent, wilson
+from zerortt.store.tables import Run
+
+_ID = "sy-fig-4.9"
+
+
+def _build(reading: Reading, run: Run) -> Built:
+    frame = reading.frame(run, "groups", "mechanism", "size", "resolved")
+    found = {str(name): rows for name, rows in frame.groupby("mechanism", sort=False) if rows["size"].notna().any()}
+    if not found:
+        raise NoData("no host has a group yet")
+    alone, many = (
+        published_value(_ID, "share of Top 1K", x) or 0
+        for x in ("no sharing or no resumption", "shares with >= 25 other sites")
+    )
+    largest = published_value(_ID, "largest group (Google)") or 0
+    curves = pd.concat(distribution(name, rows["size"].fillna(1), "group_size") for name, rows in found.items())
+    table = []
+    for name, rows in found.items():
+        sizes, (shared, sampled) = rows["size"].fillna(1), reading.store.sampled_pairs(run.run, name)
+        table.append(
+            {
+                "mechanism": name,
+                "targets": len(rows),
+                "null": int(rows["size"].isna().sum()),
+                "unresolved": int((~rows["resolved"].fillna(True)).sum()),
+                "alone_pct": percent(int((sizes == 1).sum()), len(rows)),
+                "with_25_others_pct": percent(int((sizes > 25).sum()), len(rows)),
+                "largest": int(sizes.max()),
+                "sampled_pairs": sampled,
+                "of_which_share": shared,
+                "missed_at_most_pct": wilson(shared, sampled)[1],
+            }
+        )
+    table.append({"mechanism": "published", "alone_pct": alone, "with_25_others_pct": many, "largest": int(largest)})
+    counts = ("targets", "null", "unresolved", "sampled_pairs", "of_which_share")
+
+    def draw(axes: Axes) -> None:
+        right = 1.3 * max(float(curves["group_size"].max()), largest)
+        plot_cdf(axes, curves, "group_size", 0.9, right)
+        plot_published(axes, [(1, alone), (25, 100 - many), (largest, 100)], "Sy 2019, Top 1K")
+        ticks = [10**power for power in range(7) if 10**power <= right]
+        axes.set_xscale("log")
+        axes.set_xticks(ticks, [f"{tick:,}" for tick in ticks])
+        axes.set(xlabel="Hosts in the group", ylabel="Cumulative share of targets (%)")
+
+    notes = (
+        "As in the study, a host without resumption counts as alone, and so does a null. An unresolved host may belong "
+        "to a larger group. “Missed at most” is the upper end of the 95% interval for the share of pairs without a "
+        "common key, certificate or network that do share."
+    )
+    return Built(pd.DataFrame(table).astype(dict.fromkeys(counts, "Int64")), draw, notes, curves)
+
+
+SIZES = Artifact(_ID, "Size of the groups that share state", ("groups",), "zerortt sharing LIST", _build)

@@ -1,0 +1,79 @@
+"""Adoption over time, across the runs and rounds that scanned a like list."""
+
+from datetime import timedelta
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+
+from zerortt.analysis.artifacts.base import Artifact, Built, NoData
+from zerortt.analysis.figures import MARKERS, line_style
+from zerortt.analysis.results import Reading
+from zerortt.analysis.tiers import percent
+from zerortt.store.tables import Run
+from zerortt.units import format_time
+
+_SERIES = {
+    "TFO": ("tfo", "supported"),
+    "TLS 1.2 tickets": ("tls12", "ticket_resumed"),
+    "TLS 1.3": ("tls13", "supported"),
+    "TLS 1.3 0-RTT": ("tls13", "early_data_accepted"),
+    "HTTP/3": ("quic", "supported"),
+}
+_MOST_SHOWN = 60
+
+
+def _is_like(run: Run, model: Run) -> bool:
+    same_options = all(
+        run.options.get(key) == model.options.get(key) for key in ("sample", "ip", "from_run", "where", "www")
+    )
+    return same_options and run.lab == model.lab and abs(run.listed - model.listed) <= 0.1 * model.listed
+
+
+def _build(reading: Reading, model: Run) -> Built:
+    runs, rows = [run for run in reading.store.runs() if run.study == "scan" and _is_like(run, model)], []
+    for label, (table, column) in _SERIES.items():
+        query = (
+            f"SELECT round, min(time), count(*), total({column}), count({column}) FROM {table} WHERE run = ?1"
+            " AND round IN (SELECT round FROM rounds WHERE run = ?1 AND status = 'complete' AND trustworthy IS NOT 0)"
+            " GROUP BY round"
+        )
+        for run in runs:
+            for number, time, targets, yes, answered in reading.store.fetch(query, run.run):
+                if answered:
+                    shares = percent(yes, targets), percent(yes, answered)
+                    rows.append(
+                        (label, format_time(time), run.run, number, targets, int(yes), targets - answered, *shares)
+                    )
+    if not rows:
+        raise NoData("no round of a scan is complete")
+    names = ["series", "time", "run", "round", "targets", "yes", "null", "of_all_pct", "of_answered_pct"]
+    data = pd.DataFrame(rows, columns=names).sort_values("time", kind="stable")
+
+    def draw(axes: Axes) -> None:
+        times = pd.to_datetime(data["time"])
+        for index, label in enumerate(label for label in _SERIES if label in set(data["series"])):
+            mine = data["series"] == label
+            axes.plot(times[mine], data["of_all_pct"][mine], marker=MARKERS[index], label=label, **line_style(index))
+        if times.max() - times.min() < timedelta(minutes=1):
+            axes.set(xlim=(times.min() - timedelta(minutes=5), times.max() + timedelta(minutes=5)))
+        locator = AutoDateLocator(minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
+        axes.xaxis.set_major_locator(locator)
+        axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
+        axes.set(xlabel="Time (UTC)", ylabel="Share of all targets (%)", ylim=(0, None))
+
+    notes = (
+        f"Every complete, trustworthy round of the scans whose list is within a tenth of run {model.run}'s size and "
+        "was cut the same way. The hosts on such lists may still differ."
+    )
+    used = tuple(run for run in runs if run.run in set(data["run"]) and run.run != model.run)
+    return Built(data.tail(_MOST_SHOWN), draw, notes, data, used)
+
+
+ADOPTION = Artifact(
+    "adoption-over-time",
+    "Adoption over time",
+    ("tls13", "tfo", "tls12", "quic"),
+    "zerortt run configs/daily-scan.toml",
+    _build,
+)
