@@ -13,7 +13,7 @@ from zerortt.scanners.options import DoctorOptions
 def doctor(
     hosts: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[HOST...]", help="Hosts known to offer TFO, QUIC and a valid certificate."),
+        typer.Argument(metavar="HOST", help="Hosts known to offer TFO, QUIC and a valid certificate."),
     ] = None,
     form: RowFormat = Format.TABLE,
     *,

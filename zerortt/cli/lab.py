@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 def lab(
-    command: Annotated[list[str] | None, typer.Argument(metavar="[-- COMMAND...]", help="What to run inside.")] = None,
+    command: Annotated[list[str] | None, typer.Argument(metavar="-- COMMAND", help="What to run inside.")] = None,
     folder: Annotated[Path, typer.Option("--dir", metavar="DIR", help="Gets the lists of hosts and ca.pem.")] = Path(
         "results/lab"
     ),

@@ -18,7 +18,7 @@ class Format(StrEnum):
     JSONL = "jsonl"
 
 
-Lists = Annotated[list[str] | None, typer.Argument(metavar="LIST...", help="A file, - for standard input, or a host.")]
+Lists = Annotated[list[str] | None, typer.Argument(metavar="LIST", help="A file, - for standard input, or a host.")]
 Db = Annotated[Path, typer.Option("--db", metavar="FILE", help="The results database.")]
 RunChoice = Annotated[
     str | None,

@@ -52,7 +52,7 @@ def read_campaign(path: Path, db: Path | None = None) -> Request:
         if key in _OWN_KEYS and not isinstance(value, _OWN_KEYS[key]):
             raise InputError(f"{path}: {key} = {value!r} is of the wrong type")
     if name not in STUDIES:
-        raise InputError(f"{path}: study must be one of {', '.join(STUDIES)}")
+        raise InputError(f"{path}: study must be one of {', '.join(STUDIES)}" + (f", not {name!r}" if name else ""))
     folder, model = path.absolute().parent, STUDIES[name].model
     given = {"name": path.stem} | {key: value for key, value in settings.items() if key not in _OWN_KEYS}
     for key in (key for key in _FILE_KEYS if key in given):

@@ -53,7 +53,8 @@ async def _present_older(
     visit: Visit, mechanism: Mechanism[object], older: Credential, fresh: tuple[Credential, ...]
 ) -> None:
     """A refusal tells of the key only within the hint, at the issuer, and while a fresh credential is honoured."""
-    if older.issuer.address != visit.endpoint.address or 0 < (older.hint_s or 0) < time.time() - older.issued_at:
+    near_its_end = older.hint_s and time.time() - older.issued_at > 0.9 * older.hint_s - 1
+    if near_its_end or older.issuer.address != visit.endpoint.address:
         return
     outcome = await visit.present(mechanism, older)
     verdict = outcome.accepted
