@@ -35,12 +35,13 @@ class Failure(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Entry:
-    """One line of a list. `address` is set for a literal and where the list pins one."""
+    """One line of a list. `address` is set for a literal and where the list pins one; `family` too may be."""
 
     rank: int
     host: str
     port: int | None = None
     address: str | None = None
+    family: int | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -216,7 +216,7 @@ def test_a_refreshed_list_changes_the_targets_and_a_pinned_one_does_not(servers,
 def test_a_round_that_outlasts_its_interval_is_reported(servers, db):
     options = ["--mechanisms", "tls13-psk", "--rounds", 2, "--every", "0.3s", "--timeout", 1, "--per-address", 0]
     done = zerortt("churn", listed(servers, "silent.test"), "--db", db, *options, lab=servers)
-    assert "outlasted the interval: 1, 2" in done.stderr
+    assert "outlasted the interval: round 1, 2" in done.stderr
     assert [(row["status"], row["overran"]) for row in export(db, "rounds")] == [("complete", True)] * 2
 
 
@@ -280,3 +280,16 @@ def test_the_shipped_campaigns_are_valid_and_feasible_for_their_size(name):
     duration_s = targets * study.cost(targets).usual / study.options.rate
     assert shortfall(study, Estimate(targets, 0, 0, 0, duration_s, 0)) is None
     assert all(path.exists() for path in study.options.blocklist)
+
+
+@pytest.mark.parametrize(("study", "table"), [("churn", "churn_hosts"), ("rotation", "keys")])
+def test_targets_that_missed_every_round_get_a_row_and_fail_the_run(servers, tmp_path, db, study, table):
+    settings = {"study": study, "mechanisms": "tls13-psk", "rounds": 2, "every": "0.5s"}
+    path = campaign(tmp_path, lists=[listed(servers, "silent.test")], **settings)
+    tick = spawn("run", path, lab=servers)
+    wait_until(lambda: db.exists() and export(db, "hosts"))
+    tick.kill()
+    tick.communicate()
+    time.sleep(1.1)
+    assert "1 of 1 targets missed every round" in zerortt("run", path, lab=servers, status=3).stderr
+    assert [(row["status"], row["detail"]) for row in export(db, table)] == [("local_error", "every round was missed")]

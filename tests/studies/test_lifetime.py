@@ -1,6 +1,7 @@
 """The interval must hold the lifetime that a server's settings give. No assertion depends on our own speed."""
 
 import os
+import signal
 import stat
 import time
 from collections import Counter
@@ -238,3 +239,30 @@ def test_a_refusal_before_a_later_acceptance_does_not_end_the_interval():
     rows = [Presentation(mechanism="m", role=role, age_s=age, accepted=ok, renewed=ok) for role, age, ok in seen]
     found = interval(rows, "ladder")
     assert (found.accepted_s, found.refused_s, found.prolongs) == (20, 40, None)
+
+
+def test_names_of_one_round_robin_pool_do_not_fall_into_step(tmp_path, db):
+    pool = LabHost("pool.test", Server.OPENSSL, pool=4, hint_s=600, also=("b.test", "c.test", "d.test"))
+    with lab_of(tmp_path, [pool]) as lab:
+        options = ["--mechanisms", "tls13-psk", "--delays", "0.3,0.6", "--per-address", 200]
+        zerortt("lifetime", lab.list_file, "--db", db, *options, lab=lab)
+    rows = export(db, "lifetimes")
+    assert [(row["hit_rate"] < 0.5, row["accepted_s"] >= 0.6, row["refused_s"]) for row in rows] == [
+        (True, True, None)
+    ] * 4
+
+
+def test_an_interrupt_keeps_the_answers_so_far_and_marks_the_delay_that_it_cost(tmp_path, db):
+    with lab_of(tmp_path, [LabHost("slow.test", Server.OPENSSL, hint_s=600)]) as lab:
+        options = ["--mechanisms", ",".join(TLS), "--delays", "3", "--db", db, "--per-address", 0]
+        study = spawn("lifetime", listed(lab, "slow.test"), *options, lab=lab)
+        wait_until(lambda: db.exists() and export(db, "lifetimes"))
+        study.send_signal(signal.SIGINT)
+        study.communicate()
+        study = spawn("lifetime", "--continue", "--db", db, "--per-address", 0.2, lab=lab)
+        wait_until(lambda: any(row["role"] == "aged" for row in export(db, "presentations")))
+        study.send_signal(signal.SIGINT)
+        study.communicate()
+        zerortt("lifetime", "--continue", "--db", db, lab=lab)
+    found = Counter((row["status"], row["accepted_s"] > 2, row["refused_s"]) for row in export(db, "lifetimes"))
+    assert found == {("ok", True, None): 1, ("local_error", False, None): 2}

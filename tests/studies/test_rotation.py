@@ -1,11 +1,16 @@
 import base64
 import os
+import random
 import socket
 
 import pytest
 
 from tests.support.running import export, lab_of, listed, spawn, wait_until, zerortt
 from zerortt.lab.hosts import LabHost, Server
+from zerortt.scanners.keyspans import key_spans
+from zerortt.store.schema import Place
+from zerortt.store.studytables import Presentation
+from zerortt.store.tables import Ticket
 
 
 def own(name, **settings):
@@ -103,3 +108,17 @@ def test_handles_and_a_constant_header_are_no_key(study):
     listed(lab, "handles.test")
     assert [(row["key_name"], row["layout"]) for row in keys_of("handles.test")] == [(None, "handle")]
     assert [(row["key_name"], row["layout"]) for row in keys_of("header.test")] == [(None, "header")]
+
+
+@pytest.mark.parametrize(("verdicts", "is_key"), [("+++-++", True), ("+-++-+", False), ("-", False)])
+def test_one_refusal_among_acceptances_does_not_make_a_key_a_header(verdicts, is_key):
+    places = [Place(1, "a.test", 1, 443, "192.0.2.1", n, 4, "a.test", 1, n) for n in range(1, len(verdicts) + 2)]
+    facts = {"mechanism": "m", "credential_id": "", "length": 200, "hint_s": 9, "max_early_data": 0}
+    chance = random.Random(0)
+    name = chance.randbytes(16)
+    tickets = [(at, Ticket(connection=n, prefix=name + chance.randbytes(16), **facts)) for at in places for n in (1, 2)]
+    older = [
+        (at, Presentation(mechanism="m", role="aged", age_s=1, accepted=sign == "+"))
+        for at, sign in zip(places[1:], verdicts, strict=True)
+    ]
+    assert [span.key_name for span in key_spans("m", tickets, older, None)] == [name if is_key else None]

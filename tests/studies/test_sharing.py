@@ -178,3 +178,32 @@ def test_the_plan_finds_groups_of_any_size_behind_one_address_and_never_overspen
                 pair.b.budget -= 1
     assert min(member.budget for member in members.values()) >= 0
     assert len({(truth[target], groups.group_of(target)) for target in truth}) == len(set(truth.values()))
+
+
+@pytest.mark.parametrize("servers", [2, 6])
+def test_the_names_of_a_pool_are_one_group_or_unresolved_but_never_apart(tmp_path, servers):
+    pool = LabHost("pool.test", Server.OPENSSL, pool=servers, also=("b.test", "c.test"))
+    with lab_of(tmp_path, [pool]) as lab:
+        for name, mode in (("all", ["--exhaustive"]), ("capped", [])):
+            options = ["--db", tmp_path / name, "--mechanisms", "tls13-psk", *mode, "--per-address", 200]
+            zerortt("sharing", lab.list_file, *options, lab=lab)
+    assert {(row["size"], row["resolved"]) for row in export(tmp_path / "all", "groups")} == {(3, True)}
+    assert all(row["size"] == 3 or not row["resolved"] for row in export(tmp_path / "capped", "groups"))
+    assert False not in {row["accepted"] for row in export(tmp_path / "capped", "pairs")}
+    assert max(load(tmp_path / "capped").values()) <= 10
+
+
+def test_a_host_does_not_share_with_itself_in_the_other_family(lab, db):
+    need_namespace()
+    done = zerortt("sharing", "zero-rtt.test", "--ip", "both", "--db", db, "--mechanisms", "tls13-psk", *FAST, lab=lab)
+    assert [row["size"] for row in export(db, "groups")] == [1, 1]
+    assert "hosts that share: 0" in done.stderr
+
+
+def test_an_earlier_runs_targets_are_found_as_it_found_them(lab, db):
+    need_namespace()
+    options = ["--db", db, *FAST]
+    zerortt("scan", "zero-rtt.test", "lame.test", "--www", "--ip", "both", "--probes", "tls13", *options, lab=lab)
+    zerortt("sharing", "--from-run", 1, "--where", "tls13.resumed", "--mechanisms", "tls13-psk", *options, lab=lab)
+    found = [(row["name"], row["family"], row["status"]) for row in export(db, "groups")]
+    assert found == [("zero-rtt.test", 4, "ok"), ("zero-rtt.test", 6, "ok"), ("www.lame.test", 4, "ok")]

@@ -27,15 +27,16 @@ def print_summary(store: StoreReader, run: Run) -> None:
 
 def _rounds(store: StoreReader, run: Run) -> Iterator[str]:
     marks = {"missed": "status = 'missed'", "missed by some targets": "status = 'partial'"}
-    marks |= {"that outlasted the interval": "overran", "untrustworthy": "trustworthy = 0"}
+    marks |= {"outlasted the interval": "overran", "untrustworthy": "trustworthy = 0"}
     for words, condition in marks.items():
         if numbers := store.fetch(f"SELECT round FROM rounds WHERE run = ? AND {condition} ORDER BY round", run.run):
-            yield f"rounds {words}: {', '.join(str(number) for (number,) in numbers)}"
+            yield f"{words}: round {', '.join(str(number) for (number,) in numbers)}"
 
 
 def _sharing(store: StoreReader, run: Run) -> Iterator[str]:
     query = (
-        'SELECT mechanism, count(DISTINCT iif(size > 1, "group", NULL)), total(size > 1), total(resolved = 0)'
+        'SELECT mechanism, count(DISTINCT iif(size > 1, "group", NULL)),'
+        " count(DISTINCT iif(size > 1, host, NULL)), count(DISTINCT iif(resolved = 0, host, NULL))"
         " FROM groups WHERE run = ? GROUP BY mechanism"
     )
     for mechanism, groups, sharing, unresolved in store.fetch(query, run.run):

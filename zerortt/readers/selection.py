@@ -74,15 +74,16 @@ class Selection:
         return self._reader.skipped
 
     def _entries(self, order: str) -> Iterator[Entry]:
-        for rank, host, port, address in self._db.execute(f"SELECT * FROM kept ORDER BY {order}"):
-            yield Entry(rank, host, port, address or None)
+        for rank, host, port, address, family in self._db.execute(f"SELECT * FROM kept ORDER BY {order}"):
+            yield Entry(rank, host, port, address or None, family)
 
     def _fill(self, port: int, top: int | None) -> None:
-        self._db.execute("CREATE TABLE listed (rank, host, port, address, UNIQUE (host, port, address))")
+        self._db.execute("CREATE TABLE listed (rank, host, port, address, family, UNIQUE (host, port, address))")
         self._db.executemany(
-            "INSERT INTO listed VALUES (?, ?, ?, ?)"
-            " ON CONFLICT (host, port, address) DO UPDATE SET rank = min(rank, excluded.rank)",
-            ((entry.rank, entry.host, entry.port or port, entry.address or "") for entry in self._reader),
+            "INSERT INTO listed VALUES (?, ?, ?, ?, ?)"
+            " ON CONFLICT (host, port, address) DO UPDATE SET rank = min(rank, excluded.rank),"
+            " family = iif(family = excluded.family, family, NULL)",
+            ((e.rank, e.host, e.port or port, e.address or "", e.family) for e in self._reader),
         )
         self._db.execute("CREATE TABLE kept AS SELECT * FROM listed ORDER BY rank, rowid LIMIT ?", (top or -1,))
 

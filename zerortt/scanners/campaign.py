@@ -79,7 +79,7 @@ def read_campaign(path: Path, db: Path | None = None) -> Request:
 
 def advance(request: Request, progress: Progress, *, follow: bool) -> runs.Result | None:
     """Do what is due. None if another tick is at it, or if a pause kept the campaign from beginning."""
-    name = request.given["name"]
+    request, name = request.inheriting(), request.given["name"]
     try:
         with claim(request.db, f"campaign {name}"):
             run = _stored(request)

@@ -31,7 +31,10 @@ _SAMPLE_SHARE, _MIN_SAMPLE, _MAX_SAMPLE = 0.1, 20, 3000
 
 @dataclass(slots=True)
 class Member:
-    """A host that honours its own credentials. `presentation_cost` is the most that a presentation to it takes."""
+    """A host that honours its own credentials. `presentation_cost` is the most that a presentation to it takes.
+
+    It is `in_doubt` if `tries` misses may well be chance.
+    """
 
     place: Place
     key: bytes | None
@@ -39,7 +42,7 @@ class Member:
     tries: int
     presentation_cost: int
     budget: int
-    is_pool: bool = False
+    in_doubt: bool = False
 
     def trait(self, name: str) -> Hashable | None:
         assert self.place.address

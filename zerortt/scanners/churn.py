@@ -8,7 +8,7 @@ from zerortt.model import Failure
 from zerortt.scanners.engine import Work
 from zerortt.scanners.options import ChurnOptions
 from zerortt.scanners.probes.base import Cost, ending
-from zerortt.scanners.study import Desk, PeriodicStudy
+from zerortt.scanners.study import MISSED, Desk, PeriodicStudy, never_met
 from zerortt.scanners.visit import Visit
 from zerortt.store.agenda import Appointment
 from zerortt.store.studytables import ChurnHost, ChurnRound
@@ -52,7 +52,8 @@ class Churn(PeriodicStudy[ChurnOptions]):
         rounds = desk.store.observations(ChurnRound, desk.run.run, appointment.target.id)
         return _Look(self.shortcuts, frozenset(place.address for place, _ in rounds if place.address))
 
-    def conclude(self, desk: Desk, target: int) -> None:
+    def conclude(self, desk: Desk, appointment: Appointment, *, last: bool) -> None:
+        target = appointment.target.id
         rounds, conclusions = desk.store.observations(ChurnRound, desk.run.run, target), []
         for name in self.shortcuts:
             mine = [(place, row) for place, row in rounds if row.mechanism == name]
@@ -65,8 +66,9 @@ class Churn(PeriodicStudy[ChurnOptions]):
                 addresses=len({place.address for place, _ in mine if place.address}),
                 support_varies=len(set(verdicts)) > 1 if len(verdicts) > 1 else None,
             )
-            last = mine[-1][1]
-            conclusions.append(
-                Observation(mine[0][0], row if verdicts else replace(row, status=last.status, detail=last.detail))
-            )
+            if not mine:
+                row = replace(row, **ending(MISSED))
+            elif not verdicts:
+                row = replace(row, status=mine[-1][1].status, detail=mine[-1][1].detail)
+            conclusions.append(Observation(mine[0][0] if mine else never_met(desk, appointment), row))
         desk.store.replace("churn_hosts", desk.run.run, target, conclusions)

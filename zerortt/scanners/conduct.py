@@ -21,7 +21,7 @@ from zerortt.scanners.ledger import Progress
 from zerortt.scanners.options import PeriodicOptions, StudyOptions
 from zerortt.scanners.studies import STUDIES
 from zerortt.scanners.study import Desk, Study
-from zerortt.scanners.targets import Lists, select, targets_of
+from zerortt.scanners.targets import Lists, select, targets_of, with_inherited
 from zerortt.store.agenda import Agenda
 from zerortt.store.locks import claim
 from zerortt.store.tables import Run
@@ -44,16 +44,19 @@ class Request:
     follow: bool = True
     refresh: bool = False
 
+    def inheriting(self) -> "Request":
+        return replace(self, given=with_inherited(self.db, self.given))
+
 
 def start_or_resume(request: Request, progress: Progress, *, resume: bool) -> runs.Result:
-    model = STUDIES[request.study].model
+    request, model = request.inheriting(), STUDIES[request.study].model
     run = runs.to_continue(request.db, request.study, request.lists(), request.given, model) if resume else None
     return runs.Result(run) if run and run.complete else conduct(request, run, progress)
 
 
 def dry_run(request: Request) -> Estimate:
     kind = STUDIES[request.study]
-    study = kind(kind.model.of(request.given))
+    study = kind(kind.model.of(request.inheriting().given))
     build_context(study.options)
     with select(request.db, request.lists(), study.options) as selection:
         estimate = estimate_of(study, selection)
@@ -110,7 +113,11 @@ def _check_plan(request: Request, study: Study[StudyOptions], selection: Selecti
             f"more than {runs.CONTACT_ABOVE:,} targets need --contact URL, which says who scans and how to opt out"
         )
     if getattr(study.options, "exhaustive", False):
-        _log.warning("trying all pairs takes up to %s connections", f"{estimate.connections_at_most:,}")
+        _log.warning(
+            "trying all pairs takes about %s connections, and up to %s at server pools",
+            f"{estimate.connections:,}",
+            f"{estimate.connections_at_most:,}",
+        )
     if problem := shortfall(study, estimate):
         if request.campaign:  # Nobody reads a warning under cron.
             raise InputError(problem)

@@ -11,8 +11,8 @@ from math import comb
 ENOUGH_HITS = 8
 MAX_PRESENTATIONS = 40
 MAX_MISSES = 40
+HOPELESS = 16
 
-_HOPELESS = 16
 _CHANCE = 0.05
 
 
@@ -23,7 +23,7 @@ class HitRate:
 
     @property
     def settled(self) -> bool:
-        hopeless = not self.hits and self.presentations >= _HOPELESS
+        hopeless = not self.hits and self.presentations >= HOPELESS
         return self.hits >= ENOUGH_HITS or self.presentations >= MAX_PRESENTATIONS or hopeless
 
     @property

@@ -10,7 +10,8 @@ from zerortt.store.studytables import LifetimeInterval, Presentation
 FRESH, AGED, RENEWED = "fresh", "aged", "renewed"
 
 
-def interval(presentations: Sequence[Presentation], method: str) -> LifetimeInterval:
+def interval(presentations: Sequence[Presentation], method: str, *, cut_short: bool = False) -> LifetimeInterval:
+    """`cut_short` says that the study is over and never tried the longest delay."""
     fresh = next(row for row in presentations if row.role == FRESH)
     own = [row for row in presentations if row.role != RENEWED and row.age_s is not None]
     accepted_s = max((row.age_s or 0 for row in own if row.accepted), default=None)
@@ -35,6 +36,8 @@ def interval(presentations: Sequence[Presentation], method: str) -> LifetimeInte
     # An open end must not pass for "honoured to the last" when the last presentation only failed.
     if refused_s is None and latest and latest[0].status != Status.OK:
         return replace(row, status=latest[0].status, detail=latest[0].detail)
+    if refused_s is None and cut_short:
+        return replace(row, status=Status.LOCAL_ERROR, detail="the longest delay was missed")
     return row
 
 

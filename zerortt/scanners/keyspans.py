@@ -44,7 +44,9 @@ def key_spans(
         layout, _ = infer_key_name(samples[-24:])
         layout = Layout.HEADER if layout == Layout.KEY_NAME else layout
         return [replace(blank, layout=layout, detail=_WHY_NO_NAME[layout])]
-    if len(names) == 1 and any(row.accepted is False for row in older):
+    refused, honoured = (sum(row.accepted is verdict for row in older) for verdict in (False, True))
+    # One refusal among acceptances is a restart or a new certificate, and does not speak against the key.
+    if len(names) == 1 and (refused > 1 or refused > honoured):
         return [replace(blank, layout=Layout.HEADER, detail=_OUTLIVED)]
     sightings = {name: [place for place, row in tickets if row.prefix[:KEY_NAME_BYTES] == name] for name in names}
     rounds = sorted({place.round for place, _ in tickets})

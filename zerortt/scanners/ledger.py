@@ -98,7 +98,6 @@ class Ledger:
         with desk.store.writing():
             desk.store.insert(batch.observations)
             self._agenda.advance([(was.target.id, to) for was, to in moves], [tally for _, _, tally in batch.settled])
-            for appointment, visit, _ in batch.settled:
-                if visit:
-                    study.conclude(desk, appointment.target.id)
+            for appointment, following in moves:
+                study.conclude(desk, appointment, last=following is None)
         return sum((to.round if to else study.rounds + 1) - was.round for was, to in moves)

@@ -3,13 +3,14 @@
 Round 1 measures each mechanism's hit rate and obtains the credentials. Round k + 1 presents those for the k-th delay.
 """
 
-from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
 from zerortt.mechanisms.base import Mechanism, Outcome
 from zerortt.mechanisms.catalogue import CATALOGUE
 from zerortt.model import Credential, Failure, Status
 from zerortt.scanners import hitrate
+from zerortt.scanners.calibration import calibrate
 from zerortt.scanners.engine import Work
 from zerortt.scanners.hitrate import HitRate
 from zerortt.scanners.intervals import AGED, FRESH, RENEWED, interval
@@ -21,9 +22,6 @@ from zerortt.store.agenda import Appointment
 from zerortt.store.studytables import Presentation
 from zerortt.store.tables import Observation
 from zerortt.store.vault import Held
-
-_MISSES_PER_FRESH_CREDENTIAL = 8
-_MAX_FAILURES = 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +42,8 @@ class _Obtain:
         spans = [(2, last)] if self.options.method == "replay" else [(n, n) for n in range(last, 1, -1)]
         for first_round, last_round in spans:
             for mechanism in honouring:
-                outcome = await visit.obtain(mechanism)
+                async with visit.alone():
+                    outcome = await visit.obtain(mechanism)
                 if outcome.credentials:
                     visit.held.append(Held(outcome.credentials[-1], first_round, last_round, AGED))
                 else:
@@ -54,35 +53,20 @@ class _Obtain:
 
 async def _calibrate(visit: Visit, mechanism: Mechanism[object]) -> bool:
     """Whether the host honours fresh credentials at all."""
-    first = source = await visit.obtain(mechanism)
-    rate, failure, failures, misses = HitRate(), first.failure, 0, 0
-    answered: list[Outcome[object]] = []
-    while first.credentials and not rate.settled and failures < _MAX_FAILURES:
-        source = source if source.credentials else await visit.obtain(mechanism)
-        outcome = await visit.present(mechanism, source.credentials[-1]) if source.credentials else source
-        if outcome.accepted is None:
-            failure, failures, source = outcome.failure, failures + 1, Outcome()
-            continue
-        answered.append(outcome)
-        rate, misses = rate.after(outcome.accepted), 0 if outcome.accepted else misses + 1
-        # A miss keeps its credential: servers that take turns would never meet their own otherwise.
-        if outcome.accepted or outcome.used_up or misses % _MISSES_PER_FRESH_CREDENTIAL == 0:
-            source = outcome if outcome.accepted else Outcome()
-    hits = [outcome for outcome in answered if outcome.accepted]
-    verdict = True if hits else False if rate.settled else None
-    telling = hits or answered
+    first = await visit.obtain(mechanism)
+    found = await calibrate(visit, mechanism, first)
+    hits = [outcome for outcome in found.answered if outcome.accepted]
+    ages = [outcome.age_s or 0 for outcome in hits or found.answered]
     row = Presentation(
-        **ending(
-            None if verdict is not None else failure, note=None if first.credentials else "no credential is issued"
-        ),
+        **ending(found.failure, note=None if first.credentials else "no credential is issued"),
         mechanism=mechanism.name,
         role=FRESH,
         issued=first.issued,
         hint_s=first.credentials[-1].hint_s if first.credentials else None,
-        age_s=max((outcome.age_s or 0 for outcome in telling), default=None),
-        accepted=verdict,
-        presentations=rate.presentations,
-        acceptances=rate.hits,
+        age_s=max(ages) if hits else min(ages, default=None),
+        accepted=found.verdict,
+        presentations=found.rate.presentations,
+        acceptances=found.rate.hits,
         renewed=any(outcome.credentials for outcome in hits) if hits else None,
     )
     visit.keep(row)
@@ -112,11 +96,13 @@ class _Present:
         mechanism, needed = visit.mechanism(credential.mechanism, chosen_cookie=True), self.rates[credential.mechanism]
         limit, misses = needed.misses_for_refusal, 0
         outcome: Outcome[object] = Outcome(failure=mechanism if isinstance(mechanism, Failure) else None)
-        while not isinstance(mechanism, Failure) and misses < (limit or hitrate.MAX_MISSES):
-            outcome = await visit.present(mechanism, credential)
-            if outcome.accepted is not False:
-                break
-            misses += 1
+        # A single presentation cannot fall into step with anything, and should not wait behind a silent host's.
+        async with visit.alone() if limit != 1 else nullcontext():
+            while not isinstance(mechanism, Failure) and misses < (limit or hitrate.MAX_MISSES):
+                outcome = await visit.present(mechanism, credential)
+                if outcome.accepted is not False:
+                    break
+                misses += 1
         failure, verdict = outcome.failure if outcome.accepted is None else None, outcome.accepted
         if verdict is False and limit is None:
             failure, verdict = (
@@ -134,7 +120,7 @@ class _Present:
             acceptances=int(bool(verdict)),
             renewed=outcome.issued if verdict else None,
         )
-        visit.keep(row)
+        visit.keep_now(row)
         return verdict, outcome.credentials[-1] if verdict and outcome.credentials else None
 
 
@@ -189,10 +175,11 @@ class Lifetime(Study[LifetimeOptions]):
         due = credential.issued_at + self.options.delays[number - 2]
         return Appointment(replace(target, address=credential.issuer.address), number, due, credential.issuer.name)
 
-    def conclude(self, desk: Desk, target: int) -> None:
-        seen = desk.store.observations(Presentation, desk.run.run, target)
-        conclusions: Sequence[Observation] = [
-            Observation(seen[0][0], interval([row for _, row in seen if row.mechanism == name], self.options.method))
-            for name in self.shortcuts
-        ]
-        desk.store.replace("lifetimes", desk.run.run, target, conclusions)
+    def conclude(self, desk: Desk, appointment: Appointment, *, last: bool) -> None:
+        seen, conclusions = desk.store.observations(Presentation, desk.run.run, appointment.target.id), []
+        for name in self.shortcuts:
+            mine = [(place, row) for place, row in seen if row.mechanism == name]
+            cut_short = last and all(place.round < self.rounds for place, _ in mine)
+            found = interval([row for _, row in mine], self.options.method, cut_short=cut_short)
+            conclusions.append(Observation(seen[0][0], found))
+        desk.store.replace("lifetimes", desk.run.run, appointment.target.id, conclusions)

@@ -11,10 +11,10 @@ from zerortt.scanners.keyspans import key_spans
 from zerortt.scanners.options import RotationOptions
 from zerortt.scanners.probes.base import Cost, ending
 from zerortt.scanners.probes.handshake import keep_tickets, samples_of
-from zerortt.scanners.study import Desk, PeriodicStudy
+from zerortt.scanners.study import MISSED, Desk, PeriodicStudy, never_met
 from zerortt.scanners.visit import Visit
 from zerortt.store.agenda import Appointment
-from zerortt.store.studytables import LifetimeInterval, Presentation
+from zerortt.store.studytables import KeySpan, LifetimeInterval, Presentation
 from zerortt.store.tables import Observation, Ticket
 from zerortt.store.vault import Held
 from zerortt.wire.tickets import all_named
@@ -88,9 +88,13 @@ class Rotation(PeriodicStudy[RotationOptions]):
         older = tuple(held.credential for held in desk.vault.take(appointment.target.id, appointment.round))
         return _Collect(self.shortcuts, older, hold=appointment.round < self.rounds)
 
-    def conclude(self, desk: Desk, target: int) -> None:
-        store, run = desk.store, desk.run.run
+    def conclude(self, desk: Desk, appointment: Appointment, *, last: bool) -> None:
+        store, run, target = desk.store, desk.run.run, appointment.target.id
         tickets, presentations = store.observations(Ticket, run, target), store.observations(Presentation, run, target)
+        if not presentations:
+            blanks = (KeySpan(**ending(MISSED), mechanism=name) for name in self.shortcuts)
+            store.replace("keys", run, target, [Observation(never_met(desk, appointment), row) for row in blanks])
+            return
         place = presentations[0][0]
         lifetimes = store.observations_of_host(LifetimeInterval, place)
         conclusions = [

@@ -4,19 +4,22 @@ Round 1 asks whether each host honours its own, and notes its traits. Pairs are 
 """
 
 import asyncio
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import combinations
 
-from zerortt.mechanisms.base import Mechanism
+from zerortt.mechanisms.base import Mechanism, Outcome
 from zerortt.mechanisms.catalogue import CATALOGUE
 from zerortt.mechanisms.tls import TlsFacts
 from zerortt.model import Failure, Status, Target
-from zerortt.scanners import candidates
+from zerortt.scanners import candidates, hitrate
+from zerortt.scanners.calibration import calibrate
 from zerortt.scanners.candidates import Groups, Member, Pair
 from zerortt.scanners.engine import Step, Work
+from zerortt.scanners.hitrate import HitRate
 from zerortt.scanners.options import SharingOptions
 from zerortt.scanners.probes.base import Cost, ending
 from zerortt.scanners.study import Desk, RunSteps, Study
@@ -28,15 +31,18 @@ from zerortt.store.tables import Observation
 from zerortt.wire.certificates import describe
 from zerortt.wire.tickets import candidate_key
 
-_OWN_TRIES = 4
+_POOL_TRIES = 4
 _EXHAUSTIVE_TRIES = 2
 _WANTS_CERTIFICATE = Failure(Status.BLOCKED, "left out, as it asks for a client certificate")
+_MAY_BE_CHANCE = Failure(Status.REJECTED, "too few misses to tell a refusal from a pool's chance")
 
 
 @dataclass(frozen=True, slots=True)
 class _Meet:
+    """Without a `cap`, the host's hit rate is measured. With one, the first hit must do."""
+
     mechanisms: tuple[str, ...]
-    cap: int
+    cap: int | None
 
     async def run(self, visit: Visit) -> None:
         for name in self.mechanisms:
@@ -49,36 +55,53 @@ class _Meet:
             if facts.certificate_requested:
                 visit.keep(Trait(**ending(_WANTS_CERTIFICATE), mechanism=name))
                 continue
-            tries = min(_OWN_TRIES, (self.cap - 2) // CATALOGUE[name].connections_to_present)
-            trial = await visit.trial(mechanism, obtained, tries)
+            trial = await self._own(visit, mechanism, obtained)
             row = Trait(
                 **ending(obtained.failure, trial.failure),
                 mechanism=name,
                 honours_own=trial.verdict,
                 presentations=len(trial.outcomes),
+                acceptances=trial.acceptances,
                 key_prefix=candidate_key(obtained.credentials[-1].token) if obtained.credentials else None,
                 certificate=describe(facts.chain[0]).fingerprint if facts.chain else None,
             )
             visit.keep(row)
 
+    async def _own(self, visit: Visit, mechanism: Mechanism[object], obtained: Outcome[object]) -> Trial[object]:
+        if not obtained.credentials:
+            return Trial(obtained.issued)
+        if not self.cap:
+            found = await calibrate(visit, mechanism, obtained)
+            return Trial(found.verdict, found.answered, found.failure)
+        entry = CATALOGUE[mechanism.name]
+        tries = min((self.cap - entry.connections_to_obtain) // entry.connections_to_present, hitrate.HOPELESS)
+        async with visit.alone():
+            return await visit.trial(mechanism, obtained, tries, same_credential=True)
+
 
 @dataclass(frozen=True, slots=True)
 class _Exchange:
-    """The step's own host is `a`. Every credential is obtained for the one test, as it may be single-use."""
+    """The step's own host is `a`. Every credential is obtained for the one test, as it may be single-use.
+
+    `tries` and `in_doubt` are those of `a` and `b`.
+    """
 
     mechanism: str
     b: Place
     tries: tuple[int, int]
+    in_doubt: tuple[bool, bool]
     reason: str
 
     async def run(self, visit: Visit) -> None:
         mechanism, other = visit.mechanism(self.mechanism, chosen_cookie=True), visit.to(self.b)
-        for issuer, host, tries in ((visit, other, self.tries[1]), (other, visit, self.tries[0])):
+        for issuer, host, side in ((visit, other, 1), (other, visit, 0)):
             trial = (
                 Trial[object](failure=mechanism)
                 if isinstance(mechanism, Failure)
-                else await _cross(mechanism, issuer, host, tries)
+                else await _cross(mechanism, issuer, host, self.tries[side])
             )
+            if trial.verdict is False and self.in_doubt[side]:
+                trial = replace(trial, verdict=None, failure=_MAY_BE_CHANCE)
             row = PairTest(
                 **ending(trial.failure),
                 mechanism=self.mechanism,
@@ -99,7 +122,8 @@ async def _cross(mechanism: Mechanism[object], issuer: Visit, host: Visit, tries
     obtained = await issuer.obtain(mechanism)
     if not obtained.credentials:
         return Trial(failure=obtained.failure or Failure(Status.REJECTED, "no credential was issued this time"))
-    return await host.trial(mechanism, obtained, tries, same_credential=True)
+    async with host.alone() if tries > 1 else nullcontext():
+        return await host.trial(mechanism, obtained, tries, same_credential=True)
 
 
 class Sharing(Study[SharingOptions]):
@@ -120,11 +144,12 @@ class Sharing(Study[SharingOptions]):
         if not self.options.exhaustive:
             return Cost(len(self.shortcuts) * min(6, self.options.cap), len(self.shortcuts) * self.options.cap)
         each = [CATALOGUE[name].connections_to_present for name in self.shortcuts]
-        usual = sum(targets * (1 + cost) for cost in each)
-        return Cost(usual, sum(2 + _OWN_TRIES * cost + (targets - 1) * (1 + _OWN_TRIES * cost) for cost in each))
+        usual = sum(hitrate.ENOUGH_HITS * (1 + cost) + (targets - 1) * (1 + _EXHAUSTIVE_TRIES * cost) for cost in each)
+        own, others = 2 + hitrate.MAX_PRESENTATIONS, targets - 1
+        return Cost(usual, sum(own * (2 + cost) + others * (2 + hitrate.MAX_MISSES * cost) for cost in each))
 
     def work(self, desk: Desk, appointment: Appointment) -> Work:
-        return _Meet(self.shortcuts, self.options.cap)
+        return _Meet(self.shortcuts, None if self.options.exhaustive else self.options.cap)
 
     async def finale(self, desk: Desk, run_steps: RunSteps) -> None:
         for name in self.shortcuts:
@@ -147,56 +172,59 @@ class Sharing(Study[SharingOptions]):
 
     def _steps(self, desk: Desk, name: str, pairs: Iterable[Pair]) -> Iterator[Step]:
         for pair in pairs:
-            a, floor = pair.a.place, _EXHAUSTIVE_TRIES if self.options.exhaustive else 1
-            work = _Exchange(name, pair.b.place, (max(pair.a.tries, floor), max(pair.b.tries, floor)), pair.reason)
-            yield Step(desk.run.run, Target(a.target, a.rank, a.host, a.port, a.family, a.address), work, name=a.name)
+            a, b = pair.a, pair.b
+            work, at = _Exchange(name, b.place, (a.tries, b.tries), (a.in_doubt, b.in_doubt), pair.reason), a.place
+            target = Target(at.target, at.rank, at.host, at.port, at.family, at.address)
+            yield Step(desk.run.run, target, work, name=at.name)
 
     def _known(self, desk: Desk, name: str) -> Groups:
         """Everything comes from the store, so an interrupted run goes on where it was."""
         query = "SELECT target, count(*) FROM attempts WHERE run = ? AND mechanism = ? GROUP BY target"
         used, members = dict(desk.store.fetch(query, desk.run.run, name)), {}
-        for place, row in desk.store.observations(Trait, desk.run.run, mechanism=name):
-            if row.honours_own:
-                # A host that missed its own credential is a pool, and gets more tries at a stranger's.
-                tries = 1 if row.presentations == 1 else _OWN_TRIES
-                budget = self.options.cap - used.get(place.target, 0)
-                cost = CATALOGUE[name].connections_to_present
-                tries = tries if self.options.exhaustive else max(min(tries, (budget - 1) // cost), 1)
-                members[place.target] = Member(
-                    place, row.key_prefix, row.certificate, tries, tries * cost, budget, row.presentations > 1
-                )
+        traits = [seen for seen in desk.store.observations(Trait, desk.run.run, mechanism=name) if seen[1].honours_own]
+        # One name's miss gives a pool away, also for the names that were lucky at it.
+        pools = {(place.address, place.port) for place, row in traits if row.acceptances < row.presentations}
+        cost = CATALOGUE[name].connections_to_present
+        for place, row in traits:
+            budget = self.options.cap - used.get(place.target, 0)
+            if self.options.exhaustive:
+                needed = HitRate(row.acceptances, row.presentations).misses_for_refusal
+                tries, in_doubt = max(needed or hitrate.MAX_MISSES, _EXHAUSTIVE_TRIES), needed is None
+            else:
+                in_doubt = (place.address, place.port) in pools
+                tries = max(min(_POOL_TRIES, (budget - 1) // cost), 1) if in_doubt else 1
+            members[place.target] = Member(
+                place, row.key_prefix, row.certificate, tries, tries * cost, budget, in_doubt
+            )
         groups = Groups(members)
         for place, pair in desk.store.observations(PairTest, desk.run.run, mechanism=name):
-            groups.note(pair.issuer_target, place.target, _telling(groups, place, pair))
+            groups.note(pair.issuer_target, place.target, pair.accepted)
         return groups
 
     def _conclude(self, desk: Desk, name: str, groups: Groups) -> None:
-        sizes, unresolved = Counter(map(groups.group_of, groups.members)), groups.unresolved()
-        if self.options.exhaustive:
-            unresolved = groups.without_a_verdict()
-        conclusions = []
+        unresolved = groups.without_a_verdict() if self.options.exhaustive else groups.unresolved()
+        hosts, conclusions = defaultdict(set), []
+        for target, member in groups.members.items():
+            hosts[groups.group_of(target)].add(member.place.host)
         for place, trait in desk.store.observations(Trait, desk.run.run, mechanism=name):
             row = Grouped(status=trait.status, detail=trait.detail, mechanism=name, honours_own=trait.honours_own)
             if trait.honours_own:
                 group = groups.group_of(place.target)
-                row = replace(row, group=group, size=sizes[group], resolved=group not in unresolved)
+                row = replace(row, group=group, size=len(hosts[group]), resolved=group not in unresolved)
             elif trait.honours_own is False:
-                row = replace(row, group=place.target, size=1, resolved=True)
+                # A large pool, too, misses as often as a small cap allows.
+                sure = not trait.presentations or HitRate(0, trait.presentations).settled
+                row = replace(row, group=place.target, size=1, resolved=sure)
             conclusions.append(Observation(place, row))
         with desk.store.writing():
             desk.store.fetch("DELETE FROM groups WHERE run = ? AND mechanism = ?", desk.run.run, name)
             desk.store.insert(conclusions)
 
 
-def _telling(groups: Groups, place: Place, pair: PairTest) -> bool | None:
-    """A few misses at a pool do not tell two hosts apart."""
-    return None if pair.accepted is False and groups.members[place.target].is_pool else pair.accepted
-
-
 def _learn(groups: Groups, name: str, observations: Sequence[Observation]) -> None:
     for place, row in ((seen.place, seen.row) for seen in observations):
         if isinstance(row, PairTest):
-            groups.note(row.issuer_target, place.target, _telling(groups, place, row))
+            groups.note(row.issuer_target, place.target, row.accepted)
             groups.members[row.issuer_target].budget -= 1
             groups.members[place.target].budget -= (
                 max(row.presentations + (row.accepted is None), 1) * CATALOGUE[name].connections_to_present

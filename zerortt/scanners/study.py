@@ -5,16 +5,20 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar, Generic, TypeVar
 
+from zerortt.model import Failure, Status
 from zerortt.scanners.engine import Step, Work
 from zerortt.scanners.options import PeriodicOptions, StudyOptions
 from zerortt.scanners.probes.base import Cost
 from zerortt.store.agenda import Appointment
+from zerortt.store.schema import Place, Time
 from zerortt.store.tables import Observation, Run
 from zerortt.store.vault import Vault
 from zerortt.store.writer import StoreWriter
 
 Options = TypeVar("Options", bound=StudyOptions, covariant=True)
 Periodic = TypeVar("Periodic", bound=PeriodicOptions, covariant=True)
+
+MISSED = Failure(Status.LOCAL_ERROR, "every round was missed")
 
 # Runs steps outside the rounds, and shows each finished one's observations to the callback.
 RunSteps = Callable[[Iterable[Step], Callable[[Sequence[Observation]], None]], Awaitable[None]]
@@ -27,6 +31,12 @@ class Desk:
     store: StoreWriter
     vault: Vault
     run: Run
+
+
+def never_met(desk: Desk, appointment: Appointment) -> Place:
+    """For the row of a target that has missed every round."""
+    to = appointment.target
+    return Place(desk.run.run, to.host, to.rank, to.port, to.address, Time(appointment.due), to.family, None, to.id)
 
 
 class Study(ABC, Generic[Options]):
@@ -72,8 +82,8 @@ class Study(ABC, Generic[Options]):
         """The target's next appointment, whether this one was kept or missed."""
         return None
 
-    def conclude(self, desk: Desk, target: int) -> None:
-        """Derive what can be said of a target so far."""
+    def conclude(self, desk: Desk, appointment: Appointment, *, last: bool) -> None:
+        """Derive what can be said of the target so far, whether the appointment was kept or missed."""
 
     async def finale(self, desk: Desk, run_steps: RunSteps) -> None:
         """What follows the last round. It may be interrupted and called again."""

@@ -1,8 +1,10 @@
 """A run's targets: from lists, or from the results of an earlier run."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from hashlib import sha256
 from pathlib import Path
+from typing import Any
 
 from zerortt.errors import InputError
 from zerortt.model import Entry, Ranking, Target, family_of
@@ -21,6 +23,8 @@ class _EarlierRun(ListReader):
         with StoreReader(db) as store:
             run = store.run_named(choice)
             self._entries = list(entries_where(store, run, conditions))
+        if run.options.get("ip") != "both":
+            self._entries = [replace(entry, family=None) for entry in self._entries]
         label = f"run {run.run}" + (f" where {' and '.join(conditions)}" if conditions else "")
         if not self._entries:
             raise InputError(f"{label} has no target: check --where against zerortt export")
@@ -29,6 +33,15 @@ class _EarlierRun(ListReader):
 
     def __iter__(self) -> Iterator[Entry]:
         return iter(self._entries)
+
+
+def with_inherited(db: Path, given: Mapping[str, Any]) -> Mapping[str, Any]:
+    """An earlier run's targets are found as it found them, unless the options say otherwise."""
+    if not given.get("from_run"):
+        return given
+    with StoreReader(db) as store:
+        earlier = store.run_named(given["from_run"]).options
+    return {**{key: earlier[key] for key in ("www", "ip") if key in earlier}, **given}
 
 
 def select(db: Path, lists: Lists, options: StudyOptions) -> Selection:
@@ -45,6 +58,7 @@ def targets_of(entries: Iterable[Entry], ip: str) -> Iterator[Target]:
     families, number = (4, 6) if ip == "both" else (int(ip),), 0
     for entry in entries:
         assert entry.port
-        for family in (family_of(entry.address),) if entry.address else families:
+        wanted = (entry.family,) if entry.family and ip == "both" else families
+        for family in (family_of(entry.address),) if entry.address else wanted:
             number += 1
             yield Target(number, entry.rank, entry.host, entry.port, family, entry.address)

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
 from copy import copy
 from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
@@ -89,12 +90,23 @@ class Visit:
         other.place = place
         return other
 
+    def alone(self) -> AbstractAsyncContextManager[None]:
+        """Keep other names' series of connections away from this listener meanwhile.
+
+        Interleaved, they fall into step with a pool whose servers take turns, and each always meets the same one.
+        """
+        return self.context.network.gates.enter(("series", self.place.address, self.place.port), 1)
+
     def mechanism(self, name: str, *, chosen_cookie: bool = False) -> Mechanism[object] | Failure:
         """Or why it cannot be tried here."""
         return self.failure or self.context.mechanism(name, chosen_cookie=chosen_cookie)
 
     def keep(self, row: object, started: float | None = None) -> None:
         self.observations.append(Observation(replace(self.place, time=Time(started or time.time())), row))
+
+    def keep_now(self, row: object) -> None:
+        """For what a repeat of the step could not observe again, so that an interrupt does not lose it."""
+        self._log(Observation(replace(self.place, time=Time(time.time())), row))
 
     async def obtain(self, mechanism: Mechanism[F], purpose: str = "obtain") -> Outcome[F]:
         return await self.call(mechanism.name, purpose, lambda line: mechanism.obtain(line, self.endpoint))

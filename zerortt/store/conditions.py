@@ -18,7 +18,8 @@ def entries_where(store: StoreReader, run: Run, conditions: Sequence[str]) -> It
     """All conditions must hold. Nulls meet only `= null`."""
     parts = [part for condition in conditions for part in re.split(r"\s+and\s+", condition.strip(), flags=re.I)]
     clauses = [_clause(part, run) for part in parts]
-    query = "SELECT rank, host, port, address FROM hosts WHERE run = ?" + "".join(f" AND {sql}" for sql, _ in clauses)
+    query = "SELECT rank, host, port, address, family FROM hosts WHERE run = ?"
+    query += "".join(f" AND {sql}" for sql, _ in clauses)
     parameters = [run.run, *(parameter for _, values in clauses for parameter in values)]
     return (Entry(*row) for row in store.fetch(f"{query} ORDER BY rank", *parameters))
 

@@ -100,7 +100,8 @@ class Trait(Ended):
 
     mechanism: Doc[str, "The shortcut."]
     honours_own: Doc[bool | None, "Whether it honours its own credential."] = None
-    presentations: Doc[int, "How many that took."] = 0
+    presentations: Doc[int, "Presentations of its own that were answered."] = 0
+    acceptances: Doc[int, "Those that were honoured."] = 0
     key_prefix: Doc[bytes | None, "Its ticket's first 16 bytes, which may or may not be a key name."] = None
     certificate: Doc[bytes | None, "The leaf's SHA-256."] = None
 
@@ -113,7 +114,7 @@ class PairTest(Ended):
     issuer: Doc[str, "The host that issued it."]
     issuer_port: Doc[int, "Its port."]
     issuer_target: Doc[int, "Its target number."]
-    accepted: Doc[bool | None, "Whether `host` honoured it."]
+    accepted: Doc[bool | None, "Whether `host` honoured it; null after too few misses at a pool."]
     presentations: Doc[int, "Those that were answered."]
     reason: Doc[str, "The traits in common, `sample`, or `exhaustive`."]
 
@@ -124,6 +125,6 @@ class Grouped(Ended):
 
     mechanism: Doc[str, "The shortcut."]
     group: Doc[int | None, "The same for hosts linked by mutual acceptance; null if the host gave no verdict."] = None
-    size: Doc[int | None, "The targets in that group."] = None
+    size: Doc[int | None, "The distinct hosts in that group."] = None
     resolved: Doc[bool | None, "Whether the group was told apart from all its candidates."] = None
     honours_own: Doc[bool | None, "A host that does not is a group of its own."] = None

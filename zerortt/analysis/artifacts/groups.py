@@ -14,7 +14,10 @@ _ID = "sy-fig-4.9"
 
 
 def _build(reading: Reading, run: Run) -> Built:
-    frame = reading.frame(run, "groups", "mechanism", "size", "resolved")
+    frame = reading.frame(run, "groups", "host", "mechanism", "size", "resolved")
+    frame = (
+        frame.sort_values("size", ascending=False, kind="stable").drop_duplicates(["host", "mechanism"]).sort_index()
+    )
     found = {str(name): rows for name, rows in frame.groupby("mechanism", sort=False) if rows["size"].notna().any()}
     if not found:
         raise NoData("no host has a group yet")
@@ -30,7 +33,7 @@ def _build(reading: Reading, run: Run) -> Built:
         table.append(
             {
                 "mechanism": name,
-                "targets": len(rows),
+                "hosts": len(rows),
                 "null": int(rows["size"].isna().sum()),
                 "unresolved": int((~rows["resolved"].fillna(True)).sum()),
                 "alone_pct": percent(int((sizes == 1).sum()), len(rows)),
@@ -42,7 +45,7 @@ def _build(reading: Reading, run: Run) -> Built:
             }
         )
     table.append({"mechanism": "published", "alone_pct": alone, "with_25_others_pct": many, "largest": int(largest)})
-    counts = ("targets", "null", "unresolved", "sampled_pairs", "of_which_share")
+    counts = ("hosts", "null", "unresolved", "sampled_pairs", "of_which_share")
 
     def draw(axes: Axes) -> None:
         right = 1.3 * max(float(curves["group_size"].max()), largest)
@@ -51,7 +54,7 @@ def _build(reading: Reading, run: Run) -> Built:
         ticks = [10**power for power in range(7) if 10**power <= right]
         axes.set_xscale("log")
         axes.set_xticks(ticks, [f"{tick:,}" for tick in ticks])
-        axes.set(xlabel="Hosts in the group", ylabel="Cumulative share of targets (%)")
+        axes.set(xlabel="Hosts in the group", ylabel="Cumulative share of hosts (%)")
 
     notes = (
         "As in the study, a host without resumption counts as alone, and so does a null. An unresolved host may belong "

@@ -48,7 +48,8 @@ def _build(reading: Reading, run: Run) -> Built:
     without = frame[frame["key_name"].isna() & frame["layout"].notna()]["target"].nunique()
     notes = (
         f"Of the hosts whose tickets carry a key name. {without:,} hosts have tickets without one and are left out; "
-        f"the study counted those as rotating at once, which understates reuse. {bounds.EXPLANATION}"
+        f"the study counted those as rotating at once, which understates reuse. A key that was in use when the "
+        f"study began or ended counts for the time that it was seen. {bounds.EXPLANATION}"
     )
     names = ["series", "mark", "count", "of", "share_pct", "at_most_pct", "published_pct"]
     return Built(pd.DataFrame(table, columns=names), draw, notes, data)
