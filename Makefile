@@ -2,8 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 DEMO := results/demo
+DB ?= results/zerortt.db
 
-.PHONY: install demo test lint docs
+.PHONY: install demo figures test lint docs bench-tracking
 
 install: $(VENV)/.installed
 
@@ -25,6 +26,12 @@ $(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
 demo: install
 	@rm -rf $(DEMO)
 	$(BIN)/zerortt lab --dir $(DEMO) -- sh docs/demo.sh $(DEMO)
+
+figures: install
+	$(BIN)/zerortt report --db $(DB) $(if $(OUT),--out $(OUT)) $(if $(PREFIXES),--prefixes $(PREFIXES))
+
+bench-tracking: install
+	$(BIN)/python benchmarks/tracking.py
 
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest -n 3 --dist loadfile

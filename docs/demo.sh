@@ -2,6 +2,7 @@
 # What `make demo` runs inside the lab. The argument is the lab's folder.
 set -eu
 lab=$1
+datasets=$(dirname "$0")/../datasets
 
 # Four tries reach every server of the lab's pool. Its hosts may all share 127.0.0.1, hence --per-address.
 common="--tries 4 --timeout 2 --per-address 100"
@@ -18,7 +19,14 @@ study churn --rounds 5 --every 1s
 study lifetime --mechanisms tls12-id,tls12-ticket,tls13-psk,quic-token --delays 1s,1.7s,3.2s,5s
 study rotation --mechanisms tls13-psk --rounds 7 --every 1s
 study sharing --mechanisms tls12-ticket,tls13-psk
+
+# Page loads that were recorded in the lab, so that no browser is needed, and a made-up browsing trace.
+echo
+echo "== pages"
+zerortt import pages "$datasets/lab-pages" --db "$lab/zerortt.db"
+zerortt simulate pages --db "$lab/zerortt.db"
+zerortt import visits --synthetic --db "$lab/zerortt.db"
 echo
 zerortt status --db "$lab/zerortt.db"
 
-echo "The report: $(zerortt report --db "$lab/zerortt.db")"
+echo "The report: $(zerortt report --db "$lab/zerortt.db" --prefixes "$datasets/lab-prefixes.txt")"

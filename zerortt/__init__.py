@@ -1,26 +1,62 @@
 """Measure the Internet's handshake shortcuts. The public API is `__all__` and nothing else."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from zerortt.errors import InputError, RunError, ZerorttError
 from zerortt.version import __version__
 
 if TYPE_CHECKING:
-    from zerortt.api import Results, churn, lifetime, load, report, rotation, scan, sharing
+    from zerortt.analysis.exhibit import Exhibit
+    from zerortt.analysis.results import Results
+    from zerortt.analysis.simulations import (
+        simulate_pages,
+        simulate_quicsocks,
+        simulate_tfo,
+        simulate_tokens,
+        simulate_tracking,
+    )
+    from zerortt.api import (
+        churn,
+        crawl,
+        exhibit,
+        import_httparchive,
+        import_pages,
+        import_visits,
+        lifetime,
+        load,
+        report,
+        rotation,
+        scan,
+        sharing,
+        synthetic_visits,
+    )
 
 __all__ = [
+    "Exhibit",
     "InputError",
     "Results",
     "RunError",
     "ZerorttError",
     "__version__",
     "churn",
+    "crawl",
+    "exhibit",
+    "import_httparchive",
+    "import_pages",
+    "import_visits",
     "lifetime",
     "load",
     "report",
     "rotation",
     "scan",
     "sharing",
+    "simulate_pages",
+    "simulate_quicsocks",
+    "simulate_tfo",
+    "simulate_tokens",
+    "simulate_tracking",
+    "synthetic_visits",
 ]
 
 
@@ -28,9 +64,9 @@ def __getattr__(name: str) -> Any:
     """The API needs pandas, which the command line should not wait for."""
     if name not in __all__:
         raise AttributeError(f"module 'zerortt' has no attribute {name!r}")
-    from zerortt import api
-
-    return getattr(api, name)
+    return getattr(
+        import_module("zerortt.analysis.simulations" if name.startswith("simulate") else "zerortt.api"), name
+    )
 
 
 def __dir__() -> list[str]:

@@ -6,11 +6,14 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from zerortt.analysis.results import Results
+from zerortt.analysis.exhibit import Exhibit, artifact_named, exhibit_of
+from zerortt.analysis.report import check_wishes, write_report
+from zerortt.analysis.results import Reading, Results, Wishes
+from zerortt.errors import InputError
+from zerortt.ingest import httparchive, pages, synthetic, visits
+from zerortt.readers.visits import Spelling
 from zerortt.scanners.conduct import Request, start_or_resume
-from zerortt.store.reader import DEFAULT_DB
-
-__all__ = ["Results", "churn", "lifetime", "load", "report", "rotation", "scan", "sharing"]
+from zerortt.store.reader import DEFAULT_DB, StoreReader
 
 File = str | PathLike[str]
 Lists = File | Iterable[File] | None
@@ -55,16 +58,86 @@ def sharing(lists: Lists = None, *, db: File = DEFAULT_DB, resume: bool = False,
     return _conduct("sharing", lists, db, resume, options)
 
 
-def report(db: File = DEFAULT_DB, *, out: File | None = None, run: int | str | None = None) -> Path:
-    """Write the report into the folder `out`, by default `report` beside the database, and give its page."""
-    from zerortt.analysis.report import write_report
+def crawl(lists: Lists = None, *, db: File = DEFAULT_DB, resume: bool = False, **options: Any) -> Results:
+    """`zerortt crawl`, called like `scan`."""
+    return _conduct("crawl", lists, db, resume, options)
 
-    return write_report(Results(Path(db), run), None if out is None else Path(out))
+
+def import_pages(files: Lists, *, db: File = DEFAULT_DB, name: str | None = None) -> Results:
+    """Store the domain trees of HAR files and urlscan.io results, and give that run's tables."""
+    return Results(Path(db), pages.import_pages(_several(files), Path(db), name).run)
+
+
+def import_visits(
+    files: Lists, *, db: File = DEFAULT_DB, name: str | None = None, keep_names: bool = False, **spelling: Any
+) -> Results:
+    """Store a browsing trace. `spelling` are the flags of `zerortt import visits`: `time_format="dmy"`."""
+    if unknown := spelling.keys() - set(Spelling.__slots__):
+        raise InputError(f"there is no option {min(unknown)!r}: choose from {', '.join(Spelling.__slots__)}")
+    run = visits.import_visits(_several(files), Path(db), Spelling(**spelling), keep_names=keep_names, name=name)
+    return Results(Path(db), run.run)
+
+
+def synthetic_visits(
+    *,
+    db: File = DEFAULT_DB,
+    name: str | None = None,
+    users: int = 200,
+    days: int = 61,
+    per_day: int = 100,
+    seed: int = 0,
+) -> Results:
+    """Store a made-up browsing trace, which is labelled as synthetic wherever it shows."""
+    return Results(
+        Path(db), synthetic.generate(Path(db), users=users, days=days, per_day=per_day, seed=seed, name=name).run
+    )
+
+
+def import_httparchive(files: Lists, *, db: File = DEFAULT_DB, name: str | None = None) -> Results:
+    """Store the HTTP Archive's share of HTTPS requests."""
+    return Results(Path(db), httparchive.import_httparchive(_several(files), Path(db), name).run)
+
+
+def report(
+    db: File = DEFAULT_DB,
+    *,
+    out: File | None = None,
+    run: int | str | None = None,
+    only: str | Iterable[str] = (),
+    compare: Iterable[int | str] = (),
+    prefixes: Lists = None,
+    site: str | None = None,
+) -> Path:
+    """Write the report into the folder `out`, by default `report` beside the database, and give its page."""
+    wishes = Wishes(tuple(map(Path, _several(prefixes))), tuple(compare), site)
+    return write_report(
+        Results(Path(db), run), None if out is None else Path(out), list(map(str, _several(only))), wishes
+    )
+
+
+def exhibit(
+    artifact: str,
+    db: File = DEFAULT_DB,
+    *,
+    run: int | str | None = None,
+    compare: Iterable[int | str] = (),
+    prefixes: Lists = None,
+    site: str | None = None,
+) -> Exhibit:
+    """One artifact of the report by its id, such as "sy-fig-4.8". A notebook shows it."""
+    wishes, chosen = Wishes(tuple(map(Path, _several(prefixes))), tuple(compare), site), Results(Path(db), run).run
+    with StoreReader(Path(db)) as store:
+        check_wishes(store, wishes)
+        return exhibit_of(Reading(store, chosen, wishes), artifact_named(artifact))[0]
+
+
+def _several(given: Lists) -> list[str | Path]:
+    items = [given] if isinstance(given, str | PathLike) else () if given is None else given
+    return [Path(item) if isinstance(item, PathLike) else str(item) for item in items]
 
 
 def _conduct(study: str, lists: Lists, db: File, resume: bool, options: dict[str, Any]) -> Results:
-    items = [lists] if isinstance(lists, str | PathLike) else () if lists is None else lists
-    sources: list[str | Path] = [Path(item) if isinstance(item, PathLike) else str(item) for item in items]
+    sources = _several(lists)
     result = start_or_resume(Request(study, lambda: sources, options, Path(db)), lambda *_: None, resume=resume)
     for doubt in result.doubts:
         _log.warning("do not trust this run: %s", doubt)

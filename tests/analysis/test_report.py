@@ -1,12 +1,15 @@
+import re
+
 import pandas as pd
 import pytest
 
 import zerortt as api
+from tests.support.data import ROOT
 from tests.support.running import zerortt
 from tests.support.stored import store_run
-from zerortt.analysis.artifacts import QUESTIONS
+from zerortt.analysis.artifacts import ARTIFACTS
+from zerortt.analysis.intervals import wilson
 from zerortt.analysis.results import Reading
-from zerortt.analysis.tiers import wilson
 from zerortt.model import Ranking
 from zerortt.store.reader import StoreReader
 from zerortt.store.schema import Place
@@ -14,7 +17,6 @@ from zerortt.store.studytables import ChurnRound, KeySpan, LifetimeInterval
 from zerortt.store.tables import Dns, Observation, Quic, ResolverTransport, Tfo, Tls12, Tls13
 from zerortt.store.writer import StoreWriter
 
-ARTIFACTS = {artifact.id: artifact for found in QUESTIONS.values() for artifact in found}
 OF_A_SCAN = ("sy-tab-3.1", "sy-fig-4.5", "sy-fig-4.6", "sy-fig-4.7", "sy-tab-5.7", "sy-tab-6.2", "quic-shortcuts")
 
 
@@ -50,6 +52,7 @@ def test_shares_state_both_denominators_beside_the_published_value(db):
         (range(1, 91), {}, ["Top 10", "All"]),
         (range(501, 1001), {}, ["All"]),
         (range(1, 101), {"ranking": Ranking.UNRANKED}, ["All"]),
+        (range(1000, 1001), {"ranking": Ranking.BUCKETS}, ["All"]),
         (range(50, 10_000, 100), {"listed": 10_000}, ["Top 100", "Top 1K", "Top 10K"]),
     ],
 )
@@ -175,3 +178,80 @@ def test_the_mean_number_of_addresses_is_one_plus_the_sum_of_the_miss_rates(db):
                 store.insert([Observation(place, ChurnRound(mechanism="tfo", supported=True))])
     assert built(db, "sy-fig-3.2").table["hosts"].tolist() == [1, 1, 1]
     assert built(db, "sy-fig-3.3").table["share_pct"].tolist() == pytest.approx([200 / 3, 100 / 3])
+
+
+CATALOGUE = """
+    sy-tab-3.1 sy-fig-4.5 sy-fig-4.6 sy-fig-4.7 sy-tab-5.7 sy-tab-6.2 sy-fig-2.5 sy-text-ecs
+    sy-fig-3.2 sy-fig-3.3 sy-fig-4.8 sy-fig-4.9 sy-fig-4.10 hint-vs-lifetime adoption-over-time
+    sy-tab-3.6 sy-fig-4.11 sy-fig-4.12 sy-fig-4.13 sy-fig-5.1 sy-fig-5.2 sy-fig-5.3 sy-fig-5.4 sy-fig-5.5 sy-fig-5.6
+    sy-fig-5.7 sy-tab-5.3 sy-tab-5.4 sy-tab-5.5 sy-tab-5.6 sy-fig-7.3 sy-fig-7.4 sy-fig-8.3 sy-tab-9.1 sy-tab-9.2
+"""
+
+
+def test_the_catalogue_has_the_studies_artifacts_and_the_manual_lists_exactly_it():
+    assert set(CATALOGUE.split()) <= set(ARTIFACTS)
+    first_cells = re.findall(r"^\| (`.*?) \|", (ROOT / "docs" / "report.md").read_text(), re.M)
+    assert set(re.findall(r"`([^`]+)`", " ".join(first_cells))) == set(ARTIFACTS)
+
+
+def test_only_writes_the_named_artifact_and_a_misspelt_id_gets_the_nearest(db, tmp_path):
+    store_run(db, {1: [Tfo(supported=True), Tls13(supported=True)]})
+    zerortt("report", "--db", db, "--out", tmp_path / "out", "--only", "sy-tab-3.1")
+    assert {path.stem for path in (tmp_path / "out").iterdir()} == {"index", "sy-tab-3.1"}
+    assert "sy-tab-3.1" in zerortt("report", "--db", db, "--only", "sy-fig-3.1", status=2).stderr
+
+
+def test_two_runs_are_compared_on_the_hosts_with_a_verdict_in_both(db):
+    store_run(db, {n: [Tfo(supported=v)] for n, v in enumerate([True, True, False, False, None, True], 1)})
+    store_run(db, {n: [Tfo(supported=v)] for n, v in enumerate([True, True, True, True, False, False], 2)})
+    [row] = api.exhibit("comparison", db, compare=(1, 2)).table.to_dict("records")
+    assert [row[name] for name in ("targets", "null", "first_pct", "second_pct", "gained", "lost")] == [
+        4,
+        1,
+        50,
+        75,
+        2,
+        1,
+    ]
+    assert row["ci_low"] < row["change"] == 25 < row["ci_high"]
+    with pytest.raises(api.InputError, match="two different runs"):
+        api.report(db, compare=(1, 1))
+
+
+def test_a_share_that_is_one_provider_vanishes_without_it(db, tmp_path):
+    addresses = ["192.0.2.1"] * 6 + ["198.51.100.1", "198.51.100.2", "203.0.113.1", None]
+    run = store_run(db, {}, tables=("hosts", "tfo"))
+    with StoreWriter(db) as store:
+        for n, address in enumerate(addresses, 1):
+            row = Tfo(supported=n <= 6 if address else None)
+            store.insert([Observation(Place(run.run, f"n{n}.test", n, 443, address, 0, 4, None, n), row)])
+    prefixes = tmp_path / "ip2asn.tsv"
+    prefixes.write_text("192.0.2.0\t192.0.2.255\t64496\tZZ\t<b>$x_&\n198.51.100.0\t198.51.100.255\t64497\tZZ\tSmall\n")
+    rows = api.exhibit("by-provider", db, prefixes=prefixes).table.set_index("among")[["yes", "targets"]]
+    assert rows.T.to_dict("list") == {
+        "all targets": [6, 10],
+        "distinct addresses": [1, 4],
+        "without AS64496 <b>$x_&": [0, 4],
+        "AS64496 <b>$x_&": [6, 6],
+        "AS64497 Small": [0, 2],
+    }
+    page = api.report(db, prefixes=prefixes, only="by-provider")
+    assert "<b>" not in page.read_text()
+    assert r"\textless{}b\textgreater{}\$x\_\&" in page.with_name("by-provider.tex").read_text()
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        '[{"date": "2018_12_15", "client": "mobile", "percent": "75.5"},'
+        '{"date": "2016_01_01", "client": "mobile", "percent": 24}]',
+        "Date;timestamp;client;percent\r\n2018-12-15;0;mobile;75,5\r\n2016-01-01;0;mobile;24\r\n",
+    ],
+)
+def test_the_https_series_comes_from_an_export(db, tmp_path, content):
+    (tmp_path / "export").write_text(content)
+    api.import_httparchive(tmp_path / "export", db=db)
+    assert api.exhibit("sy-fig-5.7", db).data.to_numpy().tolist() == [
+        ["2016-01-01", "mobile", 24],
+        ["2018-12-15", "mobile", 75.5],
+    ]

@@ -1,16 +1,19 @@
 """The look of all figures: one column wide, and readable in grey and to the colour-blind."""
 
+import io
 import textwrap
 import warnings
-from collections.abc import Callable, Iterable
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import matplotlib as mpl
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
+from zerortt.store.formats import printable
 from zerortt.units import format_duration
 
 # Okabe and Ito's palette, each colour with a marker, a dash and a hatch of its own.
@@ -40,18 +43,30 @@ _STYLE: Any = {
 }
 
 
-def save_figure(draw: Callable[[Axes], None], origin: str, stem: Path) -> None:
-    """As PNG and PDF, with the data's origin inside the picture so that it travels with it."""
-    with mpl.rc_context(_STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure = Figure(figsize=(3.5, 2.9), layout="constrained")
+def make_figure(draw: Callable[[Axes], None], origin: str, height: float) -> Figure:
+    """With the data's origin inside the picture, so that it travels with it."""
+    with _styled():
+        figure = Figure(figsize=(3.5, height), layout="constrained")
         axes = figure.add_subplot()
         draw(axes)
         if axes.get_legend_handles_labels()[0]:
             figure.legend(loc="outside upper center", ncols=2, columnspacing=1, handlelength=2.2)
-        figure.supxlabel(textwrap.fill(origin, 75), fontsize=5.8, color=PUBLISHED)
-        figure.savefig(f"{stem}.png", dpi=250, metadata={"Software": None})
-        figure.savefig(f"{stem}.pdf", metadata={"CreationDate": None})
+        figure.supxlabel(textwrap.fill(printable(origin), 72), fontsize=5.8, color=PUBLISHED)
+    return figure
+
+
+def rendered(figure: Figure, form: str) -> bytes:
+    """As `png` or `pdf`, the same bytes for the same data."""
+    with _styled(), io.BytesIO() as file:
+        figure.savefig(file, format=form, dpi=250, metadata={"Software" if form == "png" else "CreationDate": None})
+        return file.getvalue()
+
+
+@contextmanager
+def _styled() -> Iterator[None]:
+    with mpl.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield
 
 
 def line_style(index: int) -> dict[str, Any]:
@@ -84,17 +99,24 @@ def time_axis(axes: Axes, left_s: float, right_s: float, *, vertical: bool = Fal
     (axes.set_ylim if vertical else axes.set_xlim)(left_s, right_s)
 
 
-def plot_bars(axes: Axes, table: pd.DataFrame, category: str, series: dict[str, str]) -> None:
-    """Horizontal groups of bars. `series` maps columns of percentages to labels; `published_pct` is grey."""
+def date_axis(axes: Axes) -> None:
+    locator = AutoDateLocator(minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
+    axes.xaxis.set_major_locator(locator)
+    axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
+
+
+def plot_bars(axes: Axes, table: pd.DataFrame, category: str, series: dict[str, str], digits: int = 1) -> None:
+    """Horizontal groups of bars. `series` maps columns to labels; published ones are grey."""
     height = 0.8 / len(series)
     for index, (column, label) in enumerate(series.items()):
-        colour = "#d0d0d0" if column == "published_pct" else COLOURS[index]
+        colour = "#d0d0d0" if column.startswith("published") else COLOURS[index]
         places = [row + (index + 0.5) * height - 0.4 for row in range(len(table))]
         values = table[column].astype(float)
         style = {"color": colour, "edgecolor": "black", "linewidth": 0.4, "hatch": HATCHES[index]}
         bars = axes.barh(places, values.fillna(0), height, label=label, **style)  # type: ignore[arg-type]
-        axes.bar_label(bars, ["" if pd.isna(v) else f"{v:.1f}" for v in values], padding=2, fontsize=5.8)
+        axes.bar_label(bars, ["" if pd.isna(v) else f"{v:.{digits}f}" for v in values], padding=2, fontsize=5.8)
     axes.set_yticks(range(len(table)), list(table[category]))
     axes.invert_yaxis()
     axes.grid(axis="y", visible=False)
-    axes.set_xlim(0, 108)
+    in_percent = all(column.endswith("_pct") for column in series)
+    axes.set_xlim(0, 110 if in_percent else 1.15 * (table[list(series)].astype(float).fillna(0).to_numpy().max() or 1))

@@ -7,6 +7,8 @@ from zerortt.analysis.results import Reading
 from zerortt.store.tables import TABLES, Run
 from zerortt.units import format_time
 
+MODEL = "A model with the study's own inputs; nothing was measured."
+
 
 def is_internet(reading: Reading, run: Run) -> bool:
     """Whether the run reached any public address. A lab of the user's own making did not."""
@@ -18,8 +20,16 @@ def is_internet(reading: Reading, run: Run) -> bool:
 
 
 def origin(reading: Reading, run: Run) -> str:
+    named = ", ".join(run.lists[:2]) + (" and others" if len(run.lists) > 2 else "")
+    if run.synthetic:
+        return f"SYNTHETIC data from a generator, nothing measured; seed {run.seed}; run {run.run}."
+    if run.study.startswith("import"):
+        days = dict.fromkeys(
+            format_time(time)[:10] for time in (run.recorded_from, run.recorded_until) if time is not None
+        )
+        what = f"Lab pages, not the Internet, from {named}" if run.lab else f"Imported from {named}"
+        return f"{what}; recorded {' to '.join(days) or 'at an unknown time'}; run {run.run}."
     if is_internet(reading, run):
-        named = ", ".join(run.lists[:2]) + (" and others" if len(run.lists) > 2 else "")
         what = f"Measured on {named}" + (f" (list {run.list_id})" if run.list_id else "")
     else:
         what = "Lab servers, not the Internet" if run.lab else "Lab or private addresses, not the Internet"

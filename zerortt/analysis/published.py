@@ -15,6 +15,13 @@ def published(artifact: str) -> pd.DataFrame:
     return _all()[_all()["artifact"] == artifact].drop(columns="artifact")
 
 
+def printed(artifact: str, series: str, x: str = "", unit: str | None = None) -> float:
+    """A value that is known to be there."""
+    value = published_value(artifact, series, x, unit)
+    assert value is not None, (artifact, series, x)
+    return value
+
+
 def published_value(artifact: str, series: str, x: str = "", unit: str | None = None) -> float | None:
     rows = published(artifact)
     rows = rows[(rows["series"] == series) & (rows["x"] == x) & ((rows["unit"] == unit) | (unit is None))]

@@ -1,16 +1,18 @@
 """Stored tables as DataFrames."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import pandas as pd
 
 from zerortt.store.reader import StoreReader
 from zerortt.store.schema import Column, Kind
 from zerortt.store.tables import TABLES, Run, table_named
+
+T = TypeVar("T")
 
 _DTYPES = {Kind.BOOL: "boolean", Kind.INTEGER: "Int64", Kind.REAL: "float64", Kind.TEXT: "string"}
 _BATCH = 100_000
@@ -41,11 +43,22 @@ class Results:
         return f"<zerortt results in {self.db.name}{f', run {self.run}' if self.run else ''}: {', '.join(TABLES)}>"
 
 
+@dataclass(frozen=True, slots=True)
+class Wishes:
+    """What some artifacts need beside a run: files that map prefixes to ASes, two runs, the site to draw."""
+
+    prefixes: tuple[Path, ...] = ()
+    compare: tuple[int | str, ...] = ()
+    site: str | None = None
+
+
 class Reading:
     """Columns of the runs that a report is about. Each table's run is chosen once."""
 
-    def __init__(self, store: StoreReader, choice: int | None) -> None:
+    def __init__(self, store: StoreReader, choice: int | None, wishes: Wishes | None = None) -> None:
         self.store = store
+        self.wishes = wishes or Wishes()
+        self._derived: dict[object, Any] = {}
         self._choice = choice
         self._runs: dict[str, Run | None] = {}
 
@@ -53,6 +66,12 @@ class Reading:
         if table not in self._runs:
             self._runs[table] = self.store.choose_run(table, self._choice)
         return self._runs[table]
+
+    def derived(self, derive: Callable[["Reading", Run], T], run: Run) -> T:
+        """What several artifacts draw on is worked out once."""
+        if (derive, run.run) not in self._derived:
+            self._derived[derive, run.run] = derive(self, run)
+        return cast(T, self._derived[derive, run.run])
 
     def round_of(self, run: Run) -> int | None:
         if run.study != "scan" or run.rounds == 1:

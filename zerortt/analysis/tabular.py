@@ -26,18 +26,22 @@ def heading(column: str) -> str:
 
 
 def cells(table: pd.DataFrame) -> list[list[str]]:
-    return [[_text(value) for value in row] for row in table.astype(object).itertuples(index=False)]
+    """Percentages and milliseconds get one decimal, and other numbers two."""
+    precise = [not str(column).endswith(("_pct", "_ms")) for column in table]
+    return [list(map(_text, row, precise)) for row in table.astype(object).itertuples(index=False)]
 
 
 def numeric(table: pd.DataFrame) -> list[bool]:
     return [pd.api.types.is_numeric_dtype(table[column]) for column in table]
 
 
-def _text(value: Any) -> str:
+def _text(value: Any, precise: bool) -> str:
     if pd.isna(value):
         return ""
+    if isinstance(value, bool):
+        return "yes" if value else "no"
     if isinstance(value, float):
-        return f"{value:.2f}" if 0 < abs(value) < 1 else f"{value:,.1f}"
+        return f"{value:.2f}" if 0 < abs(value) < 1 or precise else f"{value:,.1f}"
     return f"{value:,}" if isinstance(value, int) else printable(str(value))
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from zerortt.analysis.intervals import percent, wilson
 from zerortt.analysis.results import Reading
 from zerortt.model import Ranking
 from zerortt.store.tables import Run
@@ -15,7 +16,6 @@ ALL = "All"
 
 # Real lists lack a few rows. A tier that lacks more than this is some other population.
 _COVERAGE = 0.8
-_Z95 = 1.959964
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,19 +46,6 @@ def tiers(reading: Reading, run: Run, frame: pd.DataFrame) -> Iterator[Tier]:
             yield Tier(name, family, rows[rows["rank"] <= size])
         if ranks.max() > max(covered.values(), default=-1):
             yield Tier(ALL, family, rows)
-
-
-def percent(part: float, whole: float) -> float:
-    return 100 * part / whole if whole else math.nan
-
-
-def wilson(yes: int, total: int) -> tuple[float, float]:
-    """The 95% score interval of a share, in percent."""
-    if not total:
-        return math.nan, math.nan
-    centre = yes + _Z95**2 / 2
-    spread = _Z95 * math.sqrt(yes * (total - yes) / total + _Z95**2 / 4)
-    return max(percent(centre - spread, total + _Z95**2), 0), min(percent(centre + spread, total + _Z95**2), 100)
 
 
 def share(verdicts: "pd.Series[bool]") -> dict[str, float]:

@@ -1,5 +1,6 @@
 """The command line. Each command parses, calls and prints; what is slow to import is imported when called."""
 
+import io
 import logging
 import os
 import signal
@@ -7,7 +8,23 @@ import sys
 
 import typer
 
-from zerortt.cli import churn, doctor, export, hosts, lab, lifetime, report, rotation, run, scan, sharing, status
+from zerortt.cli import (
+    churn,
+    crawl,
+    doctor,
+    export,
+    hosts,
+    imports,
+    lab,
+    lifetime,
+    report,
+    rotation,
+    run,
+    scan,
+    sharing,
+    simulate,
+    status,
+)
 from zerortt.cli.output import WarningHandler, say
 from zerortt.errors import InputError, ZerorttError
 from zerortt.version import __version__
@@ -40,15 +57,19 @@ def _root(
     """
 
 
-_STUDIES = (scan.scan, churn.churn, lifetime.lifetime, rotation.rotation, sharing.sharing)
+_STUDIES = (scan.scan, churn.churn, lifetime.lifetime, rotation.rotation, sharing.sharing, crawl.crawl)
 for _command in (hosts.hosts, *_STUDIES, run.run, status.status, report.report, export.export, doctor.doctor):
     app.command()(_command)
 app.command(context_settings={"allow_interspersed_args": False})(lab.lab)
+app.add_typer(imports.app, name="import")
+app.add_typer(simulate.app, name="simulate")
 
 
 def main() -> None:
     logging.getLogger("zerortt").addHandler(WarningHandler())
     logging.getLogger().addHandler(logging.NullHandler())
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # cron may have no locale
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         code = app(prog_name="zerortt", standalone_mode=False)

@@ -24,6 +24,12 @@ RunChoice = Annotated[
     str | None,
     typer.Option("--run", metavar="RUN", help="By number or name. Default: the latest complete one."),
 ]
+Prefixes = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "--prefixes", metavar="FILE", help="Prefixes and their ASes, from CAIDA, pyasn or iptoasn. Repeatable."
+    ),
+]
 RowFormat = Annotated[Format, typer.Option("--format", help="How rows are printed.")]
 
 Command = Callable[..., None]

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from zerortt.cli.params import Db, RunChoice
+from zerortt.cli.params import Db, Prefixes, RunChoice
 from zerortt.store.reader import DEFAULT_DB
 
 
@@ -13,14 +13,28 @@ def report(
     db: Db = DEFAULT_DB,
     run: RunChoice = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Default: report/ beside the database.")] = None,
+    only: Annotated[list[str] | None, typer.Option(metavar="ID", help="Only this artifact. Repeatable.")] = None,
+    compare: Annotated[
+        tuple[str, str] | None, typer.Option(metavar="RUN RUN", help="Add two scans' verdicts on their common hosts.")
+    ] = None,
+    prefixes: Prefixes = None,
+    site: Annotated[str | None, typer.Option(metavar="HOST", help="The site whose domain tree is drawn.")] = None,
 ) -> None:
     """Write index.html, and each figure and table as PNG, PDF, CSV and LaTeX.
 
     \b
-    Example:
-      zerortt report --out paper/figures
+    Examples:
+      zerortt report --out paper/figures --prefixes routeviews.pfx2as.gz
+      zerortt report --only comparison --compare 1 2
     """
     from zerortt.analysis.report import write_report
-    from zerortt.analysis.results import Results
+    from zerortt.analysis.results import Results, Wishes
 
-    print(write_report(Results(db, run), out or db.parent / "report"))
+    print(
+        write_report(
+            Results(db, run),
+            out or db.parent / "report",
+            only or (),
+            Wishes(tuple(prefixes or ()), compare or (), site),
+        )
+    )

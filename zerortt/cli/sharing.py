@@ -12,4 +12,5 @@ def sharing() -> None:
     Examples:
       zerortt sharing top-1m.csv --top 1000 --mechanisms tls13-psk
       zerortt sharing example.com example.net example.org --exhaustive
+      zerortt sharing --within-pages --mechanisms tls12-ticket,tls13-psk
     """

@@ -24,6 +24,7 @@ _OWN_COLUMNS = {
     "lifetimes": ("mechanism", "hint_s", "accepted_s", "refused_s", "hit_rate", "prolongs"),
     "keys": ("mechanism", "key_name", "in_use_s", "rounds_seen", "layout", "lifetime_accepted_s"),
     "groups": ("mechanism", "group", "size", "resolved"),
+    "pages": ("hosts", "depth", "depth_onload", "unattributed", "plain_hosts", "failed_hosts"),
     "dns": ("type", "ttl_s", "ecs_scope", "owner", "alpn"),
     "resolver": (
         *("transport", "answered", "cold_ms", "warm_ms", "tfo", "session_id_resumed", "ticket_resumed"),
@@ -50,7 +51,7 @@ def print_verdicts(store: StoreReader, run: Run, form: Format) -> None:
 
 def _print_own(store: StoreReader, run: Run, name: str) -> None:
     """Records that do not exist are left out."""
-    shown = TABLES[name].select("host", *_OWN_COLUMNS[name])
+    shown = TABLES[name].select("site" if name == "pages" else "host", *_OWN_COLUMNS[name])
     rows = (
         [*cells, (detail or "") if status == Status.OK else f"{status}: {detail}"]
         for *cells, status, detail in store.rows(

@@ -57,7 +57,7 @@ class Authority:
         label = host.certificate_of or host.name
         if label not in self._issued:
             self._issued[label] = self._issue(
-                host, ["elsewhere.test"] if host.certificate == "other-name" else [label, *host.also]
+                host, ["elsewhere.test"] if host.certificate == "other-name" else [label, *host.also, *host.covers]
             )
         secret = self._secrets.setdefault(host.ticket_key or host.name, os.urandom(80))
         return replace(self._issued[label], ticket_secret=secret)

@@ -42,7 +42,8 @@ class LabHost:
     Tickets are honoured for `honoured_s`, or else for their hint. A `token_s` of 0 means no NEW_TOKEN.
     With `rotation_s`, each key issues for that long and is honoured for as long again. Hosts with the same
     `ticket_key` have one key, and those with the same `certificate_of` one certificate. `also` are further
-    names of the same server. A name with several `addresses` gives them in turn.
+    names of the same server. A name with several `addresses` gives them in turn. Its certificate also `covers`
+    those names. It `loads` a `script`, `image` or `frame` from each of some other hosts.
     """
 
     name: str
@@ -72,6 +73,9 @@ class LabHost:
     certificate_of: str | None = None
     also: tuple[str, ...] = ()
     addresses: int = 1
+    covers: tuple[str, ...] = ()
+    loads: tuple[str, ...] = ()
+    redirect: str | None = None
     quic: Literal["off", "on", "retry"] = "off"
     quic_versions: Literal["v1", "v2", "google", "all"] = "v1"
     token_s: float = 3600
@@ -178,6 +182,27 @@ STUDY_HOSTS = (
     _tls13("shop.test", ticket_key="shared", also=("img.shop.test", "pay.shop.test")),
     _tls13("partner.test", ticket_key="shared"),
     _tls13("bound.test", ticket_key="shared", binds_name=True),
+)
+# For page loads. The sites come first.
+SITES = ("news.test", "store.test", "blog.test", "solo.test")
+PAGE_HOSTS = (
+    _tls13("news.test", covers=("*.news.test",), redirect="www.news.test"),
+    _tls13("store.test", ticket_key="store", loads=("script widgets.test", "frame ads.test")),
+    _tls13("blog.test", covers=("*.blog.test",), loads=("script metrics.test", "image img.blog.test")),
+    _tls13("solo.test"),
+    _tls13(
+        "www.news.test",
+        certificate_of="news.test",
+        loads=("script js.news.test", "image img.news.test", "frame ads.test"),
+    ),
+    _tls13("js.news.test", certificate_of="news.test", loads=("script metrics.test",)),
+    _tls13("img.news.test", certificate_of="news.test"),
+    _tls13("img.blog.test", certificate_of="blog.test"),
+    _tls13("widgets.test", ticket_key="store", loads=("image photos.test",)),
+    _tls13("photos.test", ticket_key="store"),
+    _tls13("ads.test", covers=("pixel.test",), loads=("image pixel.test",)),
+    _tls13("pixel.test", certificate_of="ads.test"),
+    _tls13("metrics.test"),
 )
 RESOLVERS = (
     _tls13("resolver.test", early_data="on", tfo=True, quic="retry", hint_s=7200),

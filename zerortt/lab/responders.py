@@ -9,6 +9,7 @@ import h2.connection
 import h2.events
 import h2.exceptions
 
+from zerortt.lab.pages import Answer
 from zerortt.wire.buffer import vector
 
 Resolve = Callable[[bytes], bytes]
@@ -16,15 +17,18 @@ Resolve = Callable[[bytes], bytes]
 
 @dataclass(frozen=True, slots=True)
 class Site:
-    """An empty page, and DoH if there is a resolver behind it."""
+    """`pages` or else an empty page, and DoH if there is a resolver behind it."""
 
     alt_svc: str | None = None
     resolve: Resolve | None = None
+    pages: Callable[[str], Answer | None] = lambda _: None
 
-    def answer(self, path: str, *, too_early: bool = False) -> tuple[int, list[tuple[str, str]], bytes]:
+    def answer(self, path: str, *, too_early: bool = False) -> Answer:
         headers = [("alt-svc", self.alt_svc)] if self.alt_svc else []
         if too_early:
             return 425, headers, b""
+        if page := self.pages(path):
+            return page
         if not path.startswith("/dns-query?dns="):
             return 200 if path == "/" else 404, headers, b""
         if not self.resolve:
@@ -53,6 +57,7 @@ class Responder:
         path = [*self._seen.decode("latin-1").split(" "), ""][1]
         status, headers, body = self._site.answer(path, too_early=self._too_early)
         lines = [f"HTTP/1.1 {status} Lab", f"content-length: {len(body)}", "connection: close"]
+        body = b"" if self._seen.startswith(b"HEAD") else body
         return "\r\n".join([*lines, *(f"{name}: {value}" for name, value in headers), "", ""]).encode() + body
 
     def _http2(self, data: bytes) -> bytes:

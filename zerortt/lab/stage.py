@@ -16,6 +16,7 @@ class Stage:
     embedded: Embedded
     processes: Processes
     authority: Authority = field(default_factory=Authority)
+    ports: dict[str, int] = field(default_factory=dict)
 
     def prepare(self, name: str, purpose: str) -> tuple[str, Path]:
         """An installed program, and a folder for it."""

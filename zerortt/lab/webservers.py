@@ -4,6 +4,7 @@ import subprocess
 import sys
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from zerortt.lab import faults, programs
 from zerortt.lab.authority import Identity
@@ -11,6 +12,7 @@ from zerortt.lab.embedded import StreamHandler, listener
 from zerortt.lab.ground import can_bind
 from zerortt.lab.hosts import Fault, LabHost, Seat, Server
 from zerortt.lab.openssl import OpenSslServer
+from zerortt.lab.pages import page_answer
 from zerortt.lab.processes import NotStarted
 from zerortt.lab.quic import QuicServer
 from zerortt.lab.responders import Site
@@ -27,6 +29,7 @@ def start_host(stage: Stage, host: LabHost) -> Seat:
         raise NotStarted("dropping SYNs needs Linux")
     address = ground.address()
     seat = Seat(host, address, ground.port(address, None if host.server == Server.GNUTLS else 443))
+    stage.ports.update(dict.fromkeys(seat.names, seat.port))
     if host.server in programs.PROGRAMS:
         _start_program(stage, seat)
     elif host.server != Server.NONE:
@@ -39,7 +42,9 @@ def start_host(stage: Stage, host: LabHost) -> Seat:
 
 def _start_embedded(stage: Stage, seat: Seat) -> None:
     host, identity = seat.host, stage.authority.identity_of(seat.host)
-    site = Site(f'h3=":{seat.port}"; ma=86400' if host.advertises_h3 else None)
+    site = Site(
+        f'h3=":{seat.port}"; ma=86400' if host.advertises_h3 else None, pages=partial(page_answer, host, stage.ports)
+    )
     tls: dict[Server, Callable[[LabHost, Identity, Site], StreamHandler]] = {
         Server.OPENSSL: OpenSslServer,
         Server.TLS13: Tls13Server,

@@ -54,12 +54,16 @@ class Source:
 
 
 class ListReader:
-    """Entries from files, standard input and hosts named directly. Its attributes are final once it is read."""
+    """Entries from files, standard input and hosts named directly. Its attributes are final once it is read.
+
+    Where hosts are not all to be paired with each other, `peers` says with how many each is.
+    """
 
     def __init__(self, lists: Iterable[str | Path]) -> None:
         self.sources: list[Source] = []
         self.skipped = 0
-        self.has_ranks = False
+        self.has_ranks = self.is_unranked = False
+        self.peers: list[int] = []
         self._lists = lists
         self._position = 0
 

@@ -2,7 +2,7 @@
 
 import random
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from hashlib import blake2b, sha256
 from pathlib import Path
 from typing import Self
@@ -70,6 +70,10 @@ class Selection:
         return ",".join(source.list_id for source in self._reader.sources if source.list_id) or None
 
     @property
+    def peers(self) -> Sequence[int]:
+        return self._reader.peers
+
+    @property
     def skipped(self) -> int:
         return self._reader.skipped
 
@@ -89,6 +93,8 @@ class Selection:
 
     def _ranking(self) -> Ranking:
         total, ranks = self._db.execute("SELECT count(*), count(DISTINCT rank) FROM listed").fetchone()
+        if self._reader.is_unranked:
+            return Ranking.UNRANKED
         if self._reader.has_ranks:
             return Ranking.BUCKETS if ranks * 2 <= total else Ranking.RANKED
         (ascending,) = self._db.execute(

@@ -21,6 +21,7 @@ from typing import IO, cast
 from zerortt.errors import InputError
 
 MAX_LINE_CHARS = 65536
+MAX_WHOLE_BYTES = 2**30
 
 _log = logging.getLogger(__name__)
 _BOMS = (
@@ -48,6 +49,21 @@ class Text:
     label: str
     sha256: bytes
     lines: Iterator[tuple[int, str]]
+    _file: IO[bytes]
+
+    def again(self) -> Iterator[tuple[int, str]]:
+        """The lines from the start. Whatever was reading before must not go on."""
+        self._file.seek(0)
+        return _lines(self._file, self.label)
+
+    def whole(self) -> str:
+        """For formats whose lines may be of any length."""
+        self._file.seek(0)
+        with _damage(self.label):
+            content = _unpacked(self._file, self.label).read(MAX_WHOLE_BYTES + 1)
+        if len(content) > MAX_WHOLE_BYTES:
+            raise InputError(f"{self.label} holds more than {MAX_WHOLE_BYTES // 2**20:,} MB: split it")
+        return content.decode(_encoding(content[:1024], self.label), "replace").lstrip("\ufeff").rstrip("\x1a")
 
 
 @contextmanager
@@ -61,7 +77,7 @@ def open_text(path: str | Path) -> Iterator[Text]:
             file.seek(0)
         except OSError as error:
             raise InputError(f"cannot read {label}: {error.strerror or error}") from error
-        yield Text(label, digest, _lines(file, label))
+        yield Text(label, digest, _lines(file, label), file)
 
 
 def _seekable(path: str | Path, stack: ExitStack) -> IO[bytes]:
@@ -122,10 +138,10 @@ def _encoding(head: bytes, label: str) -> str:
 
 def _lines(file: IO[bytes], label: str) -> Iterator[tuple[int, str]]:
     number, guessed = 0, False
-    try:
+    with _damage(label):
         file = _unpacked(file, label)
         encoding = _encoding(_peek(file), label)
-        text = io.TextIOWrapper(file, encoding, "surrogateescape" if encoding == "utf-8" else "replace")
+        text = _Borrowed(file, encoding, "surrogateescape" if encoding == "utf-8" else "replace")
         while line := text.readline(MAX_LINE_CHARS + 1):
             number += 1
             if len(line) > MAX_LINE_CHARS:
@@ -140,5 +156,16 @@ def _lines(file: IO[bytes], label: str) -> Iterator[tuple[int, str]]:
                     guessed = True
                 line = line.translate(_INVISIBLE)
             yield number, line.rstrip("\n")
+
+
+class _Borrowed(io.TextIOWrapper):
+    def close(self) -> None:
+        """The file stays open, to be read again."""
+
+
+@contextmanager
+def _damage(label: str) -> Iterator[None]:
+    try:
+        yield
     except _DAMAGE as error:
         raise InputError(f"{label} is damaged or cut short ({error}): fetch or save it again") from error

@@ -29,7 +29,7 @@ _OWN_KEYS: dict[str, type | tuple[type, ...]] = {
     "refresh": bool,
     "db": str,
 }
-_FILE_KEYS = ("blocklist", "ca_file")
+_FILE_KEYS = ("blocklist", "ca_file", "save")
 
 
 def read_campaign(path: Path, db: Path | None = None) -> Request:
@@ -63,7 +63,8 @@ def read_campaign(path: Path, db: Path | None = None) -> Request:
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     fetch, refresh = settings.get("fetch"), settings.get("refresh", False)
-    if fetch not in (None, "tranco") or sum(map(bool, (fetch, settings.get("lists"), given.get("from_run")))) != 1:
+    sources = sum(map(bool, (fetch, settings.get("lists"), given.get("from_run"))))
+    if fetch not in (None, "tranco") or (sources != 1 and not given.get("within_pages")):
         raise InputError(f'{path}: give exactly one of lists = ["FILE"], fetch = "tranco" and from_run = "RUN"')
     if refresh and not issubclass(model, PeriodicOptions):
         raise InputError(f"{path}: {name} follows its hosts from start to end, so its list cannot be refreshed")

@@ -7,8 +7,9 @@ merges along a chain at two tests per host, and the large group's members share 
 
 import random
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 
 from zerortt.net.pacer import network_of
 from zerortt.store.schema import Place
@@ -33,7 +34,8 @@ _SAMPLE_SHARE, _MIN_SAMPLE, _MAX_SAMPLE = 0.1, 20, 3000
 class Member:
     """A host that honours its own credentials. `presentation_cost` is the most that a presentation to it takes.
 
-    It is `in_doubt` if `tries` misses may well be chance.
+    It is `in_doubt` if `tries` misses may well be chance. It meets only those with whom it is in one of its
+    `circles`, such as the pages that it is on.
     """
 
     place: Place
@@ -43,6 +45,7 @@ class Member:
     presentation_cost: int
     budget: int
     in_doubt: bool = False
+    circles: Sequence[int] = (0,)
 
     def trait(self, name: str) -> Hashable | None:
         assert self.place.address
@@ -101,7 +104,8 @@ class Groups:
         found: dict[Hashable, dict[int, list[Member]]] = defaultdict(lambda: defaultdict(list))
         for target, member in self.members.items():
             if None not in (traits := tuple(member.trait(name) for name in level)):
-                found[traits][self.group_of(target)].append(member)
+                for circle in member.circles:
+                    found[circle, traits][self.group_of(target)].append(member)
         return (groups for groups in found.values() if len(groups) > 1)
 
     def without_a_verdict(self) -> set[int]:
@@ -125,9 +129,22 @@ class Groups:
         return open_groups
 
 
-def waves(groups: Groups) -> Iterator[list[Pair]]:
-    """Each wave is planned from the results of those before it."""
-    for level, wanted in (*((level, 1) for level in _LEVELS), *((level, 2) for level in _SECOND_OPINIONS)):
+def everyone(groups: Groups) -> Iterator[Pair]:
+    """All untested pairs, each from the first circle that both are in."""
+    circles = defaultdict(list)
+    for member in groups.members.values():
+        for circle in member.circles:
+            circles[circle].append(member)
+    for circle, members in circles.items():
+        for a, b in combinations(members, 2):
+            if min(set(a.circles) & set(b.circles)) == circle and not groups.was_tested(a.place.target, b.place.target):
+                yield Pair(a, b, "exhaustive")
+
+
+def waves(groups: Groups, *, unlike_too: bool = False) -> Iterator[list[Pair]]:
+    """Each wave is planned from the results of those before it. `unlike_too` spends what is left on any pairs."""
+    levels = [*((level, 1) for level in _LEVELS), *((level, 2) for level in _SECOND_OPINIONS)]
+    for level, wanted in [*levels, ((), 1)] if unlike_too else levels:
         reach = 1
         while wave := _wave(groups, level, wanted, reach):
             yield wave
@@ -161,7 +178,8 @@ def _wave(groups: Groups, level: tuple[str, ...], wanted: int, reach: int) -> li
                 if refusals[frozenset((group, other))] >= wanted or not (b := payer(able[other])):
                     continue
                 if a := payer(able[group], b):
-                    wave.append(Pair(a, b, "+".join(level)))
+                    wave.append(Pair(a, b, "+".join(level) or "page"))
+                    refusals[frozenset((group, other))] = wanted  # so that another circle does not plan them again
                     met += 1
                     for member in (a, b):
                         left[member.place.target] -= 1 + member.presentation_cost

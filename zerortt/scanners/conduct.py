@@ -69,7 +69,7 @@ def conduct(request: Request, run: Run | None, progress: Progress) -> runs.Resul
     """Go on with `run`, or begin a new one."""
     kind = STUDIES[request.study]
     study = kind(kind.model.of(run.options if run else request.given))
-    context, awake_since = build_context(study.options), time.time()
+    context, awake_since = build_context(study.options, study.steps_at_once), time.time()
     control_targets(study.options)
     judged = _warn_of_missing_tfo(study, context)
     with ExitStack() as stack:

@@ -57,7 +57,7 @@ class Context:
         return self.tfo
 
 
-def build_context(options: NetworkOptions) -> Context:
+def build_context(options: NetworkOptions, steps_at_once: int | None = None) -> Context:
     """Sends nothing, and raises `InputError` for whatever in the options cannot work."""
     policy = Policy(options.allow, read_opt_outs(options.blocklist), partial(reread_opt_outs, options.blocklist))
     user_agent = f"zerortt/{__version__}" + (f" (+{options.contact})" if options.contact else "")
@@ -77,7 +77,7 @@ def build_context(options: NetworkOptions) -> Context:
     servers = (resolver_endpoint(options.resolver),) if options.resolver else system_resolvers()
     resolver = Resolver(servers, policy, options.dns_rate, options.timeout)
     roots = _roots(options.ca_file or Path(certifi.where()))
-    width = _concurrency(options.rate)
+    width = steps_at_once or _concurrency(options.rate)
     return Context(
         options, network, resolver, Zones(resolver), servers, roots, _tfo(options), width, asyncio.Semaphore(width)
     )

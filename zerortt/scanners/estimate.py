@@ -1,5 +1,6 @@
 """What a study would cost, worked out without sending anything."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass
 from typing import Annotated as Doc
@@ -25,7 +26,9 @@ def estimate_of(study: Study[StudyOptions], selection: Selection) -> Estimate:
     options = study.options
     addresses = Counter(target.address for target in targets_of(selection, options.ip))
     targets, names = addresses.total(), addresses.pop(None, 0)
-    usual, most, lookups = study.cost(targets)
+    families = 2 if options.ip == "both" else 1
+    peers = [min(families * count, targets) for count in selection.peers] or [targets]
+    usual, most, lookups = study.cost(math.ceil(sum(peers) / len(peers)))
     resolutions = study.rounds if isinstance(options, PeriodicOptions) else 1
     queries = names * (lookups + resolutions * (2 if options.www else 1))
     loads = (
@@ -34,7 +37,9 @@ def estimate_of(study: Study[StudyOptions], selection: Selection) -> Estimate:
         (max(addresses.values(), default=1) * usual, options.per_address),
     )
     duration_s = max((count / rate for count, rate in loads if rate), default=0)
-    return Estimate(targets, targets * usual, targets * most, queries, round(duration_s, 1), most)
+    return Estimate(
+        targets, targets * usual, targets * most, queries, round(duration_s, 1), study.cost(max(peers)).most
+    )
 
 
 def shortfall(study: Study[StudyOptions], estimate: Estimate) -> str | None:

@@ -170,3 +170,14 @@ class SharingOptions(StudyOptions):
     cap: int = option(
         10, "N", "The most connections to one host for one mechanism, unless --exhaustive.", ge=6, le=10**6
     )
+    within_pages: bool = option(
+        False, "", "Test the hosts of stored page loads, each against those on the same page. A LIST chooses the sites."
+    )
+
+
+class CrawlOptions(StudyOptions):
+    page_timeout: Duration = option("30s", "DURATION", "The deadline of a whole page load.", gt=0, le=3600)
+    settle: Duration = option("2s", "DURATION", "After the load event, go on until no request begins for this long.")
+    browsers: int = option(2, "N", "Pages loaded at once, each in a browser of its own.", ge=1, le=100)
+    chromium: str | None = option(None, "PROGRAM", "The browser to start. Default: Chromium or Chrome on PATH.")
+    save: File | None = option(None, "DIR", "Also write each load there as a HAR file, without bodies or cookies.")

@@ -89,7 +89,7 @@ def wrap_up(store: StoreWriter, run: Run, judged: Judged, *, since: float, over:
     query = "SELECT round FROM rounds WHERE run = ? AND trustworthy = 0 AND finished >= ? ORDER BY round"
     if spoilt := store.fetch(query, run.run, since):
         doubts.append(f"the control hosts did not answer during round {', '.join(str(n) for (n,) in spoilt)}")
-    if over and judged.tables:
+    if over and run.rounds > 1 and judged.tables:
         met = f"SELECT target FROM {judged.tables[0]} WHERE run = ?1"
         [(never,)] = store.fetch(f"SELECT count(*) FROM hosts WHERE run = ?1 AND target NOT IN ({met})", run.run)
         if never > _LOCAL_ERROR_SHARE * run.targets:

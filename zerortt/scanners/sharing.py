@@ -9,7 +9,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import combinations
 
 from zerortt.mechanisms.base import Mechanism, Outcome
 from zerortt.mechanisms.catalogue import CATALOGUE
@@ -22,13 +21,14 @@ from zerortt.scanners.engine import Step, Work
 from zerortt.scanners.hitrate import HitRate
 from zerortt.scanners.options import SharingOptions
 from zerortt.scanners.probes.base import Cost, ending
+from zerortt.scanners.probes.handshake import keep_certificate
 from zerortt.scanners.study import Desk, RunSteps, Study
 from zerortt.scanners.visit import Trial, Visit
 from zerortt.store.agenda import Appointment
+from zerortt.store.pagehosts import Listener, hosts_by_page
 from zerortt.store.schema import Place
 from zerortt.store.studytables import Grouped, PairTest, Trait
 from zerortt.store.tables import Observation
-from zerortt.wire.certificates import describe
 from zerortt.wire.tickets import candidate_key
 
 _POOL_TRIES = 4
@@ -63,7 +63,7 @@ class _Meet:
                 presentations=len(trial.outcomes),
                 acceptances=trial.acceptances,
                 key_prefix=candidate_key(obtained.credentials[-1].token) if obtained.credentials else None,
-                certificate=describe(facts.chain[0]).fingerprint if facts.chain else None,
+                certificate=keep_certificate(visit, facts.chain[0]) if facts.chain else None,
             )
             visit.keep(row)
 
@@ -161,14 +161,21 @@ class Sharing(Study[SharingOptions]):
 
     def _plans(self, groups: Groups) -> Iterator[Iterable[Pair]]:
         if self.options.exhaustive:
-            everyone = combinations(groups.members.values(), 2)
-            yield (
-                Pair(a, b, "exhaustive") for a, b in everyone if not groups.was_tested(a.place.target, b.place.target)
-            )
+            yield candidates.everyone(groups)
             return
         # The sample goes first, while every host can still afford to be drawn.
-        yield candidates.sample(groups, self.options.seed)
-        yield from candidates.waves(groups)
+        if not self.options.within_pages:
+            yield candidates.sample(groups, self.options.seed)
+        yield from candidates.waves(groups, unlike_too=self.options.within_pages)
+
+    def _pages(self, desk: Desk) -> dict[Listener, list[int]]:
+        found = defaultdict(list)
+        for (page, _), hosts in hosts_by_page(
+            desk.store, desk.store.run_named(self.options.from_run or "").run
+        ).items():
+            for host in hosts:
+                found[host].append(page)
+        return found
 
     def _steps(self, desk: Desk, name: str, pairs: Iterable[Pair]) -> Iterator[Step]:
         for pair in pairs:
@@ -185,7 +192,9 @@ class Sharing(Study[SharingOptions]):
         # One name's miss gives a pool away, also for the names that were lucky at it.
         pools = {(place.address, place.port) for place, row in traits if row.acceptances < row.presentations}
         cost = CATALOGUE[name].connections_to_present
+        pages = self._pages(desk) if self.options.within_pages else None
         for place, row in traits:
+            circles = (0,) if pages is None else pages[place.host, place.port]
             budget = self.options.cap - used.get(place.target, 0)
             if self.options.exhaustive:
                 needed = HitRate(row.acceptances, row.presentations).misses_for_refusal
@@ -194,7 +203,7 @@ class Sharing(Study[SharingOptions]):
                 in_doubt = (place.address, place.port) in pools
                 tries = max(min(_POOL_TRIES, (budget - 1) // cost), 1) if in_doubt else 1
             members[place.target] = Member(
-                place, row.key_prefix, row.certificate, tries, tries * cost, budget, in_doubt
+                place, row.key_prefix, row.certificate, tries, tries * cost, budget, in_doubt, circles
             )
         groups = Groups(members)
         for place, pair in desk.store.observations(PairTest, desk.run.run, mechanism=name):

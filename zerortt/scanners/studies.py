@@ -1,6 +1,7 @@
 """Every study by name."""
 
 from zerortt.scanners.churn import Churn
+from zerortt.scanners.crawl import Crawl
 from zerortt.scanners.lifetime import Lifetime
 from zerortt.scanners.options import StudyOptions
 from zerortt.scanners.rotation import Rotation
@@ -9,5 +10,5 @@ from zerortt.scanners.sharing import Sharing
 from zerortt.scanners.study import Study
 
 STUDIES: dict[str, type[Study[StudyOptions]]] = {
-    study.name: study for study in (Scan, Churn, Lifetime, Rotation, Sharing)
+    study.name: study for study in (Scan, Churn, Lifetime, Rotation, Sharing, Crawl)
 }

@@ -58,6 +58,11 @@ class Study(ABC, Generic[Options]):
         return 1
 
     @property
+    def steps_at_once(self) -> int | None:
+        """None leaves that to the rates."""
+        return None
+
+    @property
     def judged(self) -> tuple[str, ...]:
         return (self.result,)
 
@@ -68,7 +73,7 @@ class Study(ABC, Generic[Options]):
 
     @abstractmethod
     def cost(self, targets: int) -> Cost:
-        """For one target, over all rounds."""
+        """For one target, over all rounds. `targets` are those that it may be paired with, and itself."""
 
     @abstractmethod
     def work(self, desk: Desk, appointment: Appointment) -> Work | None:

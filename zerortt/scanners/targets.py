@@ -1,5 +1,6 @@
 """A run's targets: from lists, or from the results of an earlier run."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from hashlib import sha256
@@ -9,9 +10,11 @@ from typing import Any
 from zerortt.errors import InputError
 from zerortt.model import Entry, Ranking, Target, family_of
 from zerortt.readers.lists import ListReader, Source
+from zerortt.readers.names import parse_host
 from zerortt.readers.selection import Selection
 from zerortt.scanners.options import StudyOptions
 from zerortt.store.conditions import entries_where
+from zerortt.store.pagehosts import Listener, hosts_by_page, pages_run
 from zerortt.store.reader import StoreReader
 
 Lists = Sequence[str | Path]
@@ -29,28 +32,67 @@ class _EarlierRun(ListReader):
         if not self._entries:
             raise InputError(f"{label} has no target: check --where against zerortt export")
         self.sources = [Source(label, sha256(run.list_sha256 + label.encode()).digest(), run.list_id)]
-        self.has_ranks = run.ranking != Ranking.UNRANKED
+        self.has_ranks, self.is_unranked = True, run.ranking == Ranking.UNRANKED
 
     def __iter__(self) -> Iterator[Entry]:
         return iter(self._entries)
 
 
+class _PageHosts(ListReader):
+    """`peers` has, for each host, how many hosts it shares a page with, itself included."""
+
+    def __init__(self, db: Path, choice: str, sites: Lists) -> None:
+        super().__init__(())
+        reader = ListReader(sites)
+        wanted = {entry.host.removeprefix("www.") for entry in reader} if sites else None
+        with StoreReader(db) as store:
+            run = pages_run(store, choice)
+            pages = hosts_by_page(store, run.run)
+        self._together: dict[Listener, set[Listener]] = defaultdict(set)
+        for (_, site), hosts in pages.items():
+            for host in hosts if wanted is None or site.removeprefix("www.") in wanted else ():
+                self._together[host].update(hosts)
+        if not self._together:
+            raise InputError(f"run {run.run} has no page{' of those sites' * bool(sites)} that loaded over TLS")
+        self.peers = [len(hosts) for hosts in self._together.values()]
+        self.sources = [Source(f"the pages of run {run.run}", run.list_sha256, None), *reader.sources]
+        self.is_unranked = True
+
+    def __iter__(self) -> Iterator[Entry]:
+        for rank, (host, port) in enumerate(self._together, 1):
+            yield Entry(rank, host, port, host if parse_host(host).is_address else None)
+
+
 def with_inherited(db: Path, given: Mapping[str, Any]) -> Mapping[str, Any]:
     """An earlier run's targets are found as it found them, unless the options say otherwise."""
-    if not given.get("from_run"):
+    if not (given.get("from_run") or given.get("within_pages")):
         return given
     with StoreReader(db) as store:
-        earlier = store.run_named(given["from_run"]).options
-    return {**{key: earlier[key] for key in ("www", "ip") if key in earlier}, **given}
+        earlier = store.run_named(given["from_run"]) if given.get("from_run") else pages_run(store, None)
+    inherited = {key: earlier.options[key] for key in ("www", "ip") if key in earlier.options}
+    return {**inherited, **given, "from_run": given.get("from_run") or str(earlier.run)}
 
 
 def select(db: Path, lists: Lists, options: StudyOptions) -> Selection:
+    if options.from_run and (
+        getattr(options, "within_pages", False) or (not lists and _is_import(db, options.from_run))
+    ):
+        if options.where:
+            raise InputError("--where does not apply to the hosts of page loads: leave it out")
+        return Selection(
+            _PageHosts(db, options.from_run, lists), options.port, options.top, options.sample, options.seed
+        )
     if options.from_run and lists:
         raise InputError("give either a list or --from-run, not both")
     if options.where and not options.from_run:
         raise InputError("--where chooses among the targets of --from-run RUN: name that run")
     source = _EarlierRun(db, options.from_run, options.where) if options.from_run else lists
     return Selection(source, options.port, options.top, options.sample, options.seed)
+
+
+def _is_import(db: Path, choice: str) -> bool:
+    with StoreReader(db) as store:
+        return "hosts" not in store.run_named(choice).tables
 
 
 def targets_of(entries: Iterable[Entry], ip: str) -> Iterator[Target]:

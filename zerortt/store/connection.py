@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from zerortt.errors import InputError, RunError
-from zerortt.store.tables import TABLES, VERSION
+from zerortt.store.tables import STORED, VERSION
 
 APPLICATION_ID = int.from_bytes(b"0RTT")
 _BUSY_S = 300
@@ -44,7 +44,7 @@ def open_for_reading(path: Path) -> sqlite3.Connection:
     with database_errors(path):
         db = _connect(f"{path.resolve().as_uri()}?{'immutable=1' if frozen else 'mode=rw'}")
         _version(db, path)
-        for table in TABLES.values():
+        for table in STORED:
             present = _column_names(db, table.name)
             if any(column.name not in present for column in table.columns):
                 names = ", ".join(f'"{c.name}"' if c.name in present else f'NULL AS "{c.name}"' for c in table.columns)
@@ -108,7 +108,7 @@ def _column_names(db: sqlite3.Connection, table: str) -> set[str]:
 
 def _migrate(db: sqlite3.Connection) -> None:
     with transaction(db):
-        for table in TABLES.values():
+        for table in STORED:
             create_table, *indexes = table.create
             db.execute(create_table)
             present = _column_names(db, table.name)

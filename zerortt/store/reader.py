@@ -94,9 +94,19 @@ class StoreReader:
             _log.warning("using run %d, as run %d is incomplete: choose with --run", chosen.run, fitting[-1].run)
         return chosen
 
+    def records(self, row: type[R], run: int) -> Iterator[R]:
+        """The rows of a table that is not about targets."""
+        table = TABLE_OF[row]
+        names = [column.name for column in table.columns]
+        return (row(**dict(zip(names, values, strict=True))) for values in self.rows(table, run))
+
     def rows(self, table: Table, run: int | None, columns: Sequence[Column] = ()) -> Iterator[list[Any]]:
         """The rows of one run, or of all."""
         columns = columns or table.columns
+        if table.packed_in:
+            (packed, unpack), wanted = table.packed_in, [table.columns.index(column) for column in columns]
+            yield from ([row[at] for at in wanted] for each in self.rows(TABLES[packed], run) for row in unpack(each))
+            return
         names = ", ".join(f'"{column.name}"' for column in columns)
         where = "" if run is None else f"WHERE {table.of_run}"
         with database_errors(self.path):

@@ -2,7 +2,7 @@
 
 import json
 import types
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from enum import Enum, StrEnum
 from functools import cached_property
@@ -105,7 +105,10 @@ _PLACE = columns_of(Place)
 
 @dataclass(frozen=True)
 class Table:
-    """`placed` tables get the columns of `Place` around their own. `of_run` selects the rows of `:run`."""
+    """`placed` tables get the columns of `Place` around their own. `of_run` selects the rows of `:run`.
+
+    A table that is `packed_in` another is not stored: a function gives its rows from each of the other's.
+    """
 
     name: str
     row: type
@@ -114,6 +117,7 @@ class Table:
     placed: bool = True
     of_run: str = "run = :run"
     indexes: Sequence[str] = ()
+    packed_in: tuple[str, Callable[[Sequence[Any]], Iterator[list[Any]]]] | None = None
 
     @cached_property
     def own_columns(self) -> tuple[Column, ...]:

@@ -116,7 +116,7 @@ class PairTest(Ended):
     issuer_target: Doc[int, "Its target number."]
     accepted: Doc[bool | None, "Whether `host` honoured it; null after too few misses at a pool."]
     presentations: Doc[int, "Those that were answered."]
-    reason: Doc[str, "The traits in common, `sample`, or `exhaustive`."]
+    reason: Doc[str, "The traits in common, `page`, `sample`, or `exhaustive`."]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

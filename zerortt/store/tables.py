@@ -10,7 +10,7 @@ from typing import Any
 
 from zerortt.errors import InputError
 from zerortt.model import Ranking
-from zerortt.store import studytables
+from zerortt.store import imported, studytables
 from zerortt.store.schema import Ended, Place, Table, Time
 
 VERSION = 1
@@ -26,7 +26,7 @@ class Run:
     started: Doc[Time, "When it was created."]
     finished: Doc[Time | None, "When its last target was stored."] = None
     complete: Doc[bool, "Whether every target is stored."] = False
-    targets: Doc[int, "How many targets it has."] = 0
+    targets: Doc[int, "How many targets it has; for an import, pages, users or the like."] = 0
     listed: Doc[int, "Distinct hosts in the list, after `--top` and before `--sample`."]
     tables: Doc[tuple[str, ...], "The tables it fills."]
     version: Doc[str, "The version of zerortt that began it."]
@@ -39,7 +39,10 @@ class Run:
     ranking: Doc[Ranking, "`ranked` by the file, by `position`, in `buckets`, or `unranked` (alphabetical)."]
     skipped_lines: Doc[int, "Lines of the list that could not be read."]
     seed: Doc[int, "Seeds the sample and the order."]
-    lab: Doc[bool, "Whether it ran inside `zerortt lab`."]
+    lab: Doc[bool, "Whether it ran inside `zerortt lab`, or imported pages under `.test`."]
+    synthetic: Doc[bool, "Whether a generator made its data up."] = False
+    recorded_from: Doc[Time | None, "For an import: the earliest time in the data."] = None
+    recorded_until: Doc[Time | None, "And the latest."] = None
     rounds: Doc[int, "How many are planned."] = 1
     campaign: Doc[bool, "Whether a campaign file drives it."] = False
     list_round: Doc[int | None, "The latest round for which the list was refreshed."] = None
@@ -70,7 +73,7 @@ class Attempt(Ended):
 
     source: Doc[str, "The local address."]
     mechanism: Doc[str, "The shortcut it was made for."]
-    verb: Doc[str, "`obtain`, `present`, `query`, or `control` for one that checks another's result."]
+    verb: Doc[str, "`obtain`, `present`, `query`, a crawl's `load`, or `control` for one that checks another's result."]
     credential_id: Doc[str | None, "The credential presented, or the last one obtained."] = None
     age_s: Doc[float | None, "The credential's age when the connection began."] = None
     accepted: Doc[bool | None, "Whether the server honoured the credential."] = None
@@ -250,7 +253,7 @@ class Observation:
 
 
 _PER_TARGET = ("run", "target", "round")
-_WITH_CERTIFICATES = ("tls12", "tls13", "quic", "resolver")
+_WITH_CERTIFICATES = ("tls12", "tls13", "quic", "resolver", "traits")
 
 
 def _by_target(table: str) -> tuple[str]:
@@ -293,6 +296,11 @@ TABLES = {
         Table("traits", studytables.Trait, ("run", "target", "mechanism")),
         Table("pairs", studytables.PairTest),
         Table("groups", studytables.Grouped, ("run", "target", "mechanism")),
+        Table("pages", imported.Page, ("run", "page"), "rank, page", placed=False),
+        Table("page_hosts", imported.PageHost, ("run", "page", "node"), "page, node", placed=False),
+        Table("traces", imported.Trace, order="rowid", placed=False),
+        Table("visits", imported.TraceVisit, placed=False, packed_in=("traces", imported.unpack_trace)),
+        Table("https_share", imported.HttpsShare, order="time, client", placed=False),
         Table(
             "certificates",
             StoredCertificate,
@@ -305,6 +313,7 @@ TABLES = {
         ),
     )
 }
+STORED = [table for table in TABLES.values() if not table.packed_in]
 TABLE_OF = {table.row: table for table in TABLES.values()}
 
 

@@ -42,6 +42,13 @@ class StoreWriter(StoreReader):
             for statement, rows in batches.items():
                 self._db.executemany(statement, rows)
 
+    def add(self, rows: Iterable[object]) -> None:
+        """Rows that are not about a target, however many."""
+        with self.writing():
+            for row in rows:
+                table = TABLE_OF[type(row)]
+                self._db.execute(table.insert, table.values(row))
+
     def replace(self, table: str, run: int, target: int | None, observations: Sequence[Observation]) -> None:
         """Swap the conclusions about one target, or about all, for new ones."""
         with self.writing():

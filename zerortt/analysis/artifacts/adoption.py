@@ -14,6 +14,15 @@ from zerortt.analysis.results import Reading
 from zerortt.analysis.tiers import ALL, TIERS, share, tiers
 from zerortt.store.tables import Run
 
+# The table and the verdict behind each.
+HEADLINES = {
+    "TFO": ("tfo", "supported"),
+    "TLS 1.2 tickets": ("tls12", "ticket_resumed"),
+    "TLS 1.3": ("tls13", "supported"),
+    "TLS 1.3 resumption": ("tls13", "resumed"),
+    "TLS 1.3 0-RTT": ("tls13", "early_data_accepted"),
+    "HTTP/3": ("quic", "supported"),
+}
 DENOMINATORS = (
     "“of all” counts every target of the tier, as the study does, so a null lowers it; “of answered” leaves "
     "nulls out. The interval is Wilson's, 95%, for “of all”."

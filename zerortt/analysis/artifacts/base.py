@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import pandas as pd
 from matplotlib.axes import Axes
 
+from zerortt.analysis.intervals import percent, with_wilson
 from zerortt.analysis.results import Reading
-from zerortt.analysis.tiers import percent
 from zerortt.store.tables import Run
 
 Marks = Mapping[str, Callable[["pd.Series[float]"], "pd.Series[bool]"]]
@@ -21,7 +21,7 @@ class NoData(Exception):
 class Built:
     """`table` is shown and becomes LaTeX. `data`, the numbers behind the figure, defaults to it.
 
-    `other_runs` gave data too, and are named in its origin.
+    `other_runs` are named in its origin too, or alone if it is `from_others_alone`. `height` is in inches.
     """
 
     table: pd.DataFrame
@@ -29,17 +29,23 @@ class Built:
     notes: str
     data: pd.DataFrame | None = None
     other_runs: tuple[Run, ...] = ()
+    height: float = 2.9
+    from_others_alone: bool = False
 
 
 @dataclass(frozen=True, slots=True)
 class Artifact:
-    """It is built from the default run of the first of `tables` that has one. `command` collects that data."""
+    """It is built from the default run of the first of `tables` that has one. `command` collects that data.
+
+    One that is a formula has a `model` to show without any run.
+    """
 
     id: str
     title: str
     tables: tuple[str, ...]
     command: str
-    build: Callable[[Reading, Run], Built]
+    build: Callable[[Reading, Run], Built] | None = None
+    model: Callable[[], Built] | None = None
 
 
 def distribution(series: str, values: "pd.Series[float]", x: str) -> pd.DataFrame:
@@ -62,4 +68,4 @@ def marked_shares(
     )
     rows = [(name, mark, count, of, percent(count, of), printed(name, mark)) for name, mark, count, of in counts]
     table = pd.DataFrame(rows, columns=["series", heading, "count", "of", "share_pct", "published_pct"])
-    return table.astype({"published_pct": float})
+    return with_wilson(table.astype({"published_pct": float}), "count", "of", "share_pct")

@@ -1,9 +1,12 @@
 """Distributions of durations that are known only as intervals."""
 
+from collections.abc import Iterable
+
 import pandas as pd
 from matplotlib.axes import Axes
 
 from zerortt.analysis.figures import COLOURS, line_style
+from zerortt.analysis.intervals import with_wilson
 
 EXPLANATION = (
     "Each duration is known only as an interval, so a distribution is a band: the line is the share that has surely "
@@ -35,3 +38,12 @@ def plot_bounds(axes: Axes, curves: pd.DataFrame, left_s: float, right_s: float,
 def longer_than(lower: "pd.Series[float]", upper: "pd.Series[float]", age_s: float) -> tuple[int, int]:
     """How many surely last longer, and how many may."""
     return int((lower.fillna(0) > age_s).sum()), int((upper.isna() | (upper > age_s)).sum())
+
+
+def marks_table(rows: Iterable[tuple[str, str, int, int, int, float | None]]) -> pd.DataFrame:
+    """From series, mark, the least and the greatest count, the total and the published share."""
+    table = pd.DataFrame(rows, columns=["series", "mark", "count", "at_most", "of", "published_pct"])
+    table.insert(5, "share_pct", 100 * table["count"] / table["of"])
+    table.insert(6, "at_most_pct", 100 * table["at_most"] / table["of"])
+    table = with_wilson(table, "count", "of", "at_most_pct", upper="at_most")
+    return table.drop(columns="at_most").astype({"published_pct": float})

@@ -5,13 +5,13 @@ from matplotlib.axes import Axes
 
 from zerortt.analysis.artifacts.base import Artifact, Built, NoData
 from zerortt.analysis.figures import COLOURS, plot_published
+from zerortt.analysis.intervals import percent, wilson, with_wilson
 from zerortt.analysis.published import published_value
 from zerortt.analysis.results import Reading
-from zerortt.analysis.tiers import percent, wilson
 from zerortt.store.tables import Run
 from zerortt.units import format_duration
 
-_COMMAND = "zerortt churn --from-run RUN --where tfo.supported"
+COMMAND = "zerortt churn --from-run RUN --where tfo.supported"
 
 
 def _connections(reading: Reading, run: Run) -> tuple[pd.DataFrame, str]:
@@ -43,6 +43,7 @@ def _addresses(reading: Reading, run: Run) -> Built:
     counts = per_host.value_counts().reindex(range(1, int(per_host.max()) + 1), fill_value=0)
     table = pd.DataFrame({"addresses": counts.index, "hosts": counts.to_numpy(), "of": len(per_host)})
     table["share_pct"] = 100 * table["hosts"] / len(per_host)
+    table = with_wilson(table, "hosts", "of", "share_pct")
     single = 100 - (published_value("sy-fig-3.2", "share of hosts", "addresses > 1") or 0)
     table["published_pct"] = pd.Series([single], dtype=float)
 
@@ -56,7 +57,8 @@ def _addresses(reading: Reading, run: Run) -> Built:
     return Built(table, draw, f"{notes} The mean is {per_host.mean():.2f} addresses; the study's was {mean}.")
 
 
-def _misses(reading: Reading, run: Run) -> Built:
+def failure_rates(reading: Reading, run: Run) -> tuple[pd.DataFrame, str]:
+    """For each connection after the first, the share of hosts at a new address; and which hosts those are."""
     frame, notes = _connections(reading, run)
     rows = []
     for k, found in frame[frame["k"] > 1].groupby("k"):
@@ -66,7 +68,11 @@ def _misses(reading: Reading, run: Run) -> Built:
     if not rows:
         raise NoData("no host has had a second round")
     names = ["connection", "new_address", "of", "share_pct", "ci_low_pct", "ci_high_pct", "published_pct"]
-    table = pd.DataFrame(rows, columns=names).astype({"published_pct": float})
+    return pd.DataFrame(rows, columns=names).astype({"published_pct": float}), notes
+
+
+def _misses(reading: Reading, run: Run) -> Built:
+    table, notes = failure_rates(reading, run)
 
     def draw(axes: Axes) -> None:
         share = table["share_pct"]
@@ -79,5 +85,5 @@ def _misses(reading: Reading, run: Run) -> Built:
     return Built(table, draw, f"At a new address, a cached TFO cookie misses. {notes}")
 
 
-ADDRESSES = Artifact("sy-fig-3.2", "Distinct addresses per host", ("churn",), _COMMAND, _addresses)
-MISSES = Artifact("sy-fig-3.3", "Connections that meet a new address", ("churn",), _COMMAND, _misses)
+ADDRESSES = Artifact("sy-fig-3.2", "Distinct addresses per host", ("churn",), COMMAND, _addresses)
+MISSES = Artifact("sy-fig-3.3", "Connections that meet a new address", ("churn",), COMMAND, _misses)

@@ -5,9 +5,9 @@ from matplotlib.axes import Axes
 
 from zerortt.analysis.artifacts.base import Artifact, Built, Marks, NoData, distribution, marked_shares
 from zerortt.analysis.figures import plot_bars, plot_cdf, plot_published, time_axis
+from zerortt.analysis.intervals import percent, wilson
 from zerortt.analysis.published import published_value
 from zerortt.analysis.results import Reading
-from zerortt.analysis.tiers import percent
 from zerortt.store.tables import Run
 
 _TTL_MARKS: Marks = {
@@ -71,7 +71,8 @@ def _scopes(reading: Reading, run: Run) -> Built:
         lambda _, mark: published_value("sy-text-ecs", "share of answers", mark),
     )
     silent = int(answers.isna().sum())
-    table.loc[len(table)] = ["A", "no ECS, counted as /0", silent, len(answers), percent(silent, len(answers)), None]
+    counts = silent, len(answers)
+    table.loc[len(table)] = ["A", "no ECS, counted as /0", *counts, percent(*counts), *wilson(*counts), None]
     table = table.astype({"published_pct": float})
 
     def draw(axes: Axes) -> None:

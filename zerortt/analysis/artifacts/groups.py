@@ -5,9 +5,9 @@ from matplotlib.axes import Axes
 
 from zerortt.analysis.artifacts.base import Artifact, Built, NoData, distribution
 from zerortt.analysis.figures import plot_cdf, plot_published
+from zerortt.analysis.intervals import percent, wilson
 from zerortt.analysis.published import published_value
 from zerortt.analysis.results import Reading
-from zerortt.analysis.tiers import percent, wilson
 from zerortt.store.tables import Run
 
 _ID = "sy-fig-4.9"
@@ -36,7 +36,8 @@ def _build(reading: Reading, run: Run) -> Built:
                 "hosts": len(rows),
                 "null": int(rows["size"].isna().sum()),
                 "unresolved": int((~rows["resolved"].fillna(True)).sum()),
-                "alone_pct": percent(int((sizes == 1).sum()), len(rows)),
+                "alone_pct": percent(lone := int((sizes == 1).sum()), len(rows)),
+                **dict(zip(("ci_low_pct", "ci_high_pct"), wilson(lone, len(rows)), strict=True)),
                 "with_25_others_pct": percent(int((sizes > 25).sum()), len(rows)),
                 "largest": int(sizes.max()),
                 "sampled_pairs": sampled,

@@ -8,7 +8,6 @@ from zerortt.analysis.artifacts.base import Artifact, Built, NoData
 from zerortt.analysis.figures import plot_published, time_axis
 from zerortt.analysis.published import published_value
 from zerortt.analysis.results import Reading
-from zerortt.analysis.tiers import percent
 from zerortt.store.tables import Run
 
 _ID, _DAY_S = "sy-fig-4.10", 86400
@@ -33,9 +32,7 @@ def _build(reading: Reading, run: Run) -> Built:
             ("key changed within 3 days", (hosts - after_3[1], hosts - after_3[0]), changed),
             ("key unchanged for 14 days", after_14, kept),
         ):
-            table.append(
-                (mechanism, mark, counts[0], hosts, percent(counts[0], hosts), percent(counts[1], hosts), printed)
-            )
+            table.append((str(mechanism), mark, *counts, hosts, printed))
     data = pd.concat(curves)
 
     def draw(axes: Axes) -> None:
@@ -51,8 +48,7 @@ def _build(reading: Reading, run: Run) -> Built:
         f"the study counted those as rotating at once, which understates reuse. A key that was in use when the "
         f"study began or ended counts for the time that it was seen. {bounds.EXPLANATION}"
     )
-    names = ["series", "mark", "count", "of", "share_pct", "at_most_pct", "published_pct"]
-    return Built(pd.DataFrame(table, columns=names), draw, notes, data)
+    return Built(bounds.marks_table(table), draw, notes, data)
 
 
 USE = Artifact(_ID, "Time that one ticket key stays in use", ("keys",), "zerortt rotation LIST", _build)

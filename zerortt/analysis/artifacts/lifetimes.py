@@ -10,7 +10,6 @@ from zerortt.analysis.artifacts.base import Artifact, Built, NoData
 from zerortt.analysis.figures import COLOURS, MARKERS, plot_published, time_axis
 from zerortt.analysis.published import published_value
 from zerortt.analysis.results import Reading
-from zerortt.analysis.tiers import percent
 from zerortt.store.tables import Run
 
 _COMMAND = "zerortt lifetime LIST"
@@ -38,11 +37,8 @@ def marks_of(found: Mapping[str, pd.DataFrame], artifact: str, theirs: Mapping[s
         counts |= {mark: bounds.longer_than(rows["accepted_s"], rows["refused_s"], age) for mark, age in _AGES.items()}
         for mark, (surely, maybe) in counts.items():
             printed = published_value(artifact, theirs.get(label, ""), mark)
-            table.append(
-                (label, mark, surely, len(rows), percent(surely, len(rows)), percent(maybe, len(rows)), printed)
-            )
-    names = ["series", "mark", "count", "of", "share_pct", "at_most_pct", "published_pct"]
-    return pd.DataFrame(table, columns=names).astype({"published_pct": float})
+            table.append((label, mark, surely, maybe, len(rows), printed))
+    return bounds.marks_table(table)
 
 
 def _axis_s(run: Run) -> tuple[float, float]:

@@ -5,9 +5,9 @@ from matplotlib.axes import Axes
 
 from zerortt.analysis.artifacts.base import Artifact, Built, NoData
 from zerortt.analysis.figures import plot_bars
+from zerortt.analysis.intervals import percent, with_wilson
 from zerortt.analysis.published import published_value
 from zerortt.analysis.results import Reading
-from zerortt.analysis.tiers import percent
 from zerortt.store.tables import Run
 
 _ID = "sy-fig-4.5"
@@ -47,6 +47,7 @@ def _build(reading: Reading, run: Run) -> Built:
     for verb in ("issued", "resumed"):
         table[verb] = _split(hosts[f"session_id_{verb}"], hosts[f"ticket_{verb}"])
         table[f"{verb}_pct"] = 100 * table[verb] / len(hosts)
+    table = with_wilson(table, "resumed", "of", "resumed_pct")
     table["published_pct"] = pd.Series(_published(), dtype=float)
 
     def draw(axes: Axes) -> None:
@@ -57,7 +58,7 @@ def _build(reading: Reading, run: Run) -> Built:
     notes = (
         f"Of {len(frame):,} targets, {len(hosts):,} speak TLS 1.2 or older and are the denominator; "
         f"{int(frame['supported'].isna().sum()):,} gave no verdict. The study counted what was issued, and put "
-        "every site with tickets under “Both”."
+        "every site with tickets under “Both”. The interval is of the share that resumed."
     )
     return Built(table, draw, notes)
 

@@ -4,22 +4,15 @@ from datetime import timedelta
 
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
+from zerortt.analysis.artifacts.adoption import HEADLINES
 from zerortt.analysis.artifacts.base import Artifact, Built, NoData
-from zerortt.analysis.figures import MARKERS, line_style
+from zerortt.analysis.figures import MARKERS, date_axis, line_style
+from zerortt.analysis.intervals import percent, with_wilson
 from zerortt.analysis.results import Reading
-from zerortt.analysis.tiers import percent
 from zerortt.store.tables import Run
 from zerortt.units import format_time
 
-_SERIES = {
-    "TFO": ("tfo", "supported"),
-    "TLS 1.2 tickets": ("tls12", "ticket_resumed"),
-    "TLS 1.3": ("tls13", "supported"),
-    "TLS 1.3 0-RTT": ("tls13", "early_data_accepted"),
-    "HTTP/3": ("quic", "supported"),
-}
 _MOST_SHOWN = 60
 
 
@@ -32,7 +25,7 @@ def _is_like(run: Run, model: Run) -> bool:
 
 def _build(reading: Reading, model: Run) -> Built:
     runs, rows = [run for run in reading.store.runs() if run.study == "scan" and _is_like(run, model)], []
-    for label, (table, column) in _SERIES.items():
+    for label, (table, column) in HEADLINES.items():
         query = (
             f"SELECT round, min(time), count(*), total({column}), count({column}) FROM {table} WHERE run = ?1"
             " AND round IN (SELECT round FROM rounds WHERE run = ?1 AND status = 'complete' AND trustworthy IS NOT 0)"
@@ -48,18 +41,17 @@ def _build(reading: Reading, model: Run) -> Built:
     if not rows:
         raise NoData("no round of a scan is complete")
     names = ["series", "time", "run", "round", "targets", "yes", "null", "of_all_pct", "of_answered_pct"]
-    data = pd.DataFrame(rows, columns=names).sort_values("time", kind="stable")
+    data = with_wilson(pd.DataFrame(rows, columns=names), "yes", "targets", "of_all_pct")
+    data = data.sort_values("time", kind="stable")
 
     def draw(axes: Axes) -> None:
         times = pd.to_datetime(data["time"])
-        for index, label in enumerate(label for label in _SERIES if label in set(data["series"])):
+        for index, label in enumerate(label for label in HEADLINES if label in set(data["series"])):
             mine = data["series"] == label
             axes.plot(times[mine], data["of_all_pct"][mine], marker=MARKERS[index], label=label, **line_style(index))
         if times.max() - times.min() < timedelta(minutes=1):
             axes.set(xlim=(times.min() - timedelta(minutes=5), times.max() + timedelta(minutes=5)))
-        locator = AutoDateLocator(minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
-        axes.xaxis.set_major_locator(locator)
-        axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
+        date_axis(axes)
         axes.set(xlabel="Time (UTC)", ylabel="Share of all targets (%)", ylim=(0, None))
 
     notes = (

@@ -51,23 +51,12 @@ def handshake_columns(visit: Visit, facts: TlsFacts | None) -> HandshakeColumns:
     )
     if not facts.chain:
         return columns
-    leaf = describe(facts.chain[0])
-    not_before, not_after = (None if t is None else Time(t) for t in (leaf.not_before, leaf.not_after))
-    visit.keep(
-        StoredCertificate(
-            fingerprint=leaf.fingerprint,
-            names=leaf.names,
-            subject=leaf.subject,
-            issuer=leaf.issuer,
-            not_before=not_before,
-            not_after=not_after,
-        )
-    )
+    fingerprint = keep_certificate(visit, facts.chain[0])
     problem = visit.context.roots.problem(facts.chain, visit.endpoint.host, time.time())
     if facts.signature_valid is False:
         problem = problem or "the handshake is not signed by the certificate's key"
     return columns | HandshakeColumns(
-        certificate=leaf.fingerprint, certificate_valid=problem is None, certificate_error=problem
+        certificate=fingerprint, certificate_valid=problem is None, certificate_error=problem
     )
 
 
@@ -119,3 +108,20 @@ def tickets_of(visit: Visit, mechanisms: Sequence[str]) -> list[tuple[int, Crede
 def from_one_connection(visit: Visit, mechanisms: Sequence[str]) -> bool:
     """Whether a key name still lacks its second witness."""
     return len({connection for connection, _ in tickets_of(visit, mechanisms)}) == 1
+
+
+def keep_certificate(visit: Visit, der: bytes) -> bytes:
+    """Gives its fingerprint."""
+    leaf = describe(der)
+    not_before, not_after = (None if t is None else Time(t) for t in (leaf.not_before, leaf.not_after))
+    visit.keep(
+        StoredCertificate(
+            fingerprint=leaf.fingerprint,
+            names=leaf.names,
+            subject=leaf.subject,
+            issuer=leaf.issuer,
+            not_before=not_before,
+            not_after=not_after,
+        )
+    )
+    return leaf.fingerprint

@@ -1,0 +1,111 @@
+"""Chromium against nginx, whose files give the expected tree."""
+
+import pytest
+
+import zerortt as api
+from tests.support.data import ROOT
+from tests.support.isolation import need_namespace, need_program
+from tests.support.running import export, lab_of, zerortt
+from zerortt.lab.hosts import HOSTS, PAGE_HOSTS, LabHost, Server
+
+NAMES = ("www", "js", "deep", "late", "frame", "inner", "css", "font", "worker", "plain", "opted-out")
+FILES = {
+    "www/index.html": """<!doctype html><link rel=stylesheet href="https://css.test/a.css"><body>
+        <script src="https://js.test/a.js"></script><iframe src="https://frame.test/"></iframe>
+        <img src="https://opted-out.test/a.svg"><img src="https://blocked.test/a.svg"><img src="https://127.200.0.1/">
+        <script>new Worker("/w.js")</script>""",
+    "www/w.js": 'fetch("https://worker.test/a.svg", {mode: "no-cors"})',
+    "js/a.js": """new Image().src = "https://deep.test/a.svg";
+        addEventListener("load", () => setTimeout(() => fetch("https://late.test/a.svg", {mode: "no-cors"}), 100))""",
+    "frame/index.html": '<img src="https://inner.test/a.svg">',
+    "css/a.css": 'body { background: url("https://font.test/a.svg") }',
+    "plain/index.html": '<img src="http://inner.test/a.svg"><img src="http://font.test/a.svg">',
+}
+TREE = {
+    "site": None,
+    "www": "site",
+    **dict.fromkeys(("js", "frame", "css", "worker"), "www"),
+    **dict.fromkeys(("deep", "late"), "js"),
+    "inner": "frame",
+    "font": "css",
+}
+QUICK = ["--settle", "1s", "--per-address", 0, "--page-timeout", 90]
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    need_namespace()
+    need_program("chromium")
+    folder, program = tmp_path_factory.mktemp("site"), need_program("nginx")
+    host = LabHost("site.test", Server.NONE, also=(*(f"{name}.test" for name in NAMES), "old.test"))
+    blocked = next(each for each in HOSTS if each.name == "blocked.test")
+    with lab_of(
+        folder, [host, blocked, LabHost("expired.test", Server.OPENSSL, certificate="expired"), *PAGE_HOSTS]
+    ) as lab:
+        for name, content in {**{f"{name}/a.svg": "" for name in NAMES}, **FILES}.items():
+            path = folder / name.replace("/", ".test/")
+            path.parent.mkdir(exist_ok=True)
+            path.write_text(content)
+        address, pem = lab.seats["site.test"].address, lab.stage.authority.identity_of(host).write(folder / "id.pem")
+        paths = "".join(f"{kind}_temp_path {folder};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
+        (folder / "conf").write_text(
+            f"daemon off; master_process off; user root; pid {folder}/pid; events {{}} http {{ {paths}"
+            f" log_format f '$host $http_user_agent'; access_log {folder}/access f;"
+            " types { text/html html; text/css css; text/javascript js; }"
+            f" server {{ listen {address}:443 ssl; listen {address}:80; root {folder}/$host;"
+            f" ssl_certificate {pem}; ssl_certificate_key {pem};"
+            " if ($host = site.test) { return 302 https://www.test/; }"
+            " if ($host = old.test) { return 302 http://plain.test/; } } }"
+        )
+        lab.stage.processes.start([program, "-e", "stderr", "-c", folder / "conf"], folder, address, 443)
+        yield lab
+
+
+def parents(db, site):
+    rows = (row for row in export(db, "page_hosts") if row["site"] == site and row["answered"])
+    return {row["host"].removesuffix(".test"): row["parent"] and row["parent"].removesuffix(".test") for row in rows}
+
+
+def test_a_four_level_site_gives_exactly_its_tree_and_nobody_blocked_is_contacted(site, db, tmp_path):
+    (tmp_path / "opt-outs").write_text("opted-out.test\n")
+    options = ["--blocklist", tmp_path / "opt-outs", "--contact", "https://about.test/", "--save", tmp_path / "har"]
+    zerortt("crawl", "site.test", "old.test", "expired.test", "none.test", "--db", db, *options, *QUICK, lab=site)
+    assert parents(db, "site.test") == TREE
+    assert parents(db, "old.test") == {"old": None, "plain": "old", "inner": "plain", "font": "plain"}
+    pages = [[row[name] for name in ("status", "hosts", "depth", "failed_hosts")] for row in export(db, "pages")]
+    assert pages == [["ok", 10, 4, 3], ["ok", 1, 1, 0], ["rejected", None, None, None], ["nxdomain", None, None, None]]
+    assert {row["host"] for row in export(db, "page_hosts") if row["before_onload"] is False} - {"worker.test"} == {
+        "late.test"
+    }
+    contacted = {attempt["name"] for attempt in export(db, "attempts")}
+    assert contacted == {f"{name}.test" for name in (*TREE, "old", "plain", "expired")}
+    requests = (site.folder / "access").read_text().splitlines()
+    assert all(line.endswith("(+https://about.test/)") and "opted-out" not in line for line in requests)
+    api.import_pages(tmp_path / "har", db=db)
+    assert parents(db, "site.test") == TREE
+
+
+@pytest.mark.parametrize("mode", [[], ["--exhaustive"]])
+def test_sharing_within_pages_tests_only_neighbours_and_adds_to_the_certificates_groups(site, db, mode):
+    api.import_pages(ROOT / "datasets" / "lab-pages", db=db)
+    zerortt("sharing", "--within-pages", *mode, "--mechanisms", "tls13-psk", "--per-address", 0, "--db", db, lab=site)
+    pages = [set(hosts) for _, hosts in api.load(db).page_hosts.groupby("page")["host"]]
+    assert all(any({row["host"], row["issuer"]} <= page for page in pages) for row in export(db, "pairs"))
+    groups = api.simulate_pages(db, by="site").set_index("site")[["certificate_groups", "resumption_groups", "groups"]]
+    assert groups.T.to_dict("list") == {
+        "blog.test": [2, 3, 2],
+        "news.test": [3, 7, 3],
+        "solo.test": [1, 1, 1],
+        "store.test": [4, 3, 2],
+    }
+
+
+def test_the_pacer_spaces_a_pages_connections(site, db):
+    zerortt("crawl", "old.test", "--db", db, *QUICK, "--per-address", 2, lab=site)
+    times = api.load(db).attempts["time"].sort_values()
+    assert len(times) >= 4
+    assert (times.iloc[-1] - times.iloc[0]).total_seconds() >= 0.5 * (len(times) - 1) - 0.3
+
+
+def test_a_missing_browser_is_named(db):
+    assert "--chromium" in zerortt("crawl", "a.test", "--chromium", "no-such-browser", "--db", db, status=2).stderr

@@ -1,0 +1,68 @@
+"""Two scans on the hosts that they have in common."""
+
+import pandas as pd
+from matplotlib.axes import Axes
+
+from zerortt.analysis.artifacts.adoption import HEADLINES
+from zerortt.analysis.artifacts.base import Artifact, Built, NoData
+from zerortt.analysis.figures import plot_bars
+from zerortt.analysis.intervals import paired_change, percent
+from zerortt.analysis.results import Reading
+from zerortt.errors import InputError
+from zerortt.store.tables import Run
+
+_KEY = ["host", "port", "family"]
+_VERDICTS = {
+    **HEADLINES,
+    "TFO SYN data": ("tfo", "data_accepted"),
+    "TLS 1.2 IDs": ("tls12", "session_id_resumed"),
+    "QUIC token": ("quic", "token_skips_retry"),
+    "QUIC 0-RTT": ("quic", "early_data_accepted"),
+}
+
+
+def _build(reading: Reading, _: Run) -> Built:
+    if not reading.wishes.compare:
+        raise NoData("no two runs were named")
+    first, second = runs = [reading.store.run_named(choice) for choice in reading.wishes.compare]
+    rows, counts = [], ""
+    for label, (name, column) in sorted(_VERDICTS.items(), key=lambda item: item[1][0]):
+        if name not in first.tables or name not in second.tables:
+            continue
+        one, other = (
+            reading.frame(run, name, *_KEY, column).drop_duplicates(_KEY).set_index(_KEY)[column] for run in runs
+        )
+        common = pd.concat({"first": one, "second": other}, axis="columns", join="inner")
+        counts = counts or f"{len(common):,} targets are in both runs, of {len(one):,} and {len(other):,}."
+        if len(both := common.dropna()):
+            gained, lost = (
+                int((both[now] & ~both[then]).sum()) for now, then in (("second", "first"), ("first", "second"))
+            )
+            shares = (percent(int(both[run].sum()), len(both)) for run in both)
+            change = percent(gained - lost, len(both)), *paired_change(gained, lost, len(both))
+            rows.append((label, len(both), len(common) - len(both), *shares, gained, lost, *change))
+    if not rows:
+        raise InputError(
+            f"--compare: no probe of a scan gave a verdict on the same host in run {first.run} and run {second.run}"
+        )
+    names = ["series", "targets", "null", "first_pct", "second_pct", "gained", "lost", "change", "ci_low", "ci_high"]
+    table = pd.DataFrame(rows, columns=names)
+
+    def draw(axes: Axes) -> None:
+        plot_bars(axes, table, "series", {"first_pct": f"Run {first.run}", "second_pct": f"Run {second.run}"})
+        axes.set_xlabel("Share of the targets with a verdict in both (%)")
+
+    notes = (
+        f"{counts} Each share is over those with a verdict in both, so that a host that was down once is not a change. "
+        "The change and its interval are in percentage points."
+    )
+    return Built(table, draw, notes, other_runs=(first, second), height=1.7 + 0.26 * len(table), from_others_alone=True)
+
+
+CHANGES = Artifact(
+    "comparison",
+    "Two runs on their common hosts",
+    ("tls13", "tfo", "tls12", "quic"),
+    "zerortt report --compare RUN RUN",
+    _build,
+)

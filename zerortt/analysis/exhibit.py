@@ -1,0 +1,88 @@
+"""One artifact, built: for the report's page, or to show in a notebook."""
+
+import base64
+import difflib
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path
+
+import jinja2
+import pandas as pd
+from matplotlib.figure import Figure
+
+from zerortt.analysis import tabular
+from zerortt.analysis.artifacts import ARTIFACTS
+from zerortt.analysis.artifacts.base import Artifact, NoData
+from zerortt.analysis.figures import make_figure, rendered
+from zerortt.analysis.origin import MODEL, origin_of_all
+from zerortt.analysis.published import published
+from zerortt.analysis.results import Reading
+from zerortt.errors import InputError
+from zerortt.store.tables import Run
+from zerortt.units import format_time
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Exhibit:
+    """A figure or table of the report. `table` is its summary, and `data` the numbers behind `figure`.
+
+    Without data the figure is None, the frames are empty, and `notes` say how to collect it.
+    """
+
+    id: str
+    title: str
+    origin: str
+    notes: str
+    figure: Figure | None
+    table: pd.DataFrame
+    data: pd.DataFrame
+    published: pd.DataFrame
+
+    @cached_property
+    def _png(self) -> bytes:
+        return rendered(self.figure, "png") if self.figure else b""
+
+    def _repr_html_(self) -> str:
+        return (
+            templates().get_template("exhibit.html").render(exhibit=self, picture=base64.b64encode(self._png).decode())
+        )
+
+    def __repr__(self) -> str:
+        return f"<{self.id}: {self.title}. {self.origin or self.notes}>"
+
+
+@cache
+def templates() -> jinja2.Environment:
+    loader = jinja2.FileSystemLoader(Path(__file__).parent)
+    environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
+    environment.globals.update(tabular=tabular, format_time=format_time)
+    return environment
+
+
+def artifact_named(name: str) -> Artifact:
+    if name not in ARTIFACTS:
+        same_number = [known for known in ARTIFACTS if known.rpartition("-")[2] == name.rpartition("-")[2]]
+        nearest = ", ".join(dict.fromkeys([*same_number, *difflib.get_close_matches(name, ARTIFACTS, n=2, cutoff=0)]))
+        raise InputError(f"there is no artifact {name!r}: the nearest are {nearest}")
+    return ARTIFACTS[name]
+
+
+def exhibit_of(reading: Reading, artifact: Artifact) -> tuple[Exhibit, tuple[Run, ...]]:
+    """And the runs that it came from."""
+    run, runs = next(filter(None, map(reading.run_of, artifact.tables)), None), tuple[Run, ...]()
+    try:
+        if run and artifact.build:
+            built = artifact.build(reading, run)
+            runs = built.other_runs if built.from_others_alone else (run, *built.other_runs)
+        elif artifact.model:
+            built = artifact.model()
+        else:
+            raise NoData("no run holds the data")
+    except NoData as reason:
+        notes, empty = f"Nothing to show: {reason}. Collect it with {artifact.command}.", pd.DataFrame()
+        return Exhibit(artifact.id, artifact.title, "", notes, None, empty, empty, published(artifact.id)), ()
+    label = origin_of_all(reading, runs[0], runs[1:]) if runs else MODEL
+    figure, data = make_figure(built.draw, label, built.height), built.table if built.data is None else built.data
+    return Exhibit(
+        artifact.id, artifact.title, label, built.notes, figure, built.table, data, published(artifact.id)
+    ), runs

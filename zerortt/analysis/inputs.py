@@ -1,0 +1,107 @@
+"""The simulations' inputs: from the store, or as the studies print them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from zerortt.analysis.models import pageloads, tracking
+from zerortt.analysis.models.pageloads import Costs
+from zerortt.analysis.pageset import PageSet
+from zerortt.analysis.published import printed
+from zerortt.analysis.results import Reading
+from zerortt.store.tables import TABLES, Run
+
+MARKED_LIFETIMES_S = {
+    "5 min": 300,
+    "10 min": 600,
+    "60 min": 3600,
+    "12 h": 43200,
+    "24 h": 86400,
+    "48 h": 172800,
+    "7 d": 604800,
+}
+
+PUBLISHED_RTTS_MS = (30, 30, 60)  # to the resolver, from there to the server, and direct
+
+_SWEEP_S = (60, 14 * 86400, 43)
+# Never printed, but the only rate that gives all four cells of the table's third column.
+_THIRD_FAILURE_RATE = 0.09564
+_HOSTS_WITH_TFO_THROUGHOUT = 30_218
+
+
+@dataclass(frozen=True, slots=True)
+class Means:
+    """Of a page: its TLS hosts and trust groups, and the longest chains of each."""
+
+    hosts: float
+    groups: float
+    depth: float
+    group_depth: float
+
+
+def published_failure_rates() -> list[float]:
+    first = printed("sy-fig-3.3", "new addresses", "connection 2") / _HOSTS_WITH_TFO_THROUGHOUT
+    return [first, printed("sy-fig-3.3", "failure rate", "connection 3") / 100, _THIRD_FAILURE_RATE]
+
+
+def published_means() -> Means:
+    tables = (("sy-tab-5.4", "mean full handshakes"), ("sy-tab-5.5", "mean longest path of full handshakes"))
+    return Means(*(printed(*table, f"{policy} resumption") for table in tables for policy in ("no", "cross-host")))
+
+
+def published_costs(*, zero_rtt: bool = False) -> Costs:
+    """TLS 1.3 at next to no round-trip time, and the round CPU figures of the study's section 5.4.4."""
+    modes = ("full", "0-RTT resumed" if zero_rtt else "1-RTT resumed")
+    full_ms, resumed_ms = (printed("sy-tab-5.1", f"TLS 1.3 {mode}", "RTT 0.3 ms") for mode in modes)
+    return Costs(full_ms, resumed_ms, 8, 2)
+
+
+def means_of(pages: PageSet) -> Means:
+    """Each pair of means is over the same sites: those with groups, if any has. What no site gives is NaN."""
+    means = []
+    for plain, grouped in (("hosts", "groups"), ("depth", "group_depth")):
+        frame = pages.figures[[plain, grouped]].astype(float)
+        means += list(frame.dropna().mean() if informative(pages, grouped) else [frame[plain].mean(), np.nan])
+    return Means(*means)
+
+
+def informative(pages: PageSet, column: str) -> bool:
+    """A lone host's depth is known from any recording, so such pages cannot stand for the others."""
+    frame = pages.figures
+    return bool(frame[column].notna().all() or (frame[column].notna() & (frame["hosts"] > 1)).any())
+
+
+def pairs_of(pages: PageSet, top: int | None = None) -> pd.DataFrame:
+    """Two sites in turn. Only those with known certificates, if any has."""
+    known = informative(pages, "certificate_groups")
+    certified = pages.figures["certificate_groups"].notna()
+    chosen = [
+        (pageloads.hosts_of(site.tree), site.trust)
+        for site, usable in zip(pages.sites, certified, strict=True)
+        if (usable or not known) and (top is None or (site.page.rank or 0) <= top)
+    ]
+    pairs = pageloads.two_sites(chosen)
+    return pairs if known else pairs.assign(**{"cross-host": np.nan})
+
+
+def sweep_lifetimes_s(run: Run) -> list[float]:
+    """Fifty from a minute to two weeks, less those that are longer than the trace."""
+    lifetimes = sorted({*np.geomspace(*_SWEEP_S).round(), *MARKED_LIFETIMES_S.values()})
+    return [float(each) for each in lifetimes if each <= max(trace_length_s(run), lifetimes[1])]
+
+
+def trace_length_s(run: Run) -> float:
+    return (run.recorded_until or 0) - (run.recorded_from or 0)
+
+
+def tracked(reading: Reading, run: Run, lifetimes_s: Sequence[float], modes: Sequence[bool]) -> pd.DataFrame:
+    span_ms = round(1000 * (run.recorded_from or 0)), round(1000 * (run.recorded_until or 0))
+    return tracking.track(_histories(reading, run), lifetimes_s, span_ms, modes)
+
+
+def _histories(reading: Reading, run: Run) -> Iterator[tracking.History]:
+    table = TABLES["traces"]
+    for user, hosts, times_ms in reading.store.rows(table, run.run, table.select("user", "host_numbers", "times_ms")):
+        yield tracking.History(user, np.frombuffer(hosts, "<u4"), np.frombuffer(times_ms, "<i8"))

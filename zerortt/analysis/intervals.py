@@ -1,0 +1,58 @@
+"""95% confidence intervals. They reflect how many were counted, never how those were chosen."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+_Z95 = 1.959964
+_RESAMPLES = 1000
+
+
+def percent(part: float, whole: float) -> float:
+    return 100 * part / whole if whole else math.nan
+
+
+def wilson(yes: int, total: int) -> tuple[float, float]:
+    """The score interval of a share, in percent."""
+    if not total:
+        return math.nan, math.nan
+    centre = yes + _Z95**2 / 2
+    spread = _Z95 * math.sqrt(yes * (total - yes) / total + _Z95**2 / 4)
+    return max(percent(centre - spread, total + _Z95**2), 0), min(percent(centre + spread, total + _Z95**2), 100)
+
+
+def with_wilson(table: pd.DataFrame, count: str, of: str, after: str, upper: str | None = None) -> pd.DataFrame:
+    """The table with the interval's two columns behind `after`. A share known only as a range has an `upper` count."""
+    table, at = table.copy(), list(table).index(after) + 1
+    for side, (name, counts) in enumerate((("ci_low_pct", table[count]), ("ci_high_pct", table[upper or count]))):
+        ends = [
+            math.nan if pd.isna(n) else wilson(int(k), int(n))[side] for k, n in zip(counts, table[of], strict=True)
+        ]
+        table.insert(at + side, name, ends)
+    return table
+
+
+def paired_change(gained: int, lost: int, total: int) -> tuple[float, float]:
+    """Of the change in a share among the same hosts, in points (Agresti and Min, 2005)."""
+    up, down, n = gained + 0.5, lost + 0.5, total + 2
+    spread = _Z95 * math.sqrt(up + down - (up - down) ** 2 / n)
+    return max(percent(up - down - spread, n), -100), min(percent(up - down + spread, n), 100)
+
+
+def bootstrap(statistic: Callable[..., Any], *columns: ArrayLike) -> tuple[float, float, float]:
+    """The statistic of the columns, and its interval from seeded resamples of their rows."""
+    arrays, chance = [np.asarray(column, float) for column in columns], np.random.default_rng(0)
+    if (size := len(arrays[0])) < 2:
+        return float(statistic(*arrays)) if size else math.nan, math.nan, math.nan
+    draws = (chance.integers(size, size=size) for _ in range(_RESAMPLES))
+    low, high = np.percentile([statistic(*(array[rows] for array in arrays)) for rows in draws], [2.5, 97.5])
+    return float(statistic(*arrays)), float(low), float(high)
+
+
+def ratio(above: ArrayLike, below: ArrayLike) -> float:
+    """Of the sums."""
+    return percent(float(np.sum(above)), float(np.sum(below))) / 100

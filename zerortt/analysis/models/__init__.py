@@ -1,0 +1,1 @@
+"""The studies' simulations: numbers in, frames out."""

@@ -1,0 +1,14 @@
+"""`zerortt crawl`"""
+
+from zerortt.cli.studies import study_command
+from zerortt.scanners.options import CrawlOptions
+
+
+@study_command(CrawlOptions)
+def crawl() -> None:
+    """Load each site's front page in headless Chromium, and store its domain tree.
+
+    \b
+    Example:
+      zerortt crawl top-1m.csv --top 1000 --contact https://example.com/about-our-scan
+    """

@@ -1,0 +1,107 @@
+"""`zerortt import`"""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from zerortt.cli.output import say
+from zerortt.cli.params import Db, Format
+from zerortt.cli.studies import FEW_TARGETS, ResultFormat
+from zerortt.cli.verdicts import print_verdicts
+from zerortt.errors import InputError
+from zerortt.store.reader import DEFAULT_DB, StoreReader
+from zerortt.store.tables import Run
+from zerortt.units import format_time
+
+Files = Annotated[list[str] | None, typer.Argument(metavar="FILE", help="A file, a folder, or - for standard input.")]
+Name = Annotated[str | None, typer.Option("--name", metavar="RUN", help="A name for the run.")]
+
+app = typer.Typer(
+    no_args_is_help=True, help="Store data that was recorded elsewhere.\n\n\b\nExample:\n  zerortt import pages *.har"
+)
+
+
+def _option(metavar: str, words: str) -> Any:
+    return typer.Option(metavar=metavar, help=words)
+
+
+@app.command()
+def pages(files: Files = None, db: Db = DEFAULT_DB, name: Name = None, form: ResultFormat = None) -> None:
+    """Page loads from HAR files and urlscan.io results, as domain trees.
+
+    \b
+    Example:
+      zerortt import pages recordings/ urlscan-result.json
+    """
+    from zerortt.ingest.pages import import_pages
+
+    run = import_pages(files or (), db, name)
+    with StoreReader(db) as store:
+        if form or run.targets <= FEW_TARGETS:
+            print_verdicts(store, run, form or Format.TABLE)
+        [(unknown,)] = store.fetch("SELECT count(*) FROM pages WHERE run = ? AND depth IS NULL", run.run)
+    announce(db, run, f"{run.targets:,} page loads, {unknown:,} of unknown depth")
+
+
+@app.command()
+def visits(
+    files: Files = None,
+    db: Db = DEFAULT_DB,
+    name: Name = None,
+    keep_names: Annotated[bool, typer.Option("--keep-names", help="Store users and hosts as they are.")] = False,
+    user_column: Annotated[str | None, _option("COLUMN", "By heading, or by number from 1.")] = None,
+    time_column: Annotated[str | None, _option("COLUMN", "Likewise.")] = None,
+    host_column: Annotated[str | None, _option("COLUMN", "Likewise; it may hold URLs.")] = None,
+    time_format: Annotated[
+        str | None, _option("FORM", "dmy, mdy, ymd, s, ms, us, ns, excel, or like %d.%m.%Y %H:%M.")
+    ] = None,
+    timezone: Annotated[str | None, _option("ZONE", "Of times that name none. Default: UTC.")] = None,
+    year: Annotated[int | None, _option("N", "That of a syslog file's first line.")] = None,
+    synthetic: Annotated[bool, typer.Option("--synthetic", help="Make a trace up instead of reading one.")] = False,
+    users: Annotated[int, _option("N", "With --synthetic: how many users.")] = 200,
+    days: Annotated[int, _option("N", "With --synthetic: how many days.")] = 61,
+    per_day: Annotated[int, _option("N", "With --synthetic: a user's mean visits a day.")] = 100,
+    seed: Annotated[int, _option("N", "With --synthetic: the seed.")] = 0,
+) -> None:
+    """A browsing trace from CSV or from Zeek, BIND or dnsmasq logs. Users and hosts become pseudonyms.
+
+    \b
+    Examples:
+      zerortt import visits panel.csv --time-format dmy
+      zerortt import visits --synthetic --users 500
+    """
+    from zerortt.ingest.synthetic import generate
+    from zerortt.ingest.visits import import_visits
+    from zerortt.readers.visits import Spelling
+
+    if synthetic and files:
+        raise InputError("give either files or --synthetic, not both")
+    if synthetic:
+        run = generate(db, users=users, days=days, per_day=per_day, seed=seed, name=name)
+    else:
+        spelling = Spelling(user_column, time_column, host_column, time_format, timezone, year)
+        run = import_visits(files or (), db, spelling, keep_names=keep_names, name=name)
+    with StoreReader(db) as store:
+        [(count,)] = store.fetch("SELECT sum(visits) FROM traces WHERE run = ?", run.run)
+    others = f" ({rest:,} other records are no visits)" if (rest := run.options.get("other_records")) else ""
+    announce(db, run, f"{count:,} {'SYNTHETIC ' * synthetic}visits of {run.targets:,} users{others}")
+
+
+@app.command()
+def httparchive(files: Files = None, db: Db = DEFAULT_DB, name: Name = None) -> None:
+    """The HTTP Archive's share of HTTPS requests, as JSON or CSV with date, client and percent.
+
+    \b
+    Example:
+      zerortt import httparchive pctHttps.json
+    """
+    from zerortt.ingest.httparchive import import_httparchive
+
+    run = import_httparchive(files or (), db, name)
+    announce(db, run, f"{run.targets:,} shares")
+
+
+def announce(db: Path, run: Run, what: str) -> None:
+    ends = [format_time(time)[:16] for time in (run.recorded_from, run.recorded_until) if time is not None]
+    say(f"run {run.run}: {what}{', ' * bool(ends)}{' to '.join(ends)}; stored in {db}")

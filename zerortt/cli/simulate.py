@@ -1,0 +1,203 @@
+"""`zerortt simulate`"""
+
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from zerortt.cli.output import print_rows, say
+from zerortt.cli.params import Db, Format, RowFormat, RunChoice
+from zerortt.store.reader import DEFAULT_DB
+from zerortt.store.schema import Column, Kind
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Detail(StrEnum):
+    POLICY = "policy"
+    SITE = "site"
+    HOST = "host"
+
+
+Published = Annotated[bool, typer.Option("--published", help="Take the inputs that the dissertation prints.")]
+Rtt = Annotated[float, typer.Option("--rtt", metavar="MS", help="The round-trip time.")]
+Hosts = Annotated[float | None, typer.Option(metavar="N", help="Instead of stored pages: mean TLS hosts of a page.")]
+Groups = Annotated[float | None, typer.Option(metavar="N", help="Its mean trust groups.")]
+Depth = Annotated[float | None, typer.Option(metavar="N", help="Its mean depth.")]
+GroupDepth = Annotated[float | None, typer.Option(metavar="N", help="Its mean depth with one handshake per group.")]
+
+app = typer.Typer(
+    no_args_is_help=True,
+    help="Run a study's model on stored data or on given values.\n\n\b\nExample:\n  zerortt simulate tfo --published",
+)
+
+
+@app.command()
+def tfo(
+    db: Db = DEFAULT_DB,
+    run: RunChoice = None,
+    failure_rate: Annotated[
+        list[str] | None, typer.Option(metavar="F,...", help="For each revisit, like 0.393. Default: from a churn run.")
+    ] = None,
+    secondary_hosts: Annotated[int, typer.Option(metavar="N", help="Asked in parallel after the primary host.")] = 19,
+    rtt: Rtt = 60,
+    published: Published = False,
+    form: RowFormat = Format.TABLE,
+) -> None:
+    """Round trips that TFO and TCP FOP save a page's revisit when addresses change.
+
+    \b
+    Example:
+      zerortt simulate tfo --failure-rate 0.393 --secondary-hosts 19 --rtt 60
+    """
+    from zerortt.analysis.simulations import simulate_tfo
+
+    rates = failure_rate or None
+    _print(
+        simulate_tfo(db, run=run, failure_rate=rates, secondary_hosts=secondary_hosts, rtt=rtt, published=published),
+        form,
+    )
+
+
+@app.command()
+def tracking(
+    db: Db = DEFAULT_DB,
+    run: RunChoice = None,
+    lifetime: Annotated[
+        list[str] | None, typer.Option(metavar="DURATION", help="Gives a row per user. Default: a sweep of fifty.")
+    ] = None,
+    prolongation: Annotated[
+        bool | None, typer.Option(help="Whether each visit renews the credential. Default: yes; in a sweep, both.")
+    ] = None,
+    form: RowFormat = Format.TABLE,
+) -> None:
+    """How long sites can follow the users of a browsing trace through resumption.
+
+    \b
+    Example:
+      zerortt simulate tracking --lifetime 24h
+    """
+    from zerortt.analysis.simulations import simulate_tracking
+
+    _print(simulate_tracking(db, run=run, lifetime=lifetime, prolongation=prolongation), form)
+
+
+@app.command()
+def pages(
+    db: Db = DEFAULT_DB,
+    run: RunChoice = None,
+    by: Annotated[
+        Detail, typer.Option(help="Means by policy, each site's figures, or each host's groups.")
+    ] = Detail.POLICY,
+    hosts: Hosts = None,
+    groups: Groups = None,
+    depth: Depth = None,
+    group_depth: GroupDepth = None,
+    rtt: Rtt = 0,
+    zero_rtt: Annotated[bool, typer.Option("--zero-rtt", help="Resume with early data.")] = False,
+    full_ms: Annotated[
+        float | None, typer.Option(metavar="MS", help="A full handshake without round trips. Default: the study's.")
+    ] = None,
+    resumed_ms: Annotated[float | None, typer.Option(metavar="MS", help="A resumed one.")] = None,
+    cpu_full_ms: Annotated[float | None, typer.Option(metavar="MS", help="A peer's CPU time for a full one.")] = None,
+    cpu_resumed_ms: Annotated[float | None, typer.Option(metavar="MS", help="And for a resumed one.")] = None,
+    published: Published = False,
+    form: RowFormat = Format.TABLE,
+) -> None:
+    """Full handshakes, CPU time and delay of page loads with no, same-host and cross-host resumption.
+
+    \b
+    Example:
+      zerortt simulate pages --rtt 60 --zero-rtt
+    """
+    from zerortt.analysis.simulations import simulate_pages
+
+    frame = simulate_pages(
+        db,
+        run=run,
+        by=by.value,
+        hosts=hosts,
+        groups=groups,
+        depth=depth,
+        group_depth=group_depth,
+        rtt=rtt,
+        zero_rtt=zero_rtt,
+        full_ms=full_ms,
+        resumed_ms=resumed_ms,
+        cpu_full_ms=cpu_full_ms,
+        cpu_resumed_ms=cpu_resumed_ms,
+        published=published,
+    )
+    _print(frame, form)
+
+
+@app.command()
+def tokens(
+    db: Db = DEFAULT_DB,
+    run: RunChoice = None,
+    hosts: Hosts = None,
+    groups: Groups = None,
+    depth: Depth = None,
+    group_depth: GroupDepth = None,
+    rtt: Rtt = 90,
+    processing_ms: Annotated[float, typer.Option(metavar="MS", help="A handshake without round trips.")] = 40,
+    published: Published = False,
+    form: RowFormat = Format.TABLE,
+) -> None:
+    """Retries and delay of page loads over QUIC with shared and out-of-band address validation.
+
+    \b
+    Example:
+      zerortt simulate tokens --rtt 90
+    """
+    from zerortt.analysis.simulations import simulate_tokens
+
+    frame = simulate_tokens(
+        db,
+        run=run,
+        hosts=hosts,
+        groups=groups,
+        depth=depth,
+        group_depth=group_depth,
+        rtt=rtt,
+        processing_ms=processing_ms,
+        published=published,
+    )
+    _print(frame, form)
+
+
+@app.command()
+def quicsocks(
+    db: Db = DEFAULT_DB,
+    run: RunChoice = None,
+    rtt_dns: Annotated[float | None, typer.Option(metavar="MS", help="From the client to its resolver.")] = None,
+    rtt_server: Annotated[float | None, typer.Option(metavar="MS", help="From the resolver to the server.")] = None,
+    rtt_direct: Annotated[float | None, typer.Option(metavar="MS", help="From the client to the server.")] = None,
+    published: Published = False,
+    form: RowFormat = Format.TABLE,
+) -> None:
+    """QUIC connection setup with and without a proxy at the resolver.
+
+    \b
+    Example:
+      zerortt simulate quicsocks --rtt-dns 30 --rtt-server 30 --rtt-direct 60
+    """
+    from zerortt.analysis.simulations import simulate_quicsocks
+
+    frame = simulate_quicsocks(
+        db, run=run, rtt_dns=rtt_dns, rtt_server=rtt_server, rtt_direct=rtt_direct, published=published
+    )
+    _print(frame, form)
+
+
+def _print(frame: "pd.DataFrame", form: Format) -> None:
+    """For people, the origin is said once and numbers are rounded."""
+    if form == Format.TABLE:
+        say(f"input: {frame['origin'].iloc[0]}")
+        frame = frame.drop(columns="origin")
+        frame = frame.round({name: 5 if str(name).startswith(("p_", "failure")) else 2 for name in frame})
+    kinds = {"b": Kind.BOOL, "i": Kind.INTEGER, "f": Kind.REAL}
+    columns = [Column(str(name), kinds.get(dtype.kind, Kind.TEXT), "") for name, dtype in frame.dtypes.items()]
+    frame = frame.round(10).astype(object)
+    print_rows(columns, frame.where(frame.notna(), None).itertuples(index=False), form)

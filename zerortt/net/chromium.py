@@ -1,0 +1,179 @@
+"""One page load in a fresh headless Chromium that can reach nothing but our proxy."""
+
+import asyncio
+import importlib.util
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+import time
+from collections import defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from zerortt.errors import InputError
+from zerortt.model import Failure, Status
+
+if TYPE_CHECKING:
+    from playwright.async_api import Browser, CDPSession, Response
+
+_NAMES = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable", "chrome")
+_ON_MACOS = (
+    "/Applications/Chromium.app/Contents/MacOS/Chromium",
+    "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome",
+)
+_FLAGS = (
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    "--disable-quic",
+    "--force-webrtc-ip-handling-policy=disable_non_proxied_udp",
+    "--webrtc-ip-handling-policy=disable_non_proxied_udp",
+    # A page's DevTools session sees cross-site frames only if they share its process.
+    "--disable-site-isolation-trials",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--no-first-run",
+)
+# What the browser asks for on its own account goes here, and that name does not resolve.
+_NOWHERE = "http://nowhere.invalid:1"
+_GRACE_S = 90
+
+
+@dataclass(frozen=True, slots=True)
+class Chromium:
+    """`ca_file` is trusted beside the browser's own roots."""
+
+    program: str
+    ca_file: Path | None = None
+
+
+@dataclass(slots=True)
+class Recording:
+    """DevTools' `requestWillBeSent` events and responses by request id. `error` is why no document came."""
+
+    browser: str = "Chromium"
+    hops: dict[str, list[Any]] = field(default_factory=lambda: defaultdict(list))
+    responses: dict[str, Any] = field(default_factory=dict)
+    onload: float | None = None
+    error: str | None = None
+    last_request_at: float = 0
+
+
+def find_chromium(program: str | None, ca_file: Path | None) -> Chromium:
+    if not importlib.util.find_spec("playwright"):
+        raise InputError("driving a browser needs the browser extra: pip install '.[browser]' in zerortt's folder")
+    if not (found := next(filter(None, map(shutil.which, [program] if program else (*_NAMES, *_ON_MACOS))), None)):
+        raise InputError(f"{program or 'Chromium'} is not installed: install chromium, or name it with --chromium")
+    if ca_file and not shutil.which("certutil"):
+        raise InputError("Chromium learns of --ca-file through certutil: install libnss3-tools")
+    return Chromium(found, ca_file)
+
+
+async def record(chromium: Chromium, url: str, proxy: str, agent: str, timeout_s: float, settle_s: float) -> Recording:
+    """Wait for the load event, then until no request has begun for `settle_s`. `agent` ends the User-Agent."""
+    from playwright.async_api import Error, async_playwright
+
+    try:
+        with tempfile.TemporaryDirectory(prefix="zerortt-", ignore_cleanup_errors=True) as home:
+            if chromium.ca_file:
+                await asyncio.to_thread(_trust, chromium.ca_file, Path(home))
+            environment: dict[str, Any] = {k: v for k, v in os.environ.items() if not k.startswith("XDG_")}
+            async with asyncio.timeout(timeout_s + _GRACE_S), async_playwright() as playwright:
+                browser = await playwright.chromium.launch(
+                    executable_path=chromium.program,
+                    args=_FLAGS,
+                    proxy={"server": _NOWHERE},
+                    chromium_sandbox=os.geteuid() != 0,
+                    env=environment | {"HOME": home},
+                    handle_sigint=False,
+                )
+                try:
+                    return await _load(browser, url, proxy, agent, timeout_s, settle_s)
+                finally:
+                    await browser.close()
+    except (Error, OSError, subprocess.CalledProcessError) as error:
+        words = str(error).strip().partition("\n")[0][:200] or "it stopped responding"
+        raise Failure(Status.LOCAL_ERROR, f"the browser failed: {words}") from error
+
+
+async def _load(browser: "Browser", url: str, proxy: str, agent: str, timeout_s: float, settle_s: float) -> Recording:
+    from playwright.async_api import Error
+
+    own = await (await browser.new_browser_cdp_session()).send("Browser.getVersion")
+    context = await browser.new_context(
+        proxy={"server": proxy},
+        user_agent=f"{own['userAgent']} {agent}",
+        service_workers="block",
+        accept_downloads=False,
+    )
+    page, recording = await context.new_page(), Recording(f"Chromium {browser.version}")
+    await _listen(await context.new_cdp_session(page), recording)
+    seen_by_playwright: list[Response] = []
+    page.on("response", lambda response: seen_by_playwright.append(response))
+    deadline = time.monotonic() + timeout_s
+    try:
+        await page.goto(url, wait_until="commit", timeout=1000 * timeout_s)
+    except Error as error:
+        recording.error = found[0] if (found := re.search(r"ERR_\w+|Download is starting", str(error))) else None
+        if not found and "Timeout" not in str(error):
+            raise
+        recording.onload = None
+        return recording
+    while time.monotonic() < deadline:
+        if recording.onload and time.time() - max(recording.onload, recording.last_request_at) >= settle_s:
+            break
+        await asyncio.sleep(0.05)
+    _add_workers(recording, seen_by_playwright)
+    return recording
+
+
+async def _listen(session: "CDPSession", recording: Recording) -> None:
+    def sent(event: Any) -> None:
+        recording.hops[event["requestId"]].append(event)
+        recording.last_request_at = time.time()
+
+    def loaded(event: Any) -> None:
+        """On the requests' own clock, and the latest, since a page may send the browser on."""
+        first = next(iter(recording.hops.values()), None)
+        if first:
+            recording.onload = first[0]["wallTime"] + event["timestamp"] - first[0]["timestamp"]
+
+    session.on("Network.requestWillBeSent", sent)
+    session.on("Network.responseReceived", lambda e: recording.responses.update({e["requestId"]: e["response"]}))
+    session.on("Page.loadEventFired", loaded)
+    for domain in ("Network", "Page", "Debugger"):
+        await session.send(f"{domain}.enable")
+    # Without the asynchronous stack, a script's `new Image()` is credited to the document.
+    await session.send("Debugger.setAsyncCallStackDepth", {"maxDepth": 32})
+    await session.send("Debugger.setSkipAllPauses", {"skip": True})
+
+
+def _add_workers(recording: Recording, responses: list["Response"]) -> None:
+    """Workers have DevTools sessions of their own, so of their requests only the Referer is known."""
+    answered = {response["url"] for response in recording.responses.values()}
+    answered |= {
+        hop["redirectResponse"]["url"]
+        for hops in recording.hops.values()
+        for hop in hops[1:]
+        if "redirectResponse" in hop
+    }
+    for number, response in enumerate(each for each in responses if each.url not in answered):
+        request = response.request
+        hop = {
+            "request": {"url": request.url, "headers": request.headers},
+            "wallTime": request.timing["startTime"] / 1000,
+        }
+        recording.hops[f"worker {number}"] = [hop]
+        recording.responses[f"worker {number}"] = {"url": request.url, "status": response.status}
+
+
+def _trust(ca_file: Path, home: Path) -> None:
+    store = home / ".pki" / "nssdb"
+    store.mkdir(parents=True)
+    certutil = ["certutil", "-d", f"sql:{store}"]
+    subprocess.run([*certutil, "-N", "--empty-password"], check=True, capture_output=True)
+    for number, pem in enumerate(re.findall(rb"-----BEGIN CERT.*?END CERTIFICATE-----", ca_file.read_bytes(), re.S)):
+        command = [*certutil, "-A", "-a", "-t", "C,,", "-n", f"root {number}"]
+        subprocess.run(command, input=pem, check=True, capture_output=True)

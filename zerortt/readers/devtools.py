@@ -1,0 +1,86 @@
+"""Requests as the Chrome DevTools protocol describes them, in a crawl, a urlscan.io result or a HAR file."""
+
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from zerortt.readers.jsontext import as_list, as_number, as_text, dig
+from zerortt.readers.loads import Load, Request
+from zerortt.trees import Cause
+from zerortt.version import __version__
+
+
+def initiator_leads(initiator: Any) -> Iterator[tuple[Cause, str]]:
+    """The parser's document, else the innermost script with an address, else whatever scheduled that."""
+    if url := as_text(initiator) or as_text(dig(initiator, "url")):
+        yield Cause.INITIATOR, url
+    yield from ((Cause.INITIATOR, as_text(dig(frame, "url"))) for frame in as_list(dig(initiator, "stackTrace")))
+    stack, cause = dig(initiator, "stack"), Cause.INITIATOR
+    while stack:
+        yield from ((cause, as_text(dig(frame, "url"))) for frame in as_list(dig(stack, "callFrames")))
+        stack, cause = dig(stack, "parent"), Cause.ASYNC_STACK
+
+
+def header(headers: Any, name: str) -> str:
+    """From a HAR's list or from DevTools' object."""
+    pairs = (
+        headers.items() if isinstance(headers, dict) else ((dig(h, "name"), dig(h, "value")) for h in as_list(headers))
+    )
+    return next((as_text(value) for key, value in pairs if as_text(key).lower() == name), "")
+
+
+def certificate_names(details: Any) -> tuple[str, ...] | None:
+    return tuple(as_text(name).lower() for name in as_list(dig(details, "sanList"))) or None
+
+
+def http_status(value: Any) -> int | None:
+    """Tools write 0, -1 or an error's number where no answer came."""
+    number = as_number(value) or 0
+    return int(number) if 100 <= number < 1000 else None
+
+
+def requests_of(hops: Sequence[Any], response: Any) -> Iterator[Request]:
+    """One request and its redirects, from their `requestWillBeSent` events and the final response."""
+    if earlier := dig(hops[0], "redirectResponse"):
+        # Only the last hop was kept, and it still has the initiator of the first.
+        first = {**hops[0], "request": {"url": dig(earlier, "url"), "headers": dig(hops[0], "request", "headers")}}
+        hops = [first, *hops]
+    for hop, following in zip(hops, [*hops[1:], None], strict=True):
+        answer = dig(following, "redirectResponse") if following else response
+        referer = header(dig(hop, "request", "headers"), "referer") or as_text(dig(hop, "documentURL"))
+        yield Request(
+            url=as_text(dig(hop, "request", "url")),
+            time=as_number(dig(hop, "wallTime")),
+            status=http_status(dig(answer, "status")) or (302 if following else None),
+            location=as_text(dig(following, "request", "url")) or None,
+            leads=(*initiator_leads(dig(hop, "initiator")), (Cause.REFERER, referer)),
+            names=certificate_names(dig(answer, "securityDetails")),
+            content_type=as_text(dig(answer, "mimeType")),
+        )
+
+
+def as_har(load: Load, browser: str) -> dict[str, Any]:
+    """With all that a tree follows from, and without bodies, cookies or other headers."""
+    start = min((request.time for request in load.requests if request.time), default=0)
+    onload_ms = round(1000 * (load.onload - start), 3) if load.onload else -1
+    page = {"id": "page", "title": load.url, "startedDateTime": _precise(start), "pageTimings": {"onLoad": onload_ms}}
+    entries = [_entry(request) for request in load.requests if request.url.startswith(("http", "ws"))]
+    creator = {"name": "zerortt", "version": __version__, "comment": browser}
+    return {"log": {"version": "1.2", "creator": creator, "pages": [page], "entries": entries}}
+
+
+def _entry(request: Request) -> dict[str, Any]:
+    urls = {cause: [url for kind, url in request.leads if kind == cause and url] for cause in Cause}
+    now, before = ([{"url": url} for url in dict.fromkeys(urls[kind])] for kind in (Cause.INITIATOR, Cause.ASYNC_STACK))
+    return {
+        "pageref": "page",
+        "startedDateTime": _precise(request.time or 0),
+        "request": {"url": request.url, "headers": [{"name": "Referer", "value": url} for url in urls[Cause.REFERER]]},
+        "response": {"status": request.status or 0, "redirectURL": request.location or ""},
+        "_initiator": {"stack": {"callFrames": now, "parent": {"callFrames": before}}},
+        "_securityDetails": {"sanList": request.names or []},
+    }
+
+
+def _precise(time: float) -> str:
+    return datetime.fromtimestamp(time, UTC).isoformat()

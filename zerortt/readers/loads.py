@@ -1,0 +1,142 @@
+"""A page load's requests, whatever recorded them, and the domain tree that follows from them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from urllib.parse import urljoin, urlsplit
+
+from zerortt.readers.names import parse_address, parse_name
+from zerortt.trees import Cause, Node
+
+_TLS = {"https": True, "wss": True, "http": False, "ws": False}
+_REVOCATION_TYPES = ("ocsp-response", "pkix-crl")
+
+Origin = tuple[str, bool]
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """`leads` are the URLs that may have caused it, the most telling first. `status` is None without an answer."""
+
+    url: str
+    time: float | None = None
+    status: int | None = None
+    location: str | None = None
+    leads: tuple[tuple[Cause, str], ...] = ()
+    names: tuple[str, ...] | None = None
+    content_type: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Load:
+    """`url` is the page's address where the file gives it. `onload` is a time like those of the requests."""
+
+    requests: Sequence[Request]
+    url: str = ""
+    onload: float | None = None
+    repeat_view: bool = False
+
+
+@lru_cache(maxsize=4096)
+def located(url: str) -> tuple[Origin, int] | None:
+    """The host, whether it is asked over TLS, and the port. None for what needs no connection."""
+    try:
+        parts = urlsplit(url.strip())
+        host, tls = parts.hostname or "", _TLS[parts.scheme]
+        name = parse_address(host) if ":" in host or host.replace(".", "").isdigit() else parse_name(host)
+        return (name, tls), parts.port or (443 if tls else 80)
+    except (KeyError, ValueError):
+        return None
+
+
+def origin_of(url: str) -> Origin | None:
+    """A blob belongs to the origin that made it."""
+    found = located(url.removeprefix("blob:"))
+    return found[0] if found else None
+
+
+def page_requests(load: Load) -> list[Request]:
+    """In order from the document's on, without the browser's own checks of revocation."""
+    requests = [request for request in load.requests if located(request.url)]
+    if all(request.time is not None for request in requests):
+        requests.sort(key=lambda request: request.time or 0)
+    declared = (origin_of(load.url) or ("",))[0]
+    requests = [r for r in requests if _host(r.url) == declared or not _checks_revocation(r)]
+    if declared in {_host(request.url) for request in requests}:
+        # What comes before the document is left over from another page, unless it redirects there.
+        chains = (redirects(requests[at:]) for at in range(len(requests)))
+        first = next(at for at, chain in enumerate(chains) if any(_host(hop.url) == declared for hop in chain))
+        return requests[first:]
+    return requests
+
+
+def redirects(requests: Sequence[Request]) -> Iterator[Request]:
+    """The first request, and those that its redirects led to."""
+    wanted: str | None = _bare(requests[0].url)
+    for request in requests:
+        if _bare(request.url) == wanted:
+            yield request
+            if not (wanted := _destination(request)):
+                return
+
+
+def tree_of(requests: Sequence[Request], onload: float | None) -> list[Node]:
+    """`requests` are those of `page_requests`. A host's first request is the first that was answered, if any was."""
+    by_origin: dict[Origin | None, list[Request]] = {}
+    for request in requests:
+        by_origin.setdefault(origin_of(request.url), []).append(request)
+    firsts = {id(next((r for r in same if r.status), same[0])) for same in by_origin.values()}
+    tree: list[Node] = []
+    index: dict[Origin | None, int] = {None: -1}
+    sent_by: dict[object, str] = {}
+    for request in requests:
+        found = located(request.url)
+        assert found
+        origin, port = found
+        if origin not in index and (id(request) in firsts or not tree):
+            exact, alike = ([(Cause.REDIRECT, sent_by.get(key, ""))] for key in (_bare(request.url), origin))
+            leads = ((cause, index.get(origin_of(url), -1)) for cause, url in (*exact, *request.leads, *alike))
+            cause, parent = next(
+                (lead for lead in leads if lead[1] >= 0), (Cause.UNKNOWN if tree else Cause.ROOT, None)
+            )
+            start, began, same = request.time, requests[0].time, by_origin[origin]
+            node = Node(
+                host=origin[0],
+                port=port,
+                tls=origin[1],
+                answered=any(each.status for each in same),
+                parent=parent,
+                cause=cause,
+                start_ms=None if start is None or began is None else round(1000 * (start - began), 3),
+                before_onload=None if start is None or onload is None else start <= onload,
+                names=next((each.names for each in same if each.names and origin[1]), None),
+            )
+            index[origin] = len(tree)
+            tree.append(node)
+        if destination := _destination(request):
+            # The browser may respell the URL, so its origin is the last resort.
+            sent_by[destination] = sent_by[origin_of(destination)] = request.url
+    return tree
+
+
+def _destination(request: Request) -> str | None:
+    if not request.location or not 300 <= (request.status or 0) < 400:
+        return None
+    try:
+        return _bare(urljoin(request.url, request.location.strip()))
+    except ValueError:
+        return None
+
+
+def _bare(url: str) -> str:
+    url = url.partition("#")[0]
+    return f"{url}/" if url.count("/") == 2 and "?" not in url else url
+
+
+def _host(url: str) -> str | None:
+    return origin[0] if (origin := origin_of(url)) else None
+
+
+def _checks_revocation(request: Request) -> bool:
+    by_name = request.url.startswith(("http://ocsp", "http://crl."))
+    return by_name or any(kind in request.content_type for kind in _REVOCATION_TYPES)

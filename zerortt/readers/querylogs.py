@@ -1,0 +1,72 @@
+"""The query logs of BIND and dnsmasq."""
+
+import re
+import time
+from calendar import isleap
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+
+_MONTHS = {name: n for n, name in enumerate("Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split(), 1)}  # noqa: SIM905
+_QUERIES = (
+    re.compile(r"query\[(?P<type>[^\]]+)\] (?P<host>\S+) from (?P<user>\S+)"),
+    re.compile(r"client (?:@\S+ )?(?P<user>[0-9A-Fa-f:.]+)#\d+[ :].*?query: (?P<host>\S+) IN (?P<type>\S+)"),
+)
+_PROGRAM = re.compile(r"\b(?:dnsmasq|named)\[\d+\]:")
+_CLOCK = r"(?P<clock>\d\d:\d\d:\d\d(?:\.\d+)?)"
+_ISO = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[+-]\d\d:?\d\d)?")
+_DATED = (
+    re.compile(rf"(?P<day>\d\d?)-(?P<month>{'|'.join(_MONTHS)})-(?P<year>\d{{4}}) {_CLOCK}"),
+    re.compile(rf"(?P<month>{'|'.join(_MONTHS)}) +(?P<day>\d\d?) {_CLOCK}(?: (?P<year>(?:19|20)\d\d) )?"),
+)
+
+
+def is_query_log(lines: Sequence[str]) -> bool:
+    return any(pattern.search(line) for line in lines for pattern in (*_QUERIES, _PROGRAM))
+
+
+class Dates:
+    """Syslog writes no year. Without `year`, that of the first line, each date is the last such before the file's."""
+
+    def __init__(self, label: str, year: int | None, note: Callable[[str], None]) -> None:
+        self._label = label
+        self._first_year = year
+        self._note: Callable[[str], None] | None = note
+        self._written = time.gmtime((Path(label).stat().st_mtime if Path(label).is_file() else time.time()) + 86400)
+        self.rewind()
+
+    def rewind(self) -> None:
+        self._year, self._month = self._first_year, 0
+
+    def of(self, line: str) -> str:
+        """In ISO 8601; empty if the line has no time."""
+        if iso := _ISO.search(line):
+            return iso[0]
+        if not (match := _DATED[0].search(line) or _DATED[1].search(line)):
+            return ""
+        month, day = _MONTHS[match["month"]], int(match["day"])
+        return f"{match['year'] or self._year_of(month, day)}-{month:02}-{day:02}T{match['clock']}"
+
+    def _year_of(self, month: int, day: int) -> int:
+        if self._year:
+            # A line or two may be out of order around New Year.
+            self._year += (month < self._month - 6) - (month == 12 and self._month == 1)
+            self._month = month
+            return self._year
+        year = self._written.tm_year - ((month, day) > (self._written.tm_mon, self._written.tm_mday))
+        while (month, day) == (2, 29) and not isleap(year):
+            year -= 1
+        if self._note:
+            self._note(f"{self._label} gives no year, so its dates are taken to begin in {year}: set it with --year")
+            self._note = None
+        return year
+
+
+def queries(lines: Iterable[tuple[int, str]], dates: Dates) -> Iterator[tuple[int, tuple[str, str, str] | None]]:
+    """Each line's client, time and name, if it is an A or AAAA query."""
+    dates.rewind()
+    for number, line in (each for each in lines if each[1].strip()):
+        match = _QUERIES[0].search(line) or _QUERIES[1].search(line)
+        if match and match["type"] in ("A", "AAAA"):
+            yield number, (match["user"], dates.of(line[: match.start()]), match["host"])
+        else:
+            yield number, None

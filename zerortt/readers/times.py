@@ -1,0 +1,136 @@
+"""Times as logs and spreadsheets spell them. Where a spelling has two readings, the whole file decides, or nobody."""
+
+import re
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta, tzinfo
+from functools import lru_cache
+from itertools import chain, islice
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from dateutil import parser
+
+from zerortt.errors import InputError
+from zerortt.readers.names import BadValue
+
+Clock = Callable[[str], float]
+Cells = Iterable[tuple[int, str]]
+
+FORMATS = "dmy, mdy, ymd, s, ms, us, ns, excel, or a pattern such as %d.%m.%Y %H:%M"
+
+_SAMPLE = 1000
+_LATEST_S = 2**33
+_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_EXCEL_EPOCH = datetime.fromisoformat("1899-12-30")
+_EXCEL_DAYS = (32874, 54789)  # 1990 to 2050
+_NUMBER = re.compile(r"[0-9]+(?:[.,][0-9]*)?(?:[eE]\+?[0-9]{1,2})?")
+_GROUPED = re.compile(r"[0-9]{1,3}(?P<mark>[,.' \u00a0\u202f\u2019])[0-9]{3}(?:(?P=mark)[0-9]{3})+(?:[.,][0-9]+)?")
+_COMPACT = re.compile(r"(19|20)[0-9]{2}[01][0-9][0-3][0-9]([0-2][0-9][0-5][0-9]([0-5][0-9])?)?")
+_NUMERIC_DATE = re.compile(r"(?:[^\W\d]+,? +)?([0-9]{1,2})([-/.])([0-9]{1,2})\2([0-9]{4}|[0-9]{2})(?![0-9]),?(.*)")
+_ANY_DAY = (datetime.fromisoformat("2000-01-01"), datetime.fromisoformat("2004-03-03"))
+
+
+def zone_named(name: str | None) -> tzinfo:
+    try:
+        if name and name[0] in "+-":
+            return datetime.strptime(name, "%z").tzinfo or UTC
+        return ZoneInfo(name) if name and name.upper() != "UTC" else UTC
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise InputError(
+            f"--timezone {name!r}: give a name such as Europe/Berlin, or an offset such as +01:00"
+        ) from None
+
+
+def clock_for(cells: Cells, label: str, form: str | None, zone: tzinfo) -> Clock:
+    """`cells` are a file's times with their line numbers. They are read only as far as it takes to decide."""
+    if form and "%" not in form and form not in ("dmy", "mdy", "ymd", "excel", *_PER_SECOND):
+        raise InputError(f"--time-format {form!r}: choose from {FORMATS}")
+    filled = (cell for cell in cells if cell[1])
+    head = [] if form else list(islice(filled, _SAMPLE))
+    numbers = [(line, text) for line, text in head if _NUMBER.fullmatch(text) or _GROUPED.fullmatch(text)]
+    if 2 * len(numbers) > len(head):
+        form = _unit(numbers, label)
+    elif not form and any(_NUMERIC_DATE.match(text) for _, text in head):
+        form = _date_order(chain(head, filled), label)
+
+    @lru_cache(maxsize=1024)
+    def clock(text: str) -> float:
+        try:
+            if form in _PER_SECOND:
+                seconds = _number(text) / _PER_SECOND[form]
+            else:
+                moment = _moment(text, form)
+                seconds = (moment if moment.tzinfo else moment.replace(tzinfo=zone)).timestamp()
+        except (ValueError, OverflowError, ArithmeticError, re.error) as error:
+            raise BadValue(str(error) if isinstance(error, BadValue) else "not a time") from None
+        if not 0 <= seconds < _LATEST_S:
+            raise BadValue("a time before 1970 or far in the future")
+        return seconds
+
+    return clock
+
+
+def _number(text: str) -> float:
+    if grouped := _GROUPED.fullmatch(text):
+        text = text.replace(grouped["mark"], "")
+    return float(text.replace(",", "."))
+
+
+def _unit(numbers: list[tuple[int, str]], label: str) -> str:
+    if all(_COMPACT.fullmatch(text) for _, text in numbers):
+        return "ymd"
+    for line, text in numbers:
+        if "e" in text.lower() and sum(map(str.isdigit, text.lower().partition("e")[0])) < 7 and len(text) > 9:
+            raise InputError(f"{label}, line {line}: a spreadsheet has rounded the time {text}: export all its digits")
+    values = sorted(_number(text) for _, text in numbers)
+    if _EXCEL_DAYS[0] <= values[0] <= values[-1] <= _EXCEL_DAYS[1]:
+        raise InputError(
+            f"{label}, line {numbers[0][0]}: the time {numbers[0][1]} is ambiguous, as it may count a spreadsheet's "
+            "days or seconds: say which with --time-format excel or s"
+        )
+    return next((unit for unit, scale in _PER_SECOND.items() if values[len(values) // 2] < _LATEST_S * scale), "ns")
+
+
+def _date_order(cells: Cells, label: str) -> str:
+    first = None
+    for line, text in cells:
+        if match := _NUMERIC_DATE.match(text):
+            first, one, two = first or (line, text), int(match[1]), int(match[3])
+            if len(match[4]) == 2 and match[2] == "-":  # 19-02-28 may also begin with its year
+                break
+            if max(one, two) <= 31 and (one > 12) != (two > 12):
+                return "dmy" if one > 12 else "mdy"
+    assert first
+    raise InputError(
+        f"{label}, line {first[0]}: the date {first[1]!r} is ambiguous, as nothing in the file tells day from month: "
+        "say which comes first with --time-format dmy, mdy or ymd"
+    )
+
+
+def _moment(text: str, form: str | None) -> datetime:
+    if form == "excel":
+        return _EXCEL_EPOCH + timedelta(seconds=round(_number(text) * 86400, 3))
+    if form and "%" in form:
+        return datetime.strptime(text, form)  # noqa: DTZ007
+    if match := _NUMERIC_DATE.match(text):
+        if not form:
+            raise BadValue("an ambiguous date among others that are spelled differently")
+        parts = dict(zip(form, (int(match[n]) for n in (1, 3, 4)), strict=True))
+        year = parts["y"] + (0 if parts["y"] > 99 else 1900 if parts["y"] >= 70 else 2000)
+        text = f"{year}-{parts['m']:02}-{parts['d']:02}{match[5]}"
+        datetime.fromisoformat(text[:10])  # dateutil would swap a 13th month with the day
+    if not text.isdigit():
+        with suppress(ValueError):
+            return datetime.fromisoformat(text)
+    text = re.sub(r"(?<=/[0-9]{4}):", " ", text.strip("[]"))  # the Common Log Format
+    text = re.sub(r"(?:GMT|UTC) ?(?=[+-][0-9])| \(.*\)$", "", text)  # dateutil reads GMT+1 as POSIX does, inverted
+    one, other = (parser.parse(text, default=day, tzinfos=_offset) for day in _ANY_DAY)
+    if one != other:
+        raise BadValue("a time without its whole date")
+    return one
+
+
+def _offset(name: str | None, offset_s: int | None) -> int | None:
+    if offset_s is None and name:
+        raise BadValue(f"the time zone {name} is ambiguous; use --time-format with --timezone")
+    return offset_s

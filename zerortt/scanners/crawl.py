@@ -1,0 +1,145 @@
+"""Crawl: load each site's front page in a browser, and keep its domain tree."""
+
+import json
+import time
+from dataclasses import dataclass, replace
+
+from zerortt.ingest.pages import TABLES, Digested, digest
+from zerortt.mechanisms.base import Outcome
+from zerortt.model import Failure, Status, family_of
+from zerortt.net.chromium import Chromium, Recording, find_chromium, record
+from zerortt.net.line import Line
+from zerortt.net.proxy import Call, proxy
+from zerortt.readers.devtools import as_har, requests_of
+from zerortt.readers.loads import Load, located
+from zerortt.scanners.engine import Work
+from zerortt.scanners.options import CrawlOptions
+from zerortt.scanners.probes.base import Cost, ending
+from zerortt.scanners.study import Desk, Study
+from zerortt.scanners.visit import Visit, as_our_fault
+from zerortt.store.agenda import Appointment
+from zerortt.store.imported import Page
+from zerortt.store.schema import Time
+
+_USUAL_CONNECTIONS, _MAX_CONNECTIONS = 30, 1000
+
+
+class _Switchboard:
+    """Puts a page's connections through the resolver, the blocklist and the pacer. `failures` are by host."""
+
+    def __init__(self, visit: Visit) -> None:
+        self.failures: dict[str, Failure] = {}
+        self.calls = 0
+        self._visit = visit
+        self._addresses = {visit.endpoint.host: visit.endpoint.address}
+
+    async def connect(self, call: Call) -> None:
+        self.calls += 1
+        found = located(f"https://[{call.host}]" if ":" in call.host else f"https://{call.host}")
+        if not found or self.calls > _MAX_CONNECTIONS:
+            return
+        (host, _), _ = found
+        try:
+            address = await self._address_of(host)
+        except Failure as failure:
+            self.failures[host] = failure
+            return
+        there = self._visit.to(
+            replace(self._visit.place, name=None if host == address else host, address=address, port=call.port)
+        )
+
+        async def relay(line: Line) -> Outcome[object]:
+            async with line.tcp(there.endpoint) as channel:
+                await call.relay(channel.socket)
+            return Outcome()
+
+        if problem := (await there.call("page", "load", relay)).failure:
+            self.failures[host] = problem
+
+    async def _address_of(self, host: str) -> str:
+        family = self._visit.place.family
+        if ":" in host or host.rpartition(".")[2].isdigit():
+            if family_of(host) != family:
+                raise Failure(Status.NO_ADDRESS, f"no IPv{family} address")
+            return host
+        if host not in self._addresses:
+            self._addresses[host] = (await self._visit.context.resolver.addresses(host, family))[0]
+        return self._addresses[host]
+
+
+@dataclass(frozen=True, slots=True)
+class _Load:
+    options: CrawlOptions
+    chromium: Chromium
+
+    async def run(self, visit: Visit) -> None:
+        place = visit.place
+        blank = Page(run=0, page=0, site=place.host, time=Time(time.time()), source="Chromium")
+        try:
+            if visit.failure:
+                raise visit.failure
+            found = await self._load(visit, blank)
+        except Exception as error:
+            found = Digested(replace(blank, **ending(error if isinstance(error, Failure) else as_our_fault(error))), ())
+        for row in Digested(replace(found.page, site=place.host, rank=place.rank), found.tree).rows(
+            place.run, place.target
+        ):
+            visit.keep(row)
+
+    async def _load(self, visit: Visit, blank: Page) -> Digested:
+        options, board, url = self.options, _Switchboard(visit), f"https://{visit.endpoint.authority}/"
+        async with proxy(board.connect) as address:
+            agent = visit.context.network.user_agent
+            recording = await record(self.chromium, url, address, agent, options.page_timeout, options.settle)
+        requests = [r for key, hops in recording.hops.items() for r in requests_of(hops, recording.responses.get(key))]
+        load = Load(requests, url, recording.onload)
+        if options.save:
+            har = as_har(load, recording.browser)
+            options.save.mkdir(parents=True, exist_ok=True)
+            place = visit.place
+            (options.save / f"{place.run}-{place.target}-{place.host[:200]}.har").write_text(json.dumps(har, indent=1))
+        found = digest(load, recording.browser) or Digested(blank, ())
+        failure = _failure(recording, board, found)
+        return Digested(replace(found.page, **ending(failure)), found.tree) if failure else found
+
+
+def _failure(recording: Recording, board: _Switchboard, found: Digested) -> Failure | None:
+    """The proxy knows better than the browser why a connection failed. A tree that we cut short is not the site's."""
+    failures = [board.failures[node.host] for node in found.tree if not node.answered and node.host in board.failures]
+    if ours := next((failure for failure in failures if failure.status == Status.LOCAL_ERROR), None):
+        return ours
+    if not found.page.http_status and failures:
+        return failures[0]
+    if recording.error and (found.page.http_status or 0) < 400:
+        is_refusal = "CERT" in recording.error or "Download" in recording.error
+        return Failure(Status.REJECTED if is_refusal else Status.PROTOCOL_ERROR, f"the browser says {recording.error}")
+    if board.calls > _MAX_CONNECTIONS:
+        return Failure(Status.BLOCKED, f"the page wanted more than {_MAX_CONNECTIONS:,} connections")
+    if not (recording.onload or recording.error):
+        return Failure(Status.TIMEOUT, "no load event within --page-timeout")
+    return None
+
+
+class Crawl(Study[CrawlOptions]):
+    name = "crawl"
+    model = CrawlOptions
+    result = "pages"
+    tables = TABLES
+
+    def __init__(self, options: CrawlOptions) -> None:
+        super().__init__(options)
+        self._chromium = find_chromium(options.chromium, options.ca_file)
+
+    @property
+    def shortcuts(self) -> tuple[str, ...]:
+        return ()
+
+    @property
+    def steps_at_once(self) -> int:
+        return self.options.browsers
+
+    def cost(self, targets: int) -> Cost:
+        return Cost(_USUAL_CONNECTIONS, _MAX_CONNECTIONS, _USUAL_CONNECTIONS)
+
+    def work(self, desk: Desk, appointment: Appointment) -> Work:
+        return _Load(self.options, self._chromium)
