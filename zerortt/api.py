@@ -6,11 +6,14 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from zerortt.analysis.exhibit import Exhibit, artifact_named, exhibit_of
 from zerortt.analysis.report import check_wishes, write_report
 from zerortt.analysis.results import Reading, Results, Wishes
+from zerortt.atlas import commands
 from zerortt.errors import InputError
-from zerortt.ingest import httparchive, pages, synthetic, visits
+from zerortt.ingest import atlas, httparchive, pages, synthetic, visits
 from zerortt.readers.visits import Spelling
 from zerortt.scanners.conduct import Request, start_or_resume
 from zerortt.store.reader import DEFAULT_DB, StoreReader
@@ -98,6 +101,49 @@ def import_httparchive(files: Lists, *, db: File = DEFAULT_DB, name: str | None 
     return Results(Path(db), httparchive.import_httparchive(_several(files), Path(db), name).run)
 
 
+def import_atlas(
+    files: Lists,
+    *,
+    db: File = DEFAULT_DB,
+    name: str | None = None,
+    prefixes: Lists = None,
+    whoami: str | Iterable[str] = (),
+    server: str | None = None,
+) -> Results:
+    """Store RIPE Atlas ping and DNS results from files."""
+    return Results(Path(db), atlas.import_atlas(_several(files), Path(db), _hints(prefixes, whoami, server), name).run)
+
+
+def atlas_fetch(
+    measurements: int | Iterable[int],
+    *,
+    db: File = DEFAULT_DB,
+    name: str | None = None,
+    prefixes: Lists = None,
+    whoami: str | Iterable[str] = (),
+    server: str | None = None,
+    ca_file: File | None = None,
+) -> Results:
+    """Store the results of existing Atlas measurements. It costs no credits."""
+    numbers = [measurements] if isinstance(measurements, int) else list(measurements)
+    run = commands.fetch(numbers, Path(db), _hints(prefixes, whoami, server), name, Path(ca_file) if ca_file else None)
+    return Results(Path(db), run.run)
+
+
+def atlas_plan(campaign: File) -> pd.DataFrame:
+    """An Atlas campaign's measurements and credits by stage. It spends nothing."""
+    return pd.DataFrame(commands.plan_campaign(Path(campaign)))
+
+
+def atlas_run(campaign: File, *, max_credits: int, db: File | None = None, prefixes: Lists = None) -> Results:
+    """Run an Atlas campaign, or go on with it, with the key in the variable RIPE_ATLAS_KEY."""
+    files = [Path(file) for file in _several(prefixes)]
+    stored_in, run = commands.run_campaign(
+        Path(campaign), Path(db) if db else None, max_credits, files, lambda *_: None
+    )
+    return Results(stored_in, run.run)
+
+
 def report(
     db: File = DEFAULT_DB,
     *,
@@ -129,6 +175,10 @@ def exhibit(
     with StoreReader(Path(db)) as store:
         check_wishes(store, wishes)
         return exhibit_of(Reading(store, chosen, wishes), artifact_named(artifact))[0]
+
+
+def _hints(prefixes: Lists, whoami: str | Iterable[str], server: str | None) -> atlas.Hints:
+    return atlas.Hints.of([Path(file) for file in _several(prefixes)], map(str, _several(whoami)), server)
 
 
 def _several(given: Lists) -> list[str | Path]:

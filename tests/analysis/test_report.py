@@ -185,6 +185,7 @@ CATALOGUE = """
     sy-fig-3.2 sy-fig-3.3 sy-fig-4.8 sy-fig-4.9 sy-fig-4.10 hint-vs-lifetime adoption-over-time
     sy-tab-3.6 sy-fig-4.11 sy-fig-4.12 sy-fig-4.13 sy-fig-5.1 sy-fig-5.2 sy-fig-5.3 sy-fig-5.4 sy-fig-5.5 sy-fig-5.6
     sy-fig-5.7 sy-tab-5.3 sy-tab-5.4 sy-tab-5.5 sy-tab-5.6 sy-fig-7.3 sy-fig-7.4 sy-fig-8.3 sy-tab-9.1 sy-tab-9.2
+    sy-fig-2.4 sy-fig-9.6 sy-fig-9.7
 """
 
 

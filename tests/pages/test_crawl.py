@@ -8,15 +8,35 @@ from tests.support.isolation import need_namespace, need_program
 from tests.support.running import export, lab_of, zerortt
 from zerortt.lab.hosts import HOSTS, PAGE_HOSTS, LabHost, Server
 
-NAMES = ("www", "js", "deep", "late", "frame", "inner", "css", "font", "worker", "plain", "opted-out")
+NAMES = (
+    "www",
+    "js",
+    "deep",
+    "late",
+    "frame",
+    "inner",
+    "css",
+    "font",
+    "worker",
+    "plain",
+    "opted-out",
+    "cors",
+    "socket",
+    "jump",
+    "burst",
+)
 FILES = {
     "www/index.html": """<!doctype html><link rel=stylesheet href="https://css.test/a.css"><body>
         <script src="https://js.test/a.js"></script><iframe src="https://frame.test/"></iframe>
         <img src="https://opted-out.test/a.svg"><img src="https://blocked.test/a.svg"><img src="https://127.200.0.1/">
-        <script>new Worker("/w.js")</script>""",
+        <script>new Worker("/w.js"); fetch("https://cors.test/a.svg"); new WebSocket("wss://socket.test/ws")</script>""",
     "www/w.js": 'fetch("https://worker.test/a.svg", {mode: "no-cors"})',
     "js/a.js": """new Image().src = "https://deep.test/a.svg";
-        addEventListener("load", () => setTimeout(() => fetch("https://late.test/a.svg", {mode: "no-cors"}), 100))""",
+        addEventListener("load", () => setTimeout(() => fetch("https://late.test/a.svg", {mode: "no-cors"}), 100))
+        //# sourceURL=alias.js""",
+    "jump/index.html": '<script>location = "https://www.test/absent"</script>',
+    "burst/index.html": "<script>onload = () => ['js', 'css', 'font']"
+    ".forEach(name => new Image().src = `//${name}.test/a.svg`)</script>",
     "frame/index.html": '<img src="https://inner.test/a.svg">',
     "css/a.css": 'body { background: url("https://font.test/a.svg") }',
     "plain/index.html": '<img src="http://inner.test/a.svg"><img src="http://font.test/a.svg">',
@@ -24,7 +44,7 @@ FILES = {
 TREE = {
     "site": None,
     "www": "site",
-    **dict.fromkeys(("js", "frame", "css", "worker"), "www"),
+    **dict.fromkeys(("js", "frame", "css", "worker", "cors", "socket"), "www"),
     **dict.fromkeys(("deep", "late"), "js"),
     "inner": "frame",
     "font": "css",
@@ -73,10 +93,11 @@ def test_a_four_level_site_gives_exactly_its_tree_and_nobody_blocked_is_contacte
     assert parents(db, "site.test") == TREE
     assert parents(db, "old.test") == {"old": None, "plain": "old", "inner": "plain", "font": "plain"}
     pages = [[row[name] for name in ("status", "hosts", "depth", "failed_hosts")] for row in export(db, "pages")]
-    assert pages == [["ok", 10, 4, 3], ["ok", 1, 1, 0], ["rejected", None, None, None], ["nxdomain", None, None, None]]
-    assert {row["host"] for row in export(db, "page_hosts") if row["before_onload"] is False} - {"worker.test"} == {
-        "late.test"
-    }
+    assert pages == [["ok", 12, 4, 3], ["ok", 1, 1, 0], ["rejected", None, None, None], ["nxdomain", None, None, None]]
+    assert {row["host"] for row in export(db, "page_hosts") if row["before_onload"] is False} - {
+        "worker.test",
+        "socket.test",
+    } == {"late.test"}
     contacted = {attempt["name"] for attempt in export(db, "attempts")}
     assert contacted == {f"{name}.test" for name in (*TREE, "old", "plain", "expired")}
     requests = (site.folder / "access").read_text().splitlines()
@@ -88,9 +109,11 @@ def test_a_four_level_site_gives_exactly_its_tree_and_nobody_blocked_is_contacte
 @pytest.mark.parametrize("mode", [[], ["--exhaustive"]])
 def test_sharing_within_pages_tests_only_neighbours_and_adds_to_the_certificates_groups(site, db, mode):
     api.import_pages(ROOT / "datasets" / "lab-pages", db=db)
-    zerortt("sharing", "--within-pages", *mode, "--mechanisms", "tls13-psk", "--per-address", 0, "--db", db, lab=site)
+    options = ["--within-pages", *mode, "--mechanisms", "tls13-psk", "--per-address", 0, "--db", db]
+    zerortt("sharing", *options, lab=site)
+    zerortt("sharing", "news.test", *options, lab=site)  # which must not spoil what is known of the others
     pages = [set(hosts) for _, hosts in api.load(db).page_hosts.groupby("page")["host"]]
-    assert all(any({row["host"], row["issuer"]} <= page for page in pages) for row in export(db, "pairs"))
+    assert all(any({row["host"], row["issuer"]} <= page for page in pages) for row in export(db, "pairs", 2))
     groups = api.simulate_pages(db, by="site").set_index("site")[["certificate_groups", "resumption_groups", "groups"]]
     assert groups.T.to_dict("list") == {
         "blog.test": [2, 3, 2],
@@ -100,8 +123,15 @@ def test_sharing_within_pages_tests_only_neighbours_and_adds_to_the_certificates
     }
 
 
-def test_the_pacer_spaces_a_pages_connections(site, db):
-    zerortt("crawl", "old.test", "--db", db, *QUICK, "--per-address", 2, lab=site)
+def test_a_script_that_leads_to_an_error_page_fails_the_load_also_when_it_is_saved(site, db, tmp_path):
+    zerortt("crawl", "jump.test", "--db", db, *QUICK, "--save", tmp_path / "har", lab=site)
+    assert [row["status"] for row in export(db, "pages")] == ["rejected"]
+    assert api.import_pages(tmp_path / "har", db=db).pages["status"].tolist() == ["rejected"]
+
+
+def test_the_pacer_spaces_a_pages_connections_without_cutting_its_tree(site, db):
+    zerortt("crawl", "burst.test", "--db", db, *QUICK, "--per-address", 2, "--settle", "0.3s", lab=site)
+    assert export(db, "pages")[0]["hosts"] == 4
     times = api.load(db).attempts["time"].sort_values()
     assert len(times) >= 4
     assert (times.iloc[-1] - times.iloc[0]).total_seconds() >= 0.5 * (len(times) - 1) - 0.3

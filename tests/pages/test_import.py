@@ -60,6 +60,25 @@ def test_depth_is_null_unless_the_file_settles_it(tmp_path, entries, depth, at_l
     assert (page["depth"], page["depth_at_least"], page["depth_onload"]) == (depth, at_least, None)
 
 
+@pytest.mark.parametrize(
+    ("entries", "status", "warm"),
+    [
+        (
+            [entry(A, status=301, redirect="HTTPS://B.test:443/ü"), entry(f"{B}%C3%BC", at=1, status=403)],
+            "rejected",
+            False,
+        ),
+        ([entry(A, status=301, redirect=B)], "protocol_error", False),
+        ([entry(A), entry(B, A, at=1) | {"_fromCache": "disk"}], "ok", True),
+    ],
+)
+def test_a_failed_or_cached_load_is_marked_and_left_out_of_the_simulations(tmp_path, entries, status, warm):
+    page, _ = imported(tmp_path, *entries)
+    assert (page["status"], page["repeat_view"]) == (status, warm)
+    with pytest.raises(api.InputError, match="left out"):
+        api.simulate_pages(tmp_path / "pages.db")
+
+
 def test_every_public_recording_imports_or_says_why_not(tmp_path):
     for number, path in enumerate(sorted(shared("pageloads").glob("*/*"))):
         db = tmp_path / f"{number}.db"

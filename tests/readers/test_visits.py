@@ -20,7 +20,14 @@ def read(tmp_path, content, **options):
     [
         *("2019-02-28 12:30:15", "2019-02-28T13:30:15+01:00", "2019-02-28 12:30:15 UTC", "2019/02/28 12:30:15"),
         *("1551357015", "1551357015.0", "1551357015000", "1551357015000000", "1,551,357,015", "20190228123015"),
-        *("28.02.2019 12:30:15", "2/28/2019 12:30:15 PM", "28/02/19 12:30:15", "28/Feb/2019:05:30:15 -0700"),
+        *(
+            "28.02.2019 12:30:15",
+            "2/28/2019 12:30:15 PM",
+            "28.02.19 12:30:15",
+            "2/28/19 12:30:15",
+            "13195830615000000",
+            "28/Feb/2019:05:30:15 -0700",
+        ),
         *("Thu, 28 Feb 2019 12:30:15 GMT", "Thu Feb 28 2019 13:30:15 GMT+0100 (Central European Time)"),
     ],
 )
@@ -62,6 +69,11 @@ def test_a_log_without_years_crosses_new_year(tmp_path):
     assert [time[:10] for _, time, _ in read(tmp_path, "".join(lines), year=2019)] == ["2019-12-31", "2020-01-01"]
 
 
+def test_a_headings_unit_counts_and_a_stray_zero_does_not_stretch_the_trace(tmp_path):
+    assert read(tmp_path, "user,time_ms,host\n#1,60000,a.test\n") == [("#1", "1970-01-01T00:01:00.000Z", "a.test")]
+    assert read(tmp_path, "user,time,host\nann,0,a.test\nann,1551357015,a.test\n") == [("ann", NOON, "a.test")]
+
+
 def test_a_late_line_settles_the_order_of_day_and_month(tmp_path):
     rows = read(tmp_path, "user,time,host\n" + "ann,01/02/2019 00:00,a.test\n" * 3000 + "ann,13/02/2019 00:00,a.test\n")
     assert (len(rows), rows[0][1][:10]) == (3001, "2019-02-01")
@@ -71,6 +83,10 @@ def test_a_late_line_settles_the_order_of_day_and_month(tmp_path):
     ("content", "cause"),
     [
         ("user,time,host\nann,01/02/2019 10:00,a.test\n", "line 2: the date '01/02/2019 10:00' is ambiguous"),
+        ("user,time,host\nann,24/01/15 10:00,a.test\n", "ambiguous"),
+        ("user,time,host\nann,15.01.2024 10.30,a.test\n", "ambiguous"),
+        ("user,date,time,host\nann,2024-01-02,3600,a.test\n", "ambiguous"),
+        ('{"who": "ann", "time": 1, "host": "a.test"}', "--user-column"),
         ("user,time,host\nann,43524.52,a.test\n", "ambiguous"),
         ("user,time,host\nann,1.55136E+09,a.test\n", "rounded"),
         ("user,time,host\nann,2019-02-28 12:00 CST,a.test\n", "CST is ambiguous"),

@@ -271,7 +271,9 @@ def test_a_file_saved_on_windows_with_keys_spelt_like_flags_reads_the_same(tmp_p
     assert read_campaign(tmp_path / "c.toml").given == {"name": "c", "per_address": 2}
 
 
-@pytest.mark.parametrize("name", sorted(path.name for path in (ROOT / "configs").glob("*.toml")))
+@pytest.mark.parametrize(
+    "name", sorted(path.name for path in (ROOT / "configs").glob("*.toml") if path.stem != "atlas")
+)
 def test_the_shipped_campaigns_are_valid_and_feasible_for_their_size(name):
     request = read_campaign(ROOT / "configs" / name)
     kind = STUDIES[request.study]

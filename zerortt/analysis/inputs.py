@@ -63,7 +63,11 @@ def means_of(pages: PageSet) -> Means:
     means = []
     for plain, grouped in (("hosts", "groups"), ("depth", "group_depth")):
         frame = pages.figures[[plain, grouped]].astype(float)
-        means += list(frame.dropna().mean() if informative(pages, grouped) else [frame[plain].mean(), np.nan])
+        means += list(
+            frame.dropna().mean()
+            if informative(pages, grouped)
+            else [frame[plain].mean() if informative(pages, plain) else np.nan, np.nan]
+        )
     return Means(*means)
 
 

@@ -23,6 +23,15 @@ def origin(reading: Reading, run: Run) -> str:
     named = ", ".join(run.lists[:2]) + (" and others" if len(run.lists) > 2 else "")
     if run.synthetic:
         return f"SYNTHETIC data from a generator, nothing measured; seed {run.seed}; run {run.run}."
+    if run.study == "atlas" or (run.study == "import atlas" and run.lab):
+        what = "A stand-in for RIPE Atlas, not the Internet" if run.lab else "Measured with RIPE Atlas"
+        where = (
+            f" in {', '.join(countries[:5])}{' and more' * (len(countries) > 5)}"
+            if (countries := run.options.get("countries"))
+            else ""
+        )
+        state = "" if run.complete else ", INCOMPLETE"
+        return f"{what}; {run.targets:,} probes{where}; run {run.run}{state}, {format_time(run.started)[:10]}."
     if run.study.startswith("import"):
         days = dict.fromkeys(
             format_time(time)[:10] for time in (run.recorded_from, run.recorded_until) if time is not None

@@ -1,6 +1,7 @@
 """The page loads of a run as the simulations take them: one tree for each site, with what is known of trust."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -49,13 +50,15 @@ def page_set(reading: Reading, run: Run) -> PageSet:
     def lacks(page: Page) -> tuple[bool, bool]:
         return page.depth is None, not any(node.names for node in trees[page.page])
 
-    probed, evidence = _probed(store, run)
+    evidence = _evidence(store, run)
+    certified, tested = _certificates(store, evidence), [_shared(store, each) for each in reversed(evidence)]
     sites = []
     for page in (min(found, key=lacks) for found in loads.values()):
         tree, hosts = trees[page.page], pageloads.hosts_of(trees[page.page])
-        names = {host: probed.names[host] for host in hosts if host in probed.names}
+        names = {host: certified[host] for host in hosts if host in certified}
         names |= {node.host: frozenset(node.names) for node in tree if node.names and node.shakes_hands}
-        sites.append(Site(page, tree, Trust(names, {h: probed.shared[h] for h in hosts if h in probed.shared})))
+        shared = next((each for each in tested if each.keys() >= set(hosts)), {})
+        sites.append(Site(page, tree, Trust(names, {host: shared[host] for host in hosts if shared.get(host)})))
     figures = pd.DataFrame([pageloads.page_figures(site.tree, site.trust) for site in sites], dtype="Int64")
     figures.insert(0, "site", [site.page.site for site in sites])
     gone = ", ".join(f"{count:,} that {words}" for words, count in left_out.items() if count)
@@ -68,27 +71,33 @@ def _node(row: PageHost) -> Node:
     return Node(row.host, row.port, row.tls, row.answered, row.parent_node, Cause(row.cause), *known)
 
 
-def _probed(store: StoreReader, pages: Run) -> tuple[Trust, tuple[Run, ...]]:
-    """From the latest complete `sharing --within-pages` of these pages, and the latest such scan of their hosts."""
-    theirs = [
+def _evidence(store: StoreReader, pages: Run) -> tuple[Run, ...]:
+    """The complete runs that probed these pages' hosts."""
+    theirs = (run for run in store.runs() if run.options.get("from_run") in (str(pages.run), pages.name or ""))
+    is_import = "hosts" not in pages.tables
+    return tuple(
         run
-        for run in store.runs()
-        if run.complete and run.options.get("from_run") in (str(pages.run), pages.name or "")
-    ]
-    scans = [run for run in theirs if run.study == "scan" and "hosts" not in pages.tables][-1:]
-    sharings = [run for run in theirs if run.options.get("within_pages")][-1:]
-    names, shared, evidence = dict[str, frozenset[str]](), defaultdict(set), (*scans, *sharings)
-    [column] = TABLES["certificates"].select("names")
-    for run in evidence:
+        for run in theirs
+        if run.complete and (run.options.get("within_pages") or (is_import and run.study == "scan"))
+    )
+
+
+def _certificates(store: StoreReader, runs: Sequence[Run]) -> dict[str, frozenset[str]]:
+    [column], names = TABLES["certificates"].select("names"), dict[str, frozenset[str]]()
+    for run in runs:
         for table in (table for table in ("quic", "tls12", "tls13", "traits") if table in run.tables):
             query = f"SELECT host, names FROM {table} JOIN certificates ON certificate = fingerprint WHERE run = ?"
             names |= {host: frozenset(column.decode(found)) for host, found in store.fetch(query, run.run)}
-    query = (
-        f'SELECT host, mechanism, "group" FROM groups WHERE run = ? AND "group" AND mechanism IN ({_TLS_MECHANISMS})'
-    )
-    for host, mechanism, group in (row for run in sharings for row in store.fetch(query, run.run)):
-        shared[host].add((mechanism, group))
-    return Trust(names, shared), evidence
+    return names
+
+
+def _shared(store: StoreReader, run: Run) -> dict[str, set[tuple[str, int]]]:
+    """The groups of every host whose TLS sessions the run set out to test."""
+    shared: dict[str, set[tuple[str, int]]] = {}
+    query = f'SELECT host, mechanism, "group" FROM groups WHERE run = ? AND mechanism IN ({_TLS_MECHANISMS})'
+    for host, mechanism, group in store.fetch(query, run.run):
+        shared.setdefault(host, set()).update([(mechanism, group)] if group else [])
+    return shared
 
 
 def host_rows(site: Site) -> pd.DataFrame:

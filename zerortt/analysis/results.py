@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import pandas as pd
 
+from zerortt.readers.prefixes import Prefixes
 from zerortt.store.reader import StoreReader
 from zerortt.store.schema import Column, Kind
 from zerortt.store.tables import TABLES, Run, table_named
@@ -66,6 +68,10 @@ class Reading:
         if table not in self._runs:
             self._runs[table] = self.store.choose_run(table, self._choice)
         return self._runs[table]
+
+    @cached_property
+    def prefixes(self) -> Prefixes | None:
+        return Prefixes(list(self.wishes.prefixes)) if self.wishes.prefixes else None
 
     def derived(self, derive: Callable[["Reading", Run], T], run: Run) -> T:
         """What several artifacts draw on is worked out once."""

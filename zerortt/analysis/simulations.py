@@ -17,6 +17,7 @@ import pandas as pd
 from zerortt.analysis import inputs
 from zerortt.analysis.artifacts.base import NoData
 from zerortt.analysis.artifacts.churn import failure_rates
+from zerortt.analysis.distances import three_rtts
 from zerortt.analysis.inputs import Means
 from zerortt.analysis.models import pageloads, roundtrips, tracking
 from zerortt.analysis.origin import origin, origin_of_all
@@ -137,8 +138,14 @@ def simulate_tokens(
 ) -> pd.DataFrame:
     """Retries and delay of a page load with default, shared and out-of-band address validation. `rtt` is in ms."""
     _check(rtt=rtt, processing_ms=processing_ms)
-    means, _, source = _means(db, run, published, hosts, groups, depth, group_depth)
-    return roundtrips.token_savings(**asdict(means), rtt_ms=rtt, processing_ms=processing_ms).assign(origin=source)
+    means, pages, source = _means(db, run, published, hosts, groups, depth, group_depth)
+    frame = roundtrips.token_savings(**asdict(means), rtt_ms=rtt, processing_ms=processing_ms)
+    if pages:  # Only shared validation needs trust groups, so the other rows are over all sites.
+        every = pages.figures[["hosts", "depth"]].astype(float).mean()
+        depth = every["depth"] if inputs.informative(pages, "depth") else math.nan
+        plain = roundtrips.token_savings(every["hosts"], math.nan, depth, math.nan, rtt, processing_ms)
+        frame = plain.where(plain["validation"] != "shared", frame, axis="index")
+    return frame.assign(origin=source)
 
 
 def simulate_quicsocks(
@@ -151,15 +158,23 @@ def simulate_quicsocks(
     published: bool = False,
 ) -> pd.DataFrame:
     """Connection setup with and without QuicSocks. The times, in ms, are from the client to its resolver, from there
-    to the server, and from the client to the server."""
+    to the server, and from the client to the server. Without them, the medians over an Atlas campaign's probes."""
     rtts = [rtt for rtt in (rtt_dns, rtt_server, rtt_direct) if rtt is not None]
     _check(rtt_dns=rtt_dns, rtt_server=rtt_server, rtt_direct=rtt_direct)
     _one_source(run, published, bool(rtts))
     if published:
         return roundtrips.quicsocks_savings(*map(float, inputs.PUBLISHED_RTTS_MS)).assign(origin=_PUBLISHED)
-    if len(rtts) < 3:
-        raise InputError("give all of --rtt-dns, --rtt-server and --rtt-direct, or --published")
-    return roundtrips.quicsocks_savings(*rtts).assign(origin=_GIVEN)
+    if len(rtts) == 3:
+        return roundtrips.quicsocks_savings(*rtts).assign(origin=_GIVEN)
+    remedy = "give all of --rtt-dns, --rtt-server and --rtt-direct, or --published"
+    if rtts:
+        raise InputError(remedy)
+    with _stored(db, run, "server_rtts", f"run zerortt atlas run, or {remedy}") as (reading, found):
+        probes, words = three_rtts(reading, found)
+        if probes.empty:
+            raise NoData(words)
+        each = pd.concat(roundtrips.quicsocks_savings(*times) for _, *times in probes.itertuples(index=False))
+        return each.groupby("retry").median().reset_index().assign(origin=f"{origin(reading, found)} Medians: {words}")
 
 
 def _means(db: File, run: Choice, published: bool, *given: float | None) -> tuple[Means, PageSet | None, str]:
@@ -169,10 +184,15 @@ def _means(db: File, run: Choice, published: bool, *given: float | None) -> tupl
         return inputs.published_means(), None, _PUBLISHED
     if explicit:
         means = Means(*(math.nan if value is None else value for value in given))
-        nested = ((means.groups, means.hosts), (means.group_depth, means.depth), (means.depth, means.hosts))
+        nested = (
+            (means.groups, means.hosts),
+            (means.group_depth, means.depth),
+            (means.depth, means.hosts),
+            (means.group_depth, means.groups),
+        )
         if any(v is not None and not 1 <= v < math.inf for v in given) or any(part > whole for part, whole in nested):
             raise InputError(
-                "each mean is at least 1, and --hosts bounds --groups and --depth, which bounds --group-depth"
+                "each mean is at least 1, and --hosts bounds --groups and --depth, which bound --group-depth"
             )
         return means, None, _GIVEN
     with _stored(db, run, "pages", _NO_PAGES) as (reading, found):

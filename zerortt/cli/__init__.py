@@ -9,6 +9,7 @@ import sys
 import typer
 
 from zerortt.cli import (
+    atlas,
     churn,
     crawl,
     doctor,
@@ -61,6 +62,7 @@ _STUDIES = (scan.scan, churn.churn, lifetime.lifetime, rotation.rotation, sharin
 for _command in (hosts.hosts, *_STUDIES, run.run, status.status, report.report, export.export, doctor.doctor):
     app.command()(_command)
 app.command(context_settings={"allow_interspersed_args": False})(lab.lab)
+app.add_typer(atlas.app, name="atlas")
 app.add_typer(imports.app, name="import")
 app.add_typer(simulate.app, name="simulate")
 

@@ -6,8 +6,9 @@ from typing import Annotated, Any
 import typer
 
 from zerortt.cli.output import say
-from zerortt.cli.params import Db, Format
+from zerortt.cli.params import Db, Format, Prefixes, RunName, Server, Whoami
 from zerortt.cli.studies import FEW_TARGETS, ResultFormat
+from zerortt.cli.summary import print_atlas_summary
 from zerortt.cli.verdicts import print_verdicts
 from zerortt.errors import InputError
 from zerortt.store.reader import DEFAULT_DB, StoreReader
@@ -15,7 +16,6 @@ from zerortt.store.tables import Run
 from zerortt.units import format_time
 
 Files = Annotated[list[str] | None, typer.Argument(metavar="FILE", help="A file, a folder, or - for standard input.")]
-Name = Annotated[str | None, typer.Option("--name", metavar="RUN", help="A name for the run.")]
 
 app = typer.Typer(
     no_args_is_help=True, help="Store data that was recorded elsewhere.\n\n\b\nExample:\n  zerortt import pages *.har"
@@ -27,7 +27,7 @@ def _option(metavar: str, words: str) -> Any:
 
 
 @app.command()
-def pages(files: Files = None, db: Db = DEFAULT_DB, name: Name = None, form: ResultFormat = None) -> None:
+def pages(files: Files = None, db: Db = DEFAULT_DB, name: RunName = None, form: ResultFormat = None) -> None:
     """Page loads from HAR files and urlscan.io results, as domain trees.
 
     \b
@@ -48,13 +48,13 @@ def pages(files: Files = None, db: Db = DEFAULT_DB, name: Name = None, form: Res
 def visits(
     files: Files = None,
     db: Db = DEFAULT_DB,
-    name: Name = None,
+    name: RunName = None,
     keep_names: Annotated[bool, typer.Option("--keep-names", help="Store users and hosts as they are.")] = False,
     user_column: Annotated[str | None, _option("COLUMN", "By heading, or by number from 1.")] = None,
     time_column: Annotated[str | None, _option("COLUMN", "Likewise.")] = None,
     host_column: Annotated[str | None, _option("COLUMN", "Likewise; it may hold URLs.")] = None,
     time_format: Annotated[
-        str | None, _option("FORM", "dmy, mdy, ymd, s, ms, us, ns, excel, or like %d.%m.%Y %H:%M.")
+        str | None, _option("FORM", "dmy, mdy, ymd, s, ms, us, ns, chrome, excel, or like %d.%m.%Y %H:%M.")
     ] = None,
     timezone: Annotated[str | None, _option("ZONE", "Of times that name none. Default: UTC.")] = None,
     year: Annotated[int | None, _option("N", "That of a syslog file's first line.")] = None,
@@ -89,7 +89,27 @@ def visits(
 
 
 @app.command()
-def httparchive(files: Files = None, db: Db = DEFAULT_DB, name: Name = None) -> None:
+def atlas(
+    files: Files = None,
+    db: Db = DEFAULT_DB,
+    name: RunName = None,
+    prefixes: Prefixes = None,
+    whoami: Whoami = None,
+    server: Server = None,
+) -> None:
+    """RIPE Atlas ping and DNS results, as an array or one to a line.
+
+    \b
+    Example:
+      zerortt import atlas results.json --prefixes routeviews.pfx2as.gz
+    """
+    from zerortt.ingest.atlas import Hints, import_atlas
+
+    print_atlas_summary(db, import_atlas(files or (), db, Hints.of(prefixes or (), whoami or (), server), name))
+
+
+@app.command()
+def httparchive(files: Files = None, db: Db = DEFAULT_DB, name: RunName = None) -> None:
     """The HTTP Archive's share of HTTPS requests, as JSON or CSV with date, client and percent.
 
     \b

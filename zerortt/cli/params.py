@@ -30,6 +30,14 @@ Prefixes = Annotated[
         "--prefixes", metavar="FILE", help="Prefixes and their ASes, from CAIDA, pyasn or iptoasn. Repeatable."
     ),
 ]
+RunName = Annotated[str | None, typer.Option("--name", metavar="RUN", help="A name for the run.")]
+Whoami = Annotated[
+    list[str] | None,
+    typer.Option("--whoami", metavar="NAME", help="A further name or zone that answers with the asker's address."),
+]
+Server = Annotated[
+    str | None, typer.Option("--server", metavar="IP", help="Pings of this address are not of a resolver.")
+]
 RowFormat = Annotated[Format, typer.Option("--format", help="How rows are printed.")]
 
 Command = Callable[..., None]

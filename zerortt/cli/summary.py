@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 
 from zerortt.cli.output import say
 from zerortt.store.reader import StoreReader
@@ -23,6 +24,29 @@ def print_summary(store: StoreReader, run: Run) -> None:
             say(f"  {name}: " + ", ".join(f"{count:,} {status}" for status, count in counts.items()))
     for line in (*_rounds(store, run), *(_sharing(store, run) if run.study == "sharing" else ())):
         say(f"  {line}")
+
+
+def print_atlas_summary(db: Path, run: Run) -> None:
+    say(f"run {run.run}: {run.targets:,} probes; stored in {db}")
+    kinds = {
+        "resolver_rtts": "method",
+        "server_rtts": "iif(probe_id, 'from probes', 'to resolvers')",
+        "atlas_failures": "reason",
+        "atlas_measurements": "state",
+    }
+    with StoreReader(db) as store:
+        for table, kind in kinds.items():
+            if counts := store.fetch(
+                f"SELECT count(*), {kind} FROM {table} WHERE run = ? GROUP BY 2 ORDER BY 1 DESC", run.run
+            ):
+                say(f"  {table}: " + ", ".join(f"{count:,} {name}" for count, name in counts))
+        [(credits,)] = store.fetch(
+            "SELECT sum(credits) FROM atlas_measurements WHERE run = ? AND state = 'done'", run.run
+        )
+    if credits:
+        say(f"  credits: at most {credits:,}")
+    if not run.options.get("prefixes"):
+        say("  same_as is null without --prefixes, which zerortt report also takes")
 
 
 def _rounds(store: StoreReader, run: Run) -> Iterator[str]:

@@ -8,7 +8,7 @@ from zerortt import trees
 from zerortt.errors import InputError
 from zerortt.ingest.runs import Files, Intake
 from zerortt.model import Status
-from zerortt.readers.loads import Load, page_requests, redirects, tree_of
+from zerortt.readers.loads import Load, page_requests, redirects, tree_of, was_warm
 from zerortt.readers.pages import read_loads
 from zerortt.readers.text import Text
 from zerortt.store.imported import Page, PageHost
@@ -62,13 +62,17 @@ def digest(load: Load, source: str) -> Digested | None:
         site=tree[0].host,
         requests=len(requests),
         http_status=document.status,
-        repeat_view=load.repeat_view,
+        repeat_view=load.repeat_view or was_warm(requests),
         time=None if requests[0].time is None else Time(requests[0].time),
         source=source,
     )
     if not document.status:
         return Digested(replace(page, status=Status.PROTOCOL_ERROR, detail="the document got no answer"), tree)
-    if document.status >= 400:
+    if load.failure:
+        page = replace(page, status=load.failure.status, detail=load.failure.detail)
+    elif document.location and document.status != 304 and document.status // 100 == 3:
+        page = replace(page, status=Status.PROTOCOL_ERROR, detail="the recording ends at a redirect")
+    elif document.status >= 400:
         page = replace(page, status=Status.REJECTED, detail=f"the document is an error page, HTTP {document.status}")
     page = replace(
         page,

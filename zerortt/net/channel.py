@@ -77,7 +77,7 @@ async def route_source(address: str, port: int, wanted: str | None = None) -> st
         try:
             if wanted:
                 sock.bind((wanted, 0))
-            sock.connect((address, port))
+            sock.connect((address, port or 1))
         except OSError as error:
             raise Failure(Status.LOCAL_ERROR, f"no route from this machine: {error.strerror}") from error
         return str(sock.getsockname()[0])

@@ -8,13 +8,13 @@ import shutil
 import subprocess
 import tempfile
 import time
-from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from zerortt.errors import InputError
 from zerortt.model import Failure, Status
+from zerortt.net.recording import Recording
 
 if TYPE_CHECKING:
     from playwright.async_api import Browser, CDPSession, Response
@@ -49,18 +49,6 @@ class Chromium:
     ca_file: Path | None = None
 
 
-@dataclass(slots=True)
-class Recording:
-    """DevTools' `requestWillBeSent` events and responses by request id. `error` is why no document came."""
-
-    browser: str = "Chromium"
-    hops: dict[str, list[Any]] = field(default_factory=lambda: defaultdict(list))
-    responses: dict[str, Any] = field(default_factory=dict)
-    onload: float | None = None
-    error: str | None = None
-    last_request_at: float = 0
-
-
 def find_chromium(program: str | None, ca_file: Path | None) -> Chromium:
     if not importlib.util.find_spec("playwright"):
         raise InputError("driving a browser needs the browser extra: pip install '.[browser]' in zerortt's folder")
@@ -72,7 +60,7 @@ def find_chromium(program: str | None, ca_file: Path | None) -> Chromium:
 
 
 async def record(chromium: Chromium, url: str, proxy: str, agent: str, timeout_s: float, settle_s: float) -> Recording:
-    """Wait for the load event, then until no request has begun for `settle_s`. `agent` ends the User-Agent."""
+    """Wait for the load event, then until the page has been quiet for `settle_s`. `agent` ends the User-Agent."""
     from playwright.async_api import Error, async_playwright
 
     try:
@@ -84,6 +72,7 @@ async def record(chromium: Chromium, url: str, proxy: str, agent: str, timeout_s
                 browser = await playwright.chromium.launch(
                     executable_path=chromium.program,
                     args=_FLAGS,
+                    ignore_default_args=["--disable-popup-blocking"],
                     proxy={"server": _NOWHERE},
                     chromium_sandbox=os.geteuid() != 0,
                     env=environment | {"HOME": home},
@@ -112,6 +101,7 @@ async def _load(browser: "Browser", url: str, proxy: str, agent: str, timeout_s:
     await _listen(await context.new_cdp_session(page), recording)
     seen_by_playwright: list[Response] = []
     page.on("response", lambda response: seen_by_playwright.append(response))
+    page.on("worker", lambda worker: recording.finished_elsewhere(worker.url))
     deadline = time.monotonic() + timeout_s
     try:
         await page.goto(url, wait_until="commit", timeout=1000 * timeout_s)
@@ -121,52 +111,22 @@ async def _load(browser: "Browser", url: str, proxy: str, agent: str, timeout_s:
             raise
         recording.onload = None
         return recording
-    while time.monotonic() < deadline:
-        if recording.onload and time.time() - max(recording.onload, recording.last_request_at) >= settle_s:
-            break
+    while time.monotonic() < deadline and not recording.has_settled(settle_s):
         await asyncio.sleep(0.05)
-    _add_workers(recording, seen_by_playwright)
+    for response in seen_by_playwright:
+        request = response.request
+        recording.add_answered(request.url, request.headers, request.timing["startTime"] / 1000, response.status)
     return recording
 
 
 async def _listen(session: "CDPSession", recording: Recording) -> None:
-    def sent(event: Any) -> None:
-        recording.hops[event["requestId"]].append(event)
-        recording.last_request_at = time.time()
-
-    def loaded(event: Any) -> None:
-        """On the requests' own clock, and the latest, since a page may send the browser on."""
-        first = next(iter(recording.hops.values()), None)
-        if first:
-            recording.onload = first[0]["wallTime"] + event["timestamp"] - first[0]["timestamp"]
-
-    session.on("Network.requestWillBeSent", sent)
-    session.on("Network.responseReceived", lambda e: recording.responses.update({e["requestId"]: e["response"]}))
-    session.on("Page.loadEventFired", loaded)
+    for event, handler in recording.handlers.items():
+        session.on(event, handler)
     for domain in ("Network", "Page", "Debugger"):
         await session.send(f"{domain}.enable")
     # Without the asynchronous stack, a script's `new Image()` is credited to the document.
     await session.send("Debugger.setAsyncCallStackDepth", {"maxDepth": 32})
     await session.send("Debugger.setSkipAllPauses", {"skip": True})
-
-
-def _add_workers(recording: Recording, responses: list["Response"]) -> None:
-    """Workers have DevTools sessions of their own, so of their requests only the Referer is known."""
-    answered = {response["url"] for response in recording.responses.values()}
-    answered |= {
-        hop["redirectResponse"]["url"]
-        for hops in recording.hops.values()
-        for hop in hops[1:]
-        if "redirectResponse" in hop
-    }
-    for number, response in enumerate(each for each in responses if each.url not in answered):
-        request = response.request
-        hop = {
-            "request": {"url": request.url, "headers": request.headers},
-            "wallTime": request.timing["startTime"] / 1000,
-        }
-        recording.hops[f"worker {number}"] = [hop]
-        recording.responses[f"worker {number}"] = {"url": request.url, "status": response.status}
 
 
 def _trust(ca_file: Path, home: Path) -> None:

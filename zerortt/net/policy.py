@@ -57,10 +57,13 @@ class Policy:
         if any(".".join(labels[at:]) in self._opt_outs.domains for at in range(len(labels))):
             raise Failure(Status.BLOCKED, f"{name} has opted out")
 
-    def check_address(self, address: str) -> None:
+    def has_opted_out(self, address: IPv4Address | IPv6Address) -> bool:
         self._refresh()
+        return address in self._opted_out or _embedded(address) in self._opted_out
+
+    def check_address(self, address: str) -> None:
         parsed = ipaddress.ip_address(address)
-        if parsed in self._opted_out or _embedded(parsed) in self._opted_out:
+        if self.has_opted_out(parsed):
             raise Failure(Status.BLOCKED, f"{address} has opted out")
         if parsed in SPECIAL and parsed not in self._allowed:
             raise Failure(Status.BLOCKED, f"{address} is a special-purpose address; --allow opens its range")

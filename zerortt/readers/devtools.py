@@ -63,7 +63,14 @@ def as_har(load: Load, browser: str) -> dict[str, Any]:
     """With all that a tree follows from, and without bodies, cookies or other headers."""
     start = min((request.time for request in load.requests if request.time), default=0)
     onload_ms = round(1000 * (load.onload - start), 3) if load.onload else -1
-    page = {"id": "page", "title": load.url, "startedDateTime": _precise(start), "pageTimings": {"onLoad": onload_ms}}
+    page: dict[str, Any] = {
+        "id": "page",
+        "title": load.url,
+        "startedDateTime": _precise(start),
+        "pageTimings": {"onLoad": onload_ms},
+    }
+    if load.failure:
+        page["_failure"] = {"status": load.failure.status, "detail": load.failure.detail}
     entries = [_entry(request) for request in load.requests if request.url.startswith(("http", "ws"))]
     creator = {"name": "zerortt", "version": __version__, "comment": browser}
     return {"log": {"version": "1.2", "creator": creator, "pages": [page], "entries": entries}}

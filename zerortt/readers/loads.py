@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from urllib.parse import urljoin, urlsplit
+from urllib.parse import unquote, urljoin, urlsplit
 
+from zerortt.model import Failure
 from zerortt.readers.names import parse_address, parse_name
 from zerortt.trees import Cause, Node
 
@@ -25,6 +26,7 @@ class Request:
     leads: tuple[tuple[Cause, str], ...] = ()
     names: tuple[str, ...] | None = None
     content_type: str = ""
+    from_cache: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +37,7 @@ class Load:
     url: str = ""
     onload: float | None = None
     repeat_view: bool = False
+    failure: Failure | None = None
 
 
 @lru_cache(maxsize=4096)
@@ -72,12 +75,19 @@ def page_requests(load: Load) -> list[Request]:
 
 def redirects(requests: Sequence[Request]) -> Iterator[Request]:
     """The first request, and those that its redirects led to."""
-    wanted: str | None = _bare(requests[0].url)
-    for request in requests:
-        if _bare(request.url) == wanted:
-            yield request
-            if not (wanted := _destination(request)):
-                return
+    at: int | None = 0
+    while at is not None:
+        yield requests[at]
+        if not (wanted := _destination(requests[at])):
+            return
+        later = [n for n in range(at + 1, len(requests)) if origin_of(requests[n].url) == origin_of(wanted)]
+        at = next((n for n in later if _bare(requests[n].url) == wanted), later[0] if later else None)
+
+
+def was_warm(requests: Sequence[Request]) -> bool:
+    """Whether the first request to some host met the cache."""
+    firsts = {origin_of(request.url): request for request in reversed(requests)}
+    return any(request.from_cache or request.status == 304 for request in firsts.values())
 
 
 def tree_of(requests: Sequence[Request], onload: float | None) -> list[Node]:
@@ -129,8 +139,12 @@ def _destination(request: Request) -> str | None:
 
 
 def _bare(url: str) -> str:
-    url = url.partition("#")[0]
-    return f"{url}/" if url.count("/") == 2 and "?" not in url else url
+    """One spelling for those that a browser takes to be the same."""
+    if not (found := located(url)):
+        return url
+    ((host, tls), port), parts = found, urlsplit(url.strip())
+    authority = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    return f"{'https' if tls else 'http'}://{authority}{unquote(parts.path) or '/'}?{unquote(parts.query)}"
 
 
 def _host(url: str) -> str | None:

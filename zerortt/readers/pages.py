@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from zerortt.errors import InputError
+from zerortt.model import Failure, Status
 from zerortt.readers import devtools
 from zerortt.readers.jsontext import as_list, as_number, as_text, dig, documents
 from zerortt.readers.loads import Load, Request
@@ -52,7 +53,9 @@ def _har(log: dict[str, Any]) -> Iterator[Load]:
         url = as_text(dig(page, "_URL")) or as_text(dig(page, "_url")) or (in_title[1] if in_title else "")
         onload_ms, start = as_number(dig(page, "pageTimings", "onLoad")) or 0, starts.get(name)
         onload = start + onload_ms / 1000 if start and onload_ms > 0 else None
-        yield Load(requests, url, onload, repeat_view=bool(as_number(dig(page, "_cached"))))
+        status = next((each for each in Status if each == dig(page, "_failure", "status")), None)
+        failure = Failure(status, as_text(dig(page, "_failure", "detail"))) if status else None
+        yield Load(requests, url, onload, bool(as_number(dig(page, "_cached"))), failure)
 
 
 def _har_request(entry: Any) -> Request:
@@ -74,6 +77,7 @@ def _har_request(entry: Any) -> Request:
         ),
         names=devtools.certificate_names(dig(entry, "_securityDetails")),
         content_type=as_text(dig(response, "content", "mimeType")),
+        from_cache=bool(dig(entry, "_fromCache") or dig(entry, "_fromDiskCache")),
     )
 
 

@@ -6,6 +6,7 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta, tzinfo
 from functools import lru_cache
 from itertools import chain, islice
+from statistics import median_high
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from dateutil import parser
@@ -16,11 +17,13 @@ from zerortt.readers.names import BadValue
 Clock = Callable[[str], float]
 Cells = Iterable[tuple[int, str]]
 
-FORMATS = "dmy, mdy, ymd, s, ms, us, ns, excel, or a pattern such as %d.%m.%Y %H:%M"
+FORMATS = "dmy, mdy, ymd, s, ms, us, ns, chrome, excel, or a pattern such as %d.%m.%Y %H:%M"
 
 _SAMPLE = 1000
 _LATEST_S = 2**33
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_CHROME_EPOCH_S, _CHROME_US = -11_644_473_600, (1.26e16, 1.42e16)  # since 1601; 2000 to 2050
+_LONG_AGO_S = 3e8
 _EXCEL_EPOCH = datetime.fromisoformat("1899-12-30")
 _EXCEL_DAYS = (32874, 54789)  # 1990 to 2050
 _NUMBER = re.compile(r"[0-9]+(?:[.,][0-9]*)?(?:[eE]\+?[0-9]{1,2})?")
@@ -43,21 +46,22 @@ def zone_named(name: str | None) -> tzinfo:
 
 def clock_for(cells: Cells, label: str, form: str | None, zone: tzinfo) -> Clock:
     """`cells` are a file's times with their line numbers. They are read only as far as it takes to decide."""
-    if form and "%" not in form and form not in ("dmy", "mdy", "ymd", "excel", *_PER_SECOND):
+    if form and "%" not in form and form not in ("dmy", "mdy", "ymd", "chrome", "excel", *_PER_SECOND):
         raise InputError(f"--time-format {form!r}: choose from {FORMATS}")
     filled = (cell for cell in cells if cell[1])
-    head = [] if form else list(islice(filled, _SAMPLE))
+    head = list(islice(filled, _SAMPLE))
     numbers = [(line, text) for line, text in head if _NUMBER.fullmatch(text) or _GROUPED.fullmatch(text)]
-    if 2 * len(numbers) > len(head):
+    if not form and 2 * len(numbers) > len(head):
         form = _unit(numbers, label)
     elif not form and any(_NUMERIC_DATE.match(text) for _, text in head):
         form = _date_order(chain(head, filled), label)
 
-    @lru_cache(maxsize=1024)
-    def clock(text: str) -> float:
+    def read(text: str) -> float:
         try:
             if form in _PER_SECOND:
                 seconds = _number(text) / _PER_SECOND[form]
+            elif form == "chrome":
+                seconds = _number(text) / 10**6 + _CHROME_EPOCH_S
             else:
                 moment = _moment(text, form)
                 seconds = (moment if moment.tzinfo else moment.replace(tzinfo=zone)).timestamp()
@@ -65,6 +69,19 @@ def clock_for(cells: Cells, label: str, form: str | None, zone: tzinfo) -> Clock
             raise BadValue(str(error) if isinstance(error, BadValue) else "not a time") from None
         if not 0 <= seconds < _LATEST_S:
             raise BadValue("a time before 1970 or far in the future")
+        return seconds
+
+    sample = []
+    for _, text in head:
+        with suppress(BadValue):
+            sample.append(read(text))
+    # A stray zero would stretch the trace over decades. Times may also count from its start, though.
+    earliest_s = _LONG_AGO_S if sample and median_high(sample) > 2 * _LONG_AGO_S else 0
+
+    @lru_cache(maxsize=1024)
+    def clock(text: str) -> float:
+        if (seconds := read(text)) < earliest_s:
+            raise BadValue("a time decades before the others")
         return seconds
 
     return clock
@@ -88,6 +105,8 @@ def _unit(numbers: list[tuple[int, str]], label: str) -> str:
             f"{label}, line {numbers[0][0]}: the time {numbers[0][1]} is ambiguous, as it may count a spreadsheet's "
             "days or seconds: say which with --time-format excel or s"
         )
+    if _CHROME_US[0] < values[len(values) // 2] < _CHROME_US[1]:
+        return "chrome"
     return next((unit for unit, scale in _PER_SECOND.items() if values[len(values) // 2] < _LATEST_S * scale), "ns")
 
 
@@ -96,14 +115,16 @@ def _date_order(cells: Cells, label: str) -> str:
     for line, text in cells:
         if match := _NUMERIC_DATE.match(text):
             first, one, two = first or (line, text), int(match[1]), int(match[3])
-            if len(match[4]) == 2 and match[2] == "-":  # 19-02-28 may also begin with its year
-                break
+            if (
+                len(match[4]) == len(match[1]) == 2 and match[2] != "." and two <= 12
+            ):  # 19/02/28 may begin with its year
+                continue
             if max(one, two) <= 31 and (one > 12) != (two > 12):
                 return "dmy" if one > 12 else "mdy"
     assert first
     raise InputError(
-        f"{label}, line {first[0]}: the date {first[1]!r} is ambiguous, as nothing in the file tells day from month: "
-        "say which comes first with --time-format dmy, mdy or ymd"
+        f"{label}, line {first[0]}: the date {first[1]!r} is ambiguous, as nothing in the file tells the order of its "
+        "parts: give it with --time-format dmy, mdy or ymd"
     )
 
 
@@ -119,6 +140,8 @@ def _moment(text: str, form: str | None) -> datetime:
         year = parts["y"] + (0 if parts["y"] > 99 else 1900 if parts["y"] >= 70 else 2000)
         text = f"{year}-{parts['m']:02}-{parts['d']:02}{match[5]}"
         datetime.fromisoformat(text[:10])  # dateutil would swap a 13th month with the day
+    if re.fullmatch(r"[0-9]{4}-[0-9-]{5} +[0-9][0-9.,]*", text):
+        raise BadValue("a time of day without colons is ambiguous; give --time-format a pattern")
     if not text.isdigit():
         with suppress(ValueError):
             return datetime.fromisoformat(text)

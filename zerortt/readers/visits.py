@@ -21,12 +21,12 @@ from zerortt.readers.times import clock_for, zone_named
 
 _log = logging.getLogger(__name__)
 _HEAD_LINES, _MAX_CELL_LINES, _MAX_WARNINGS = 2000, 20, 20
-_WHO = ("user", "panelist", "participant", "respondent", "client", "person", "subject", "visitor", "student")
+_WHO = ("user", "panelist", "participant", "respondent", "client", "person", "subject", "visitor", "student", "member")
 # In order of preference.
 _HEADINGS = {
     "user": (
         *(f"{who}{ending}" for who in _WHO for ending in ("id", "", "name", "ip")),
-        *("idorigh", "uid", "srcip", "sourceip", "src", "ip", "ipaddress", "deviceid", "machineid", "id"),
+        *("idorigh", "uid", "srcip", "sourceip", "src", "ip", "ipaddress", "deviceid", "machineid"),
     ),
     "time": (
         *("timestamp", "datetime", "time", "ts", "visittime", "visitedat", "usedat", "eventtime", "createdat"),
@@ -37,6 +37,7 @@ _HEADINGS = {
 _UNIT = re.compile(r"(utc|ms|us|ns|s|sec|seconds|unix|epoch)$")
 _ADDRESS_TYPES = {"A", "AAAA", "1", "28"}
 _OTHER_TYPES = {kind.name for kind in dns.rdatatype.RdataType} - _ADDRESS_TYPES
+_OTHER_TYPES |= {"ptr", "mx", "txt", "srv", "ns", "soa", "cname"}
 _NO_VALUE = {"", "-", "na", "n/a", "nan", "null", "none", "#n/a", "(empty)"}
 _NO_CONNECTION = re.compile(r"(about|data|javascript|mailto|view-source|blob):|[a-z-]+:/", re.IGNORECASE)
 
@@ -64,12 +65,13 @@ class VisitReader:
         self._text = text
         self._spelling = spelling
         self._note = note
+        self._unit: str | None = None
 
     def __iter__(self) -> Iterator[tuple[str, float, str]]:
         label, spelling, problem, visits = self._text.label, self._spelling, "", 0
         records = self._format()
         times = ((line, cells[1]) for line, cells in records() if cells)
-        clock = clock_for(times, label, spelling.time_format, zone_named(spelling.timezone))
+        clock = clock_for(times, label, spelling.time_format or self._unit, zone_named(spelling.timezone))
         for line, cells in records():
             try:
                 if not cells or not (host := _host(cells[2])):
@@ -101,7 +103,12 @@ class VisitReader:
             raise InputError(f"{text.label} is empty")
         if any(line.startswith("#fields") for line in head):
             return self._zeek
+        if re.match(r"\s*\[\s*($|\{)", head[0]):
+            raise InputError(f"{text.label} is a JSON array: save it as CSV, or with one object to a line")
         if head[0].lstrip().startswith("{"):
+            keys = [re.findall(r'"([^"]*)"\s*:', line) for line in head]
+            if not any(map(self._picker, keys)):
+                raise self._no_columns(keys[0])
             return self._json_lines
         if querylogs.is_query_log(head):
             dates = querylogs.Dates(text.label, self._spelling.year, self._note)
@@ -121,7 +128,7 @@ class VisitReader:
                 not begun
                 or (line == first and picker.has_header)
                 or not line.strip(f'{delimiter} \t"')
-                or line[0] == "#"
+                or (line[0] == "#" and (line[1:2] == " " or line.count(delimiter) < len(headings) - 1))
             ):
                 continue
             cells = split(line, delimiter) if '"' in line or delimiter != " " else line.split()
@@ -157,6 +164,8 @@ class VisitReader:
         user, time, host = found.values()
         if user is None or time is None or host is None or len({user, time, host}) < 3:
             return None
+        unit = re.search(r"[\W_](ms|us|ns)\W?$|[a-z](Ms|Us|Ns)$", cells[time])
+        self._unit = (unit[1] or unit[2]).lower() if unit else None
         day = next((headings.index(name) for name in ("date", "day") if name in headings), None)
         kind = next((headings.index(n) for n in ("qtypename", "qtype", "querytype", "type") if n in headings), None)
         named = any(headings[at] in _HEADINGS[role] for role, at in found.items() if at is not None)
@@ -193,7 +202,7 @@ class _Picker:
         if kind in _OTHER_TYPES or (self.is_dns and kind.upper() not in _ADDRESS_TYPES):
             return None
         time = cells[self.time]
-        if self.day is not None and ":" in time[:3]:
+        if self.day is not None and (":" in time[:3] or len(time.partition(".")[0]) < 7):
             time = f"{cells[self.day]} {time}"
         return cells[self.user], time, cells[self.host]
 

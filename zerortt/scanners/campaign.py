@@ -2,14 +2,12 @@
 
 import difflib
 import logging
-import tomllib
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from zerortt.errors import InputError
-from zerortt.readers.text import open_text
+from zerortt.readers.settings import beside, read_settings
 from zerortt.scanners import pause, runs
 from zerortt.scanners.conduct import Request, conduct
 from zerortt.scanners.ledger import Progress
@@ -34,7 +32,7 @@ _FILE_KEYS = ("blocklist", "ca_file", "save")
 
 def read_campaign(path: Path, db: Path | None = None) -> Request:
     """Paths in the file are relative to it, since cron starts in the home folder."""
-    settings = _settings(path)
+    settings = read_settings(path)
     name = settings.get("study")
     known = {
         *_OWN_KEYS,
@@ -56,8 +54,7 @@ def read_campaign(path: Path, db: Path | None = None) -> Request:
     folder, model = path.absolute().parent, STUDIES[name].model
     given = {"name": path.stem} | {key: value for key, value in settings.items() if key not in _OWN_KEYS}
     for key in (key for key in _FILE_KEYS if key in given):
-        files = [str(folder / Path(str(file)).expanduser()) for file in _listed(given[key])]
-        given[key] = files if key == "blocklist" else files[0]
+        given[key] = beside(path, given[key])
     try:
         model.of(given, spell=str)
     except InputError as error:
@@ -68,7 +65,7 @@ def read_campaign(path: Path, db: Path | None = None) -> Request:
         raise InputError(f'{path}: give exactly one of lists = ["FILE"], fetch = "tranco" and from_run = "RUN"')
     if refresh and not issubclass(model, PeriodicOptions):
         raise InputError(f"{path}: {name} follows its hosts from start to end, so its list cannot be refreshed")
-    db = db or (folder / Path(settings["db"]).expanduser() if "db" in settings else DEFAULT_DB)
+    db = db or (Path(beside(path, settings["db"])) if "db" in settings else DEFAULT_DB)
 
     def lists() -> Lists:
         if fetch:
@@ -109,17 +106,6 @@ def _stored(request: Request) -> Run | None:
     except InputError as error:
         cause = str(error).partition(":")[0]
         raise InputError(f"campaign {run.name}: {cause}. Undo the change, or give the file a new name.") from None
-
-
-def _settings(path: Path) -> dict[str, Any]:
-    """Keys may be spelled like their flags, with hyphens."""
-    with open_text(path) as text:
-        content = "\n".join(line for _, line in text.lines)
-    try:
-        settings: Mapping[str, Any] = tomllib.loads(content)
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f'{path} is not valid TOML: {error}. Text and durations need quotes, as in "45m".') from None
-    return {key.replace("-", "_"): value for key, value in settings.items()}
 
 
 def _listed(value: Any) -> list[Any]:

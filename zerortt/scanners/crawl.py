@@ -1,17 +1,20 @@
 """Crawl: load each site's front page in a browser, and keep its domain tree."""
 
 import json
+import logging
 import time
 from dataclasses import dataclass, replace
 
+from zerortt.errors import InputError
 from zerortt.ingest.pages import TABLES, Digested, digest
 from zerortt.mechanisms.base import Outcome
 from zerortt.model import Failure, Status, family_of
-from zerortt.net.chromium import Chromium, Recording, find_chromium, record
+from zerortt.net.chromium import Chromium, find_chromium, record
 from zerortt.net.line import Line
 from zerortt.net.proxy import Call, proxy
+from zerortt.net.recording import Recording
 from zerortt.readers.devtools import as_har, requests_of
-from zerortt.readers.loads import Load, located
+from zerortt.readers.loads import Load, located, origin_of
 from zerortt.scanners.engine import Work
 from zerortt.scanners.options import CrawlOptions
 from zerortt.scanners.probes.base import Cost, ending
@@ -21,6 +24,7 @@ from zerortt.store.agenda import Appointment
 from zerortt.store.imported import Page
 from zerortt.store.schema import Time
 
+_log = logging.getLogger(__name__)
 _USUAL_CONNECTIONS, _MAX_CONNECTIONS = 30, 1000
 
 
@@ -93,13 +97,15 @@ class _Load:
             recording = await record(self.chromium, url, address, agent, options.page_timeout, options.settle)
         requests = [r for key, hops in recording.hops.items() for r in requests_of(hops, recording.responses.get(key))]
         load = Load(requests, url, recording.onload)
-        if options.save:
-            har = as_har(load, recording.browser)
-            options.save.mkdir(parents=True, exist_ok=True)
-            place = visit.place
-            (options.save / f"{place.run}-{place.target}-{place.host[:200]}.har").write_text(json.dumps(har, indent=1))
         found = digest(load, recording.browser) or Digested(blank, ())
         failure = _failure(recording, board, found)
+        if options.save:
+            path = options.save / f"{visit.place.run}-{visit.place.target}-{visit.place.host[:200]}.har"
+            try:
+                options.save.mkdir(parents=True, exist_ok=True)
+                path.write_text(json.dumps(as_har(replace(load, failure=failure), recording.browser), indent=1))
+            except OSError as error:
+                _log.warning("cannot save %s: %s", path, error.strerror)
         return Digested(replace(found.page, **ending(failure)), found.tree) if failure else found
 
 
@@ -113,6 +119,15 @@ def _failure(recording: Recording, board: _Switchboard, found: Digested) -> Fail
     if recording.error and (found.page.http_status or 0) < 400:
         is_refusal = "CERT" in recording.error or "Download" in recording.error
         return Failure(Status.REJECTED if is_refusal else Status.PROTOCOL_ERROR, f"the browser says {recording.error}")
+    # A script may have sent the browser on.
+    if (
+        recording.document
+        and not 0 < (status := recording.responses.get(recording.document, {}).get("status", 0)) < 400
+    ):
+        if status:
+            return Failure(Status.REJECTED, f"the document is an error page, HTTP {status}")
+        host = (origin_of(recording.hops[recording.document][-1]["request"]["url"]) or ("",))[0]
+        return board.failures.get(host) or Failure(Status.PROTOCOL_ERROR, "the document got no answer")
     if board.calls > _MAX_CONNECTIONS:
         return Failure(Status.BLOCKED, f"the page wanted more than {_MAX_CONNECTIONS:,} connections")
     if not (recording.onload or recording.error):
@@ -129,6 +144,8 @@ class Crawl(Study[CrawlOptions]):
     def __init__(self, options: CrawlOptions) -> None:
         super().__init__(options)
         self._chromium = find_chromium(options.chromium, options.ca_file)
+        if options.save and any(path.exists() and not path.is_dir() for path in (options.save, *options.save.parents)):
+            raise InputError(f"--save {options.save} is not a folder: choose another")
 
     @property
     def shortcuts(self) -> tuple[str, ...]:

@@ -55,8 +55,10 @@ class Options(BaseModel):
         try:
             return cls(**given)
         except ValidationError as errors:
-            error = errors.errors()[0]
+            error = min(errors.errors(), key=lambda each: each["type"] != "extra_forbidden")
             key = str(error["loc"][0]) if error["loc"] else ""
+            if error["type"] == "missing":
+                raise InputError(f"{(spell or flag)(key)} is required") from None
             if error["type"] == "extra_forbidden":
                 nearest = difflib.get_close_matches(key, cls.model_fields, n=1, cutoff=0)[0]
                 raise InputError(f"there is no option {key!r}: the nearest is {nearest!r}") from None
@@ -177,7 +179,7 @@ class SharingOptions(StudyOptions):
 
 class CrawlOptions(StudyOptions):
     page_timeout: Duration = option("30s", "DURATION", "The deadline of a whole page load.", gt=0, le=3600)
-    settle: Duration = option("2s", "DURATION", "After the load event, go on until no request begins for this long.")
+    settle: Duration = option("2s", "DURATION", "After the load event, go on until the page is quiet for this long.")
     browsers: int = option(2, "N", "Pages loaded at once, each in a browser of its own.", ge=1, le=100)
     chromium: str | None = option(None, "PROGRAM", "The browser to start. Default: Chromium or Chrome on PATH.")
     save: File | None = option(None, "DIR", "Also write each load there as a HAR file, without bodies or cookies.")

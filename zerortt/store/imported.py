@@ -26,7 +26,7 @@ class Page(Ended):
     failed_hosts: Doc[int | None, "Hosts that never answered."] = None
     requests: Doc[int | None, "HTTP and WebSocket requests."] = None
     http_status: Doc[int | None, "The document's, after redirects."] = None
-    repeat_view: Doc[bool, "Whether the file says that the cache was warm."] = False
+    repeat_view: Doc[bool, "Whether the cache was warm."] = False
     rank: Doc[int | None, "The site's rank in a crawl's list."] = None
     time: Doc[Time | None, "When the load began."] = None
     source: Doc[str, "The file, or the browser and its version."]

@@ -85,7 +85,7 @@ class StoreReader:
         chosen = ([run for run in fitting if run.complete] or fitting)[-1]
         largest = max(fitting, key=lambda run: run.targets)
         if not chosen.complete:
-            remedy = "its campaign has rounds to come" if chosen.campaign else "it is still going, or needs --continue"
+            remedy = "its campaign is not over" if chosen.campaign else "it is still going, or needs --continue"
             _log.warning("run %d is incomplete: %s", chosen.run, remedy)
         if largest.targets > chosen.targets:
             message = "using run %d with %d targets, though run %d has %d: choose with --run"

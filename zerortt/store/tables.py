@@ -10,7 +10,7 @@ from typing import Any
 
 from zerortt.errors import InputError
 from zerortt.model import Ranking
-from zerortt.store import imported, studytables
+from zerortt.store import atlastables, imported, studytables
 from zerortt.store.schema import Ended, Place, Table, Time
 
 VERSION = 1
@@ -39,7 +39,7 @@ class Run:
     ranking: Doc[Ranking, "`ranked` by the file, by `position`, in `buckets`, or `unranked` (alphabetical)."]
     skipped_lines: Doc[int, "Lines of the list that could not be read."]
     seed: Doc[int, "Seeds the sample and the order."]
-    lab: Doc[bool, "Whether it ran inside `zerortt lab`, or imported pages under `.test`."]
+    lab: Doc[bool, "Whether it ran in `zerortt lab` or against a stand-in, or has pages under `.test`."]
     synthetic: Doc[bool, "Whether a generator made its data up."] = False
     recorded_from: Doc[Time | None, "For an import: the earliest time in the data."] = None
     recorded_until: Doc[Time | None, "And the latest."] = None
@@ -73,7 +73,10 @@ class Attempt(Ended):
 
     source: Doc[str, "The local address."]
     mechanism: Doc[str, "The shortcut it was made for."]
-    verb: Doc[str, "`obtain`, `present`, `query`, a crawl's `load`, or `control` for one that checks another's result."]
+    verb: Doc[
+        str,
+        "`obtain`, `present`, `query`, `ping`, a crawl's `load`, or `control` for one that checks another's result.",
+    ]
     credential_id: Doc[str | None, "The credential presented, or the last one obtained."] = None
     age_s: Doc[float | None, "The credential's age when the connection began."] = None
     accepted: Doc[bool | None, "Whether the server honoured the credential."] = None
@@ -301,6 +304,11 @@ TABLES = {
         Table("traces", imported.Trace, order="rowid", placed=False),
         Table("visits", imported.TraceVisit, placed=False, packed_in=("traces", imported.unpack_trace)),
         Table("https_share", imported.HttpsShare, order="time, client", placed=False),
+        Table("resolver_rtts", atlastables.ResolverRtt, order="probe_id, rowid", placed=False),
+        Table("server_rtts", atlastables.ServerRtt, order="probe_id, resolver", placed=False),
+        Table("atlas_failures", atlastables.AtlasFailure, order="probe_id, rowid", placed=False),
+        Table("atlas_probes", atlastables.AtlasProbe, ("run", "probe_id"), "probe_id", placed=False),
+        Table("atlas_measurements", atlastables.AtlasMeasurement, ("run", "description"), "rowid", placed=False),
         Table(
             "certificates",
             StoredCertificate,

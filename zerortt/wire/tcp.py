@@ -56,9 +56,13 @@ def push_segment(segment: Segment, source: bytes, destination: bytes) -> bytes:
         0,
     )
     body = header + options + segment.data
-    # Both families' pseudo-headers have the same sum, and 2**16 is 1 modulo 0xFFFF (RFC 1071).
-    covered = source + destination + struct.pack("!HH", 6, len(body)) + body + bytes(len(body) % 2)
-    return body[:16] + (-int.from_bytes(covered) % 0xFFFF).to_bytes(2) + body[18:]
+    # Both families' pseudo-headers have the same sum.
+    return body[:16] + checksum(source + destination + struct.pack("!HH", 6, len(body)) + body) + body[18:]
+
+
+def checksum(data: bytes) -> bytes:
+    """The Internet checksum, since 2**16 is 1 modulo 0xFFFF (RFC 1071)."""
+    return (-int.from_bytes(data + bytes(len(data) % 2)) % 0xFFFF).to_bytes(2)
 
 
 def pull_segment(data: bytes) -> Segment:

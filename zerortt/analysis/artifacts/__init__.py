@@ -4,6 +4,7 @@ from zerortt.analysis.artifacts import (
     adoption,
     churn,
     comparison,
+    distances,
     dns,
     groups,
     hints,
@@ -60,7 +61,17 @@ QUESTIONS: dict[str, tuple[Artifact, ...]] = {
         pagemeans.SAVINGS,
     ),
     "What would QUIC save with fewer Retries?": (pagecounts.RETRIES, pagecounts.RETRIES_IN_A_ROW, proposals.TOKENS),
-    "What does the DNS in front of it cost and reveal?": (dns.TTLS, dns.SCOPES, resolvers.SHORTCUTS),
-    "What would a proxy at the resolver save?": (proposals.FORMULAS, proposals.EXAMPLE),
+    "What does the DNS in front of it cost and reveal?": (
+        distances.RESOLVERS,
+        dns.TTLS,
+        dns.SCOPES,
+        resolvers.SHORTCUTS,
+    ),
+    "What would a proxy at the resolver save?": (
+        proposals.FORMULAS,
+        proposals.EXAMPLE,
+        distances.LEGS,
+        distances.SETUPS,
+    ),
 }
 ARTIFACTS = {artifact.id: artifact for found in QUESTIONS.values() for artifact in found}

@@ -42,9 +42,9 @@ def _views(frame: pd.DataFrame, column: str) -> Iterator[tuple[str, str, bool, "
 
 
 def _build(reading: Reading, run: Run) -> Built:
-    if not reading.wishes.prefixes:
+    if not (prefixes := reading.prefixes):
         raise NoData("no file maps the addresses to providers")
-    prefixes, known = Prefixes(list(reading.wishes.prefixes)), dict[str, str]()
+    known: dict[str, str] = {}
     rows, used = [], {}
     for label, (table, column) in HEADLINES.items():
         if not (scan := reading.run_of(table)):

@@ -1,0 +1,172 @@
+"""How far clients are from their resolvers, and what a proxy there would save them."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from zerortt.analysis.artifacts.base import Artifact, Built, NoData, distribution
+from zerortt.analysis.distances import resolver_rtts, three_rtts
+from zerortt.analysis.figures import plot_cdf, plot_published
+from zerortt.analysis.intervals import percent, with_wilson
+from zerortt.analysis.models.roundtrips import quicsocks_ms
+from zerortt.analysis.published import printed, published_value
+from zerortt.analysis.results import Reading
+from zerortt.store.atlastables import Method
+from zerortt.store.tables import Run
+
+Series = Mapping[str, "pd.Series[float]"]
+
+_CAMPAIGN = "zerortt atlas run CAMPAIGN.toml"
+_METHODS = {Method.PING: "Ping", Method.CACHED_QUERY: "Cached query", Method.QUERY: "Query"}
+_THEIRS = {"all": "all resolvers", "same AS": "same AS", "other AS": "other AS"}
+_EXPLAINED = {
+    Method.PING: "A ping is the mean of its echoes.",
+    Method.CACHED_QUERY: "A cached query stands in for a missing echo; a home router may have answered it.",
+    Method.QUERY: "A query's response time may include the resolver's own look-ups, so it is an upper bound.",
+}
+
+
+def _curves(series: Series) -> pd.DataFrame:
+    return pd.concat(distribution(name, values, "rtt_ms") for name, values in series.items())
+
+
+def _plot(axes: Axes, series: Series, label: str) -> None:
+    """On a logarithmic axis, without the outermost half percent."""
+    everything = pd.concat(series.values()).clip(lower=0.1)
+    left = 10 ** math.floor(math.log10(min(float(everything.quantile(0.005)), 10)))
+    right = max(1.2 * everything.quantile(0.995), 120)
+    plot_cdf(axes, _curves(series), "rtt_ms", left, right)
+    ticks = [tick for tick in (0.1, 0.3, 1, 3, 10, 30, 100, 300, 1000, 3000) if left <= tick <= right]
+    axes.set_xscale("log")
+    axes.set_xticks(ticks, [f"{tick:,g}" for tick in ticks])
+    axes.minorticks_off()
+    axes.set(xlim=(left, right), xlabel=label, ylabel="Cumulative share of probes (%)")
+
+
+def _shares(marks: Mapping[str, tuple["pd.Series[bool]", float | None]]) -> pd.DataFrame:
+    rows = (
+        (mark, count := int(met.sum()), len(met), percent(count, len(met)), theirs)
+        for mark, (met, theirs) in marks.items()
+    )
+    table = pd.DataFrame(rows, columns=["mark", "probes", "of", "share_pct", "published_pct"])
+    return with_wilson(table.astype({"published_pct": float}), "probes", "of", "share_pct")
+
+
+def _by_method(frame: pd.DataFrame, run: Run) -> dict[Method, pd.DataFrame]:
+    """A campaign's plain queries were meant to miss the cache, and its cached ones count only where no ping does."""
+    if run.study == "atlas":
+        echoed = pd.MultiIndex.from_frame(frame[frame["method"] == Method.PING][["probe_id", "outward"]])
+        spare = pd.MultiIndex.from_frame(frame[["probe_id", "outward"]]).isin(echoed) & (frame["method"] != Method.PING)
+        frame = frame[~spare & (frame["method"] != Method.QUERY)]
+    return {method: rows for method in _METHODS if len(rows := frame[frame["method"] == method])}
+
+
+def _to_resolvers(reading: Reading, run: Run) -> Built:
+    if not (methods := _by_method(reading.derived(resolver_rtts, run), run)):
+        raise NoData("no resolver has given a time")
+    series, drawn, rows = {}, {}, []
+    for method, found in methods.items():
+        same = found["same_as"]
+        for name, chosen in (
+            ("all", found),
+            ("same AS", found[same.fillna(False)]),
+            ("other AS", found[~same.fillna(True)]),
+        ):
+            if len(times := chosen.groupby("probe_id")["rtt_ms"].median()):
+                series[label := f"{_METHODS[method]}, {name}"] = times
+                if name == "all" or method == next(iter(methods)):
+                    drawn[label] = times
+                near, theirs = int((times < 10).sum()), published_value("sy-fig-2.4", _THEIRS[name], "RTT < 10 ms")
+                rows.append(
+                    (label, len(times), near, percent(near, len(times)), theirs, *np.percentile(times, [50, 95, 99]))
+                )
+    names = ["series", "probes", "under_10_ms", "share_pct", "published_pct", "median_ms", "P95_ms", "P99_ms"]
+    table = with_wilson(
+        pd.DataFrame(rows, columns=names).astype({"published_pct": float}), "under_10_ms", "probes", "share_pct"
+    )
+
+    def draw(axes: Axes) -> None:
+        _plot(
+            axes,
+            drawn,
+            "Round-trip time to the resolver (ms)" if set(methods) == {Method.PING} else "Time to the resolver (ms)",
+        )
+        plot_published(
+            axes, [(printed("sy-fig-2.4", "all resolvers", f"P{n}"), n) for n in (95, 99)], "Sy 2019, ping, all"
+        )
+        for name, marker in (("same AS", "s"), ("other AS", "^")):
+            plot_published(axes, [(10, printed("sy-fig-2.4", name, "RTT < 10 ms"))], f"Sy 2019, {name}", marker)
+
+    used = pd.concat(methods.values())
+    [(failures,)] = reading.store.fetch("SELECT count(*) FROM atlas_failures WHERE run = ?", run.run)
+    notes = (
+        f"{used['probe_id'].nunique():,} of {run.targets:,} probes have a time, each the median over its resolvers of "
+        f"that kind, so a probe can be in both AS series. {int(used['same_as'].isna().sum()):,} of {len(used):,} times "
+        f"are of unknown AS, and count only under “all”. Left out are {failures:,} failures and the resolvers that "
+        f"refused. Each method is a series of its own. {' '.join(_EXPLAINED[method] for method in methods)}"
+    )
+    return Built(table, draw, notes, _curves(series), height=3.2)
+
+
+def _complete(reading: Reading, run: Run) -> tuple[pd.DataFrame, str]:
+    frame, words = three_rtts(reading, run)
+    if frame.empty:
+        raise NoData(words.removesuffix("."))
+    return frame, words
+
+
+def _legs(reading: Reading, run: Run) -> Built:
+    frame, words = _complete(reading, run)
+    labels = {"dns_ms": "RTT_DNS", "server_ms": "RTT_Server", "direct_ms": "RTT_direct"}
+    series = {label: frame[column] for column, label in labels.items()}
+    tests = {
+        f"RTT_direct - RTT_Server >= {ms} ms": frame["direct_ms"] - frame["server_ms"] >= ms for ms in (5, 10, 40, 50)
+    }
+    tests |= {"RTT_direct > 40 ms": frame["direct_ms"] > 40, "RTT_DNS < 10 ms": frame["dns_ms"] < 10}
+    theirs = {mark: printed("sy-fig-9.6", "share of probes", mark) for mark in tests}
+
+    def draw(axes: Axes) -> None:
+        _plot(axes, series, "Round-trip time (ms)")
+        plot_published(axes, [(10, theirs["RTT_DNS < 10 ms"])], "Sy 2019, RTT_DNS")
+        plot_published(axes, [(40, 100 - theirs["RTT_direct > 40 ms"])], "Sy 2019, RTT_direct", "s")
+
+    notes = (
+        f"From the probe to its nearest resolver, from there to the server, and from the probe to the server. {words}"
+    )
+    return Built(_shares({mark: (met, theirs[mark]) for mark, met in tests.items()}), draw, notes, _curves(series))
+
+
+def _setups(reading: Reading, run: Run) -> Built:
+    frame, words = _complete(reading, run)
+    series: dict[str, pd.Series[float]] = {}
+    marks = {}
+    for retry, name in ((False, "no retry"), (True, "retry")):
+        before, after = quicsocks_ms(frame["dns_ms"], frame["server_ms"], frame["direct_ms"], retry=retry)
+        series |= {"Status quo" + ", Retry" * retry: before, "QuicSocks" + ", Retry" * retry: after}
+        for mark, ms in ((f"saving >= {ms} ms", ms) for ms in (15 * (1 + retry), 30 * (1 + retry))):
+            marks[f"{name}, {mark}"] = before - after >= ms, published_value("sy-fig-9.7", name, mark)
+    marks["QuicSocks with a Retry beats the status quo without"] = (
+        series["QuicSocks, Retry"] < series["Status quo"],
+        100 / 3,
+    )
+    notes = f"The model of sy-tab-9.1 with each probe's own times. {words}"
+    return Built(
+        _shares(marks), lambda axes: _plot(axes, series, "Modelled connection setup (ms)"), notes, _curves(series)
+    )
+
+
+_TABLES = ("resolver_rtts",)
+RESOLVERS = Artifact(
+    "sy-fig-2.4",
+    "From clients to their resolvers",
+    _TABLES,
+    f"{_CAMPAIGN}, or zerortt import atlas FILE",
+    _to_resolvers,
+)
+LEGS = Artifact(
+    "sy-fig-9.6", "Between client, resolver and server", _TABLES, f"{_CAMPAIGN}, with a server in it", _legs
+)
+SETUPS = Artifact("sy-fig-9.7", "Connection setup with and without QuicSocks", _TABLES, LEGS.command, _setups)

@@ -1,0 +1,1 @@
+"""RIPE Atlas: how far clients are from their resolvers."""

@@ -1,0 +1,146 @@
+"""A campaign's stages. Each is planned from the stored results of those before, so a restart plans the same."""
+
+import asyncio
+import ipaddress
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from statistics import fmean
+from typing import Any
+
+from zerortt.atlas import plan
+from zerortt.atlas.journal import Journal
+from zerortt.atlas.purchases import Purchases
+from zerortt.atlas.settings import PACKETS, AtlasSettings
+from zerortt.errors import RunError
+from zerortt.ingest.atlas import row_of
+from zerortt.mechanisms.base import Outcome
+from zerortt.model import Status, family_of
+from zerortt.net.line import Line
+from zerortt.net.ping import ping
+from zerortt.readers.atlas import replies_in
+from zerortt.readers.prefixes import Prefixes
+from zerortt.scanners.context import Context
+from zerortt.scanners.visit import Visit
+from zerortt.store.atlastables import AtlasFailure, AtlasMeasurement, Method, ResolverRtt, ServerRtt
+from zerortt.store.schema import Place, Time
+from zerortt.store.tables import Observation
+
+_PINGS_AT_ONCE = 16  # few enough that the event loop adds next to nothing to their times
+
+
+class Stages:
+    def __init__(
+        self,
+        journal: Journal,
+        purchases: Purchases,
+        settings: AtlasSettings,
+        context: Context,
+        nonce: str,
+        prefixes: Prefixes | None,
+    ) -> None:
+        self._journal = journal
+        self._purchases = purchases
+        self._settings = settings
+        self._context = context
+        self._nonce = nonce
+        self._prefixes = prefixes
+
+    async def run(self) -> None:
+        journal, settings = self._journal, self._settings
+        await self._stage([(plan.WHOAMI, None, list(journal.probes))])
+        answers = [row for row in journal.rtts(plan.WHOAMI) if row.resolved]
+        if not (outward := plan.outward_addresses(answers, settings)):
+            raise RunError(
+                f"no probe learned its resolver's address from {settings.zone or settings.whoami}, so no more is "
+                "spent: check that it answers, and begin again under a new name"
+            )
+        answering = sorted({row.probe_id for row in answers})
+        pings = [(plan.RESOLVER, address, self._able_to_ping(address, probes)) for address, probes in outward.items()]
+        direct = [(plan.SERVER, server, self._able_to_ping(server, answering))] if (server := settings.server) else []
+        await self._stage([*direct, *pings])
+        echoed = {(row.probe_id, row.resolver) for row in journal.rtts(plan.RESOLVER)}
+        without = sorted({row.probe_id for row in answers if (row.probe_id, row.outward) not in echoed})
+        await self._stage([(plan.PRIME, None, without)])
+        await self._stage(
+            [(plan.CACHED, None, sorted({row.probe_id for row in journal.rtts(plan.PRIME) if row.ttl_s}))]
+        )
+        if settings.server:
+            await self._ping_from_here(outward)
+
+    def _able_to_ping(self, address: str, probes: Sequence[int]) -> list[int]:
+        if self._context.network.policy.has_opted_out(ipaddress.ip_address(address)):
+            return []
+        return [probe for probe in probes if family_of(address) == 4 or self._journal.probes[probe].ipv6]
+
+    async def _stage(self, wanted: Sequence[tuple[str, str | None, Sequence[int]]]) -> None:
+        journal = self._journal
+        if not {stage for stage, _, _ in wanted} & {each.stage for each in journal.measurements()}:
+            journal.write(
+                m for each in wanted for m in plan.measurements(self._settings, journal.run, self._nonce, *each)
+            )
+        await self._purchases.complete(self._rows)
+
+    def _rows(self, measurement: AtlasMeasurement, results: Sequence[Any]) -> Iterator[object]:
+        stage, journal = measurement.stage, self._journal
+        names = [self._settings.zone or self._settings.whoami or ""] if stage == plan.WHOAMI else []
+        whoami, primed = (
+            {(row.probe_id, row.resolver): row for row in journal.rtts(earlier)}
+            if stage in (plan.PRIME, plan.CACHED)
+            else {}
+            for earlier in (plan.WHOAMI, plan.PRIME)
+        )
+        for reply in (reply for result in results for reply in replies_in(result, names)):
+            reply = replace(reply, measurement_id=measurement.measurement_id)
+            row = row_of(
+                replace(reply, target=measurement.target) if reply.is_ping else reply,
+                journal.run,
+                to_server=stage == plan.SERVER,
+            )
+            if not isinstance(row, ResolverRtt):
+                yield row
+                continue
+            if stage == plan.RESOLVER:
+                row = replace(row, outward=row.resolver)
+            elif stage != plan.WHOAMI:
+                # A cached answer names whoever filled the cache.
+                row = replace(
+                    row, outward=found.outward if (found := whoami.get((row.probe_id, row.resolver))) else None
+                )
+            first = primed.get((row.probe_id, row.resolver))
+            if stage == plan.CACHED and first and row.ttl_s is not None and row.ttl_s < (first.ttl_s or 0):
+                row = replace(row, method=Method.CACHED_QUERY)  # only a cache counts a TTL down
+            yield from journal.classify([row], self._prefixes)
+
+    async def _ping_from_here(self, addresses: Iterable[str]) -> None:
+        store, run = self._journal.store, self._journal.run
+        done = {row.resolver for row in store.records(ServerRtt, run)}
+        done |= {row.target for row in store.records(AtlasFailure, run) if row.probe_id is None}
+        room = asyncio.Semaphore(_PINGS_AT_ONCE)
+        rows: list[object] = []
+        attempts: list[Observation] = []
+
+        async def one(address: str) -> None:
+            async def echoes(line: Line) -> Outcome[list[float]]:
+                return Outcome(facts=await ping(line, address, PACKETS))
+
+            async with room:
+                now = Time(time.time())
+                visit = Visit(
+                    self._context, Place(run, address, 0, 0, address, now, family_of(address), None, 0), attempts.append
+                )
+                outcome = await visit.call("icmp", "ping", echoes)
+            if times := outcome.facts:
+                rows.append(
+                    ServerRtt(run=run, resolver=address, rtt_ms=round(fmean(times), 3), echoes=len(times), time=now)
+                )
+            elif failure := outcome.failure:
+                reason = failure.status.value if failure.status in (Status.TIMEOUT, Status.BLOCKED) else "error"
+                rows.append(AtlasFailure(run=run, probe_id=None, target=address, reason=reason, detail=failure.detail))
+
+        try:
+            await asyncio.gather(*(one(address) for address in addresses if address not in done))
+        finally:  # Only now, since writing would stall the loop that times the echoes.
+            with store.writing():
+                store.insert(attempts)
+                store.add(rows)

@@ -1,0 +1,98 @@
+"""RIPE Atlas results as rows."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from zerortt.errors import InputError
+from zerortt.ingest.runs import Files, Intake
+from zerortt.readers.atlas import Reply, is_private, read_replies
+from zerortt.readers.names import BadValue, parse_address, parse_name
+from zerortt.readers.prefixes import Prefixes
+from zerortt.store.atlastables import AtlasFailure, Method, ResolverRtt, ServerRtt
+from zerortt.store.schema import Time
+from zerortt.store.tables import Run
+
+TABLES = ("resolver_rtts", "server_rtts", "atlas_failures")
+
+Row = ResolverRtt | ServerRtt | AtlasFailure
+
+
+@dataclass(frozen=True, slots=True)
+class Hints:
+    """What results do not say: the ASes, which names reveal a resolver, and which pings went to the user's server."""
+
+    prefixes: Prefixes | None
+    whoami: tuple[str, ...]
+    server: str | None
+
+    @classmethod
+    def of(cls, prefixes: Sequence[Path], whoami: Iterable[str], server: str | None) -> "Hints":
+        try:
+            names, address = tuple(map(parse_name, whoami)), parse_address(server) if server else None
+        except BadValue as reason:
+            raise InputError(f"--whoami takes a name and --server an address, but one is {reason}") from None
+        return cls(Prefixes(list(prefixes)) if prefixes else None, names, address)
+
+
+def row_of(reply: Reply, run: int, *, to_server: bool) -> Row:
+    probe, measurement, time = reply.probe_id, reply.measurement_id, None if reply.time is None else Time(reply.time)
+    if reply.rtt_ms is None or probe is None:
+        why = reply.reason or "malformed"
+        return AtlasFailure(
+            run=run, probe_id=probe, target=reply.target, reason=why, detail=reply.detail, measurement_id=measurement
+        )
+    if to_server:
+        return ServerRtt(
+            run=run, probe_id=probe, rtt_ms=reply.rtt_ms, echoes=reply.echoes, measurement_id=measurement, time=time
+        )
+    return ResolverRtt(
+        run=run,
+        probe_id=probe,
+        resolver=reply.target,
+        rtt_ms=reply.rtt_ms,
+        method=Method.PING if reply.is_ping else Method.QUERY,
+        outward=reply.outward,
+        probe_address=reply.probe_address,
+        rcode=reply.rcode,
+        ttl_s=reply.ttl_s,
+        echoes=reply.echoes,
+        measurement_id=measurement,
+        time=time,
+    )
+
+
+def classified(row: ResolverRtt, prefixes: Prefixes, probe_asn: int | None = None) -> ResolverRtt:
+    """By the address that was timed, or if that is private by the outward one. `probe_asn` is the last resort."""
+    address = row.resolver if row.resolver and not is_private(row.resolver) else row.outward
+    theirs = prefixes.origins(address) if address else ()
+    ours = (prefixes.origins(row.probe_address) if row.probe_address else ()) or ((probe_asn,) if probe_asn else ())
+    same_as = not set(ours).isdisjoint(theirs) if ours and theirs else None
+    return replace(row, same_as=same_as, probe_asn=next(iter(ours), None), resolver_asn=next(iter(theirs), None))
+
+
+def import_atlas(files: Files, db: Path, hints: Hints, name: str | None = None) -> Run:
+    intake = Intake(name)
+    found = intake.read(files, lambda text: read_replies(text, hints.whoami), leave_out_bad=True)
+    return store_replies([reply for replies in found for reply in replies], intake, db, hints)
+
+
+def store_replies(replies: Sequence[Reply], intake: Intake, db: Path, hints: Hints, *, lab: bool = False) -> Run:
+    """What one measurement reveals of a probe's resolver holds for the others too."""
+    outward = {(reply.probe_id, reply.target): reply.outward for reply in replies if reply.outward}
+
+    def row(reply: Reply, run: int) -> Row:
+        reply = replace(reply, outward=reply.outward or outward.get((reply.probe_id, reply.target)))
+        made = row_of(reply, run, to_server=reply.is_ping and reply.target is not None and reply.target == hints.server)
+        return classified(made, hints.prefixes) if hints.prefixes and isinstance(made, ResolverRtt) else made
+
+    return intake.store(
+        db,
+        "atlas",
+        TABLES,
+        lambda run: (row(reply, run) for reply in replies),
+        count=len({reply.probe_id for reply in replies} - {None}),
+        times=[reply.time for reply in replies if reply.time],
+        options={"prefixes": hints.prefixes and hints.prefixes.label, "whoami": hints.whoami, "server": hints.server},
+        lab=lab,
+    )
