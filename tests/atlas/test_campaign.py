@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 from collections import Counter
 
@@ -222,6 +223,32 @@ def test_a_campaign_is_not_paid_for_again_in_another_database_or_changed_midway(
         api.atlas_run(campaign(count=5), max_credits=1000)
 
 
+def test_an_older_copy_of_the_database_takes_over_what_exists_and_keeps_its_prefixes(atlas, campaign, db, tmp_path):
+    with pytest.raises(api.RunError, match="--max-credits"):
+        api.atlas_run(campaign(prefixes=None), max_credits=240, prefixes=tmp_path / "map")
+    shutil.copy(db, tmp_path / "copy.db")
+    for path in (db, tmp_path / "copy.db"):
+        api.atlas_run(campaign(prefixes=None), max_credits=CREDITS, db=path)
+        assert_whole_and_paid_once(atlas, path)
+
+
+def test_corrected_limits_and_prices_apply_to_what_is_planned(atlas, campaign, db):
+    atlas.probes_per_measurement = 3
+    with pytest.raises(api.RunError, match="wrong number of probes"):
+        api.atlas_run(campaign(one_off_factor=1), max_credits=1000)
+    with pytest.raises(api.RunError, match="--max-credits"):
+        api.atlas_run(campaign(probes_per_measurement=3), max_credits=100)
+    assert [each["cost"] for each in atlas.measurements.values()] == [60]
+    api.atlas_run(campaign(probes_per_measurement=3), max_credits=CREDITS)
+    assert_whole_and_paid_once(atlas, db)
+
+
+def test_a_measurement_that_vanishes_is_a_counted_failure(atlas, campaign, db):
+    atlas.before = lambda _, target, *__: (404, {"detail": "Not found."}) if "/1001/" in target else None
+    assert api.atlas_run(campaign(), max_credits=1000).runs["complete"].all()
+    assert sum("Not found." in row["detail"] for row in export(db, "atlas_failures")) == 5
+
+
 def test_a_refused_target_and_an_opt_out_fall_back_to_cached_queries(atlas, campaign, db, tmp_path):
     (tmp_path / "opt-outs").write_text(PUBLIC)
     refusal = (400, {"errors": [{"detail": "This target cannot be resolved"}]})
@@ -237,13 +264,13 @@ def test_a_refused_target_and_an_opt_out_fall_back_to_cached_queries(atlas, camp
 
 
 def test_a_public_whoami_name_works_without_a_server(atlas, campaign, db):
-    api.atlas_run(campaign(zone=None, whoami=f"cached.{ZONE}", server=None), max_credits=1000)
+    api.atlas_run(campaign(zone=None, whoami=f"a.{ZONE}", cached_name=f"cached.{ZONE}", server=None), max_credits=1000)
     assert [row[0] for row in timed(db)] == [1, 2, 2, 3, 4]
     assert "with a server" in api.exhibit("sy-fig-9.6", db).notes
 
 
 def test_a_zone_that_does_not_answer_ends_the_spending(atlas, campaign):
-    with pytest.raises(api.RunError, match="no probe learned"):
+    with pytest.raises(api.RunError, match="hardly a probe learned"):
         api.atlas_run(campaign(zone="other.test"), max_credits=1000)
     assert len(atlas.measurements) == 1
 

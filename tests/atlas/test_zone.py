@@ -72,7 +72,7 @@ def test_it_recurses_for_nobody_and_answers_no_answer():
         outside = ask("other.test", "A")
         assert (outside.rcode(), outside.flags & dns.flags.RA, outside.answer) == (dns.rcode.REFUSED, 0, [])
         assert ask("who.test", "AXFR").rcode() == dns.rcode.REFUSED
-        assert [ask(name, "A").answer[0].ttl for name in ("x.who.test", "cached-x.who.test")] == [0, 3600]
+        assert [ask(name, "A").answer[0].ttl for name in ("x.who.test", "cached-x.who.test")] == [0, 86400]
         assert ask("x.who.test", "AAAA").authority[0].rdtype == dns.rdatatype.SOA
         query = dns.message.make_query("x.who.test", "A")
         for data in (b"", b"\xff" * 40, outside.to_wire(), query.to_wire()):

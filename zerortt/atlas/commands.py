@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from hashlib import sha256
+from ipaddress import ip_address
 from pathlib import Path
 
 from zerortt.atlas import plan
@@ -49,10 +50,12 @@ def run_campaign(
 ) -> tuple[Path, Run]:
     """`max_credits` is for the whole campaign, however often it is run. All that can fail is tried before it spends."""
     settings = read_atlas_settings(path)
-    db, files = db or settings.db or DEFAULT_DB, list(prefixes or settings.prefixes)
-    context, origins = build_context(settings), Prefixes(files) if files else None
+    db, context = db or settings.db or DEFAULT_DB, build_context(settings)
     with claim(db, f"campaign {settings.name}"):
         run = _stored(db, settings)
+        earlier = run.options.get("prefix_files", ()) if run and not run.complete else ()
+        files = [Path(file).absolute() for file in prefixes or settings.prefixes or earlier]
+        origins = Prefixes(files) if files else None
         api = settings.api(key_from_environment(required=not (run and run.complete)))
         if not (run and run.complete):
             _check_ping(settings)
@@ -64,9 +67,17 @@ def run_campaign(
             journal = Journal(store, run.run)
             if origins:
                 journal.reclassify(origins)
-                store.update_run(run := replace(run, options={**run.options, "prefixes": origins.label}))
+                used = {"prefixes": origins.label, "prefix_files": list(map(str, files))}
+                store.update_run(run := replace(run, options={**run.options, **used}))
             if not run.complete:
-                purchases = Purchases(api, journal, settings, max_credits, progress)
+                purchases = Purchases(
+                    api,
+                    journal,
+                    settings,
+                    max_credits,
+                    lambda to: context.network.policy.has_opted_out(ip_address(to)),
+                    progress,
+                )
                 with claim(db, f"run {run.run}"):
                     run_blocking(Stages(journal, purchases, settings, context, run.options["nonce"], origins).run)
                 store.update_run(run := replace(run, complete=True, finished=Time(time.time())))

@@ -38,6 +38,14 @@ class Journal:
             self.store.add(rows)
         self._all |= {each.description: each for each in changed}
 
+    def replan(self, planned: Iterable[AtlasMeasurement]) -> None:
+        """Put these in the place of all that are only planned."""
+        changed = list(planned)
+        with self.store.writing():
+            self.store.fetch("DELETE FROM atlas_measurements WHERE run = ? AND state = ?", self.run, PLANNED)
+            self._all = {key: each for key, each in self._all.items() if each.state != PLANNED}
+            self.write(changed)
+
     @property
     def credits_committed(self) -> int:
         """What may have been created counts."""

@@ -93,19 +93,30 @@ def measurements(
     settings: AtlasSettings, run: int, nonce: str, stage: str, target: str | None, probes: Sequence[int]
 ) -> Iterator[AtlasMeasurement]:
     """A query's `target` is None, and follows from the settings."""
-    if target is None:
-        target = settings.whoami or f"{'whoami' if stage == WHOAMI else 'cached'}-{nonce}.{settings.zone}"
+    if target is None and settings.zone:
+        target = f"{'whoami' if stage == WHOAMI else 'cached'}-{nonce}.{settings.zone}"
+    target = target or (stage == WHOAMI and settings.whoami) or settings.cached_name
     size = _chunk(settings, stage)
     for first in range(0, len(probes), size):
         some = tuple(map(str, probes[first : first + size]))
         yield AtlasMeasurement(
             run=run,
-            description=f"{settings.label}{nonce} {stage} {f'{target} ' * _is_ping(stage)}part {first // size + 1}.",
+            description=f"{settings.label}{nonce} {stage} {f'{target} ' * _is_ping(stage)}probes {some[0]}-{some[-1]}.",
             stage=stage,
             target=target,
             probes=some,
             credits=len(some) * settings.price(ping=_is_ping(stage)),
         )
+
+
+def refitted(measurement: AtlasMeasurement, settings: AtlasSettings, nonce: str) -> Iterator[AtlasMeasurement]:
+    """One that is only planned, under the limits and prices as they are now."""
+    probes = list(map(int, measurement.probes))
+    return measurements(settings, measurement.run, nonce, measurement.stage, measurement.target, probes)
+
+
+def price_of(measurement: AtlasMeasurement, settings: AtlasSettings) -> int:
+    return len(measurement.probes) * settings.price(ping=_is_ping(measurement.stage))
 
 
 def definition(measurement: AtlasMeasurement, settings: AtlasSettings) -> dict[str, Any]:
@@ -126,7 +137,7 @@ def definition(measurement: AtlasMeasurement, settings: AtlasSettings) -> dict[s
         "protocol": "UDP",
         "query_class": "IN",
         # Text can hold the asker's address of either family.
-        "query_type": "TXT" if settings.zone else settings.whoami_type,
+        "query_type": "TXT" if settings.zone else settings.whoami_type if measurement.stage == WHOAMI else "A",
         "query_argument": measurement.target,
         "prepend_probe_id": bool(settings.zone) and measurement.stage == WHOAMI,
         "set_rd_bit": True,

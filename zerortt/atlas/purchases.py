@@ -17,7 +17,7 @@ from zerortt.atlas import plan
 from zerortt.atlas.journal import CREATED, DONE, PLANNED, REJECTED, SENT, Journal
 from zerortt.atlas.settings import AtlasSettings
 from zerortt.errors import RunError
-from zerortt.net.atlasapi import MEASUREMENTS, Answer, AtlasApi
+from zerortt.net.atlasapi import MEASUREMENTS, Answer, AtlasApi, Refused
 from zerortt.readers.jsontext import as_list, as_number, dig
 from zerortt.store.atlastables import AtlasFailure, AtlasMeasurement
 from zerortt.store.schema import Time
@@ -25,7 +25,9 @@ from zerortt.store.schema import Time
 RowsOf = Callable[[AtlasMeasurement, Sequence[Any]], Iterable[object]]
 
 _log = logging.getLogger(__name__)
-_BUSY = re.compile(r"concurrent|simultaneous|at the same time|too many|daily|per day|quota", re.IGNORECASE)
+_BUSY = re.compile(
+    r"concurrent|simultaneous|at the same time|too many (requests|measurements)|daily|per day|quota", re.IGNORECASE
+)
 _GOING, _HOPELESS = (0, 1, 2), (6, 7)  # specified, scheduled and ongoing; no suitable probes and failed
 _PATIENCE_IF_GOING, _MOST_LOST, _MOST_BUSY_S = 8, 3, 25 * 3600
 
@@ -37,16 +39,33 @@ class Purchases:
         journal: Journal,
         settings: AtlasSettings,
         max_credits: int,
+        has_opted_out: Callable[[str], bool],
         progress: Callable[[int, int], None],
     ) -> None:
         self._api = api
         self._journal = journal
         self._settings = settings
         self._max_credits = max_credits
+        self._has_opted_out = has_opted_out
         self._progress = progress
+        self._existing: dict[str, int] = {}
         self._lost: Counter[str] = Counter()
         self._said: set[str] = set()
         self._busy_since: float | None = None
+
+    async def take_stock(self, nonce: str) -> None:
+        """The limits and prices may have been corrected, and the database may be an older copy."""
+        journal, settings = self._journal, self._settings
+        found = await self._api.own_measurements(f"{settings.label}{nonce} ")
+        self._existing = {each["description"]: each["id"] for each in sorted(found, key=lambda each: -each["id"])}
+        journal.replan(
+            new
+            for old in journal.measurements(PLANNED)
+            for new in ([old] if old.description in self._existing else plan.refitted(old, settings, nonce))
+        )
+        journal.write(
+            replace(each, credits=max(each.credits, plan.price_of(each, settings))) for each in journal.measurements()
+        )
 
     async def complete(self, rows_of: RowsOf) -> None:
         """Until no measurement is open. What was paid for is collected even if no more can be created."""
@@ -62,7 +81,13 @@ class Purchases:
                 if journal.measurements(CREATED):
                     _log.warning("no more measurements are created; collecting those under way")
             for measurement in journal.measurements(CREATED):
-                await self._collect(measurement, rows_of)
+                try:
+                    await self._collect(measurement, rows_of)
+                except Refused as refusal:
+                    if refusal.status not in (404, 410):
+                        raise
+                    if time.time() - (measurement.sent or 0) > self._settings.patience:
+                        self._give_up(measurement, DONE, "error", str(refusal))
             self._progress(len(journal.measurements(DONE, REJECTED)), len(journal.measurements()))
             if journal.measurements(SENT, CREATED, *([] if obstacle else [PLANNED])):
                 await asyncio.sleep(self._settings.poll)
@@ -82,6 +107,11 @@ class Purchases:
 
     async def _create_all(self) -> None:
         journal, settings = self._journal, self._settings
+        for measurement in journal.measurements(PLANNED):
+            if number := self._existing.get(measurement.description):
+                journal.write([replace(measurement, state=CREATED, measurement_id=number, sent=Time(time.time()))])
+            elif measurement.stage == plan.RESOLVER and self._has_opted_out(measurement.target):
+                self._give_up(measurement, REJECTED, "blocked", "it has opted out")
         for measurement in journal.measurements(PLANNED):
             running, (results, credits) = journal.measurements(SENT, CREATED), journal.last_day()
             if journal.credits_committed + measurement.credits > self._max_credits:
@@ -126,11 +156,13 @@ class Purchases:
     async def _refused(self, measurement: AtlasMeasurement, answer: Answer) -> bool:
         words = self._api.words(answer)
         is_busy = answer.status == 429 or bool(_BUSY.search(words))
-        if not is_busy and measurement.stage == plan.RESOLVER and answer.status == 400 and "target" in words.lower():
-            self._journal.write(
-                [replace(measurement, state=REJECTED)],
-                self._failures(measurement, measurement.probes, "rejected", words),
-            )
+        if (
+            not is_busy
+            and measurement.stage in (plan.RESOLVER, plan.SERVER)
+            and answer.status == 400
+            and "target" in words.lower()
+        ):
+            self._give_up(measurement, REJECTED, "rejected", words)
             return True
         self._journal.write([measurement])
         self._busy_since = self._busy_since or time.time()
@@ -153,6 +185,12 @@ class Purchases:
         reported = [results[probe] for probe in measurement.probes if probe in results]
         rows = [*rows_of(measurement, reported), *self._failures(measurement, missing, "missing", "it never reported")]
         self._journal.write([replace(measurement, state=DONE, missing=len(missing))], rows)
+
+    def _give_up(self, measurement: AtlasMeasurement, state: str, reason: str, detail: str) -> None:
+        _log.warning("no results for %s from %d probes: %s", measurement.target, len(measurement.probes), detail)
+        self._journal.write(
+            [replace(measurement, state=state)], self._failures(measurement, measurement.probes, reason, detail)
+        )
 
     async def _results(self, number: int) -> dict[str, Any]:
         """Each probe's first."""

@@ -23,6 +23,7 @@ FIXED = (
     "zone",
     "whoami",
     "whoami_type",
+    "cached_name",
     "server",
     "countries",
     "asns",
@@ -59,6 +60,7 @@ class AtlasSettings(NetworkOptions):
     zone: Name | None = None
     whoami: Name | None = None
     whoami_type: Literal["A", "AAAA", "TXT"] = "A"
+    cached_name: Name = "a.root-servers.net"  # a whoami name expires before a second measurement could begin
     server: Annotated[Address, AfterValidator(_public)] | None = None
     prefixes: Files = ()
 

@@ -1,7 +1,6 @@
 """A campaign's stages. Each is planned from the stored results of those before, so a restart plans the same."""
 
 import asyncio
-import ipaddress
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -26,6 +25,7 @@ from zerortt.store.atlastables import AtlasFailure, AtlasMeasurement, Method, Re
 from zerortt.store.schema import Place, Time
 from zerortt.store.tables import Observation
 
+_FEWEST_ANSWERING = 0.2
 _PINGS_AT_ONCE = 16  # few enough that the event loop adds next to nothing to their times
 
 
@@ -48,29 +48,29 @@ class Stages:
 
     async def run(self) -> None:
         journal, settings = self._journal, self._settings
+        await self._purchases.take_stock(self._nonce)
         await self._stage([(plan.WHOAMI, None, list(journal.probes))])
-        answers = [row for row in journal.rtts(plan.WHOAMI) if row.resolved]
-        if not (outward := plan.outward_addresses(answers, settings)):
+        heard = journal.rtts(plan.WHOAMI)
+        answers = [row for row in heard if row.resolved and row.outward]
+        answering, outward = sorted({row.probe_id for row in answers}), plan.outward_addresses(answers, settings)
+        # A few resolvers make an address up for any name.
+        if len(answering) <= _FEWEST_ANSWERING * len({row.probe_id for row in heard}):
             raise RunError(
-                f"no probe learned its resolver's address from {settings.zone or settings.whoami}, so no more is "
+                f"hardly a probe learned its resolver's address from {settings.zone or settings.whoami}, so no more is "
                 "spent: check that it answers, and begin again under a new name"
             )
-        answering = sorted({row.probe_id for row in answers})
         pings = [(plan.RESOLVER, address, self._able_to_ping(address, probes)) for address, probes in outward.items()]
         direct = [(plan.SERVER, server, self._able_to_ping(server, answering))] if (server := settings.server) else []
         await self._stage([*direct, *pings])
         echoed = {(row.probe_id, row.resolver) for row in journal.rtts(plan.RESOLVER)}
         without = sorted({row.probe_id for row in answers if (row.probe_id, row.outward) not in echoed})
         await self._stage([(plan.PRIME, None, without)])
-        await self._stage(
-            [(plan.CACHED, None, sorted({row.probe_id for row in journal.rtts(plan.PRIME) if row.ttl_s}))]
-        )
+        still_cached = (row for row in journal.rtts(plan.PRIME) if (row.time or 0) + (row.ttl_s or 0) > time.time())
+        await self._stage([(plan.CACHED, None, sorted({row.probe_id for row in still_cached if row.ttl_s}))])
         if settings.server:
             await self._ping_from_here(outward)
 
     def _able_to_ping(self, address: str, probes: Sequence[int]) -> list[int]:
-        if self._context.network.policy.has_opted_out(ipaddress.ip_address(address)):
-            return []
         return [probe for probe in probes if family_of(address) == 4 or self._journal.probes[probe].ipv6]
 
     async def _stage(self, wanted: Sequence[tuple[str, str | None, Sequence[int]]]) -> None:

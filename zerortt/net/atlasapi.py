@@ -1,6 +1,7 @@
 """The RIPE Atlas API through cousteau, with the timeouts, retries and HTTP statuses that it lacks."""
 
 import asyncio
+import json
 import os
 import re
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
@@ -83,8 +84,8 @@ class AtlasApi:
 
     def words(self, answer: Answer) -> str:
         """Atlas's own, less the key if it is quoted back."""
-        said = self._words(answer.body)
-        said = said.replace(self._key, "KEY") if self._key else said
+        body = json.dumps(answer.body)
+        said = self._words(json.loads(body.replace(json.dumps(self._key)[1:-1], "KEY") if self._key else body))
         return f"HTTP {answer.status}: {said}" if answer.status else said
 
     async def get(self, path: str, **parameters: object) -> Any:

@@ -13,7 +13,7 @@ from dns.rcode import Rcode
 from dns.rdataclass import RdataClass
 from dns.rdatatype import RdataType
 
-_LONG_TTL_S, _PAYLOAD = 3600, 1232
+_LONG_TTL_S, _PAYLOAD = 86400, 1232
 
 
 @dataclass(frozen=True, slots=True)
