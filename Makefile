@@ -2,9 +2,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 DEMO := results/demo
+PEERS := results/peers
 DB ?= results/zerortt.db
 
-.PHONY: install demo figures test lint docs bench-tracking
+.PHONY: install demo figures test lint docs bench bench-tracking fuzz
 
 install: $(VENV)/.installed
 
@@ -29,6 +30,19 @@ demo: install
 
 figures: install
 	$(BIN)/zerortt report --db $(DB) $(if $(OUT),--out $(OUT)) $(if $(PREFIXES),--prefixes $(PREFIXES))
+
+$(PEERS)/.installed: | $(BIN)/python
+	GOBIN=$(abspath $(PEERS))/bin go install github.com/projectdiscovery/tlsx/cmd/tlsx@v1.2.2
+	$(BIN)/python -m venv $(PEERS)/sslyze
+	$(PEERS)/sslyze/bin/pip install -q sslyze==6.3.1
+	@touch $@
+
+bench: $(VENV)/.installed-dev $(PEERS)/.installed
+	$(BIN)/python -m benchmarks.scan $(PARTS)
+
+fuzz: $(VENV)/.installed-dev
+	$(BIN)/python -m pip install -q -e '.[fuzz]'
+	$(BIN)/python -m tests.fuzz.run $(SECONDS)
 
 bench-tracking: install
 	$(BIN)/python benchmarks/tracking.py

@@ -16,6 +16,8 @@ from zerortt.errors import InputError
 from zerortt.ingest import atlas, httparchive, pages, synthetic, visits
 from zerortt.readers.visits import Spelling
 from zerortt.scanners.conduct import Request, start_or_resume
+from zerortt.scanners.options import WorkOptions
+from zerortt.store import merging
 from zerortt.store.reader import DEFAULT_DB, StoreReader
 
 File = str | PathLike[str]
@@ -142,6 +144,12 @@ def atlas_run(campaign: File, *, max_credits: int, db: File | None = None, prefi
         Path(campaign), Path(db) if db else None, max_credits, files, lambda *_: None
     )
     return Results(stored_in, run.run)
+
+
+def merge(sources: Lists, *, db: File = DEFAULT_DB) -> Results:
+    """Copy other databases' runs into `db`, joining shards."""
+    merging.merge([Path(source) for source in _several(sources)], Path(db), tuple(WorkOptions.model_fields))
+    return Results(Path(db))
 
 
 def report(

@@ -29,11 +29,13 @@ class Link:
     def __init__(self, number, child):
         self.address = {4: f"192.0.2.{4 * number + 2}", 6: f"2001:db8:{number}::2"}
         self.allow = ["--allow", "192.0.2.0/24,2001:db8::/32"]
+        self.near = f"192.0.2.{4 * number + 1}"
+        self.enter = ["nsenter", "-t", str(child.pid), "-n"]
         self._child = child
 
     def run(self, *command):
         """In the listener's namespace."""
-        subprocess.run(["nsenter", "-t", str(self._child.pid), "-n", *command], check=True)
+        subprocess.run([*self.enter, *command], check=True)
 
     def counters(self):
         """The listener's own kernel's TCP counters."""
@@ -99,6 +101,8 @@ def _relay(delay_s, middlebox):
     for device in ("near", "far"):
         sock = socket.socket(socket.AF_PACKET, socket.SOCK_RAW, 0)
         sock.setsockopt(263, 15, 1)  # PACKET_VNET_HDR
+        with suppress(PermissionError):
+            sock.setsockopt(socket.SOL_SOCKET, 33, 2**26)  # SO_RCVBUFFORCE, so that bursts are not lost
         sock.bind((device, 3))
         ends.append(sock)
     queue, order = [], count()

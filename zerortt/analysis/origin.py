@@ -43,6 +43,7 @@ def origin(reading: Reading, run: Run) -> str:
     else:
         what = "Lab servers, not the Internet" if run.lab else "Lab or private addresses, not the Internet"
     size = f"{run.targets:,} targets" + (f" sampled from {run.listed:,} hosts" if run.options.get("sample") else "")
+    size += f" in {run.shards}" if run.shards else ""
     number = reading.round_of(run)
     state = (f", round {number}" if number else "") + ("" if run.complete else ", INCOMPLETE")
     spoilt = [n for n in reading.untrustworthy_rounds(run) if number in (None, n)]

@@ -22,8 +22,7 @@ from zerortt.readers.prefixes import Prefixes
 from zerortt.scanners.context import Context
 from zerortt.scanners.visit import Visit
 from zerortt.store.atlastables import AtlasFailure, AtlasMeasurement, Method, ResolverRtt, ServerRtt
-from zerortt.store.schema import Place, Time
-from zerortt.store.tables import Observation
+from zerortt.store.schema import Packed, Place, Time
 
 _FEWEST_ANSWERING = 0.2
 _PINGS_AT_ONCE = 16  # few enough that the event loop adds next to nothing to their times
@@ -118,7 +117,7 @@ class Stages:
         done |= {row.target for row in store.records(AtlasFailure, run) if row.probe_id is None}
         room = asyncio.Semaphore(_PINGS_AT_ONCE)
         rows: list[object] = []
-        attempts: list[Observation] = []
+        attempts: list[Packed] = []
 
         async def one(address: str) -> None:
             async def echoes(line: Line) -> Outcome[list[float]]:
@@ -142,5 +141,5 @@ class Stages:
             await asyncio.gather(*(one(address) for address in addresses if address not in done))
         finally:  # Only now, since writing would stall the loop that times the echoes.
             with store.writing():
-                store.insert(attempts)
+                store.insert_packed(attempts)
                 store.add(rows)

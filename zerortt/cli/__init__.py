@@ -18,6 +18,7 @@ from zerortt.cli import (
     imports,
     lab,
     lifetime,
+    merge,
     report,
     rotation,
     run,
@@ -59,7 +60,16 @@ def _root(
 
 
 _STUDIES = (scan.scan, churn.churn, lifetime.lifetime, rotation.rotation, sharing.sharing, crawl.crawl)
-for _command in (hosts.hosts, *_STUDIES, run.run, status.status, report.report, export.export, doctor.doctor):
+for _command in (
+    hosts.hosts,
+    *_STUDIES,
+    run.run,
+    status.status,
+    report.report,
+    export.export,
+    merge.merge,
+    doctor.doctor,
+):
     app.command()(_command)
 app.command(context_settings={"allow_interspersed_args": False})(lab.lab)
 app.add_typer(atlas.app, name="atlas")

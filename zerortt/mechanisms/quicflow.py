@@ -8,6 +8,7 @@ from aioquic.quic.packet import QuicPacketType
 
 from zerortt.mechanisms.tls import CLOSE_PATIENCE_S
 from zerortt.model import Failure, Status
+from zerortt.net import clock
 from zerortt.net.channel import Channel, failure_of
 from zerortt.wire.buffer import Refusal, WireError
 from zerortt.wire.exchange import Request
@@ -32,7 +33,7 @@ class Flow:
         self._sent = self._received = self._datagrams_sent = 0
         self._measuring = False
         try:
-            self.client = QuicClient(host, alpn, request, offer, self._started)
+            self.client = QuicClient(host, alpn, request, offer, clock.now())
         except NotPresented:
             raise Failure(Status.LOCAL_ERROR, "aioquic would not present the ticket") from None
 
@@ -63,14 +64,14 @@ class Flow:
             await self._run(lambda: client.quic.confirmed)
             patience_s = self._channel.left_s / 2
             with suppress(TimeoutError):
-                until = time.monotonic() + (patience_s if needs_answer else min(patience_s, CLOSE_PATIENCE_S))
+                until = clock.now() + (patience_s if needs_answer else min(patience_s, CLOSE_PATIENCE_S))
                 await self._run(lambda: client.done, until)
             # Two round trips make the server notice and repair the loss of a packet that held one of them.
             while not has_both() and (answered := client.pings_answered) < 2:
                 client.ping()
                 await self._run(lambda: has_both() or client.pings_answered > answered)
             with suppress(TimeoutError):
-                await self._run(has_both, time.monotonic() + _STRAGGLER_S + (self.handshake_ms or 0) / 1000)
+                await self._run(has_both, clock.now() + _STRAGGLER_S + (self.handshake_ms or 0) / 1000)
         except (OSError, WireError) as error:
             problem = None if isinstance(error, Closed) and client.answers else failure_of(error)
         await self._close()
@@ -86,14 +87,14 @@ class Flow:
                 return
             timer = self.client.quic.get_timer()
             try:
-                self._take(await self._channel.receive(min(until, max(timer or until, time.monotonic() + 0.001))))
+                self._take(await self._channel.receive(min(until, max(timer or until, clock.now() + 0.001))))
             except TimeoutError:
-                if time.monotonic() >= until:
+                if clock.now() >= until:
                     raise
-                self.client.on_timer(time.monotonic())
+                self.client.on_timer(clock.now())
 
     def _take(self, datagram: bytes) -> None:
-        client, now = self.client, time.monotonic()
+        client, now = self.client, clock.now()
         self._received += len(datagram)
         try:
             client.receive(datagram, now)
@@ -106,10 +107,10 @@ class Flow:
                 times += [time.time()] * (min(count, _MAX_KEPT) - len(times))
 
     async def _flush(self) -> None:
-        datagrams = self.client.take_datagrams(time.monotonic())
+        datagrams = self.client.take_datagrams(clock.now())
         if self._measuring and any(map(self._validates, datagrams)):
             await self._hear_out_the_flight()
-            datagrams += self.client.take_datagrams(time.monotonic())
+            datagrams += self.client.take_datagrams(clock.now())
         for datagram in datagrams:
             self._sent += len(datagram)
             self._datagrams_sent += 1
@@ -125,7 +126,7 @@ class Flow:
         with suppress(TimeoutError):
             while True:
                 last_heard = time.monotonic()
-                self._take(await self._channel.receive(last_heard + _QUIET_S))
+                self._take(await self._channel.receive(clock.now() + _QUIET_S))
         self._started += time.monotonic() - last_heard
         self.unvalidated_bytes = self._received
         self.amplification = round(self._received / self._sent, 3)

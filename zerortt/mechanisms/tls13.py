@@ -8,6 +8,7 @@ from zerortt.mechanisms import services, tls
 from zerortt.mechanisms.base import Outcome, new_credential_id
 from zerortt.mechanisms.tls import TlsFacts
 from zerortt.model import Credential, Endpoint, Failure, Service, Status
+from zerortt.net import clock
 from zerortt.net.channel import Channel, failure_of
 from zerortt.net.line import Line
 from zerortt.wire.buffer import WireError
@@ -136,7 +137,7 @@ class _Conversation:
             self._digest()
             await self._channel.send(client.take_output())
             # A server that has neither answered nor sent a ticket shows that it has none by closing in turn.
-            until = time.monotonic() + tls.CLOSE_PATIENCE_S if self._settled else None
+            until = clock.now() + tls.CLOSE_PATIENCE_S if self._settled else None
             while not (self._ended or client.peer_closed):
                 await self._read(until)
         except (OSError, WireError) as error:
@@ -151,11 +152,11 @@ class _Conversation:
         return bool(self.client.tickets or self.client.peer_closed or (self.exchange and self.exchange.done))
 
     async def _await_answer(self, exchange: Exchange, needs_answer: bool) -> None:
-        client, until = self.client, time.monotonic() + self._channel.left_s / 2
+        client, until = self.client, clock.now() + self._channel.left_s / 2
         self._digest()
         while not (self._ended or client.peer_closed or (exchange.done and client.tickets)):
             if exchange.done or (client.tickets and not needs_answer):
-                until = min(until, time.monotonic() + tls.CLOSE_PATIENCE_S)
+                until = min(until, clock.now() + tls.CLOSE_PATIENCE_S)
             await self._channel.send(client.take_output())
             try:
                 await self._read(until)

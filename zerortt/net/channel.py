@@ -3,6 +3,7 @@
 import asyncio
 import errno
 import os
+import random
 import socket
 import time
 from collections.abc import Awaitable, Callable, Iterator
@@ -10,6 +11,7 @@ from contextlib import contextmanager, suppress
 from typing import TypeVar
 
 from zerortt.model import Failure, Status, family_of
+from zerortt.net import clock
 from zerortt.wire.buffer import Refusal, WireError
 
 MAX_RECEIVED_BYTES = 2**20
@@ -17,7 +19,15 @@ MAX_RECEIVED_BYTES = 2**20
 T = TypeVar("T")
 
 _SENDS = 3
-_SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
+_SHORTAGES = (
+    errno.EMFILE,
+    errno.ENFILE,
+    errno.ENOBUFS,
+    errno.ENOMEM,
+    errno.EADDRINUSE,
+    errno.EADDRNOTAVAIL,
+    errno.EAGAIN,
+)
 _SHORTAGE_PATIENCE_S = 30
 _REMOTE = {
     errno.ECONNREFUSED: Status.REFUSED,
@@ -56,19 +66,30 @@ def socket_family(address: str) -> socket.AddressFamily:
     return socket.AF_INET6 if family_of(address) == 6 else socket.AF_INET
 
 
-async def open_socket(address: str, kind: socket.SocketKind, protocol: int = 0) -> socket.socket:
-    """A socket of the address's family. A shortage of descriptors is waited out."""
-    give_up = time.monotonic() + _SHORTAGE_PATIENCE_S
+async def _despite_shortage(call: Callable[..., T], *arguments: object) -> T:
+    """Descriptors and ports come free again."""
+    give_up = None
     while True:
         try:
-            sock = socket.socket(socket_family(address), kind, protocol)
+            return call(*arguments)
         except OSError as error:
-            if error.errno not in _SHORTAGES or time.monotonic() > give_up:
-                raise Failure(Status.LOCAL_ERROR, f"cannot open a socket: {error.strerror}") from error
-            await asyncio.sleep(0.05)
-        else:
-            sock.setblocking(False)
-            return sock
+            if error.errno not in _SHORTAGES:
+                raise
+            if clock.now() > (give_up := give_up or clock.now() + _SHORTAGE_PATIENCE_S):
+                raise Failure(
+                    Status.LOCAL_ERROR, f"out of sockets or ports: {os.strerror(error.errno or 0)}"
+                ) from error
+        await asyncio.sleep(random.uniform(0.02, 0.2))
+
+
+async def open_socket(address: str, kind: socket.SocketKind, protocol: int = 0) -> socket.socket:
+    """A non-blocking socket of the address's family."""
+    try:
+        sock = await _despite_shortage(socket.socket, socket_family(address), kind, protocol)
+    except OSError as error:
+        raise Failure(Status.LOCAL_ERROR, f"cannot open a socket: {error.strerror}") from error
+    sock.setblocking(False)
+    return sock
 
 
 async def route_source(address: str, port: int, wanted: str | None = None) -> str:
@@ -76,15 +97,34 @@ async def route_source(address: str, port: int, wanted: str | None = None) -> st
     with await open_socket(address, socket.SOCK_DGRAM) as sock:
         try:
             if wanted:
-                sock.bind((wanted, 0))
-            sock.connect((address, port or 1))
+                await _despite_shortage(_bind, sock, wanted)
+            await _despite_shortage(_connect, sock, address, port or 1)
         except OSError as error:
             raise Failure(Status.LOCAL_ERROR, f"no route from this machine: {error.strerror}") from error
         return str(sock.getsockname()[0])
 
 
+def _bind(sock: socket.socket, address: str) -> None:
+    with _address_must_exist():
+        sock.bind((address, 0))
+
+
+def _connect(sock: socket.socket, address: str, port: int) -> None:
+    with _address_must_exist():
+        sock.connect((address, port))
+
+
+@contextmanager
+def _address_must_exist() -> Iterator[None]:
+    """For UDP this error does not mean a lack of ports, so waiting would not help."""
+    try:
+        yield
+    except OSError as error:
+        raise OSError(errno.ENETUNREACH, error.strerror) if error.errno == errno.EADDRNOTAVAIL else error from None
+
+
 class Channel:
-    """`deadline` and `until` are on the monotonic clock."""
+    """`deadline` and `until` are on `clock.now`."""
 
     def __init__(self, sock: socket.socket, deadline: float) -> None:
         self.socket = sock
@@ -94,20 +134,29 @@ class Channel:
 
     @property
     def left_s(self) -> float:
-        return self.deadline - time.monotonic()
+        return self.deadline - clock.now()
 
     def limit(self, seconds: float | None) -> None:
         """Bring the deadline forward."""
         if seconds is not None:
-            self.deadline = min(self.deadline, time.monotonic() + seconds)
+            self.deadline = min(self.deadline, clock.now() + seconds)
 
     async def connect(self, address: str, port: int) -> None:
         with suppress(BlockingIOError):
-            self.socket.connect((address, port))
+            await self.with_a_port(self.socket.connect, (address, port))
         await self.connected()
 
+    async def with_a_port(self, call: Callable[..., T], *arguments: object) -> T:
+        """A call that takes a local port. The wait for one is ours, and is added to the deadline."""
+        began = clock.now()
+        try:
+            return await _despite_shortage(call, *arguments)
+        finally:
+            self.deadline += clock.now() - began
+
     async def connected(self) -> None:
-        await self._ready(self.deadline, write=True)
+        while not await self._ready(self.deadline, write=True) and self.left_s > 0:
+            pass
         if code := self.socket.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
             # Here, EACCES is ICMPv6's "administratively prohibited".
             raise OSError(errno.EHOSTUNREACH if code == errno.EACCES else code, os.strerror(code))
@@ -130,7 +179,7 @@ class Channel:
         until = self.deadline if until is None else min(until, self.deadline)
         if self._received > MAX_RECEIVED_BYTES:
             raise WireError(f"more than {MAX_RECEIVED_BYTES} bytes on one connection")
-        while time.monotonic() < until:
+        while clock.now() < until:
             await self._ready(until, write=False)
             with suppress(BlockingIOError):
                 data = self.socket.recv(65536)
@@ -142,18 +191,18 @@ class Channel:
         self,
         question: bytes,
         parse: Callable[[bytes], T],
-        before_resend: Callable[[], Awaitable[None]] | None = None,
+        before_resend: Callable[[], Awaitable[object]] | None = None,
     ) -> T:
         """Send a datagram up to three times within the deadline. Replies that do not parse are passed over."""
         patience_s = min(self.left_s / _SENDS, 2)
         problem: Exception = TimeoutError()
         for send in range(1, _SENDS + 1):
             if send > 1 and before_resend:
-                paused = time.monotonic()
+                paused = clock.now()
                 await before_resend()
-                self.deadline += time.monotonic() - paused
+                self.deadline += clock.now() - paused
             await self.send(question)
-            until = None if send == _SENDS else time.monotonic() + patience_s
+            until = None if send == _SENDS else clock.now() + patience_s
             with suppress(TimeoutError):
                 while True:
                     datagram = await self.receive(until)
@@ -165,25 +214,26 @@ class Channel:
 
     async def hang_up(self, last_words: bytes, patience_s: float) -> None:
         """Close a stream in order. Unread data would turn the close into a reset, which can evict a session."""
-        until = time.monotonic() + patience_s
+        until = clock.now() + patience_s
         with suppress(OSError, WireError):
             await self.send(last_words)
             self.socket.shutdown(socket.SHUT_WR)
             while await self.receive(until):
                 pass
 
-    async def _ready(self, until: float, *, write: bool) -> None:
+    async def _ready(self, until: float, *, write: bool) -> bool:
+        """False if it is the time that ran out."""
         loop, descriptor = asyncio.get_running_loop(), self.socket.fileno()
-        woken = loop.create_future()
-
-        def wake() -> None:
-            if not woken.done():
-                woken.set_result(None)
-
-        (loop.add_writer if write else loop.add_reader)(descriptor, wake)
-        timer = loop.call_later(max(until - time.monotonic(), 0) + 0.001, wake)
+        woken: asyncio.Future[bool] = loop.create_future()
+        (loop.add_writer if write else loop.add_reader)(descriptor, _wake, woken, True)
+        timer = loop.call_later(max(until - clock.now(), 0) + 0.001, _wake, woken, False)
         try:
-            await woken
+            return await woken
         finally:
             timer.cancel()
             (loop.remove_writer if write else loop.remove_reader)(descriptor)
+
+
+def _wake(woken: asyncio.Future[bool], ready: bool) -> None:
+    if not woken.done():
+        woken.set_result(ready)

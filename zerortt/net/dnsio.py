@@ -11,7 +11,7 @@ from zerortt.wire.dns import pull_answer
 
 
 async def ask_udp(
-    channel: Channel, query: dns.message.Message, before_resend: Callable[[], Awaitable[None]]
+    channel: Channel, query: dns.message.Message, before_resend: Callable[[], Awaitable[object]]
 ) -> dns.message.Message:
     return await channel.ask(query.to_wire(), lambda datagram: pull_answer(datagram, query), before_resend)
 

@@ -52,9 +52,11 @@ async def kernel_syn(line: Line, endpoint: Endpoint, option: FastOpen, data: byt
             raise Failure(Status.LOCAL_ERROR, "the kernel holds another cookie; choosing one needs raw sockets")
         started, sent = time.monotonic(), 0
         with suppress(BlockingIOError):
-            sent = channel.socket.sendto(data, _MSG_FASTOPEN, (endpoint.address, endpoint.port))
+            sent = await channel.with_a_port(
+                channel.socket.sendto, data, _MSG_FASTOPEN, (endpoint.address, endpoint.port)
+            )
         await channel.connected()
-        elapsed_s = time.monotonic() - started
+        elapsed_s, line.connections[-1].tcp_answered = time.monotonic() - started, True
         info = channel.socket.getsockopt(socket.IPPROTO_TCP, _TCP_INFO, _TCP_INFO_FIELDS.size)
         after = cached_cookie(line.source, endpoint.address)
         await channel.hang_up(data[sent:] if sent else b"", patience_s=1)

@@ -8,9 +8,13 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
 from zerortt.model import Endpoint, Failure, Service, Status, family_of
-from zerortt.net.channel import Channel, failures, open_socket, route_source
+from zerortt.net import clock
+from zerortt.net.channel import Channel, failure_of, open_socket, route_source
 from zerortt.net.pacer import Gates, Pacer
 from zerortt.net.policy import Policy
+from zerortt.wire.buffer import WireError
+
+_ROUTE_S = 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +30,16 @@ class Network:
     doh_path: str
     sources: Sequence[str] = ()
     gates: Gates = field(default_factory=Gates)
+    _routes: dict[int, dict[tuple[str, str | None], str]] = field(default_factory=dict)
+
+    async def route(self, address: str, port: int, wanted: str | None) -> str:
+        """The local address towards `address`, remembered for up to a second."""
+        if (second := int(time.monotonic() / _ROUTE_S)) not in self._routes:
+            self._routes.clear()
+        known = self._routes.setdefault(second, {})
+        if (address, wanted) not in known:
+            known[address, wanted] = await route_source(address, port, wanted)
+        return known[address, wanted]
 
     def sources_for(self, address: str) -> list[str]:
         return [source for source in self.sources if family_of(source) == family_of(address)]
@@ -33,11 +47,14 @@ class Network:
 
 @dataclass(slots=True)
 class Connection:
+    """`tcp_answered` says whether an ordinary SYN was accepted or met silence."""
+
     endpoint: Endpoint
     source: str
     time: float
     control: bool
     source_port: int | None = None
+    tcp_answered: bool | None = None
     duration_s: float = 0
     failure: Failure | None = None
 
@@ -67,21 +84,24 @@ class Line:
         """An unconnected socket whose turn has come. Whatever goes wrong inside leaves as a `Failure`."""
         network, address = self.network, endpoint.address
         self._check(endpoint)
-        await self.wait_turn(endpoint)
-        self._check(endpoint)
+        if await self.wait_turn(endpoint):
+            self._check(endpoint)
         chosen = self._source or next(iter(network.sources_for(address)), None)
         if network.sources and not chosen:
             raise Failure(Status.LOCAL_ERROR, f"no --source is an IPv{endpoint.family} address")
-        source = await route_source(address, endpoint.port, chosen)
+        source = await network.route(address, endpoint.port, chosen)
         with await open_socket(address, kind, protocol) as sock:
             started = time.monotonic()
             connection = Connection(endpoint, source, time.time(), self._control)
             self.connections.append(connection)
             try:
-                with failures():
-                    if chosen:
-                        sock.bind((chosen, 0))
-                    yield Channel(sock, started + network.timeout_s)
+                channel = Channel(sock, clock.now() + network.timeout_s)
+                if chosen:
+                    await channel.with_a_port(sock.bind, (chosen, 0))
+                yield channel
+            except (OSError, WireError) as error:
+                connection.failure = failure_of(error)
+                raise connection.failure from error
             except Failure as failure:
                 connection.failure = failure
                 raise
@@ -94,21 +114,28 @@ class Line:
                     connection.source_port = sock.getsockname()[1] or None
 
     @asynccontextmanager
-    async def tcp(self, endpoint: Endpoint) -> AsyncIterator[Channel]:
+    async def tcp(self, endpoint: Endpoint, patience_s: float | None = None) -> AsyncIterator[Channel]:
         async with self.dial(endpoint, socket.SOCK_STREAM) as channel:
+            channel.limit(patience_s)
             channel.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            await channel.connect(endpoint.address, endpoint.port)
+            try:
+                await channel.connect(endpoint.address, endpoint.port)
+            except TimeoutError:
+                self.connections[-1].tcp_answered = False
+                raise
+            self.connections[-1].tcp_answered = True
             yield channel
 
     @asynccontextmanager
     async def udp(self, endpoint: Endpoint) -> AsyncIterator[Channel]:
         async with self.dial(endpoint, socket.SOCK_DGRAM) as channel:
-            channel.socket.connect((endpoint.address, endpoint.port))
+            await channel.with_a_port(channel.socket.connect, (endpoint.address, endpoint.port))
             yield channel
 
-    async def wait_turn(self, endpoint: Endpoint) -> None:
+    async def wait_turn(self, endpoint: Endpoint) -> bool:
+        """Whether it had to wait."""
         is_name_server = endpoint.service == Service.NAME_SERVER
-        await (self.network.name_server_pacer if is_name_server else self.network.pacer).wait(endpoint.address)
+        return await (self.network.name_server_pacer if is_name_server else self.network.pacer).wait(endpoint.address)
 
     def _check(self, endpoint: Endpoint) -> None:
         if endpoint.name:

@@ -8,12 +8,15 @@ from typing import Any, TypeVar
 
 import uvloop
 
+from zerortt.net import clock
+
 T = TypeVar("T")
 
 
 def run_blocking(start: Callable[[], Coroutine[Any, Any, T]]) -> T:
     """Run on uvloop in a thread of its own. Ctrl-C cancels the coroutine and waits for it to tidy up."""
     loop = uvloop.new_event_loop()
+    loop.call_soon(clock.start_beating)
     task = loop.create_task(start())
     over = threading.Event()
 

@@ -8,6 +8,7 @@ import asyncio
 import math
 import socket
 import time
+from collections import Counter
 from collections.abc import AsyncIterator, Hashable
 from contextlib import asynccontextmanager
 
@@ -15,6 +16,7 @@ NETWORK_FACTOR = 10
 
 _SWEEP_EVERY = 4096
 _LATE_S = 0.25
+_CROWD = 50
 
 
 def network_of(address: str) -> bytes:
@@ -26,28 +28,32 @@ class _Calendar:
     """Slots of 1/rate seconds with one departure each. A taken slot points towards the next free one."""
 
     def __init__(self, rate: float) -> None:
-        self._rate = rate
+        self.rate = rate
         self._taken: dict[int, int] = {}
 
+    def reset(self, rate: float) -> None:
+        if rate != self.rate:
+            self.rate, self._taken = rate, {}
+
     def free_at(self, moment: float) -> float:
-        if not self._rate:
+        if not self.rate:
             return moment
-        first = slot = int(moment * self._rate)
+        first = slot = int(moment * self.rate)
         while slot in self._taken:
             slot = self._taken[slot]
         if slot == first:
             return moment
         self._taken[first] = slot
-        return (slot + 1e-3) / self._rate
+        return (slot + 1e-3) / self.rate
 
     def take(self, moment: float) -> None:
-        if self._rate:
-            slot = int(moment * self._rate)
+        if self.rate:
+            slot = int(moment * self.rate)
             self._taken[slot] = slot + 1
 
     def forget(self, now: float) -> bool:
         """Drop the past, and say whether anything is left."""
-        self._taken = {slot: to for slot, to in self._taken.items() if slot >= int(now * self._rate)}
+        self._taken = {slot: to for slot, to in self._taken.items() if slot >= int(now * self.rate)}
         return bool(self._taken)
 
 
@@ -62,6 +68,7 @@ class Pacer:
         self._address_free_at: dict[str, float] = {}
         self._bookings = 0
         self._gates = Gates()
+        self._queued: Counter[str | bytes] = Counter()
 
     def with_address_rate(self, rate: float) -> "Pacer":
         """A pacer for another kind of destination that counts towards the same overall rate."""
@@ -84,16 +91,24 @@ class Pacer:
             self._address_free_at[address] = moment + 1 / self._per_address
         return moment
 
-    async def wait(self, address: str) -> None:
+    def set_rate(self, rate: float) -> None:
+        """The overall one, from now on."""
+        self._overall.reset(rate)
+
+    async def wait(self, address: str) -> bool:
+        """Whether it had to."""
+        if not (self._per_address or self._per_network or self._overall.rate):
+            return False
         # After a stall every sleeper wakes at once. Those that overslept book again, to avoid the burst.
-        for _ in range(3):
+        for again in range(3):
             now = time.monotonic()
             moment = self.book(address, now)
             if moment <= now:
-                return
+                return bool(again)
             await asyncio.sleep(moment - now)
             if time.monotonic() - moment < _LATE_S:
-                return
+                break
+        return True
 
     @asynccontextmanager
     async def admit(self, address: str, lane: Hashable = None) -> AsyncIterator[None]:
@@ -102,11 +117,28 @@ class Pacer:
         Otherwise thousands of names behind one address would each wait minutes between obtaining a
         credential and presenting it, and its expiry would pass for a refusal.
         """
-        async with (
-            self._gates.enter((address, lane), math.ceil(self._per_address)),
-            self._gates.enter((network_of(address), lane), math.ceil(self._per_network)),
-        ):
-            yield
+        network = network_of(address)
+        self._queued.update((address, network))
+        try:
+            async with (
+                self._gates.enter((address, lane), math.ceil(self._per_address)),
+                self._gates.enter((network, lane), math.ceil(self._per_network)),
+            ):
+                yield
+        finally:
+            for key in (address, network):
+                self._queued[key] -= 1
+                if not self._queued[key]:
+                    del self._queued[key]
+
+    @property
+    def limits_addresses(self) -> bool:
+        return bool(self._per_address)
+
+    def is_crowded(self, address: str) -> bool:
+        """Whether enough targets queue there to keep it busy for a while."""
+        at_address, in_network = self._queued[address], self._queued[network_of(address)]
+        return at_address > _CROWD + self._per_address or in_network > _CROWD + 2 * self._per_network
 
     def _sweep(self, now: float) -> None:
         self._overall.forget(now)

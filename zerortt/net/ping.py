@@ -7,6 +7,7 @@ import time
 from contextlib import suppress
 
 from zerortt.model import Endpoint, Failure, Status
+from zerortt.net import clock
 from zerortt.net.channel import socket_family
 from zerortt.net.line import Line
 from zerortt.wire.tcp import checksum
@@ -35,8 +36,7 @@ async def ping(line: Line, address: str, packets: int) -> list[float]:
             token = os.urandom(_TOKEN_BYTES)
             body = struct.pack("!HH", os.getpid() & 0xFFFF, sequence) + token
             head = bytes([_REQUEST[family], 0])
-            sent = time.monotonic()
-            channel.deadline = sent + patience_s
+            sent, channel.deadline = time.monotonic(), clock.now() + patience_s
             await channel.send(head + checksum(head + b"\0\0" + body) + body)
             with suppress(TimeoutError):
                 # A raw socket also shows the IP header, other pings' echoes, and on loopback our own request.

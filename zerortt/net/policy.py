@@ -3,11 +3,13 @@
 import ipaddress
 import time
 from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from ipaddress import IPv4Address, IPv6Address
 
 from zerortt.model import Failure, IpNetwork, OptOuts, Status
 
 REREAD_S = 60
+_REMEMBERED = 16384
 
 # The IANA special-purpose registries, multicast, and all of IPv6 outside global unicast.
 _SPECIAL = """
@@ -49,33 +51,45 @@ class Policy:
         self._allowed = Ranges(map(ipaddress.ip_network, allow))
         self._reread = reread
         self._clock = clock
-        self._adopt(opt_outs)
+        self.adopt(opt_outs)
 
-    def check_name(self, name: str) -> None:
+    @property
+    def opt_outs(self) -> OptOuts:
+        """The same object until they are reread."""
         self._refresh()
-        labels = name.split(".")
-        if any(".".join(labels[at:]) in self._opt_outs.domains for at in range(len(labels))):
-            raise Failure(Status.BLOCKED, f"{name} has opted out")
+        return self._opt_outs
 
-    def has_opted_out(self, address: IPv4Address | IPv6Address) -> bool:
-        self._refresh()
-        return address in self._opted_out or _embedded(address) in self._opted_out
-
-    def check_address(self, address: str) -> None:
-        parsed = ipaddress.ip_address(address)
-        if self.has_opted_out(parsed):
-            raise Failure(Status.BLOCKED, f"{address} has opted out")
-        if parsed in SPECIAL and parsed not in self._allowed:
-            raise Failure(Status.BLOCKED, f"{address} is a special-purpose address; --allow opens its range")
-
-    def _refresh(self) -> None:
-        if self._clock() - self._read_at >= REREAD_S:
-            self._adopt(self._reread(self._opt_outs))
-
-    def _adopt(self, opt_outs: OptOuts) -> None:
+    def adopt(self, opt_outs: OptOuts) -> None:
         self._opt_outs = opt_outs
         self._opted_out = Ranges(opt_outs.networks)
         self._read_at = self._clock()
+        self._objection = lru_cache(maxsize=_REMEMBERED)(self._find_objection)
+
+    def check_name(self, name: str) -> None:
+        if domains := self.opt_outs.domains:
+            labels = name.split(".")
+            if any(".".join(labels[at:]) in domains for at in range(len(labels))):
+                raise Failure(Status.BLOCKED, f"{name} has opted out")
+
+    def has_opted_out(self, address: IPv4Address | IPv6Address) -> bool:
+        return bool(self.opt_outs.networks) and (address in self._opted_out or _embedded(address) in self._opted_out)
+
+    def check_address(self, address: str) -> None:
+        self._refresh()
+        if objection := self._objection(address):
+            raise Failure(Status.BLOCKED, objection)
+
+    def _refresh(self) -> None:
+        if self._clock() - self._read_at >= REREAD_S:
+            self.adopt(self._reread(self._opt_outs))
+
+    def _find_objection(self, address: str) -> str | None:
+        parsed = ipaddress.ip_address(address)
+        if self.has_opted_out(parsed):
+            return f"{address} has opted out"
+        if parsed in SPECIAL and parsed not in self._allowed:
+            return f"{address} is a special-purpose address; --allow opens its range"
+        return None
 
 
 def _embedded(address: IPv4Address | IPv6Address) -> IPv4Address | IPv6Address:

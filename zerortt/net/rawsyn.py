@@ -15,8 +15,10 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import lru_cache
 
 from zerortt.model import Endpoint, Failure, Status
+from zerortt.net import clock
 from zerortt.net.channel import Channel, open_socket
 from zerortt.net.line import Line
 from zerortt.net.syn import PROMPT_S, SynAnswer
@@ -48,23 +50,30 @@ async def raw_syn(line: Line, endpoint: Endpoint, option: FastOpen, data: bytes)
     data = data if option.cookie else b""
     async with line.dial(endpoint, socket.SOCK_RAW, socket.IPPROTO_TCP) as channel:
         with await open_socket(endpoint.address, socket.SOCK_STREAM) as guard:
-            port = _hold_port(guard, line.source, endpoint.family)
+            port = await _hold_port(channel, guard, line.source, endpoint.family)
             line.connections[-1].source_port = port
             flow = _Flow(channel, line.source, port, endpoint)
-            return await flow.run(option, data)
+            answer = await flow.run(option, data)
+            line.connections[-1].tcp_answered = True
+            return answer
+
+
+@lru_cache(maxsize=4)
+def _compiled(program: tuple[Instruction, ...]) -> ctypes.Array[ctypes.c_char]:
+    return ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in program))
 
 
 def _attach(sock: socket.socket, program: Sequence[Instruction]) -> None:
-    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in program))
+    code = _compiled(tuple(program))
     sock.setsockopt(socket.SOL_SOCKET, _SO_ATTACH_FILTER, struct.pack("HP", len(program), ctypes.addressof(code)))
 
 
-def _hold_port(guard: socket.socket, source: str, family: int) -> int:
+async def _hold_port(channel: Channel, guard: socket.socket, source: str, family: int) -> int:
     """Listen without hearing. The filter may need CAP_NET_ADMIN; the TTL floor needs nothing."""
     guard.setsockopt(*_MIN_TTL[family], 255)
     with suppress(PermissionError):
         _attach(guard, [_DROP])
-    guard.bind((source, 0))
+    await channel.with_a_port(guard.bind, (source, 0))
     guard.listen(0)
     return int(guard.getsockname()[1])
 
@@ -91,13 +100,13 @@ class _Flow:
         try:
             while reply is None:
                 self._send(SYN, self._first_seq, 0, option, data)
-                reply = await self._next(answers_syn, time.monotonic() + wait_s)
+                reply = await self._next(answers_syn, clock.now() + wait_s)
                 if reply is None and self._channel.left_s <= 0:
                     raise TimeoutError
                 wait_s *= 2
         except asyncio.CancelledError:
             # Even an interrupted scan does not leave its SYN data in the queue.
-            if data and (reply := await self._next(answers_syn, time.monotonic() + 1)):
+            if data and (reply := await self._next(answers_syn, clock.now() + 1)):
                 self._send(ACK | FIN, reply.ack, reply.seq + 1)
             raise
         if reply.flags & RST:
@@ -121,7 +130,7 @@ class _Flow:
             self._send(ACK, seq, expected)
             self._send(ACK | FIN, seq, expected)
             while self._channel.left_s > 0:
-                segment = await self._next(lambda _: True, time.monotonic() + _CLOSE_S / 3)
+                segment = await self._next(lambda _: True, clock.now() + _CLOSE_S / 3)
                 if segment and segment.flags & RST:
                     return
                 fin_acked |= bool(segment and segment.ack == (seq + 1) % 2**32)

@@ -1,7 +1,6 @@
 """Asking the user's recursive resolver."""
 
 import socket
-import time
 from collections.abc import Sequence
 
 import dns.exception
@@ -11,10 +10,13 @@ from dns.rcode import Rcode
 from dns.rdatatype import RdataType
 
 from zerortt.model import Endpoint, Failure, Status
-from zerortt.net.channel import Channel, failures, open_socket
+from zerortt.net import clock
+from zerortt.net.channel import Channel, failure_of, failures, open_socket
 from zerortt.net.dnsio import ask_tcp, ask_udp
+from zerortt.net.dnspool import Questioner
 from zerortt.net.pacer import Pacer
 from zerortt.net.policy import Policy
+from zerortt.wire.addresses import Addresses, pull_addresses, push_question
 from zerortt.wire.buffer import WireError
 from zerortt.wire.dns import Chain, follow, is_malformed, is_truncated, make_query
 
@@ -35,13 +37,41 @@ class Resolver:
         self._policy = policy
         self._timeout_s = timeout_s
         self._ever_answered = False
+        self._questioner = Questioner(timeout_s)
+
+    def set_rate(self, rate: float) -> None:
+        self.pacer = Pacer(0, rate, per_network=0)
 
     async def addresses(self, name: str, family: int) -> list[str]:
         """In the order of the answer."""
-        chain = await self.lookup(name, RdataType.AAAA if family == 6 else RdataType.A)
-        if chain.records is None:
+        if plain := await self._plain_addresses(name, family):
+            for alias in plain.names:
+                self._policy.check_name(alias)
+            if not plain.exists:
+                raise Failure(Status.NXDOMAIN, f"{name} does not exist")
+            found = plain.addresses
+        else:
+            chain = await self.lookup(name, RdataType.AAAA if family == 6 else RdataType.A)
+            found = [record.address for record in chain.records or ()]
+        if not found:
             raise Failure(Status.NO_ADDRESS, f"no IPv{family} address")
-        return [record.address for record in chain.records]
+        return found
+
+    async def _plain_addresses(self, name: str, family: int) -> Addresses | None:
+        """None if it takes `lookup`, which costs ten times as much."""
+        self._policy.check_name(name)
+        if not self._servers:
+            return None
+        server, question = self._servers[0], push_question(name, family)
+        try:
+            data = await self._questioner.ask(server, question, lambda: self.pacer.wait(server.address))
+        except OSError as error:
+            if len(self._servers) == 1:
+                raise self._blame(server, failure_of(error)) from error
+            self._servers.sort(key=server.__eq__)
+            return None
+        self._ever_answered = True
+        return pull_addresses(data, question)
 
     async def lookup(self, name: str, kind: RdataType) -> Chain:
         """Follow CNAMEs, also where the resolver leaves that to us. No records means that there are none."""
@@ -99,8 +129,8 @@ class Resolver:
     async def _exchange(self, server: Endpoint, query: dns.message.Message) -> dns.message.Message:
         await self.pacer.wait(server.address)
         with failures(), await open_socket(server.address, socket.SOCK_DGRAM) as sock:
-            sock.connect((server.address, server.port))
-            channel = Channel(sock, time.monotonic() + self._timeout_s)
+            channel = Channel(sock, clock.now() + self._timeout_s)
+            await channel.with_a_port(sock.connect, (server.address, server.port))
             answer = await ask_udp(channel, query, lambda: self.pacer.wait(server.address))
         self._ever_answered = True
         if not is_truncated(answer):
@@ -108,7 +138,7 @@ class Resolver:
         await self.pacer.wait(server.address)
         try:
             with failures(), await open_socket(server.address, socket.SOCK_STREAM) as sock:
-                channel = Channel(sock, time.monotonic() + self._timeout_s)
+                channel = Channel(sock, clock.now() + self._timeout_s)
                 await channel.connect(server.address, server.port)
                 return await ask_tcp(channel, query)
         except Failure as failure:

@@ -4,11 +4,15 @@ import random
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from hashlib import blake2b, sha256
+from itertools import islice
 from pathlib import Path
 from typing import Self
 
+from zerortt.errors import InputError, RunError
 from zerortt.model import Entry, Ranking
 from zerortt.readers.lists import ListReader
+
+MAX_ENTRIES = 50_000_000
 
 _ENOUGH_TO_TELL = 20
 
@@ -31,8 +35,12 @@ class Selection:
             self.listed = len(self)
             if sample is not None and sample < self.listed:
                 self._keep_sample(sample)
-        except BaseException:
+        except BaseException as error:
             self._db.close()
+            if isinstance(error, sqlite3.OperationalError):
+                raise RunError(
+                    f"cannot sort the list in a temporary file ({error}): free space, or set TMPDIR"
+                ) from error
             raise
 
     def __enter__(self) -> Self:
@@ -82,13 +90,16 @@ class Selection:
             yield Entry(rank, host, port, address or None, family)
 
     def _fill(self, port: int, top: int | None) -> None:
+        entries = iter(self._reader)
         self._db.execute("CREATE TABLE listed (rank, host, port, address, family, UNIQUE (host, port, address))")
         self._db.executemany(
             "INSERT INTO listed VALUES (?, ?, ?, ?, ?)"
             " ON CONFLICT (host, port, address) DO UPDATE SET rank = min(rank, excluded.rank),"
             " family = iif(family = excluded.family, family, NULL)",
-            ((e.rank, e.host, e.port or port, e.address or "", e.family) for e in self._reader),
+            ((e.rank, e.host, e.port or port, e.address or "", e.family) for e in islice(entries, MAX_ENTRIES)),
         )
+        if next(entries, None):
+            raise InputError(f"the list has more than {MAX_ENTRIES:,} entries: split it")
         self._db.execute("CREATE TABLE kept AS SELECT * FROM listed ORDER BY rank, rowid LIMIT ?", (top or -1,))
 
     def _ranking(self) -> Ranking:

@@ -22,6 +22,7 @@ from zerortt.errors import InputError
 
 MAX_LINE_CHARS = 65536
 MAX_WHOLE_BYTES = 2**30
+MAX_EXPANSION, _SMALL_BYTES = 300, 2**22  # real files expand up to about fifty times
 
 _log = logging.getLogger(__name__)
 _BOMS = (
@@ -60,7 +61,10 @@ class Text:
         """For formats whose lines may be of any length."""
         self._file.seek(0)
         with _damage(self.label):
-            content = _unpacked(self._file, self.label).read(MAX_WHOLE_BYTES + 1)
+            allowed = _allowance(self._file)
+            content = _unpacked(self._file, self.label).read(min(MAX_WHOLE_BYTES, allowed) + 1)
+        if len(content) > allowed:
+            raise _expands(self.label)
         if len(content) > MAX_WHOLE_BYTES:
             raise InputError(f"{self.label} holds more than {MAX_WHOLE_BYTES // 2**20:,} MB: split it")
         return content.decode(_encoding(content[:1024], self.label), "replace").lstrip("\ufeff").rstrip("\x1a")
@@ -139,15 +143,18 @@ def _encoding(head: bytes, label: str) -> str:
 def _lines(file: IO[bytes], label: str) -> Iterator[tuple[int, str]]:
     number, guessed = 0, False
     with _damage(label):
-        file = _unpacked(file, label)
+        allowed, file = _allowance(file), _unpacked(file, label)
         encoding = _encoding(_peek(file), label)
         text = _Borrowed(file, encoding, "surrogateescape" if encoding == "utf-8" else "replace")
         while line := text.readline(MAX_LINE_CHARS + 1):
             number += 1
+            if (allowed := allowed - len(line)) < 0:
+                raise _expands(label)
             if len(line) > MAX_LINE_CHARS:
                 line = line[:MAX_LINE_CHARS] + "\ufffd"
                 while (rest := text.readline(MAX_LINE_CHARS)) and not rest.endswith("\n"):
-                    pass
+                    if (allowed := allowed - len(rest)) < 0:
+                        raise _expands(label)
             if not line.isascii() or "\x1a" in line:
                 if any("\udc80" <= char <= "\udcff" for char in line):
                     line = line.encode("utf-8", "surrogateescape").decode("cp1252", "replace")
@@ -156,6 +163,15 @@ def _lines(file: IO[bytes], label: str) -> Iterator[tuple[int, str]]:
                     guessed = True
                 line = line.translate(_INVISIBLE)
             yield number, line.rstrip("\n")
+
+
+def _allowance(file: IO[bytes]) -> int:
+    size, _ = file.seek(0, io.SEEK_END), file.seek(0)
+    return max(MAX_EXPANSION * size, _SMALL_BYTES)
+
+
+def _expands(label: str) -> InputError:
+    return InputError(f"{label} unpacks to more than {MAX_EXPANSION} times its size: if that is right, unpack it first")
 
 
 class _Borrowed(io.TextIOWrapper):

@@ -27,7 +27,7 @@ _OWN_KEYS: dict[str, type | tuple[type, ...]] = {
     "refresh": bool,
     "db": str,
 }
-_FILE_KEYS = ("blocklist", "ca_file", "save")
+_FILE_KEYS = ("blocklist", "ca_file", "save", "cluster_ca", "cluster_cert", "cluster_key")
 
 
 def read_campaign(path: Path, db: Path | None = None) -> Request:
@@ -99,6 +99,8 @@ def _stored(request: Request) -> Run | None:
         run = next((run for run in store.runs() if run.campaign and run.name == request.given["name"]), None)
     if run is None:
         return None
+    if run.parts:
+        raise InputError(f"run {run.run} of {request.db} is a merged copy: run the campaign in its own database")
     try:
         if run.study != request.study:
             raise InputError(f"run {run.run} was begun as a {run.study} study")

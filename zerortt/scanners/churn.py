@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from zerortt.mechanisms.base import Outcome
 from zerortt.mechanisms.catalogue import CATALOGUE
 from zerortt.model import Failure
-from zerortt.scanners.engine import Work
+from zerortt.scanners.job import Work
 from zerortt.scanners.options import ChurnOptions
 from zerortt.scanners.probes.base import Cost, ending
 from zerortt.scanners.study import MISSED, Desk, PeriodicStudy, never_met

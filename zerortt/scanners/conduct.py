@@ -19,6 +19,7 @@ from zerortt.scanners.driver import Driver
 from zerortt.scanners.estimate import Estimate, estimate_of, shortfall
 from zerortt.scanners.ledger import Progress
 from zerortt.scanners.options import PeriodicOptions, StudyOptions
+from zerortt.scanners.staffing import staffing
 from zerortt.scanners.studies import STUDIES
 from zerortt.scanners.study import Desk, Study
 from zerortt.scanners.targets import Lists, select, targets_of, with_inherited
@@ -73,6 +74,7 @@ def conduct(request: Request, run: Run | None, progress: Progress) -> runs.Resul
     control_targets(study.options)
     judged = _warn_of_missing_tfo(study, context)
     with ExitStack() as stack:
+        staff = staffing(study, context, stack)
         if run:
             store = stack.enter_context(StoreWriter(request.db))
         else:
@@ -80,14 +82,14 @@ def conduct(request: Request, run: Run | None, progress: Progress) -> runs.Resul
                 _check_plan(request, study, selection)
                 store = stack.enter_context(StoreWriter(request.db))
                 planned = runs.describe(study, selection, context, campaign=request.campaign)
-                run = store.create_run(planned, targets_of(selection.shuffled(), study.options.ip))
+                run = store.create_run(planned, targets_of(selection.shuffled(), study.options.ip, study.options.shard))
                 awake_since = run.started
         stack.enter_context(claim(request.db, f"run {run.run}"))
         store.update_run(run)
         desk = Desk(store, stack.enter_context(closing(Vault(request.db, run.run))), run)
         refresh = (lambda: _refresh(request, study, desk)) if request.refresh else None
         driver = Driver(
-            desk, study, context, progress, follow=request.follow, awake_since=awake_since, before_round=refresh
+            desk, study, context, staff, progress, follow=request.follow, awake_since=awake_since, before_round=refresh
         )
         over = run_blocking(driver.run)
         if over:
@@ -98,7 +100,7 @@ def conduct(request: Request, run: Run | None, progress: Progress) -> runs.Resul
 def _warn_of_missing_tfo(study: Study[StudyOptions], context: Context) -> runs.Judged:
     """A machine without TFO spoils it only if TFO is all of it."""
     missing = context.mechanism("tfo", chosen_cookie=study.name in ("lifetime", "rotation", "sharing"))
-    if "tfo" not in study.shortcuts or not isinstance(missing, Failure):
+    if "tfo" not in study.shortcuts or not isinstance(missing, Failure) or study.options.cluster:
         return runs.Judged(study.judged)
     _log.warning("TFO cannot be probed on this machine, so its verdicts are null: %s", missing.detail)
     if study.name == "churn" or len(study.shortcuts) > 1:
@@ -108,7 +110,7 @@ def _warn_of_missing_tfo(study: Study[StudyOptions], context: Context) -> runs.J
 
 def _check_plan(request: Request, study: Study[StudyOptions], selection: Selection) -> None:
     estimate = estimate_of(study, selection)
-    if estimate.targets > runs.CONTACT_ABOVE and not study.options.contact:
+    if estimate.targets * (study.options.shard or (1, 1))[1] > runs.CONTACT_ABOVE and not study.options.contact:
         raise InputError(
             f"more than {runs.CONTACT_ABOVE:,} targets need --contact URL, which says who scans and how to opt out"
         )
@@ -136,7 +138,7 @@ def _refresh(request: Request, study: Study[StudyOptions], desk: Desk) -> None:
             _check_plan(request, study, selection)
             due = run.started + (number - 1) * options.every
             Agenda(desk.store, run.run, run.started).renew_list(
-                targets_of(selection.shuffled(), options.ip), number, due
+                targets_of(selection.shuffled(), options.ip, options.shard), number, due
             )
             note = f"list {selection.list_id or ', '.join(selection.labels[:3])}, SHA-256 {selection.sha256.hex()}"
     except ZerorttError as error:

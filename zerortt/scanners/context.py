@@ -1,6 +1,5 @@
 """What a process needs to run steps, built from a run's options."""
 
-import asyncio
 import math
 import socket
 from dataclasses import dataclass
@@ -29,9 +28,17 @@ from zerortt.wire.buffer import WireError
 from zerortt.wire.certificates import Roots
 
 _MAX_CONCURRENCY = 2000
-_UNPACED_CONCURRENCY = 500
 _DESCRIPTORS_PER_STEP = 2
 _RESERVED_DESCRIPTORS = 24  # the loop, the database, the opt-out file, late imports
+
+
+@dataclass(frozen=True, slots=True)
+class Share:
+    """This process's part of the rates to one address, to one name server and to the resolver."""
+
+    of_address: float = 1
+    of_name_server: float = 1
+    of_resolver: float = 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +53,8 @@ class Context:
     roots: Roots
     tfo: Tfo | Failure
     concurrency: int
-    slots: asyncio.Semaphore
+    share: Share
+    vantage: str
 
     def mechanism(self, name: str, *, chosen_cookie: bool = False) -> Mechanism[object] | Failure:
         """`chosen_cookie` is for studies that present a cookie later or elsewhere, which the kernel cannot."""
@@ -57,17 +65,21 @@ class Context:
         return self.tfo
 
 
-def build_context(options: NetworkOptions, steps_at_once: int | None = None) -> Context:
+def build_context(
+    options: NetworkOptions, steps_at_once: int | None = None, share: Share | None = None, pem: bytes | None = None
+) -> Context:
     """Sends nothing, and raises `InputError` for whatever in the options cannot work."""
     policy = Policy(options.allow, read_opt_outs(options.blocklist), partial(reread_opt_outs, options.blocklist))
     user_agent = f"zerortt/{__version__}" + (f" (+{options.contact})" if options.contact else "")
     for source in options.source:
         _check_source(source)
-    pacer = Pacer(options.rate, options.per_address)
+    part = 1 / shard[1] if (shard := getattr(options, "shard", None)) else 1
+    share = share or Share(part, part)
+    pacer = Pacer(options.rate, options.per_address * share.of_address)
     network = Network(
         policy,
         pacer,
-        pacer.with_address_rate(options.dns_rate),
+        pacer.with_address_rate(options.dns_rate * share.of_name_server),
         options.timeout,
         user_agent,
         options.query,
@@ -75,17 +87,26 @@ def build_context(options: NetworkOptions, steps_at_once: int | None = None) -> 
         options.source,
     )
     servers = (resolver_endpoint(options.resolver),) if options.resolver else system_resolvers()
-    resolver = Resolver(servers, policy, options.dns_rate, options.timeout)
-    roots = _roots(options.ca_file or Path(certifi.where()))
+    resolver = Resolver(servers, policy, options.dns_rate * share.of_resolver, options.timeout)
+    roots = _roots(options, pem or roots_pem(options))
     width = steps_at_once or _concurrency(options.rate)
     return Context(
-        options, network, resolver, Zones(resolver), servers, roots, _tfo(options), width, asyncio.Semaphore(width)
+        options,
+        network,
+        resolver,
+        Zones(resolver),
+        servers,
+        roots,
+        _tfo(options),
+        width,
+        share,
+        options.vantage or socket.gethostname(),
     )
 
 
 def concurrency_for_rate(rate: float) -> int:
     """Steps at once. More than a few seconds' worth of the rate would only age credentials in the queue."""
-    return min(math.ceil(4 * rate), _MAX_CONCURRENCY) if rate else _UNPACED_CONCURRENCY
+    return min(math.ceil(4 * rate), _MAX_CONCURRENCY) if rate else _MAX_CONCURRENCY
 
 
 def _concurrency(rate: float) -> int:
@@ -110,8 +131,15 @@ def _check_source(source: str) -> None:
         raise InputError(f"--source {source} is not an address of this machine") from None
 
 
-def _roots(path: Path) -> Roots:
+def roots_pem(options: NetworkOptions) -> bytes:
     try:
-        return Roots(path.read_bytes())
-    except (OSError, WireError) as error:
-        raise InputError(f"--ca-file {path}: {getattr(error, 'strerror', error)}") from error
+        return (options.ca_file or Path(certifi.where())).read_bytes()
+    except OSError as error:
+        raise InputError(f"--ca-file {options.ca_file}: {error.strerror}") from error
+
+
+def _roots(options: NetworkOptions, pem: bytes) -> Roots:
+    try:
+        return Roots(pem)
+    except WireError as error:
+        raise InputError(f"--ca-file {options.ca_file}: {error}") from error

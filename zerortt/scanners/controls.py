@@ -9,14 +9,13 @@ from dataclasses import dataclass, replace
 from zerortt.mechanisms.tls13 import PSK
 from zerortt.model import Target
 from zerortt.readers.selection import Selection
-from zerortt.scanners.context import Context
-from zerortt.scanners.engine import Step, Work, each_of, run_steps
+from zerortt.scanners.engine import Engine, Sink, Step, each_of
+from zerortt.scanners.job import Finished
 from zerortt.scanners.ledger import Ledger
 from zerortt.scanners.options import StudyOptions
 from zerortt.scanners.targets import targets_of
 from zerortt.scanners.visit import Visit
 from zerortt.store.agenda import Agenda
-from zerortt.store.tables import Observation
 
 _EVERY_S = 60
 _FRESH_S = 1
@@ -36,10 +35,10 @@ class _Greet:
             await visit.obtain(PSK, "control")
 
 
-class Controls:
-    def __init__(self, context: Context, options: StudyOptions, run: int, ledger: Ledger, agenda: Agenda) -> None:
-        self._context = context
-        self._steps = [Step(run, target, _Greet()) for target in control_targets(options)]
+class Controls(Sink):
+    def __init__(self, engine: Engine, options: StudyOptions, run: int, ledger: Ledger, agenda: Agenda) -> None:
+        self._engine = engine
+        self._steps = [Step(run, target, _Greet(), repeatable=False) for target in control_targets(options)]
         self._ledger = ledger
         self._agenda = agenda
         self._answered = 0
@@ -73,14 +72,8 @@ class Controls:
     async def _check(self) -> None:
         """More than half must answer, so that with three or more, one host's own outage spoils nothing."""
         self._answered = 0
-        await run_steps(self._context, each_of(self._steps), self)
+        await self._engine.run(each_of(self._steps), self)
         self._passed, self._checked_at = self._answered > len(self._steps) / 2, time.time()
 
-    async def begin(self, step: Step) -> Work | None:
-        return step.work
-
-    def log(self, attempt: Observation) -> None:
-        self._ledger.log(attempt)
-
-    def finish(self, step: Step, visit: Visit) -> None:
-        self._answered += any(outcome.supported is not None for outcome in visit.history)
+    def finish(self, step: Step, finished: Finished) -> None:
+        self._answered += finished.answered

@@ -15,7 +15,7 @@ from zerortt.net.proxy import Call, proxy
 from zerortt.net.recording import Recording
 from zerortt.readers.devtools import as_har, requests_of
 from zerortt.readers.loads import Load, located, origin_of
-from zerortt.scanners.engine import Work
+from zerortt.scanners.job import Work
 from zerortt.scanners.options import CrawlOptions
 from zerortt.scanners.probes.base import Cost, ending
 from zerortt.scanners.study import Desk, Study

@@ -16,14 +16,14 @@ from zerortt.net.loop import run_blocking
 from zerortt.net.rawsyn import raw_problem
 from zerortt.readers.selection import Selection
 from zerortt.scanners.context import Context, build_context, concurrency_for_rate
-from zerortt.scanners.engine import Step, Work, each_of, run_steps
+from zerortt.scanners.crew import Crew
+from zerortt.scanners.engine import Engine, Sink, Step, each_of
 from zerortt.scanners.options import DoctorOptions
 from zerortt.scanners.probes import PROBES
 from zerortt.scanners.probes.handshake import handshake_columns
 from zerortt.scanners.probes.tfo import ask as ask_tfo
 from zerortt.scanners.targets import targets_of
 from zerortt.scanners.visit import Visit
-from zerortt.store.tables import Observation
 
 OK, WARNING, PROBLEM, UNKNOWN = "ok", "warning", "problem", "unknown"
 
@@ -112,22 +112,27 @@ _SYMPTOMS = {
 
 @dataclass(frozen=True, slots=True)
 class _KnownGood:
+    findings: list[tuple[str, _Finding]]
+
     async def run(self, visit: Visit) -> None:
+        def keep(finding: _Finding) -> None:
+            self.findings.append((visit.place.host, finding))
+
         if visit.failure:
             for check in _SYMPTOMS:
-                visit.keep(_Finding(check, None, visit.failure.detail))
+                keep(_Finding(check, None, visit.failure.detail))
             return
         tfo = await ask_tfo(visit, 2)
         failed_with_option = tfo.option_dropped or (tfo.supported and tfo.status == Status.TIMEOUT)
         evidence = "SYN data accepted" if tfo.data_accepted else "SYN data refused" if tfo.supported else "no cookie"
-        visit.keep(_Finding("network tfo", False if failed_with_option else tfo.data_accepted, tfo.detail or evidence))
+        keep(_Finding("network tfo", False if failed_with_option else tfo.data_accepted, tfo.detail or evidence))
 
         tls = await visit.obtain(PSK)
         columns = handshake_columns(visit, tls.facts)
         evidence = (
             tls.failure.detail if tls.failure else tls.note or columns.get("certificate_error") or "valid certificate"
         )
-        visit.keep(_Finding("network tls", columns.get("certificate_valid"), evidence))
+        keep(_Finding("network tls", columns.get("certificate_valid"), evidence))
 
         udp = await visit.call("quic", "query", lambda line: _ask_quic(line, visit))
         silent = udp.failure is not None and udp.failure.status in (
@@ -137,7 +142,7 @@ class _KnownGood:
         )
         # Silence on UDP tells of the network only if TCP gets through.
         passed = True if not udp.failure else False if silent and tls.supported is not None else None
-        visit.keep(_Finding("network udp", passed, udp.failure.detail if udp.failure else "QUIC answers"))
+        keep(_Finding("network udp", passed, udp.failure.detail if udp.failure else "QUIC answers"))
 
 
 async def _ask_quic(line: Line, visit: Visit) -> Outcome[None]:
@@ -145,27 +150,16 @@ async def _ask_quic(line: Line, visit: Visit) -> Outcome[None]:
     return Outcome(supported=True)
 
 
-class _Findings(list[tuple[str, _Finding]]):
-    def log(self, attempt: Observation) -> None:
-        """The doctor keeps no database."""
-
-    async def begin(self, step: Step) -> Work | None:
-        return step.work
-
-    def finish(self, step: Step, visit: Visit) -> None:
-        self.extend((step.target.host, o.row) for o in visit.observations if isinstance(o.row, _Finding))
-
-
 def _network(context: Context, hosts: Sequence[str], port: int) -> Iterator[Check]:
     if not hosts:
         yield from (Check(check, UNKNOWN, "name known-good hosts to test it") for check in _SYMPTOMS)
         return
+    findings: list[tuple[str, _Finding]] = []
     with Selection(hosts, port) as selection:
         if len(selection) > _MAX_HOSTS:
             raise InputError(f"doctor takes at most {_MAX_HOSTS} known-good hosts; use zerortt scan for a list")
-        steps = [Step(0, target, _KnownGood()) for target in targets_of(selection, "4")]
-    findings = _Findings()
-    run_blocking(lambda: run_steps(context, each_of(steps), findings))
+        steps = [Step(0, target, _KnownGood(findings)) for target in targets_of(selection, "4")]
+    run_blocking(lambda: Engine(context, Crew(context, lambda _: None)).run(each_of(steps), Sink()))
     for check, symptom in _SYMPTOMS.items():
         seen = [(host, finding) for host, finding in findings if finding.check == check]
         host, best = max(seen, key=lambda pair: {True: 2, False: 1, None: 0}[pair[1].passed])

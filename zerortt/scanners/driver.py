@@ -9,12 +9,14 @@ from contextlib import suppress
 from zerortt.scanners import pause
 from zerortt.scanners.context import Context
 from zerortt.scanners.controls import Controls
-from zerortt.scanners.engine import Step, each_of, run_steps
+from zerortt.scanners.engine import Engine, Step, each_of
 from zerortt.scanners.ledger import Ledger, Progress
 from zerortt.scanners.options import StudyOptions
+from zerortt.scanners.staffing import Staffing
 from zerortt.scanners.study import Desk, Study
+from zerortt.scanners.watch import Watch
 from zerortt.store.agenda import Agenda, Appointment
-from zerortt.store.tables import Observation
+from zerortt.store.schema import Packed
 
 _log = logging.getLogger(__name__)
 _BEAT_S = 0.1
@@ -35,6 +37,7 @@ class Driver:
         desk: Desk,
         study: Study[StudyOptions],
         context: Context,
+        staff: Staffing,
         progress: Progress,
         *,
         follow: bool,
@@ -43,22 +46,26 @@ class Driver:
     ) -> None:
         self._desk = desk
         self._study = study
-        self._context = context
         self._follow = follow
         self._before_round = before_round
         self._agenda = Agenda(desk.store, desk.run.run, desk.run.started)
         self._ledger = Ledger(desk, self._agenda, study, progress)
         self._ledger.awake_since = awake_since
-        self._controls = Controls(context, study.options, desk.run.run, self._ledger, self._agenda)
-        self._beginning = True
+        self._crew = staff(self._ledger.log, desk.run.targets)
+        self._watch = Watch(context, self._crew, study.options.outage, desk.store.lately_reached(desk.run.run))
+        self._engine = Engine(context, self._crew, self._watch)
+        self._controls = Controls(self._engine, study.options, desk.run.run, self._ledger, self._agenda)
+        self._beginning, self._all_begun = True, False
 
     async def run(self) -> bool:
         """Whether the study is over. What has finished is stored however this ends."""
         await self._ledger.flush()
-        work, beating = asyncio.create_task(self._work()), time.time()
+        work, watch, beating = asyncio.create_task(self._work()), asyncio.create_task(self._watch.run()), time.time()
         try:
             while not work.done():
                 await asyncio.wait([work], timeout=_BEAT_S)
+                if watch.done():
+                    watch.result()
                 await self._ledger.flush()
                 if time.time() - beating > _ASLEEP_S and not self._ledger.open:
                     self._ledger.awake_since = time.time()
@@ -67,7 +74,9 @@ class Driver:
             return work.result()
         finally:
             work.cancel()
-            await asyncio.wait([work])
+            watch.cancel()
+            await asyncio.gather(work, watch, return_exceptions=True)
+            await self._crew.close()
             await self._ledger.flush()
 
     async def _work(self) -> bool:
@@ -77,6 +86,7 @@ class Driver:
                 if not await self._rounds():
                     return False
                 await self._ledger.flush()
+                self._crew.keep_together()
                 await self._study.finale(self._desk, self._run_extra)
                 return True
             _log.warning("paused for as long as %s exists", pause.pause_file(self._desk.store.path) or "the pause file")
@@ -92,51 +102,69 @@ class Driver:
 
     async def _rounds(self) -> bool:
         """Whether the last round is over. Each burst of work lies between two checks of the control hosts."""
-        self._beginning = bool(await asyncio.to_thread(self._agenda.first_round, 0))
-        while self._beginning or (due := await asyncio.to_thread(self._agenda.next_due)) is not None:
-            if not self._beginning and due and (wait_s := due - time.time()) > 0:
+        self._beginning, self._all_begun = bool(await asyncio.to_thread(self._agenda.first_round, 0)), False
+        while (due := 0 if self._beginning else await asyncio.to_thread(self._agenda.next_due)) is not None:
+            if (wait_s := due - time.time()) > 0:
                 if not self._follow and wait_s > self._slack_s():
                     return False
                 await asyncio.sleep(min(wait_s, _IDLE_S))
             else:
                 async with self._controls.watching(), asyncio.TaskGroup() as tasks:
-                    # Two feeds, so that a credential's hour has not to wait behind a long list's first round.
+                    # Several feeds, so that a credential's hour has not to wait behind a long list's first round.
                     tasks.create_task(self._begin())
-                    tasks.create_task(run_steps(self._context, self._later_rounds(), self._ledger))
+                    tasks.create_task(self._engine.run(self._later_rounds(), self._ledger))
+                    tasks.create_task(self._engine.run(self._postponed(), self._ledger))
             self._raise_if_paused()
         return True
 
     async def _begin(self) -> None:
-        await run_steps(self._context, self._first_round(), self._ledger)
+        await self._engine.run(self._first_round(), self._ledger)
         self._beginning = False
 
     async def _first_round(self) -> AsyncIterator[Step]:
-        after = 0
-        while self._beginning and (page := await asyncio.to_thread(self._agenda.first_round, after)):
-            after = page[-1].target.id
-            for step in self._steps(page):
+        if self._beginning:
+            async for step in self._paged(lambda last: self._agenda.first_round(last.target.id if last else 0)):
                 yield step
-            if self._ledger.halted:
-                return
+        self._all_begun = True
 
     async def _later_rounds(self) -> AsyncIterator[Step]:
         ledger = self._ledger
-        while True:
-            busy, last = self._beginning or bool(ledger.open), None
+        while not ledger.halted:
+            busy = self._beginning or bool(ledger.open)
             if self._before_round and not busy:
                 await asyncio.to_thread(self._before_round)
-            # A target that is open now may be stored before its page comes, which would then be out of date.
-            stale = set(ledger.open)
-            while not ledger.halted and (page := await asyncio.to_thread(self._agenda.due, time.time(), last)):
-                last = page[-1]
-                for step in self._steps(found for found in page if found.target.id not in stale):
-                    stale.add(step.target.id)
-                    yield step
-                stale.update(found.target.id for found in page)
-                stale.update(ledger.open)
-            if not (busy or last):
+            async for step in self._paged(lambda last: self._agenda.due(time.time(), last)):
+                busy = True
+                yield step
+            if not busy:
                 return
-            await asyncio.sleep(_BEAT_S / 2 + len(ledger.open) / 10_000)  # each pass reads the open ones again
+            await self._rest()
+
+    async def _postponed(self) -> AsyncIterator[Step]:
+        """Those at crowded addresses and the second pass, once every target has been handed out."""
+        while not self._ledger.halted:
+            busy = self._beginning or bool(self._ledger.open)
+            if self._all_begun:
+                async for step in self._paged(self._agenda.postponed):
+                    busy = True
+                    yield step
+            if not busy:
+                return
+            await self._rest()
+
+    async def _paged(self, page_after: Callable[[Appointment | None], list[Appointment]]) -> AsyncIterator[Step]:
+        last = None
+        while not self._ledger.halted:
+            # A target that is open now may be stored before its page comes, which would then be out of date.
+            stale = set(self._ledger.open)
+            if not (page := await asyncio.to_thread(page_after, last)):
+                return
+            last = page[-1]
+            for step in self._steps(found for found in page if found.target.id not in stale):
+                yield step
+
+    async def _rest(self) -> None:
+        await asyncio.sleep(_BEAT_S / 2 + len(self._ledger.open) / 10_000)  # each pass reads the open ones again
 
     def _steps(self, appointments: Iterable[Appointment]) -> Iterable[Step]:
         """A round is missed only if its window closed while nothing ran. One that we are slow for is kept late."""
@@ -153,10 +181,10 @@ class Driver:
         windows = [self._study.window_s(number) for number in range(1, min(self._study.rounds, 3) + 1)]
         return _slack_of(min((window for window in windows if window), default=0))
 
-    async def _run_extra(self, steps: Iterable[Step], watcher: Callable[[Sequence[Observation]], None]) -> None:
+    async def _run_extra(self, steps: Iterable[Step], watcher: Callable[[Sequence[Packed]], None]) -> None:
         self._ledger.watcher = watcher
         async with self._controls.watching(also=self._study.rounds):
-            await run_steps(self._context, each_of(step for step in steps if not self._ledger.halted), self._ledger)
+            await self._engine.run(each_of(step for step in steps if not self._ledger.halted), self._ledger)
         self._raise_if_paused()
 
 

@@ -1,31 +1,30 @@
-"""Running steps: resolve, wait for admission, do the work. Plain data goes in and comes out."""
+"""Running steps: resolve, wait for admission, have the crew do the work, and doubt what may be our own fault."""
 
 import asyncio
 import time
 from collections.abc import AsyncIterator, Iterable
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
-from typing import Protocol
+from dataclasses import dataclass
 
+from zerortt.errors import RunError
 from zerortt.model import Failure, Status, Target
 from zerortt.scanners.context import Context
-from zerortt.scanners.visit import Visit
+from zerortt.scanners.crew import Crew
+from zerortt.scanners.job import Finished, Job, Work
+from zerortt.scanners.watch import Watch
 from zerortt.store.schema import Place, Time
-from zerortt.store.tables import Observation
 
 # Steps that wait for a busy address hold no socket, so many more may wait than run.
 _MAX_WAITING = 10_000
-
-
-class Work(Protocol):
-    """What to do at a target. Implementations are frozen dataclasses, so that they can cross processes."""
-
-    async def run(self, visit: Visit) -> None: ...
+_MAX_LOSSES = 5
 
 
 @dataclass(frozen=True, slots=True)
 class Step:
-    """Without `work`, the sink supplies it at the last moment. `name` replaces the host's, as after `--www`."""
+    """Without `work`, the sink supplies it at the last moment. `name` replaces the host's, as after `--www`.
+
+    A `repeatable` one spends nothing that it could not get again. One that `can_wait` gives way at a crowded address.
+    """
 
     run: int
     target: Target
@@ -33,15 +32,21 @@ class Step:
     www: bool = False
     round: int = 1
     name: str | None = None
+    repeatable: bool = True
+    can_wait: bool = False
+    is_second_pass: bool = False
 
 
-class Sink(Protocol):
+class Sink:
     async def begin(self, step: Step) -> Work | None:
-        """The work to do now, or None to let the step go."""
+        """The work to do now, or None to let the step go. It is asked again if a step must be repeated."""
+        return step.work
 
-    def log(self, attempt: Observation) -> None: ...
+    def finish(self, step: Step, finished: Finished) -> None:
+        pass
 
-    def finish(self, step: Step, visit: Visit) -> None: ...
+    def postpone(self, step: Step) -> None:
+        """Only for steps that can wait."""
 
 
 async def each_of(steps: Iterable[Step]) -> AsyncIterator[Step]:
@@ -49,62 +54,80 @@ async def each_of(steps: Iterable[Step]) -> AsyncIterator[Step]:
         yield step
 
 
-async def run_steps(context: Context, steps: AsyncIterator[Step], sink: Sink) -> None:
-    slots = context.slots
-    room = asyncio.Semaphore(context.concurrency + _MAX_WAITING)
+class Engine:
+    def __init__(self, context: Context, crew: Crew, watch: Watch | None = None) -> None:
+        self._context = context
+        self._crew = crew
+        self._watch = watch
+        self._width = context.concurrency * crew.size
+        self._slots = asyncio.Semaphore(self._width)
 
-    async def run(step: Step) -> None:
+    async def run(self, steps: AsyncIterator[Step], sink: Sink) -> None:
+        room = asyncio.Semaphore(self._width + _MAX_WAITING)
+
+        async def run(step: Step) -> None:
+            losses = 0
+            while (outcome := await self._attempt(step, sink)) is not True:
+                if (losses := losses + (outcome is None)) == _MAX_LOSSES:
+                    raise RunError(f"{losses} workers were lost while at {step.target.host}: go on with --continue")
+                await self._slots.acquire()
+            room.release()
+
+        async with asyncio.TaskGroup() as tasks:
+            async for step in steps:
+                await room.acquire()
+                await self._slots.acquire()
+                tasks.create_task(run(step))
+
+    async def _attempt(self, step: Step, sink: Sink) -> bool | None:
+        """It holds a slot at first. False if our network failed it, and None if its worker was lost."""
+        watch, pacer = self._watch, self._context.network.pacer
         try:
-            place, failure = await _locate(context, step)
+            if watch:
+                await watch.until_well()
+            place, failure = await locate(self._context, step)
         finally:
-            slots.release()
-        visit = Visit(context, place, sink.log, failure)
+            self._slots.release()
+        address = place.address if pacer.limits_addresses and not failure else None
+        if address and step.can_wait and pacer.is_crowded(address):
+            sink.postpone(step)
+            return True
         # Later rounds have a gate of their own, so that they do not queue behind a busy address's first one.
-        gate = nullcontext() if failure else context.network.pacer.admit(visit.endpoint.address, step.round > 1)
-        async with gate, slots:
-            if work := await sink.begin(step):
-                await work.run(visit)
-                sink.finish(step, visit)
-        room.release()
+        async with pacer.admit(address, step.round > 1) if address else nullcontext(), self._slots:
+            if watch:
+                await watch.until_well()
+            if not (work := await sink.begin(step)):
+                return True
+            if not (finished := await self._crew.perform(job := Job(place, failure, work, False, step.is_second_pass))):
+                return None
+        if watch and not await watch.clears(job, finished, wait=step.repeatable):
+            return False
+        sink.finish(step, finished)
+        return True
 
-    async with asyncio.TaskGroup() as tasks:
-        async for step in steps:
-            await room.acquire()
-            await slots.acquire()
-            tasks.create_task(run(step))
 
-
-async def _locate(context: Context, step: Step) -> tuple[Place, Failure | None]:
+async def locate(context: Context, step: Step) -> tuple[Place, Failure | None]:
     """The first address of the answer that may be contacted."""
-    target, policy = step.target, context.network.policy
+    target, policy, began = step.target, context.network.policy, Time(time.time())
     name = None if target.host == target.address else step.name or target.host
-    place = Place(
-        step.run,
-        target.host,
-        target.rank,
-        target.port,
-        None,
-        Time(time.time()),
-        target.family,
-        name,
-        target.id,
-        step.round,
-    )
+    address, failure = target.address, None
     try:
         if name:
             policy.check_name(name)
-        name, addresses = (name, [target.address]) if target.address else await _resolve(context, step)
-    except Failure as failure:
-        return replace(place, address=target.address), failure
-    refusals = []
-    for address in addresses:
-        try:
-            policy.check_address(address)
-        except Failure as failure:
-            refusals.append(failure)
-        else:
-            return replace(place, name=name, address=address), None
-    return replace(place, name=name, address=addresses[0]), refusals[0]
+        name, addresses = (name, [address]) if address else await _resolve(context, step)
+        address, failure = addresses[0], None
+        for each in addresses:
+            try:
+                policy.check_address(each)
+            except Failure as refusal:
+                failure = failure or refusal
+            else:
+                address, failure = each, None
+                break
+    except Failure as unresolved:
+        failure = unresolved
+    about = (target.family, name, target.id, step.round, context.vantage)
+    return Place(step.run, target.host, target.rank, target.port, address, began, *about), failure
 
 
 async def _resolve(context: Context, step: Step) -> tuple[str, list[str]]:

@@ -24,7 +24,7 @@ class Estimate:
 
 def estimate_of(study: Study[StudyOptions], selection: Selection) -> Estimate:
     options = study.options
-    addresses = Counter(target.address for target in targets_of(selection, options.ip))
+    addresses = Counter(target.address for target in targets_of(selection, options.ip, options.shard))
     targets, names = addresses.total(), addresses.pop(None, 0)
     families = 2 if options.ip == "both" else 1
     peers = [min(families * count, targets) for count in selection.peers] or [targets]
@@ -34,7 +34,7 @@ def estimate_of(study: Study[StudyOptions], selection: Selection) -> Estimate:
     loads = (
         (targets * usual, options.rate),
         (queries, options.dns_rate),
-        (max(addresses.values(), default=1) * usual, options.per_address),
+        (max(addresses.values(), default=1) * usual, options.per_address / (options.shard or (1, 1))[1]),
     )
     duration_s = max((count / rate for count, rate in loads if rate), default=0)
     return Estimate(

@@ -5,25 +5,27 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from zerortt.scanners.engine import Step, Work
+from zerortt.scanners.engine import Sink, Step
+from zerortt.scanners.job import Finished, Work
 from zerortt.scanners.options import StudyOptions
 from zerortt.scanners.study import Desk, Study
-from zerortt.scanners.visit import Visit
-from zerortt.store.agenda import Agenda, Appointment, Tally
-from zerortt.store.tables import Observation
+from zerortt.store.agenda import CROWDED, SECOND_PASS, Agenda, Appointment, Tally
+from zerortt.store.schema import Packed
 
 Progress = Callable[[int, int], None]
 
 
 @dataclass(slots=True)
 class _Batch:
-    """A settled appointment has the visit that kept it, or none if it was missed."""
+    """A settled appointment has what kept it, or nothing if it was missed. `replaced` is a table, target and round."""
 
-    observations: list[Observation] = field(default_factory=list)
-    settled: list[tuple[Appointment, Visit | None, Tally]] = field(default_factory=list)
+    rows: list[Packed] = field(default_factory=list)
+    settled: list[tuple[Appointment, Finished | None, Tally]] = field(default_factory=list)
+    postponed: list[tuple[int, str]] = field(default_factory=list)
+    replaced: list[tuple[str, int, int]] = field(default_factory=list)
 
 
-class Ledger:
+class Ledger(Sink):
     """`open` holds the targets that were handed out and whose next appointment is not stored yet."""
 
     def __init__(self, desk: Desk, agenda: Agenda, study: Study[StudyOptions], progress: Progress) -> None:
@@ -31,7 +33,7 @@ class Ledger:
         self.touched_rounds: set[int] = set()
         self.halted = False
         self.awake_since = 0.0
-        self.watcher: Callable[[Sequence[Observation]], None] = lambda _: None
+        self.watcher: Callable[[Sequence[Packed]], None] = lambda _: None
         self._desk = desk
         self._agenda = agenda
         self._study = study
@@ -42,12 +44,27 @@ class Ledger:
 
     def hand_out(self, appointment: Appointment) -> Step:
         self.open[appointment.target.id] = appointment
-        www = self._study.options.www
-        return Step(self._desk.run.run, appointment.target, None, www, appointment.round, appointment.name)
+        repeatable = self._study.is_repeatable(appointment.round)
+        return Step(
+            self._desk.run.run,
+            appointment.target,
+            None,
+            self._study.options.www,
+            appointment.round,
+            appointment.name,
+            repeatable,
+            can_wait=repeatable and not appointment.postponed,
+            is_second_pass=appointment.postponed == SECOND_PASS,
+        )
 
     def miss(self, appointment: Appointment) -> None:
+        """One that has had its first pass has kept its round all the same."""
         self.open[appointment.target.id] = appointment
-        self._batch.settled.append((appointment, None, Tally(appointment.round, appointment.due)))
+        kept_at = appointment.due if appointment.postponed == SECOND_PASS else None
+        self._batch.settled.append((appointment, None, Tally(appointment.round, appointment.due, kept_at, kept_at)))
+
+    def postpone(self, step: Step) -> None:
+        self._batch.postponed.append((step.target.id, CROWDED))
 
     async def begin(self, step: Step) -> Work | None:
         if self.halted:
@@ -55,26 +72,30 @@ class Ledger:
             return None
         if step.work:
             return step.work
-        appointment = self.open[step.target.id]
-        if not (work := await asyncio.to_thread(self._study.work, self._desk, appointment)):
+        study, appointment = self._study, self.open[step.target.id]
+        if not (work := study.usual_work(appointment) or await asyncio.to_thread(study.work, self._desk, appointment)):
             self.miss(appointment)
         return work
 
-    def log(self, attempt: Observation) -> None:
-        self._batch.observations.append(attempt)
+    def log(self, row: Packed) -> None:
+        self._batch.rows.append(row)
 
-    def finish(self, step: Step, visit: Visit) -> None:
-        self._batch.observations += visit.observations
+    def finish(self, step: Step, finished: Finished) -> None:
+        batch, target = self._batch, step.target.id
+        batch.rows += finished.rows
         if step.work:
-            self.watcher(visit.observations)
+            self.watcher(finished.rows)
             return
-        appointment, now = self.open[step.target.id], time.time()
-        window_s = self._study.window_s(step.round)
+        batch.replaced += [(table, target, step.round) for table in finished.replaced]
+        self.touched_rounds.add(step.round)
+        if finished.second_pass:
+            batch.postponed.append((target, SECOND_PASS))
+            return
+        appointment, now, window_s = self.open[target], time.time(), self._study.window_s(step.round)
         # Beginning late is cron's doing. A round overruns if the work itself outlasts the interval.
         overran = window_s is not None and now - max(appointment.due, self.awake_since) > window_s
-        self.touched_rounds.add(step.round)
-        self._batch.settled.append(
-            (appointment, visit, Tally(step.round, appointment.due, visit.place.time, now, overran))
+        batch.settled.append(
+            (appointment, finished, Tally(step.round, appointment.due, finished.started, now, overran))
         )
 
     async def flush(self) -> None:
@@ -84,19 +105,22 @@ class Ledger:
     async def _flush(self) -> None:
         async with self._flushing:
             batch, self._batch = self._batch, _Batch()
-            if batch.observations or batch.settled:
+            if batch.rows or batch.settled or batch.postponed:
                 self._over += await asyncio.to_thread(self._store, batch)
-            for appointment, _, _ in batch.settled:
-                del self.open[appointment.target.id]
+            for target in (*(was.target.id for was, _, _ in batch.settled), *(target for target, _ in batch.postponed)):
+                del self.open[target]
             self._progress(min(self._over, self._total), self._total)
 
     def _store(self, batch: _Batch) -> int:
         """Credentials first: a crash in between repeats the step. Gives how many rounds of targets it ended."""
         desk, study = self._desk, self._study
-        desk.vault.put([(was.target.id, visit.held, visit.dropped) for was, visit, _ in batch.settled if visit])
+        desk.vault.put([(was.target.id, done.held, done.dropped) for was, done, _ in batch.settled if done])
         moves = [(appointment, study.after(desk, appointment)) for appointment, _, _ in batch.settled]
         with desk.store.writing():
-            desk.store.insert(batch.observations)
+            for table, *keys in batch.replaced:
+                desk.store.fetch(f"DELETE FROM {table} WHERE run = ? AND target = ? AND round = ?", desk.run.run, *keys)
+            desk.store.insert_packed(batch.rows)
+            self._agenda.postpone(batch.postponed)
             self._agenda.advance([(was.target.id, to) for was, to in moves], [tally for _, _, tally in batch.settled])
             for appointment, following in moves:
                 study.conclude(desk, appointment, last=following is None)

@@ -11,9 +11,9 @@ from zerortt.mechanisms.catalogue import CATALOGUE
 from zerortt.model import Credential, Failure, Status
 from zerortt.scanners import hitrate
 from zerortt.scanners.calibration import calibrate
-from zerortt.scanners.engine import Work
 from zerortt.scanners.hitrate import HitRate
 from zerortt.scanners.intervals import AGED, FRESH, RENEWED, interval
+from zerortt.scanners.job import Work
 from zerortt.scanners.options import LifetimeOptions
 from zerortt.scanners.probes.base import Cost, ending
 from zerortt.scanners.study import Desk, Study
@@ -151,6 +151,9 @@ class Lifetime(Study[LifetimeOptions]):
             most += (hitrate.MAX_PRESENTATIONS + kept) * entry.connections_to_obtain
             most += presentations * entry.connections_to_present
         return Cost(usual, most)
+
+    def is_repeatable(self, round: int) -> bool:
+        return round == 1
 
     def window_s(self, round: int) -> float | None:
         """A delay is missed once the next one is due, since both would then measure the same age."""

@@ -26,10 +26,12 @@ from zerortt.scanners.values import (
     ResolverAddress,
     Rounds,
     RunName,
+    Shard,
     Subnet,
     Texts,
     Transports,
     Words,
+    printable_name,
 )
 
 
@@ -100,6 +102,9 @@ class NetworkOptions(Options):
         "zerortt.test", "NAME", "What the resolver probe asks for. The default needs no recursion."
     )
     doh_path: str = option("/dns-query", "PATH", "Where resolvers serve DoH.", pattern=r"^/[A-Za-z0-9._~/%:@+-]*$")
+    vantage: Annotated[str, AfterValidator(printable_name)] | None = option(
+        None, "NAME", "What the rows call this place. Default: the machine's name."
+    )
     tfo_method: Literal["auto", "raw", "kernel"] = option(
         "auto", "auto|raw|kernel", "How TFO is probed; auto takes raw SYNs where permitted."
     )
@@ -109,7 +114,24 @@ class DoctorOptions(NetworkOptions):
     port: int = option(443, "N", "The port of hosts that name none.", ge=1, le=65535)
 
 
-class StudyOptions(NetworkOptions, ListOptions):
+class WorkOptions(NetworkOptions):
+    """How a study is run. These may change while it is under way."""
+
+    workers: int | None = option(
+        None, "N", "Processes that probe. Default: the cores, above 5,000 targets.", ge=1, le=256
+    )
+    cluster: str | None = option(None, "ADDRESS", "A Dask scheduler whose workers probe instead.")
+    cluster_ca: File | None = option(None, "FILE", "For tls://: the cluster's CA.")
+    cluster_cert: File | None = option(None, "FILE", "Our certificate.")
+    cluster_key: File | None = option(None, "FILE", "Its key, if that is in another file.")
+    outage: Duration = option("5m", "DURATION", "Stop after our network or resolver is down this long; 0 never checks.")
+    controls: Annotated[tuple[str, ...], Words] = option(
+        (), "HOST,...", "Hosts known to answer TLS. When half of them fail, the round is marked untrustworthy."
+    )
+
+
+class StudyOptions(WorkOptions, ListOptions):
+    shard: Shard | None = option(None, "I/N", "Only the I-th of N parts of the list, at an N-th of --per-address.")
     ip: Annotated[Literal["4", "6", "both"], BeforeValidator(str)] = option(
         "4", "4|6|both", "The address families to resolve names in."
     )
@@ -119,9 +141,6 @@ class StudyOptions(NetworkOptions, ListOptions):
         None, "RUN", "Take an earlier run's targets, not a list."
     )
     where: Texts = option((), "CONDITION", "Only those of them with such results, as in tfo.supported. Repeatable.")
-    controls: Annotated[tuple[str, ...], Words] = option(
-        (), "HOST,...", "Hosts known to answer TLS. When half of them fail, the round is marked untrustworthy."
-    )
 
 
 class PeriodicOptions(StudyOptions):
@@ -137,12 +156,18 @@ class ScanOptions(PeriodicOptions):
         "udp,dot,doh,doq", "T[:PORT],...", "What the resolver probe tries.", env="ZERORTT_TRANSPORTS"
     )
     tries: int = option(2, "N", "Presentations before the answer is no; 0 only collects.", ge=0, le=100)
+    single_pass: bool = option(False, "", "Do not try again at the end what timed out.")
 
 
 _EVERY_KIND = "tfo,tls12-id,tls12-ticket,tls13-psk,quic-token"
 _CHOICES = "Any of tfo, tls12-id, tls12-ticket, tls13-psk, tls13-0rtt, quic-token, quic-psk, quic-0rtt."
 # Each lies just past a common hint, and is less than twice the one before, which `prolongs` needs.
 _DELAYS = "1m,110s,210s,6m,11m,20m,35m,65m,125m,4h,7h,13h,25h,49h,4d,180h"
+
+
+def _whole_list(shard: object) -> None:
+    if shard:
+        raise ValueError("sharing pairs hosts across the whole list, so it cannot be split: use --workers or --cluster")
 
 
 class ChurnOptions(PeriodicOptions):
@@ -165,6 +190,7 @@ class LifetimeOptions(StudyOptions):
 
 
 class SharingOptions(StudyOptions):
+    shard: Annotated[Shard | None, AfterValidator(_whole_list)] = option(None, "I/N", "Not for this study.")
     mechanisms: CrossingMechanisms = option(
         _EVERY_KIND, "M,...", "Any of tfo, tls12-id, tls12-ticket, tls13-psk, quic-token, quic-psk."
     )

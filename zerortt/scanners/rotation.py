@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 from zerortt.mechanisms.base import Mechanism
 from zerortt.model import Credential, Failure
-from zerortt.scanners.engine import Work
 from zerortt.scanners.intervals import AGED, FRESH
+from zerortt.scanners.job import Work
 from zerortt.scanners.keyspans import key_spans
 from zerortt.scanners.options import RotationOptions
 from zerortt.scanners.probes.base import Cost, ending

@@ -12,7 +12,7 @@ from zerortt.errors import InputError
 from zerortt.model import Status
 from zerortt.readers.selection import Selection
 from zerortt.scanners.context import Context
-from zerortt.scanners.options import NetworkOptions, StudyOptions, flag
+from zerortt.scanners.options import StudyOptions, WorkOptions, flag
 from zerortt.scanners.study import Study
 from zerortt.scanners.targets import select
 from zerortt.store.reader import StoreReader
@@ -25,7 +25,7 @@ from zerortt.version import __version__
 CONTACT_ABOVE = 1000
 
 _log = logging.getLogger(__name__)
-_LOCAL_ERROR_SHARE = 0.01
+_LOCAL_ERROR_SHARE, _MANY = 0.01, 100
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,7 +57,7 @@ def to_continue(
         runs = [
             run
             for run in store.runs()
-            if not run.campaign and run.study == study and given.get("name", run.name) == run.name
+            if not (run.campaign or run.parts) and run.study == study and given.get("name", run.name) == run.name
         ]
     if lists:
         with select(db, lists, model.of(given)) as selection:
@@ -94,6 +94,10 @@ def wrap_up(store: StoreWriter, run: Run, judged: Judged, *, since: float, over:
         [(never,)] = store.fetch(f"SELECT count(*) FROM hosts WHERE run = ?1 AND target NOT IN ({met})", run.run)
         if never > _LOCAL_ERROR_SHARE * run.targets:
             doubts.append(f"{never:,} of {run.targets:,} targets missed every round")
+    attempts = "SELECT 1 FROM attempts WHERE run = ? AND status != ? LIMIT 1"
+    made, answered = (store.fetch(attempts, run.run, status) for status in ("", Status.TIMEOUT))
+    if over and run.targets >= _MANY and made and not answered:
+        doubts.append("not one connection was answered: check the network with zerortt doctor")
     run = replace(run, notes=(*run.notes, *doubts))
     if over:
         source = ",".join(sorted(store.distinct(TABLES["attempts"], "source", run.run))) or run.source
@@ -140,7 +144,7 @@ def with_changes(run: Run, given: Mapping[str, Any], model: type[StudyOptions], 
     for key in sorted(wanted.keys() & run.options.keys()):
         if wanted[key] == (before := run.options.get(key)):
             continue
-        if key not in (*NetworkOptions.model_fields, "controls"):
+        if key not in WorkOptions.model_fields:
             raise InputError(f"run {run.run} was begun with {flag(key)} {before}: leave the option out to continue it")
         notes.append(f"{format_time(time.time())}: {flag(key)} changed from {before} to {wanted[key]}")
     return replace(run, options=wanted, notes=tuple(notes))

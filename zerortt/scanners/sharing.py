@@ -17,8 +17,9 @@ from zerortt.model import Failure, Status, Target
 from zerortt.scanners import candidates, hitrate
 from zerortt.scanners.calibration import calibrate
 from zerortt.scanners.candidates import Groups, Member, Pair
-from zerortt.scanners.engine import Step, Work
+from zerortt.scanners.engine import Step
 from zerortt.scanners.hitrate import HitRate
+from zerortt.scanners.job import Work
 from zerortt.scanners.options import SharingOptions
 from zerortt.scanners.probes.base import Cost, ending
 from zerortt.scanners.probes.handshake import keep_certificate
@@ -26,9 +27,9 @@ from zerortt.scanners.study import Desk, RunSteps, Study
 from zerortt.scanners.visit import Trial, Visit
 from zerortt.store.agenda import Appointment
 from zerortt.store.pagehosts import Listener, hosts_by_page
-from zerortt.store.schema import Place
+from zerortt.store.schema import Packed, Place
 from zerortt.store.studytables import Grouped, PairTest, Trait
-from zerortt.store.tables import Observation
+from zerortt.store.tables import TABLES, Observation
 from zerortt.wire.tickets import candidate_key
 
 _POOL_TRIES = 4
@@ -149,6 +150,9 @@ class Sharing(Study[SharingOptions]):
         return Cost(usual, sum(own * (2 + cost) + others * (2 + hitrate.MAX_MISSES * cost) for cost in each))
 
     def work(self, desk: Desk, appointment: Appointment) -> Work:
+        return self.usual_work(appointment)
+
+    def usual_work(self, appointment: Appointment) -> Work:
         return _Meet(self.shortcuts, None if self.options.exhaustive else self.options.cap)
 
     async def finale(self, desk: Desk, run_steps: RunSteps) -> None:
@@ -230,8 +234,8 @@ class Sharing(Study[SharingOptions]):
             desk.store.insert(conclusions)
 
 
-def _learn(groups: Groups, name: str, observations: Sequence[Observation]) -> None:
-    for place, row in ((seen.place, seen.row) for seen in observations):
+def _learn(groups: Groups, name: str, rows: Sequence[Packed]) -> None:
+    for place, row in (TABLES[table].observation(values) for table, values in rows):
         if isinstance(row, PairTest):
             groups.note(row.issuer_target, place.target, row.accepted)
             groups.members[row.issuer_target].budget -= 1

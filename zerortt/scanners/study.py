@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 from typing import ClassVar, Generic, TypeVar
 
 from zerortt.model import Failure, Status
-from zerortt.scanners.engine import Step, Work
+from zerortt.scanners.engine import Step
+from zerortt.scanners.job import Work
 from zerortt.scanners.options import PeriodicOptions, StudyOptions
 from zerortt.scanners.probes.base import Cost
 from zerortt.store.agenda import Appointment
-from zerortt.store.schema import Place, Time
-from zerortt.store.tables import Observation, Run
+from zerortt.store.schema import Packed, Place, Time
+from zerortt.store.tables import Run
 from zerortt.store.vault import Vault
 from zerortt.store.writer import StoreWriter
 
@@ -20,8 +21,8 @@ Periodic = TypeVar("Periodic", bound=PeriodicOptions, covariant=True)
 
 MISSED = Failure(Status.LOCAL_ERROR, "every round was missed")
 
-# Runs steps outside the rounds, and shows each finished one's observations to the callback.
-RunSteps = Callable[[Iterable[Step], Callable[[Sequence[Observation]], None]], Awaitable[None]]
+# Runs steps outside the rounds, and shows each finished one's rows to the callback.
+RunSteps = Callable[[Iterable[Step], Callable[[Sequence[Packed]], None]], Awaitable[None]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +60,7 @@ class Study(ABC, Generic[Options]):
 
     @property
     def steps_at_once(self) -> int | None:
-        """None leaves that to the rates."""
+        """None leaves that to the rates. Steps that are limited here are done by one process."""
         return None
 
     @property
@@ -78,6 +79,14 @@ class Study(ABC, Generic[Options]):
     @abstractmethod
     def work(self, desk: Desk, appointment: Appointment) -> Work | None:
         """Called just before the step runs. None means that it has been missed after all."""
+
+    def usual_work(self, appointment: Appointment) -> Work | None:
+        """The same as `work` where that needs nothing from the store, which spares the thread."""
+        return None
+
+    def is_repeatable(self, round: int) -> bool:
+        """False if a step of that round spends a credential that it cannot get again."""
+        return True
 
     def window_s(self, round: int) -> float | None:
         """How long after it is due a round can still be made up for. None is for ever."""

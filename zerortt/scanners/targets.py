@@ -95,12 +95,17 @@ def _is_import(db: Path, choice: str) -> bool:
         return "hosts" not in store.run_named(choice).tables
 
 
-def targets_of(entries: Iterable[Entry], ip: str) -> Iterator[Target]:
-    """An entry with an address has that address's family, whatever `ip` says."""
+def targets_of(entries: Iterable[Entry], ip: str, shard: tuple[int, int] | None = None) -> Iterator[Target]:
+    """An entry with an address has that address's family, whatever `ip` says.
+
+    A host's shard follows from its name alone, and targets are numbered as in the whole list.
+    """
     families, number = (4, 6) if ip == "both" else (int(ip),), 0
     for entry in entries:
         assert entry.port
         wanted = (entry.family,) if entry.family and ip == "both" else families
         for family in (family_of(entry.address),) if entry.address else wanted:
             number += 1
+            if shard and int.from_bytes(sha256(entry.host.encode()).digest()[:8]) % shard[1] != shard[0] - 1:
+                continue
             yield Target(number, entry.rank, entry.host, entry.port, family, entry.address)

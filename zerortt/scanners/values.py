@@ -109,6 +109,22 @@ def _run_name(text: str) -> str:
     return text
 
 
+def printable_name(text: str) -> str:
+    if not text.strip() or not text.isprintable() or len(text) > 100:
+        raise ValueError("give a short, printable name")
+    return text
+
+
+def _shard(value: Any) -> Any:
+    numbers = re.fullmatch(
+        r"\s*([0-9]{1,5})\s*/\s*([0-9]{1,5})\s*",
+        "/".join(map(str, value)) if isinstance(value, list | tuple) else str(value),
+    )
+    if not numbers or not 1 <= int(numbers[1]) <= int(numbers[2]):
+        raise ValueError("write it like 1/4, counting from 1")
+    return int(numbers[1]), int(numbers[2])
+
+
 def _seconds(value: Any) -> float:
     try:
         return parse_duration(value)
@@ -126,6 +142,7 @@ def _paths(value: Any) -> Any:
     return (value,) if isinstance(value, str | Path) else value
 
 
+Shard = Annotated[tuple[int, int], BeforeValidator(_shard)]
 Rate = Annotated[float, AfterValidator(_rate)]
 Words = BeforeValidator(_words)
 Duration = Annotated[float, BeforeValidator(_seconds)]

@@ -6,19 +6,22 @@ from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from copy import copy
 from dataclasses import dataclass, replace
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from zerortt.mechanisms.base import Mechanism, Outcome
 from zerortt.model import Credential, Endpoint, Failure, Service, Status
-from zerortt.net.line import Line
+from zerortt.net import clock
+from zerortt.net.line import Connection, Line
 from zerortt.scanners.context import Context
-from zerortt.store.schema import Place, Time
-from zerortt.store.tables import Attempt, Observation
+from zerortt.store.schema import Packed, Place
+from zerortt.store.tables import Attempt, packed
 from zerortt.store.vault import Held
 
 F = TypeVar("F")
 
 _log = logging.getLogger(__name__)
+_NOTHING: Outcome[Any] = Outcome()
+_STALL_S = 0.25
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,20 +52,24 @@ def as_our_fault(error: Exception) -> Failure:
 
 
 class Visit:
-    """`log` takes attempts as they happen. `observations` are stored together when the step is done.
+    """`log` takes attempts as they happen. `rows` are stored together when the step is done.
 
     `held` credentials go to the vault, after those of the `dropped` mechanisms have left it.
     `failure` says why the target has no address that may be contacted. `history` holds every outcome so far;
-    those at this endpoint begin at `first_own`, and `first_outcomes` has the first of each mechanism.
+    those at this endpoint begin at `first_own`, and `first_outcomes` has the first of each mechanism. The step's rows
+    take the place of this round's earlier ones in the `replaced` tables, and it may ask for a `second_pass`.
     """
 
     def __init__(
-        self, context: Context, place: Place, log: Callable[[Observation], None], failure: Failure | None = None
+        self, context: Context, place: Place, log: Callable[[Packed], None], failure: Failure | None = None
     ) -> None:
         self.context = context
         self.place = place
         self.failure = failure
-        self.observations: list[Observation] = []
+        self.rows: list[Packed] = []
+        self.replaced: list[str] = []
+        self.second_pass = False
+        self.connections: list[Connection] = []
         self.history: list[Outcome[object]] = []
         self.held: list[Held] = []
         self.dropped: list[str] = []
@@ -87,7 +94,7 @@ class Visit:
     def to(self, place: Place) -> "Visit":
         """The same step, at another host."""
         other = copy(self)
-        other.place = place
+        other.place = replace(place, vantage=self.place.vantage)
         return other
 
     def alone(self) -> AbstractAsyncContextManager[None]:
@@ -102,11 +109,11 @@ class Visit:
         return self.failure or self.context.mechanism(name, chosen_cookie=chosen_cookie)
 
     def keep(self, row: object, started: float | None = None) -> None:
-        self.observations.append(Observation(replace(self.place, time=Time(started or time.time())), row))
+        self.rows.append(packed(row, self.place, started or time.time()))
 
     def keep_now(self, row: object) -> None:
         """For what a repeat of the step could not observe again, so that an interrupt does not lose it."""
-        self._log(Observation(replace(self.place, time=Time(time.time())), row))
+        self._log(packed(row, self.place, time.time()))
 
     async def obtain(self, mechanism: Mechanism[F], purpose: str = "obtain") -> Outcome[F]:
         return await self.call(mechanism.name, purpose, lambda line: mechanism.obtain(line, self.endpoint))
@@ -159,11 +166,20 @@ class Visit:
     ) -> Outcome[F]:
         """Run anything that dials. A failure comes back in the outcome."""
         line = Line(self.context.network, source)
-        outcome: Outcome[F] = Outcome()
+        outcome: Outcome[F] = _NOTHING
+        began = clock.lost_s()
         try:
             outcome = await work(line)
         except Failure as failure:
-            outcome = Outcome(failure=failure)
+            # A late answer that is not a timeout of any one connection may be late through our own stall.
+            if (
+                failure.status == Status.TIMEOUT
+                and clock.lost_s() - began > _STALL_S
+                and not any(c.failure for c in line.connections)
+            ):
+                outcome = Outcome(failure=Failure(Status.LOCAL_ERROR, "this machine was too busy to time the answer"))
+            else:
+                outcome = Outcome(failure=failure)
         except Exception as error:
             outcome = Outcome(failure=as_our_fault(error))
         finally:
@@ -171,6 +187,7 @@ class Visit:
         if presented and (sent := next((c for c in reversed(line.connections) if not c.control), None)):
             outcome = replace(outcome, age_s=round(max(sent.time - presented.issued_at, 0), 3))
         self.history.append(outcome)
+        self.connections += line.connections
         self.first_outcomes.setdefault(mechanism, outcome)
         return outcome
 
@@ -179,7 +196,7 @@ class Visit:
     ) -> None:
         decisive = next((c for c in reversed(line.connections) if not c.control), None)
         for connection in line.connections:
-            result: Outcome[F] = outcome if connection is decisive else Outcome()
+            result: Outcome[F] = outcome if connection is decisive else _NOTHING
             shown = None if connection.control else presented
             credential = shown or next(reversed(result.credentials), None)
             failure = connection.failure or result.failure
@@ -196,5 +213,6 @@ class Visit:
                 duration_ms=round(connection.duration_s * 1000, 3),
             )
             to = connection.endpoint
-            place = replace(self.place, address=to.address, port=to.port, time=Time(connection.time))
-            self._log(Observation(place, attempt))
+            is_here = (to.address, to.port) == (self.place.address, self.place.port)
+            place = self.place if is_here else replace(self.place, address=to.address, port=to.port)
+            self._log(packed(attempt, place, connection.time))

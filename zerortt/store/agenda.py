@@ -2,13 +2,18 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import groupby
+from operator import attrgetter
 
 from zerortt.model import Target
 from zerortt.store.writer import StoreWriter
 
+CROWDED, SECOND_PASS = "crowded", "second pass"
+
 _PAGE = 500
 _PENDING = (
-    "SELECT target, rank, host, port, family, coalesce(issuer_address, address), round, due, issuer_name FROM hosts"
+    "SELECT target, rank, host, port, family, coalesce(issuer_address, address), round, due, issuer_name, postponed"
+    " FROM hosts"
 )
 
 
@@ -20,6 +25,7 @@ class Appointment:
     round: int
     due: float
     name: str | None = None
+    postponed: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +39,22 @@ class Tally:
     overran: bool = False
 
 
+_round = attrgetter("round")
+
+
+def _summed(tallies: Sequence[Tally]) -> dict[str, float | None]:
+    kept = [tally for tally in tallies if tally.started]
+    return {
+        "round": tallies[0].round,
+        "due": min(tally.due for tally in tallies),
+        "started": min((tally.started or 0 for tally in kept), default=None),
+        "finished": max((tally.finished or 0 for tally in kept), default=None),
+        "done": len(kept),
+        "missed": len(tallies) - len(kept),
+        "overran": any(tally.overran for tally in tallies),
+    }
+
+
 class Agenda:
     def __init__(self, store: StoreWriter, run: int, started: float) -> None:
         self._store = store
@@ -41,16 +63,29 @@ class Agenda:
 
     def first_round(self, after: int) -> list[Appointment]:
         """A page of the targets that have not begun, in their shuffled order."""
-        query = f"{_PENDING} WHERE run = ? AND target > ? AND NOT done AND due IS NULL ORDER BY target LIMIT {_PAGE}"
-        return self._appointments(query, self._run, after)
+        query = f"{_PENDING} WHERE run = ? AND target > ? AND NOT done AND due IS NULL AND +postponed IS NULL"
+        return self._appointments(f"{query} ORDER BY target LIMIT {_PAGE}", self._run, after)
+
+    def postponed(self, after: Appointment | None = None) -> list[Appointment]:
+        """A page of those that wait for the others, the crowded ones first."""
+        query = f"{_PENDING} WHERE run = ? AND postponed NOTNULL AND (postponed, target) > (?, ?) AND NOT done"
+        position = (after.postponed, after.target.id) if after else ("", 0)
+        return self._appointments(f"{query} ORDER BY postponed, target LIMIT {_PAGE}", self._run, *position)
+
+    def postpone(self, reasons: Iterable[tuple[int, str]]) -> None:
+        rows = ((reason, self._run, target) for target, reason in reasons)
+        self._store.execute_many("UPDATE hosts SET postponed = ? WHERE run = ? AND target = ?", rows)
 
     def due(self, now: float, after: Appointment | None) -> list[Appointment]:
         """A page of the later rounds, the longest overdue first."""
-        query = f"{_PENDING} WHERE run = ? AND NOT done AND due <= ? AND (due, target) > (?, ?) ORDER BY due, target"
+        query = f"{_PENDING} WHERE run = ? AND NOT done AND due <= ? AND (due, target) > (?, ?)"
+        query += " AND +postponed IS NULL ORDER BY due, target"
         position = (after.due, after.target.id) if after else (0, 0)
         return self._appointments(f"{query} LIMIT {_PAGE}", self._run, now, *position)
 
     def next_due(self) -> float | None:
+        if self.postponed():
+            return self._started
         [(due,)] = self._store.fetch("SELECT min(due) FROM hosts WHERE run = ? AND NOT done AND due > 0", self._run)
         return None if due is None else float(due)
 
@@ -64,19 +99,20 @@ class Agenda:
         """Give targets their next appointment, or none. Call it inside the transaction that stores their rows."""
         store, run = self._store, self._run
         done = ((run, target) for target, to in moves if to is None)
-        store.execute_many("UPDATE hosts SET done = 1 WHERE run = ? AND target = ?", done)
+        store.execute_many("UPDATE hosts SET done = 1, postponed = NULL WHERE run = ? AND target = ?", done)
         store.execute_many(
-            "UPDATE hosts SET round = ?, due = ?, issuer_address = ?, issuer_name = ? WHERE run = ? AND target = ?",
+            "UPDATE hosts SET round = ?, due = ?, issuer_address = ?, issuer_name = ?, postponed = NULL"
+            " WHERE run = ? AND target = ?",
             ((to.round, to.due, to.target.address, to.name, run, target) for target, to in moves if to),
         )
         store.execute_many(
             "INSERT INTO rounds (run, round, due, started, finished, done, missed, overran, status)"
-            " VALUES (:run, :round, :due, :started, :finished, :started NOTNULL, :started ISNULL, :overran, 'open')"
+            " VALUES (:run, :round, :due, :started, :finished, :done, :missed, :overran, 'open')"
             " ON CONFLICT (run, round) DO UPDATE SET due = min(due, :due), overran = overran OR :overran,"
             " started = coalesce(min(started, :started), started, :started),"
             " finished = coalesce(max(finished, :finished), finished, :finished),"
-            " done = done + (:started NOTNULL), missed = missed + (:started ISNULL)",
-            ({"run": run, **{name: getattr(tally, name) for name in Tally.__slots__}} for tally in tallies),
+            " done = done + :done, missed = missed + :missed",
+            ({"run": run, **_summed(list(same))} for _, same in groupby(sorted(tallies, key=_round), _round)),
         )
         if tallies:
             store.fetch(
@@ -120,6 +156,6 @@ class Agenda:
 
     def _appointments(self, query: str, *parameters: object) -> list[Appointment]:
         return [
-            Appointment(Target(*target), round or 1, due or self._started, name)
-            for *target, round, due, name in self._store.fetch(query, *parameters)
+            Appointment(Target(*target), round or 1, due or self._started, name, postponed)
+            for *target, round, due, name, postponed in self._store.fetch(query, *parameters)
         ]

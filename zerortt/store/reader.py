@@ -36,6 +36,10 @@ class StoreReader:
         with self._mutex, database_errors(self.path):
             return self._db.execute(query, parameters).fetchall()
 
+    def stream(self, query: str, parameters: Mapping[str, object]) -> Iterator[Any]:
+        with database_errors(self.path):
+            yield from self._db.execute(query, parameters)
+
     def observations(
         self, row: type[R], run: int, target: int | None = None, mechanism: str | None = None
     ) -> list[tuple[Place, R]]:
@@ -52,6 +56,15 @@ class StoreReader:
         names, where = ", ".join(f'"{c.name}"' for c in table.columns), " AND ".join(f"{key} = ?" for key in wanted)
         query = f"SELECT {names} FROM {table.name} WHERE {where} ORDER BY +rowid"
         return [table.observation(values) for values in self.fetch(query, *wanted.values())]
+
+    def lately_reached(self, run: int) -> list[Place]:
+        """Where the run's last good TCP connections went, the latest last."""
+        table = TABLES["attempts"]
+        query = (
+            f"SELECT {', '.join(column.name for column in table.columns)} FROM attempts WHERE run = ? AND status = 'ok'"
+            " AND (mechanism LIKE 'tls%' OR mechanism IN ('tfo', 'tcp')) ORDER BY rowid DESC LIMIT 1000"
+        )
+        return [table.observation(values)[0] for values in reversed(self.fetch(query, run))]
 
     def sampled_pairs(self, run: int, mechanism: str) -> tuple[int, int]:
         """Of the random pairs outside the candidates that gave a verdict: how many share, and how many there are."""

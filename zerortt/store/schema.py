@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from enum import Enum, StrEnum
 from functools import cached_property
+from operator import attrgetter
 from typing import Annotated, Any, NewType, Union, get_args, get_origin, get_type_hints
 
 from zerortt.model import Status
@@ -48,6 +49,7 @@ class Column:
     name: str
     kind: Kind
     doc: str
+    is_enum: bool = False
 
     @property
     def sql(self) -> str:
@@ -74,7 +76,9 @@ def columns_of(row: Any) -> tuple[Column, ...]:
         if get_origin(declared) in (Union, types.UnionType):
             declared = get_args(declared)[0]
         is_enum = isinstance(declared, type) and issubclass(declared, Enum)
-        columns.append(Column(field.name, Kind.TEXT if is_enum else _KINDS[get_origin(declared) or declared], doc))
+        columns.append(
+            Column(field.name, Kind.TEXT if is_enum else _KINDS[get_origin(declared) or declared], doc, is_enum)
+        )
     return tuple(columns)
 
 
@@ -98,9 +102,14 @@ class Place:
     name: Annotated[str | None, "The name used: `host`, or its `www.` form after `--www`; null for an address."]
     target: Annotated[int, "The target's number within the run, for joins."]
     round: Annotated[int, "The round, counted from 1."] = 1
+    vantage: Annotated[str | None, "Where it was seen from: `--vantage`, and on a cluster the worker's name."] = None
 
 
 _PLACE = columns_of(Place)
+_BEFORE, _AFTER = (attrgetter(*(column.name for column in part)) for part in (_PLACE[:5], _PLACE[6:]))
+
+# A row on its way to the store, as plain data: its table's name and its values.
+Packed = tuple[str, list[Any]]
 
 
 @dataclass(frozen=True)
@@ -151,9 +160,18 @@ class Table:
         found = {column.name: column.decode(value) for column, value in zip(self.columns, values, strict=True)}
         return Place(*(found.pop(column.name) for column in _PLACE)), self.row(**found)
 
-    def values(self, row: object, place: Place | None = None) -> list[Any]:
-        own = [column.encode(getattr(row, column.name)) for column in self.own_columns]
+    def values(self, row: object, place: Place | None = None, time: float | None = None) -> list[Any]:
+        """`time` replaces that of the place."""
+        getter, special = self._encoding
+        own = list(getter(row))
+        for at, column in special:
+            own[at] = column.encode(own[at])
         if not self.placed:
             return own
-        around = [getattr(place, column.name) for column in _PLACE]
-        return [*around[:6], *own, *around[6:]]
+        assert place
+        return [*_BEFORE(place), time or place.time, *own, *_AFTER(place)]
+
+    @cached_property
+    def _encoding(self) -> tuple[Callable[[object], Any], list[tuple[int, Column]]]:
+        special = [(at, c) for at, c in enumerate(self.own_columns) if c.is_enum or c.kind in (Kind.LIST, Kind.OBJECT)]
+        return attrgetter(*(column.name for column in self.own_columns)), special

@@ -11,7 +11,7 @@ from typing import Any
 from zerortt.errors import InputError
 from zerortt.model import Ranking
 from zerortt.store import atlastables, imported, studytables
-from zerortt.store.schema import Ended, Place, Table, Time
+from zerortt.store.schema import Ended, Packed, Place, Table, Time
 
 VERSION = 1
 
@@ -43,10 +43,19 @@ class Run:
     synthetic: Doc[bool, "Whether a generator made its data up."] = False
     recorded_from: Doc[Time | None, "For an import: the earliest time in the data."] = None
     recorded_until: Doc[Time | None, "And the latest."] = None
+    parts: Doc[tuple[str, ...], "For a merged run: what identifies each run that went into it."] = ()
     rounds: Doc[int, "How many are planned."] = 1
     campaign: Doc[bool, "Whether a campaign file drives it."] = False
     list_round: Doc[int | None, "The latest round for which the list was refreshed."] = None
     notes: Doc[tuple[str, ...], "Changes of options and of the list, and reasons to distrust the run."] = ()
+
+    @property
+    def shards(self) -> str | None:
+        """In words, if it has only some of them."""
+        shard = self.options.get("shard")
+        if not shard or len(self.parts) == shard[1] or shard[1] == 1:
+            return None
+        return f"{len(self.parts)} of {shard[1]} shards" if self.parts else f"shard {shard[0]}/{shard[1]}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +74,7 @@ class Listed:
     due: Doc[Time | None, "When that is due; null for the first."] = None
     issuer_address: Doc[str | None, "Where that round must meet it."] = None
     issuer_name: Doc[str | None, "And under which name."] = None
+    postponed: Doc[str | None, "Why that round waits for the others: `crowded` or `second pass`."] = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -275,6 +285,7 @@ TABLES = {
             indexes=(
                 "hosts_due ON hosts (run, due, target) WHERE NOT done",
                 "hosts_round ON hosts (run, round) WHERE NOT done",
+                "hosts_postponed ON hosts (run, postponed, target) WHERE postponed NOTNULL",
             ),
         ),
         Table("rounds", studytables.Round, ("run", "round"), "round", placed=False),
@@ -323,6 +334,11 @@ TABLES = {
 }
 STORED = [table for table in TABLES.values() if not table.packed_in]
 TABLE_OF = {table.row: table for table in TABLES.values()}
+
+
+def packed(row: object, place: Place | None = None, time: float | None = None) -> Packed:
+    table = TABLE_OF[type(row)]
+    return table.name, table.values(row, place, time)
 
 
 def table_named(name: str) -> Table:

@@ -10,7 +10,8 @@ from typing import Any
 from zerortt.model import Target
 from zerortt.store.connection import database_errors, open_for_writing, transaction
 from zerortt.store.reader import StoreReader
-from zerortt.store.tables import TABLE_OF, TABLES, Listed, Observation, Run
+from zerortt.store.schema import Packed
+from zerortt.store.tables import TABLE_OF, TABLES, Listed, Observation, Run, packed
 
 
 class StoreWriter(StoreReader):
@@ -34,13 +35,15 @@ class StoreWriter(StoreReader):
             self._db.execute(runs.insert.replace("OR IGNORE", "OR REPLACE"), runs.values(run))
 
     def insert(self, observations: Sequence[Observation]) -> None:
+        self.insert_packed(packed(observation.row, observation.place) for observation in observations)
+
+    def insert_packed(self, rows: Iterable[Packed]) -> None:
         batches: dict[str, list[list[Any]]] = defaultdict(list)
-        for observation in observations:
-            table = TABLE_OF[type(observation.row)]
-            batches[table.insert].append(table.values(observation.row, observation.place))
+        for table, values in rows:
+            batches[table].append(values)
         with self.writing():
-            for statement, rows in batches.items():
-                self._db.executemany(statement, rows)
+            for table, batch in batches.items():
+                self._db.executemany(TABLES[table].insert, batch)
 
     def add(self, rows: Iterable[object]) -> None:
         """Rows that are not about a target, however many."""

@@ -20,7 +20,12 @@ def _is_like(run: Run, model: Run) -> bool:
     same_options = all(
         run.options.get(key) == model.options.get(key) for key in ("sample", "ip", "from_run", "where", "www")
     )
-    return same_options and run.lab == model.lab and abs(run.listed - model.listed) <= 0.1 * model.listed
+    return (
+        same_options
+        and run.shards == model.shards
+        and run.lab == model.lab
+        and abs(run.listed - model.listed) <= 0.1 * model.listed
+    )
 
 
 def _build(reading: Reading, model: Run) -> Built:

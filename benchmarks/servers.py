@@ -1,0 +1,74 @@
+"""nginx, Knot and ngtcp2 for many names, in this process's own network namespace.
+
+Name n has an address of its own in the benchmarking range. Of every ten, three serve QUIC, and one can be silenced.
+"""
+
+import subprocess
+from contextlib import closing, contextmanager
+
+from tests.support.isolation import NO_NAMESPACE
+from zerortt.lab.authority import Authority
+from zerortt.lab.hosts import LabHost, Server
+from zerortt.lab.processes import Processes
+from zerortt.lab.programs import find_program
+
+RANGE, RESOLVER = "198.18.0.0/15", "198.19.255.253"
+
+
+def name(number):
+    return f"n{number}.bench.test"
+
+
+def address(number):
+    network, host = number // 10 % 500, number // 5000 % 15
+    return f"198.{18 + network // 256}.{network % 256}.{16 * host + number % 10 + 1}"
+
+
+def nft(rules):
+    subprocess.run([find_program("nft"), "-f", "-"], input=f"flush ruleset\n{rules}", text=True, check=True)
+
+
+def firewall(*, silence=False):
+    silent = f"ip daddr {RANGE} ip daddr & 0.0.0.15 == 0.0.0.10 drop;" if silence else ""
+    closed = "udp dport 443 ip daddr & 0.0.0.15 > 0.0.0.3 reject;"
+    nft(f"table ip bench {{ chain in {{ type filter hook input priority 0; {silent} {closed} }}; }}")
+
+
+@contextmanager
+def serving(folder, names, certificates):
+    """The first `certificates` names each have their own, and the others share one."""
+    assert not NO_NAMESPACE, NO_NAMESPACE
+    subprocess.run([find_program("ip"), "route", "add", "local", RANGE, "dev", "lo"], check=True)
+    firewall()
+    authority = Authority()
+    (folder / "ca.pem").write_bytes(authority.root.pem)
+
+    def pem(host):
+        return authority.identity_of(LabHost(host, Server.NONE)).write(folder / f"{host.strip('*.')}.pem")
+
+    def block(host, listen=""):
+        path = pem(host)
+        return f"server {{ listen 443 ssl {listen}; server_name {host}; ssl_certificate {path}; ssl_certificate_key {path}; return 200; }}\n"
+
+    paths = "".join(f"{kind}_temp_path {folder};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
+    (folder / "nginx.conf").write_text(
+        f"daemon off; master_process off; user root; pid {folder}/pid; events {{ worker_connections 9000; }} http "
+        f"{{ {paths} access_log off; server_names_hash_max_size 65536; ssl_protocols TLSv1.2 TLSv1.3; ssl_early_data on;"
+        " ssl_ecdh_curve X25519:prime256v1; ssl_session_cache shared:c:64m; "
+        f"{block('*.bench.test', 'default_server fastopen=4096 backlog=4096')}{''.join(block(name(n)) for n in range(certificates))} }}"
+    )
+    with (folder / "zone").open("w") as zone:
+        zone.write("$TTL 300\n@ SOA ns hostmaster 1 3600 600 86400 60\n@ NS ns\nns A 198.19.255.253\n")
+        zone.writelines(f"n{n} A {address(n)}\n" for n in range(names))
+    (folder / "knot.conf").write_text(
+        f"server:\n  listen: {RESOLVER}@53\n  rundir: {folder}\n  udp-workers: 1\ndatabase:\n  storage: {folder}\n"
+        f"zone:\n  - domain: bench.test\n    file: {folder}/zone\n"
+    )
+    with closing(Processes()) as processes:
+        wildcard = folder / "bench.test.pem"
+        nginx = ["prlimit", "--nofile=10000", find_program("nginx"), "-e", "stderr", "-c", folder / "nginx.conf"]
+        processes.start(nginx, folder, address(0), 443)
+        processes.start([find_program("knotd"), "-c", folder / "knot.conf"], folder, RESOLVER, 53)
+        quic = [find_program("gtlsserver"), "-q", "-d", folder, "0.0.0.0", "443", wildcard, wildcard]
+        processes.start(quic, folder, address(0), 443, udp=True)
+        yield

@@ -1,0 +1,30 @@
+"""`zerortt merge`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from zerortt.cli.output import say
+from zerortt.cli.params import Db
+from zerortt.scanners.options import WorkOptions
+from zerortt.store import merging
+from zerortt.store.reader import DEFAULT_DB
+
+
+def merge(sources: Annotated[list[Path], typer.Argument(metavar="DB")], db: Db = DEFAULT_DB) -> None:
+    """Copy other databases' runs into --db. Shards become one run; vantage points stay apart, to be compared.
+
+    \b
+    Example:
+      zerortt merge shard-1.db shard-2.db --db all.db
+    """
+    runs = merging.merge(sources, db, tuple(WorkOptions.model_fields))
+    for run in runs:
+        shards = f", {run.shards}" if run.shards else ""
+        say(
+            f"run {run.run}: {run.study}, {run.targets:,} targets{shards}{'' if run.complete else ', incomplete'}; "
+            f"stored in {db}"
+        )
+    if not runs:
+        say(f"{db} already has all their runs")

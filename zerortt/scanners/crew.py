@@ -1,0 +1,164 @@
+"""Who does the work: this process, or workers that each have their own networks and an equal part of the rates."""
+
+import asyncio
+import logging
+import zlib
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Protocol
+
+from zerortt.errors import RunError
+from zerortt.model import OptOuts
+from zerortt.net.pacer import network_of
+from zerortt.scanners.context import Context
+from zerortt.scanners.hand import Kit, Orders, Report
+from zerortt.scanners.job import Finished, Job, perform
+from zerortt.store.schema import Packed
+
+Log = Callable[[Packed], None]
+
+_log = logging.getLogger(__name__)
+_EXCHANGE_S, _IDLE_EXCHANGE_S, _SILENT_S = 0.03, 5, 120
+
+
+class WorkerLost(Exception):
+    pass
+
+
+class Worker(Protocol):
+    """Its calls block, and run in a thread."""
+
+    def exchange(self, orders: Orders) -> Report:
+        """Raises `WorkerLost`."""
+
+    def dismiss(self) -> None: ...
+
+
+class Crew:
+    """This process alone. `log` takes attempts as they happen."""
+
+    size = 1
+
+    def __init__(self, context: Context, log: Log) -> None:
+        self._context = context
+        self._log = log
+
+    async def perform(self, job: Job) -> Finished | None:
+        """None if its worker was lost. The job may then have been done in part or in whole."""
+        return await perform(self._context, job, self._log)
+
+    def set_rate(self, rate: float) -> None:
+        self._context.network.pacer.set_rate(rate)
+
+    def keep_together(self) -> None:
+        """From now on jobs span networks, so the limits hold only if one worker does them all."""
+
+    async def close(self) -> None:
+        pass
+
+
+@dataclass(slots=True)
+class _Post:
+    """A share of the networks, and whoever serves it."""
+
+    worker: Worker | None = None
+    task: asyncio.Task[None] | None = None
+    outbox: list[tuple[int, Job]] = field(default_factory=list)
+    pending: dict[int, asyncio.Future[Finished | None]] = field(default_factory=dict)
+    wanted: asyncio.Event = field(default_factory=asyncio.Event)
+    opt_outs: OptOuts | None = None
+
+
+class WorkerCrew(Crew):
+    """`hire` blocks, and gives a worker for a post: at its first job, and again after a loss."""
+
+    def __init__(self, context: Context, log: Log, size: int, kit: Kit, hire: Callable[[int, Kit], Worker]) -> None:
+        super().__init__(context, log)
+        self.size = size
+        self._kit = kit
+        self._hire = hire
+        self._rate = context.options.rate
+        self._posts = [_Post() for _ in range(size)]
+        self._in_use = size
+        self._numbers = count()
+        self._threads = ThreadPoolExecutor(2 * size)
+
+    async def perform(self, job: Job) -> Finished | None:
+        address, number = job.place.address, next(self._numbers)
+        at = (zlib.crc32(network_of(address)) if address else number) % self._in_use
+        post = self._posts[at]
+        post.outbox.append((number, job))
+        post.pending[number] = result = asyncio.Future[Finished | None]()
+        post.wanted.set()
+        if not post.task or post.task.done():
+            post.task = asyncio.create_task(self._serve(at, post))
+        return await result
+
+    def set_rate(self, rate: float) -> None:
+        self._rate = rate
+
+    def keep_together(self) -> None:
+        self._in_use = 1
+
+    async def close(self) -> None:
+        """The workers end their connections in order, and hand in the attempts that they made."""
+        for post in self._posts:
+            if post.task:
+                post.task.cancel()
+        await asyncio.gather(*(post.task for post in self._posts if post.task), return_exceptions=True)
+        self._threads.shutdown(wait=False)
+
+    async def _serve(self, at: int, post: _Post) -> None:
+        loop, call = asyncio.get_running_loop(), None
+        try:
+            post.worker, post.opt_outs = await loop.run_in_executor(self._threads, self._hire, at, self._kit), None
+            while True:
+                call = self._exchange(post, stop=False)
+                self._take(post, await asyncio.wait_for(asyncio.shield(call), _SILENT_S))
+                call = None
+                await asyncio.sleep(_EXCHANGE_S)
+                if not post.pending:
+                    post.wanted.clear()
+                    await asyncio.wait([waiter := asyncio.create_task(post.wanted.wait())], timeout=_IDLE_EXCHANGE_S)
+                    waiter.cancel()
+        except asyncio.CancelledError:
+            post.outbox, post.pending = [], {}
+            if post.worker:
+                if call:
+                    self._take(post, await asyncio.wait_for(call, _IDLE_EXCHANGE_S))
+                self._take(post, await asyncio.wait_for(self._exchange(post, stop=True), _IDLE_EXCHANGE_S))
+        except (WorkerLost, TimeoutError) as loss:
+            _log.warning("a worker was lost (%s); its %d steps go to another", loss or "silent", len(post.pending))
+            self._give_back(post, None)
+        except Exception as error:
+            self._give_back(post, error)
+        finally:
+            if worker := post.worker:
+                post.worker = None
+                worker.dismiss()
+
+    def _exchange(self, post: _Post, *, stop: bool) -> asyncio.Future[Report]:
+        assert post.worker
+        opt_outs, jobs, post.outbox = self._context.network.policy.opt_outs, post.outbox, []
+        orders = Orders(jobs, self._rate / self._in_use, None if opt_outs is post.opt_outs else opt_outs, stop)
+        post.opt_outs = opt_outs
+        return asyncio.get_running_loop().run_in_executor(self._threads, post.worker.exchange, orders)
+
+    def _take(self, post: _Post, report: Report) -> None:
+        for row in report.rows:
+            self._log(row)
+        for number, finished in report.finished:
+            if (result := post.pending.pop(number, None)) and not result.done():
+                result.set_result(finished)
+        if report.error:
+            raise RunError(f"a worker failed: {report.error}")
+
+    def _give_back(self, post: _Post, error: Exception | None) -> None:
+        pending, post.pending, post.outbox = post.pending, {}, []
+        for result in (result for result in pending.values() if not result.done()):
+            if error:
+                result.set_exception(error)
+            else:
+                result.set_result(None)

@@ -1,0 +1,109 @@
+"""A worker's side of a run, the same in a local process and on a Dask worker."""
+
+import asyncio
+import threading
+import time
+from collections import deque
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from zerortt.errors import ZerorttError
+from zerortt.model import OptOuts
+from zerortt.net.loop import run_blocking
+from zerortt.scanners.context import Context, Share, build_context
+from zerortt.scanners.job import Finished, Job, perform
+from zerortt.scanners.options import NetworkOptions
+from zerortt.store.schema import Packed
+
+T = TypeVar("T")
+
+_ABANDONED_S = 100  # less than the coordinator waits before it gives the networks to another
+
+
+@dataclass(frozen=True, slots=True)
+class Kit:
+    """All that a worker needs. It reads no file, since it may be on another machine."""
+
+    options: NetworkOptions
+    share: Share
+    roots_pem: bytes
+    steps_at_once: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class Orders:
+    """`opt_outs` are None unless they are new."""
+
+    jobs: list[tuple[int, Job]]
+    rate: float
+    opt_outs: OptOuts | None
+    stop: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    rows: list[Packed]
+    finished: list[tuple[int, Finished]]
+    error: str | None = None
+
+
+class Hand:
+    """It works in a thread of its own, and ends when told to or when it hears nothing more."""
+
+    def __init__(self, kit: Kit, vantage: str | None = None) -> None:
+        self._vantage = vantage
+        self._orders: deque[Orders] = deque()
+        self._rows: deque[Packed] = deque()
+        self._finished: deque[tuple[int, Finished]] = deque()
+        self._error: str | None = None
+        self._heard = time.monotonic()
+        self._thread = threading.Thread(target=self._run, args=[kit], daemon=True)
+        self._thread.start()
+
+    @property
+    def is_alive(self) -> bool:
+        return self._thread.is_alive() or self._error is not None
+
+    def exchange(self, orders: Orders) -> Report:
+        self._orders.append(orders)
+        self._heard = time.monotonic()
+        if orders.stop:
+            self._thread.join(3)
+        finished = _drained(self._finished)  # first, so that no job is reported before its attempts
+        return Report(_drained(self._rows), finished, self._error)
+
+    def _run(self, kit: Kit) -> None:
+        try:
+            context = build_context(kit.options, kit.steps_at_once, kit.share, kit.roots_pem)
+            run_blocking(lambda: self._serve(context))
+        except Exception as error:
+            self._error = str(error) if isinstance(error, ZerorttError) else f"a bug in zerortt ({error!r})"
+
+    async def _serve(self, context: Context) -> None:
+        slots, running = asyncio.Semaphore(context.concurrency), set[asyncio.Task[None]]()
+
+        async def do(number: int, job: Job) -> None:
+            if self._vantage:
+                job.place = replace(job.place, vantage=f"{job.place.vantage}/{self._vantage}")
+            async with nullcontext() if job.urgent else slots:
+                self._finished.append((number, await perform(context, job, self._rows.append)))
+
+        async with asyncio.TaskGroup() as tasks:
+            stop = False
+            while not stop and time.monotonic() - self._heard < _ABANDONED_S:
+                for orders in _drained(self._orders):
+                    stop |= orders.stop
+                    context.network.pacer.set_rate(orders.rate)
+                    if orders.opt_outs:
+                        context.network.policy.adopt(orders.opt_outs)
+                    for numbered in orders.jobs:
+                        running.add(task := tasks.create_task(do(*numbered)))
+                        task.add_done_callback(running.discard)
+                await asyncio.sleep(0.01 if running else 0.03)
+            for task in running:
+                task.cancel()
+
+
+def _drained(items: deque[T]) -> list[T]:
+    return [items.popleft() for _ in range(len(items))]

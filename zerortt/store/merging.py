@@ -1,0 +1,127 @@
+"""Joining databases. The shards of one study become one run, and every other run stays one of its own."""
+
+import hashlib
+import json
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from zerortt.errors import InputError
+from zerortt.store.reader import StoreReader
+from zerortt.store.studytables import Round
+from zerortt.store.tables import STORED, TABLES, Run
+from zerortt.store.writer import StoreWriter
+
+_log = logging.getLogger(__name__)
+
+
+def merge(sources: Sequence[Path], db: Path, may_differ: Sequence[str]) -> list[Run]:
+    """All of it or nothing. What was merged before is passed over. Shards' options are equal but for `may_differ`."""
+    with ExitStack() as stack:
+        readers = [stack.enter_context(StoreReader(source)) for source in sources]
+        if same := next((source for source in sources if db.exists() and db.samefile(source)), None):
+            raise InputError(f"{same} is the database to merge into: leave it out, or choose another --db")
+        store, changed = stack.enter_context(StoreWriter(db)), dict[int, Run]()
+        with store.writing():
+            for reader in readers:
+                numbers: dict[str, str] = {}
+                for run in reader.runs():
+                    if earlier := run.options.get("from_run"):
+                        run = replace(run, options={**run.options, "from_run": numbers.get(earlier, earlier)})
+                    merged, is_new = _take(reader, run, store, may_differ)
+                    numbers[str(run.run)] = str(merged.run)
+                    changed |= {merged.run: merged} if is_new else {}
+    return list(changed.values())
+
+
+def _take(reader: StoreReader, run: Run, store: StoreWriter, may_differ: Sequence[str]) -> tuple[Run, bool]:
+    parts, present = _parts(run), store.runs()
+    if known := next((each for each in present if _ids(parts) & _ids(_parts(each))), None):
+        if set(parts) - set(_parts(known)):
+            raise InputError(f"run {run.run} of {reader.path} has changed since it was merged: merge into a new --db")
+        return known, False
+    if not run.complete:
+        _log.warning("run %d of %s is incomplete, and is merged as it stands", run.run, reader.path)
+    siblings = (
+        each for each in present if _study(each, may_differ) == _study(run, may_differ) and run.options.get("shard")
+    )
+    whole = next((each for each in siblings if not _shards(_parts(each)) & _shards(parts)), None)
+    number = whole.run if whole else max((each.run for each in present), default=0) + 1
+    rounds = _summed([*store.records(Round, number), *reader.records(Round, run.run)], number)
+    store.replace("rounds", number, None, ())
+    store.add(rounds)
+    for table in (table for table in STORED if table.name not in ("runs", "rounds") and table.name in run.tables):
+        store.execute_many(table.insert, _renumbered(reader, table.name, run.run, number))
+    if "certificates" not in run.tables:
+        store.execute_many(TABLES["certificates"].insert, _renumbered(reader, "certificates", run.run, number))
+    merged = _joined(whole, run, parts) if whole else replace(run, run=number, parts=parts)
+    if shard := run.options.get("shard"):
+        complete = len(merged.parts) == shard[1] and not any(part.endswith("incomplete") for part in merged.parts)
+        merged = replace(merged, complete=complete)
+    store.update_run(merged)
+    return merged, True
+
+
+def _parts(run: Run) -> tuple[str, ...]:
+    """Each is an identity, a shard, and a state."""
+    identity = hashlib.sha256(json.dumps([run.study, run.started, run.list_sha256.hex()]).encode()).hexdigest()[:16]
+    shard = "/".join(map(str, run.options.get("shard") or (1, 1)))
+    return tuple(run.parts) or (f"{identity} {shard} {'complete' if run.complete else 'incomplete'}",)
+
+
+def _ids(parts: Sequence[str]) -> set[tuple[str, ...]]:
+    return {tuple(part.split()[:2]) for part in parts}
+
+
+def _shards(parts: Sequence[str]) -> set[str]:
+    return {part.split()[1] for part in parts}
+
+
+def _study(run: Run, may_differ: Sequence[str]) -> object:
+    options = {key: value for key, value in run.options.items() if key not in (*may_differ, "shard", "name")}
+    return run.study, run.list_sha256, run.lab, options, (run.options.get("shard") or (0, 0))[1]
+
+
+def _joined(whole: Run, shard: Run, parts: tuple[str, ...]) -> Run:
+    def both(field: str) -> str:
+        return ",".join(
+            dict.fromkeys(word for run in (whole, shard) for word in (getattr(run, field) or "").split(",") if word)
+        )
+
+    return replace(
+        whole,
+        started=min(whole.started, shard.started),
+        finished=max(whole.finished, shard.finished) if whole.finished and shard.finished else None,
+        targets=whole.targets + shard.targets,
+        resolver=both("resolver"),
+        source=both("source") or None,
+        parts=(*whole.parts, *parts),
+        notes=(*whole.notes, *shard.notes),
+    )
+
+
+def _summed(rounds: Sequence[Round], run: int) -> Iterator[Round]:
+    for number in sorted({each.round for each in rounds}):
+        same = [each for each in rounds if each.round == number]
+        statuses, verdicts = {each.status for each in same}, {each.trustworthy for each in same} - {None}
+        yield Round(
+            run=run,
+            round=number,
+            status="open" if "open" in statuses else statuses.pop() if len(statuses) == 1 else "partial",
+            due=min(each.due for each in same),
+            started=min((each.started for each in same if each.started), default=None),
+            finished=max((each.finished for each in same if each.finished), default=None),
+            done=sum(each.done for each in same),
+            missed=sum(each.missed for each in same),
+            overran=any(each.overran for each in same),
+            trustworthy=all(verdicts) if verdicts else None,
+        )
+
+
+def _renumbered(reader: StoreReader, name: str, run: int, number: int) -> Iterator[Any]:
+    table = TABLES[name]
+    columns = ", ".join(str(number) if column.name == "run" else f'"{column.name}"' for column in table.columns)
+    return reader.stream(f"SELECT {columns} FROM {name} WHERE {table.of_run} ORDER BY rowid", {"run": run})
