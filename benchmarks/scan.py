@@ -158,6 +158,7 @@ def main():
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--distant-hosts", type=int, default=60_000)
     parser.add_argument("--many-hosts", type=int, default=1_000_000)
+    parser.add_argument("--keep", type=Path, help="a new folder for the servers' files and the last database")
     given = parser.parse_args()
     counts = {"cpu": given.hosts, "size": given.hosts, "silence": given.distant_hosts, "scale": given.many_hosts}
     parts = {
@@ -166,12 +167,11 @@ def main():
         "silence": silence,
         "scale": scale,
     }
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        servers.serving(Path(folder), max(map(counts.get, given.parts)), given.hosts),
-    ):
-        for part in given.parts:
-            parts[part](Bench(Path(folder), given.peers), counts[part])
+    with tempfile.TemporaryDirectory() as temporary:
+        (folder := (given.keep or Path(temporary, "bench")).absolute()).mkdir()
+        with servers.serving(folder, max(map(counts.get, given.parts)), given.hosts):
+            for part in given.parts:
+                parts[part](Bench(folder, given.peers), counts[part])
 
 
 if __name__ == "__main__":

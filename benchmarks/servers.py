@@ -6,6 +6,9 @@ Name n has an address of its own in the benchmarking range. Of every ten, three 
 import subprocess
 from contextlib import closing, contextmanager
 
+import dns.message
+import dns.query
+
 from tests.support.isolation import NO_NAMESPACE
 from zerortt.lab.authority import Authority
 from zerortt.lab.hosts import LabHost, Server
@@ -48,14 +51,18 @@ def serving(folder, names, certificates):
 
     def block(host, listen=""):
         path = pem(host)
-        return f"server {{ listen 443 ssl {listen}; server_name {host}; ssl_certificate {path}; ssl_certificate_key {path}; return 200; }}\n"
+        return (
+            f"server {{ listen 443 ssl {listen}; server_name {host}; "
+            f"ssl_certificate {path}; ssl_certificate_key {path}; return 200; }}\n"
+        )
 
     paths = "".join(f"{kind}_temp_path {folder};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
+    blocks = block("*.bench.test", "default_server fastopen=4096 backlog=4096")
+    blocks += "".join(block(name(n)) for n in range(certificates))
     (folder / "nginx.conf").write_text(
-        f"daemon off; master_process off; user root; pid {folder}/pid; events {{ worker_connections 9000; }} http "
-        f"{{ {paths} access_log off; server_names_hash_max_size 65536; ssl_protocols TLSv1.2 TLSv1.3; ssl_early_data on;"
-        " ssl_ecdh_curve X25519:prime256v1; ssl_session_cache shared:c:64m; "
-        f"{block('*.bench.test', 'default_server fastopen=4096 backlog=4096')}{''.join(block(name(n)) for n in range(certificates))} }}"
+        f"daemon off; master_process off; user root; pid {folder}/pid; events {{ worker_connections 9000; }} "
+        f"http {{ {paths} access_log off; server_names_hash_max_size 65536; ssl_protocols TLSv1.2 TLSv1.3; "
+        f"ssl_early_data on; ssl_ecdh_curve X25519:prime256v1; ssl_session_cache shared:c:64m; {blocks} }}"
     )
     with (folder / "zone").open("w") as zone:
         zone.write("$TTL 300\n@ SOA ns hostmaster 1 3600 600 86400 60\n@ NS ns\nns A 198.19.255.253\n")
@@ -69,6 +76,7 @@ def serving(folder, names, certificates):
         nginx = ["prlimit", "--nofile=10000", find_program("nginx"), "-e", "stderr", "-c", folder / "nginx.conf"]
         processes.start(nginx, folder, address(0), 443)
         processes.start([find_program("knotd"), "-c", folder / "knot.conf"], folder, RESOLVER, 53)
+        dns.query.tcp(dns.message.make_query(name(0), "A"), RESOLVER, timeout=120)  # it listens before it has the zone
         quic = [find_program("gtlsserver"), "-q", "-d", folder, "0.0.0.0", "443", wildcard, wildcard]
         processes.start(quic, folder, address(0), 443, udp=True)
         yield

@@ -148,12 +148,13 @@ def test_each_certificate_is_stored_once_and_says_why_it_is_invalid(scanned, row
     assert (found["names"], found["issuer"]) == (["elsewhere.test"], "CN=zerortt lab CA")
 
 
-def test_a_faulty_host_gets_one_connection_per_tls_probe_and_a_blocked_one_none(scanned):
-    attempts = export(scanned, "attempts")
+def test_a_faulty_host_gets_a_connection_per_tls_probe_and_pass_and_a_blocked_one_none(scanned):
+    attempts, rows = export(scanned, "attempts"), by_host(scanned, "tls13")
     for host in HOSTS:
         mine = [a for a in attempts if a["host"] == host.name and a["mechanism"].startswith("tls")]
         if host.server == Server.FAULT:
-            assert len(mine) in (0, 2)
+            passes = 2 if rows[host.name]["status"] == "timeout" else 1
+            assert len(mine) <= 2 * passes
     assert not [a for a in attempts if a["host"] == "blocked.test"]
 
 

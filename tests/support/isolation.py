@@ -4,6 +4,7 @@ import os
 import runpy
 import shutil
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -20,7 +21,8 @@ for _name in list(os.environ):
         del os.environ[_name]
 # A test that forgets the lab must not reach the system's resolver, which may well listen on loopback.
 os.environ["ZERORTT_RESOLVER"] = "127.0.0.1:9"
-os.environ["XDG_CONFIG_HOME"] = str(GUARD)  # where the developer's own pause file is not
+_CONFIGURATION = tempfile.TemporaryDirectory()  # where the developer's own pause file is not
+os.environ["XDG_CONFIG_HOME"] = _CONFIGURATION.name
 if NO_NAMESPACE:
     os.environ["PYTHONPATH"] = str(GUARD)
     runpy.run_path(str(GUARD / "sitecustomize.py"))

@@ -13,7 +13,7 @@ from zerortt.net.rawsyn import raw_problem, raw_syn
 from zerortt.net.syn import PROMPT_S, SynAnswer
 from zerortt.wire.tcp import FastOpen
 from zerortt.wire.tls.client13 import Client13, build_hello
-from zerortt.wire.tls.groups import Group, new_share
+from zerortt.wire.tls.groups import blind_share
 
 Method = Literal["raw", "kernel"]
 
@@ -102,7 +102,7 @@ class Tfo:
         """The data is an ordinary ClientHello."""
         hello = b""
         if option.cookie or self.method == "kernel":
-            share = new_share(Group.X25519)
+            share = blind_share()
             hello = Client13(
                 build_hello(endpoint.name, alpn_for(endpoint, None), share, older=True), share
             ).take_output()

@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import math
 import os
 import random
 import socket
@@ -131,6 +132,20 @@ class Channel:
         self.deadline = deadline
         self.opened_at = time.monotonic()
         self._received = 0
+        self._loop = asyncio.get_running_loop()
+        self._woken: asyncio.Future[bool] | None = None
+        self._timer: asyncio.TimerHandle | None = None
+        self._timer_at = math.inf
+        self._listening = False
+
+    def __enter__(self) -> "Channel":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """Before the socket is closed. Between reads the loop keeps watching it, which spares six system calls."""
+        self._stop_listening()
+        if self._timer:
+            self._timer.cancel()
 
     @property
     def left_s(self) -> float:
@@ -181,10 +196,12 @@ class Channel:
             raise WireError(f"more than {MAX_RECEIVED_BYTES} bytes on one connection")
         while clock.now() < until:
             await self._ready(until, write=False)
-            with suppress(BlockingIOError):
+            try:
                 data = self.socket.recv(65536)
-                self._received += max(len(data), 1)
-                return data
+            except BlockingIOError:
+                continue
+            self._received += len(data) or 1
+            return data
         raise TimeoutError
 
     async def ask(
@@ -222,18 +239,37 @@ class Channel:
                 pass
 
     async def _ready(self, until: float, *, write: bool) -> bool:
-        """False if it is the time that ran out."""
-        loop, descriptor = asyncio.get_running_loop(), self.socket.fileno()
-        woken: asyncio.Future[bool] = loop.create_future()
-        (loop.add_writer if write else loop.add_reader)(descriptor, _wake, woken, True)
-        timer = loop.call_later(max(until - clock.now(), 0) + 0.001, _wake, woken, False)
+        """False if it is a timer that rang, which may be that of an earlier wait."""
+        loop = self._loop
+        self._woken = loop.create_future()
+        if write:
+            self._stop_listening()
+            loop.add_writer(self.socket.fileno(), self._wake, True)
+        elif not self._listening:
+            self._listening = True
+            loop.add_reader(self.socket.fileno(), self._wake, True)
+        if until < self._timer_at:
+            if self._timer:
+                self._timer.cancel()
+            self._timer, self._timer_at = loop.call_later(max(until - clock.now(), 0) + 0.001, self._ring), until
         try:
-            return await woken
+            return await self._woken
         finally:
-            timer.cancel()
-            (loop.remove_writer if write else loop.remove_reader)(descriptor)
+            self._woken = None
+            if write:
+                loop.remove_writer(self.socket.fileno())
 
+    def _ring(self) -> None:
+        self._timer, self._timer_at = None, math.inf
+        self._wake(False)
 
-def _wake(woken: asyncio.Future[bool], ready: bool) -> None:
-    if not woken.done():
-        woken.set_result(ready)
+    def _wake(self, ready: bool) -> None:
+        if self._woken is None:
+            self._stop_listening()
+        elif not self._woken.done():
+            self._woken.set_result(ready)
+
+    def _stop_listening(self) -> None:
+        if self._listening:
+            self._listening = False
+            self._loop.remove_reader(self.socket.fileno())

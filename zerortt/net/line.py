@@ -90,12 +90,14 @@ class Line:
         if network.sources and not chosen:
             raise Failure(Status.LOCAL_ERROR, f"no --source is an IPv{endpoint.family} address")
         source = await network.route(address, endpoint.port, chosen)
-        with await open_socket(address, kind, protocol) as sock:
+        with (
+            await open_socket(address, kind, protocol) as sock,
+            Channel(sock, clock.now() + network.timeout_s) as channel,
+        ):
             started = time.monotonic()
             connection = Connection(endpoint, source, time.time(), self._control)
             self.connections.append(connection)
             try:
-                channel = Channel(sock, clock.now() + network.timeout_s)
                 if chosen:
                     await channel.with_a_port(sock.bind, (chosen, 0))
                 yield channel

@@ -1,6 +1,7 @@
 """Running a coroutine from ordinary code, also inside a notebook whose own loop is running."""
 
 import asyncio
+import gc
 import threading
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
@@ -12,6 +13,9 @@ from zerortt.net import clock
 
 T = TypeVar("T")
 
+# Thousands of connections are alive at once. By default the collector walks them all again and again.
+_RARE_COLLECTIONS = (50_000, 5, 5)
+
 
 def run_blocking(start: Callable[[], Coroutine[Any, Any, T]]) -> T:
     """Run on uvloop in a thread of its own. Ctrl-C cancels the coroutine and waits for it to tidy up."""
@@ -21,11 +25,14 @@ def run_blocking(start: Callable[[], Coroutine[Any, Any, T]]) -> T:
     over = threading.Event()
 
     def work() -> None:
+        usual = gc.get_threshold()
+        gc.set_threshold(*_RARE_COLLECTIONS)
         try:
             loop.run_until_complete(asyncio.wait([task]))
             loop.run_until_complete(loop.shutdown_asyncgens())
             loop.run_until_complete(loop.shutdown_default_executor())
         finally:
+            gc.set_threshold(*usual)
             loop.close()
             over.set()
 

@@ -128,8 +128,7 @@ class Resolver:
 
     async def _exchange(self, server: Endpoint, query: dns.message.Message) -> dns.message.Message:
         await self.pacer.wait(server.address)
-        with failures(), await open_socket(server.address, socket.SOCK_DGRAM) as sock:
-            channel = Channel(sock, clock.now() + self._timeout_s)
+        with failures(), await open_socket(server.address, socket.SOCK_DGRAM) as sock, self._timed(sock) as channel:
             await channel.with_a_port(sock.connect, (server.address, server.port))
             answer = await ask_udp(channel, query, lambda: self.pacer.wait(server.address))
         self._ever_answered = True
@@ -137,9 +136,15 @@ class Resolver:
             return answer
         await self.pacer.wait(server.address)
         try:
-            with failures(), await open_socket(server.address, socket.SOCK_STREAM) as sock:
-                channel = Channel(sock, clock.now() + self._timeout_s)
+            with (
+                failures(),
+                await open_socket(server.address, socket.SOCK_STREAM) as sock,
+                self._timed(sock) as channel,
+            ):
                 await channel.connect(server.address, server.port)
                 return await ask_tcp(channel, query)
         except Failure as failure:
             raise Failure(failure.status, f"over TCP: {failure.detail}") from failure
+
+    def _timed(self, sock: socket.socket) -> Channel:
+        return Channel(sock, clock.now() + self._timeout_s)

@@ -1,5 +1,6 @@
 """What is due: each target's next round, and the tally of every round."""
 
+import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
@@ -98,8 +99,11 @@ class Agenda:
     def advance(self, moves: Sequence[tuple[int, Appointment | None]], tallies: Sequence[Tally]) -> None:
         """Give targets their next appointment, or none. Call it inside the transaction that stores their rows."""
         store, run = self._store, self._run
-        done = ((run, target) for target, to in moves if to is None)
-        store.execute_many("UPDATE hosts SET done = 1, postponed = NULL WHERE run = ? AND target = ?", done)
+        store.fetch(
+            "UPDATE hosts SET done = 1, postponed = NULL WHERE run = ? AND target IN (SELECT value FROM json_each(?))",
+            run,
+            json.dumps([target for target, to in moves if to is None]),
+        )
         store.execute_many(
             "UPDATE hosts SET round = ?, due = ?, issuer_address = ?, issuer_name = ?, postponed = NULL"
             " WHERE run = ? AND target = ?",

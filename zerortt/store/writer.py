@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,8 @@ from zerortt.store.connection import database_errors, open_for_writing, transact
 from zerortt.store.reader import StoreReader
 from zerortt.store.schema import Packed
 from zerortt.store.tables import TABLE_OF, TABLES, Listed, Observation, Run, packed
+
+_ROWS_PER_STATEMENT = (64, 16, 4, 1)
 
 
 class StoreWriter(StoreReader):
@@ -43,7 +46,15 @@ class StoreWriter(StoreReader):
             batches[table].append(values)
         with self.writing():
             for table, batch in batches.items():
-                self._db.executemany(TABLES[table].insert, batch)
+                self._insert_many(TABLES[table].insert, batch)
+
+    def _insert_many(self, insert: str, rows: Sequence[Sequence[Any]]) -> None:
+        """Many rows to a statement: each statement gives up the GIL, and must then win it back from the loop."""
+        marks, at = insert.rpartition(" VALUES ")[2], 0
+        for size in _ROWS_PER_STATEMENT:
+            while at + size <= len(rows):
+                self._db.execute(insert + f", {marks}" * (size - 1), list(chain.from_iterable(rows[at : at + size])))
+                at += size
 
     def add(self, rows: Iterable[object]) -> None:
         """Rows that are not about a target, however many."""

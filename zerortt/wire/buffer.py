@@ -1,6 +1,6 @@
 """Length-checked reading and writing of network byte order."""
 
-from collections.abc import Iterable
+from functools import lru_cache
 
 
 class WireError(Exception):
@@ -32,7 +32,10 @@ class Reader:
         return chunk
 
     def uint(self, width: int) -> int:
-        return int.from_bytes(self.take(width))
+        start, self._at = self._at, self._at + width  # not through `take`, since this is the most frequent call
+        if self._at > len(self._data):
+            raise WireError("a length field points beyond its message")
+        return int.from_bytes(self._data[start : self._at])
 
     def vector(self, width: int) -> bytes:
         """Bytes preceded by their length in `width` bytes."""
@@ -60,7 +63,8 @@ def uint(value: int, width: int) -> bytes:
     return value.to_bytes(width)
 
 
-def uints(values: Iterable[int], width: int) -> bytes:
+@lru_cache(maxsize=64)
+def uints(values: tuple[int, ...], width: int) -> bytes:
     return b"".join(value.to_bytes(width) for value in values)
 
 

@@ -24,6 +24,7 @@ _OLDER_SUITES = (
     *(0xC00A, 0xC014, 0x009E, 0x009F, 0xCCAA, 0x0067, 0x006B, 0x0033, 0x0039, 0x009C, 0x009D, 0x003C),
     *(0x003D, 0x002F, 0x0035, 0x000A, 0xC0AC, 0xC0AD, 0xC09E, 0xC09F, 0xC09C, 0xC09D),
 )
+_GROUPS = tuple(Group)
 _MAX_TICKETS = 255  # the most that a client can ask for (RFC 9149)
 
 
@@ -66,7 +67,7 @@ def build_hello(
 ) -> ClientHello:
     """An ordinary first hello. `older` also offers the versions before 1.3."""
     versions = (TLS13, TLS12, TLS11, TLS10) if older else (TLS13,)
-    groups = sorted(Group, key=lambda group: group != share.group)
+    groups = (share.group, *(group for group in _GROUPS if group != share.group))
     extensions: dict[int, bytes] = {Extension.SERVER_NAME: messages.push_server_name(name)} if name else {}
     if older:
         extensions[Extension.EXTENDED_MASTER_SECRET] = b""

@@ -1,5 +1,6 @@
 """Key exchange for TLS 1.3 (RFC 8446, 4.2.8; draft-ietf-tls-ecdhe-mlkem)."""
 
+import secrets
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
@@ -52,6 +53,11 @@ def x25519_share(key: x25519.X25519PrivateKey) -> KeyShare:
         key.public_key().public_bytes_raw(),
         lambda peer: key.exchange(x25519.X25519PublicKey.from_public_bytes(peer)),
     )
+
+
+def blind_share() -> KeyShare:
+    """For a hello whose answer is never read. Any 255 bits are an X25519 key (RFC 7748, 5)."""
+    return KeyShare(Group.X25519, secrets.randbits(255).to_bytes(32, "little"), lambda _: b"")
 
 
 def curve_share(group: int, key: ec.EllipticCurvePrivateKey) -> KeyShare:

@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM, ChaCha20Poly1305
 
-from zerortt.wire.buffer import WireError, uint, vector
+from zerortt.wire.buffer import WireError, uint
 from zerortt.wire.tls.codes import TLS12, Content
 from zerortt.wire.tls.records import Record
 
 _TAG_BYTES = 16
+_HASHES = {"sha256": hashlib.sha256, "sha384": hashlib.sha384}
+_SEALED = uint(Content.APPLICATION_DATA, 1) + uint(TLS12, 2)
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,13 +26,13 @@ class Suite:
     key_bytes: int
 
     def digest(self, data: bytes) -> bytes:
-        return hashlib.new(self.hash, data).digest()
+        return _HASHES[self.hash](data).digest()
 
     def expand(self, secret: bytes, label: bytes, context: bytes = b"", length: int = 0) -> bytes:
         """HKDF-Expand-Label. TLS never asks for more than one block."""
         length = length or self.hash_bytes
-        info = uint(length, 2) + vector(b"tls13 " + label, 1) + vector(context, 1)
-        return hmac.digest(secret, info + b"\x01", self.hash)[:length]
+        info = b"\0%c%ctls13 %b%c%b\x01" % (length, 6 + len(label), label, len(context), context)
+        return hmac.digest(secret, info, self.hash)[:length]
 
     def derive(self, secret: bytes, label: bytes, transcript: bytes) -> bytes:
         return self.expand(secret, label, self.digest(transcript))
@@ -78,7 +80,7 @@ class Protection:
         return Protection(self.suite, self.suite.expand(self.secret, b"traffic upd"))
 
     def seal(self, kind: int, data: bytes) -> bytes:
-        header = uint(Content.APPLICATION_DATA, 1) + uint(TLS12, 2) + uint(len(data) + 1 + _TAG_BYTES, 2)
+        header = _SEALED + uint(len(data) + 1 + _TAG_BYTES, 2)
         sealed = self._aead.encrypt(uint(self._iv ^ self._sequence, 12), data + uint(kind, 1), header)
         self._sequence += 1
         return header + sealed

@@ -4,13 +4,14 @@
 """
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from hashlib import sha256
 
 from zerortt.wire.buffer import Reader, WireError, uint, uints, vector
 from zerortt.wire.tls.codes import TLS12, Extension, Message
 
 RETRY_RANDOM = sha256(b"HelloRetryRequest").digest()  # RFC 8446, 4.1.3
+_FIXED_HELLO_BYTES = 45  # the header, version, random, compression and three lengths
 
 Extensions = Mapping[int, bytes]
 
@@ -63,7 +64,7 @@ def pull_message(message: bytes, kind: Message) -> Reader:
 
 
 def push_extensions(extensions: Extensions) -> bytes:
-    return vector(b"".join(uint(kind, 2) + vector(value, 2) for kind, value in extensions.items()), 2)
+    return vector(b"".join([kind.to_bytes(2) + vector(value, 2) for kind, value in extensions.items()]), 2)
 
 
 def pull_extensions(reader: Reader) -> dict[int, bytes]:
@@ -96,12 +97,13 @@ def pull_client_hello(message: bytes) -> ClientHello:
 def padded(hello: ClientHello) -> ClientHello:
     """The hello outside the 256 to 511 bytes at which some load balancers hang (RFC 7685)."""
     extensions = {kind: value for kind, value in hello.extensions.items() if kind != Extension.PADDING}
-    size = len(push_client_hello(replace(hello, extensions=extensions)))
+    variable = len(hello.session_id) + 2 * len(hello.suites) + 4 * len(extensions) + sum(map(len, extensions.values()))
+    size = _FIXED_HELLO_BYTES + variable
     if 256 <= size < 512:
         extensions[Extension.PADDING] = bytes(max(512 - size - 4, 1))
     if Extension.PRE_SHARED_KEY in extensions:  # must stay last (RFC 8446, 4.2.11)
         extensions[Extension.PRE_SHARED_KEY] = extensions.pop(Extension.PRE_SHARED_KEY)
-    return replace(hello, extensions=extensions)
+    return ClientHello(hello.random, hello.session_id, hello.suites, extensions, hello.version)
 
 
 def push_server_hello(hello: ServerHello) -> bytes:
