@@ -146,7 +146,8 @@ def size(bench, hosts):
     print(
         f"tfo,tls,quic per host: {bench.ask('SELECT count(*) FROM attempts') / hosts:.1f} connections, {packets:.0f} "
         f"packets, {octets / 1000:.1f} kB both ways, {bench.db.stat().st_size / hosts / 1000:.1f} kB stored; "
-        f"{hosts / cost.wall_s:.0f} hosts a second with two workers beside the servers"
+        f"{hosts / cost.wall_s:.0f} hosts a second with two workers beside the servers, {cost.peak_mb:.0f} MB in the "
+        "largest process"
     )
 
 

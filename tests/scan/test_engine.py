@@ -4,15 +4,13 @@ import asyncio
 import hashlib
 import signal
 import socket
-import sqlite3
 from collections import Counter
-from contextlib import closing
 
 import pytest
 
 import zerortt as api
 from tests.support.isolation import need_namespace, unavailable
-from tests.support.running import by_host, export, jsonl, lab_of, listed, spawn, wait_until, zerortt
+from tests.support.running import by_host, export, jsonl, lab_of, listed, spawn, stored, wait_until, zerortt
 from zerortt.lab.hosts import LabHost, Server
 
 
@@ -22,14 +20,6 @@ def many(lab, tmp_path):
     seat, path = lab.seats["zero-rtt.test"], tmp_path / "many.csv"
     path.write_text("".join(f"{seat.address},n{n}.test,,{seat.port}\n" for n in range(300)))
     return path
-
-
-def stored(db):
-    try:
-        with closing(sqlite3.connect(f"file:{db}?mode=ro", uri=True)) as connection:
-            return connection.execute("SELECT count(*) FROM tls13").fetchone()[0]
-    except sqlite3.OperationalError:
-        return 0
 
 
 @pytest.mark.parametrize(("how", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 130), (signal.SIGKILL, -9)])

@@ -99,6 +99,14 @@ def test_a_file_that_is_not_ours_is_refused_untouched(db, make, cause):
     assert db.read_bytes() == before
 
 
+@pytest.mark.parametrize("damage", [lambda data: data[:-5000], lambda data: data[:-4096] + b"\xff" * 4096])
+def test_a_damaged_database_is_refused_untouched(db, damage):
+    store_run(db, ONE)
+    db.write_bytes(damaged := damage(db.read_bytes()))
+    assert "is damaged" in zerortt("scan", "a.test", "--db", db, status=2).stderr
+    assert db.read_bytes() == damaged
+
+
 def test_export_never_overwrites_the_database(db):
     store_run(db, ONE)
     zerortt("export", "tfo", "--db", db, "--out", db, status=2)

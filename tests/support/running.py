@@ -3,10 +3,11 @@
 import io
 import json
 import os
+import sqlite3
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from itertools import count
 
 from tests.support.isolation import NO_NAMESPACE, unavailable
@@ -34,9 +35,9 @@ def zerortt(*arguments, lab=None, prefix=(), status=0, stdin=None, cwd=None, env
     return done
 
 
-def spawn(*arguments, lab=None, **options):
+def spawn(*arguments, lab=None, prefix=(), **options):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    return subprocess.Popen([*ZERORTT, *map(str, arguments)], env=environment(lab), **pipes, **options)
+    return subprocess.Popen([*prefix, *ZERORTT, *map(str, arguments)], env=environment(lab), **pipes, **options)
 
 
 def environment(lab):
@@ -53,6 +54,15 @@ def export(db, table, run=None):
     with StoreReader(db) as store:
         write_jsonl(TABLES[table].columns, store.default_rows(TABLES[table], run), text)
     return [json.loads(line) for line in text.getvalue().splitlines()]
+
+
+def stored(db, table="tls13"):
+    """How many rows a scan that is under way has stored."""
+    try:
+        with closing(sqlite3.connect(f"file:{db}?mode=ro", uri=True)) as connection:
+            return connection.execute(f"SELECT count(*) FROM {table}").fetchone()[0]
+    except sqlite3.OperationalError:
+        return 0
 
 
 def by_host(db, table):

@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+import sys
 import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
@@ -15,6 +16,7 @@ from zerortt.net.policy import Policy
 from zerortt.wire.buffer import WireError
 
 _ROUTE_S = 1
+_BIND_ADDRESS_NO_PORT = 24
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,6 +101,9 @@ class Line:
             self.connections.append(connection)
             try:
                 if chosen:
+                    if kind == socket.SOCK_STREAM and sys.platform == "linux":
+                        # Or each connection would have a port to itself until a minute after its end.
+                        sock.setsockopt(socket.IPPROTO_IP, _BIND_ADDRESS_NO_PORT, 1)
                     await channel.with_a_port(sock.bind, (chosen, 0))
                 yield channel
             except (OSError, WireError) as error:

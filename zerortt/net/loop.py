@@ -14,7 +14,7 @@ from zerortt.net import clock
 T = TypeVar("T")
 
 # Thousands of connections are alive at once. By default the collector walks them all again and again.
-_RARE_COLLECTIONS = (50_000, 5, 5)
+_RARE_COLLECTIONS = (30_000, 2, 2)
 
 
 def run_blocking(start: Callable[[], Coroutine[Any, Any, T]]) -> T:

@@ -13,6 +13,7 @@ from collections import Counter
 from typing import Any
 
 from zerortt.errors import InputError, RunError
+from zerortt.net.loop import run_blocking
 from zerortt.scanners.crew import WorkerLost
 from zerortt.scanners.hand import Hand, Kit, Orders, Report
 from zerortt.scanners.options import StudyOptions
@@ -33,7 +34,7 @@ class Cluster:
             ) from None
         address, files = options.cluster or "", (options.cluster_ca, options.cluster_cert, options.cluster_key)
         security = None
-        if any(files):
+        if any(files) or address.startswith("tls://"):
             if not address.startswith("tls://") or not all(file and file.is_file() for file in files[:2]):
                 raise InputError(
                     "TLS takes --cluster tls://HOST:PORT, and the files of --cluster-ca and --cluster-cert"
@@ -42,15 +43,21 @@ class Cluster:
             security = distributed.Security(
                 tls_ca_file=ca, tls_client_cert=certificate, tls_client_key=key, require_encryption=True
             )
-        elif not address.startswith("tls://"):
+        else:
             _log.warning("credentials cross the cluster unencrypted: on a shared network, use tls:// with --cluster-ca")
         logging.getLogger("distributed").setLevel(logging.CRITICAL)
+
+        async def greet() -> None:
+            """A client that fails to connect hangs for a while when it is collected, and prints a traceback."""
+            settings = security.get_connection_args("client") if security else {}
+            await (await distributed.comm.connect(address, _CONNECT_S, **settings)).close()
+
         try:
+            run_blocking(greet)
             self._client: Any = distributed.Client(address, security=security, timeout=_CONNECT_S, set_as_default=False)
         except Exception as error:
-            raise InputError(
-                f"cannot reach the Dask scheduler at {address}: {str(error.__cause__ or error)[:200]}"
-            ) from None
+            cause = str(error.__cause__ or error).rpartition(">: ")[2]
+            raise InputError(f"cannot reach the Dask scheduler at {address}: {cause[-200:]}") from None
         self._posts: dict[int, str] = {}
         self._lost: set[str] = set()
         self._hiring = threading.Lock()

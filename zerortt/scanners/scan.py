@@ -17,6 +17,7 @@ from zerortt.store.schema import Place
 from zerortt.store.tables import TABLES, Quic
 
 _OVER_TCP = ("tls12", "tls13")
+_OUR_PASSING_FAULTS = ("too busy", "out of sockets", "resolver ", "no route")
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,10 +55,10 @@ class _Probing:
 
 def _worth_another_try(row: Any) -> bool:
     """Silence on UDP is what most hosts without QUIC give, so it counts only against signs of it."""
-    if isinstance(row, Quic) and row.status == Status.TIMEOUT:
-        return bool(row.supported or row.https_h3 or row.alt_svc_h3)
-    passing = ("deadline", "too busy", "out of sockets")
-    return row.status == Status.TIMEOUT or (row.status in SILENCES and any(words in row.detail for words in passing))
+    if row.status in (Status.TIMEOUT, Status.UNREACHABLE):
+        return not isinstance(row, Quic) or bool(row.supported or row.https_h3 or row.alt_svc_h3)
+    passing = _OUR_PASSING_FAULTS if row.status == Status.LOCAL_ERROR else ("deadline",)
+    return row.status in SILENCES and any(words in row.detail for words in passing)
 
 
 class Scan(PeriodicStudy[ScanOptions]):

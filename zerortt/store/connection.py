@@ -11,6 +11,7 @@ from zerortt.store.tables import STORED, VERSION
 
 APPLICATION_ID = int.from_bytes(b"0RTT")
 _BUSY_S = 300
+_CHECKED_BYTES = 2**28
 
 
 @contextmanager
@@ -22,7 +23,7 @@ def database_errors(path: Path) -> Iterator[None]:
         if code == sqlite3.SQLITE_NOTADB:
             raise InputError(f"{path} is not a zerortt database: choose another file with --db") from error
         if code == sqlite3.SQLITE_CORRUPT:
-            raise InputError(f"{path} is damaged: restore it, or choose another file with --db") from error
+            raise _damaged(path) from error
         if code in (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY):
             raise InputError(f"cannot open {path} ({error}): check the path and its permissions") from error
         raise RunError(f"cannot use {path}: {error}. What was stored is kept; go on with --continue.") from error
@@ -62,6 +63,7 @@ def open_for_writing(path: Path) -> sqlite3.Connection:
     with database_errors(path):
         db = _connect(path.resolve().as_uri())
         version = _version(db, path)
+        _refuse_damage(db, path)
         _use_wal(db)
         db.execute("PRAGMA synchronous = NORMAL")
         if version < VERSION:
@@ -87,6 +89,17 @@ def _version(db: sqlite3.Connection, path: Path) -> int:
         db.close()
         raise
     return int(version)
+
+
+def _refuse_damage(db: sqlite3.Connection, path: Path) -> None:
+    """A larger file would cost every tick of a campaign many seconds. Its damage shows once a page is read."""
+    if path.stat().st_size <= _CHECKED_BYTES and db.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
+        db.close()
+        raise _damaged(path)
+
+
+def _damaged(path: Path) -> InputError:
+    return InputError(f"{path} is damaged: restore it, or choose another file with --db")
 
 
 def _use_wal(db: sqlite3.Connection) -> None:

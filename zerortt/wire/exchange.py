@@ -12,6 +12,8 @@ import h11
 
 from zerortt.wire.buffer import vector
 
+_LAST_CORE_FRAME = 0x09
+
 
 @dataclass(frozen=True, slots=True)
 class Request:
@@ -96,6 +98,7 @@ class Http2(Exchange):
     def __init__(self, request: Request) -> None:
         self._http = h2.connection.H2Connection(h2.config.H2Configuration(client_side=True))
         self._http.initiate_connection()
+        self._unframed = b""
         super().__init__(request)
 
     def _ask(self) -> bytes:
@@ -105,7 +108,7 @@ class Http2(Exchange):
     def receive(self, data: bytes) -> bytes:
         owed = b""
         try:
-            for event in self._http.receive_data(data):
+            for event in self._http.receive_data(self._without_extensions(data)):
                 if isinstance(event, h2.events.ResponseReceived):
                     self._answer.note_headers(event.headers)
                 elif isinstance(event, h2.events.DataReceived):
@@ -117,6 +120,15 @@ class Http2(Exchange):
         except (h2.exceptions.H2Error, ValueError):
             self.done = True
         return owed + self._http.data_to_send()
+
+    def _without_extensions(self, data: bytes) -> bytes:
+        """Whole frames. h2 fails on ORIGIN, though frames of extensions are to be ignored (RFC 9113, 5.5)."""
+        frames, rest, at = [], self._unframed + data, 0
+        while (end := at + 9 + int.from_bytes(rest[at : at + 3])) <= len(rest):
+            frames += [rest[at:end]] if rest[at + 3] <= _LAST_CORE_FRAME else []
+            at = end
+        self._unframed = rest[at:]
+        return b"".join(frames)
 
     def farewell(self) -> bytes:
         with suppress(h2.exceptions.H2Error):

@@ -1,11 +1,12 @@
 """What a TLS 1.3 client and server have in common: records, keys, the transcript and closing.
 
 Feed bytes to `receive`, send what `take_output` gives, and read `take_data`. A role sets `_expect` to
-the method that handles its next handshake message.
+the method that handles its next handshake message: unbound, so that no cycle keeps a finished connection in memory.
 """
 
 import hmac
 from collections.abc import Callable
+from typing import Any
 
 from zerortt.wire.buffer import WireError, uint, vector
 from zerortt.wire.tls.codes import TLS12, AlertCode, Content, Message
@@ -24,7 +25,7 @@ from zerortt.wire.tls.records import (
 
 
 class Channel13:
-    def __init__(self, expect: Callable[[bytes], None], record_bytes: int = MAX_PLAINTEXT) -> None:
+    def __init__(self, expect: Callable[[Any, bytes], None], record_bytes: int = MAX_PLAINTEXT) -> None:
         self.suite = SUITES[0x1301]
         self.established = False
         self.peer_closed = False
@@ -75,7 +76,7 @@ class Channel13:
             self.peer_closed = pull_alert(body)
         elif kind == Content.HANDSHAKE:
             for message in self._messages.feed(body):
-                self._expect(message)
+                self._expect(self, message)
         elif kind == Content.APPLICATION_DATA and self._data_allowed:
             self._data += body
         else:

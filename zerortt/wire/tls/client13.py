@@ -94,7 +94,7 @@ class Client13(Channel13):
         resumption: Resumption | None = None,
         make_share: Callable[[int], KeyShare] = new_share,
     ) -> None:
-        super().__init__(self._on_server_hello)
+        super().__init__(Client13._on_server_hello)
         self.retried = False
         self.resumed = False
         self.early_data_accepted = False
@@ -166,7 +166,7 @@ class Client13(Channel13):
         self._secret = self.suite.next_secret(self.suite.early_secret(psk), self._share.secret(shares[self.group]))
         self._handshake_keys = self._keys(self._secret, b"c hs traffic")
         self._read_with(self._keys(self._secret, b"s hs traffic"))
-        self._expect = self._on_encrypted_extensions
+        self._expect = Client13._on_encrypted_extensions
 
     def _chosen_psk(self, hello: ServerHello) -> bytes | None:
         choice = hello.extensions.get(Extension.PRE_SHARED_KEY)
@@ -208,7 +208,7 @@ class Client13(Channel13):
         self.early_data_accepted = Extension.EARLY_DATA in extensions
         if self.early_data_accepted and not (self.resumed and Extension.EARLY_DATA in self._hello.extensions):
             raise WireError("the server accepted early data that was not offered")
-        self._expect = self._on_finished if self.resumed else self._on_certificate
+        self._expect = Client13._on_finished if self.resumed else Client13._on_certificate
 
     def _on_certificate(self, message: bytes) -> None:
         self._transcript += message
@@ -216,12 +216,12 @@ class Client13(Channel13):
             self._request_context = messages.pull_message(message, Message.CERTIFICATE_REQUEST).vector(1)
             return
         self.chain = messages.pull_certificate(message, tls13=True)
-        self._expect = self._on_certificate_verify
+        self._expect = Client13._on_certificate_verify
 
     def _on_certificate_verify(self, message: bytes) -> None:
         self.signature_valid = signature_is_valid(message, self.chain[0], self.suite.digest(self._transcript))
         self._transcript += message
-        self._expect = self._on_finished
+        self._expect = Client13._on_finished
 
     def _on_finished(self, message: bytes) -> None:
         self._check_finished(message)
@@ -238,7 +238,7 @@ class Client13(Channel13):
         self._writing = application_keys
         self._secret = self.suite.derive(master, b"res master", self._transcript)
         self.established = self._data_allowed = True
-        self._expect = self._after_handshake
+        self._expect = Client13._after_handshake
 
     def _after_handshake(self, message: bytes) -> None:
         if message[0] == Message.KEY_UPDATE:

@@ -53,7 +53,7 @@ class ServerConfig:
 
 class Server13(Channel13):
     def __init__(self, config: ServerConfig, now: float) -> None:
-        super().__init__(self._on_client_hello, config.record_bytes)
+        super().__init__(Server13._on_client_hello, config.record_bytes)
         self.name = ""
         self.alpn = ""
         self.resumed = False
@@ -193,14 +193,14 @@ class Server13(Channel13):
         self._writing = self._keys(self._secret, b"s ap traffic")
         self._read_with(self._next_keys.pop(0))
         self._data_allowed = self.early_data_accepted
-        self._expect = self._on_end_of_early_data if self.early_data_accepted else self._on_finished
+        self._expect = Server13._on_end_of_early_data if self.early_data_accepted else Server13._on_finished
 
     def _on_end_of_early_data(self, message: bytes) -> None:
         messages.pull_message(message, Message.END_OF_EARLY_DATA).end()
         self._transcript += message
         self._read_with(self._next_keys.pop(0))
         self._data_allowed = False
-        self._expect = self._on_finished
+        self._expect = Server13._on_finished
 
     def _on_finished(self, message: bytes) -> None:
         self._check_finished(message)
@@ -208,4 +208,4 @@ class Server13(Channel13):
         self._secret = self.suite.derive(self._secret, b"res master", self._transcript)
         self._skip_early_data = False
         self.established = self._data_allowed = True
-        self._expect = self._on_key_update
+        self._expect = Server13._on_key_update

@@ -1,0 +1,56 @@
+"""What reads a user's file, each with a sound one. Only `InputError` may come out."""
+
+import json
+import tempfile
+from pathlib import Path
+
+from tests.support.har import entry
+from zerortt.ingest.pages import digest
+from zerortt.readers.atlas import read_replies
+from zerortt.readers.optouts import read_opt_outs
+from zerortt.readers.pages import read_loads
+from zerortt.readers.prefixes import Prefixes
+from zerortt.readers.selection import Selection
+from zerortt.readers.text import open_text
+from zerortt.readers.visits import Spelling, VisitReader
+
+
+def from_file(read):
+    def parse(data):
+        with tempfile.NamedTemporaryFile() as file:
+            file.write(data)
+            file.flush()
+            return read(Path(file.name))
+
+    return parse
+
+
+def from_text(read):
+    def parse(path):
+        with open_text(path) as text:
+            return list(read(text))
+
+    return from_file(parse)
+
+
+def hosts(path):
+    with Selection([path], 443) as selection:
+        return list(selection)
+
+
+_PAGE = {"id": "p", "startedDateTime": "2026-01-01T00:00:00Z", "pageTimings": {"onLoad": 9}}
+_ENTRIES = [entry("https://a.test/"), entry("https://b.test/", {"url": "https://a.test/"}, names=["*.b.test"])]
+_PING = {"type": "ping", "prb_id": 1, "msm_id": 2, "timestamp": 1700000000, "dst_addr": "192.0.2.1", "af": 4}
+_visits = from_text(lambda text: VisitReader(text, Spelling(), lambda note: None))
+READERS = {
+    "list": (from_file(hosts), "rank,domain\n1,a.test:8443\n2,https://bücher.test/\n3,[2001:db8::1]:443\n".encode()),
+    "opt-outs": (from_file(lambda path: read_opt_outs([path])), b"192.0.2.0/24 # mail\n*.a.test\n2001:db8::/32\n"),
+    "prefixes": (from_file(lambda path: [Prefixes([path])]), b"192.0.2.0\t24\t64496_64497\n2001:db8::/32\t64498\n"),
+    "visits": (_visits, b"user,time,url\nu,2026-01-01T00:00:00+01:00,https://a.test/\nv,2026-01-13 01:00,b.test\n"),
+    "query log": (_visits, b"13-Jan-2026 10:00:00.000 client @0x1 192.0.2.1#53 (a.test): query: a.test IN A + (::1)\n"),
+    "har": (
+        from_text(lambda text: (digest(load, "file") for load in read_loads(text))),
+        json.dumps({"log": {"pages": [_PAGE], "entries": _ENTRIES}}).encode(),
+    ),
+    "atlas": (from_text(read_replies), json.dumps([_PING | {"result": [{"rtt": 1.5}, {"x": "*"}]}]).encode()),
+}

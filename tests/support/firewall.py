@@ -1,0 +1,18 @@
+"""Faults of the network, made with nftables in the tests' own namespace."""
+
+import subprocess
+from contextlib import contextmanager
+
+from tests.support.isolation import need_namespace, need_program
+
+
+@contextmanager
+def firewall(rule):
+    need_namespace()
+    nft = [need_program("nft"), "-f", "-"]
+    table = f"table inet fault {{ chain in {{ type filter hook input priority 0; {rule}; }}; }}"
+    subprocess.run(nft, input=table, text=True, check=True)
+    try:
+        yield
+    finally:
+        subprocess.run(nft, input="delete table inet fault", text=True, check=True)
