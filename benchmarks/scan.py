@@ -40,7 +40,9 @@ class Bench:
 
     def run(self, *command):
         meter = [sys.executable, "-S", "-c", METER, self.folder / "cost"]
-        done = subprocess.run([*meter, *map(str, command)], stdin=subprocess.DEVNULL, capture_output=True, text=True)
+        with (self.folder / "output").open("w") as output:
+            pipes = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": subprocess.PIPE}
+            done = subprocess.run([*meter, *map(str, command)], **pipes, text=True)
         assert not done.returncode, done.stderr[-2000:]
         return Cost(*map(float, (self.folder / "cost").read_text().split()))
 
@@ -67,10 +69,10 @@ class Bench:
         return cost
 
     def tlsx(self, hosts):
-        out = self.folder / "tlsx.json"
-        flags = ["-duc", "-r", servers.RESOLVER, "-sm", "ctls", "-min-version", "tls13", "-json", "-silent", "-o", out]
+        flags = ["-duc", "-r", servers.RESOLVER, "-sm", "ctls", "-min-version", "tls13", "-json", "-silent"]
         cost = self.run(self.peers / "bin" / "tlsx", "-l", self.listed(hosts), *flags)
-        assert sum(json.loads(line)["tls_version"] == "tls13" for line in out.read_text().splitlines()) == hosts
+        versions = [json.loads(line)["tls_version"] for line in (self.folder / "output").read_text().splitlines()]
+        assert versions == ["tls13"] * hosts, len(versions)
         return cost
 
     def sslyze(self, hosts):
@@ -101,7 +103,10 @@ def cpu(bench, hosts, repeats):
         "--probes tfo,tls,quic": ("tlsx", tfo | tls | {"quic WHERE early_data_accepted": hosts * 3 // 10}),
     }
     works |= {o: lambda o=o, v=v: bench.zerortt(hosts, o, v).cpu_s / hosts for o, (_, v) in rows.items()}
-    turns = [{name: 1000 * work() for name, work in works.items()} for _ in range(repeats)]
+    turns = []
+    for _ in range(repeats):
+        turns.append({name: 1000 * work() for name, work in works.items()})
+        print("a turn:", *(f"{ms:.2f}" for ms in turns[-1].values()), file=sys.stderr, flush=True)
     medians = {name: median(turn[name] for turn in turns) for name in works}
     for name, ms in medians.items():
         ratio = f", {ms / medians[rows[name][0]]:.2f} times {rows[name][0]}" if name in rows else ""

@@ -17,8 +17,10 @@ from zerortt.ingest import atlas, httparchive, pages, synthetic, visits
 from zerortt.readers.visits import Spelling
 from zerortt.scanners.conduct import Request, start_or_resume
 from zerortt.scanners.options import WorkOptions
+from zerortt.scanners.runs import Result
 from zerortt.store import merging
 from zerortt.store.reader import DEFAULT_DB, StoreReader
+from zerortt.testbed.conduct import conduct
 
 File = str | PathLike[str]
 Lists = File | Iterable[File] | None
@@ -66,6 +68,11 @@ def sharing(lists: Lists = None, *, db: File = DEFAULT_DB, resume: bool = False,
 def crawl(lists: Lists = None, *, db: File = DEFAULT_DB, resume: bool = False, **options: Any) -> Results:
     """`zerortt crawl`, called like `scan`."""
     return _conduct("crawl", lists, db, resume, options)
+
+
+def run_testbed(experiment: str, *, db: File = DEFAULT_DB, **options: Any) -> Results:
+    """`zerortt testbed` without its figures. The calling process stays in its own network."""
+    return _results_of(conduct(experiment, options, Path(db), lambda *_: None), db)
 
 
 def import_pages(files: Lists, *, db: File = DEFAULT_DB, name: str | None = None) -> Results:
@@ -196,7 +203,11 @@ def _several(given: Lists) -> list[str | Path]:
 
 def _conduct(study: str, lists: Lists, db: File, resume: bool, options: dict[str, Any]) -> Results:
     sources = _several(lists)
-    result = start_or_resume(Request(study, lambda: sources, options, Path(db)), lambda *_: None, resume=resume)
+    request = Request(study, lambda: sources, options, Path(db))
+    return _results_of(start_or_resume(request, lambda *_: None, resume=resume), db)
+
+
+def _results_of(result: Result, db: File) -> Results:
     for doubt in result.doubts:
         _log.warning("do not trust this run: %s", doubt)
     return Results(Path(db), result.run.run)

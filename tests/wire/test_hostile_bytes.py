@@ -9,7 +9,7 @@ from OpenSSL import SSL
 
 from tests.fuzz.parsers import IDENTITY, PARSERS, pair13
 from zerortt.lab.hosts import LabHost, Server
-from zerortt.lab.openssl import _context
+from zerortt.lab.openssl import context_of
 from zerortt.lab.quic import retry_packet
 from zerortt.wire.buffer import WireError
 from zerortt.wire.quic.client import Offer, QuicClient
@@ -91,7 +91,7 @@ def test_the_tls13_server_survives_any_hello(damage):
 @pytest.mark.parametrize("settings", [{}, {"cipher": "AES128-SHA:ECDHE-ECDSA-AES128-SHA", "versions": ("1.0",)}])
 @given(damage=damages(), replaying=st.booleans())
 def test_tls12_handshakes_and_replays_survive_damage(settings, damage, replaying):
-    context = _context(LabHost("a.test", Server.OPENSSL, **settings), IDENTITY)
+    context = context_of(LabHost("a.test", Server.OPENSSL, **settings), IDENTITY)
     client, tls = Client12("a.test", ["http/1.1"], tickets=True), openssl_server(context)
     if replaying:
         while not client.established:

@@ -3,7 +3,7 @@
 import io
 import textwrap
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -103,6 +103,20 @@ def date_axis(axes: Axes) -> None:
     locator = AutoDateLocator(minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
     axes.xaxis.set_major_locator(locator)
     axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
+
+
+def plot_boxes(axes: Axes, series: Mapping[str, "pd.Series[float]"], hatched: Collection[str] = ()) -> None:
+    """One horizontal box for each, from the top down at 0, 1 and so on. The whiskers reach the extremes."""
+    for at, (name, values) in enumerate(series.items()):
+        low, p25, median, p75, high = values.quantile([0, 0.25, 0.5, 0.75, 1])
+        axes.plot([low, high], [at, at], "|-", color="black", linewidth=0.6)
+        colour, hatch = (COLOURS[1], HATCHES[1]) if name in hatched else (COLOURS[5], "")
+        axes.barh(at, p75 - p25, 0.5, p25, color=colour, edgecolor="black", linewidth=0.4, hatch=hatch, zorder=2)
+        axes.plot([median, median], [at - 0.3, at + 0.3], color=COLOURS[4], zorder=3)
+    axes.use_sticky_edges = False
+    axes.set_yticks(range(len(series)), list(series), fontsize=5.8)
+    axes.set_ylim(len(series) - 0.5, -0.5)
+    axes.grid(axis="y", visible=False)
 
 
 def plot_bars(axes: Axes, table: pd.DataFrame, category: str, series: dict[str, str], digits: int = 1) -> None:

@@ -53,6 +53,19 @@ def bootstrap(statistic: Callable[..., Any], *columns: ArrayLike) -> tuple[float
     return float(statistic(*arrays)), float(low), float(high)
 
 
+def median_interval(values: ArrayLike) -> tuple[float, float]:
+    """Between two order statistics, so it assumes no distribution. Fewer than six values give none."""
+    ordered = np.sort(np.asarray(values, float))
+    size, left_out, tail = len(ordered), -1, 0.0
+    while left_out < size:
+        k = left_out + 1
+        tail += math.exp(math.lgamma(size + 1) - math.lgamma(k + 1) - math.lgamma(size - k + 1) - size * math.log(2))
+        if tail > 0.025:
+            break
+        left_out = k
+    return (float(ordered[left_out]), float(ordered[-1 - left_out])) if left_out >= 0 else (math.nan, math.nan)
+
+
 def ratio(above: ArrayLike, below: ArrayLike) -> float:
     """Of the sums."""
     return percent(float(np.sum(above)), float(np.sum(below))) / 100

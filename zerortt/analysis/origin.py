@@ -23,6 +23,10 @@ def origin(reading: Reading, run: Run) -> str:
     named = ", ".join(run.lists[:2]) + (" and others" if len(run.lists) > 2 else "")
     if run.synthetic:
         return f"SYNTHETIC data from a generator, nothing measured; seed {run.seed}; run {run.run}."
+    if run.study.startswith("testbed"):
+        methods = ", ".join(reading.store.distinct(TABLES["calibrations"], "method", run.run))
+        state = "" if run.complete else ", INCOMPLETE"
+        return f"An emulated link ({methods}), not the Internet; run {run.run}{state}, {format_time(run.started)[:10]}."
     if run.study == "atlas" or (run.study == "import atlas" and run.lab):
         what = "A stand-in for RIPE Atlas, not the Internet" if run.lab else "Measured with RIPE Atlas"
         where = (

@@ -26,6 +26,7 @@ from zerortt.cli import (
     sharing,
     simulate,
     status,
+    testbed,
 )
 from zerortt.cli.output import WarningHandler, say
 from zerortt.errors import InputError, ZerorttError
@@ -71,6 +72,7 @@ for _command in (
     doctor.doctor,
 ):
     app.command()(_command)
+app.command("testbed")(testbed.experiment_command)
 app.command(context_settings={"allow_interspersed_args": False})(lab.lab)
 app.add_typer(atlas.app, name="atlas")
 app.add_typer(imports.app, name="import")

@@ -9,6 +9,7 @@ def crawl() -> None:
     """Load each site's front page in headless Chromium, and store its domain tree.
 
     \b
-    Example:
+    Examples:
       zerortt crawl top-1m.csv --top 1000 --contact https://example.com/about-our-scan
+      zerortt crawl www.example.com --timing
     """

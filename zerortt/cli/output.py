@@ -7,11 +7,14 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from dataclasses import astuple
 from itertools import chain, islice
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from zerortt.cli.params import Format
 from zerortt.store.formats import Rows, as_text, printable, write_csv, write_jsonl
 from zerortt.store.schema import Column, Kind, columns_of
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _ROWS_THAT_SET_WIDTHS = 1000
 
@@ -34,6 +37,13 @@ def print_rows(columns: Sequence[Column], rows: Rows, form: Format, file: IO[str
 def print_records(kind: type, records: Iterable[Any], form: Format) -> None:
     """Instances of a dataclass that declares its columns."""
     print_rows(columns_of(kind), map(astuple, records), form)
+
+
+def print_frame(frame: "pd.DataFrame", form: Format) -> None:
+    kinds = {"b": Kind.BOOL, "i": Kind.INTEGER, "f": Kind.REAL}
+    columns = [Column(str(name), kinds.get(dtype.kind, Kind.TEXT), "") for name, dtype in frame.dtypes.items()]
+    frame = frame.round(10).astype(object)
+    print_rows(columns, frame.where(frame.notna(), None).itertuples(index=False), form)
 
 
 def write_table(columns: Sequence[Column], rows: Rows, file: IO[str]) -> None:

@@ -5,10 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from zerortt.cli.output import print_rows, say
+from zerortt.cli.output import print_frame, say
 from zerortt.cli.params import Db, Format, RowFormat, RunChoice
 from zerortt.store.reader import DEFAULT_DB
-from zerortt.store.schema import Column, Kind
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -197,7 +196,4 @@ def _print(frame: "pd.DataFrame", form: Format) -> None:
         say(f"input: {frame['origin'].iloc[0]}")
         frame = frame.drop(columns="origin")
         frame = frame.round({name: 5 if str(name).startswith(("p_", "failure")) else 2 for name in frame})
-    kinds = {"b": Kind.BOOL, "i": Kind.INTEGER, "f": Kind.REAL}
-    columns = [Column(str(name), kinds.get(dtype.kind, Kind.TEXT), "") for name, dtype in frame.dtypes.items()]
-    frame = frame.round(10).astype(object)
-    print_rows(columns, frame.where(frame.notna(), None).itertuples(index=False), form)
+    print_frame(frame, form)

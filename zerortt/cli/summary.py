@@ -9,7 +9,21 @@ from zerortt.store.reader import StoreReader
 from zerortt.store.tables import Run
 from zerortt.units import format_duration, format_time
 
-_COUNTED = ("tfo", "tls12", "tls13", "quic", "dns", "resolver", "churn", "lifetimes", "keys", "groups", "pages")
+_COUNTED = (
+    "tfo",
+    "tls12",
+    "tls13",
+    "quic",
+    "dns",
+    "resolver",
+    "churn",
+    "lifetimes",
+    "keys",
+    "groups",
+    "pages",
+    "timing",
+    "navigations",
+)
 
 
 def print_summary(store: StoreReader, run: Run) -> None:

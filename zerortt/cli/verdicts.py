@@ -25,6 +25,8 @@ _OWN_COLUMNS = {
     "keys": ("mechanism", "key_name", "in_use_s", "rounds_seen", "layout", "lifetime_accepted_s"),
     "groups": ("mechanism", "group", "size", "resolved"),
     "pages": ("hosts", "depth", "depth_onload", "unattributed", "plain_hosts", "failed_hosts"),
+    "timing": ("protocol", "repeat", "version", "connect_ms", "first_byte_ms"),
+    "navigations": ("quic", "repeat", "protocol", "lookup_end_ms", "response_start_ms", "response_end_ms"),
     "dns": ("type", "ttl_s", "ecs_scope", "owner", "alpn"),
     "resolver": (
         *("transport", "answered", "cold_ms", "warm_ms", "tfo", "session_id_resumed", "ticket_resumed"),

@@ -1,6 +1,7 @@
 """Embedded servers on OpenSSL."""
 
 import asyncio
+from collections.abc import Iterable
 from contextlib import suppress
 from itertools import cycle
 
@@ -10,6 +11,7 @@ from OpenSSL import SSL
 from zerortt.lab.authority import Identity
 from zerortt.lab.hosts import LabHost
 from zerortt.lab.responders import Responder, Site
+from zerortt.wire.tls.codes import DTLS12
 
 _VERSIONS = {
     "1.0": SSL.TLS1_VERSION,
@@ -26,9 +28,15 @@ _CLIENT_CERTIFICATE = {
 
 
 class OpenSslServer:
-    def __init__(self, host: LabHost, identity: Identity, site: Site) -> None:
+    """The contexts of its `pool` take connections in turn."""
+
+    def __init__(self, pool: Iterable[SSL.Context], site: Site) -> None:
         self._site = site
-        self._pool = cycle([_context(host, identity) for _ in range(host.pool)])
+        self._pool = cycle(pool)
+
+    @classmethod
+    def of(cls, host: LabHost, identity: Identity, site: Site) -> "OpenSslServer":
+        return cls([context_of(host, identity) for _ in range(host.pool)], site)
 
     async def __call__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         if not (data := await reader.read(65536)):
@@ -40,7 +48,8 @@ class OpenSslServer:
             tls.bio_write(data)
             over = _advance(tls, web)
             with suppress(SSL.WantReadError):
-                writer.write(tls.bio_read(2**20))
+                while True:
+                    writer.write(tls.bio_read(2**16))
             data = await reader.read(65536)
 
 
@@ -61,10 +70,10 @@ def _advance(tls: SSL.Connection, web: Responder) -> bool:
     return True
 
 
-def _context(host: LabHost, identity: Identity) -> SSL.Context:
-    context = SSL.Context(SSL.TLS_METHOD)
-    context.set_min_proto_version(_VERSIONS[min(host.versions)])
-    context.set_max_proto_version(_VERSIONS[max(host.versions)])
+def context_of(host: LabHost, identity: Identity, *, datagrams: bool = False) -> SSL.Context:
+    context = SSL.Context(SSL.DTLS_METHOD if datagrams else SSL.TLS_METHOD)
+    context.set_min_proto_version(DTLS12 if datagrams else _VERSIONS[min(host.versions)])
+    context.set_max_proto_version(DTLS12 if datagrams else _VERSIONS[max(host.versions)])
     context.set_cipher_list(f"{host.cipher or 'DEFAULT'}:@SECLEVEL=0".encode())
     if host.cipher == "CHACHA20":
         context.set_tls13_ciphersuites(b"TLS_CHACHA20_POLY1305_SHA256")

@@ -32,8 +32,8 @@ class Processes:
             process_group=0,
         )
 
-    def start(self, command: Sequence[str], folder: Path, address: str, port: int, *, udp: bool = False) -> None:
-        """Returns once the program accepts TCP connections there, or answers QUIC."""
+    def start(self, command: Sequence[str], folder: Path, address: str, port: int, *, udp: bool = False) -> int:
+        """Gives its process ID once the program accepts TCP connections there, or answers QUIC."""
         log = folder / "log"
         home = {"HOME": str(folder), "XDG_DATA_HOME": str(folder), "XDG_CONFIG_HOME": str(folder)}
         with log.open("wb") as output:
@@ -50,7 +50,7 @@ class Processes:
         give_up = time.monotonic() + _START_S
         while child.poll() is None and time.monotonic() < give_up:
             if _answers(address, port, udp):
-                return
+                return child.pid
             time.sleep(0.01)
         child.kill()
         last_words = log.read_text(errors="replace").strip().rpartition("\n")[2]

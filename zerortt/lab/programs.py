@@ -29,31 +29,34 @@ def _switch(on: bool) -> str:
     return "on" if on else "off"
 
 
-def _nginx(seat: Seat, folder: Path, pem: Path) -> Command:
-    host = seat.host
+def nginx_with(folder: Path, server: str) -> Command:
+    """One process, with these directives in its one server block."""
     temporary = (f"{kind}_temp_path {folder}/{kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
     config = f"""
         daemon off; master_process off; pid {folder}/pid; error_log stderr;
         {"user root;" if os.geteuid() == 0 else ""}
         events {{ worker_connections 1000; }}
-        http {{
-            access_log off; {" ".join(temporary)}
-            server {{
-                listen {seat.address}:{seat.port} ssl {f"fastopen={TFO_QUEUE}" if host.tfo else ""};
-                ssl_certificate {pem}; ssl_certificate_key {pem};
-                ssl_protocols {" ".join(f"TLSv{version}" for version in host.versions)};
-                ssl_ciphers {host.cipher or "DEFAULT"};
-                ssl_ecdh_curve {_OPENSSL_GROUPS.get(host.group or "", "auto")};
-                ssl_session_cache {"shared:sessions:1m" if host.session_cache else "none"};
-                ssl_session_tickets {_switch(host.tickets)};
-                {f"ssl_session_ticket_key {pem.with_suffix('.tickets')};" if host.ticket_key else ""}
-                ssl_session_timeout {host.hint_s}s;
-                ssl_early_data {_switch(host.early_data == "on")};
-                return 200;
-            }}
-        }}
+        http {{ access_log off; {" ".join(temporary)} server {{ {server} }} }}
     """
     return ["-e", "stderr", "-p", str(folder), "-c", write(folder / "nginx.conf", config)]
+
+
+def _nginx(seat: Seat, folder: Path, pem: Path) -> Command:
+    host = seat.host
+    server = f"""
+        listen {seat.address}:{seat.port} ssl {f"fastopen={TFO_QUEUE}" if host.tfo else ""};
+        ssl_certificate {pem}; ssl_certificate_key {pem};
+        ssl_protocols {" ".join(f"TLSv{version}" for version in host.versions)};
+        ssl_ciphers {host.cipher or "DEFAULT"};
+        ssl_ecdh_curve {_OPENSSL_GROUPS.get(host.group or "", "auto")};
+        ssl_session_cache {"shared:sessions:1m" if host.session_cache else "none"};
+        ssl_session_tickets {_switch(host.tickets)};
+        {f"ssl_session_ticket_key {pem.with_suffix('.tickets')};" if host.ticket_key else ""}
+        ssl_session_timeout {host.hint_s}s;
+        ssl_early_data {_switch(host.early_data == "on")};
+        return 200;
+    """
+    return nginx_with(folder, server)
 
 
 def _haproxy(seat: Seat, folder: Path, pem: Path) -> Command:

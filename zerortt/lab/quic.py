@@ -4,6 +4,7 @@ import asyncio
 import os
 import struct
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
@@ -36,13 +37,13 @@ def retry_packet(header: QuicHeader, token: bytes) -> bytes:
 
 
 class QuicServer:
-    def __init__(self, host: LabHost, identity: Identity, site: Site) -> None:
+    def __init__(self, host: LabHost, identity: Identity, site: Site, alpn: Sequence[str] = ()) -> None:
         self._host = host
         self._site = site
         self._versions = {"v1": [V1], "v2": [V2], "google": _GOOGLE}.get(host.quic_versions, [V1, V2, *_GOOGLE])
         self._configuration = QuicConfiguration(
             is_client=False,
-            alpn_protocols=["doq" if site.resolve else "h3"],
+            alpn_protocols=list(alpn) or ["doq" if site.resolve else "h3"],
             certificate=identity.certificate,
             private_key=identity.key,
             supported_versions=[version for version in self._versions if version in (V1, V2)],
@@ -159,6 +160,15 @@ class _Session:
         elif self._http:
             for request in self._http.handle_event(event):
                 if isinstance(request, HeadersReceived):
-                    self._http.send_headers(request.stream_id, [(b":status", b"200")], end_stream=True)
+                    self._answer(self._http, request)
         elif isinstance(event, events.StreamDataReceived) and event.data and self._site.resolve:
             self._quic.send_stream_data(event.stream_id, vector(self._site.resolve(event.data[2:]), 2), end_stream=True)
+
+    def _answer(self, http: H3Connection, request: HeadersReceived) -> None:
+        fields = dict(request.headers)
+        status, headers, body = self._site.answer(fields[b":path"].decode("latin-1"))
+        head = [(b":status", b"%d" % status), *((name.encode(), value.encode()) for name, value in headers)]
+        body = b"" if fields[b":method"] == b"HEAD" else body
+        http.send_headers(request.stream_id, head, end_stream=not body)
+        if body:
+            http.send_data(request.stream_id, body, end_stream=True)

@@ -46,7 +46,7 @@ def _start_embedded(stage: Stage, seat: Seat) -> None:
         f'h3=":{seat.port}"; ma=86400' if host.advertises_h3 else None, pages=partial(page_answer, host, stage.ports)
     )
     tls: dict[Server, Callable[[LabHost, Identity, Site], StreamHandler]] = {
-        Server.OPENSSL: OpenSslServer,
+        Server.OPENSSL: OpenSslServer.of,
         Server.TLS13: Tls13Server,
     }
     on_stream: StreamHandler = faults.HANDLERS[host.fault] if host.fault else tls[host.server](host, identity, site)

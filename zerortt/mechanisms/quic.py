@@ -37,9 +37,12 @@ class QuicFacts(TlsFacts):
 
 @dataclass(frozen=True, slots=True)
 class QuicTicket:
+    """A `timed` one waits for the answer to its request, and never holds its own packets back."""
+
     name: str
     early_data: bool
     address_bound: bool = False
+    timed: bool = False
 
     async def obtain(self, line: Line, endpoint: Endpoint) -> Outcome[QuicFacts]:
         return await self.connect(line, endpoint, Offer(), first=True)
@@ -63,7 +66,7 @@ class QuicTicket:
         async with line.udp(endpoint) as channel:
             flow = Flow(channel, endpoint.host, services.QUIC_ALPN[endpoint.service], request, offer)
             try:
-                await flow.shake_hands(measure_amplification=first)
+                await flow.shake_hands(measure_amplification=first and not self.timed)
             except NoCommonVersion as error:
                 if not first:
                     raise
@@ -72,7 +75,8 @@ class QuicTicket:
                 if not first or alert.code != AlertCode.NO_APPLICATION_PROTOCOL:
                     raise
                 return Outcome(supported=False, note=f"QUIC, but {alert}")
-            unsettled = await flow.collect(needs_answer=offer.early_data or bool(request and request.times > 1))
+            needs_answer = self.timed or offer.early_data or bool(request and request.times > 1)
+            unsettled = await flow.collect(needs_answer=needs_answer)
         tickets = tuple(
             Credential(
                 new_credential_id(),

@@ -20,9 +20,12 @@ from zerortt.wire.tls.groups import Group, group_name, new_share
 
 @dataclass(frozen=True, slots=True)
 class Tls13:
+    """A `timed` one waits for the answer to its request, however soon the tickets came."""
+
     name: str
     early_data: bool
     address_bound: bool = False
+    timed: bool = False
 
     async def obtain(self, line: Line, endpoint: Endpoint) -> Outcome[TlsFacts]:
         try:
@@ -74,7 +77,7 @@ class Tls13:
                     return Outcome(supported=False, note=str(choice))
             else:
                 talk = _Conversation(channel, client, services.new_exchange(line.network, endpoint, client.alpn, 2))
-                failure = await talk.hold(needs_answer=endpoint.service != Service.WEB)
+                failure = await talk.hold(needs_answer=self.timed or endpoint.service != Service.WEB)
                 return replace(self._outcome(line, endpoint, talk, handshake_ms), failure=failure)
         return await self._full_handshake(line, endpoint, alpn, older=False)
 

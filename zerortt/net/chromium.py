@@ -8,6 +8,8 @@ import shutil
 import subprocess
 import tempfile
 import time
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -24,9 +26,8 @@ _ON_MACOS = (
     "/Applications/Chromium.app/Contents/MacOS/Chromium",
     "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome",
 )
+_BEHIND_PROXY = ("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--disable-quic")
 _FLAGS = (
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-    "--disable-quic",
     "--force-webrtc-ip-handling-policy=disable_non_proxied_udp",
     "--webrtc-ip-handling-policy=disable_non_proxied_udp",
     # A page's DevTools session sees cross-site frames only if they share its process.
@@ -60,7 +61,16 @@ def find_chromium(program: str | None, ca_file: Path | None) -> Chromium:
 
 
 async def record(chromium: Chromium, url: str, proxy: str, agent: str, timeout_s: float, settle_s: float) -> Recording:
-    """Wait for the load event, then until the page has been quiet for `settle_s`. `agent` ends the User-Agent."""
+    """Wait for the load event, then until the page has been quiet for `settle_s`."""
+    async with launched(chromium, _BEHIND_PROXY, timeout_s, _NOWHERE) as browser:
+        return await _load(browser, url, proxy, agent, timeout_s, settle_s)
+
+
+@asynccontextmanager
+async def launched(
+    chromium: Chromium, flags: Sequence[str], timeout_s: float, proxy: str | None = None
+) -> AsyncIterator["Browser"]:
+    """With a fresh profile. Whatever goes wrong with the browser itself is our failure."""
     from playwright.async_api import Error, async_playwright
 
     try:
@@ -71,15 +81,15 @@ async def record(chromium: Chromium, url: str, proxy: str, agent: str, timeout_s
             async with asyncio.timeout(timeout_s + _GRACE_S), async_playwright() as playwright:
                 browser = await playwright.chromium.launch(
                     executable_path=chromium.program,
-                    args=_FLAGS,
+                    args=[*flags, *_FLAGS],
                     ignore_default_args=["--disable-popup-blocking"],
-                    proxy={"server": _NOWHERE},
+                    proxy={"server": proxy} if proxy else None,
                     chromium_sandbox=os.geteuid() != 0,
                     env=environment | {"HOME": home},
                     handle_sigint=False,
                 )
                 try:
-                    return await _load(browser, url, proxy, agent, timeout_s, settle_s)
+                    yield browser
                 finally:
                     await browser.close()
     except (Error, OSError, subprocess.CalledProcessError) as error:
@@ -87,13 +97,18 @@ async def record(chromium: Chromium, url: str, proxy: str, agent: str, timeout_s
         raise Failure(Status.LOCAL_ERROR, f"the browser failed: {words}") from error
 
 
+async def user_agent(browser: "Browser", ours: str) -> str:
+    """Its own, and then ours."""
+    own = await (await browser.new_browser_cdp_session()).send("Browser.getVersion")
+    return f"{own['userAgent']} {ours}"
+
+
 async def _load(browser: "Browser", url: str, proxy: str, agent: str, timeout_s: float, settle_s: float) -> Recording:
     from playwright.async_api import Error
 
-    own = await (await browser.new_browser_cdp_session()).send("Browser.getVersion")
     context = await browser.new_context(
         proxy={"server": proxy},
-        user_agent=f"{own['userAgent']} {agent}",
+        user_agent=await user_agent(browser, agent),
         service_workers="block",
         accept_downloads=False,
     )

@@ -49,7 +49,7 @@ class Network:
 
 @dataclass(slots=True)
 class Connection:
-    """`tcp_answered` says whether an ordinary SYN was accepted or met silence."""
+    """`tcp_answered` says whether an ordinary SYN was accepted or met silence, and `tcp_s` how soon."""
 
     endpoint: Endpoint
     source: str
@@ -57,6 +57,7 @@ class Connection:
     control: bool
     source_port: int | None = None
     tcp_answered: bool | None = None
+    tcp_s: float = 0
     duration_s: float = 0
     failure: Failure | None = None
 
@@ -131,6 +132,7 @@ class Line:
                 self.connections[-1].tcp_answered = False
                 raise
             self.connections[-1].tcp_answered = True
+            self.connections[-1].tcp_s = time.monotonic() - channel.opened_at
             yield channel
 
     @asynccontextmanager

@@ -110,6 +110,7 @@ def _warn_of_missing_tfo(study: Study[StudyOptions], context: Context) -> runs.J
 
 def _check_plan(request: Request, study: Study[StudyOptions], selection: Selection) -> None:
     estimate = estimate_of(study, selection)
+    study.check_size(estimate.targets * (study.options.shard or (1, 1))[1])
     if estimate.targets * (study.options.shard or (1, 1))[1] > runs.CONTACT_ABOVE and not study.options.contact:
         raise InputError(
             f"more than {runs.CONTACT_ABOVE:,} targets need --contact URL, which says who scans and how to opt out"

@@ -16,6 +16,7 @@ from zerortt.net.recording import Recording
 from zerortt.readers.devtools import as_har, requests_of
 from zerortt.readers.loads import Load, located, origin_of
 from zerortt.scanners.job import Work
+from zerortt.scanners.navigations import MOST_HOSTS, Navigating
 from zerortt.scanners.options import CrawlOptions
 from zerortt.scanners.probes.base import Cost, ending
 from zerortt.scanners.study import Desk, Study
@@ -139,11 +140,13 @@ class Crawl(Study[CrawlOptions]):
     name = "crawl"
     model = CrawlOptions
     result = "pages"
-    tables = TABLES
 
     def __init__(self, options: CrawlOptions) -> None:
         super().__init__(options)
         self._chromium = find_chromium(options.chromium, options.ca_file)
+        self.tables = ("navigations",) if options.timing else TABLES
+        if options.timing and (options.save or options.source):
+            raise InputError("--timing takes neither --save nor --source: the browser connects by itself")
         if options.save and any(path.exists() and not path.is_dir() for path in (options.save, *options.save.parents)):
             raise InputError(f"--save {options.save} is not a folder: choose another")
 
@@ -153,10 +156,25 @@ class Crawl(Study[CrawlOptions]):
 
     @property
     def steps_at_once(self) -> int:
-        return self.options.browsers
+        return 1 if self.options.timing else self.options.browsers
+
+    @property
+    def judged(self) -> tuple[str, ...]:
+        return self.tables[:1] if self.options.timing else (self.result,)
+
+    def check_size(self, targets: int) -> None:
+        if not self.options.timing:
+            return
+        if targets > MOST_HOSTS:
+            raise InputError(
+                f"--timing is for at most {MOST_HOSTS} hosts, since its connections cannot be paced: name fewer"
+            )
+        _log.warning("QUIC cannot pass the proxy, so the browser connects by itself, to the named hosts alone")
 
     def cost(self, targets: int) -> Cost:
+        if self.options.timing:
+            return Cost(2 * self.options.repeats, 14 * self.options.repeats)
         return Cost(_USUAL_CONNECTIONS, _MAX_CONNECTIONS, _USUAL_CONNECTIONS)
 
     def work(self, desk: Desk, appointment: Appointment) -> Work:
-        return _Load(self.options, self._chromium)
+        return (Navigating if self.options.timing else _Load)(self.options, self._chromium)

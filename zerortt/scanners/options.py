@@ -156,6 +156,7 @@ class ScanOptions(PeriodicOptions):
         "udp,dot,doh,doq", "T[:PORT],...", "What the resolver probe tries.", env="ZERORTT_TRANSPORTS"
     )
     tries: int = option(2, "N", "Presentations before the answer is no; 0 only collects.", ge=0, le=100)
+    repeats: int = option(10, "N", "Connections of the timing probe for each protocol.", ge=1, le=1000)
     single_pass: bool = option(False, "", "Do not try again at the end what timed out.")
 
 
@@ -208,4 +209,8 @@ class CrawlOptions(StudyOptions):
     settle: Duration = option("2s", "DURATION", "After the load event, go on until the page is quiet for this long.")
     browsers: int = option(2, "N", "Pages loaded at once, each in a browser of its own.", ge=1, le=100)
     chromium: str | None = option(None, "PROGRAM", "The browser to start. Default: Chromium or Chrome on PATH.")
+    timing: bool = option(
+        False, "", "Instead, time the document with QUIC on and off. QUIC cannot pass the proxy, so at most ten hosts."
+    )
+    repeats: int = option(20, "N", "With --timing: loads of each host with QUIC, and as many without.", ge=1, le=1000)
     save: File | None = option(None, "DIR", "Also write each load there as a HAR file, without bodies or cookies.")

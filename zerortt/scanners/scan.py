@@ -15,7 +15,9 @@ from zerortt.scanners.visit import Visit, as_our_fault
 from zerortt.store.agenda import SECOND_PASS, Appointment
 from zerortt.store.schema import Place
 from zerortt.store.tables import TABLES, Quic
+from zerortt.store.timingtables import Timing
 
+_TIMED_AT_ONCE = 4
 _OVER_TCP = ("tls12", "tls13")
 _OUR_PASSING_FAULTS = ("too busy", "out of sockets", "resolver ", "no route")
 
@@ -55,6 +57,8 @@ class _Probing:
 
 def _worth_another_try(row: Any) -> bool:
     """Silence on UDP is what most hosts without QUIC give, so it counts only against signs of it."""
+    if isinstance(row, Timing):
+        return False
     if row.status in (Status.TIMEOUT, Status.UNREACHABLE):
         return not isinstance(row, Quic) or bool(row.supported or row.https_h3 or row.alt_svc_h3)
     passing = _OUR_PASSING_FAULTS if row.status == Status.LOCAL_ERROR else ("deadline",)
@@ -70,6 +74,11 @@ class Scan(PeriodicStudy[ScanOptions]):
         super().__init__(options)
         self._first_pass = _Probing(options, options.probes)
         self.tables = tuple(dict.fromkeys(table for name in options.probes for table in PROBES[name].tables))
+
+    @property
+    def steps_at_once(self) -> int | None:
+        """The work for other hosts would be part of each one's times."""
+        return _TIMED_AT_ONCE if "timing" in self.options.probes else None
 
     @property
     def judged(self) -> tuple[str, ...]:

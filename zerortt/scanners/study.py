@@ -76,6 +76,9 @@ class Study(ABC, Generic[Options]):
     def cost(self, targets: int) -> Cost:
         """For one target, over all rounds. `targets` are those that it may be paired with, and itself."""
 
+    def check_size(self, targets: int) -> None:
+        """Raise `InputError` if it must not be run on that many."""
+
     @abstractmethod
     def work(self, desk: Desk, appointment: Appointment) -> Work | None:
         """Called just before the step runs. None means that it has been missed after all."""

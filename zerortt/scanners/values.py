@@ -13,7 +13,7 @@ from zerortt.model import Endpoint
 from zerortt.readers.names import parse_address, parse_host, parse_port
 from zerortt.units import parse_duration
 
-PROBE_NAMES = ("tfo", "tls12", "tls13", "quic", "dns", "resolver")
+PROBE_NAMES = ("tfo", "tls12", "tls13", "quic", "dns", "resolver", "timing")
 TRANSPORT_PORTS = {"udp": 53, "dot": 853, "doh": 443, "doq": 853}
 _PROBE_GROUPS = {"tls": ("tls12", "tls13")}
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from zerortt.errors import InputError
 from zerortt.model import Ranking
-from zerortt.store import atlastables, imported, studytables
+from zerortt.store import atlastables, imported, studytables, testbedtables, timingtables
 from zerortt.store.schema import Ended, Packed, Place, Table, Time
 
 VERSION = 1
@@ -296,6 +296,8 @@ TABLES = {
         Table("quic", Quic, _PER_TARGET),
         Table("dns", Dns, (*_PER_TARGET, "type")),
         Table("resolver", ResolverTransport, (*_PER_TARGET, "transport")),
+        Table("timing", timingtables.Timing, (*_PER_TARGET, "protocol", "repeat")),
+        Table("navigations", timingtables.Navigation, (*_PER_TARGET, "quic", "repeat")),
         Table("tickets", Ticket, order="rank, target, rowid", indexes=_by_target("tickets")),
         Table("churn", studytables.ChurnRound, (*_PER_TARGET, "mechanism")),
         Table("churn_hosts", studytables.ChurnHost, ("run", "target", "mechanism")),
@@ -320,6 +322,11 @@ TABLES = {
         Table("atlas_failures", atlastables.AtlasFailure, order="probe_id, rowid", placed=False),
         Table("atlas_probes", atlastables.AtlasProbe, ("run", "probe_id"), "probe_id", placed=False),
         Table("atlas_measurements", atlastables.AtlasMeasurement, ("run", "description"), "rowid", placed=False),
+        Table("calibrations", testbedtables.Calibration, order="rowid", placed=False),
+        Table("handshakes", testbedtables.Handshake, order="rowid", placed=False),
+        Table("transfers", testbedtables.Transfer, order="rowid", placed=False),
+        Table("lookups", testbedtables.Lookup, order="rowid", placed=False),
+        Table("page_loads", testbedtables.PageLoad, order="rowid", placed=False),
         Table(
             "certificates",
             StoredCertificate,

@@ -1,6 +1,6 @@
 """The questions that `scan` can ask. Each turns a few calls of the mechanisms into its table's rows."""
 
-from zerortt.scanners.probes import dns, quic, resolver, tfo, tls12, tls13
+from zerortt.scanners.probes import dns, quic, resolver, tfo, timing, tls12, tls13
 from zerortt.scanners.probes.base import Probe
 
 PROBES: dict[str, Probe] = {
@@ -10,4 +10,5 @@ PROBES: dict[str, Probe] = {
     "quic": quic.PROBE,
     "dns": dns.PROBE,
     "resolver": resolver.PROBE,
+    "timing": timing.PROBE,
 }

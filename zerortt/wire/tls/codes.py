@@ -5,6 +5,7 @@ from enum import IntEnum
 from zerortt.wire.buffer import Refusal
 
 TLS10, TLS11, TLS12, TLS13 = 0x0301, 0x0302, 0x0303, 0x0304
+DTLS12 = 0xFEFD
 VERSION_NAMES = {0x0300: "SSLv3", TLS10: "TLSv1.0", TLS11: "TLSv1.1", TLS12: "TLSv1.2", TLS13: "TLSv1.3"}
 
 

@@ -1,0 +1,159 @@
+"""What each shortcut saves a connection, across the testbed's link."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from zerortt.analysis.artifacts.base import Artifact, Built, NoData
+from zerortt.analysis.artifacts.timed import curves, link_note, samples_of, some, split
+from zerortt.analysis.figures import COLOURS, MARKERS, PUBLISHED, line_style, plot_bars
+from zerortt.analysis.intervals import bootstrap
+from zerortt.analysis.published import published, published_value
+from zerortt.analysis.results import Reading
+from zerortt.analysis.samples import summary
+from zerortt.store.tables import Run
+
+_COMMAND = "zerortt testbed handshakes"
+_TFO = {"tls13": "TCP/TLS initial mean", "tls13-0rtt": "TCP/TLS resumed mean", "tfo-tls13-0rtt": "TFO/TLS resumed mean"}
+_MODES = {
+    "tls12": "TLS 1.2 full",
+    "tls12-resumed": "TLS 1.2 resumed",
+    "tls13": "TLS 1.3 full",
+    "tls13-resumed": "TLS 1.3 1-RTT resumed",
+    "tls13-0rtt": "TLS 1.3 0-RTT resumed",
+}
+_WOLFSSL = "Sy measured wolfSSL between two virtual machines, so compare the slopes and not the offsets."
+
+
+def _over_rtts(reading: Reading, run: Run) -> pd.DataFrame:
+    """The samples of links that differ only in their RTT: those of the rate that has the most."""
+    found = samples_of(reading, run)
+    rates = found["down_mbit"].fillna(0).astype(str) + "/" + found["up_mbit"].fillna(0).astype(str)
+    return found[rates == found.groupby(rates)["rtt_ms"].nunique().idxmax()]
+
+
+def _slope(rtts: np.ndarray, times: np.ndarray) -> float:
+    """Of the medians."""
+    distinct = np.unique(rtts)
+    medians = [np.median(times[rtts == each]) for each in distinct]
+    return float(np.polyfit(distinct, medians, 1)[0]) if len(distinct) > 1 else np.nan
+
+
+def _round_trips(reading: Reading, run: Run) -> Built:
+    found, rows = _over_rtts(reading, run).dropna(subset="first_byte_ms"), []
+    for variant, own in found.groupby("variant", sort=False):
+        slope = bootstrap(_slope, own["rtt_ms"], own["first_byte_ms"])
+        medians = own[["round_trips", "bytes_up", "bytes_down"]].astype(float).median()
+        rows.append((variant, len(own), own["expected_round_trips"].iloc[0], *slope, *medians))
+    columns = ["stack", "samples", "specified", "slope", "ci_low", "ci_high", "counted", "bytes_up", "bytes_down"]
+    table = pd.DataFrame(rows, columns=columns).round({"bytes_up": 0, "bytes_down": 0})
+    table = table.astype({"bytes_up": "Int64", "bytes_down": "Int64"})
+
+    def draw(axes: Axes) -> None:
+        places = range(len(table))
+        axes.barh(places, table["specified"], 0.6, color="#d0d0d0", label="By the specification")
+        axes.plot(table["counted"], places, "|", color="black", markersize=8, label="Counted from the frames")
+        axes.plot(table["slope"], places, "o", color=COLOURS[0], markersize=3, label="Slope of the time over the RTT")
+        axes.set_yticks(places, list(table["stack"]), fontsize=6)
+        axes.set(xlabel="Round trips to the first byte", ylim=(len(table) - 0.5, -0.5))
+        axes.grid(axis="y", visible=False)
+
+    rtts = ", ".join(f"{rtt_ms:g}" for rtt_ms in found["rtt_ms"].unique())
+    notes = (
+        f"The slope is fitted to the median times at RTTs of {rtts} ms, and takes at least two; its interval is a "
+        f"bootstrap. Bytes are of Ethernet frames up to the end of a 16-byte answer. {link_note(reading, run, found)}"
+    )
+    data = summary(samples_of(reading, run), ["link", "variant", "implementation"], "first_byte_ms")
+    return Built(table, draw, notes, data, height=max(2.2, 1.2 + 0.16 * len(table)))
+
+
+def _times(artifact: str, series: Mapping[str, str], remark: str, reading: Reading, run: Run) -> Built:
+    found = _over_rtts(reading, run)
+    found = some(found[found["stack"].isin(series)], f"sample of {', '.join(series)}")
+    by = ["stack", "variant", "rtt_ms"]
+    table, times = summary(found, by, "done_ms"), found.groupby(by, sort=False)["done_ms"]
+    table = table.assign(mean_ms=times.mean().to_numpy(), sd_ms=times.std().to_numpy())
+    theirs = (
+        published_value(artifact, series[s], f"RTT {rtt:g} ms") for s, rtt in table[["stack", "rtt_ms"]].to_numpy()
+    )
+    table["published_mean_ms"] = pd.Series(theirs, dtype=float)
+
+    def draw(axes: Axes) -> None:
+        for index, (variant, own) in enumerate(table.groupby("variant", sort=False)):
+            style: dict[str, Any] = line_style(index) | {"marker": MARKERS[index % len(MARKERS)]}
+            axes.plot(own["rtt_ms"], own["mean_ms"], label=variant, markersize=3, **style)
+            printed = published(artifact)
+            printed = printed[printed["series"] == series[own["stack"].iloc[0]]]
+            rtts = printed["x"].str.split().str[1].astype(float)
+            style |= {"linestyle": "", "markerfacecolor": "none", "markersize": 5, "markeredgewidth": 0.6}
+            axes.plot(rtts, printed["value"].astype(float), **style)
+        axes.plot([], [], "o", markerfacecolor="none", color=PUBLISHED, label="Open marks: Sy 2019")
+        axes.set(xlabel="RTT (ms)", ylabel="Mean time to connect and fetch (ms)", ylim=(0, None))
+
+    shown = table.drop(columns="stack").rename(columns={"variant": "stack"})
+    return Built(shown, draw, f"{remark}{_WOLFSSL} {link_note(reading, run, found)}")
+
+
+def _cpu(reading: Reading, run: Run) -> Built:
+    found = _over_rtts(reading, run)
+    found = some(found[found["stack"].isin(_MODES)], "sample of TLS without Fast Open").dropna(subset="done_ms")
+    found, rows = found[found["rtt_ms"] == found["rtt_ms"].min()], []
+    for (stack, variant), own in found.groupby(["stack", "variant"], sort=False):
+        row: dict[str, object] = {"stack": variant, "samples": len(own)}
+        for side in ("client", "server"):
+            names = (f"{side}_ms", f"{side}_ci_low_ms", f"{side}_ci_high_ms")
+            row |= dict(zip(names, bootstrap(np.mean, own[f"{side}_cpu_ms"]), strict=True))
+            row[f"published_{side}_ms"] = published_value("sy-tab-5.2", _MODES[str(stack)], side)
+        rows.append(row)
+    table = pd.DataFrame(rows)
+
+    def draw(axes: Axes) -> None:
+        labels = {"client_ms": "Client", "server_ms": "Server"}
+        labels |= {f"published_{column}": f"Sy 2019, {side.lower()}" for column, side in labels.items()}
+        plot_bars(axes, table, "stack", labels, digits=2)
+        axes.set_xlabel("Mean CPU time of a connection (ms)")
+
+    notes = (
+        f"Of the whole process, the kernel's part included, at an RTT of {found['rtt_ms'].iloc[0]:g} ms. The clients "
+        "are driven from Python and differ between the versions, so compare them within a version. The intervals are "
+        f"bootstraps. {link_note(reading, run, found).partition(' The link')[0]}"
+    )
+    return Built(table, draw, notes, height=3.4)
+
+
+def _suites(reading: Reading, run: Run) -> Built:
+    found = samples_of(reading, run)
+    found = found[(found["rtt_ms"] == 40) & (found["down_mbit"] == 10)]
+    found = found[found["stack"].isin(("quic", "tls13", "tls12", "dtls12"))]
+    if found["connect_ms"].isna().all():
+        raise NoData("the run has no full handshake at 40 ms and 10 Mbit/s")
+    exchange = found["exchange"].map(lambda name: " DHE-" if name == "dhe" else " ECDHE-") + found["key"].str.upper()
+    names = {"quic": "QUIC v1", "tls13": "TLS 1.3", "tls12": "TLS 1.2", "dtls12": "DTLS 1.2"}
+    found = found.assign(series=found["stack"].map(names) + exchange.where(found["stack"].str.endswith("12"), ""))
+    table = summary(found, ["series"], "connect_ms")
+    table["mean_ms"] = found.groupby("series", sort=False)["connect_ms"].mean().to_numpy()
+    theirs = (published_value("gaminara-fig-4.13", f"{name} mean", "RTT 40 ms") for name in table["series"])
+    table["published_mean_ms"] = pd.Series(theirs, dtype=float)
+    data, draw = curves(split(found, "series", "connect_ms"), "connect_ms", "Time to connect (ms)")
+    notes = (
+        "At 10 Mbit/s and an RTT of 40 ms, with TCP's handshake. Several published means lie below their round trips, "
+        f"and cannot be matched. {link_note(reading, run, found)}"
+    )
+    return Built(table, draw, notes, data, height=3.2)
+
+
+_FIRST_CONTACT = "Sy's initial TFO connection has no cookie yet, and so takes the time of tls13. "
+ARTIFACTS = tuple(
+    Artifact(name, title, ("handshakes",), _COMMAND, build)
+    for name, title, build in (
+        ("round-trips", "Round trips to the first byte", _round_trips),
+        ("sy-tab-3.5", "Connecting with and without Fast Open", partial(_times, "sy-tab-3.5", _TFO, _FIRST_CONTACT)),
+        ("sy-tab-5.1", "Connecting with and without resumption", partial(_times, "sy-tab-5.1", _MODES, "")),
+        ("sy-tab-5.2", "CPU time with and without resumption", _cpu),
+        ("gaminara-fig-4.13", "Handshake time by protocol and key exchange", _suites),
+    )
+)

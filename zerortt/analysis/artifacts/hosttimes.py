@@ -1,0 +1,94 @@
+"""How soon real hosts answer over each protocol, to the scanner and to a browser."""
+
+from functools import partial
+
+import pandas as pd
+from matplotlib.axes import Axes
+
+from zerortt.analysis.artifacts.base import Artifact, Built
+from zerortt.analysis.artifacts.timed import curves, some, split
+from zerortt.analysis.figures import COLOURS, plot_boxes
+from zerortt.analysis.results import Reading
+from zerortt.analysis.samples import NOTE, summary
+from zerortt.store.tables import Run
+
+_PROTOCOLS = {"tls12": "TLS 1.2", "tls13": "TLS 1.3", "quic": "QUIC"}
+_MOST_DRAWN, _MOST_BOXES, _MOST_SHOWN = 3, 20, 200
+_PHASES = {
+    "Connection": ("connect_start_ms", "connect_end_ms"),
+    "Request": ("request_start_ms", "response_start_ms"),
+    "Response": ("response_start_ms", "response_end_ms"),
+}
+_CRAWL = "zerortt crawl HOST... --timing"
+_THEIRS = "The published values are of three large sites, from a home network."
+
+
+def _named(reading: Reading, run: Run, table: str, *columns: str) -> pd.DataFrame:
+    found = reading.frame(run, table, "host", "port", "family", "status", *columns)
+    for column, sign in (("port", ":"), ("family", " IPv")):
+        differs = found.groupby("host")[column].transform("nunique") > 1
+        found["host"] = found["host"].mask(differs, found["host"] + sign + found[column].astype("string"))
+    return some(found, "answer")
+
+
+def _scanned(column: str, what: str, reading: Reading, run: Run) -> Built:
+    found = _named(reading, run, "timing", "protocol", column)
+    found = found.assign(protocol=found["protocol"].map(_PROTOCOLS))
+    found = some(found[found.groupby(["host", "protocol"])[column].transform("count") > 0], "answer")
+    drawn = found[found["host"].isin(found["host"].unique()[:_MOST_DRAWN])]
+    series = split(drawn.assign(series=drawn["host"].str[-22:] + ", " + drawn["protocol"]), "series", column)
+    table, (_, draw) = summary(found, ["host", "protocol"], column), curves(series, column, f"{what} (ms)")
+    notes = (
+        f"Full handshakes, from opening the socket, without DNS. The figure has the best-ranked {_MOST_DRAWN} hosts "
+        f"and the table {_MOST_SHOWN} rows; the CSV has all. QUIC's client needs a few milliseconds more CPU. "
+        f"{_THEIRS} {NOTE}"
+    )
+    return Built(table.head(_MOST_SHOWN), draw, notes, table, height=3.3)
+
+
+def _browsed(column: str, what: str, reading: Reading, run: Run) -> Built:
+    found = _named(reading, run, "navigations", "quic", column, "lookup_end_ms")
+    found = found.assign(quic=found["quic"].map({True: "on", False: "off"}), ms=found[column] - found["lookup_end_ms"])
+    table = summary(found, ["host", "quic"], "ms")
+    table["mean_ms"] = found.groupby(["host", "quic"], sort=False)["ms"].mean().to_numpy()
+    series = split(found.assign(series=found["host"].str[-28:] + ", QUIC " + found["quic"]), "series", "ms")
+
+    def draw(axes: Axes) -> None:
+        plot_boxes(axes, dict(sorted(series.items())[:_MOST_BOXES]))
+        axes.set(xlabel=f"From the lookup's end to {what} (ms)", xlim=(0, None))
+
+    return Built(table, draw, f"The document alone, each time in a fresh browser. {_THEIRS} {NOTE}")
+
+
+def _record(reading: Reading, run: Run) -> Built:
+    times = ["lookup_end_ms", *dict.fromkeys(name for ends in _PHASES.values() for name in ends)]
+    found = _named(reading, run, "navigations", "protocol", *times)
+    first = found[found["status"] == "ok"].iloc[0]
+
+    def draw(axes: Axes) -> None:
+        for at, (start, end) in enumerate(_PHASES.values()):
+            axes.barh(at, first[end] - first[start], 0.6, first[start], color=COLOURS[0])
+        axes.set_yticks(range(len(_PHASES)), list(_PHASES))
+        axes.set(xlabel="Since the navigation began (ms)", xlim=(0, None), ylim=(len(_PHASES) - 0.5, -0.5))
+
+    table = pd.DataFrame({"event": [name[:-3].replace("_", " ") for name in times], "at_ms": list(first[times])})
+    return Built(table, draw, f"The first load of {first['host']}, over {first['protocol']}.", height=1.7)
+
+
+ARTIFACTS = (
+    *(
+        Artifact(name, what, ("timing",), "zerortt scan HOST... --probes timing", partial(_scanned, column, what))
+        for name, column, what in (
+            ("gaminara-fig-4.7", "connect_ms", "Time to connect"),
+            ("gaminara-fig-4.8", "first_byte_ms", "Time to the first byte"),
+        )
+    ),
+    Artifact("gaminara-fig-4.2", "One Navigation Timing record", ("navigations",), _CRAWL, _record),
+    *(
+        Artifact(name, f"A browser's time to {what}", ("navigations",), _CRAWL, partial(_browsed, column, what))
+        for name, column, what in (
+            ("gaminara-fig-4.3", "response_end_ms", "the last byte"),
+            ("gaminara-fig-4.4", "response_start_ms", "the first byte"),
+        )
+    ),
+)

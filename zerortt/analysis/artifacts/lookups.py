@@ -1,0 +1,69 @@
+"""What encrypting a name lookup costs, across the testbed's link."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+from zerortt.analysis.artifacts.base import Artifact, Built
+from zerortt.analysis.artifacts.timed import curves, link_note, samples_of, some, split
+from zerortt.analysis.results import Reading
+from zerortt.analysis.samples import summary
+from zerortt.store.tables import Run
+
+# Each series is a stack and one of its times.
+_CONNECTS = {"DoQ": ("doq", "request_ms"), "H3 1-RTT": ("h3", "request_ms"), "H3 0-RTT": ("h3-0rtt", "request_ms")}
+_EXCHANGES = {name: (name.lower(), "done_ms") for name in ("DoUDP", "DoQ", "DoH", "DoT")}
+_PARTS = {"DoUDP lookup": ("doudp", "done_ms"), "TCP RTT": ("doh", "transport_ms"), "DoQ query": ("doq", "query_ms")}
+
+
+@dataclass(frozen=True, slots=True)
+class _Distribution:
+    """It shows the `profiles`, each in round trips and with all links as `all`, or else all links in milliseconds."""
+
+    series: dict[str, tuple[str, str]]
+    what: str
+    remark: str
+    profiles: tuple[str, ...] = ()
+
+    def __call__(self, reading: Reading, run: Run) -> Built:
+        found = samples_of(reading, run)
+        found = found.assign(query_ms=found["done_ms"] - found["request_ms"])
+        parts = [found.assign(series=name, value=found[column]) for name, (_, column) in self.series.items()]
+        found = pd.concat(
+            [part[part["stack"] == stack] for part, (stack, _) in zip(parts, self.series.values(), strict=True)],
+            ignore_index=True,
+        )
+        found["series"] += found["variant"].str.replace(r"^\S+", "", regex=True)
+        unit = "rtts" if self.profiles else "ms"
+        if self.profiles:
+            found = found[found["rtt_ms"] > 0].assign(value=lambda own: own["value"] / own["rtt_ms"])
+            parts = [found.assign(series=found["series"] + f", {name}", on=name) for name in self.profiles]
+            found = pd.concat(parts, ignore_index=True)
+            found = found[(found["on"] == "all") | (found["on"] == found["profile"].fillna(""))]
+        found = some(found, "sample of these stacks" + f" on {' or '.join(self.profiles)}" * bool(self.profiles))
+        label = f"{self.what} ({'round trips' if self.profiles else 'ms'})"
+        data, draw = curves(split(found, "series", "value"), f"time_{unit}", label)
+        table = summary(found, ["series"] if self.profiles else ["link", "series"], "value", unit)
+        return Built(table, draw, f"{self.remark} {link_note(reading, run, found)}", data, height=3.1)
+
+
+_READY = (
+    "Until the request can leave. Sengupta et al. found DoQ like H3 1-RTT, and 0-RTT less than a round trip sooner."
+)
+_WHOLE = "From a new socket to the answer. Sengupta et al. found DoH one round trip behind DoQ."
+_ALONE = "Each of these takes one round trip, so the rest is processing and the link's rate."
+_TWO = ("fibre", "4g")
+ARTIFACTS = tuple(
+    Artifact(f"sengupta-{name}", title, ("lookups",), "zerortt testbed dns", build)
+    for name, title, build in (
+        ("handshake", "QUIC connect times", _Distribution(_CONNECTS, "Time to connect", _READY)),
+        (
+            "handshake-rtt",
+            "QUIC connect times on fibre and 4G",
+            _Distribution(_CONNECTS, "Time to connect", _READY, _TWO),
+        ),
+        ("dns", "Name lookups by transport", _Distribution(_EXCHANGES, "DNS exchange", _WHOLE)),
+        ("dns-rtt", "Name lookups on fibre and 4G", _Distribution(_EXCHANGES, "DNS exchange", _WHOLE, _TWO)),
+        ("dns-overheads", "Single round trips of a lookup", _Distribution(_PARTS, "Time", _ALONE, ("all", "cable"))),
+    )
+)

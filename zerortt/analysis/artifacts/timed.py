@@ -1,0 +1,57 @@
+"""What the artifacts of timed samples have in common."""
+
+from collections.abc import Callable, Mapping
+
+import pandas as pd
+from matplotlib.axes import Axes
+
+from zerortt.analysis import samples
+from zerortt.analysis.artifacts.base import NoData, distribution
+from zerortt.analysis.figures import plot_cdf
+from zerortt.analysis.results import Reading
+from zerortt.store.tables import TABLES, Run
+
+
+def samples_of(reading: Reading, run: Run) -> pd.DataFrame:
+    """A testbed run's, labelled."""
+    return reading.derived(_read, run)
+
+
+def _read(reading: Reading, run: Run) -> pd.DataFrame:
+    table = TABLES[run.tables[-1]]
+    found = reading.frame(run, table.name, *(column.name for column in table.columns))
+    return samples.labelled(some(found, "good sample"))
+
+
+def some(found: pd.DataFrame, what: str) -> pd.DataFrame:
+    if not (found["status"] == "ok").any():
+        raise NoData(f"the run has no {what}")
+    return found
+
+
+def link_note(reading: Reading, run: Run, found: pd.DataFrame) -> str:
+    """Who spoke to whom, and how true the link was."""
+    links = reading.frame(run, "calibrations", "status", "rtt_ms", "measured_rtt_ms")
+    off_ms = (links["measured_rtt_ms"] - links["rtt_ms"])[links["status"] == "ok"].abs().max()
+    pairs = found.groupby("implementation", sort=False)["stack"].unique()
+    who = "; ".join(f"{pair} for {', '.join(stacks)}" for pair, stacks in pairs.items())
+    return (
+        f"Client and server: {who}. The link's measured RTT was within {off_ms:.2f} ms of its setting. {samples.NOTE}"
+    )
+
+
+def curves(series: Mapping[str, "pd.Series[float]"], x: str, label: str) -> tuple[pd.DataFrame, Callable[[Axes], None]]:
+    """The numbers behind a CDF of each series, and how to draw them."""
+    data = pd.concat([distribution(name, values, x) for name, values in series.items() if values.notna().any()])
+
+    def draw(axes: Axes) -> None:
+        plot_cdf(axes, data, x, min(0, data[x].min()), 1.05 * data[x].max())
+        axes.set(xlabel=label, ylabel="Samples (%)")
+
+    return data, draw
+
+
+def split(found: pd.DataFrame, by: str, value: str) -> dict[str, "pd.Series[float]"]:
+    """The good values of each group that has some."""
+    groups = found.dropna(subset=value).groupby(by, sort=False)
+    return {str(name): group[value].astype(float) for name, group in groups}

@@ -1,0 +1,105 @@
+"""How long a file takes across the testbed's link."""
+
+from functools import partial
+from itertools import product
+
+import pandas as pd
+from matplotlib.axes import Axes
+
+from zerortt.analysis.artifacts.base import Artifact, Built
+from zerortt.analysis.artifacts.timed import link_note, samples_of, some, split
+from zerortt.analysis.figures import COLOURS, HATCHES, PUBLISHED, plot_boxes, plot_published
+from zerortt.analysis.published import published_value
+from zerortt.analysis.results import Reading
+from zerortt.analysis.samples import format_size, summary
+from zerortt.store.tables import Run
+
+_NAMES = {"tcp": "HTTP", "tls12": "TLS 1.2", "tls13": "TLS 1.3", "dtls12": "DTLS 1.2", "quic": "QUIC v1"}
+_GRID = product((5, 100), (20, 200), (500 * 2**10, 5 * 2**20, 50 * 2**20))
+_MOST_DRAWN = 40
+_NOTES = (
+    "From the first packet to the last byte, with its checksum verified. DTLS sends each chunk once, without "
+    "congestion control, and its time is that of the last chunk that arrived. A CPU-limited series says how fast its "
+    "implementation is, not its protocol."
+)
+
+
+def _table(found: pd.DataFrame, by: list[str]) -> pd.DataFrame:
+    table, groups = summary(found, by, "done_ms"), found.groupby(by, sort=False)
+    table["mean_ms"] = groups["done_ms"].mean().to_numpy()
+    table["lost_pct"] = 100 * (groups["lost_bytes"].mean() / groups["size_bytes"].mean()).astype(float).to_numpy()
+    return table.assign(cpu_limited=groups["cpu_limited"].mean().fillna(0).to_numpy(float) >= 0.5)
+
+
+def _boxes(axes: Axes, found: pd.DataFrame, table: pd.DataFrame, value: str) -> list[str]:
+    """Gives their labels."""
+    series = dict(list(split(found, "label", value).items())[:_MOST_DRAWN])
+    limited = set(table.loc[table["cpu_limited"], "label"]) & set(series)
+    plot_boxes(
+        axes,
+        {name + " (CPU)" * (name in limited): values for name, values in series.items()},
+        {f"{name} (CPU)" for name in limited},
+    )
+    if limited:
+        axes.fill([], [], facecolor=COLOURS[1], hatch=HATCHES[1], label="(CPU): limited by the CPU")
+    return list(series)
+
+
+def _cell(artifact: str, mbit: int, rtt_ms: int, size: int, reading: Reading, run: Run) -> Built:
+    found = samples_of(reading, run)
+    found = found[(found["down_mbit"] == mbit) & (found["rtt_ms"] == rtt_ms) & (found["size_bytes"] == size)]
+    found = some(found[found["loss_pct"] == 0], "such transfer without loss")
+    exchange = found["exchange"].map(lambda name: " DHE" if name == "dhe" else " ECDHE", na_action="ignore")
+    found = found.assign(series=found["stack"].map(_NAMES) + exchange.where(found["stack"].str.endswith("12"), ""))
+    found = found.assign(label=found["series"] + "\n" + found["implementation"], seconds=found["done_ms"] / 1000)
+    table, x = (
+        _table(found, ["label", "series", "implementation"]),
+        f"{format_size(size).replace(' ', '')} {mbit} Mbit/s RTT {rtt_ms} ms",
+    )
+    theirs = {
+        label: published_value(artifact, f"{name} mean", x) for label, name in table[["label", "series"]].to_numpy()
+    }
+    table["published_mean_ms"] = 1000 * table["label"].map(theirs).astype(float)
+
+    def draw(axes: Axes) -> None:
+        labels = _boxes(axes, found, table, "seconds")
+        if points := [(value, at) for at, label in enumerate(labels) if (value := theirs[label])]:
+            plot_published(axes, points, "Gaminara 2022, mean")
+        least_s = 8 * size / mbit / 1e6 + rtt_ms / 1000
+        axes.axvline(least_s, color=PUBLISHED, linestyle=":", label="The least that the link allows")
+        axes.set_xlabel("Download time (s)")
+
+    notes = f"{_NOTES} Published QUIC times at 5 Mbit/s beat the link. {link_note(reading, run, found)}"
+    return Built(table.drop(columns="label"), draw, notes)
+
+
+def _all(reading: Reading, run: Run) -> Built:
+    found = samples_of(reading, run)
+    found = found.assign(
+        label=found["link"] + ", " + found["load"] + ", " + found["variant"] + "\n" + found["implementation"],
+        mbit=8 * (found["size_bytes"] - found["lost_bytes"].fillna(0)) / found["done_ms"] / 1000,
+    )
+    table = _table(found, ["label", "link", "load", "variant", "implementation"])
+
+    def draw(axes: Axes) -> None:
+        _boxes(axes, found, table, "mbit")
+        axes.set(xlabel="Goodput (Mbit/s)", xlim=(0, None))
+
+    shown = table.drop(columns="label").rename(columns={"variant": "stack"})
+    notes = f"{_NOTES} The figure has the first {_MOST_DRAWN} rows. {link_note(reading, run, found)}"
+    return Built(shown, draw, notes, height=1.4 + 0.24 * min(len(table), _MOST_DRAWN))
+
+
+ARTIFACTS = (
+    Artifact("transfers", "Every transfer", ("transfers",), "zerortt testbed transfer", _all),
+    *(
+        Artifact(
+            f"gaminara-fig-4.{number}",
+            f"Downloading {format_size(size)} at {mbit} Mbit/s and {rtt_ms} ms",
+            ("transfers",),
+            f"zerortt testbed transfer --mbit {mbit} --rtt {rtt_ms} --sizes {format_size(size).replace(' ', '')}",
+            partial(_cell, f"gaminara-fig-4.{number}", mbit, rtt_ms, size),
+        )
+        for number, (mbit, rtt_ms, size) in enumerate(_GRID, 16)
+    ),
+)

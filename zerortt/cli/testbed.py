@@ -1,0 +1,64 @@
+"""`zerortt testbed`"""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from zerortt.cli.output import print_frame, print_rows, say
+from zerortt.cli.params import Db, Format, RowFormat, with_options
+from zerortt.cli.progress import meter
+from zerortt.store.reader import DEFAULT_DB, StoreReader
+from zerortt.store.tables import TABLES
+from zerortt.testbed.options import EXPERIMENTS, TestbedOptions
+from zerortt.units import format_duration
+
+
+@with_options(TestbedOptions)
+def experiment_command(
+    experiment: Annotated[str, typer.Argument(metavar="EXPERIMENT", help=f"One of {', '.join(EXPERIMENTS)}.")],
+    db: Db = DEFAULT_DB,
+    form: RowFormat = Format.TABLE,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Gets the figures. Default: testbed-EXPERIMENT beside --db.")
+    ] = None,
+    *,
+    given: dict[str, Any],
+) -> None:
+    """Time real handshakes across an emulated link, store each sample, and draw the result.
+
+    As a table it prints medians; as CSV or JSON lines, every sample.
+
+    \b
+    Examples:
+      zerortt testbed handshakes
+      zerortt testbed handshakes --stacks tls13,tls13-0rtt,quic --rtt 20,60 --runs 20
+      zerortt testbed pageload --profiles 4g,satellite
+    """
+    from zerortt.analysis.artifacts import ARTIFACTS
+    from zerortt.analysis.report import write_report
+    from zerortt.analysis.results import Results, Wishes
+    from zerortt.analysis.samples import overview
+    from zerortt.testbed.conduct import conduct
+
+    try:
+        with meter() as progress:
+            result = conduct(experiment, given, db, progress)
+    except KeyboardInterrupt:
+        say(f"interrupted: the samples so far are in {db}")
+        raise
+    run, table = result.run, TABLES[EXPERIMENTS[experiment]]
+    results = Results(db, run.run)
+    if form == Format.TABLE:
+        print_frame(overview(results[table.name]), form)
+    else:
+        with StoreReader(db) as store:
+            print_rows(table.columns, store.rows(table, run.run), form)
+    took = format_duration(round((run.finished or run.started) - run.started, 1))
+    say(f"run {run.run}: {run.targets:,} samples in {took}; stored in {db}")
+    drawn = [artifact.id for artifact in ARTIFACTS.values() if table.name in artifact.tables]
+    say(f"figures: {write_report(results, out or db.parent / f'testbed-{experiment}', drawn, Wishes())}")
+    for doubt in result.doubts:
+        say(f"error: do not trust this run: {doubt}")
+    if result.doubts:
+        raise typer.Exit(3)

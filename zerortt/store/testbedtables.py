@@ -1,0 +1,79 @@
+"""The rows of the testbed."""
+
+from dataclasses import dataclass
+from typing import Annotated as Doc
+
+from zerortt.store.schema import Ended, Time
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _OnLink(Ended):
+    run: Doc[int, "The run's number."]
+    time: Doc[Time, "When it began."]
+    profile: Doc[str | None, "The link's name, if it has one."]
+    rtt_ms: Doc[float, "What the link was set to."]
+    down_mbit: Doc[float | None, "Its rate towards the client; null is no limit."]
+    up_mbit: Doc[float | None, "And from it."]
+    loss_pct: Doc[float, "Frames dropped in each direction."]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Calibration(_OnLink):
+    """One row per measurement of the testbed's link, taken before loss is switched on."""
+
+    method: Doc[str, "`netem` or `delay line`."]
+    congestion_control: Doc[str, "TCP's, at both ends."]
+    measured_rtt_ms: Doc[float | None, "The median of nine pings."]
+    measured_down_mbit: Doc[float | None, "Of full frames for 0.3 s."]
+    measured_up_mbit: Doc[float | None, "Likewise."]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Sample(_OnLink):
+    """Unless its status is `ok`, it has no times. `rejected` means that the intended mode did not happen."""
+
+    stack: Doc[str, "What was run."]
+    key: Doc[str | None, "The certificate's: `ecdsa` or `rsa`."]
+    exchange: Doc[str | None, "The key exchange."]
+    client: Doc[str, "The client's implementation."]
+    server: Doc[str, "The server's."]
+    repeat: Doc[int, "Counted from 1. Samples with the same number on a link were taken together."]
+    transport_ms: Doc[float | None, "From the start until TCP was connected."] = None
+    connect_ms: Doc[float | None, "Until the client's handshake was complete."] = None
+    request_ms: Doc[float | None, "Until the request left, which with early data is sooner."] = None
+    first_byte_ms: Doc[float | None, "Until the first byte of the answer."] = None
+    done_ms: Doc[float | None, "Until its last."] = None
+    client_cpu_ms: Doc[float | None, "The client process's CPU time, the close included."] = None
+    server_cpu_ms: Doc[float | None, "The server process's."] = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Handshake(Sample):
+    """One row per sample of `testbed handshakes`. Only those with the status `ok` have times."""
+
+    expected_round_trips: Doc[int, "To the first byte, by the protocol's specification."]
+    round_trips: Doc[int | None, "Counted from the frames; null below an RTT of 5 ms."] = None
+    bytes_up: Doc[int | None, "In the client's Ethernet frames up to the end of the answer."] = None
+    bytes_down: Doc[int | None, "In the server's."] = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Lookup(Handshake):
+    """One row per sample of `testbed dns`. Only those with the status `ok` have times."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Transfer(Sample):
+    """One row per sample of `testbed transfer`. Only those with the status `ok` have times, and the right checksum."""
+
+    size_bytes: Doc[int, "What was asked for."]
+    lost_bytes: Doc[int | None, "What DTLS did not deliver."] = None
+    cpu_limited: Doc[bool | None, "Whether a process, not the link, set the pace."] = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class PageLoad(Transfer):
+    """One row per sample of `testbed pageload`. Times count from the start of the lookup, and are of the page."""
+
+    page: Doc[str, "`small`, `medium` or `heavy`."]
+    lookup_ms: Doc[float | None, "Until the name was resolved."] = None

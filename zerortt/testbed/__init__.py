@@ -1,0 +1,1 @@
+"""Timed experiments across an emulated link."""

@@ -1,0 +1,94 @@
+"""Running an experiment: for each link, warm up, calibrate, and take interleaved samples."""
+
+import logging
+import random
+import time
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from dataclasses import replace
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from zerortt.errors import RunError
+from zerortt.model import Ranking, Status
+from zerortt.scanners.ledger import Progress
+from zerortt.scanners.runs import Result
+from zerortt.store.locks import claim
+from zerortt.store.schema import Time
+from zerortt.store.tables import Run
+from zerortt.store.testbedtables import Calibration, Sample
+from zerortt.store.writer import StoreWriter
+from zerortt.testbed.options import EXPERIMENTS, TestbedOptions
+from zerortt.testbed.plans import Cell, plan
+from zerortt.testbed.remote import Remote
+from zerortt.testbed.rig import Rig
+from zerortt.version import __version__
+
+_log = logging.getLogger(__name__)
+_CALIBRATIONS = 5
+
+
+def conduct(experiment: str, given: Mapping[str, Any], db: Path, progress: Progress) -> Result:
+    """Each sample is stored as it is taken."""
+    options = TestbedOptions.of(given)
+    cells, order = plan(experiment, options), random.Random(options.seed)
+    total, outcomes = sum(cell.samples for cell in cells), Counter[tuple[str, str | None]]()
+    with closing(Remote(Rig)) as rig, StoreWriter(db) as store:
+        run = store.create_run(_describe(experiment, options, total), ())
+        with claim(db, f"run {run.run}"):
+            try:
+                rig.call(Rig.build, run.run, experiment, options.seed, options.servers == "auto")
+                for row in (row for cell in cells for row in _rows(rig, cell, order)):
+                    store.add([row])
+                    if isinstance(row, Sample):
+                        outcomes[row.stack, None if row.status == Status.OK else row.detail] += 1
+                        progress(outcomes.total(), total)
+            finally:
+                store.update_run(run := replace(run, targets=outcomes.total()))
+        failures = [f"{count:,} samples of {stack} failed: {why}" for (stack, why), count in outcomes.items() if why]
+        for failure in failures:
+            _log.warning("%s", failure)
+        spoilt = dict.fromkeys(stack for stack, _ in outcomes if not outcomes[stack, None])
+        doubts = (f"no sample of {', '.join(spoilt)} is good",) if spoilt else ()
+        store.update_run(run := replace(run, complete=True, finished=Time(time.time()), notes=(*failures, *doubts)))
+    return Result(run, doubts)
+
+
+def _rows(rig: Remote[Rig], cell: Cell, order: random.Random) -> Iterator[Calibration | Sample]:
+    rig.call(Rig.warm_up, cell.variants, cell.loads)
+    for _ in range(_CALIBRATIONS):
+        yield (calibration := rig.call(Rig.calibrate, cell.shape))
+        if calibration.status == Status.OK:
+            break
+    else:
+        raise RunError(
+            f"the link for {cell.shape} is off: {calibration.detail}. Leave the machine idle, or choose a slower link."
+        )
+    rig.call(Rig.lose)
+    turns = list(product(cell.variants, cell.loads))
+    for repeat in range(1, cell.runs + 1):
+        order.shuffle(turns)
+        for variant, load in turns:
+            yield rig.call(Rig.sample, variant, load, repeat)
+
+
+def _describe(experiment: str, options: TestbedOptions, samples: int) -> Run:
+    return Run(
+        name=options.name,
+        study=f"testbed {experiment}",
+        started=Time(time.time()),
+        listed=samples,
+        tables=("calibrations", EXPERIMENTS[experiment]),
+        version=__version__,
+        options=options.model_dump(mode="json"),
+        resolver="",
+        lists=(),
+        list_sha256=b"",
+        list_id=None,
+        ranking=Ranking.UNRANKED,
+        skipped_lines=0,
+        seed=options.seed,
+        lab=True,
+    )

@@ -1,0 +1,87 @@
+"""The link's devices. Each end limits the rate of what it sends, and the middle adds delay and loss.
+
+client: wire --- near (middle) far --- wire :server
+"""
+
+import socket
+import struct
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+from zerortt.errors import InputError, RunError
+from zerortt.lab.programs import find_program
+
+DEVICE = "wire"
+CLIENT, SERVER = "198.18.0.1", "198.18.0.2"
+FRAME_BYTES = 1514
+
+_HARDWARE = {CLIENT: "02:00:00:00:00:01", SERVER: "02:00:00:00:00:02"}
+_BURST_S = 0.001  # less would make the rate depend on how punctual timers are
+_QUEUE_BYTES = 2**26
+_RECEIVE_BUFFER_FORCE, _TIMESTAMP_NS = 33, 35
+
+
+def iproute(program: str, words: str, *, must: bool = True) -> bool:
+    if not (path := find_program(program)):
+        raise InputError(f"the testbed needs {program}: install iproute2")
+    done = subprocess.run([path, *words.split()], capture_output=True, text=True, check=False)
+    if done.returncode and must:
+        raise RunError(f"cannot build the link: {program} {words}: {done.stderr.strip()[:200]}")
+    return not done.returncode
+
+
+def sysctl(name: str, value: object) -> None:
+    with suppress(OSError):
+        Path("/proc/sys/net", name).write_text(str(value))
+
+
+def prepare_namespace() -> None:
+    """No neighbour discovery on the link, and nothing that TCP learns carries over to the next sample."""
+    sysctl("ipv6/conf/default/disable_ipv6", 1)
+    sysctl("ipv4/tcp_no_metrics_save", 1)
+    sysctl("ipv4/tcp_congestion_control", "cubic")
+
+
+def congestion_control() -> str:
+    return Path("/proc/sys/net/ipv4/tcp_congestion_control").read_text().strip()
+
+
+def raise_end(address: str) -> None:
+    """Without segmentation offload, so that the middle and the tap see real frames."""
+    other = SERVER if address == CLIENT else CLIENT
+    iproute("ip", f"link set dev {DEVICE} address {_HARDWARE[address]} gso_max_segs 1 up")
+    iproute("ip", f"address add {address}/30 dev {DEVICE}")
+    iproute("ip", f"neighbour add {other} lladdr {_HARDWARE[other]} dev {DEVICE} nud permanent")
+
+
+def burst_bytes(mbit: float) -> int:
+    return max(FRAME_BYTES + 100, round(mbit * 1e6 / 8 * _BURST_S))
+
+
+def limit_rate(mbit: float | None) -> None:
+    """The queue never overflows: a sender that is too fast is held back."""
+    iproute("tc", f"qdisc delete dev {DEVICE} root", must=False)
+    if mbit:
+        limits = f"rate {round(mbit * 1e6)}bit burst {burst_bytes(mbit)} limit {_QUEUE_BYTES}"
+        iproute("tc", f"qdisc add dev {DEVICE} root tbf {limits}")
+
+
+def enlarge_buffer(sock: socket.socket) -> None:
+    """As far as we may."""
+    try:
+        sock.setsockopt(socket.SOL_SOCKET, _RECEIVE_BUFFER_FORCE, _QUEUE_BYTES)
+    except PermissionError:
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _QUEUE_BYTES)
+
+
+def stamp_arrivals(sock: socket.socket) -> None:
+    enlarge_buffer(sock)
+    sock.setsockopt(socket.SOL_SOCKET, _TIMESTAMP_NS, 1)
+
+
+def receive_stamped(sock: socket.socket) -> tuple[bytes, float]:
+    """And the wall-clock time at which the kernel had it."""
+    data, [(_, _, stamp)], _, _ = sock.recvmsg(2048, socket.CMSG_SPACE(16))
+    seconds, nanoseconds = struct.unpack("ll", stamp)
+    return data, seconds + nanoseconds / 1e9

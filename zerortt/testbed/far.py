@@ -1,0 +1,148 @@
+"""The far end of the link, with its servers: nginx and ngtcp2 where they are installed, else the lab's own."""
+
+import asyncio
+import os
+import subprocess
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+
+import aioquic
+from OpenSSL import SSL
+
+from zerortt.errors import RunError
+from zerortt.lab import openssl
+from zerortt.lab.authority import Authority, Identity
+from zerortt.lab.embedded import TFO_QUEUE, Embedded, listener
+from zerortt.lab.hosts import LabHost, Server
+from zerortt.lab.nameserver import Authoritative, Front
+from zerortt.lab.pages import Answer
+from zerortt.lab.processes import NotStarted, Processes
+from zerortt.lab.programs import find_program, nginx_with
+from zerortt.lab.quic import QuicServer
+from zerortt.lab.responders import Responder, Site
+from zerortt.lab.tls13 import Tls13Server
+from zerortt.testbed import devices
+from zerortt.testbed.content import NAME, content, path_of
+from zerortt.testbed.devices import CLIENT, SERVER
+from zerortt.testbed.dtls import DtlsServer
+from zerortt.testbed.gauge import Gauge
+from zerortt.testbed.services import Post, Service, ffdhe2048
+from zerortt.testbed.stacks.openssl import LIBRARY
+
+_ZONE = f"$TTL 60\n@ SOA ns root 1 60 60 60 60\n@ NS ns\n{NAME}. A {SERVER}\n"
+_CURVES = {"x25519": "X25519", "p-256": "prime256v1", "dhe": "auto"}
+_LIFETIME_S = 7 * 86400
+
+
+class Far:
+    def __init__(self) -> None:
+        devices.prepare_namespace()
+        self._processes, self._embedded, self._authority = Processes(), Embedded(), Authority()
+        self._ports = count(4001)
+        self._posts: dict[Service, Post] = {}
+        self._real_servers = True
+        self._front = Front(Authoritative({"test": _ZONE}, ()))
+        self._site = Site(resolve=self._front.resolve, pages=_file)
+        self._files, self._dh = self._processes.folder / "files", self._processes.folder / "dh.pem"
+        self._files.mkdir()
+        self._dh.write_bytes(ffdhe2048())
+
+    def connect(self, real_servers: bool) -> None:
+        devices.raise_end(SERVER)
+        self._gauge, self._real_servers = Gauge(SERVER, CLIENT), real_servers
+
+    def limit_rate(self, mbit: float | None) -> None:
+        devices.limit_rate(mbit)
+
+    def echo(self, patience_s: float) -> None:
+        self._gauge.echo(patience_s)
+
+    def blast(self, mbit: float) -> None:
+        self._gauge.blast(mbit)
+
+    def meter(self, mbit: float, patience_s: float) -> float | None:
+        return self._gauge.meter(mbit, patience_s)
+
+    def offer(self, size: int) -> None:
+        if not (path := self._files / path_of(size)[1:]).exists():
+            path.write_bytes(content(size))
+
+    def serve(self, service: Service) -> Post:
+        if service not in self._posts:
+            try:
+                self._posts[service] = self._start(service, next(self._ports))
+            except NotStarted as reason:
+                raise RunError(f"{reason}. --servers embedded does without it.") from None
+        return self._posts[service]
+
+    def _start(self, service: Service, port: int) -> Post:
+        key = "rsa" if service.key == "rsa" else "ecdsa"
+        host = LabHost(NAME, Server.NONE, key=key, certificate_of=f"{key}.{NAME}", also=(NAME,), hint_s=_LIFETIME_S)  # type: ignore[arg-type]
+        identity = self._authority.identity_of(host)
+        (folder := self._processes.folder / str(port)).mkdir()
+        pem = identity.write(folder / "identity.pem")
+        # Debian's builds of both have no post-quantum exchange.
+        is_real = self._real_servers and service.exchange in _CURVES
+        if is_real and service.kind in ("http", "tls12", "tls13") and (program := find_program("nginx")):
+            command = [program, *nginx_with(folder, self._nginx_server(service, port, pem))]
+            version = subprocess.run([program, "-v"], capture_output=True, text=True, check=False).stderr
+            name = version.partition(": ")[2].strip().replace("/", " ")
+            return Post(port, self._processes.start(command, folder, SERVER, port), name)
+        if is_real and service.kind in ("quic", "quic-retry") and (program := find_program("gtlsserver")):
+            retry = ["--validate-addr"] if service.kind == "quic-retry" else []
+            command = [program, "--quiet", f"--htdocs={self._files}", *retry, SERVER, str(port), str(pem), str(pem)]
+            return Post(port, self._processes.start(command, folder, SERVER, port, udp=True), "ngtcp2")
+        return Post(port, os.getpid(), self._embed(service, port, host, identity))
+
+    def _nginx_server(self, service: Service, port: int, pem: Path) -> str:
+        listen = f"root {self._files}; listen {SERVER}:{port} fastopen={TFO_QUEUE}"
+        if service.kind == "http":
+            return f"{listen};"
+        # An ECDSA certificate's curve must be among those of TLS 1.2.
+        return f"""
+            {listen} ssl; ssl_certificate {pem}; ssl_certificate_key {pem}; ssl_dhparam {self._dh};
+            ssl_protocols TLSv1.{service.kind[-1]}; ssl_ciphers {service.cipher}; ssl_prefer_server_ciphers on;
+            ssl_ecdh_curve {_CURVES[service.exchange]}{":prime256v1" * (service.exchange == "x25519")};
+            ssl_conf_command Ciphersuites TLS_AES_128_GCM_SHA256; ssl_early_data on;
+            ssl_session_cache shared:sessions:4m; ssl_session_timeout {_LIFETIME_S}s;
+        """
+
+    def _embed(self, service: Service, port: int, host: LabHost, identity: Identity) -> str:
+        kind, embedded, host = service.kind, self._embedded, replace(host, early_data="on", token_s=_LIFETIME_S)
+        if kind == "udp":
+            embedded.serve_udp(SERVER, port, self._front.on_datagram)
+            return "dnspython"
+        if kind == "dtls12":
+            embedded.serve_udp(SERVER, port, DtlsServer(self._context(service, host, identity)))
+            return LIBRARY
+        if kind in ("quic", "quic-retry", "doq+h3"):
+            host = replace(host, quic="retry" if kind == "quic-retry" else "on")
+            embedded.serve_udp(SERVER, port, QuicServer(host, identity, self._site, alpn=("h3", "doq")))
+            return f"aioquic {aioquic.__version__}"
+        sock = listener(SERVER, port, tfo=True)
+        if kind == "http":
+            embedded.serve_tcp(sock, self._plain_http)
+            return "zerortt"
+        if kind == "tls12" or service.bulk:
+            embedded.serve_tcp(sock, openssl.OpenSslServer([self._context(service, host, identity)], self._site))
+            return LIBRARY
+        alpn = {"dot": "dot", "doh": "h2"}.get(kind, "http/1.1")
+        embedded.serve_tcp(sock, Tls13Server(replace(host, alpn=(alpn,)), identity, self._site))
+        return "zerortt"
+
+    def _context(self, service: Service, host: LabHost, identity: Identity) -> SSL.Context:
+        versions = ("1.3",) if service.kind == "tls13" else ("1.2",)
+        group = "P-256" if service.exchange == "p-256" else None
+        host = replace(host, versions=versions, cipher=service.cipher, group=group)
+        context = openssl.context_of(host, identity, datagrams=service.kind == "dtls12")
+        context.load_tmp_dh(self._dh)
+        return context
+
+    async def _plain_http(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        writer.write(Responder(self._site, "http/1.1").receive(await reader.readuntil(b"\r\n\r\n")))
+
+
+def _file(path: str) -> Answer | None:
+    size = path.removeprefix("/file")
+    return (200, [], content(int(size))) if size.isdigit() else None

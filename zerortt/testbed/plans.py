@@ -1,0 +1,130 @@
+"""From an experiment's preset and the options to what is run on which link."""
+
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+
+from zerortt.errors import InputError
+from zerortt.testbed.content import GREETING_BYTES, PAGES
+from zerortt.testbed.options import EXPERIMENTS, TestbedOptions, parse_rates, parse_rtt, parse_size
+from zerortt.testbed.shapes import PROFILES, Shape
+from zerortt.testbed.stacks import STACKS
+
+_log = logging.getLogger(__name__)
+_SMALL, _MEDIUM, _LARGE = map(parse_size, ("500kb", "5mb", "50mb"))
+_ACCESS = [shape for name, shape in PROFILES.items() if name != "satellite"]
+_GAMINARA = Shape(40, 10, 10)
+
+
+@dataclass(frozen=True, slots=True)
+class Variant:
+    stack: str
+    key: str = "ecdsa"
+    exchange: str = "x25519"
+
+
+@dataclass(frozen=True, slots=True)
+class Cell:
+    """Each variant fetches each load `runs` times. A load is a page's name or a file's size."""
+
+    shape: Shape
+    variants: tuple[Variant, ...]
+    loads: tuple[int | str, ...]
+    runs: int
+
+    @property
+    def samples(self) -> int:
+        return len(self.variants) * len(self.loads) * self.runs
+
+
+def sizes_of(load: int | str) -> tuple[int, ...]:
+    return (PAGES[load][0], *PAGES[load][1]) if isinstance(load, str) else (load,)
+
+
+def plan(experiment: str, options: TestbedOptions) -> list[Cell]:
+    """Each option that is given replaces that part of the preset."""
+    if experiment not in EXPERIMENTS:
+        raise InputError(f"there is no experiment {experiment!r}: choose from {', '.join(EXPERIMENTS)}")
+    if unknown := [name for name in options.stacks if name not in STACKS[experiment]]:
+        raise InputError(f"--stacks {unknown[0]!r}: for {experiment}, choose from {', '.join(STACKS[experiment])}")
+    for name, given, owner in (("--sizes", options.sizes, "transfer"), ("--pages", options.pages, "pageload")):
+        if given and experiment != owner:
+            raise InputError(f"{name} is for {owner}: leave it out")
+    cells = _PRESETS[experiment](options.preset == "paper")
+    if shapes := _shapes(options, cells[0].shape):
+        cells = [replace(cells[0], shape=shape) for shape in shapes]
+    if options.stacks or options.keys or options.exchanges:
+        variants = tuple(_variants(experiment, options, cells[0].variants))
+        cells = [replace(cell, variants=variants) for cell in cells]
+    loads = tuple(dict.fromkeys(map(parse_size, options.sizes))) or options.pages
+    return [
+        Cell(replace(cell.shape, loss_pct=options.loss), cell.variants, loads or cell.loads, options.runs or cell.runs)
+        for cell in cells
+    ]
+
+
+def _shapes(options: TestbedOptions, usual: Shape) -> list[Shape]:
+    shapes = [PROFILES[name] for name in options.profiles]
+    if options.rtt or options.mbit:
+        rtts = [parse_rtt(word) for word in options.rtt] or [usual.rtt_ms]
+        unnamed = (None, None) if usual.profile else (usual.down_mbit, usual.up_mbit)
+        rates: Sequence[tuple[float | None, float | None]] = [parse_rates(word) for word in options.mbit] or [unnamed]
+        shapes += [Shape(rtt_ms, down, up) for (down, up), rtt_ms in product(rates, rtts)]
+    return list(dict.fromkeys(shapes))
+
+
+def _variants(experiment: str, options: TestbedOptions, usual: Sequence[Variant]) -> Iterator[Variant]:
+    """Combinations that do not exist are left out, and a stack that has none is an error if it was named."""
+    keys = options.keys or (("rsa",) if "dhe" in options.exchanges else (usual[0].key,))
+    left_out, found = [], False
+    for name in options.stacks or dict.fromkeys(variant.stack for variant in usual):
+        possible = STACKS[experiment][name].exchanges
+        wanted = product(keys, options.exchanges or ("x25519",))
+        fitting = [Variant(name, *pair) for pair in wanted if pair[1] in possible and pair != ("ecdsa", "dhe")]
+        if possible and not fitting:
+            if options.stacks:
+                raise InputError(f"{name} takes --exchanges {', '.join(possible)}, and dhe needs --keys rsa")
+            left_out.append(name)
+        found |= bool(fitting)
+        yield from fitting if possible else [Variant(name)]
+    if left_out and not found:
+        raise InputError(f"no stack of {experiment} has that key exchange; dhe is for TLS 1.2 and DTLS with --keys rsa")
+    if left_out:
+        _log.warning("left out for want of that key exchange: %s", ", ".join(left_out))
+
+
+def _all(names: Iterable[str], key: str = "ecdsa") -> tuple[Variant, ...]:
+    return tuple(Variant(name, key) for name in names)
+
+
+def _handshakes(paper: bool) -> list[Cell]:
+    older = (("rsa", "dhe"), ("rsa", "x25519"), ("ecdsa", "x25519"))
+    suites = (*_all(("quic", "tls13")), *(Variant(name, *pair) for name in ("tls12", "dtls12") for pair in older))
+    stacks, greeting = _all(STACKS["handshakes"], "rsa" if paper else "ecdsa"), (GREETING_BYTES,)
+    rtts = {50: 1000, 0.3: 10_000, 100: 1000, 150: 1000} if paper else {50: 6, 0.3: 20, 20: 6}
+    cells = [Cell(Shape(rtt_ms), stacks, greeting, runs) for rtt_ms, runs in rtts.items()]
+    return [*cells, Cell(_GAMINARA, suites, greeting, 30 if paper else 6)]
+
+
+def _transfer(paper: bool) -> list[Cell]:
+    stacks = _all(STACKS["transfer"], "rsa")
+    if paper:
+        stacks += (Variant("tls12", "rsa", "dhe"), Variant("dtls12", "rsa", "dhe"))
+        grid = product((5, 100), (20, 200))
+        return [Cell(Shape(rtt_ms, mbit, mbit), stacks, (_SMALL, _MEDIUM, _LARGE), 10) for mbit, rtt_ms in grid]
+    links = ((5, 20, (_SMALL,)), (100, 20, (_SMALL, _MEDIUM)), (100, 200, (_SMALL,)))
+    return [Cell(Shape(rtt_ms, mbit, mbit), stacks, loads, 3) for mbit, rtt_ms, loads in links]
+
+
+def _dns(paper: bool) -> list[Cell]:
+    return [Cell(shape, _all(STACKS["dns"]), (GREETING_BYTES,), 1000 if paper else 8) for shape in _ACCESS]
+
+
+def _pageload(paper: bool) -> list[Cell]:
+    # Sengupta et al. have about 69,000 samples of each profile.
+    shapes = _ACCESS if paper else [PROFILES[name] for name in ("fibre", "dsl", "4g")]
+    return [Cell(shape, _all(STACKS["pageload"]), tuple(PAGES), 5750 if paper else 3) for shape in shapes]
+
+
+_PRESETS = {"handshakes": _handshakes, "transfer": _transfer, "dns": _dns, "pageload": _pageload}

@@ -1,0 +1,191 @@
+"""The client's end of the link. It builds the rest, and takes the samples."""
+
+import gc
+import os
+import time
+from contextlib import ExitStack, closing
+from dataclasses import asdict, dataclass, replace
+from hashlib import sha256
+from typing import Any
+
+from zerortt.model import Failure, Status
+from zerortt.net.channel import failure_of
+from zerortt.store.schema import Time
+from zerortt.store.testbedtables import Calibration, Handshake, Lookup, PageLoad, Sample, Transfer
+from zerortt.testbed import devices
+from zerortt.testbed.content import GREETING_BYTES, content
+from zerortt.testbed.devices import CLIENT, SERVER
+from zerortt.testbed.far import Far
+from zerortt.testbed.gauge import Gauge, deviation
+from zerortt.testbed.middle import Middle
+from zerortt.testbed.plans import Variant, sizes_of
+from zerortt.testbed.remote import Remote
+from zerortt.testbed.services import Post, Service
+from zerortt.testbed.shapes import Shape
+from zerortt.testbed.stacks import STACKS
+from zerortt.testbed.stacks.base import Client, Stopwatch
+from zerortt.testbed.tap import Tap, round_trips
+from zerortt.wire.buffer import WireError
+
+_PATIENCE_S, _PATIENCE_RTTS = 10, 10
+_SETTLE_S, _COUNTABLE_MS = 0.003, 5
+_BUSY, _LINK_FULL, _BULK_BYTES = 0.7, 0.85, 100_000
+
+
+@dataclass(frozen=True, slots=True)
+class _Visit:
+    """CPU times are of the client, the server and the middle."""
+
+    watch: Stopwatch
+    failure: Failure | None
+    cpu_s: tuple[float, ...]
+
+
+class Rig:
+    def __init__(self) -> None:
+        devices.prepare_namespace()
+        self._far, self._middle = Remote(Far), Remote(Middle)
+        self._clients: dict[Variant, tuple[Client, Post]] = {}
+        self._shape = Shape(0)
+
+    def build(self, run: int, experiment: str, seed: int, real_servers: bool) -> None:
+        self._run, self._experiment = run, experiment
+        self._method = self._middle.call(Middle.join, os.getpid(), self._far.pid, seed)
+        devices.raise_end(CLIENT)
+        self._gauge = Gauge(CLIENT, SERVER)
+        self._far.call(Far.connect, real_servers)
+        self._far.call(Far.offer, GREETING_BYTES)
+        gc.freeze()
+        gc.disable()  # It runs between the samples.
+
+    def calibrate(self, shape: Shape) -> Calibration:
+        """Set the link but for its loss, and measure it."""
+        far, began, patience_s = self._far, Time(time.time()), 1 + shape.rtt_ms / 500
+        self._shape = shape
+        devices.limit_rate(shape.up_mbit)
+        far.call(Far.limit_rate, shape.down_mbit)
+        self._middle.call(Middle.set, shape.rtt_ms, 0)
+        echoed = far.begin(Far.echo, patience_s)
+        rtt_ms, _ = self._gauge.ping(patience_s), echoed()
+        down = up = None
+        if shape.down_mbit:
+            blasted = far.begin(Far.blast, shape.down_mbit)
+            down, _ = self._gauge.meter(shape.down_mbit, patience_s), blasted()
+        if shape.up_mbit:
+            metered = far.begin(Far.meter, shape.up_mbit, patience_s)
+            self._gauge.blast(shape.up_mbit)
+            up = metered()
+        problem = deviation(shape, rtt_ms, down, up)
+        return Calibration(
+            status=Status.LOCAL_ERROR if problem else Status.OK,
+            detail=problem,
+            run=self._run,
+            time=began,
+            **asdict(shape),
+            method=self._method,
+            congestion_control=devices.congestion_control(),
+            measured_rtt_ms=rtt_ms,
+            measured_down_mbit=down,
+            measured_up_mbit=up,
+        )
+
+    def warm_up(self, variants: tuple[Variant, ...], loads: tuple[int | str, ...]) -> None:
+        """On a link without delay: start the servers, get the credentials, and let each mode happen once."""
+        self._shape = Shape(0)
+        devices.limit_rate(None)
+        self._far.call(Far.limit_rate, None)
+        self._middle.call(Middle.set, 0, 0)
+        for size in {size for load in loads for size in sizes_of(load)}:
+            self._far.call(Far.offer, size)
+            content(size)
+        for variant in variants:
+            for _ in range(3):
+                self._visit(variant, (GREETING_BYTES,))
+
+    def lose(self) -> None:
+        self._middle.call(Middle.set, self._shape.rtt_ms, self._shape.loss_pct)
+
+    def sample(self, variant: Variant, load: int | str, repeat: int) -> Sample:
+        stack, sizes = STACKS[self._experiment][variant.stack], sizes_of(load)
+        with ExitStack() as opened:
+            tap = opened.enter_context(closing(Tap())) if self._experiment in ("handshakes", "dns") else None
+            visit = self._visit(variant, sizes)
+            frames = tap.frames(visit.watch.port) if tap else []
+        watch, shared = visit.watch, self._shared_columns(variant, visit, repeat)
+        if not tap:
+            judged = {} if visit.failure else {"cpu_limited": self._is_cpu_limited(visit, sum(sizes))}
+            bulk: dict[str, Any] = shared | judged | {"size_bytes": sum(sizes), "lost_bytes": watch.lost_bytes}
+            lookup_ms = None if visit.failure else _ms(watch.marks.get("lookup"))
+            return PageLoad(**bulk, page=load, lookup_ms=lookup_ms) if isinstance(load, str) else Transfer(**bulk)
+        row = (Lookup if self._experiment == "dns" else Handshake)(**shared, expected_round_trips=stack.round_trips)
+        if visit.failure:
+            return row
+        frames = [frame for frame in frames if frame.time <= watch.began + watch.marks["done"]]
+        flights = round_trips(frames, watch.rtt_s, watch.began + watch.marks["first_byte"])
+        return replace(
+            row,
+            round_trips=flights if self._shape.rtt_ms >= _COUNTABLE_MS else None,
+            bytes_up=sum(frame.size for frame in frames if frame.outgoing),
+            bytes_down=sum(frame.size for frame in frames if not frame.outgoing),
+        )
+
+    def _client(self, variant: Variant) -> tuple[Client, Post]:
+        if variant not in self._clients:
+            stack, is_bulk = STACKS[self._experiment][variant.stack], self._experiment == "transfer"
+            services = [Service(kind, variant.key, variant.exchange, is_bulk) for kind in stack.needs]
+            posts = {service.kind: self._far.call(Far.serve, service) for service in services}
+            self._clients[variant] = stack.client(services[-1], posts), posts[stack.needs[-1]]
+        return self._clients[variant]
+
+    def _visit(self, variant: Variant, sizes: tuple[int, ...]) -> _Visit:
+        (client, post), rtt_s, failure = self._client(variant), self._shape.rtt_ms / 1000, None
+        gc.collect()
+        pids = (os.getpid(), post.pid, self._middle.pid)
+        before, watch = [_cpu_s(pid) for pid in pids], Stopwatch(_PATIENCE_S + _PATIENCE_RTTS * rtt_s, rtt_s)
+        try:
+            client.visit(watch, sizes)
+        except (OSError, WireError) as error:
+            failure = failure_of(error)
+        time.sleep(rtt_s / 2 + _SETTLE_S)  # until the server has had our farewell
+        cpu_s = tuple(_cpu_s(pid) - then for pid, then in zip(pids, before, strict=True))
+        for size, body in watch.bodies.items():
+            watch.expect("matching checksum", sha256(body).digest() == sha256(content(size)).digest())
+        if watch.group:
+            watch.expect(f"{variant.exchange}, but {watch.group}", watch.group == variant.exchange)
+        if watch.surprises and not failure:
+            failure = Failure(Status.REJECTED, ", ".join(dict.fromkeys(watch.surprises)))
+        return _Visit(watch, failure, cpu_s)
+
+    def _shared_columns(self, variant: Variant, visit: _Visit, repeat: int) -> dict[str, Any]:
+        (client, post), watch = self._clients[variant], visit.watch
+        is_encrypted = bool(STACKS[self._experiment][variant.stack].exchanges)
+        columns = asdict(self._shape) | {
+            "run": self._run,
+            "time": watch.began,
+            "stack": variant.stack,
+            "key": variant.key if is_encrypted else None,
+            "exchange": variant.exchange if is_encrypted else None,
+            "client": client.implementation,
+            "server": post.implementation,
+            "repeat": repeat,
+        }
+        if visit.failure:
+            return columns | {"status": visit.failure.status, "detail": visit.failure.detail}
+        events = ("transport", "connect", "request", "first_byte", "done")
+        times = {f"{event}_ms": _ms(watch.marks.get(event)) for event in events}
+        return columns | times | {"client_cpu_ms": _ms(visit.cpu_s[0]), "server_cpu_ms": _ms(visit.cpu_s[1])}
+
+    def _is_cpu_limited(self, visit: _Visit, size: int) -> bool:
+        """The data came slower than the link allows, while one process or all cores were busy."""
+        flowing_s, mbit = visit.watch.marks["done"] - visit.watch.marks["first_byte"], self._shape.down_mbit
+        if size < _BULK_BYTES or (mbit and 8 * size / 1e6 >= _LINK_FULL * mbit * flowing_s):
+            return False
+        return max(*visit.cpu_s, sum(visit.cpu_s) / len(os.sched_getaffinity(0))) >= _BUSY * flowing_s
+
+
+def _cpu_s(pid: int) -> float:
+    return time.clock_gettime(~pid << 3 | 2)  # what clock_getcpuclockid gives
+
+
+def _ms(seconds: float | None) -> float | None:
+    return None if seconds is None else round(1000 * seconds, 3)

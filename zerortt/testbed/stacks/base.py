@@ -1,0 +1,71 @@
+"""What a stack consists of, and what it reports of one sample."""
+
+import socket
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from zerortt.testbed.services import Kind, Post, Service
+
+CLASSICAL = ("x25519", "p-256")
+FOR_TLS12, FOR_TLS13 = (*CLASSICAL, "dhe"), (*CLASSICAL, "x25519mlkem768")
+
+
+@dataclass(slots=True)
+class Stopwatch:
+    """`marks` are seconds since its start. `surprises` say how the intended mode did not happen.
+
+    `bodies` are what came, by the size asked for, to be checked once the clock has stopped. `port` is the client's.
+    """
+
+    patience_s: float
+    rtt_s: float
+    began: float = field(default_factory=time.time)
+    marks: dict[str, float] = field(default_factory=dict)
+    surprises: list[str] = field(default_factory=list)
+    bodies: dict[int, bytes] = field(default_factory=dict)
+    lost_bytes: int | None = None
+    group: str | None = None
+    port: int = 0
+    _zero: float = field(default_factory=time.perf_counter)
+
+    @property
+    def elapsed_s(self) -> float:
+        return time.perf_counter() - self._zero
+
+    def mark(self, event: str, at_s: float | None = None) -> None:
+        """The first time counts. Events are `transport`, `connect`, `request`, `first_byte`, `done` and `lookup`."""
+        if event not in self.marks:
+            self.marks[event] = self.elapsed_s if at_s is None else at_s
+
+    def expect(self, what: str, happened: object, wanted: bool = True) -> None:
+        if bool(happened) != wanted:
+            self.surprises.append(f"{'no' if wanted else 'unexpected'} {what}")
+
+    def note_port(self, sock: socket.socket) -> None:
+        self.port = sock.getsockname()[1]
+
+
+class Client(Protocol):
+    """It keeps its credentials from one visit to the next. Its first visit gets them, and is never a sample."""
+
+    @property
+    def implementation(self) -> str: ...
+
+    def visit(self, watch: Stopwatch, sizes: tuple[int, ...]) -> None:
+        """Fetch the first file and then the others. Raises `OSError` or `WireError`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Stack:
+    """`round_trips` are those to the first byte, by its specification. Without `exchanges` it is not encrypted.
+
+    `client` gets the last of the servers that it `needs` as a service, and where each of them is.
+    """
+
+    name: str
+    round_trips: int
+    needs: tuple[Kind, ...]
+    exchanges: tuple[str, ...]
+    client: Callable[[Service, Mapping[Kind, Post]], Client]

@@ -1,0 +1,36 @@
+"""A name lookup, and then a page over HTTP/3."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+from zerortt.testbed.services import Kind, Post, Service
+from zerortt.testbed.stacks.base import Client, Stopwatch
+from zerortt.testbed.stacks.quic import Quic
+
+
+class PageLoad:
+    """With `shared`, the page is asked for in 0-RTT under the ticket that the lookup has just brought.
+
+    RFC 8446, 4.2.10 forbids that, as the ticket is for another ALPN. Both our ends leave that check out.
+    """
+
+    implementation = Quic.implementation
+
+    def __init__(
+        self,
+        service: Service,
+        posts: Mapping[Kind, Post],
+        *,
+        lookup: Callable[[Service, Mapping[Kind, Post]], Client],
+        shared: bool = False,
+    ) -> None:
+        self._lookup = lookup(replace(service, kind=next(iter(posts))), posts)
+        self._web = Quic(service, posts, early=shared, token=shared)
+        if shared and isinstance(self._lookup, Quic):
+            self._web.wallet = self._lookup.wallet
+
+    def visit(self, watch: Stopwatch, sizes: tuple[int, ...]) -> None:
+        self._web.wallet.ticket = None
+        self._lookup.visit(watch, sizes[:1])
+        watch.marks = {"lookup": watch.marks["done"]}
+        self._web.visit(watch, sizes)
