@@ -17,7 +17,7 @@ CLIENT, SERVER = "198.18.0.1", "198.18.0.2"
 FRAME_BYTES = 1514
 
 _HARDWARE = {CLIENT: "02:00:00:00:00:01", SERVER: "02:00:00:00:00:02"}
-_BURST_S = 0.001  # less would make the rate depend on how punctual timers are
+_BURST_S = 0.002  # less would make the rate depend on how punctual timers are
 _QUEUE_BYTES = 2**26
 _RECEIVE_BUFFER_FORCE, _TIMESTAMP_NS = 33, 35
 
@@ -40,23 +40,21 @@ def prepare_namespace() -> None:
     """No neighbour discovery on the link, and nothing that TCP learns carries over to the next sample."""
     sysctl("ipv6/conf/default/disable_ipv6", 1)
     sysctl("ipv4/tcp_no_metrics_save", 1)
-    sysctl("ipv4/tcp_congestion_control", "cubic")
 
 
-def congestion_control() -> str:
-    return Path("/proc/sys/net/ipv4/tcp_congestion_control").read_text().strip()
-
-
-def raise_end(address: str) -> None:
-    """Without segmentation offload, so that the middle and the tap see real frames."""
+def raise_end(address: str) -> str:
+    """Without segmentation offload, so that the middle and the tap see real frames. Gives TCP's congestion control."""
     other = SERVER if address == CLIENT else CLIENT
     iproute("ip", f"link set dev {DEVICE} address {_HARDWARE[address]} gso_max_segs 1 up")
     iproute("ip", f"address add {address}/30 dev {DEVICE}")
     iproute("ip", f"neighbour add {other} lladdr {_HARDWARE[other]} dev {DEVICE} nud permanent")
+    if iproute("ip", f"route add {other} dev {DEVICE} congctl cubic", must=False):  # as ngtcp2 has
+        return "cubic"
+    return Path("/proc/sys/net/ipv4/tcp_congestion_control").read_text().strip()
 
 
 def burst_bytes(mbit: float) -> int:
-    return max(FRAME_BYTES + 100, round(mbit * 1e6 / 8 * _BURST_S))
+    return FRAME_BYTES + round(mbit * 1e6 / 8 * _BURST_S)
 
 
 def limit_rate(mbit: float | None) -> None:

@@ -51,7 +51,7 @@ class Rig:
     def build(self, run: int, experiment: str, seed: int, real_servers: bool) -> None:
         self._run, self._experiment = run, experiment
         self._method = self._middle.call(Middle.join, os.getpid(), self._far.pid, seed)
-        devices.raise_end(CLIENT)
+        self._congestion_control = devices.raise_end(CLIENT)
         self._gauge = Gauge(CLIENT, SERVER)
         self._far.call(Far.connect, real_servers)
         self._far.call(Far.offer, GREETING_BYTES)
@@ -83,7 +83,7 @@ class Rig:
             time=began,
             **asdict(shape),
             method=self._method,
-            congestion_control=devices.congestion_control(),
+            congestion_control=self._congestion_control,
             measured_rtt_ms=rtt_ms,
             measured_down_mbit=down,
             measured_up_mbit=up,
