@@ -69,7 +69,8 @@ class QuicServer:
 
     def _admit(self, header: QuicHeader, peer: Peer, transport: asyncio.DatagramTransport) -> "_Session | None":
         host, original = self._host, self._open(_RETRY, header.token, peer[0])
-        if host.quic == "retry" and not original and not self._honours(header.token, peer):
+        validated = bool(original) or self._honours(header.token, peer)
+        if host.quic == "retry" and not validated:
             transport.sendto(retry_packet(header, self._seal(_RETRY, header.destination_cid, peer[0])), peer)
             return None
         issued = struct.pack("!d", time.time())
@@ -77,6 +78,7 @@ class QuicServer:
             token=self._seal(_NEW, issued, self._bound_to(peer)) if host.token_s else b"",
             hint_s=host.hint_s,
             early_data=host.early_data != "off",
+            validated=validated,
             on_ticket=self._remember if host.tickets else None,
             configuration=self._configuration,
             original_destination_connection_id=original or header.destination_cid,

@@ -84,7 +84,10 @@ class HeadClient(H3Connection):
 
 
 class IssuingServer(QuicConnection):
-    """A server that sends NEW_TOKEN, and tickets with a hint of our choice. Stock aioquic does neither."""
+    """A server that sends NEW_TOKEN, and tickets with a hint of our choice. Stock aioquic does neither.
+
+    A client whose token has `validated` its address is not held to the amplification limit.
+    """
 
     def __init__(
         self,
@@ -92,17 +95,20 @@ class IssuingServer(QuicConnection):
         token: bytes,
         hint_s: int,
         early_data: bool,
+        validated: bool,
         on_ticket: Callable[[tls.SessionTicket], None] | None,
         **arguments: Any,
     ) -> None:
         super().__init__(**arguments)
         self._new_token = token
+        self._validated = validated
         self._hint_s = hint_s
         self._early_data = UNLIMITED_EARLY_DATA if early_data else None
         self._on_ticket = on_ticket
 
     def _initialize(self, peer_cid: bytes) -> None:
         super()._initialize(peer_cid)
+        self._network_paths[0].is_validated |= self._validated
         finish = self.tls._server_handle_finished
 
         def finish_and_issue(input_buf: Buffer, output_buf: Buffer) -> None:
