@@ -70,7 +70,7 @@ def _styled() -> Iterator[None]:
 
 
 def line_style(index: int) -> dict[str, Any]:
-    return {"color": COLOURS[index % len(COLOURS)], "linestyle": DASHES[index % len(DASHES)]}
+    return {"color": COLOURS[index % len(COLOURS)], "linestyle": DASHES[(index + index // len(COLOURS)) % len(DASHES)]}
 
 
 def plot_cdf(axes: Axes, curves: pd.DataFrame, x: str, left: float, right: float) -> None:

@@ -37,7 +37,7 @@ def labelled(samples: pd.DataFrame) -> pd.DataFrame:
 def in_order(samples: pd.DataFrame) -> pd.DataFrame:
     """Stacks by name, but with Fast Open behind those without."""
     keys = samples.assign(name=samples["variant"].str.replace("tfo-", "tlsz").str.replace("tcp", "a"))
-    order = [name for name in ("rtt_ms", "link", "size_bytes", "name", "repeat") if name in keys]
+    order = [name for name in ("rtt_ms", "down_mbit", "link", "size_bytes", "name", "repeat") if name in keys]
     return samples.loc[keys.sort_values(order, kind="stable").index]
 
 

@@ -57,7 +57,7 @@ def conduct(experiment: str, given: Mapping[str, Any], db: Path, progress: Progr
 
 
 def _rows(rig: Remote[Rig], cell: Cell, order: random.Random) -> Iterator[Calibration | Sample]:
-    rig.call(Rig.warm_up, cell.variants, cell.loads)
+    rig.call(Rig.warm_up, cell)
     for _ in range(_CALIBRATIONS):
         yield (calibration := rig.call(Rig.calibrate, cell.shape))
         if calibration.status == Status.OK:

@@ -38,13 +38,14 @@ _LIFETIME_S = 7 * 86400
 class Far:
     def __init__(self) -> None:
         devices.prepare_namespace()
-        self._processes, self._embedded, self._authority = Processes(), Embedded(), Authority()
+        self._embedded, self._authority = Embedded(), Authority()
+        self._scratch, self._processes = Processes(), Processes()
         self._ports = count(4001)
         self._posts: dict[Service, Post] = {}
         self._real_servers = True
         self._front = Front(Authoritative({"test": _ZONE}, ()))
         self._site = Site(resolve=self._front.resolve, pages=_file)
-        self._files, self._dh = self._processes.folder / "files", self._processes.folder / "dh.pem"
+        self._files, self._dh = self._scratch.folder / "files", self._scratch.folder / "dh.pem"
         self._files.mkdir()
         self._dh.write_bytes(ffdhe2048())
 
@@ -68,6 +69,11 @@ class Far:
         if not (path := self._files / path_of(size)[1:]).exists():
             path.write_bytes(content(size))
 
+    def dismiss_servers(self) -> None:
+        self._processes.close()
+        self._embedded.close()
+        self._processes, self._embedded, self._posts = Processes(), Embedded(), {}
+
     def serve(self, service: Service) -> Post:
         if service not in self._posts:
             try:
@@ -90,8 +96,10 @@ class Far:
             name = version.partition(": ")[2].strip().replace("/", " ")
             return Post(port, self._processes.start(command, folder, SERVER, port), name)
         if is_real and service.kind in ("quic", "quic-retry") and (program := find_program("gtlsserver")):
-            retry = ["--validate-addr"] if service.kind == "quic-retry" else []
-            command = [program, "--quiet", f"--htdocs={self._files}", *retry, SERVER, str(port), str(pem), str(pem)]
+            # It paces its first flight by this guess. The usual 333 ms would hold its next one back for 22 ms.
+            flags = [f"--initial-rtt={round(max(service.rtt_ms, 10))}ms"]
+            flags += ["--validate-addr"] if service.kind == "quic-retry" else []
+            command = [program, "--quiet", f"--htdocs={self._files}", *flags, SERVER, str(port), str(pem), str(pem)]
             return Post(port, self._processes.start(command, folder, SERVER, port, udp=True), "ngtcp2")
         return Post(port, os.getpid(), self._embed(service, port, host, identity))
 

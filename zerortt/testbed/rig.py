@@ -18,7 +18,7 @@ from zerortt.testbed.devices import CLIENT, SERVER
 from zerortt.testbed.far import Far
 from zerortt.testbed.gauge import Gauge, deviation
 from zerortt.testbed.middle import Middle
-from zerortt.testbed.plans import Variant, sizes_of
+from zerortt.testbed.plans import Cell, Variant, sizes_of
 from zerortt.testbed.remote import Remote
 from zerortt.testbed.services import Post, Service
 from zerortt.testbed.shapes import Shape
@@ -89,16 +89,18 @@ class Rig:
             measured_up_mbit=up,
         )
 
-    def warm_up(self, variants: tuple[Variant, ...], loads: tuple[int | str, ...]) -> None:
+    def warm_up(self, cell: Cell) -> None:
         """On a link without delay: start the servers, get the credentials, and let each mode happen once."""
-        self._shape = Shape(0)
+        self._shape, self._clients = Shape(0), {}
+        self._far.call(Far.dismiss_servers)
         devices.limit_rate(None)
         self._far.call(Far.limit_rate, None)
         self._middle.call(Middle.set, 0, 0)
-        for size in {size for load in loads for size in sizes_of(load)}:
+        for size in {size for load in cell.loads for size in sizes_of(load)}:
             self._far.call(Far.offer, size)
             content(size)
-        for variant in variants:
+        for variant in cell.variants:
+            self._clients[variant] = self._client(variant, cell.shape.rtt_ms)
             for _ in range(3):
                 self._visit(variant, (GREETING_BYTES,))
 
@@ -129,16 +131,14 @@ class Rig:
             bytes_down=sum(frame.size for frame in frames if not frame.outgoing),
         )
 
-    def _client(self, variant: Variant) -> tuple[Client, Post]:
-        if variant not in self._clients:
-            stack, is_bulk = STACKS[self._experiment][variant.stack], self._experiment == "transfer"
-            services = [Service(kind, variant.key, variant.exchange, is_bulk) for kind in stack.needs]
-            posts = {service.kind: self._far.call(Far.serve, service) for service in services}
-            self._clients[variant] = stack.client(services[-1], posts), posts[stack.needs[-1]]
-        return self._clients[variant]
+    def _client(self, variant: Variant, rtt_ms: float) -> tuple[Client, Post]:
+        stack, is_bulk = STACKS[self._experiment][variant.stack], self._experiment == "transfer"
+        services = [Service(kind, variant.key, variant.exchange, is_bulk, rtt_ms) for kind in stack.needs]
+        posts = {service.kind: self._far.call(Far.serve, service) for service in services}
+        return stack.client(services[-1], posts), posts[stack.needs[-1]]
 
     def _visit(self, variant: Variant, sizes: tuple[int, ...]) -> _Visit:
-        (client, post), rtt_s, failure = self._client(variant), self._shape.rtt_ms / 1000, None
+        (client, post), rtt_s, failure = self._clients[variant], self._shape.rtt_ms / 1000, None
         gc.collect()
         pids = (os.getpid(), post.pid, self._middle.pid)
         before, watch = [_cpu_s(pid) for pid in pids], Stopwatch(_PATIENCE_S + _PATIENCE_RTTS * rtt_s, rtt_s)

@@ -14,12 +14,13 @@ Kind = Literal["http", "tls12", "tls13", "dtls12", "quic", "quic-retry", "udp", 
 
 @dataclass(frozen=True, slots=True)
 class Service:
-    """For `bulk`, TLS must come from a library."""
+    """For `bulk`, TLS must come from a library. `rtt_ms` is that of the link to come."""
 
     kind: Kind
     key: str
     exchange: str
-    bulk: bool = False
+    bulk: bool
+    rtt_ms: float
 
     @property
     def cipher(self) -> str:

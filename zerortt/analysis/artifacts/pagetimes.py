@@ -45,7 +45,8 @@ def _grid(reading: Reading, run: Run) -> Built:
 
     def draw(axes: Axes) -> None:
         plot_bars(axes, wide, "cell", {str(name): str(name) for name in wide.columns[1:]}, digits=0)
-        axes.set(xlabel=_AXIS, xlim=(min(0, 1.5 * table["median_pct"].min() - 1), None))
+        low, high = table["median_pct"].min(), max(table["median_pct"].max(), 1)
+        axes.set(xlabel=_AXIS, xlim=(low - 0.12 * (high - low) if low < 0 else 0, high + 0.12 * (high - min(low, 0))))
 
     return Built(table, draw, f"{_NOTES} {link_note(reading, run, found)}", height=1.4 + 0.3 * len(wide))
 
@@ -86,7 +87,7 @@ def _overall(reading: Reading, run: Run) -> Built:
         plot_boxes(axes, series)
         for what, marker in (("median", "o"), ("maximum", "^")):
             points = zip(table[f"published_{what}_pct"], range(len(table)), strict=True)
-            plot_published(axes, points, f"Sengupta et al. 2023, {what}", marker)
+            plot_published(axes, points, f"Sengupta et al., {what}", marker)
         axes.set_xlabel(_AXIS)
 
     return Built(table, draw, f"The medians of each page and link. {_NOTES}", medians, height=2.2)
