@@ -13,7 +13,7 @@ from zerortt.analysis.report import check_wishes, write_report
 from zerortt.analysis.results import Reading, Results, Wishes
 from zerortt.atlas import commands
 from zerortt.errors import InputError
-from zerortt.ingest import atlas, httparchive, pages, synthetic, visits
+from zerortt.ingest import atlas, captures, httparchive, pages, synthetic, visits
 from zerortt.readers.visits import Spelling
 from zerortt.scanners.conduct import Request, start_or_resume
 from zerortt.scanners.options import WorkOptions
@@ -78,6 +78,13 @@ def run_testbed(experiment: str, *, db: File = DEFAULT_DB, **options: Any) -> Re
 def import_pages(files: Lists, *, db: File = DEFAULT_DB, name: str | None = None) -> Results:
     """Store the domain trees of HAR files and urlscan.io results, and give that run's tables."""
     return Results(Path(db), pages.import_pages(_several(files), Path(db), name).run)
+
+
+def import_capture(
+    files: Lists, *, db: File = DEFAULT_DB, name: str | None = None, keep_names: bool = False
+) -> Results:
+    """Store what a passive observer can link in pcap or pcapng files."""
+    return Results(Path(db), captures.import_capture(_several(files), Path(db), keep_names=keep_names, name=name).run)
 
 
 def import_visits(

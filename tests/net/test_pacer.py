@@ -1,3 +1,5 @@
+import asyncio
+import time
 from collections import defaultdict
 from itertools import pairwise
 
@@ -48,3 +50,21 @@ def test_a_slash_48_is_one_network():
 def test_zero_lifts_the_limits():
     pacer = Pacer(rate=0, per_address=0)
     assert {pacer.book("192.0.2.1", 7.0) for _ in range(100)} == {7.0}
+
+
+def test_lowering_the_rate_does_not_add_the_old_bookings_to_the_new():
+    async def departures():
+        pacer, times = Pacer(100, 0), []
+
+        async def leave():
+            await pacer.wait("192.0.2.1")
+            times.append(time.monotonic())
+
+        old = [asyncio.create_task(leave()) for _ in range(40)]
+        await asyncio.sleep(0)
+        pacer.set_rate(50)
+        await asyncio.gather(*old, *(leave() for _ in range(10)))
+        return times
+
+    began = time.monotonic()
+    assert max(asyncio.run(departures())) - began >= 47 / 50

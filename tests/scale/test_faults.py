@@ -155,3 +155,21 @@ def test_five_percent_loss_turns_no_true_verdict_false(tmp_path, db):
             found.update((value, column) for column, value in row.items() if clean[row["host"]][column] is True)
     assert [column for value, column in found if value is False] == []
     assert sum(count for (value, _), count in found.items() if value) > 0.7 * found.total()
+
+
+def test_a_second_pass_that_is_refused_leaves_what_the_first_one_found(farm, db):
+    syns = f"ip daddr {farm.seats['s0.test'].address} {SYN}"
+    with firewall(f"{syns} numgen inc mod 1000 == 1 drop; {syns} numgen inc mod 1000 > 0 reject with tcp reset"):
+        zerortt("scan", "s0.test", "--db", db, "--probes", "tls13", "--tries", 1, "--timeout", 0.9, lab=farm)
+    [row] = export(db, "tls13")
+    assert (row["status"], row["supported"], row["resumed"]) == ("timeout", True, None)
+
+
+def test_an_outage_does_not_use_up_a_lifetime_studys_credentials(farm, db):
+    options = ["--mechanisms", "tls13-psk", "--delays", 12, "--per-address", 0, "--timeout", 2]
+    study = spawn("lifetime", *farm.seats, "--db", db, *options, lab=farm)
+    wait_until(lambda: stored(db, "lifetimes") == len(farm.seats))
+    with firewall(f"ip daddr {farm.servers} drop"):
+        assert "network seems down" in said(study, "paused")
+    study.communicate()
+    assert [row["accepted_s"] >= 12 for row in export(db, "lifetimes")] == [True] * len(farm.seats)

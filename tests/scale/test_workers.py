@@ -150,6 +150,18 @@ def test_shards_are_disjoint_divide_the_rate_and_merge_into_one_run(farm, alone,
     zerortt("report", "--db", db, "--out", tmp_path / "report")
 
 
+def test_merging_into_a_shards_own_database_keeps_every_row_with_its_host(farm, tmp_path):
+    options = ["--probes", "tls13", "--tries", 0, *UNPACED]
+    for n in (1, 2):
+        zerortt("scan", farm.list_file, "--db", tmp_path / f"{n}.db", *options, "--shard", f"{n}/2", lab=farm)
+    zerortt("merge", tmp_path / "2.db", "--db", tmp_path / "1.db")
+    [run] = export(tmp_path / "1.db", "runs")
+    assert (run["complete"], len(run["parts"])) == (True, 2)
+    hosts = {row["target"]: row["host"] for row in export(tmp_path / "1.db", "hosts")}
+    assert sorted(hosts.values()) == sorted(farm.names)
+    assert all(hosts[row["target"]] == row["host"] for row in export(tmp_path / "1.db", "tickets"))
+
+
 def test_a_hosts_shard_does_not_depend_on_the_rest_of_the_list(farm, tmp_path):
     def shard(name, *options):
         options = ["--probes", "tls13", "--tries", 0, *UNPACED, "--shard", "2/3", *options]

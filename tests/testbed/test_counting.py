@@ -5,6 +5,8 @@ import pytest
 
 from tests.support.isolation import need_program
 from zerortt.analysis.intervals import median_interval
+from zerortt.testbed import options as declared
+from zerortt.testbed import plans
 from zerortt.testbed.gauge import deviation
 from zerortt.testbed.services import ffdhe2048
 from zerortt.testbed.shapes import Shape
@@ -54,3 +56,14 @@ def test_the_medians_interval_has_the_textbooks_ranks():
 def test_openssl_knows_our_dh_group():
     command = [need_program("openssl"), "pkeyparam", "-text"]
     assert b"ffdhe2048" in subprocess.run(command, input=ffdhe2048(), capture_output=True, check=True).stdout
+
+
+def planned(experiment, **options):
+    return plans.plan(experiment, declared.TestbedOptions.of(options))
+
+
+def test_an_option_replaces_only_its_part_of_the_preset():
+    cells = planned("transfer", preset="paper", mbit="100", stacks="tls12")
+    assert [(cell.shape.rtt_ms, len(cell.loads), cell.runs) for cell in cells] == [(20, 3, 10), (200, 3, 10)]
+    assert {variant.exchange for variant in cells[0].variants} == {"x25519", "dhe"}
+    assert [cell.runs for cell in planned("handshakes", preset="paper", rtt="0.3,50")] == [10_000, 1000]

@@ -61,6 +61,7 @@ def test_each_key_and_exchange_is_really_used_and_shows_in_the_bytes(db):
     assert found["tls12", "rsa", "x25519"]["bytes_down"] > found["tls12", "ecdsa", "x25519"]["bytes_down"] + 300
     table = api.exhibit("gaminara-fig-4.13", db).table.set_index("series")
     assert table.loc["TLS 1.2 DHE-RSA", "published_mean_ms"] == 133.8
+    assert set(table["samples"]) == {1}
 
 
 def test_an_ordinary_user_can_run_it(db):

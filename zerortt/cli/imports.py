@@ -5,14 +5,14 @@ from typing import Annotated, Any
 
 import typer
 
-from zerortt.cli.output import say
+from zerortt.cli.output import print_rows, say
 from zerortt.cli.params import Db, Format, Prefixes, RunName, Server, Whoami
 from zerortt.cli.studies import FEW_TARGETS, ResultFormat
 from zerortt.cli.summary import print_atlas_summary
 from zerortt.cli.verdicts import print_verdicts
 from zerortt.errors import InputError
 from zerortt.store.reader import DEFAULT_DB, StoreReader
-from zerortt.store.tables import Run
+from zerortt.store.tables import TABLES, Run
 from zerortt.units import format_time
 
 Files = Annotated[list[str] | None, typer.Argument(metavar="FILE", help="A file, a folder, or - for standard input.")]
@@ -42,6 +42,34 @@ def pages(files: Files = None, db: Db = DEFAULT_DB, name: RunName = None, form: 
             print_verdicts(store, run, form or Format.TABLE)
         [(unknown,)] = store.fetch("SELECT count(*) FROM pages WHERE run = ? AND depth IS NULL", run.run)
     announce(db, run, f"{run.targets:,} page loads, {unknown:,} of unknown depth")
+
+
+@app.command()
+def capture(
+    files: Files = None,
+    db: Db = DEFAULT_DB,
+    name: RunName = None,
+    keep_names: Annotated[bool, typer.Option("--keep-names", help="Store addresses and names as they are.")] = False,
+    form: ResultFormat = None,
+) -> None:
+    """A pcap or pcapng file, as the chains of connections that a passive observer can link.
+
+    \b
+    Example:
+      zerortt import capture home.pcapng --keep-names
+    """
+    from zerortt.ingest.captures import import_capture
+
+    run, links = import_capture(files or (), db, keep_names=keep_names, name=name), TABLES["links"]
+    with StoreReader(db) as store:
+        [(chains, configs)] = store.fetch(
+            "SELECT count(*), (SELECT count(*) FROM server_configs WHERE run = ?1) FROM links WHERE run = ?1", run.run
+        )
+        if form or 0 < chains <= FEW_TARGETS:
+            columns = links.columns if form in (Format.CSV, Format.JSONL) else links.columns[1:]
+            print_rows(columns, store.rows(links, run.run, columns), form or Format.TABLE)
+    found = f"{run.targets:,} connections, {chains:,} chains of linked ones"
+    announce(db, run, found + f", {configs:,} Google QUIC server configs" * bool(configs))
 
 
 @app.command()

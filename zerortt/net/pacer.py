@@ -99,16 +99,19 @@ class Pacer:
         """Whether it had to."""
         if not (self._per_address or self._per_network or self._overall.rate):
             return False
-        # After a stall every sleeper wakes at once. Those that overslept book again, to avoid the burst.
-        for again in range(3):
-            now = time.monotonic()
-            moment = self.book(address, now)
-            if moment <= now:
-                return bool(again)
-            await asyncio.sleep(moment - now)
-            if time.monotonic() - moment < _LATE_S:
+        # Those that overslept in a stall book again, to avoid the burst. So do all once the rate has changed.
+        waited, overslept = False, 0
+        while overslept < 3:
+            now, rate = time.monotonic(), self._overall.rate
+            if (moment := self.book(address, now)) <= now:
                 break
-        return True
+            waited = True
+            await asyncio.sleep(moment - now)
+            if rate == self._overall.rate:
+                if time.monotonic() - moment < _LATE_S:
+                    break
+                overslept += 1
+        return waited
 
     @asynccontextmanager
     async def admit(self, address: str, lane: Hashable = None) -> AsyncIterator[None]:

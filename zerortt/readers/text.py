@@ -57,6 +57,13 @@ class Text:
         self._file.seek(0)
         return _lines(self._file, self.label)
 
+    @contextmanager
+    def binary(self) -> Iterator[IO[bytes]]:
+        """For formats that are not text, from the start and unpacked."""
+        self._file.seek(0)
+        with _damage(self.label):
+            yield _unpacked(self._file, self.label)
+
     def whole(self) -> str:
         """For formats whose lines may be of any length."""
         self._file.seek(0)

@@ -55,7 +55,7 @@ class Driver:
         self._watch = Watch(context, self._crew, study.options.outage, desk.store.lately_reached(desk.run.run))
         self._engine = Engine(context, self._crew, self._watch)
         self._controls = Controls(self._engine, study.options, desk.run.run, self._ledger, self._agenda)
-        self._beginning, self._all_begun = True, False
+        self._beginning, self._all_begun, self._handing_out = True, False, False
 
     async def run(self) -> bool:
         """Whether the study is over. What has finished is stored however this ends."""
@@ -134,8 +134,9 @@ class Driver:
             if self._before_round and not busy:
                 await asyncio.to_thread(self._before_round)
             async for step in self._paged(lambda last: self._agenda.due(time.time(), last)):
-                busy = True
+                busy = self._handing_out = True
                 yield step
+            self._handing_out = False
             if not busy:
                 return
             await self._rest()
@@ -144,7 +145,7 @@ class Driver:
         """Those at crowded addresses and the second pass, once every target has been handed out."""
         while not self._ledger.halted:
             busy = self._beginning or bool(self._ledger.open)
-            if self._all_begun:
+            if self._all_begun and not self._handing_out:
                 async for step in self._paged(self._agenda.postponed):
                     busy = True
                     yield step

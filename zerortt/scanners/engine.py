@@ -95,7 +95,7 @@ class Engine:
         # Later rounds have a gate of their own, so that they do not queue behind a busy address's first one.
         async with pacer.admit(address, step.round > 1) if address else nullcontext(), self._slots:
             if watch:
-                await watch.until_well()
+                await (watch.until_well() if step.repeatable or step.work else watch.until_sure())
             if not (work := await sink.begin(step)):
                 return True
             if not (finished := await self._crew.perform(job := Job(place, failure, work, False, step.is_second_pass))):

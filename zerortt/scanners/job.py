@@ -41,7 +41,7 @@ class Finished:
     rows: list[Packed]
     held: list[Held]
     dropped: list[str]
-    replaced: list[str]
+    replaced: list[tuple[str, tuple[object, ...]]]
     second_pass: bool
     answered: bool
     silence: Failure | None

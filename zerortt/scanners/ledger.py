@@ -11,18 +11,19 @@ from zerortt.scanners.options import StudyOptions
 from zerortt.scanners.study import Desk, Study
 from zerortt.store.agenda import CROWDED, SECOND_PASS, Agenda, Appointment, Tally
 from zerortt.store.schema import Packed
+from zerortt.store.tables import TABLES
 
 Progress = Callable[[int, int], None]
 
 
 @dataclass(slots=True)
 class _Batch:
-    """A settled appointment has what kept it, or nothing if it was missed. `replaced` is a table, target and round."""
+    """A settled appointment has what kept it, or nothing if it was missed. `replaced` is a table and a key."""
 
     rows: list[Packed] = field(default_factory=list)
     settled: list[tuple[Appointment, Finished | None, Tally]] = field(default_factory=list)
     postponed: list[tuple[int, str]] = field(default_factory=list)
-    replaced: list[tuple[str, int, int]] = field(default_factory=list)
+    replaced: list[tuple[str, tuple[object, ...]]] = field(default_factory=list)
 
 
 class Ledger(Sink):
@@ -86,7 +87,7 @@ class Ledger(Sink):
         if step.work:
             self.watcher(finished.rows)
             return
-        batch.replaced += [(table, target, step.round) for table in finished.replaced]
+        batch.replaced += [(table, (step.run, target, step.round, *key)) for table, key in finished.replaced]
         self.touched_rounds.add(step.round)
         if finished.second_pass:
             batch.postponed.append((target, SECOND_PASS))
@@ -117,8 +118,9 @@ class Ledger(Sink):
         desk.vault.put([(was.target.id, done.held, done.dropped) for was, done, _ in batch.settled if done])
         moves = [(appointment, study.after(desk, appointment)) for appointment, _, _ in batch.settled]
         with desk.store.writing():
-            for table, *keys in batch.replaced:
-                desk.store.fetch(f"DELETE FROM {table} WHERE run = ? AND target = ? AND round = ?", desk.run.run, *keys)
+            for table, key in batch.replaced:
+                where = " AND ".join(f"{column} = ?" for column in TABLES[table].key)
+                desk.store.fetch(f"DELETE FROM {table} WHERE {where}", *key)
             desk.store.insert_packed(batch.rows)
             self._agenda.postpone(batch.postponed)
             self._agenda.advance([(was.target.id, to) for was, to in moves], [tally for _, _, tally in batch.settled])

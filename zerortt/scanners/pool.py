@@ -11,7 +11,7 @@ from zerortt.scanners.crew import WorkerLost
 from zerortt.scanners.hand import Hand, Kit, Orders, Report
 
 # Not multiprocessing: without fork it imports the user's script again, and fork is unsafe beside threads.
-_COMMAND = f"import sys; sys.path.append({str(Path(__file__).parents[2])!r}); from {__name__} import serve; serve()"
+_COMMAND = f"import sys; sys.path.insert(0, {str(Path(__file__).parents[2])!r}); from {__name__} import serve; serve()"
 
 
 class Process:

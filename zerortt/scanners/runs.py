@@ -86,6 +86,10 @@ def wrap_up(store: StoreWriter, run: Run, judged: Judged, *, since: float, over:
         ours = [(detail, count) for status, detail, count in counts if status == Status.LOCAL_ERROR]
         if (failed := sum(count for _, count in ours)) > _LOCAL_ERROR_SHARE * (total := sum(row[2] for row in counts)):
             doubts.append(f"{failed} of {total} {table} rows failed on our side, most with: {ours[0][0]}")
+    for table in {"dns", "resolver"} & set(judged.tables):  # Without TCP the run has no control hosts of its own.
+        latest = store.fetch(f"SELECT status FROM {table} WHERE run = ? ORDER BY time DESC LIMIT {_MANY}", run.run)
+        if latest == [(Status.TIMEOUT,)] * _MANY:
+            doubts.append(f"the last {_MANY} {table} rows all timed out, as in an outage: --controls would tell")
     query = "SELECT round FROM rounds WHERE run = ? AND trustworthy = 0 AND finished >= ? ORDER BY round"
     if spoilt := store.fetch(query, run.run, since):
         doubts.append(f"the control hosts did not answer during round {', '.join(str(n) for (n,) in spoilt)}")

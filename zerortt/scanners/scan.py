@@ -1,8 +1,8 @@
 """The scan: obtain at each host, and present there at once."""
 
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
 from typing import Any
 
 from zerortt.model import Status
@@ -14,7 +14,7 @@ from zerortt.scanners.study import Desk, PeriodicStudy
 from zerortt.scanners.visit import Visit, as_our_fault
 from zerortt.store.agenda import SECOND_PASS, Appointment
 from zerortt.store.schema import Place
-from zerortt.store.tables import TABLES, Quic
+from zerortt.store.tables import TABLES, Quic, ResolverTransport
 from zerortt.store.timingtables import Timing
 
 _TIMED_AT_ONCE = 4
@@ -24,21 +24,21 @@ _OUR_PASSING_FAULTS = ("too busy", "out of sockets", "resolver ", "no route")
 
 @dataclass(frozen=True, slots=True)
 class _Probing:
-    """In a second pass, a probe's rows replace those of the first only if they are better."""
+    """A second pass has each probe's `earlier` rows, and replaces those that it betters."""
 
     options: ScanOptions
     probes: tuple[str, ...]
-    is_second_pass: bool = False
+    earlier: Mapping[str, Sequence[object]] | None = None
 
     async def run(self, visit: Visit) -> None:
         for name in self.probes:
             started, rows = time.time(), await self._ask(visit, name)
-            unsettled = any(map(_worth_another_try, rows))
-            if self.is_second_pass and (unsettled or (visit.failure and visit.failure.status in SILENCES)):
-                continue
-            if self.is_second_pass:
-                visit.replaced.append(name)
-            visit.second_pass |= unsettled and not (self.is_second_pass or self.options.single_pass)
+            if self.earlier is None:
+                visit.second_pass |= not self.options.single_pass and any(map(_worth_another_try, rows))
+            else:
+                earlier = {_key(name, row): row for row in self.earlier[name]}
+                rows = [row for row in rows if _betters(row, earlier.get(_key(name, row)))]
+                visit.replaced += [(name, _key(name, row)) for row in rows]
             for row in rows:
                 visit.keep(row, started)
 
@@ -55,9 +55,22 @@ class _Probing:
             return probe.unreached(as_our_fault(error), self.options)
 
 
+def _key(table: str, row: object) -> tuple[object, ...]:
+    """What tells a target's rows of one round apart."""
+    return tuple(getattr(row, column) for column in TABLES[table].key[3:])
+
+
+def _betters(new: Any, old: Any) -> bool:
+    """It loses no verdict, and adds one or settles the status."""
+    if old is None or not _worth_another_try(old):
+        return False
+    now, before = ({f.name for f in fields(row) if isinstance(getattr(row, f.name), bool)} for row in (new, old))
+    return now > before or (now == before and new.status not in SILENCES)
+
+
 def _worth_another_try(row: Any) -> bool:
     """Silence on UDP is what most hosts without QUIC give, so it counts only against signs of it."""
-    if isinstance(row, Timing):
+    if isinstance(row, Timing) or (isinstance(row, ResolverTransport) and row.transport == "doq" and not row.answered):
         return False
     if row.status in (Status.TIMEOUT, Status.UNREACHABLE):
         return not isinstance(row, Quic) or bool(row.supported or row.https_h3 or row.alt_svc_h3)
@@ -97,12 +110,13 @@ class Scan(PeriodicStudy[ScanOptions]):
         return None if appointment.postponed == SECOND_PASS else self._first_pass
 
     def work(self, desk: Desk, appointment: Appointment) -> Work:
-        def is_unsettled(name: str) -> bool:
+        def rows_of(name: str) -> list[object]:
             found: list[tuple[Place, Any]] = desk.store.observations(
                 TABLES[name].row, desk.run.run, appointment.target.id
             )
-            return any(_worth_another_try(row) for place, row in found if place.round == appointment.round)
+            return [row for place, row in found if place.round == appointment.round]
 
-        return self.usual_work(appointment) or _Probing(
-            self.options, tuple(filter(is_unsettled, self.options.probes)), True
-        )
+        if usual := self.usual_work(appointment):
+            return usual
+        earlier = {name: rows for name in self.options.probes if any(map(_worth_another_try, rows := rows_of(name)))}
+        return _Probing(self.options, tuple(earlier), earlier)

@@ -57,7 +57,7 @@ class Visit:
     `held` credentials go to the vault, after those of the `dropped` mechanisms have left it.
     `failure` says why the target has no address that may be contacted. `history` holds every outcome so far;
     those at this endpoint begin at `first_own`, and `first_outcomes` has the first of each mechanism. The step's rows
-    take the place of this round's earlier ones in the `replaced` tables, and it may ask for a `second_pass`.
+    take the place of this round's `replaced` ones, named by table and key, and it may ask for a `second_pass`.
     """
 
     def __init__(
@@ -67,7 +67,7 @@ class Visit:
         self.place = place
         self.failure = failure
         self.rows: list[Packed] = []
-        self.replaced: list[str] = []
+        self.replaced: list[tuple[str, tuple[object, ...]]] = []
         self.second_pass = False
         self.connections: list[Connection] = []
         self.history: list[Outcome[object]] = []

@@ -59,6 +59,7 @@ class Watch:
         self._patience_s = patience_s
         self._witnesses: dict[bytes, Place] = {}
         self._controls: dict[str | None, Place] = {}
+        self._silent_controls: dict[str | None, Place] = {}
         for place in witnesses:
             self._remember(place)
         self._well, self._wanted = asyncio.Event(), asyncio.Event()
@@ -66,7 +67,8 @@ class Watch:
         self._held: list[asyncio.Future[bool]] = []
         self._silences = self._connections = self._lookups_failed = 0
         self._unresolved: deque[Place] = deque(maxlen=_KNOCKS)
-        self._recovered_at = 0.0
+        self._recovered_at = self._resolved_at = self._heard_at = 0.0
+        self._listening = asyncio.Lock()
         self._limit = self._rate = context.options.rate
         self._usual_rate, self._counted_since = 0.0, time.monotonic()
         self._slowdowns = 0
@@ -75,19 +77,36 @@ class Watch:
         if not self._well.is_set():
             await self._well.wait()
 
+    async def until_sure(self) -> None:
+        """Before a step that cannot be repeated: that the network was up a moment ago."""
+        if len(self._witnesses) >= _KNOCKS and self._patience_s:
+            async with self._listening:
+                while time.time() - self._heard_at > _EVERY_S:
+                    self._remember(place := next(iter(self._witnesses.values())))
+                    finished = await self._crew.perform(Job(place, None, _Knock(), urgent=True))
+                    if finished and finished.silence:
+                        self._wanted.set()
+                        self._held.append(checked := asyncio.Future[bool]())
+                        await checked
+                    self._heard_at = time.time()
+        await self.until_well()
+
     async def clears(self, job: Job, finished: Finished, *, wait: bool) -> bool:
         """Whether the result may be stored. Without `wait` it always may, and only raises the alarm."""
         place, silence = job.place, finished.silence
         self._connections += finished.connections
-        if finished.reached and not place.target:  # a control host, which is asked before any other
-            self._controls[place.address] = place
+        if finished.reached:
+            self._heard_at = max(self._heard_at, finished.started)
+        if not place.target and not job.failure:  # a control host, which is asked before any other
+            (self._controls if finished.reached else self._silent_controls)[place.address] = place
         elif finished.reached:
             self._remember(place if finished.reached == place.port else replace(place, port=finished.reached))
         if job.failure and job.failure.status in SILENCES:
             self._unresolved.append(place)
-            self._lookups_failed += not job.is_second_pass
-        else:
-            self._lookups_failed = 0
+            # Timeouts end last, so only those count that began after the latest look-up that worked.
+            self._lookups_failed += not job.is_second_pass and place.time > self._resolved_at
+        elif place.name:
+            self._lookups_failed, self._resolved_at = 0, max(self._resolved_at, place.time)
         self._silences += silence is not None
         if not silence or self._silences <= _UNCHECKED_SILENCES or not self._patience_s:
             return True
@@ -146,14 +165,16 @@ class Watch:
         known = list(self._witnesses.values())
         for place in known[:_KNOCKS]:  # They take turns.
             self._remember(place)
-        places = [*self._controls.values(), *known][:_KNOCKS]
+        # One host alone may have begun to block us.
+        enough = known if len(known) > 1 or self._controls else []
+        places = [*self._controls.values(), *enough][:_KNOCKS] or [*self._silent_controls.values()] * (not known)
         # With few hosts to ask, one lost SYN must not pass for saturation.
         knocks = [self._crew.perform(Job(place, None, _Knock(), urgent=True)) for place in (places * _KNOCKS)[:_KNOCKS]]
         resolver_fault, answers = await asyncio.gather(self._check_resolver(known[::-1]), asyncio.gather(*knocks))
         results = [each for each in answers if each]
         silences = [each.silence for each in results if each.silence]
         if silences and len(silences) == len(results):
-            return f"our network seems down, as hosts that answered before no longer do ({silences[0].detail})", False
+            return f"our network seems down, as the control hosts do not answer ({silences[0].detail})", False
         is_saturated = 2 * sum(each.answered for each in results) < len(results) and not 0 < self._rate <= _SLOWEST
         return resolver_fault, is_saturated
 

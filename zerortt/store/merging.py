@@ -16,6 +16,7 @@ from zerortt.store.tables import STORED, TABLES, Run
 from zerortt.store.writer import StoreWriter
 
 _log = logging.getLogger(__name__)
+_APART_S = 86400
 
 
 def merge(sources: Sequence[Path], db: Path, may_differ: Sequence[str]) -> list[Run]:
@@ -38,25 +39,32 @@ def merge(sources: Sequence[Path], db: Path, may_differ: Sequence[str]) -> list[
 
 
 def _take(reader: StoreReader, run: Run, store: StoreWriter, may_differ: Sequence[str]) -> tuple[Run, bool]:
-    parts, present = _parts(run), store.runs()
-    if known := next((each for each in present if _ids(parts) & _ids(_parts(each))), None):
-        if set(parts) - set(_parts(known)):
+    parts, present = _parts(reader, run), {each.run: (each, _parts(store, each)) for each in store.runs()}
+    if known := next((each for each, own in present.values() if _ids(parts) & _ids(own)), None):
+        if set(parts) - set(present[known.run][1]):
             raise InputError(f"run {run.run} of {reader.path} has changed since it was merged: merge into a new --db")
         return known, False
     if not run.complete:
         _log.warning("run %d of %s is incomplete, and is merged as it stands", run.run, reader.path)
-    siblings = (
-        each for each in present if _study(each, may_differ) == _study(run, may_differ) and run.options.get("shard")
-    )
-    whole = next((each for each in siblings if not _shards(_parts(each)) & _shards(parts)), None)
-    number = whole.run if whole else max((each.run for each in present), default=0) + 1
+    siblings = [
+        each
+        for each, own in present.values()
+        if run.options.get("shard")
+        and _study(each, may_differ) == _study(run, may_differ)
+        and len({each.name, run.name} - {None}) < 2
+        and not _shards(own) & _shards(parts)
+    ]
+    if whole := _sibling(siblings, run, reader.path):
+        whole = replace(whole, parts=present[whole.run][1])
+    number = whole.run if whole else max(present, default=0) + 1
+    [(offset,)] = store.fetch("SELECT coalesce(max(target), 0) FROM hosts WHERE run = ?", number)
     rounds = _summed([*store.records(Round, number), *reader.records(Round, run.run)], number)
     store.replace("rounds", number, None, ())
     store.add(rounds)
     for table in (table for table in STORED if table.name not in ("runs", "rounds") and table.name in run.tables):
-        store.execute_many(table.insert, _renumbered(reader, table.name, run.run, number))
+        store.execute_many(table.insert, _renumbered(reader, table.name, run.run, number, offset))
     if "certificates" not in run.tables:
-        store.execute_many(TABLES["certificates"].insert, _renumbered(reader, "certificates", run.run, number))
+        store.execute_many(TABLES["certificates"].insert, _renumbered(reader, "certificates", run.run, number, offset))
     merged = _joined(whole, run, parts) if whole else replace(run, run=number, parts=parts)
     if shard := run.options.get("shard"):
         complete = len(merged.parts) == shard[1] and not any(part.endswith("incomplete") for part in merged.parts)
@@ -65,11 +73,25 @@ def _take(reader: StoreReader, run: Run, store: StoreWriter, may_differ: Sequenc
     return merged, True
 
 
-def _parts(run: Run) -> tuple[str, ...]:
-    """Each is an identity, a shard, and a state."""
+def _sibling(fitting: Sequence[Run], shard: Run, source: Path) -> Run | None:
+    """The run that a shard belongs to."""
+    near = [run for run in fitting if run.options.get("vantage") == shard.options.get("vantage")]
+    if len(fitting := near or fitting) > 1:
+        numbers = " and ".join(str(run.run) for run in fitting)
+        raise InputError(f"run {shard.run} of {source} fits runs {numbers}: merge one study's shards at a time")
+    if fitting and not (fitting[0].complete or fitting[0].parts):
+        raise InputError(f"run {fitting[0].run} is not over, and could not go on once joined: merge into a new --db")
+    if fitting and abs(fitting[0].started - shard.started) > _APART_S:
+        _log.warning("run %d of %s is joined to shards that began more than a day apart from it", shard.run, source)
+    return fitting[0] if fitting else None
+
+
+def _parts(store: StoreReader, run: Run) -> tuple[str, ...]:
+    """Each is an identity, a shard, the steps done, and a state."""
     identity = hashlib.sha256(json.dumps([run.study, run.started, run.list_sha256.hex()]).encode()).hexdigest()[:16]
     shard = "/".join(map(str, run.options.get("shard") or (1, 1)))
-    return tuple(run.parts) or (f"{identity} {shard} {'complete' if run.complete else 'incomplete'}",)
+    [(steps,)] = store.fetch("SELECT total(done + missed) FROM rounds WHERE run = ?", run.run)
+    return tuple(run.parts) or (f"{identity} {shard} {steps:.0f} {'complete' if run.complete else 'incomplete'}",)
 
 
 def _ids(parts: Sequence[str]) -> set[tuple[str, ...]]:
@@ -121,7 +143,9 @@ def _summed(rounds: Sequence[Round], run: int) -> Iterator[Round]:
         )
 
 
-def _renumbered(reader: StoreReader, name: str, run: int, number: int) -> Iterator[Any]:
+def _renumbered(reader: StoreReader, name: str, run: int, number: int, offset: int) -> Iterator[Any]:
+    """Targets go behind those of the other shards. A crawl's pages have their targets' numbers, and controls 0."""
     table = TABLES[name]
-    columns = ", ".join(str(number) if column.name == "run" else f'"{column.name}"' for column in table.columns)
+    new = {"run": str(number)} | {key: f"iif({key}, {key} + {offset}, {key})" for key in ("target", "page")}
+    columns = ", ".join(new.get(column.name, f'"{column.name}"') for column in table.columns)
     return reader.stream(f"SELECT {columns} FROM {name} WHERE {table.of_run} ORDER BY rowid", {"run": run})

@@ -99,6 +99,7 @@ class StoreReader:
         largest = max(fitting, key=lambda run: run.targets)
         if not chosen.complete:
             remedy = "its campaign is not over" if chosen.campaign else "it is still going, or needs --continue"
+            remedy = remedy if "hosts" in chosen.tables or chosen.campaign else "it is still going, or was interrupted"
             _log.warning("run %d is incomplete: %s", chosen.run, remedy)
         if largest.targets > chosen.targets:
             message = "using run %d with %d targets, though run %d has %d: choose with --run"

@@ -10,7 +10,7 @@ from typing import Any
 
 from zerortt.errors import InputError
 from zerortt.model import Ranking
-from zerortt.store import atlastables, imported, studytables, testbedtables, timingtables
+from zerortt.store import atlastables, imported, studytables, testbedtables, timingtables, trackingtables
 from zerortt.store.schema import Ended, Packed, Place, Table, Time
 
 VERSION = 1
@@ -322,6 +322,12 @@ TABLES = {
         Table("atlas_failures", atlastables.AtlasFailure, order="probe_id, rowid", placed=False),
         Table("atlas_probes", atlastables.AtlasProbe, ("run", "probe_id"), "probe_id", placed=False),
         Table("atlas_measurements", atlastables.AtlasMeasurement, ("run", "description"), "rowid", placed=False),
+        Table("links", trackingtables.Link, ("run", "chain"), "chain", placed=False),
+        Table("sightings", trackingtables.Sighting, order="rowid", placed=False),
+        Table("server_configs", trackingtables.ServerConfigSpan, order="rowid", placed=False),
+        Table("browser_tests", trackingtables.BrowserTest, order="rowid", placed=False),
+        Table("browser_connections", trackingtables.BrowserConnection, order="rowid", placed=False),
+        Table("findings", trackingtables.Finding),
         Table("calibrations", testbedtables.Calibration, order="rowid", placed=False),
         Table("handshakes", testbedtables.Handshake, order="rowid", placed=False),
         Table("transfers", testbedtables.Transfer, order="rowid", placed=False),

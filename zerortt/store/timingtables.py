@@ -10,7 +10,7 @@ from zerortt.store.schema import Ended
 class Timing(Ended):
     """One row per full handshake of the `timing` probe. A protocol that fails at first is not repeated."""
 
-    protocol: Doc[str, "`tls12`, `tls13` or `quic`."]
+    protocol: Doc[str, "`tls12` (or older), `tls13` or `quic`."]
     repeat: Doc[int, "Counted from 1."]
     supported: Doc[bool | None, "Whether the host speaks it."] = None
     version: Doc[str | None, "The version negotiated."] = None

@@ -38,15 +38,14 @@ def conduct(experiment: str, given: Mapping[str, Any], db: Path, progress: Progr
     with closing(Remote(Rig)) as rig, StoreWriter(db) as store:
         run = store.create_run(_describe(experiment, options, total), ())
         with claim(db, f"run {run.run}"):
-            try:
-                rig.call(Rig.build, run.run, experiment, options.seed, options.servers == "auto")
-                for row in (row for cell in cells for row in _rows(rig, cell, order)):
+            rig.call(Rig.build, run.run, experiment, options.seed, options.servers == "auto")
+            for row in (row for cell in cells for row in _rows(rig, cell, order)):
+                if isinstance(row, Sample):
+                    outcomes[row.stack, None if row.status == Status.OK else row.detail] += 1
+                    progress(outcomes.total(), total)
+                with store.writing():
                     store.add([row])
-                    if isinstance(row, Sample):
-                        outcomes[row.stack, None if row.status == Status.OK else row.detail] += 1
-                        progress(outcomes.total(), total)
-            finally:
-                store.update_run(run := replace(run, targets=outcomes.total()))
+                    store.update_run(run := replace(run, targets=outcomes.total()))
         failures = [f"{count:,} samples of {stack} failed: {why}" for (stack, why), count in outcomes.items() if why]
         for failure in failures:
             _log.warning("%s", failure)

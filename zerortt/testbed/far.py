@@ -49,9 +49,9 @@ class Far:
         self._files.mkdir()
         self._dh.write_bytes(ffdhe2048())
 
-    def connect(self, real_servers: bool) -> None:
+    def connect(self) -> None:
         devices.raise_end(SERVER)
-        self._gauge, self._real_servers = Gauge(SERVER, CLIENT), real_servers
+        self._gauge = Gauge(SERVER, CLIENT)
 
     def limit_rate(self, mbit: float | None) -> None:
         devices.limit_rate(mbit)
@@ -69,7 +69,8 @@ class Far:
         if not (path := self._files / path_of(size)[1:]).exists():
             path.write_bytes(content(size))
 
-    def dismiss_servers(self) -> None:
+    def renew_servers(self, real: bool) -> None:
+        self._real_servers = real
         self._processes.close()
         self._embedded.close()
         self._processes, self._embedded, self._posts = Processes(), Embedded(), {}
@@ -88,8 +89,7 @@ class Far:
         identity = self._authority.identity_of(host)
         (folder := self._processes.folder / str(port)).mkdir()
         pem = identity.write(folder / "identity.pem")
-        # Debian's builds of both have no post-quantum exchange.
-        is_real = self._real_servers and service.exchange in _CURVES
+        is_real = self._real_servers
         if is_real and service.kind in ("http", "tls12", "tls13") and (program := find_program("nginx")):
             command = [program, *nginx_with(folder, self._nginx_server(service, port, pem))]
             version = subprocess.run([program, "-v"], capture_output=True, text=True, check=False).stderr

@@ -52,11 +52,18 @@ def plan(experiment: str, options: TestbedOptions) -> list[Cell]:
         if given and experiment != owner:
             raise InputError(f"{name} is for {owner}: leave it out")
     cells = _PRESETS[experiment](options.preset == "paper")
-    if shapes := _shapes(options, cells[0].shape):
-        cells = [replace(cells[0], shape=shape) for shape in shapes]
-    if options.stacks or options.keys or options.exchanges:
+    if options.profiles or options.rtt or options.mbit:
+        usual = [cell for cell in cells if cell.shape != _GAMINARA]
+        cells = [replace(_nearest(usual, shape), shape=shape) for shape in _shapes(options, usual)]
+    if options.keys or options.exchanges:
         variants = tuple(_variants(experiment, options, cells[0].variants))
         cells = [replace(cell, variants=variants) for cell in cells]
+    elif options.stacks:
+        cells = [
+            replace(c, variants=own)
+            for c in cells
+            if (own := tuple(v for v in c.variants if v.stack in options.stacks))
+        ]
     loads = tuple(dict.fromkeys(map(parse_size, options.sizes))) or options.pages
     return [
         Cell(replace(cell.shape, loss_pct=options.loss), cell.variants, loads or cell.loads, options.runs or cell.runs)
@@ -64,14 +71,18 @@ def plan(experiment: str, options: TestbedOptions) -> list[Cell]:
     ]
 
 
-def _shapes(options: TestbedOptions, usual: Shape) -> list[Shape]:
+def _shapes(options: TestbedOptions, usual: Sequence[Cell]) -> list[Shape]:
     shapes = [PROFILES[name] for name in options.profiles]
     if options.rtt or options.mbit:
-        rtts = [parse_rtt(word) for word in options.rtt] or [usual.rtt_ms]
-        unnamed = (None, None) if usual.profile else (usual.down_mbit, usual.up_mbit)
-        rates: Sequence[tuple[float | None, float | None]] = [parse_rates(word) for word in options.mbit] or [unnamed]
+        rtts = [parse_rtt(word) for word in options.rtt] or [cell.shape.rtt_ms for cell in usual]
+        own = [(None, None) if cell.shape.profile else (cell.shape.down_mbit, cell.shape.up_mbit) for cell in usual]
+        rates: Sequence[tuple[float | None, float | None]] = [parse_rates(word) for word in options.mbit] or own
         shapes += [Shape(rtt_ms, down, up) for (down, up), rtt_ms in product(rates, rtts)]
     return list(dict.fromkeys(shapes))
+
+
+def _nearest(cells: Sequence[Cell], shape: Shape) -> Cell:
+    return min(cells, key=lambda cell: (cell.shape.down_mbit != shape.down_mbit, cell.shape.rtt_ms != shape.rtt_ms))
 
 
 def _variants(experiment: str, options: TestbedOptions, usual: Sequence[Variant]) -> Iterator[Variant]:

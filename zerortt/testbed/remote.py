@@ -18,7 +18,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 P = ParamSpec("P")
 
-_COMMAND = f"import sys; sys.path.append({str(Path(__file__).parents[2])!r}); from {__name__} import serve; serve()"
+_COMMAND = f"import sys; sys.path.insert(0, {str(Path(__file__).parents[2])!r}); from {__name__} import serve; serve()"
 _SET_DEATH_SIGNAL = 1
 
 

@@ -6,6 +6,7 @@ import time
 from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass, replace
 from hashlib import sha256
+from pathlib import Path
 from typing import Any
 
 from zerortt.model import Failure, Status
@@ -23,7 +24,7 @@ from zerortt.testbed.remote import Remote
 from zerortt.testbed.services import Post, Service
 from zerortt.testbed.shapes import Shape
 from zerortt.testbed.stacks import STACKS
-from zerortt.testbed.stacks.base import Client, Stopwatch
+from zerortt.testbed.stacks.base import FOR_TLS12, Client, Stopwatch
 from zerortt.testbed.tap import Tap, round_trips
 from zerortt.wire.buffer import WireError
 
@@ -34,11 +35,12 @@ _BUSY, _LINK_FULL, _BULK_BYTES = 0.7, 0.85, 100_000
 
 @dataclass(frozen=True, slots=True)
 class _Visit:
-    """CPU times are of the client, the server and the middle."""
+    """CPU times are of the client, the server and the middle. `waited_s` is their time without a core."""
 
     watch: Stopwatch
     failure: Failure | None
     cpu_s: tuple[float, ...]
+    waited_s: float
 
 
 class Rig:
@@ -49,11 +51,11 @@ class Rig:
         self._shape = Shape(0)
 
     def build(self, run: int, experiment: str, seed: int, real_servers: bool) -> None:
-        self._run, self._experiment = run, experiment
+        self._run, self._experiment, self._real_servers = run, experiment, real_servers
         self._method = self._middle.call(Middle.join, os.getpid(), self._far.pid, seed)
         self._congestion_control = devices.raise_end(CLIENT)
         self._gauge = Gauge(CLIENT, SERVER)
-        self._far.call(Far.connect, real_servers)
+        self._far.call(Far.connect)
         self._far.call(Far.offer, GREETING_BYTES)
         gc.freeze()
         gc.disable()  # It runs between the samples.
@@ -92,7 +94,9 @@ class Rig:
     def warm_up(self, cell: Cell) -> None:
         """On a link without delay: start the servers, get the credentials, and let each mode happen once."""
         self._shape, self._clients = Shape(0), {}
-        self._far.call(Far.dismiss_servers)
+        # Debian's nginx and ngtcp2 have no post-quantum exchange, and what is compared should meet the same server.
+        is_classical = all(variant.exchange in FOR_TLS12 for variant in cell.variants)
+        self._far.call(Far.renew_servers, self._real_servers and is_classical)
         devices.limit_rate(None)
         self._far.call(Far.limit_rate, None)
         self._middle.call(Middle.set, 0, 0)
@@ -141,6 +145,7 @@ class Rig:
         (client, post), rtt_s, failure = self._clients[variant], self._shape.rtt_ms / 1000, None
         gc.collect()
         pids = (os.getpid(), post.pid, self._middle.pid)
+        waited_s = -sum(map(_waited_s, pids))
         before, watch = [_cpu_s(pid) for pid in pids], Stopwatch(_PATIENCE_S + _PATIENCE_RTTS * rtt_s, rtt_s)
         try:
             client.visit(watch, sizes)
@@ -154,7 +159,7 @@ class Rig:
             watch.expect(f"{variant.exchange}, but {watch.group}", watch.group == variant.exchange)
         if watch.surprises and not failure:
             failure = Failure(Status.REJECTED, ", ".join(dict.fromkeys(watch.surprises)))
-        return _Visit(watch, failure, cpu_s)
+        return _Visit(watch, failure, cpu_s, waited_s + sum(map(_waited_s, pids)))
 
     def _shared_columns(self, variant: Variant, visit: _Visit, repeat: int) -> dict[str, Any]:
         (client, post), watch = self._clients[variant], visit.watch
@@ -180,11 +185,20 @@ class Rig:
         flowing_s, mbit = visit.watch.marks["done"] - visit.watch.marks["first_byte"], self._shape.down_mbit
         if size < _BULK_BYTES or (mbit and 8 * size / 1e6 >= _LINK_FULL * mbit * flowing_s):
             return False
-        return max(*visit.cpu_s, sum(visit.cpu_s) / len(os.sched_getaffinity(0))) >= _BUSY * flowing_s
+        busy_s = max(*visit.cpu_s, sum(visit.cpu_s) / len(os.sched_getaffinity(0)))
+        return busy_s + visit.waited_s >= _BUSY * flowing_s
 
 
 def _cpu_s(pid: int) -> float:
     return time.clock_gettime(~pid << 3 | 2)  # what clock_getcpuclockid gives
+
+
+def _waited_s(pid: int) -> float:
+    """0 where the kernel does not count it."""
+    try:
+        return sum(int(path.read_text().split()[1]) for path in Path(f"/proc/{pid}/task").glob("*/schedstat")) / 1e9
+    except OSError:
+        return 0
 
 
 def _ms(seconds: float | None) -> float | None:

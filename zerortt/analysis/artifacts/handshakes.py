@@ -9,7 +9,16 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from zerortt.analysis.artifacts.base import Artifact, Built, NoData
-from zerortt.analysis.artifacts.timed import curves, link_note, samples_of, some, split
+from zerortt.analysis.artifacts.timed import (
+    curves,
+    link_note,
+    lossless,
+    samples_of,
+    setting_note,
+    some,
+    split,
+    told_apart,
+)
 from zerortt.analysis.figures import COLOURS, MARKERS, PUBLISHED, line_style, plot_bars
 from zerortt.analysis.intervals import bootstrap
 from zerortt.analysis.published import published, published_value
@@ -30,10 +39,13 @@ _WOLFSSL = "Sy measured wolfSSL between two virtual machines, so compare the slo
 
 
 def _over_rtts(reading: Reading, run: Run) -> pd.DataFrame:
-    """The samples of links that differ only in their RTT: those of the rate that has the most."""
-    found = samples_of(reading, run)
-    rates = found["down_mbit"].fillna(0).astype(str) + "/" + found["up_mbit"].fillna(0).astype(str)
-    return found[rates == found.groupby(rates)["rtt_ms"].nunique().idxmax()]
+    """The samples of links that differ only in their RTT: those of the rate that has the most, or is highest."""
+    found = lossless(reading, run)
+    down, up = (found[column].fillna(np.inf) for column in ("down_mbit", "up_mbit"))
+    rtts = found.groupby([down, up])["rtt_ms"].transform("nunique")
+    _, best_down, best_up = max(zip(rtts, down, up, strict=True))
+    chosen: pd.DataFrame = found[(down == best_down) & (up == best_up)]
+    return chosen
 
 
 def _slope(rtts: np.ndarray, times: np.ndarray) -> float:
@@ -68,6 +80,7 @@ def _round_trips(reading: Reading, run: Run) -> Built:
         f"bootstrap. Bytes are of Ethernet frames up to the end of a 16-byte answer. {link_note(reading, run, found)}"
     )
     data = summary(samples_of(reading, run), ["link", "variant", "implementation"], "first_byte_ms")
+    data = data.rename(columns={"variant": "stack"}).merge(table.drop(columns="samples"), "left", "stack")
     return Built(table, draw, notes, data, height=max(2.2, 1.2 + 0.16 * len(table)))
 
 
@@ -120,20 +133,21 @@ def _cpu(reading: Reading, run: Run) -> Built:
     notes = (
         f"Of the whole process, the kernel's part included, at an RTT of {found['rtt_ms'].iloc[0]:g} ms. The clients "
         "are driven from Python and differ between the versions, so compare them within a version. The intervals are "
-        f"bootstraps. {link_note(reading, run, found).partition(' The link')[0]}"
+        f"bootstraps. {setting_note(found)}"
     )
     return Built(table, draw, notes, height=3.4)
 
 
 def _suites(reading: Reading, run: Run) -> Built:
-    found = samples_of(reading, run)
-    found = found[(found["rtt_ms"] == 40) & (found["down_mbit"] == 10)]
+    found = lossless(reading, run)
+    found = found[(found["rtt_ms"] == 40) & (found["down_mbit"] == 10) & (found["up_mbit"] == 10)]
     found = found[found["stack"].isin(("quic", "tls13", "tls12", "dtls12"))]
     if found["connect_ms"].isna().all():
         raise NoData("the run has no full handshake at 40 ms and 10 Mbit/s")
     exchange = found["exchange"].map(lambda name: " DHE-" if name == "dhe" else " ECDHE-") + found["key"].str.upper()
     names = {"quic": "QUIC v1", "tls13": "TLS 1.3", "tls12": "TLS 1.2", "dtls12": "DTLS 1.2"}
     found = found.assign(series=found["stack"].map(names) + exchange.where(found["stack"].str.endswith("12"), ""))
+    found["series"] = told_apart(found, found["series"])
     table = summary(found, ["series"], "connect_ms")
     table["mean_ms"] = found.groupby("series", sort=False)["connect_ms"].mean().to_numpy()
     theirs = (published_value("gaminara-fig-4.13", f"{name} mean", "RTT 40 ms") for name in table["series"])

@@ -12,7 +12,6 @@ from zerortt.analysis.results import Reading
 from zerortt.analysis.samples import NOTE, summary
 from zerortt.store.tables import Run
 
-_PROTOCOLS = {"tls12": "TLS 1.2", "tls13": "TLS 1.3", "quic": "QUIC"}
 _MOST_DRAWN, _MOST_BOXES, _MOST_SHOWN = 3, 20, 200
 _PHASES = {
     "Connection": ("connect_start_ms", "connect_end_ms"),
@@ -32,8 +31,13 @@ def _named(reading: Reading, run: Run, table: str, *columns: str) -> pd.DataFram
 
 
 def _scanned(column: str, what: str, reading: Reading, run: Run) -> Built:
-    found = _named(reading, run, "timing", "protocol", column)
-    found = found.assign(protocol=found["protocol"].map(_PROTOCOLS))
+    found = _named(reading, run, "timing", "protocol", "version", "retry", column)
+    found[column] = found[column].where(found["status"] == "ok")
+    # A failed handshake has neither, and counts among its host's others.
+    usual = found.groupby(["host", "protocol"])[["version", "retry"]].transform("first")
+    version, retry = (found[name].fillna(usual[name]) for name in ("version", "retry"))
+    name = version.str.replace("TLSv", "TLS ").where(found["protocol"] != "quic", "QUIC " + version)
+    found["protocol"] = name + retry.fillna(False).map({True: ", retried", False: ""})
     found = some(found[found.groupby(["host", "protocol"])[column].transform("count") > 0], "answer")
     drawn = found[found["host"].isin(found["host"].unique()[:_MOST_DRAWN])]
     series = split(drawn.assign(series=drawn["host"].str[-22:] + ", " + drawn["protocol"]), "series", column)

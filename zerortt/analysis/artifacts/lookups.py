@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from zerortt.analysis.artifacts.base import Artifact, Built
-from zerortt.analysis.artifacts.timed import curves, link_note, samples_of, some, split
+from zerortt.analysis.artifacts.timed import curves, link_note, lossless, some, split
 from zerortt.analysis.results import Reading
 from zerortt.analysis.samples import summary
 from zerortt.store.tables import Run
@@ -26,7 +26,7 @@ class _Distribution:
     profiles: tuple[str, ...] = ()
 
     def __call__(self, reading: Reading, run: Run) -> Built:
-        found = samples_of(reading, run)
+        found = lossless(reading, run)
         found = found.assign(query_ms=found["done_ms"] - found["request_ms"])
         parts = [found.assign(series=name, value=found[column]) for name, (_, column) in self.series.items()]
         found = pd.concat(
@@ -48,7 +48,8 @@ class _Distribution:
 
 
 _READY = (
-    "Until the request can leave. Sengupta et al. found DoQ like H3 1-RTT, and 0-RTT less than a round trip sooner."
+    "With 0-RTT that is before the handshake ends, which `connect_ms` holds. Sengupta et al. took Chromium's connect "
+    "time, and found DoQ like H3 1-RTT, and 0-RTT less than a round trip sooner."
 )
 _WHOLE = "From a new socket to the answer. Sengupta et al. found DoH one round trip behind DoQ."
 _ALONE = "Each of these takes one round trip, so the rest is processing and the link's rate."
@@ -56,11 +57,11 @@ _TWO = ("fibre", "4g")
 ARTIFACTS = tuple(
     Artifact(f"sengupta-{name}", title, ("lookups",), "zerortt testbed dns", build)
     for name, title, build in (
-        ("handshake", "QUIC connect times", _Distribution(_CONNECTS, "Time to connect", _READY)),
+        ("handshake", "QUIC's time to the request", _Distribution(_CONNECTS, "Until the request can leave", _READY)),
         (
             "handshake-rtt",
-            "QUIC connect times on fibre and 4G",
-            _Distribution(_CONNECTS, "Time to connect", _READY, _TWO),
+            "QUIC's time to the request on fibre and 4G",
+            _Distribution(_CONNECTS, "Until the request can leave", _READY, _TWO),
         ),
         ("dns", "Name lookups by transport", _Distribution(_EXCHANGES, "DNS exchange", _WHOLE)),
         ("dns-rtt", "Name lookups on fibre and 4G", _Distribution(_EXCHANGES, "DNS exchange", _WHOLE, _TWO)),

@@ -4,7 +4,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from zerortt.analysis.artifacts.base import Artifact, Built, NoData
-from zerortt.analysis.artifacts.timed import link_note, samples_of, split
+from zerortt.analysis.artifacts.timed import link_note, lossless, split
 from zerortt.analysis.figures import plot_bars, plot_boxes, plot_published
 from zerortt.analysis.published import published_value
 from zerortt.analysis.results import Reading
@@ -15,15 +15,16 @@ _BASELINE = "doudp+h3"
 _NAMES = {"doh+h3": "DoH + H3 1-RTT", "doq+h3": "DoQ + H3 1-RTT", "doq+h3-0rtt": "DoQ + H3 0-RTT"}
 _AXIS = "Load time over that with DoUDP (%)"
 _NOTES = (
-    "Each load against the median of DoUDP + H3 1-RTT for its page and link. The pages are made up, and a script "
-    "loads them without rendering, so round trips weigh more than in Sengupta et al.'s browser. For 0-RTT, the page's "
-    "connection uses the ticket of the lookup's. RFC 8446 forbids early data under another ALPN, and both ends leave "
-    "that check out. (CPU) marks cells in which a process, not the link, was the limit."
+    "Each load against the median of DoUDP + H3 1-RTT for its page and link, which the intervals take as exact. The "
+    "pages are made up, and a script loads them without rendering, so round trips weigh more than in Sengupta et al.'s "
+    "browser. For 0-RTT, the page's connection uses the ticket of the lookup's. RFC 8446 forbids early data under "
+    "another ALPN, and both ends leave that check out. (CPU) marks cells in which a process, not the link, was the "
+    "limit."
 )
 
 
 def _increases(reading: Reading, run: Run) -> pd.DataFrame:
-    found = samples_of(reading, run)
+    found = lossless(reading, run)
     cell = [found["link"], found["page"], found["key"], found["exchange"]]
     baseline = found["done_ms"].where(found["stack"] == _BASELINE).groupby(cell).transform("median")
     limited = found["cpu_limited"].astype(float).groupby(cell).transform("mean") >= 0.5

@@ -29,15 +29,33 @@ def some(found: pd.DataFrame, what: str) -> pd.DataFrame:
     return found
 
 
+def lossless(reading: Reading, run: Run) -> pd.DataFrame:
+    """Only those can stand beside the studies' values."""
+    found = samples_of(reading, run)
+    return some(found[found["loss_pct"] == 0], "sample without loss")
+
+
+def told_apart(found: pd.DataFrame, names: "pd.Series[str]") -> "pd.Series[str]":
+    """The names, with the key and the exchange where one name would stand for several."""
+    for column in ("key", "exchange"):
+        differs = found[column].groupby(names).transform("nunique") > 1
+        names = names.mask(differs, names + " " + found[column])
+    return names
+
+
+def setting_note(found: pd.DataFrame) -> str:
+    """On which links, with which keys, and who spoke to whom."""
+    suites = (found["key"].str.upper() + " with " + found["exchange"]).dropna().unique()
+    pairs = found.groupby("implementation", sort=False)["variant"].unique()
+    who = "; ".join(f"{pair} for {', '.join(variants)}" for pair, variants in pairs.items())
+    keys = f" Keys: {', '.join(suites)}." if len(suites) else ""
+    return f"Links: {'; '.join(found['link'].unique())}.{keys} Client and server: {who}."
+
+
 def link_note(reading: Reading, run: Run, found: pd.DataFrame) -> str:
-    """Who spoke to whom, and how true the link was."""
     links = reading.frame(run, "calibrations", "status", "rtt_ms", "measured_rtt_ms")
     off_ms = (links["measured_rtt_ms"] - links["rtt_ms"])[links["status"] == "ok"].abs().max()
-    pairs = found.groupby("implementation", sort=False)["stack"].unique()
-    who = "; ".join(f"{pair} for {', '.join(stacks)}" for pair, stacks in pairs.items())
-    return (
-        f"Client and server: {who}. The link's measured RTT was within {off_ms:.2f} ms of its setting. {samples.NOTE}"
-    )
+    return f"{setting_note(found)} The measured RTT was within {off_ms:.2f} ms of its setting. {samples.NOTE}"
 
 
 def curves(series: Mapping[str, "pd.Series[float]"], x: str, label: str) -> tuple[pd.DataFrame, Callable[[Axes], None]]:

@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from zerortt.analysis.artifacts.base import Artifact, Built
-from zerortt.analysis.artifacts.timed import link_note, samples_of, some, split
+from zerortt.analysis.artifacts.timed import link_note, samples_of, some, split, told_apart
 from zerortt.analysis.figures import COLOURS, HATCHES, PUBLISHED, plot_boxes, plot_published
 from zerortt.analysis.published import published_value
 from zerortt.analysis.results import Reading
@@ -48,9 +48,10 @@ def _boxes(axes: Axes, found: pd.DataFrame, table: pd.DataFrame, value: str) -> 
 def _cell(artifact: str, mbit: int, rtt_ms: int, size: int, reading: Reading, run: Run) -> Built:
     found = samples_of(reading, run)
     found = found[(found["down_mbit"] == mbit) & (found["rtt_ms"] == rtt_ms) & (found["size_bytes"] == size)]
-    found = some(found[found["loss_pct"] == 0], "such transfer without loss")
+    found = some(found[(found["loss_pct"] == 0) & (found["up_mbit"] == mbit)], "such transfer without loss")
     exchange = found["exchange"].map(lambda name: " DHE" if name == "dhe" else " ECDHE", na_action="ignore")
     found = found.assign(series=found["stack"].map(_NAMES) + exchange.where(found["stack"].str.endswith("12"), ""))
+    found["series"] = told_apart(found, found["series"])
     found = found.assign(label=found["series"] + "\n" + found["implementation"], seconds=found["done_ms"] / 1000)
     table, x = (
         _table(found, ["label", "series", "implementation"]),

@@ -24,12 +24,12 @@ _STALL_S = 0.001
 
 async def _run(visit: Visit, options: ScanOptions) -> Sequence[Timing]:
     """The protocols take turns, in a changing order."""
-    rows, left = list[Timing](), list(_PROTOCOLS)
+    # The first of each warms both ends up, and is kept only if it is the last.
+    rows = [row for protocol in _PROTOCOLS if not (row := await _time(visit, protocol, 1)).supported]
+    left = [protocol for protocol in _PROTOCOLS if all(row.protocol != protocol for row in rows)]
     for repeat in range(1, options.repeats + 1):
         rows += [await _time(visit, protocol, repeat) for protocol in left]
-        left = [
-            protocol for protocol in (*left[1:], *left[:1]) if any(r.supported for r in rows if r.protocol == protocol)
-        ]
+        left = [*left[1:], *left[:1]]
     return rows
 
 
@@ -56,4 +56,4 @@ def _unreached(failure: Failure, options: ScanOptions) -> Sequence[Timing]:
     return [Timing(**ending(failure), protocol=protocol, repeat=1) for protocol in _PROTOCOLS]
 
 
-PROBE = Probe(("timing",), _run, _unreached, lambda options: Cost(3 * options.repeats, 8 * options.repeats))
+PROBE = Probe(("timing",), _run, _unreached, lambda options: Cost(3 * options.repeats + 3, 8 * options.repeats + 8))

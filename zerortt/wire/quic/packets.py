@@ -50,8 +50,8 @@ def headers_in(datagram: bytes) -> Iterator[QuicHeader]:
 def pull_parameters(extension: bytes) -> dict[int, bytes]:
     reader, parameters = Reader(extension), {}
     while reader:
-        kind = _varint(reader)
-        parameters[kind] = reader.take(_varint(reader))
+        kind = pull_varint(reader)
+        parameters[kind] = reader.take(pull_varint(reader))
     return parameters
 
 
@@ -60,12 +60,12 @@ def describe_parameters(parameters: dict[int, bytes]) -> dict[str, int | bool]:
     described: dict[str, int | bool] = {}
     for kind, value in sorted(parameters.items()):
         if kind in _NUMBERS:
-            described[_NUMBERS[kind]] = _varint(Reader(value))
+            described[_NUMBERS[kind]] = pull_varint(Reader(value))
         elif kind not in _OF_ONE_CONNECTION and kind % 31 != 27:  # the latter are grease (RFC 9000, 18.1)
             described[_FLAGS.get(kind, f"0x{kind:x}")] = True
     return described
 
 
-def _varint(reader: Reader) -> int:
+def pull_varint(reader: Reader) -> int:
     first = reader.uint(1)
     return int.from_bytes(bytes([first & 0x3F]) + reader.take((1 << (first >> 6)) - 1))

@@ -1,0 +1,1 @@
+"""What someone without keys can read of other people's connections."""

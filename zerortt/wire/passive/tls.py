@@ -1,0 +1,59 @@
+"""The credentials in the clear part of a TLS handshake."""
+
+from collections.abc import Iterator
+
+from zerortt.wire.buffer import Reader, WireError
+from zerortt.wire.passive.clues import Clue, Greeting, Seen
+from zerortt.wire.tls import messages
+from zerortt.wire.tls.codes import Content, Extension, Message
+from zerortt.wire.tls.records import MessageReader, RecordReader
+
+
+def in_client_hello(message: bytes, psk: str = "tls13-psk") -> Iterator[Seen]:
+    """`psk` is what to call its TLS 1.3 tickets."""
+    hello = messages.pull_client_hello(message)
+    extensions, name = hello.extensions, hello.extensions.get(Extension.SERVER_NAME)
+    yield Greeting(messages.pull_server_name(name) if name else None, hello.random)
+    # Beside a ticket, the ID is the client's own invention (RFC 5077, 3.4).
+    if ticket := extensions.get(Extension.SESSION_TICKET):
+        yield Clue("tls12-ticket", ticket)
+    elif hello.session_id:
+        yield Clue("tls12-id", hello.session_id)
+    identities = Reader(extensions.get(Extension.PRE_SHARED_KEY, b"\0\0")).block(2)
+    while identities:
+        yield Clue(psk, identities.vector(2))
+        identities.uint(4)
+
+
+class TlsSide:
+    """One direction of a connection. It is `over` once nothing more can be read."""
+
+    def __init__(self) -> None:
+        self.over = False
+        self._records, self._messages = RecordReader(), MessageReader()
+
+    def feed(self, data: bytes) -> list[Seen]:
+        seen: list[Seen] = []
+        try:
+            for record in () if self.over else self._records.feed(data):
+                if record.kind != Content.HANDSHAKE:
+                    self.over |= record.kind != Content.ALERT
+                for message in () if self.over or record.kind == Content.ALERT else self._messages.feed(record.body):
+                    seen += self._read(message)
+        except WireError:
+            self.over = True
+        return seen
+
+    def _read(self, message: bytes) -> Iterator[Seen]:
+        if message[0] == Message.CLIENT_HELLO:
+            self.over = True  # A second hello has no ticket that the first lacks.
+            yield from in_client_hello(message)
+        elif message[0] == Message.SERVER_HELLO:
+            reader = messages.pull_message(message, Message.SERVER_HELLO)
+            version, _, session_id, _ = reader.uint(2), reader.take(32), reader.vector(1), reader.take(3)
+            # TLS 1.3 only echoes the client's ID.
+            self.over = version >> 8 != 3 or Extension.SUPPORTED_VERSIONS in messages.pull_extensions(reader)
+            if session_id and not self.over:
+                yield Clue("tls12-id", session_id, issued=True)
+        elif message[0] == Message.NEW_SESSION_TICKET and (ticket := messages.pull_ticket12(message)):
+            yield Clue("tls12-ticket", ticket.ticket, issued=True)
