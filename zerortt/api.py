@@ -12,6 +12,7 @@ from zerortt.analysis.exhibit import Exhibit, artifact_named, exhibit_of
 from zerortt.analysis.report import check_wishes, write_report
 from zerortt.analysis.results import Reading, Results, Wishes
 from zerortt.atlas import commands
+from zerortt.browsers.conduct import examine
 from zerortt.errors import InputError
 from zerortt.ingest import atlas, captures, httparchive, pages, synthetic, visits
 from zerortt.readers.visits import Spelling
@@ -68,6 +69,16 @@ def sharing(lists: Lists = None, *, db: File = DEFAULT_DB, resume: bool = False,
 def crawl(lists: Lists = None, *, db: File = DEFAULT_DB, resume: bool = False, **options: Any) -> Results:
     """`zerortt crawl`, called like `scan`."""
     return _conduct("crawl", lists, db, resume, options)
+
+
+def audit(lists: Lists = None, *, db: File = DEFAULT_DB, resume: bool = False, **options: Any) -> Results:
+    """`zerortt audit`, called like `scan`. Its table is `findings`."""
+    return _conduct("audit", lists, db, resume, options)
+
+
+def run_browsers(*, db: File = DEFAULT_DB, **options: Any) -> Results:
+    """`zerortt browsers`. Its table is `browser_tests`. With `serve`, the steps go to the `zerortt` logger."""
+    return _results_of(examine(options, Path(db), lambda *_: None, lambda words: _log.warning("%s", words)), db)
 
 
 def run_testbed(experiment: str, *, db: File = DEFAULT_DB, **options: Any) -> Results:

@@ -5,10 +5,10 @@ import pytest
 
 from tests.support.isolation import need_program
 from zerortt.analysis.intervals import median_interval
+from zerortt.lab.dhgroups import dh_parameters
 from zerortt.testbed import options as declared
 from zerortt.testbed import plans
 from zerortt.testbed.gauge import deviation
-from zerortt.testbed.services import ffdhe2048
 from zerortt.testbed.shapes import Shape
 from zerortt.testbed.tap import Frame, round_trips
 
@@ -55,7 +55,7 @@ def test_the_medians_interval_has_the_textbooks_ranks():
 
 def test_openssl_knows_our_dh_group():
     command = [need_program("openssl"), "pkeyparam", "-text"]
-    assert b"ffdhe2048" in subprocess.run(command, input=ffdhe2048(), capture_output=True, check=True).stdout
+    assert b"ffdhe2048" in subprocess.run(command, input=dh_parameters(2048), capture_output=True, check=True).stdout
 
 
 def planned(experiment, **options):
@@ -67,3 +67,8 @@ def test_an_option_replaces_only_its_part_of_the_preset():
     assert [(cell.shape.rtt_ms, len(cell.loads), cell.runs) for cell in cells] == [(20, 3, 10), (200, 3, 10)]
     assert {variant.exchange for variant in cells[0].variants} == {"x25519", "dhe"}
     assert [cell.runs for cell in planned("handshakes", preset="paper", rtt="0.3,50")] == [10_000, 1000]
+
+
+def test_the_small_dh_group_is_a_safe_prime():
+    command = [need_program("openssl"), "pkeyparam", "-check", "-text"]
+    assert b"(1024 bit)" in subprocess.run(command, input=dh_parameters(1024), capture_output=True, check=True).stdout

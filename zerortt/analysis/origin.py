@@ -23,6 +23,9 @@ def origin(reading: Reading, run: Run) -> str:
     named = ", ".join(run.lists[:2]) + (" and others" if len(run.lists) > 2 else "")
     if run.synthetic:
         return f"SYNTHETIC data from a generator, nothing measured; seed {run.seed}; run {run.run}."
+    if run.study == "browsers":
+        state = "" if run.complete else ", INCOMPLETE"
+        return f"Clients tested against lab servers; run {run.run}{state}, {format_time(run.started)[:10]}."
     if run.study.startswith("testbed"):
         methods = ", ".join(reading.store.distinct(TABLES["calibrations"], "method", run.run))
         state = "" if run.complete else ", INCOMPLETE"

@@ -10,6 +10,8 @@ import typer
 
 from zerortt.cli import (
     atlas,
+    audit,
+    browsers,
     churn,
     crawl,
     doctor,
@@ -64,6 +66,8 @@ _STUDIES = (scan.scan, churn.churn, lifetime.lifetime, rotation.rotation, sharin
 for _command in (
     hosts.hosts,
     *_STUDIES,
+    audit.audit,
+    browsers.browsers,
     run.run,
     status.status,
     report.report,

@@ -24,11 +24,12 @@ FEW_TARGETS = 100
 ResultFormat = Annotated[
     Format | None, typer.Option("--format", help=f"Print the results. Default: a table, up to {FEW_TARGETS} targets.")
 ]
+Show = Callable[[Path, "Result", Format | None], None]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the cost and send nothing.")]
 
 
-def study_command(model: type[StudyOptions]) -> Callable[[Callable[[], None]], Command]:
-    """Make a command of a function that gives only its name and its help."""
+def study_command(model: type[StudyOptions], show: Show | None = None) -> Callable[[Callable[[], None]], Command]:
+    """Make a command of a function that gives only its name and its help. `show` prints its result instead."""
 
     def decorate(described: Callable[[], None]) -> Command:
         def command(
@@ -54,7 +55,7 @@ def study_command(model: type[StudyOptions]) -> Callable[[Callable[[], None]], C
             except KeyboardInterrupt:
                 say(f"interrupted: finish the run with  zerortt {request.study} --continue --db {db}")
                 raise
-            print_result(db, result, form)
+            (show or print_result)(db, result, form)
 
         command.__name__, command.__doc__ = described.__name__, described.__doc__
         return with_options(model)(command)

@@ -27,6 +27,7 @@ _OWN_COLUMNS = {
     "pages": ("hosts", "depth", "depth_onload", "unattributed", "plain_hosts", "failed_hosts"),
     "timing": ("protocol", "repeat", "version", "connect_ms", "first_byte_ms"),
     "navigations": ("quic", "repeat", "protocol", "lookup_end_ms", "response_start_ms", "response_end_ms"),
+    "findings": ("finding", "severity", "evidence", "waived"),
     "dns": ("type", "ttl_s", "ecs_scope", "owner", "alpn"),
     "resolver": (
         *("transport", "answered", "cold_ms", "warm_ms", "tfo", "session_id_resumed", "ticket_resumed"),

@@ -6,7 +6,7 @@ import sys
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 import uvloop
 
@@ -14,6 +14,7 @@ from zerortt.net.channel import socket_family
 
 TFO_QUEUE = 16
 
+T = TypeVar("T")
 Peer = tuple[str, int]
 StreamHandler = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]
 DatagramHandler = Callable[[bytes, Peer, asyncio.DatagramTransport], Awaitable[None]]
@@ -50,7 +51,7 @@ class Embedded:
             )
             self._listening.append(server)
 
-        self._call(start())
+        self.call(start())
 
     def serve_udp(self, address: str, port: int, handle: DatagramHandler) -> None:
         spawn = self._spawn
@@ -66,7 +67,7 @@ class Embedded:
             transport, _ = await self._loop.create_datagram_endpoint(Receiver, local_addr=(address, port))
             self._listening.append(cast(asyncio.BaseTransport, transport))
 
-        self._call(start())
+        self.call(start())
 
     def close(self) -> None:
         async def stop() -> None:
@@ -76,7 +77,7 @@ class Embedded:
                 task.cancel()
             await asyncio.gather(*self._tasks, return_exceptions=True)
 
-        self._call(stop())
+        self.call(stop())
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
@@ -86,5 +87,5 @@ class Embedded:
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
-    def _call(self, work: Coroutine[Any, Any, None]) -> None:
-        asyncio.run_coroutine_threadsafe(work, self._loop).result()
+    def call(self, work: Coroutine[Any, Any, T]) -> T:
+        return asyncio.run_coroutine_threadsafe(work, self._loop).result()

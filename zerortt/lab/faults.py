@@ -10,7 +10,8 @@ from zerortt.lab.hosts import Fault
 from zerortt.lab.quic import retry_packet
 from zerortt.wire.quic.packets import headers_in
 from zerortt.wire.quic.versions import V1, V2
-from zerortt.wire.tls.codes import AlertCode, Content
+from zerortt.wire.tls.codes import AlertCode, Content, Message
+from zerortt.wire.tls.messages import push_message
 from zerortt.wire.tls.records import push_record
 
 _IP_MINTTL = 21
@@ -58,6 +59,13 @@ async def _reset(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> 
         writer.transport.abort()
 
 
+async def _compress(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    """No library that is at hand still compresses."""
+    if b"\x02\x01\x00" in await reader.read(65536):  # The methods that were offered are DEFLATE and none.
+        hello = push_message(Message.SERVER_HELLO, b"\x03\x03" + os.urandom(32) + b"\0\xc0\x2b\x01")
+        writer.write(push_record(Content.HANDSHAKE, hello + push_message(Message.SERVER_HELLO_DONE, b"")))
+
+
 async def _swallow(data: bytes, peer: Peer, transport: asyncio.DatagramTransport) -> None:
     """Listening keeps the kernel from reporting a closed port."""
 
@@ -83,4 +91,5 @@ HANDLERS: dict[Fault | None, StreamHandler] = {
     Fault.ENDLESS: _endless,
     Fault.PLAIN_HTTP: _plain_http,
     Fault.RESET: _reset,
+    Fault.COMPRESSES: _compress,
 }

@@ -28,6 +28,7 @@ class Fault(StrEnum):
     ENDLESS = "endless data; endless Retry on UDP"
     PLAIN_HTTP = "plain HTTP; garbage on UDP"
     RESET = "resets in mid-handshake"
+    COMPRESSES = "agrees to compression, and goes no further"
     NXDOMAIN = "no such name"
     NO_ADDRESS = "a name without an address"
     SERVFAIL = "a broken zone"
@@ -43,7 +44,8 @@ class LabHost:
     With `rotation_s`, each key issues for that long and is honoured for as long again. Hosts with the same
     `ticket_key` have one key, and those with the same `certificate_of` one certificate. `also` are further
     names of the same server. A name with several `addresses` gives them in turn. Its certificate also `covers`
-    those names. It `loads` a `script`, `image` or `frame` from each of some other hosts.
+    those names. It `loads` a `script`, `image` or `frame` from each of some other hosts. `priority` ends GnuTLS's.
+    With `split_keys`, each address has a ticket key of its own.
     """
 
     name: str
@@ -85,6 +87,11 @@ class LabHost:
     dns: Literal["plain", "alias", "truncated", "lossy", "knot", "lame", "no-edns", "malformed"] = "plain"
     ttl_s: int = 300
     ecs_scope: int | None = None
+    priority: str = ""
+    dh_bits: Literal[1024, 2048] | None = None
+    dtls: Literal["off", "cookies", "no-cookies"] = "off"
+    split_keys: bool = False
+    amplifies: bool = False
     fault: Fault | None = None
 
     @property
@@ -94,7 +101,7 @@ class LabHost:
             return self.fault.value
         settings = ((field.name, getattr(self, field.name), field.default) for field in fields(self)[2:])
         return ", ".join(
-            f"{name}={'+'.join(value) if isinstance(value, tuple) else value}"
+            f"{name}={'+'.join(value[:4]) if isinstance(value, tuple) else value}"
             for name, value, default in settings
             if value != default
         )
@@ -182,6 +189,18 @@ STUDY_HOSTS = (
     _tls13("shop.test", ticket_key="shared", also=("img.shop.test", "pay.shop.test")),
     _tls13("partner.test", ticket_key="shared"),
     _tls13("bound.test", ticket_key="shared", binds_name=True),
+)
+# For the audit. The first is well configured.
+AUDIT_HOSTS = (
+    LabHost("sound.test", Server.NGINX, cipher="ECDHE+AESGCM", tfo=True),
+    LabHost(
+        "legacy.test", Server.OPENSSL, ("1.0", "1.2"), key="rsa", cipher="ALL:eNULL", dh_bits=1024, dtls="no-cookies"
+    ),
+    LabHost("unbound-sessions.test", Server.GNUTLS, ("1.2",), priority=":%NO_SESSION_HASH:%DISABLE_SAFE_RENEGOTIATION"),
+    LabHost("dtls.test", Server.OPENSSL, key="rsa", cipher="ECDHE+AESGCM", addresses=2, dtls="cookies"),
+    _tls13("split.test", addresses=2, split_keys=True),
+    _tls13("amplifier.test", quic="on", amplifies=True, covers=tuple(f"n{n}.amplifier.test" for n in range(300))),
+    _fault("compresses.test", Fault.COMPRESSES),
 )
 # For page loads. The sites come first.
 SITES = ("news.test", "store.test", "blog.test", "solo.test")

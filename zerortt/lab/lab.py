@@ -9,7 +9,7 @@ from zerortt.errors import RunError
 from zerortt.lab.dnsservers import DnsServers
 from zerortt.lab.embedded import Embedded
 from zerortt.lab.ground import ALLOWED, Ground
-from zerortt.lab.hosts import HOSTS, PAGE_HOSTS, RESOLVERS, SITES, STUDY_HOSTS, LabHost, Seat
+from zerortt.lab.hosts import AUDIT_HOSTS, HOSTS, PAGE_HOSTS, RESOLVERS, SITES, STUDY_HOSTS, LabHost, Seat
 from zerortt.lab.processes import NotStarted, Processes
 from zerortt.lab.stage import Stage
 from zerortt.lab.webservers import start_host
@@ -30,7 +30,7 @@ class Lab:
         *,
         isolated: bool,
         hosts: Iterable[LabHost] = HOSTS,
-        study_hosts: Iterable[LabHost] = (*STUDY_HOSTS, *PAGE_HOSTS),
+        study_hosts: Iterable[LabHost] = (*STUDY_HOSTS, *PAGE_HOSTS, *AUDIT_HOSTS),
         resolvers: Iterable[LabHost] = RESOLVERS,
         block: int = 1,
     ) -> None:
@@ -112,6 +112,7 @@ class Lab:
         lists = {
             self.list_file: [seat for seat in self.seats.values() if seat.host not in self._study_hosts],
             self.studies_file: [seat for seat in self.seats.values() if seat.host in STUDY_HOSTS],
+            self.folder / "audit.csv": [seat for seat in self.seats.values() if seat.host in AUDIT_HOSTS],
             self.folder / "sites.csv": [self.seats[name] for name in SITES if name in self.seats],
             self.resolvers_file: list(self.resolvers.values()),
         }

@@ -1,6 +1,8 @@
 """Embedded servers on OpenSSL."""
 
 import asyncio
+import hmac
+import os
 from collections.abc import Iterable
 from contextlib import suppress
 from itertools import cycle
@@ -9,6 +11,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from OpenSSL import SSL
 
 from zerortt.lab.authority import Identity
+from zerortt.lab.dhgroups import use_dh_group
+from zerortt.lab.embedded import DatagramHandler, Peer
 from zerortt.lab.hosts import LabHost
 from zerortt.lab.responders import Responder, Site
 from zerortt.wire.tls.codes import DTLS12
@@ -53,6 +57,33 @@ class OpenSslServer:
             data = await reader.read(65536)
 
 
+def dtls_greeter(context: SSL.Context) -> DatagramHandler:
+    """It answers a first hello, and forgets it."""
+
+    async def greet(data: bytes, peer: Peer, transport: asyncio.DatagramTransport) -> None:
+        dtls = SSL.Connection(context)
+        dtls.set_accept_state()
+        dtls.bio_write(data)
+        with suppress(SSL.Error):
+            dtls.do_handshake()
+        with suppress(SSL.Error):
+            transport.sendto(dtls.bio_read(65536), peer)
+
+    return greet
+
+
+def _demand_cookies(context: SSL.Context) -> None:
+    """They are bound to a connection's application data."""
+    secret = os.urandom(16)
+
+    def cookie(dtls: SSL.Connection) -> bytes:
+        return hmac.digest(secret, repr(dtls.get_app_data()).encode(), "sha256")[:16]
+
+    context.set_options(SSL.OP_COOKIE_EXCHANGE or 0)
+    context.set_cookie_generate_callback(cookie)
+    context.set_cookie_verify_callback(lambda dtls, shown: hmac.compare_digest(cookie(dtls), shown))
+
+
 def _advance(tls: SSL.Connection, web: Responder) -> bool:
     """Whether the connection is over."""
     try:
@@ -79,6 +110,10 @@ def context_of(host: LabHost, identity: Identity, *, datagrams: bool = False) ->
         context.set_tls13_ciphersuites(b"TLS_CHACHA20_POLY1305_SHA256")
     if host.group:
         context.set_tmp_ecdh(_CURVES[host.group])
+    if host.dh_bits:
+        use_dh_group(context, host.dh_bits)
+    if datagrams and host.dtls == "cookies":
+        _demand_cookies(context)
     context.use_certificate(identity.certificate)
     context.use_privatekey(identity.key)
     context.set_session_id(b"zerortt lab")

@@ -32,14 +32,13 @@ class Processes:
             process_group=0,
         )
 
-    def start(self, command: Sequence[str], folder: Path, address: str, port: int, *, udp: bool = False) -> int:
-        """Gives its process ID once the program accepts TCP connections there, or answers QUIC."""
-        log = folder / "log"
-        home = {"HOME": str(folder), "XDG_DATA_HOME": str(folder), "XDG_CONFIG_HOME": str(folder)}
-        with log.open("wb") as output:
+    def spawn(self, command: Sequence[str], folder: Path, pipe: socket.socket | None = None) -> subprocess.Popen[bytes]:
+        """At home in `folder`, where its output goes to `log`. A `pipe` becomes its descriptors 3 and 4."""
+        home = {name: str(folder) for name in ("HOME", "XDG_DATA_HOME", "XDG_CONFIG_HOME", "XDG_CACHE_HOME", "TMPDIR")}
+        with (folder / "log").open("wb") as output:
             child = subprocess.Popen(
-                command,
-                stdin=subprocess.PIPE,
+                ["/bin/sh", "-c", 'exec "$@" 3<&0 4<&0 </dev/null', "sh", *command] if pipe else command,
+                stdin=pipe.fileno() if pipe else subprocess.PIPE,
                 stdout=output,
                 stderr=output,
                 cwd=folder,
@@ -47,6 +46,11 @@ class Processes:
                 process_group=self._watchdog.pid,
             )
         self._children.append(child)
+        return child
+
+    def start(self, command: Sequence[str], folder: Path, address: str, port: int, *, udp: bool = False) -> int:
+        """Gives its process ID once the program accepts TCP connections there, or answers QUIC."""
+        child, log = self.spawn(command, folder), folder / "log"
         give_up = time.monotonic() + _START_S
         while child.poll() is None and time.monotonic() < give_up:
             if _answers(address, port, udp):

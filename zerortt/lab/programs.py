@@ -4,9 +4,11 @@ import base64
 import json
 import os
 import shutil
+import subprocess
 from collections.abc import Callable
 from pathlib import Path
 
+from zerortt.errors import InputError, RunError
 from zerortt.lab.embedded import TFO_QUEUE
 from zerortt.lab.hosts import Seat, Server
 
@@ -18,6 +20,15 @@ _OPENSSL_GROUPS = {"P-256": "prime256v1", "P-384": "secp384r1"}
 def find_program(name: str) -> str | None:
     """Servers often live in sbin, which an ordinary user's PATH lacks."""
     return shutil.which(name, path=os.pathsep.join([os.environ.get("PATH", ""), "/usr/local/sbin", "/usr/sbin"]))
+
+
+def iproute(program: str, words: str, *, must: bool = True) -> bool:
+    if not (path := find_program(program)):
+        raise InputError(f"this command needs {program}: install iproute2")
+    done = subprocess.run([path, *words.split()], capture_output=True, text=True, check=False)
+    if done.returncode and must:
+        raise RunError(f"cannot set the network up: {program} {words}: {done.stderr.strip()[:200]}")
+    return not done.returncode
 
 
 def write(path: Path, text: str) -> str:
@@ -111,7 +122,13 @@ def _gnutls(seat: Seat, folder: Path, pem: Path) -> Command:
         "--nodb": not host.session_cache,
     }
     files = [f"--x509certfile={pem}", f"--x509keyfile={pem}"]
-    base = ["--http", "--quiet", "--disable-client-cert", f"--port={seat.port}", f"--priority={priority}"]
+    base = [
+        "--http",
+        "--quiet",
+        "--disable-client-cert",
+        f"--port={seat.port}",
+        f"--priority={priority}{host.priority}",
+    ]
     return [*base, *files, *(word for word, on in switches.items() if on)]
 
 

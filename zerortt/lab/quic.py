@@ -4,13 +4,13 @@ import asyncio
 import os
 import struct
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
 
 from aioquic import tls
-from aioquic.h3.connection import H3Connection
+from aioquic.h3.connection import ErrorCode, H3Connection
 from aioquic.h3.events import HeadersReceived
 from aioquic.quic import events
 from aioquic.quic.configuration import QuicConfiguration
@@ -37,7 +37,17 @@ def retry_packet(header: QuicHeader, token: bytes) -> bytes:
 
 
 class QuicServer:
-    def __init__(self, host: LabHost, identity: Identity, site: Site, alpn: Sequence[str] = ()) -> None:
+    """A `witness` is shown each connection's peer, its token and the one it gets, and gives its site."""
+
+    def __init__(
+        self,
+        host: LabHost,
+        identity: Identity,
+        site: Site,
+        alpn: Sequence[str] = (),
+        witness: Callable[[Peer, bytes, bytes], Site] | None = None,
+    ) -> None:
+        self._witness = witness
         self._host = host
         self._site = site
         self._versions = {"v1": [V1], "v2": [V2], "google": _GOOGLE}.get(host.quic_versions, [V1, V2, *_GOOGLE])
@@ -67,6 +77,15 @@ class QuicServer:
         if session:
             session.receive(data, peer)
 
+    def repeat_tokens(self) -> None:
+        """Chromium keeps a token only if it comes after a ticket."""
+        for session in set(self._sessions.values()):
+            session.repeat_token()
+
+    def close_sessions(self) -> None:
+        for session in set(self._sessions.values()):
+            session.close()
+
     def _admit(self, header: QuicHeader, peer: Peer, transport: asyncio.DatagramTransport) -> "_Session | None":
         host, original = self._host, self._open(_RETRY, header.token, peer[0])
         validated = bool(original) or self._honours(header.token, peer)
@@ -74,18 +93,20 @@ class QuicServer:
             transport.sendto(retry_packet(header, self._seal(_RETRY, header.destination_cid, peer[0])), peer)
             return None
         issued = struct.pack("!d", time.time())
+        token = self._seal(_NEW, issued, self._bound_to(peer)) if host.token_s else b""
         quic = IssuingServer(
-            token=self._seal(_NEW, issued, self._bound_to(peer)) if host.token_s else b"",
+            token=token,
             hint_s=host.hint_s,
             early_data=host.early_data != "off",
-            validated=validated,
+            validated=validated or host.amplifies,
             on_ticket=self._remember if host.tickets else None,
             configuration=self._configuration,
             original_destination_connection_id=original or header.destination_cid,
             retry_source_connection_id=header.destination_cid if original else None,
             session_ticket_fetcher=self._redeem,
         )
-        session = _Session(quic, self._site, transport, self._sessions)
+        site = self._witness(peer, header.token, token) if self._witness else self._site
+        session = _Session(quic, site, transport, self._sessions)
         self._sessions[header.destination_cid] = self._sessions[quic.host_cid] = session
         return session
 
@@ -133,6 +154,14 @@ class _Session:
 
     def receive(self, data: bytes, peer: Peer) -> None:
         self._quic.receive_datagram(data, peer, time.monotonic())
+        self._advance()
+
+    def repeat_token(self) -> None:
+        self._quic.repeat_token()
+        self._advance()
+
+    def close(self) -> None:
+        self._quic.close(ErrorCode.H3_NO_ERROR)
         self._advance()
 
     def _on_timer(self) -> None:

@@ -62,13 +62,13 @@ class SealedTickets:
 
 
 class Tls13Server:
-    def __init__(self, host: LabHost, identity: Identity, site: Site) -> None:
+    def __init__(self, host: LabHost, identity: Identity, site: Site, office: SealedTickets | None = None) -> None:
         self._site = site
         self._host = host
         self._config = ServerConfig(
             (identity.der,),
             identity.key,
-            SealedTickets(host, identity.ticket_secret),
+            office or SealedTickets(host, identity.ticket_secret),
             alpn=host.alpn,
             suites=tuple(code for code, suite in SUITES.items() if host.cipher in (None, suite.name)),
             groups=tuple(group for group in Group if host.group in (None, group_name(group))),

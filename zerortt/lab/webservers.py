@@ -11,7 +11,7 @@ from zerortt.lab.authority import Identity
 from zerortt.lab.embedded import StreamHandler, listener
 from zerortt.lab.ground import can_bind
 from zerortt.lab.hosts import Fault, LabHost, Seat, Server
-from zerortt.lab.openssl import OpenSslServer
+from zerortt.lab.openssl import OpenSslServer, context_of, dtls_greeter
 from zerortt.lab.pages import page_answer
 from zerortt.lab.processes import NotStarted
 from zerortt.lab.quic import QuicServer
@@ -51,7 +51,11 @@ def _start_embedded(stage: Stage, seat: Seat) -> None:
     }
     on_stream: StreamHandler = faults.HANDLERS[host.fault] if host.fault else tls[host.server](host, identity, site)
     on_datagram = QuicServer(host, identity, site) if host.quic != "off" else faults.ON_UDP.get(host.fault)
+    if host.dtls != "off":
+        on_datagram = dtls_greeter(context_of(host, identity, datagrams=True))
     for address in filter(None, (seat.address, seat.address6, *seat.further)):
+        if host.split_keys:
+            on_stream = tls[host.server](host, replace(identity, ticket_secret=b""), site)
         sock = listener(address, seat.port, tfo=host.tfo)
         if host.fault == Fault.BLACK_HOLE:
             faults.deafen(sock)

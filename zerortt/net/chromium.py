@@ -21,7 +21,7 @@ from zerortt.net.recording import Recording
 if TYPE_CHECKING:
     from playwright.async_api import Browser, CDPSession, Response
 
-_NAMES = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable", "chrome")
+NAMES = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable", "chrome")
 _ON_MACOS = (
     "/Applications/Chromium.app/Contents/MacOS/Chromium",
     "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome",
@@ -53,7 +53,7 @@ class Chromium:
 def find_chromium(program: str | None, ca_file: Path | None) -> Chromium:
     if not importlib.util.find_spec("playwright"):
         raise InputError("driving a browser needs the browser extra: pip install '.[browser]' in zerortt's folder")
-    if not (found := next(filter(None, map(shutil.which, [program] if program else (*_NAMES, *_ON_MACOS))), None)):
+    if not (found := next(filter(None, map(shutil.which, [program] if program else (*NAMES, *_ON_MACOS))), None)):
         raise InputError(f"{program or 'Chromium'} is not installed: install chromium, or name it with --chromium")
     if ca_file and not shutil.which("certutil"):
         raise InputError("Chromium learns of --ca-file through certutil: install libnss3-tools")
@@ -76,7 +76,7 @@ async def launched(
     try:
         with tempfile.TemporaryDirectory(prefix="zerortt-", ignore_cleanup_errors=True) as home:
             if chromium.ca_file:
-                await asyncio.to_thread(_trust, chromium.ca_file, Path(home))
+                await asyncio.to_thread(trust, chromium.ca_file, Path(home, ".pki", "nssdb"))
             environment: dict[str, Any] = {k: v for k, v in os.environ.items() if not k.startswith("XDG_")}
             async with asyncio.timeout(timeout_s + _GRACE_S), async_playwright() as playwright:
                 browser = await playwright.chromium.launch(
@@ -144,8 +144,8 @@ async def _listen(session: "CDPSession", recording: Recording) -> None:
     await session.send("Debugger.setSkipAllPauses", {"skip": True})
 
 
-def _trust(ca_file: Path, home: Path) -> None:
-    store = home / ".pki" / "nssdb"
+def trust(ca_file: Path, store: Path) -> None:
+    """In a new NSS database."""
     store.mkdir(parents=True)
     certutil = ["certutil", "-d", f"sql:{store}"]
     subprocess.run([*certutil, "-N", "--empty-password"], check=True, capture_output=True)

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -69,10 +70,11 @@ class ListReader:
 
     def __iter__(self) -> Iterator[Entry]:
         for item in self._lists:
-            if host := _named_host(item):
+            named, address = _pinned(item)
+            if host := _named_host(named):
                 self._position += 1
                 self.sources.append(Source(str(item), sha256(str(item).encode(errors="replace")).digest()))
-                yield Entry(self._position, host.name, host.port, host.name if host.is_address else None)
+                yield Entry(self._position, host.name, host.port, host.name if host.is_address else address)
                 continue
             with open_text(item) as text:
                 self.sources.append(Source(Path(text.label).name, text.sha256, _list_id(Path(item), text)))
@@ -154,6 +156,17 @@ def _has_second_host(row: Row, at: int) -> bool:
         return "/" not in row[at] and not parse_host(row[at + 1]).bare
     except BadValue:
         return False
+
+
+def _pinned(item: str | Path) -> tuple[str | Path, str | None]:
+    """`NAME@IP` is that name at that address."""
+    if isinstance(item, Path) or "/" in item or "@" not in item or os.path.lexists(item):
+        return item, None
+    name, _, address = item.rpartition("@")
+    try:
+        return f"https://{name}", parse_address(address)
+    except BadValue as error:
+        raise InputError(f"{item}: no such file, and after the @ is {error}. Write NAME:PORT@IP.") from None
 
 
 def _named_host(item: str | Path) -> Host | None:

@@ -204,6 +204,14 @@ class SharingOptions(StudyOptions):
     )
 
 
+class AuditOptions(StudyOptions):
+    policy: File | None = option(None, "FILE", "Limits and waivers, in TOML.")
+    fail_on: Literal["info", "low", "medium", "high", "never"] | None = option(
+        None, "SEVERITY", "Exit with 1 from this on: info, low, medium, high or never. Default: the policy's, or low."
+    )
+    tries: int = option(6, "N", "Presentations before a credential counts as refused.", ge=1, le=100)
+
+
 class CrawlOptions(StudyOptions):
     page_timeout: Duration = option("30s", "DURATION", "The deadline of a whole page load.", gt=0, le=3600)
     settle: Duration = option("2s", "DURATION", "After the load event, go on until the page is quiet for this long.")

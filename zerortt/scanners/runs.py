@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from zerortt.errors import InputError
-from zerortt.model import Status
+from zerortt.model import Ranking, Status
 from zerortt.readers.selection import Selection
 from zerortt.scanners.context import Context
-from zerortt.scanners.options import StudyOptions, WorkOptions, flag
+from zerortt.scanners.options import Options, StudyOptions, WorkOptions, flag
 from zerortt.scanners.study import Study
 from zerortt.scanners.targets import select
 from zerortt.store.reader import StoreReader
@@ -133,6 +133,28 @@ def describe(study: Study[StudyOptions], selection: Selection, context: Context,
         skipped_lines=selection.skipped,
         seed=options.seed,
         lab=bool(os.environ.get("ZERORTT_LAB")),
+    )
+
+
+def lab_run(study: str, tables: tuple[str, ...], options: Options, planned: int) -> Run:
+    """One that brings its own servers, and has no list."""
+    settings = options.model_dump(mode="json")
+    return Run(
+        name=settings["name"],
+        study=study,
+        started=Time(time.time()),
+        listed=planned,
+        tables=tables,
+        version=__version__,
+        options=settings,
+        resolver="",
+        lists=(),
+        list_sha256=b"",
+        list_id=None,
+        ranking=Ranking.UNRANKED,
+        skipped_lines=0,
+        seed=settings.get("seed", 0),
+        lab=True,
     )
 
 

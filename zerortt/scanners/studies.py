@@ -1,5 +1,6 @@
 """Every study by name."""
 
+from zerortt.scanners.audit.study import Audit
 from zerortt.scanners.churn import Churn
 from zerortt.scanners.crawl import Crawl
 from zerortt.scanners.lifetime import Lifetime
@@ -10,5 +11,5 @@ from zerortt.scanners.sharing import Sharing
 from zerortt.scanners.study import Study
 
 STUDIES: dict[str, type[Study[StudyOptions]]] = {
-    study.name: study for study in (Scan, Churn, Lifetime, Rotation, Sharing, Crawl)
+    study.name: study for study in (Scan, Churn, Lifetime, Rotation, Sharing, Crawl, Audit)
 }

@@ -2,7 +2,7 @@
 
 import ipaddress
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -136,6 +136,23 @@ def _rate(rate: float) -> float:
     if rate and not 0.001 <= rate <= 1_000_000:
         raise ValueError("give 0.001 to 1000000 a second, or 0 for no limit")
     return rate
+
+
+def each(parse: Callable[[str], object]) -> AfterValidator:
+    def check(words: tuple[str, ...]) -> tuple[str, ...]:
+        for word in words:
+            parse(word.lower())
+        return tuple(dict.fromkeys(word.lower() for word in words))
+
+    return AfterValidator(check)
+
+
+def among(choices: Collection[str]) -> AfterValidator:
+    def check(word: str) -> None:
+        if word not in choices:
+            raise ValueError(f"choose from {', '.join(choices)}")
+
+    return each(check)
 
 
 def _paths(value: Any) -> Any:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated as Doc
 
-from zerortt.store.schema import Time
+from zerortt.store.schema import Ended, Time
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -86,7 +86,7 @@ class BrowserConnection:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Finding:
+class Finding(Ended):
     """One row per finding of an audit, or one without a finding for a host that has none."""
 
     finding: Doc[str | None, "Its stable id."] = None

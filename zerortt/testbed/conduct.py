@@ -12,22 +12,21 @@ from pathlib import Path
 from typing import Any
 
 from zerortt.errors import RunError
-from zerortt.model import Ranking, Status
+from zerortt.lab.remote import Remote
+from zerortt.model import Status
 from zerortt.scanners.ledger import Progress
-from zerortt.scanners.runs import Result
+from zerortt.scanners.runs import Result, lab_run
 from zerortt.store.locks import claim
 from zerortt.store.schema import Time
-from zerortt.store.tables import Run
 from zerortt.store.testbedtables import Calibration, Sample
 from zerortt.store.writer import StoreWriter
 from zerortt.testbed.options import EXPERIMENTS, TestbedOptions
 from zerortt.testbed.plans import Cell, plan
-from zerortt.testbed.remote import Remote
 from zerortt.testbed.rig import Rig
-from zerortt.version import __version__
 
 _log = logging.getLogger(__name__)
 _CALIBRATIONS = 5
+_ENVIRONMENT = {"OPENSSL_CONF": str(Path(__file__).with_name("openssl.cnf"))}
 
 
 def conduct(experiment: str, given: Mapping[str, Any], db: Path, progress: Progress) -> Result:
@@ -35,8 +34,10 @@ def conduct(experiment: str, given: Mapping[str, Any], db: Path, progress: Progr
     options = TestbedOptions.of(given)
     cells, order = plan(experiment, options), random.Random(options.seed)
     total, outcomes = sum(cell.samples for cell in cells), Counter[tuple[str, str | None]]()
-    with closing(Remote(Rig)) as rig, StoreWriter(db) as store:
-        run = store.create_run(_describe(experiment, options, total), ())
+    with closing(Remote(Rig, _ENVIRONMENT)) as rig, StoreWriter(db) as store:
+        run = store.create_run(
+            lab_run(f"testbed {experiment}", ("calibrations", EXPERIMENTS[experiment]), options, total), ()
+        )
         with claim(db, f"run {run.run}"):
             rig.call(Rig.build, run.run, experiment, options.seed, options.servers == "auto")
             for row in (row for cell in cells for row in _rows(rig, cell, order)):
@@ -71,23 +72,3 @@ def _rows(rig: Remote[Rig], cell: Cell, order: random.Random) -> Iterator[Calibr
         order.shuffle(turns)
         for variant, load in turns:
             yield rig.call(Rig.sample, variant, load, repeat)
-
-
-def _describe(experiment: str, options: TestbedOptions, samples: int) -> Run:
-    return Run(
-        name=options.name,
-        study=f"testbed {experiment}",
-        started=Time(time.time()),
-        listed=samples,
-        tables=("calibrations", EXPERIMENTS[experiment]),
-        version=__version__,
-        options=options.model_dump(mode="json"),
-        resolver="",
-        lists=(),
-        list_sha256=b"",
-        list_id=None,
-        ranking=Ranking.UNRANKED,
-        skipped_lines=0,
-        seed=options.seed,
-        lab=True,
-    )

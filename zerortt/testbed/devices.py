@@ -5,12 +5,10 @@ client: wire --- near (middle) far --- wire :server
 
 import socket
 import struct
-import subprocess
 from contextlib import suppress
 from pathlib import Path
 
-from zerortt.errors import InputError, RunError
-from zerortt.lab.programs import find_program
+from zerortt.lab.programs import iproute
 
 DEVICE = "wire"
 CLIENT, SERVER = "198.18.0.1", "198.18.0.2"
@@ -20,15 +18,6 @@ _HARDWARE = {CLIENT: "02:00:00:00:00:01", SERVER: "02:00:00:00:00:02"}
 _BURST_S = 0.002  # less would make the rate depend on how punctual timers are
 _QUEUE_BYTES = 2**26
 _RECEIVE_BUFFER_FORCE, _TIMESTAMP_NS = 33, 35
-
-
-def iproute(program: str, words: str, *, must: bool = True) -> bool:
-    if not (path := find_program(program)):
-        raise InputError(f"the testbed needs {program}: install iproute2")
-    done = subprocess.run([path, *words.split()], capture_output=True, text=True, check=False)
-    if done.returncode and must:
-        raise RunError(f"cannot build the link: {program} {words}: {done.stderr.strip()[:200]}")
-    return not done.returncode
 
 
 def sysctl(name: str, value: object) -> None:

@@ -1,8 +1,6 @@
 """A file over DTLS 1.2, which has no standard protocol for one: numbered chunks, each sent once."""
 
 import asyncio
-import hmac
-import os
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import cast
@@ -43,14 +41,6 @@ class DtlsServer:
     """It is asked for a size in digits. It sends as fast as its end of the link lets it."""
 
     def __init__(self, context: SSL.Context) -> None:
-        secret = os.urandom(16)
-
-        def cookie(dtls: SSL.Connection) -> bytes:
-            return hmac.digest(secret, repr(dtls.get_app_data()).encode(), "sha256")[:16]
-
-        context.set_options(SSL.OP_COOKIE_EXCHANGE or 0)
-        context.set_cookie_generate_callback(cookie)
-        context.set_cookie_verify_callback(lambda dtls, shown: hmac.compare_digest(cookie(dtls), shown))
         self._context = context
         self._inboxes: dict[Peer, asyncio.Queue[bytes]] = {}
 

@@ -13,6 +13,7 @@ from OpenSSL import SSL
 from zerortt.errors import RunError
 from zerortt.lab import openssl
 from zerortt.lab.authority import Authority, Identity
+from zerortt.lab.dhgroups import dh_parameters
 from zerortt.lab.embedded import TFO_QUEUE, Embedded, listener
 from zerortt.lab.hosts import LabHost, Server
 from zerortt.lab.nameserver import Authoritative, Front
@@ -27,7 +28,7 @@ from zerortt.testbed.content import NAME, content, path_of
 from zerortt.testbed.devices import CLIENT, SERVER
 from zerortt.testbed.dtls import DtlsServer
 from zerortt.testbed.gauge import Gauge
-from zerortt.testbed.services import Post, Service, ffdhe2048
+from zerortt.testbed.services import Post, Service
 from zerortt.testbed.stacks.openssl import LIBRARY
 
 _ZONE = f"$TTL 60\n@ SOA ns root 1 60 60 60 60\n@ NS ns\n{NAME}. A {SERVER}\n"
@@ -47,7 +48,7 @@ class Far:
         self._site = Site(resolve=self._front.resolve, pages=_file)
         self._files, self._dh = self._scratch.folder / "files", self._scratch.folder / "dh.pem"
         self._files.mkdir()
-        self._dh.write_bytes(ffdhe2048())
+        self._dh.write_bytes(dh_parameters(2048))
 
     def connect(self) -> None:
         devices.raise_end(SERVER)
@@ -142,10 +143,8 @@ class Far:
     def _context(self, service: Service, host: LabHost, identity: Identity) -> SSL.Context:
         versions = ("1.3",) if service.kind == "tls13" else ("1.2",)
         group = "P-256" if service.exchange == "p-256" else None
-        host = replace(host, versions=versions, cipher=service.cipher, group=group)
-        context = openssl.context_of(host, identity, datagrams=service.kind == "dtls12")
-        context.load_tmp_dh(self._dh)
-        return context
+        host = replace(host, versions=versions, cipher=service.cipher, group=group, dh_bits=2048)
+        return openssl.context_of(replace(host, dtls="cookies"), identity, datagrams=service.kind == "dtls12")
 
     async def _plain_http(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         writer.write(Responder(self._site, "http/1.1").receive(await reader.readuntil(b"\r\n\r\n")))

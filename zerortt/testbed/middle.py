@@ -9,7 +9,8 @@ import time
 from collections import deque
 from contextlib import suppress
 
-from zerortt.testbed.devices import DEVICE, enlarge_buffer, iproute, prepare_namespace
+from zerortt.lab.programs import iproute
+from zerortt.testbed.devices import DEVICE, enlarge_buffer, prepare_namespace
 
 _SIDES = ("near", "far")
 _PACKET, _VNET_HEADER, _ALL_PROTOCOLS = 263, 15, 3

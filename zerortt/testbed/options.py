@@ -1,36 +1,16 @@
 """The testbed's options, for the command line and the Python API."""
 
 import re
-from collections.abc import Callable, Collection
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator
-
 from zerortt.scanners.options import Options, option
-from zerortt.scanners.values import RunName, Words
+from zerortt.scanners.values import RunName, Words, among, each
 from zerortt.testbed.content import PAGES
 from zerortt.testbed.shapes import PROFILES
 
 EXPERIMENTS = {"handshakes": "handshakes", "transfer": "transfers", "dns": "lookups", "pageload": "page_loads"}
 
 _UNITS = {"": 1, "b": 1, "kb": 1024, "mb": 1024**2}
-
-
-def _each(parse: Callable[[str], object]) -> AfterValidator:
-    def check(words: tuple[str, ...]) -> tuple[str, ...]:
-        for word in words:
-            parse(word.lower())
-        return tuple(dict.fromkeys(word.lower() for word in words))
-
-    return AfterValidator(check)
-
-
-def _among(choices: Collection[str]) -> AfterValidator:
-    def check(word: str) -> None:
-        if word not in choices:
-            raise ValueError(f"choose from {', '.join(choices)}")
-
-    return _each(check)
 
 
 def _number(word: str, low: float, high: float, what: str) -> float:
@@ -58,21 +38,21 @@ def parse_size(word: str) -> int:
 
 class TestbedOptions(Options):
     preset: Literal["quick", "paper"] = option("quick", "quick|paper", "About a minute, or the published parameters.")
-    stacks: Annotated[tuple[str, ...], Words, _each(str)] = option((), "S,...", "Only these stacks.")
-    rtt: Annotated[tuple[str, ...], Words, _each(parse_rtt)] = option((), "MS,...", "The links' round-trip times.")
-    mbit: Annotated[tuple[str, ...], Words, _each(parse_rates)] = option((), "DOWN[/UP],...", "Their rates in Mbit/s.")
-    profiles: Annotated[tuple[str, ...], Words, _among(PROFILES)] = option(
+    stacks: Annotated[tuple[str, ...], Words, each(str)] = option((), "S,...", "Only these stacks.")
+    rtt: Annotated[tuple[str, ...], Words, each(parse_rtt)] = option((), "MS,...", "The links' round-trip times.")
+    mbit: Annotated[tuple[str, ...], Words, each(parse_rates)] = option((), "DOWN[/UP],...", "Their rates in Mbit/s.")
+    profiles: Annotated[tuple[str, ...], Words, among(PROFILES)] = option(
         (), "P,...", f"Named links: {', '.join(PROFILES)}."
     )
     loss: float = option(0, "PERCENT", "Frames dropped in each direction.", ge=0, le=50)
-    keys: Annotated[tuple[str, ...], Words, _among(("ecdsa", "rsa"))] = option((), "K,...", "Certificates: ecdsa, rsa.")
-    exchanges: Annotated[tuple[str, ...], Words, _among(("x25519", "p-256", "dhe", "x25519mlkem768"))] = option(
+    keys: Annotated[tuple[str, ...], Words, among(("ecdsa", "rsa"))] = option((), "K,...", "Certificates: ecdsa, rsa.")
+    exchanges: Annotated[tuple[str, ...], Words, among(("x25519", "p-256", "dhe", "x25519mlkem768"))] = option(
         (), "E,...", "Key exchanges: x25519, p-256, dhe, x25519mlkem768."
     )
-    sizes: Annotated[tuple[str, ...], Words, _each(parse_size)] = option(
+    sizes: Annotated[tuple[str, ...], Words, each(parse_size)] = option(
         (), "SIZE,...", "For transfer, as in 500kB,5MB."
     )
-    pages: Annotated[tuple[str, ...], Words, _among(PAGES)] = option((), "P,...", f"For pageload: {', '.join(PAGES)}.")
+    pages: Annotated[tuple[str, ...], Words, among(PAGES)] = option((), "P,...", f"For pageload: {', '.join(PAGES)}.")
     runs: int | None = option(None, "N", "Samples of each stack on each link.", ge=1, le=10**6)
     servers: Literal["auto", "embedded"] = option("auto", "auto|embedded", "auto takes nginx and ngtcp2 if installed.")
     seed: int = option(0, "N", "Seeds the order of the samples, and the delay line's losses.", ge=0, lt=2**63)

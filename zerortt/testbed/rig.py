@@ -9,6 +9,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
+from zerortt.lab.remote import Remote
 from zerortt.model import Failure, Status
 from zerortt.net.channel import failure_of
 from zerortt.store.schema import Time
@@ -20,7 +21,6 @@ from zerortt.testbed.far import Far
 from zerortt.testbed.gauge import Gauge, deviation
 from zerortt.testbed.middle import Middle
 from zerortt.testbed.plans import Cell, Variant, sizes_of
-from zerortt.testbed.remote import Remote
 from zerortt.testbed.services import Post, Service
 from zerortt.testbed.shapes import Shape
 from zerortt.testbed.stacks import STACKS

@@ -13,7 +13,9 @@ from zerortt.analysis.artifacts import (
     https,
     keys,
     lifetimes,
+    linkability,
     lookups,
+    observed,
     pagecounts,
     pagemeans,
     pagetimes,
@@ -48,6 +50,8 @@ QUESTIONS: dict[str, tuple[Artifact, ...]] = {
         tracking.REVISITS,
         tracking.TRADE_OFF,
     ),
+    "Which visits does a browser let a server link?": linkability.ARTIFACTS,
+    "What can an observer on the path link?": observed.ARTIFACTS,
     "Does a returning client meet the same address?": (churn.ADDRESSES, churn.MISSES, tfosavings.SAVINGS),
     "How many handshakes does a page take?": (
         pagetree.TREE,

@@ -120,6 +120,9 @@ class IssuingServer(QuicConnection):
 
         self.tls._server_handle_finished = finish_and_issue  # type: ignore[method-assign]
 
+    def repeat_token(self) -> None:
+        self._handshake_done_pending |= self._handshake_complete
+
     def _write_handshake_done_frame(self, builder: QuicPacketBuilder) -> None:
         if self._new_token:
             frame = builder.start_frame(QuicFrameType.NEW_TOKEN, capacity=3 + len(self._new_token))

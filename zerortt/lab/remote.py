@@ -6,7 +6,7 @@ import pickle
 import signal
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
@@ -23,15 +23,15 @@ _SET_DEATH_SIGNAL = 1
 
 
 class Remote(Generic[T]):
-    def __init__(self, kind: Callable[[], T]) -> None:
+    def __init__(self, kind: Callable[[], T], environment: Mapping[str, str] | None = None) -> None:
         if sys.platform != "linux":
-            raise InputError("the testbed needs Linux, for its network namespaces")
+            raise InputError("this command needs Linux, for its network namespaces")
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-c", _COMMAND],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             process_group=0,
-            env=os.environ | {"OPENSSL_CONF": str(Path(__file__).with_name("openssl.cnf"))},
+            env=os.environ | dict(environment or {}),
         )
         self.pid = self._process.pid
         try:
@@ -65,7 +65,7 @@ class Remote(Generic[T]):
         try:
             result, error = pickle.load(self._process.stdout)
         except EOFError:
-            raise RunError("a process of the testbed has ended: run the experiment again") from None
+            raise RunError("one of our own processes has ended: run the command again") from None
         if error:
             raise error
         return result
@@ -81,7 +81,7 @@ def serve() -> None:
             message, result, error = pickle.load(sys.stdin.buffer), None, None
             try:
                 if obstacle:
-                    raise InputError(f"the testbed cannot run here: {obstacle}. Run it as root.")
+                    raise InputError(f"{obstacle}, which this command needs: run it as root")
                 if subject is None:
                     subject = message()
                 else:
@@ -91,7 +91,7 @@ def serve() -> None:
             except Exception as unknown:
                 if os.environ.get("ZERORTT_TRACEBACK"):
                     raise
-                error = RunError(f"the testbed failed: {unknown!r}")
+                error = RunError(f"a bug in zerortt, or a fault of this machine: {unknown!r}")
             back.write(pickle.dumps((result, error)))
             back.flush()
     os._exit(0)

@@ -1,0 +1,75 @@
+"""What a passive observer learns from a capture."""
+
+import pandas as pd
+from matplotlib.axes import Axes
+
+from zerortt.analysis.artifacts.base import Artifact, Built, NoData, distribution
+from zerortt.analysis.figures import COLOURS, plot_cdf, time_axis
+from zerortt.analysis.published import printed
+from zerortt.analysis.results import Reading
+from zerortt.store.tables import Run
+
+_COMMAND = "zerortt import capture FILE"
+
+
+def _chains(reading: Reading, run: Run) -> Built:
+    links = reading.frame(run, "links", "mechanism", "connections", "duration_s", "client_addresses")
+    if links.empty:
+        raise NoData("no two connections of the capture can be linked")
+    groups = links.assign(moved=links["client_addresses"] > 1).groupby("mechanism", as_index=False)
+    table = groups.agg(
+        chains=("connections", "size"),
+        connections=("connections", "sum"),
+        across_addresses=("moved", "sum"),
+        median_s=("duration_s", "median"),
+        longest_s=("duration_s", "max"),
+    )
+    data = pd.concat(distribution(str(name), own["duration_s"], "duration_s") for name, own in groups)
+
+    def draw(axes: Axes) -> None:
+        right_s = max(2 * data["duration_s"].max(), 10)
+        plot_cdf(axes, data, "duration_s", 0.05, right_s)
+        time_axis(axes, 0.05, right_s)
+        axes.set(xlabel="From a chain's first connection to its last", ylabel="Chains (%)")
+
+    notes = (
+        f"Of {run.targets:,} connections. No chain is longer than the capture. A TFO cookie belongs to an address, and "
+        "so to everyone behind it. “combined” chains take several mechanisms, and repeat their connections."
+    )
+    return Built(table, draw, notes, data)
+
+
+def _configs(reading: Reading, run: Run) -> Built:
+    found = reading.frame(run, "server_configs", "server", "ttl_s", "expires_in_s", "turnover_s")
+    if found.empty:
+        raise NoData("the capture has no server config of Google QUIC")
+    ours = {
+        "Time to live": found["ttl_s"].astype(float).fillna(found["expires_in_s"]).dropna() / 3600,
+        "Turnover": found["turnover_s"].dropna() / 3600,
+    }
+    rows: list[tuple[str, int | None, float | None, float]] = [
+        (name, len(hours), hours.min(), hours.max()) for name, hours in ours.items()
+    ]
+    for name in ("Google STTL", "other STTL"):
+        rows.append((f"Sy 2019, {name}", None, *(printed("sy-text-sttl", name, x) for x in ("minimum", "maximum"))))  # type: ignore[arg-type]
+    rows.append(("Sy 2019, turnover", None, None, printed("sy-text-sttl", "server config turnover")))
+    table = pd.DataFrame(rows, columns=["series", "configs", "minimum_h", "maximum_h"]).astype({"configs": "Int64"})
+
+    def draw(axes: Axes) -> None:
+        for at, (_, count, low, high) in enumerate(table.itertuples(index=False)):
+            axes.plot([low, high], [at, at], "o-", color="#999999" if pd.isna(count) else COLOURS[0])
+        axes.set_yticks(range(len(table)), list(table["series"]))
+        axes.set(xscale="symlog", xlim=(0, 2 * table["maximum_h"].max()), xlabel="Hours", ylim=(len(table) - 0.5, -0.5))
+        axes.set_xticks([0, 1, 10, 100, 1000], ["0", "1", "10", "100", "1,000"])
+
+    notes = (
+        "The time to live is STTL, or in older versions the time to EXPY. Turnover runs between the first sights of a "
+        "server's successive configs, so it takes a long capture with many handshakes."
+    )
+    return Built(table, draw, notes, found, height=1.9)
+
+
+ARTIFACTS = (
+    Artifact("capture-links", "Chains of linked connections", ("links",), _COMMAND, _chains),
+    Artifact("sy-text-sttl", "Google QUIC's server configs", ("server_configs",), _COMMAND, _configs),
+)

@@ -1,0 +1,119 @@
+"""Taking each client through the scenarios, and storing what the servers could link."""
+
+import asyncio
+import logging
+import shutil
+import time
+from collections.abc import Callable, Generator, Mapping
+from contextlib import closing, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from zerortt.browsers.clients import Scene
+from zerortt.browsers.names import NAMES
+from zerortt.browsers.observer import PORTS
+from zerortt.browsers.options import SCENARIOS, BrowserOptions
+from zerortt.browsers.programs import find_client
+from zerortt.browsers.theatre import Theatre
+from zerortt.browsers.visitor import Visitor
+from zerortt.errors import InputError
+from zerortt.lab.embedded import Embedded, listener
+from zerortt.lab.nameserver import Authoritative, Front
+from zerortt.lab.processes import Processes
+from zerortt.lab.remote import Remote
+from zerortt.lab.responders import Responder, Site
+from zerortt.scanners.ledger import Progress
+from zerortt.scanners.runs import Result, lab_run
+from zerortt.store.locks import claim
+from zerortt.store.schema import Time
+from zerortt.store.trackingtables import BrowserConnection, BrowserTest
+from zerortt.store.writer import StoreWriter
+
+Rows = list[BrowserTest | BrowserConnection]
+
+_log = logging.getLogger(__name__)
+_PROGRAMS = ("chromium", "firefox", "curl")
+
+
+def examine(given: Mapping[str, Any], db: Path, progress: Progress, tell: Callable[[str], None]) -> Result:
+    """`tell` shows a visitor's steps."""
+    options = BrowserOptions.of(given)
+    names, scenarios = _clients(options), [name for name in SCENARIOS if name in (options.scenarios or SCENARIOS)]
+    with StoreWriter(db) as store:
+        run = store.create_run(lab_run("browsers", ("browser_tests", "browser_connections"), options, len(names)), ())
+        store.update_run(run := replace(run, targets=len(names)))
+        plays = (
+            _served(options, scenarios, run.run, tell) if options.serve else _sealed(options, names, scenarios, run.run)
+        )
+        with claim(db, f"run {run.run}"), closing(plays):
+            for done, rows in enumerate(plays, 1):
+                store.add(rows)
+                progress(done, len(names) * len(scenarios))
+        query = (
+            "SELECT browser FROM browser_tests WHERE run = ? AND verdict != 'not applicable'"
+            " GROUP BY browser HAVING min(verdict = 'inconclusive')"
+        )
+        doubts = tuple(f"every test of {name} is inconclusive" for (name,) in store.fetch(query, run.run))
+        store.update_run(run := replace(run, complete=True, finished=Time(time.time()), notes=doubts))
+    return Result(run, doubts)
+
+
+def _clients(options: BrowserOptions) -> list[str]:
+    if bad := next((pref for pref in options.pref if "=" not in pref), None):
+        raise InputError(f"--pref {bad!r}: write it as NAME=VALUE")
+    if options.serve:
+        if options.browsers or ":" in options.listen or options.listen == "0.0.0.0":
+            raise InputError("--serve takes no --browsers, and with --listen one IPv4 address of this machine")
+        return ["visitor"]
+    missing = [name for name in options.browsers or _PROGRAMS if name in _PROGRAMS and not find_client(name)]
+    names = [name for name in options.browsers or _PROGRAMS if name not in missing]
+    if missing and (options.browsers or not names):
+        raise InputError(f"{missing[0]} is not installed: install it, or test another browser with --serve")
+    if {"chromium", "firefox"} & set(names) and not shutil.which("certutil"):
+        raise InputError("the browsers learn of the lab's CA through certutil: install libnss3-tools")
+    if missing:
+        _log.warning("not installed, and left out: %s", ", ".join(missing))
+    return names
+
+
+def _sealed(options: BrowserOptions, names: list[str], scenarios: list[str], run: int) -> Generator[Rows, None, None]:
+    with closing(Remote(Theatre)) as theatre:
+        theatre.call(Theatre.build_sealed, options)
+        for name in names:
+            theatre.call(Theatre.enter, name)
+            yield from (theatre.call(Theatre.play, run, scenario) for scenario in scenarios)
+
+
+def _served(
+    options: BrowserOptions, scenarios: list[str], run: int, tell: Callable[[str], None]
+) -> Generator[Rows, None, None]:
+    with closing(Processes()) as processes, closing(Theatre()) as theatre:
+        try:
+            _welcome(theatre.build(options, options.listen, processes), theatre.embedded, tell)
+        except OSError as error:
+            ports = f"{options.port} to {options.port + PORTS + 1}"
+            raise InputError(
+                f"cannot listen on {options.listen}, ports {ports}: {error.strerror}. See --listen and --port."
+            ) from None
+        theatre.enter("visitor", lambda scene: Visitor(scene, tell))
+        yield from (theatre.play(run, scenario) for scenario in scenarios)
+        tell("Done. Remove the CA from the device, and undo step 1.")
+
+
+def _welcome(scene: Scene, embedded: Embedded, tell: Callable[[str], None]) -> None:
+    """The names and the CA, and how to get them onto the device."""
+    address, port, how = scene.address, scene.options.port, "Add this line to the device's hosts file:"
+    download = 200, [("content-type", "application/x-x509-ca-cert")], scene.ca_file.read_bytes()
+
+    async def send_ca(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        writer.write(Responder(Site(pages=lambda _: download), "http/1.1").receive(await reader.readuntil(b"\r\n\r\n")))
+
+    embedded.serve_tcp(listener(address, port), send_ca)
+    zone = "$TTL 60\n@ SOA ns root 1 60 60 60 60\n@ NS ns\n" + "".join(f"{name}. A {address}\n" for name in NAMES)
+    with suppress(OSError):
+        embedded.serve_udp(address, 53, Front(Authoritative({"test": zone}, ())).on_datagram)
+        how = f"Make {address} the device's DNS server, which knows no other names. Or add this line to its hosts file:"
+    tell(f"1. {how}")
+    tell(f"   {address} {' '.join(NAMES)}")
+    tell(f"2. Install http://{address}:{port}/ca.pem as a CA for websites. Its key ends with this process.")

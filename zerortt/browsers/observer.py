@@ -1,0 +1,200 @@
+"""Servers that note which credential each connection presents, and which they issue in it."""
+
+import asyncio
+import os
+import socket
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from itertools import count
+from typing import Any, cast
+
+from zerortt.browsers.names import ONE
+from zerortt.lab.authority import Identity
+from zerortt.lab.embedded import Embedded, Peer, StreamHandler, listener
+from zerortt.lab.hosts import LabHost, Server
+from zerortt.lab.openssl import OpenSslServer, context_of
+from zerortt.lab.pages import Answer
+from zerortt.lab.quic import QuicServer
+from zerortt.lab.responders import Site
+from zerortt.lab.tls13 import SealedTickets, Tls13Server
+from zerortt.wire.buffer import WireError
+from zerortt.wire.passive.clues import Clue, Greeting
+from zerortt.wire.passive.frames import pull_packet
+from zerortt.wire.passive.tls import TlsSide
+from zerortt.wire.tcp import pull_segment
+from zerortt.wire.tls.server13 import Remembered
+
+HONOURING, RENEWING, SHORT_LIVED = "honouring", "renewing", "short-lived"
+PORTS = 11
+
+_WEEK_S, _TOKEN_S = 7 * 86400, 0.02
+_SAVE_SYN, _SAVED_SYN, _RAW_IP, _SYN_DATA = 27, 28, 101, 32
+_PIXEL = b'<svg xmlns="http://www.w3.org/2000/svg" width="1" height="1"/>'
+
+
+@dataclass(slots=True)
+class Observation:
+    """One connection. It has `greeted` once its hello was read, and is `served` once its request was."""
+
+    mechanism: str
+    client: str
+    time: float = field(default_factory=time.time)
+    presented: set[bytes] = field(default_factory=set)
+    issued: set[bytes] = field(default_factory=set)
+    greeted: bool = False
+    served: bool = False
+
+
+class Observer:
+    """`ports` are by manner and mechanism.
+
+    Servers that are not `HONOURING` decline every session and issue a new one, as a tracker would do to prolong.
+    """
+
+    def __init__(self, embedded: Embedded, identity: Identity, address: str, first_port: int, hint_s: int) -> None:
+        self._embedded, self._identity, self._address = embedded, identity, address
+        self._seen: list[Observation] = []
+        self._open: set[asyncio.StreamWriter] = set()
+        self._numbers = count(first_port)
+        shared = {"tfo": self._serve_tfo(), "quic-token": self._serve_quic()}
+        self.ports = {
+            manner: shared
+            | {name: self._serve_tls(name, manner, hint) for name in ("tls12-id", "tls12-ticket", "tls13-psk")}
+            for manner, hint in ((HONOURING, _WEEK_S), (RENEWING, _WEEK_S), (SHORT_LIVED, hint_s))
+        }
+
+    def has_served(self, mechanism: str) -> bool:
+        return any(seen.served and seen.mechanism == mechanism for seen in list(self._seen))
+
+    def take(self) -> list[Observation]:
+        """Those since the last call. Their connections are ended, so that the next visit needs new ones."""
+
+        async def end_all() -> list[Observation]:
+            self._quic.close_sessions()
+            for writer in self._open:
+                writer.close()
+            seen, self._seen = self._seen, []
+            return seen
+
+        return self._embedded.call(end_all())
+
+    def _site(self, seen: Observation, alt_svc: str | None = None) -> Site:
+        def answer(path: str) -> Answer:
+            seen.served = True
+            if seen.mechanism == "quic-token":
+                asyncio.get_running_loop().call_later(_TOKEN_S, self._quic.repeat_tokens)
+            headers = [("content-type", "image/svg+xml"), ("cache-control", "no-store")]
+            return 200, headers + [("alt-svc", alt_svc or "")] * bool(alt_svc), _PIXEL
+
+        return Site(pages=answer)
+
+    def _note(self, mechanism: str, peer: Peer) -> Observation:
+        self._seen.append(seen := Observation(mechanism, peer[0]))
+        return seen
+
+    def _listen(self, handle: StreamHandler, *, tfo: bool = False) -> int:
+        async def tracked(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+            self._open.add(writer)
+            try:
+                await handle(reader, writer)
+            finally:
+                self._open.discard(writer)
+
+        sock = listener(self._address, port := next(self._numbers), tfo=tfo)
+        if tfo and sys.platform == "linux":
+            sock.setsockopt(socket.IPPROTO_TCP, _SAVE_SYN, 1)
+        self._embedded.serve_tcp(sock, tracked)
+        return port
+
+    def _serve_tls(self, mechanism: str, manner: str, hint_s: int) -> int:
+        by_ticket = mechanism != "tls12-id"
+        host = LabHost(ONE, Server.OPENSSL, ("1.2",), not by_ticket, by_ticket, hint_s)
+        lasting, secret = context_of(host, self._identity), os.urandom(16)
+
+        async def handle(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+            seen, honours = self._note(mechanism, writer.get_extra_info("peername")), manner == HONOURING
+            server: StreamHandler
+            if mechanism == "tls13-psk":
+                office = _NotingOffice(host, secret if honours else b"", seen)
+                server = Tls13Server(host, self._identity, self._site(seen), office)
+            else:
+                server = OpenSslServer([lasting if honours else context_of(host, self._identity)], self._site(seen))
+            overheard = cast(Any, _Overheard(reader, writer, seen))
+            await server(overheard, overheard)
+
+        return self._listen(handle)
+
+    def _plain(self, site: Site) -> Tls13Server:
+        return Tls13Server(LabHost(ONE, Server.TLS13, tickets=False), self._identity, site)
+
+    def _serve_tfo(self) -> int:
+        async def handle(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+            seen = self._note("tfo", writer.get_extra_info("peername"))
+            seen.greeted = True
+            with suppress(OSError, WireError):
+                _read_syn(writer.get_extra_info("socket"), seen)
+            await self._plain(self._site(seen))(reader, writer)
+
+        return self._listen(handle, tfo=True)
+
+    def _serve_quic(self) -> int:
+        """Over TCP the same port only points to QUIC."""
+
+        async def point(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+            await self._plain(self._site(Observation("", ""), f'h3=":{port}"; ma={_WEEK_S}'))(reader, writer)
+
+        def witness(peer: Peer, presented: bytes, issued: bytes) -> Site:
+            seen = self._note("quic-token", peer)
+            seen.greeted, seen.presented, seen.issued = True, {presented} - {b""}, {issued}
+            return self._site(seen)
+
+        host = replace(LabHost(ONE, Server.TLS13), quic="on", token_s=_WEEK_S, hint_s=_WEEK_S)
+        self._quic, port = QuicServer(host, self._identity, Site(), witness=witness), self._listen(point)
+        self._embedded.serve_udp(self._address, port, self._quic)
+        return port
+
+
+def _read_syn(sock: socket.socket, seen: Observation) -> None:
+    """The kernel does not say which cookie it issues. It is one for each address, so the address stands for it."""
+    packet = pull_packet(_RAW_IP, sock.getsockopt(socket.IPPROTO_TCP, _SAVED_SYN, 512))
+    if not packet or not (option := pull_segment(packet.payload).fast_open):
+        return
+    is_accepted = sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 8)[5] & _SYN_DATA
+    (seen.presented if is_accepted else seen.issued).add(seen.client.encode())
+    seen.presented |= {option.cookie} - {b""}
+
+
+class _NotingOffice(SealedTickets):
+    def __init__(self, host: LabHost, secret: bytes, seen: Observation) -> None:
+        super().__init__(host, secret)
+        self._seen = seen
+
+    def issue(self, remembered: Remembered) -> bytes:
+        self._seen.issued.add(ticket := super().issue(remembered))
+        return ticket
+
+
+class _Overheard:
+    """A reader and a writer in one, which reads along in the clear part of the handshake."""
+
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, seen: Observation) -> None:
+        self._reader, self._writer, self._seen = reader, writer, seen
+        self._theirs, self._ours = TlsSide(), TlsSide()
+
+    async def read(self, size: int) -> bytes:
+        data = await self._reader.read(size)
+        self._seen.presented.update(self._credentials(self._theirs, data))
+        return data
+
+    def write(self, data: bytes) -> None:
+        self._seen.issued.update(self._credentials(self._ours, data))
+        self._writer.write(data)
+
+    def _credentials(self, side: TlsSide, data: bytes) -> Iterator[bytes]:
+        for found in side.feed(data):
+            self._seen.greeted |= isinstance(found, Greeting)
+            if isinstance(found, Clue) and found.mechanism == self._seen.mechanism:
+                yield found.value

@@ -1,0 +1,190 @@
+"""The system's Chromium and Firefox, with fresh profiles and as few changes to their defaults as will do."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+from abc import abstractmethod
+from contextlib import suppress
+from copy import copy
+from pathlib import Path
+from typing import Any
+
+from zerortt.browsers.clients import Client, Paged, Scene
+from zerortt.browsers.names import NAMES
+from zerortt.browsers.observer import HONOURING
+from zerortt.browsers.tabs import Stuck, wait_for
+from zerortt.net.chromium import NAMES as CHROMIUM_NAMES
+from zerortt.net.chromium import trust
+
+_START_S = 90
+_PROGRAMS = {"chromium": CHROMIUM_NAMES, "firefox": ("firefox", "firefox-esr"), "curl": ("curl",)}
+_TRUSTS = "trusts the lab's CA"
+
+
+def find_client(name: str) -> str | None:
+    return next(filter(None, map(shutil.which, _PROGRAMS[name])), None)
+
+
+def version_of(name: str) -> str:
+    said = subprocess.run([find_client(name) or name, "--version"], capture_output=True, text=True, check=False).stdout
+    return next((word for word in said.split() if word[0].isdigit()), "unknown")
+
+
+class _Browser(Paged):
+    name: str
+
+    def __init__(self, scene: Scene) -> None:
+        super().__init__(scene)
+        self.version, self._home = version_of(self.name), Path(tempfile.mkdtemp(dir=scene.processes.folder))
+        self._process: subprocess.Popen[bytes] | None = None
+        self._prepare()
+        self.open(self._start, _START_S)
+
+    def private(self) -> Client:
+        window = copy(self)
+        window._process = None
+        window.open(self._open_private, _START_S)
+        return window
+
+    def another(self) -> Client:
+        return type(self)(self.scene)
+
+    def restart(self) -> None:
+        self.close()
+        self.open(self._start, _START_S)
+
+    def close(self) -> None:
+        """In order, so that it saves what it would."""
+        if not (process := self._process):
+            with suppress(OSError, Stuck):
+                self._close_private()
+            return
+        with suppress(OSError, Stuck, subprocess.TimeoutExpired):
+            self._quit()
+            process.wait(_START_S / 3)
+        process.kill()
+        process.wait()
+
+    def _spawn(self, arguments: list[str], **options: Any) -> None:
+        self._process = self.scene.processes.spawn(
+            [find_client(self.name) or self.name, *arguments], self._home, **options
+        )
+
+    @abstractmethod
+    def _prepare(self) -> None: ...
+
+    @abstractmethod
+    def _start(self, url: str) -> None: ...
+
+    @abstractmethod
+    def _open_private(self, url: str) -> None: ...
+
+    @abstractmethod
+    def _close_private(self) -> None: ...
+
+    @abstractmethod
+    def _quit(self) -> None: ...
+
+
+class Chromium(_Browser):
+    """DevTools only opens its private window and ends it."""
+
+    name = "chromium"
+
+    def _prepare(self) -> None:
+        trust(self.scene.ca_file, self._home / ".pki" / "nssdb")
+        self._switches = ["--headless", "--no-first-run", "--remote-debugging-pipe", *self.scene.options.flag]
+        self._switches += ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+        self._switches += ["--no-sandbox"] * (os.geteuid() == 0)
+        self.flags = (*self._switches, "--origin-to-force-quic-on, without which a private CA gets no QUIC", _TRUSTS)
+        self._contexts: list[str] = []
+
+    def _start(self, url: str) -> None:
+        port, (self._pipe, theirs) = self.scene.observer.ports[HONOURING]["quic-token"], socket.socketpair()
+        quic = f"--origin-to-force-quic-on={','.join(f'{name}:{port}' for name in NAMES)}"
+        self._pipe.settimeout(_START_S)
+        with theirs:
+            arguments = [*self._switches, quic, f"--user-data-dir={self._home / 'profile'}", url]
+            self._spawn(arguments, pipe=theirs)
+
+    def _ask(self, method: str, **parameters: object) -> Any:
+        self._pipe.sendall(json.dumps({"id": 1, "method": method, "params": parameters}).encode() + b"\0")
+        said = b""
+        while not said.endswith(b"\0"):
+            if not (data := self._pipe.recv(65536)):
+                raise Stuck("the browser has ended")
+            said += data
+        return json.loads(said.split(b"\0")[-2]).get("result", {})
+
+    def _open_private(self, url: str) -> None:
+        self._contexts.append(context := self._ask("Target.createBrowserContext").get("browserContextId"))
+        self._ask("Target.createTarget", url=url, browserContextId=context)
+
+    def _close_private(self) -> None:
+        self._ask("Target.disposeBrowserContext", browserContextId=self._contexts.pop())
+
+    def _quit(self) -> None:
+        with self._pipe:
+            self._ask("Browser.close")
+
+
+class Firefox(_Browser):
+    """Marionette only opens its private window and ends it. Its usual changes to the preferences are off."""
+
+    name = "firefox"
+
+    def _prepare(self) -> None:
+        trust(self.scene.ca_file, profile := self._home / "profile")
+        preferences: dict[str, object] = {
+            "remote.prefs.recommended": False,
+            "marionette.port": 0,
+            "network.http.http3.disable_when_third_party_roots_found": False,
+        }
+        for name, _, value in (pref.partition("=") for pref in self.scene.options.pref):
+            preferences[name] = (
+                json.loads(value) if value in ("true", "false") or value.lstrip("-").isdecimal() else value
+            )
+        lines = (f"user_pref({json.dumps(name)}, {json.dumps(value)});\n" for name, value in preferences.items())
+        (profile / "user.js").write_text("".join(lines))
+        self.flags = ("--headless", "--marionette", *(f"{k}={json.dumps(v)}" for k, v in preferences.items()), _TRUSTS)
+
+    def _start(self, url: str) -> None:
+        (said := self._home / "profile" / "MarionetteActivePort").unlink(missing_ok=True)
+        self._spawn(["--headless", "--marionette", "--profile", str(said.parent), url])
+        wait_for(lambda: said.exists() and said.read_text().strip(), _START_S, "it did not start")
+        self._stream = socket.create_connection(("127.0.0.1", int(said.read_text())), _START_S).makefile("rwb")
+        self._hear()
+        self._ask("WebDriver:NewSession")
+
+    def _hear(self) -> Any:
+        length = b""
+        while (digit := self._stream.read(1)).isdigit():
+            length += digit
+        if not length:
+            raise Stuck("the browser has ended")
+        return json.loads(self._stream.read(int(length)))
+
+    def _ask(self, command: str, **parameters: object) -> Any:
+        message = json.dumps([0, 1, command, parameters]).encode()
+        self._stream.write(b"%d:%b" % (len(message), message))
+        self._stream.flush()
+        _, _, error, result = self._hear()
+        if error:
+            raise Stuck(f"the browser says {error.get('message')}")
+        return result
+
+    def _open_private(self, url: str) -> None:
+        self._ask(
+            "WebDriver:SwitchToWindow", handle=self._ask("WebDriver:NewWindow", type="window", private=True)["handle"]
+        )
+        self._ask("WebDriver:Navigate", url=url)
+
+    def _close_private(self) -> None:
+        self._ask("WebDriver:SwitchToWindow", handle=self._ask("WebDriver:CloseWindow")[0])
+
+    def _quit(self) -> None:
+        with self._stream:
+            self._ask("Marionette:Quit")

@@ -1,0 +1,91 @@
+"""The scenarios. Each begins with a visit and a plain revisit, which is its positive control."""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+
+from zerortt.browsers.clients import Client
+from zerortt.browsers.names import ONE, THIRD, TWO, Call
+from zerortt.browsers.observer import HONOURING, RENEWING, SHORT_LIVED, Observation
+
+HINTED = ("tls12-ticket", "tls13-psk")
+
+_SETTLE_S, _MARGIN_S = 0.2, 2
+
+
+@dataclass(slots=True)
+class Series:
+    """One scenario's visits, each as the connections that it made."""
+
+    scenario: str
+    client: Client
+    visits: list[list[Observation]] = field(default_factory=list)
+
+    def visit(self, site: str = ONE, domain: str | None = None, by: Client | None = None) -> None:
+        observer, manner = self.client.scene.observer, _MANNERS.get(self.scenario, HONOURING)
+        ports = {name: observer.ports[manner][name] for name in self.client.mechanisms}
+        observer.take()
+        (by or self.client).visit(Call(site, f"{self.scenario}.{domain or site}", ports))
+        time.sleep(_SETTLE_S)  # for tickets and tokens that follow the answer
+        self.visits.append(observer.take())
+        time.sleep(_SETTLE_S / 4)
+
+    def control(self, domain: str = ONE) -> None:
+        self.visit(ONE, domain)
+        self.visit(ONE, domain)
+
+
+def _third_party(series: Series) -> None:
+    series.control(THIRD)
+    series.visit(TWO, THIRD)
+
+
+def _virtual_hosts(series: Series) -> None:
+    series.control()
+    series.visit(TWO)
+
+
+def _by_another(series: Series, other: Callable[[], Client]) -> None:
+    series.control()
+    if (client := other()) is series.client:
+        series.visit()
+        return
+    with closing(client):
+        series.visit(by=client)
+
+
+def _after(series: Series, change: Callable[[], None]) -> None:
+    series.control()
+    change()
+    series.visit()
+
+
+def _prolongation(series: Series) -> None:
+    hint_s, began = series.client.scene.options.hint, time.monotonic()
+    series.control()
+    while time.monotonic() - began < 2 * hint_s or len(series.visits) < 4:
+        time.sleep(hint_s / 4)
+        series.visit()
+
+
+def _gaps(series: Series, gaps_s: Sequence[float]) -> None:
+    series.control()
+    for gap_s in gaps_s:
+        time.sleep(gap_s)
+        series.visit()
+
+
+_MANNERS = {"expired-hint": SHORT_LIVED, "prolongation": SHORT_LIVED, "gap": RENEWING}
+PLAYS: dict[str, Callable[[Series], None]] = {
+    "revisit": Series.control,
+    "third-party": _third_party,
+    "virtual-hosts": _virtual_hosts,
+    "private-mode": lambda series: _by_another(series, series.client.private),
+    "application": lambda series: _by_another(series, series.client.another),
+    "expired-hint": lambda series: _gaps(series, [series.client.scene.options.hint + _MARGIN_S]),
+    "prolongation": _prolongation,
+    "gap": lambda series: _gaps(series, series.client.scene.options.gaps),
+    "address": lambda series: _after(series, series.client.move),
+    "restart": lambda series: _after(series, series.client.restart),
+}

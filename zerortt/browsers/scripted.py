@@ -1,0 +1,156 @@
+"""Clients whose habits are known: curl with Fast Open, and three controls of our own."""
+
+import socket
+import ssl
+import subprocess
+import time
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from zerortt.browsers.clients import Client, NotApplicable, Scene
+from zerortt.browsers.names import Call
+from zerortt.browsers.programs import find_client, version_of
+from zerortt.mechanisms import quic, tls12, tls13
+from zerortt.mechanisms.base import Mechanism
+from zerortt.model import Credential, Endpoint, Failure
+from zerortt.net.line import Line
+from zerortt.net.loop import run_blocking
+from zerortt.scanners.context import build_context
+from zerortt.scanners.options import NetworkOptions
+from zerortt.version import __version__
+from zerortt.wire.quic.client import Offer
+
+_FASTOPEN_CONNECT = 30
+_TLS: dict[str, Mechanism[Any]] = {
+    "tls12-id": tls12.ASKING,
+    "tls12-ticket": replace(tls12.TICKET, asks=True),
+    "tls13-psk": tls13.PSK,
+}
+
+
+class Linkable(Client):
+    """It shows the first credential that a server gave it wherever and whenever it can."""
+
+    version = __version__
+
+    def __init__(self, scene: Scene) -> None:
+        super().__init__(scene)
+        options = {"allow": scene.address, "per_address": 0, "resolver": scene.address, "ca_file": None}
+        self._network = build_context(NetworkOptions.of(options)).network
+        self._held: dict[object, Credential] = {}
+
+    def visit(self, call: Call) -> None:
+        for name, port in call.ports.items():
+            endpoint = Endpoint(call.host, self.scene.address, port)
+            with suppress(Failure, OSError):
+                if name == "tfo":
+                    self._ask(endpoint, fast_open=self._uses_tfo())
+                else:
+                    run_blocking(lambda: self._connect(name, endpoint, self._key(call, port)))  # noqa: B023
+
+    def private(self) -> Client:
+        return self
+
+    def another(self) -> Client:
+        return self
+
+    def restart(self) -> None:
+        pass
+
+    def _key(self, call: Call, port: int) -> object:
+        return call.host.partition(".")[0], port
+
+    def _uses_tfo(self) -> bool:
+        return True
+
+    def _shows(self, credential: Credential) -> bool:
+        return True
+
+    async def _connect(self, name: str, endpoint: Endpoint, key: object) -> None:
+        line, held = Line(self._network), self._held.get(key)
+        if held and self._shows(held):
+            if name in _TLS:
+                await _TLS[name].present(line, endpoint, held)
+            else:  # The mechanism's own `present` adds a connection without the token.
+                await quic.PSK.connect(line, endpoint, Offer(token=held.token))
+        elif credentials := (await _TLS.get(name, quic.TOKEN).obtain(line, endpoint)).credentials:
+            self._held[key] = credentials[-1]
+
+    def _ask(self, endpoint: Endpoint, *, fast_open: bool) -> None:
+        context = ssl.create_default_context(cafile=self.scene.ca_file)
+        with socket.socket() as sock:
+            sock.setsockopt(socket.IPPROTO_TCP, _FASTOPEN_CONNECT, fast_open)
+            with context.wrap_socket(sock, server_hostname=endpoint.name) as tls:
+                tls.settimeout(10)
+                tls.connect((endpoint.address, endpoint.port))
+                tls.sendall(b"GET / HTTP/1.1\r\n\r\n")
+                tls.recv(4096)
+
+
+class Partitioned(Linkable):
+    """It shows a credential only to its own host under the same site, from the same address and within its hint."""
+
+    def private(self) -> Client:
+        return type(self)(self.scene)
+
+    def another(self) -> Client:
+        return type(self)(self.scene)
+
+    def restart(self) -> None:
+        self._held.clear()
+
+    def move(self) -> None:
+        super().move()
+        self._held.clear()
+
+    def _key(self, call: Call, port: int) -> object:
+        return call.site, call.host, port
+
+    def _uses_tfo(self) -> bool:
+        return False
+
+    def _shows(self, credential: Credential) -> bool:
+        return time.time() - credential.issued_at < (credential.hint_s or self.scene.options.hint)
+
+
+class Unlinkable(Partitioned):
+    """It never shows one."""
+
+    def _shows(self, credential: Credential) -> bool:
+        return False
+
+
+class Curl(Client):
+    """A new process for each visit, so only the kernel's cookie can link two."""
+
+    flags = ("--tcp-fastopen", "--cacert")
+    mechanisms = ("tfo",)
+
+    def __init__(self, scene: Scene) -> None:
+        super().__init__(scene)
+        self.version = version_of("curl")
+
+    def visit(self, call: Call) -> None:
+        options = [
+            "--disable",
+            "--tcp-fastopen",
+            "--noproxy",
+            "*",
+            "--max-time",
+            "10",
+            "--cacert",
+            str(self.scene.ca_file),
+        ]
+        url = f"https://{call.host}:{call.ports['tfo']}/"
+        subprocess.run([find_client("curl") or "curl", *options, url], capture_output=True, check=False)
+
+    def private(self) -> Client:
+        raise NotApplicable("curl has no private mode")
+
+    def another(self) -> Client:
+        """One that has never been to the server."""
+        return Linkable(self.scene)
+
+    def restart(self) -> None:
+        pass

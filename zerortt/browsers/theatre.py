@@ -1,0 +1,161 @@
+"""The servers and one client at a time: in namespaces of their own, or on this machine for a visitor."""
+
+import ctypes
+import os
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from itertools import count
+from pathlib import Path
+
+from zerortt.browsers import verdicts
+from zerortt.browsers.clients import Client, NotApplicable, Scene
+from zerortt.browsers.names import NAMES, ONE
+from zerortt.browsers.observer import Observer
+from zerortt.browsers.options import MECHANISMS, BrowserOptions
+from zerortt.browsers.programs import Chromium, Firefox
+from zerortt.browsers.scenarios import PLAYS, Series
+from zerortt.browsers.scripted import Curl, Linkable, Partitioned, Unlinkable
+from zerortt.browsers.tabs import Stuck, Tabs
+from zerortt.browsers.verdicts import INCONCLUSIVE, LINKED, NOT_APPLICABLE, PROTECTED, Verdict
+from zerortt.errors import RunError
+from zerortt.lab.authority import Authority
+from zerortt.lab.embedded import Embedded
+from zerortt.lab.hosts import LabHost, Server
+from zerortt.lab.processes import Processes
+from zerortt.lab.programs import iproute
+from zerortt.net.kernelsyn import fastopen_sysctl
+from zerortt.store.schema import Time
+from zerortt.store.trackingtables import BrowserConnection, BrowserTest
+
+CLIENTS: dict[str, Callable[[Scene], Client]] = {
+    "chromium": Chromium,
+    "firefox": Firefox,
+    "curl": Curl,
+    "linkable": Linkable,
+    "partitioned": Partitioned,
+    "unlinkable": Unlinkable,
+}
+
+_SERVER = "198.19.0.1"
+_NEW_MOUNTS, _BIND, _ALL_PRIVATE = 0x20000, 0x1000, 0x44000
+_TFO_SERVED = 0x2
+_NOTICE_S = 3  # browsers wait for the network to settle before they react
+
+
+class Theatre:
+    def __init__(self) -> None:
+        self._stack = ExitStack()
+        self._connections = count(1)
+        self._addresses = (f"198.18.{number}.1" for number in count(1))
+        self._own_address: str | None = None
+        self._client: Client | None = None
+
+    def close(self) -> None:
+        self._stack.close()
+
+    def build_sealed(self, options: BrowserOptions) -> None:
+        """Before any thread starts. The names come from a hosts file, so that no browser needs a flag for them."""
+        processes = self._stack.enter_context(closing(Processes()))
+        _replace_files(processes.folder, "127.0.0.1 localhost\n" + "".join(f"{_SERVER} {name}\n" for name in NAMES))
+        iproute("ip", "link add name client up type veth peer name nowhere")
+        iproute("ip", "link set dev nowhere up")
+        self._move()
+        self.build(options, _SERVER, processes)
+
+    def build(self, options: BrowserOptions, address: str, processes: Processes) -> Scene:
+        authority, self.embedded = Authority(), self._stack.enter_context(closing(Embedded()))
+        identity = authority.identity_of(LabHost(ONE, Server.NONE, also=NAMES[1:]))
+        (ca_file := processes.folder / "ca.pem").write_bytes(authority.root.pem)
+        tabs = Tabs(self.embedded, identity, address, options.port + 1)
+        observer = Observer(self.embedded, identity, address, options.port + 2, round(options.hint))
+        self._scene = Scene(options, address, observer, tabs, ca_file, processes, self._move)
+        return self._scene
+
+    def enter(self, name: str, kind: Callable[[Scene], Client] | None = None) -> None:
+        """The kernel keeps its cookies by address, so a new client gets a new one."""
+        if self._client:
+            self._client.close()
+            self._move()
+        try:
+            self._name, self._client = name, (kind or CLIENTS[name])(self._scene)
+        except (Stuck, OSError) as error:
+            raise RunError(f"{name} could not be tested: {error}") from None
+
+    def play(self, run: int, scenario: str) -> list[BrowserTest | BrowserConnection]:
+        assert self._client
+        series, instead = Series(scenario, self._client), None
+        try:
+            PLAYS[scenario](series)
+        except NotApplicable as reason:
+            instead = Verdict(NOT_APPLICABLE, str(reason))
+        except (Stuck, OSError) as reason:
+            instead = Verdict(INCONCLUSIVE, str(reason))
+        return [*(self._test(run, series, name, instead) for name in MECHANISMS), *self._seen(run, series)]
+
+    def _test(self, run: int, series: Series, mechanism: str, instead: Verdict | None) -> BrowserTest:
+        client = series.client
+        if mechanism not in client.mechanisms:
+            instead = Verdict(NOT_APPLICABLE, "it keeps nothing itself")
+        elif mechanism == "tfo" and not fastopen_sysctl() & _TFO_SERVED:
+            instead = Verdict(INCONCLUSIVE, "this machine does not serve TFO: set net.ipv4.tcp_fastopen=3")
+        verdict = instead or verdicts.judge(series.scenario, mechanism, series.visits, round(self._scene.options.hint))
+        return BrowserTest(
+            run=run,
+            browser=self._name,
+            version=client.version,
+            mechanism=mechanism,
+            scenario=series.scenario,
+            verdict=verdict.word,
+            linked={LINKED: True, PROTECTED: False}.get(verdict.word),
+            linked_s=verdict.linked_s,
+            detail=verdict.detail,
+            flags=client.flags,
+        )
+
+    def _seen(self, run: int, series: Series) -> list[BrowserConnection]:
+        every = [(visit, seen) for visit, made in enumerate(series.visits, 1) for seen in made if seen.greeted]
+        numbers, rows = {id(seen): next(self._connections) for _, seen in every}, []
+        for at, (visit, seen) in enumerate(every):
+            origin = verdicts.origin_of(seen, [earlier for _, earlier in every[:at]])
+            rows.append(
+                BrowserConnection(
+                    run=run,
+                    browser=self._name,
+                    scenario=series.scenario,
+                    visit=visit,
+                    connection=numbers[id(seen)],
+                    time=Time(seen.time),
+                    client=seen.client,
+                    mechanism=seen.mechanism,
+                    linked_to=numbers.get(id(origin)),
+                )
+            )
+        return rows
+
+    def _move(self) -> None:
+        """As a change of network does, it takes the old address away."""
+        old, self._own_address = self._own_address, next(self._addresses)
+        iproute("ip", f"address add {self._own_address}/24 dev client")
+        iproute("ip", f"route replace local {_SERVER} dev lo src {self._own_address}")
+        if old:
+            iproute("ip", f"address delete {old}/24 dev client")
+            time.sleep(_NOTICE_S)
+
+
+def _replace_files(folder: Path, hosts: str) -> None:
+    """For this process and its children alone. No look-up may reach a service of the system, which has a way out."""
+    libc = ctypes.CDLL(None, use_errno=True)
+
+    def check(result: int) -> None:
+        if result:
+            raise RunError(f"cannot give the browsers a hosts file of their own: {os.strerror(ctypes.get_errno())}")
+
+    check(libc.unshare(_NEW_MOUNTS))
+    check(libc.mount(b"none", b"/", None, _ALL_PRIVATE, None))
+    for name, content in (("hosts", hosts), ("nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\n")):
+        (folder / name).write_text(content)
+        if name == "hosts" or Path("/etc", name).exists():
+            check(libc.mount(bytes(folder / name), f"/etc/{name}".encode(), None, _BIND, None))
+    if Path("/run/nscd").is_dir():
+        check(libc.mount(b"none", b"/run/nscd", b"tmpfs", 0, None))

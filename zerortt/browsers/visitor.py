@@ -1,0 +1,45 @@
+"""Any browser, with a person to do what a page cannot."""
+
+from collections.abc import Callable
+from copy import copy
+
+from zerortt.browsers.clients import Client, Paged, Scene
+from zerortt.browsers.tabs import wait_for
+
+_FIRST_S, _STEP_S = 3600, 300
+
+
+class Visitor(Paged):
+    """`tell` shows a step. One that is not taken within five minutes leaves its scenario inconclusive."""
+
+    flags = ("trusts the lab's CA", "whatever else its user has set")
+
+    def __init__(self, scene: Scene, tell: Callable[[str], None]) -> None:
+        super().__init__(scene)
+        self._tell = tell
+        self.open(lambda url: tell(f"3. Open {url} and keep that page in front."), _FIRST_S)
+        self.version = self.tab.agent
+
+    def private(self) -> Client:
+        return self._elsewhere("In a private window of the same browser, open {}")
+
+    def another(self) -> Client:
+        return self._elsewhere("In another browser on the same device, open {}")
+
+    def restart(self) -> None:
+        self.open(
+            lambda url: self._tell(f"Close all its tabs, quit the browser, start it again, and open {url}"), _STEP_S
+        )
+
+    def move(self) -> None:
+        before = self.tab.address
+        self._tell("Give the device another address, as by joining another network from which it can reach us.")
+        wait_for(lambda: self.tab.address != before, _STEP_S, "its address did not change")
+
+    def close(self) -> None:
+        self._tell("That window is done. Close it, and return to the first one if that is still open.")
+
+    def _elsewhere(self, step: str) -> Client:
+        other = copy(self)
+        other.open(lambda url: self._tell(step.format(url)), _STEP_S)
+        return other

@@ -1,0 +1,47 @@
+"""`zerortt browsers`"""
+
+from typing import Any
+
+import typer
+
+from zerortt.browsers.options import BrowserOptions
+from zerortt.cli.output import print_frame, print_rows, say
+from zerortt.cli.params import Db, Format, RowFormat, with_options
+from zerortt.cli.progress import meter
+from zerortt.store.formats import printable
+from zerortt.store.reader import DEFAULT_DB, StoreReader
+from zerortt.store.tables import TABLES
+
+
+@with_options(BrowserOptions)
+def browsers(db: Db = DEFAULT_DB, form: RowFormat = Format.TABLE, *, given: dict[str, Any]) -> None:
+    """Find out which of a browser's visits a server can link by its cookies, tickets and tokens.
+
+    \b
+    Examples:
+      zerortt browsers
+      zerortt browsers --browsers firefox --scenarios gap --gaps 10m,1h,1d
+      zerortt browsers --serve --listen 192.0.2.7
+    """
+    from zerortt.analysis.artifacts.linkability import matrix
+    from zerortt.analysis.results import Results
+    from zerortt.browsers.conduct import examine
+
+    with meter() as progress:
+        result = examine(given, db, (lambda *_: None) if given.get("serve") else progress, say)
+    run, table = result.run, TABLES["browser_tests"]
+    if form == Format.TABLE:
+        for (browser, version), own in Results(db, run.run).browser_tests.groupby(["browser", "version"], sort=False):
+            print(printable(f"{browser} {version}"))
+            print_frame(matrix(own, "mechanism"), form)
+            print(
+                printable(f"Not as by default: {'; '.join(own['flags'].iloc[0]) or 'nothing'}"), end="\n\n", flush=True
+            )
+    else:
+        with StoreReader(db) as store:
+            print_rows(table.columns, store.rows(table, run.run), form)
+    say(f"run {run.run}: stored in {db}; zerortt report sets it beside the results of 2018")
+    for doubt in result.doubts:
+        say(f"error: do not trust this run: {doubt}")
+    if result.doubts:
+        raise typer.Exit(3)

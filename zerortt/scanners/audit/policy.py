@@ -1,0 +1,58 @@
+"""An operator's limits and waivers."""
+
+from datetime import UTC, date, datetime
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field
+
+from zerortt.errors import InputError
+from zerortt.readers.names import parse_name
+from zerortt.readers.settings import read_settings
+from zerortt.scanners.audit.catalogue import KINDS
+from zerortt.scanners.options import Options
+from zerortt.scanners.values import Duration, Words
+
+Threshold = Literal["info", "low", "medium", "high", "never"]
+
+
+def _known(finding: str) -> str:
+    if finding not in KINDS:
+        raise ValueError(f"choose from {', '.join(KINDS)}")
+    return finding
+
+
+class Waiver(Options):
+    finding: Annotated[str, AfterValidator(_known)]
+    reason: str = Field(min_length=1)
+    host: str = "*"
+    until: date = date.max
+
+
+class AuditPolicy(Options):
+    max_hint: Duration = 86400
+    max_key_age: Duration = 2 * 86400
+    min_dh_bits: int = Field(2048, ge=0)
+    fail_on: Threshold = "low"
+    own_domains: Annotated[tuple[Annotated[str, AfterValidator(parse_name)], ...], Words] = ()
+    waive: tuple[Waiver, ...] = ()
+
+    def owns(self, host: str) -> bool:
+        return any(f".{host}".endswith(f".{domain}") for domain in self.own_domains)
+
+    def reason_to_waive(self, finding: str, host: str) -> str | None:
+        today = datetime.now(UTC).date()
+        fitting = (each for each in self.waive if each.finding == finding and today <= each.until)
+        return next((each.reason for each in fitting if fnmatchcase(host, each.host.lower())), None)
+
+
+def read_policy(path: Path | None) -> AuditPolicy:
+    settings = read_settings(path) if path else {}
+    try:
+        if not isinstance(waivers := settings.get("waive", []), list) or not all(isinstance(w, dict) for w in waivers):
+            raise InputError("write each waiver under a line [[waive]]")
+        waive = tuple(Waiver.of(waiver, lambda key: f"a waiver's {key}") for waiver in waivers)
+        return AuditPolicy.of(settings | {"waive": waive}, str)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None

@@ -1,0 +1,93 @@
+"""The audit as a study: scan the host, ask what it would agree to, and add what is stored."""
+
+from dataclasses import dataclass
+
+from zerortt.model import Failure
+from zerortt.scanners.audit import advice, shortcuts
+from zerortt.scanners.audit.catalogue import KINDS, SEVERITIES, Found
+from zerortt.scanners.audit.history import from_studies
+from zerortt.scanners.audit.policy import AuditPolicy, read_policy
+from zerortt.scanners.job import Work
+from zerortt.scanners.options import AuditOptions
+from zerortt.scanners.probes import quic, tfo, tls12, tls13
+from zerortt.scanners.probes.base import Cost, ending
+from zerortt.scanners.study import Desk, Study
+from zerortt.scanners.visit import Visit, as_our_fault
+from zerortt.store.agenda import Appointment
+from zerortt.store.tables import Tfo, Tls12
+from zerortt.store.trackingtables import Finding
+
+
+@dataclass(frozen=True, slots=True)
+class _Auditing:
+    """A host that is `pinned` to an address is checked there alone."""
+
+    policy: AuditPolicy
+    tries: int
+    pinned: bool
+    stored: tuple[Found, ...]
+
+    async def run(self, visit: Visit) -> None:
+        failure = None
+        try:
+            found = await self._examine(visit)
+        except Exception as error:
+            failure = error if isinstance(error, Failure) else as_our_fault(error)
+            found = [("unreachable", f"{failure.status}: {failure.detail}")]
+        visit.rows.clear()  # The probes' tickets and certificates belong to scans.
+        evidence: dict[str, list[str]] = {}
+        for name, words in sorted((*found, *self.stored), key=lambda each: -SEVERITIES.index(KINDS[each[0]].severity)):
+            evidence.setdefault(name, []).append(words)
+        for name, all_words in evidence.items():
+            kind, waived = KINDS[name], self.policy.reason_to_waive(name, visit.place.host)
+            about = {"severity": kind.severity, "evidence": "; ".join(all_words), "why": kind.why, "fix": kind.fix}
+            visit.keep(Finding(**ending(failure), finding=name, waived=waived, **about))
+        if not evidence:
+            visit.keep(Finding())
+
+    async def _examine(self, visit: Visit) -> list[Found]:
+        if visit.failure:
+            raise visit.failure
+        new = await tls13.ask(visit, self.tries)
+        is_silent = visit.connections and not any(connection.tcp_answered for connection in visit.connections)
+        ended = Failure(new.status, new.detail or "")
+        old = Tls12(**ending(ended)) if is_silent else await tls12.ask(visit, self.tries)
+        found = [] if is_silent else [each async for each in advice.against_advice(visit, self.policy.min_dh_bits)]
+        over_quic, (speaks_dtls, of_dtls) = await quic.ask(visit, self.tries), await advice.dtls_findings(visit)
+        # A server with nothing but broken suites completes no handshake of ours.
+        speaks_tls = new.supported or old.supported or any(name != "inconclusive" for name, _ in found)
+        if not (speaks_tls or over_quic.supported or speaks_dtls):
+            raise ended if new.supported is None else Failure(old.status, old.detail or "")
+        rtts_ms = [1000 * connection.tcp_s for connection in visit.connections if connection.tcp_s]
+        fast_open = Tfo() if is_silent else await tfo.ask(visit, self.tries)
+        scanned = shortcuts.Scanned(fast_open, old, new, over_quic, min(rtts_ms, default=None))
+        if (mechanism := scanned.resumes_by) and not self.pinned:
+            found += await shortcuts.across_addresses(visit, mechanism, self.tries)
+        return [*found, *of_dtls, *shortcuts.given_away(scanned, self.policy.max_hint), *shortcuts.left_unused(scanned)]
+
+
+class Audit(Study[AuditOptions]):
+    name = "audit"
+    model = AuditOptions
+    result = "findings"
+    tables = ("findings",)
+
+    def __init__(self, options: AuditOptions) -> None:
+        super().__init__(options)
+        self.policy = read_policy(options.policy)
+
+    @property
+    def shortcuts(self) -> tuple[str, ...]:
+        return ()
+
+    def cost(self, targets: int) -> Cost:
+        usual, most, _ = map(
+            sum, zip(*(probe.cost(self.options.tries) for probe in (tfo, tls12, tls13, quic)), strict=True)
+        )
+        elsewhere = (shortcuts.MOST_ADDRESSES - 1) * (2 + self.options.tries)
+        return Cost(usual + advice.CONNECTIONS, most + advice.CONNECTIONS + elsewhere, 1)
+
+    def work(self, desk: Desk, appointment: Appointment) -> Work:
+        target = appointment.target
+        stored = tuple(from_studies(desk.store, target, self.policy))
+        return _Auditing(self.policy, self.options.tries, bool(target.address), stored)

@@ -1,0 +1,119 @@
+"""Asking a server what it would agree to before TLS 1.3, without finishing a handshake."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from zerortt.wire.buffer import Reader, WireError, uint, uints, vector
+from zerortt.wire.tls import messages
+from zerortt.wire.tls.codes import DTLS12, TLS10, TLS12, AlertCode, Content, Extension, Message
+from zerortt.wire.tls.groups import Group
+from zerortt.wire.tls.records import MessageReader, RecordReader, pull_alert, push_alert, push_record
+from zerortt.wire.tls.signatures import SCHEMES
+
+# By their numbers in IANA's registry.
+MODERN = (0xC02B, 0xC02F, 0xC02C, 0xC030, 0xCCA9, 0xCCA8, 0x009E, 0x009F, 0xCCAA)
+WITHOUT_AEAD = (
+    *(0xC023, 0xC027, 0xC024, 0xC028, 0xC009, 0xC013, 0xC00A, 0xC014, 0x0067, 0x006B, 0x0033, 0x0039),
+    *(0x003C, 0x003D, 0x002F, 0x0035, 0x0041, 0x0084, 0x0045, 0x0088, 0xC072, 0xC073, 0xC076, 0xC077),
+)
+WITHOUT_FORWARD_SECRECY = (
+    *(0x009C, 0x009D, 0x003C, 0x003D, 0x002F, 0x0035, 0x0041, 0x0084, 0xC09C, 0xC09D, 0xC0A0, 0xC0A1),
+    *(0xC050, 0xC051, 0x000A, 0x0005, 0x0004),
+)
+FINITE_FIELD = (0x009E, 0x009F, 0xCCAA, 0x0067, 0x006B, 0x0033, 0x0039, 0x0045, 0x0088, 0x0016, 0x0015, 0x0014)
+BROKEN = {
+    code: weakness
+    for weakness, codes in {
+        "no encryption": (0x0001, 0x0002, 0x003B, 0xC006, 0xC010),
+        "export strength": (0x0003, 0x0006, 0x0008, 0x0014),
+        "RC4": (0x0004, 0x0005, 0xC007, 0xC011),
+        "64-bit blocks": (0x0007, 0x0009, 0x000A, 0x0015, 0x0016, 0xC008, 0xC012),
+        "no authentication": (0x0018, 0x0034, 0x003A, 0x00A6, 0x00A7, 0xC018, 0xC019),
+    }.items()
+    for code in codes
+}
+EVERY_SUITE = tuple(dict.fromkeys((*MODERN, *WITHOUT_AEAD, *WITHOUT_FORWARD_SECRECY, *FINITE_FIELD, *BROKEN)))
+
+_DEFLATE, _HELLO_VERIFY_REQUEST, _DTLS_HEADER_BYTES = 1, 3, 13
+
+
+@dataclass(slots=True)
+class Choice:
+    version: int
+    suite: int
+    compresses: bool
+    extensions: frozenset[int]
+    dh_bits: int | None = None
+
+
+def _hello_body(name: str | None, version: int, suites: Sequence[int], methods: bytes, cookie: bytes = b"") -> bytes:
+    extensions: dict[int, bytes] = {Extension.SERVER_NAME: messages.push_server_name(name)} if name else {}
+    extensions |= {
+        Extension.EXTENDED_MASTER_SECRET: b"",
+        Extension.RENEGOTIATION_INFO: b"\0",
+        Extension.EC_POINT_FORMATS: b"\x01\0",
+        Extension.SUPPORTED_GROUPS: vector(uints((Group.X25519, Group.P256, Group.P384, Group.P521), 2), 2),
+    }
+    if version >= TLS12:
+        extensions[Extension.SIGNATURE_ALGORITHMS] = vector(uints(SCHEMES, 2), 2)
+    head = uint(version, 2) + os.urandom(32) + b"\0" + cookie + vector(uints(tuple(suites), 2), 2) + vector(methods, 1)
+    if 256 <= (size := 4 + len(head + messages.push_extensions(extensions))) < 512:  # RFC 7685
+        extensions[Extension.PADDING] = bytes(max(508 - size, 0))
+    return head + messages.push_extensions(extensions)
+
+
+class Offer12:
+    """It is `established` once the server has said all that it chose."""
+
+    def __init__(
+        self, name: str | None, suites: Sequence[int], version: int = TLS12, *, compress: bool = False
+    ) -> None:
+        self.established = self.peer_closed = False
+        self.choice: Choice | None = None
+        self._suites = suites
+        self._records, self._messages = RecordReader(), MessageReader()
+        body = _hello_body(name, version, suites, bytes([_DEFLATE, 0] if compress else [0]))
+        self._output = push_record(Content.HANDSHAKE, messages.push_message(Message.CLIENT_HELLO, body), TLS10)
+
+    def take_output(self) -> bytes:
+        output, self._output = self._output, b""
+        return output
+
+    def receive(self, data: bytes) -> None:
+        for record in self._records.feed(data):
+            if record.kind == Content.ALERT:
+                self.peer_closed |= pull_alert(record.body)
+            for message in self._messages.feed(record.body) if record.kind == Content.HANDSHAKE else ():
+                self._on_message(message)
+
+    def close(self) -> None:
+        for code in (AlertCode.USER_CANCELED, AlertCode.CLOSE_NOTIFY):
+            self._output += push_record(Content.ALERT, push_alert(code), self.choice.version if self.choice else TLS10)
+
+    def _on_message(self, message: bytes) -> None:
+        if not self.choice:
+            hello = messages.pull_message(message, Message.SERVER_HELLO)
+            version, _, _, suite, method = hello.uint(2), hello.take(32), hello.vector(1), hello.uint(2), hello.uint(1)
+            if suite not in self._suites:
+                raise WireError(f"the server chose cipher suite {suite:#06x}, which was not offered")
+            self.choice = Choice(version, suite, bool(method), frozenset(messages.pull_extensions(hello)))
+        elif message[0] == Message.SERVER_KEY_EXCHANGE and self.choice.suite in FINITE_FIELD:
+            self.choice.dh_bits = int.from_bytes(Reader(message[4:]).vector(2)).bit_length()
+        self.established |= message[0] == Message.SERVER_HELLO_DONE
+
+
+def push_dtls_hello(name: str | None) -> bytes:
+    body = _hello_body(name, DTLS12, EVERY_SUITE, b"\0", cookie=b"\0")
+    message = uint(Message.CLIENT_HELLO, 1) + uint(len(body), 3) + bytes(5) + vector(body, 3)
+    return uint(Content.HANDSHAKE, 1) + uint(DTLS12, 2) + bytes(8) + vector(message, 2)
+
+
+def asks_for_cookie(datagram: bytes) -> bool:
+    """Of the answer to a first DTLS hello: true for HelloVerifyRequest, and false for ServerHello."""
+    record = Reader(datagram)
+    if record.take(_DTLS_HEADER_BYTES)[:2] != bytes([Content.HANDSHAKE, DTLS12 >> 8]):
+        raise WireError("not a DTLS handshake")
+    if (kind := record.uint(1)) not in (_HELLO_VERIFY_REQUEST, Message.SERVER_HELLO):
+        raise WireError("not the beginning of a DTLS handshake")
+    return kind == _HELLO_VERIFY_REQUEST
