@@ -13,6 +13,8 @@ from zerortt.wire.buffer import Reader, WireError
 from zerortt.wire.certificates import Roots, describe
 from zerortt.wire.dns import follow, make_query, pull_answer, read_https
 from zerortt.wire.exchange import DnsStream, Http1, Http2, Request
+from zerortt.wire.passive.flows import Flows
+from zerortt.wire.passive.frames import Packet
 from zerortt.wire.quic.client import Offer, QuicClient
 from zerortt.wire.quic.packets import describe_parameters, headers_in, pull_parameters
 from zerortt.wire.quic.versions import pull_versions
@@ -20,6 +22,7 @@ from zerortt.wire.tls import messages
 from zerortt.wire.tls.client12 import Client12
 from zerortt.wire.tls.client13 import Client13, build_hello
 from zerortt.wire.tls.groups import Group, new_share
+from zerortt.wire.tls.offers import Offer12
 from zerortt.wire.tls.records import MessageReader, push_record
 from zerortt.wire.tls.replay12 import Replay12, Session12
 from zerortt.wire.tls.server13 import Server13, ServerConfig
@@ -120,6 +123,11 @@ PARSERS = {
     "quic headers": (
         lambda data: list(headers_in(data)),
         QuicClient("a.test", "h3", None, Offer(), 0).take_datagrams(0)[0],
+    ),
+    "offer": (lambda data: [Offer12("a.test", [0xC023]).receive(data)], REFUSAL12),
+    "overheard udp": (
+        lambda data: [list(Flows().feed(Packet(17, bytes(4), bytes(4), bytes(8) + data, True), 0))],
+        b"\xa0\x01\x00\x14CHLO\x01\0\0\0STK\0\x04\0\0\0abcd",
     ),
     "dot": (lambda data: [DnsStream(Request("a.test", "x")).receive(data)], b"\0\x02ab"),
     "http1": (

@@ -1,18 +1,25 @@
 """What reads a user's file, each with a sound one. Only `InputError` may come out."""
 
 import json
+import struct
 import tempfile
 from pathlib import Path
 
 from tests.support.har import entry
 from zerortt.ingest.pages import digest
 from zerortt.readers.atlas import read_replies
+from zerortt.readers.captures import read_frames
 from zerortt.readers.optouts import read_opt_outs
 from zerortt.readers.pages import read_loads
 from zerortt.readers.prefixes import Prefixes
 from zerortt.readers.selection import Selection
 from zerortt.readers.text import open_text
 from zerortt.readers.visits import Spelling, VisitReader
+from zerortt.wire.passive.flows import Flows
+from zerortt.wire.passive.frames import LINK_TYPES, pull_packet
+from zerortt.wire.tcp import SYN, FastOpen, Segment, push_segment
+from zerortt.wire.tls.client13 import Client13, build_hello
+from zerortt.wire.tls.groups import blind_share
 
 
 def from_file(read):
@@ -38,6 +45,17 @@ def hosts(path):
         return list(selection)
 
 
+def observed(text):
+    flows = Flows()
+    for frame in read_frames(text, lambda note: None):
+        if frame.link_type in LINK_TYPES and (packet := pull_packet(frame.link_type, frame.data)):
+            yield from flows.feed(packet, frame.time)
+
+
+_PCAP = bytes.fromhex("d4c3b2a1") + bytes(16) + struct.pack("<I", 101)
+_HELLO = Client13(build_hello("a.test", (), blind_share()), blind_share()).take_output()
+_PACKET = b"\x45" + bytes(8) + b"\x06" + bytes(10)
+_PACKET += push_segment(Segment(1, 2, 3, 0, SYN, FastOpen(b"a cookie"), _HELLO), bytes(4), bytes(4))
 _PAGE = {"id": "p", "startedDateTime": "2026-01-01T00:00:00Z", "pageTimings": {"onLoad": 9}}
 _ENTRIES = [entry("https://a.test/"), entry("https://b.test/", {"url": "https://a.test/"}, names=["*.b.test"])]
 _PING = {"type": "ping", "prb_id": 1, "msm_id": 2, "timestamp": 1700000000, "dst_addr": "192.0.2.1", "af": 4}
@@ -52,5 +70,6 @@ READERS = {
         from_text(lambda text: (digest(load, "file") for load in read_loads(text))),
         json.dumps({"log": {"pages": [_PAGE], "entries": _ENTRIES}}).encode(),
     ),
+    "capture": (from_text(observed), _PCAP + struct.pack("<4I", 1, 0, len(_PACKET), len(_PACKET)) + _PACKET),
     "atlas": (from_text(read_replies), json.dumps([_PING | {"result": [{"rtt": 1.5}, {"x": "*"}]}]).encode()),
 }

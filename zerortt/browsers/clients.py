@@ -12,7 +12,7 @@ from zerortt.browsers.options import MECHANISMS, BrowserOptions
 from zerortt.browsers.tabs import Tab, Tabs, wait_for
 from zerortt.lab.processes import Processes
 
-_PATIENCE_S, _QUIC_TRIES = 30, 4
+_QUIC_TRIES = 4
 
 
 class NotApplicable(Exception):
@@ -67,6 +67,7 @@ class Paged(Client):
     """A client that is led by its page."""
 
     tab: Tab
+    patience_s = 30
 
     def open(self, opener: Callable[[str], object], patience_s: float) -> None:
         self.tab, url = self.scene.tabs.new()
@@ -76,9 +77,9 @@ class Paged(Client):
     def visit(self, call: Call) -> None:
         """QUIC may take a visit over TCP first, from which the browser learns of it."""
         tabs, urls = self.scene.tabs, {name: f"https://{call.host}:{port}/" for name, port in call.ports.items()}
-        tabs.go(self.tab, call.site, _PATIENCE_S)
-        tabs.load(self.tab, list(urls.values()), _PATIENCE_S)
+        tabs.go(self.tab, call.site, self.patience_s)
+        tabs.load(self.tab, list(urls.values()), self.patience_s)
         for _ in range(_QUIC_TRIES):
             if "quic-token" in urls and not self.scene.observer.has_served("quic-token"):
                 time.sleep(0.1)
-                tabs.load(self.tab, [urls["quic-token"]], _PATIENCE_S)
+                tabs.load(self.tab, [urls["quic-token"]], self.patience_s)

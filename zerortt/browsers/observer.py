@@ -1,7 +1,6 @@
 """Servers that note which credential each connection presents, and which they issue in it."""
 
 import asyncio
-import os
 import socket
 import sys
 import time
@@ -27,8 +26,8 @@ from zerortt.wire.passive.tls import TlsSide
 from zerortt.wire.tcp import pull_segment
 from zerortt.wire.tls.server13 import Remembered
 
-HONOURING, RENEWING, SHORT_LIVED = "honouring", "renewing", "short-lived"
-PORTS = 11
+LONG_LIVED, SHORT_LIVED = "long-lived", "short-lived"
+PORTS = 8
 
 _WEEK_S, _TOKEN_S = 7 * 86400, 0.02
 _SAVE_SYN, _SAVED_SYN, _RAW_IP, _SYN_DATA = 27, 28, 101, 32
@@ -49,9 +48,10 @@ class Observation:
 
 
 class Observer:
-    """`ports` are by manner and mechanism.
+    """`ports` are by hint and mechanism.
 
-    Servers that are not `HONOURING` decline every session and issue a new one, as a tracker would do to prolong.
+    The servers decline every TLS session and issue a new one, as a tracker would. Were a control resumed, a browser
+    that uses each ticket once could be left without any, and would then pass for protected.
     """
 
     def __init__(self, embedded: Embedded, identity: Identity, address: str, first_port: int, hint_s: int) -> None:
@@ -61,9 +61,8 @@ class Observer:
         self._numbers = count(first_port)
         shared = {"tfo": self._serve_tfo(), "quic-token": self._serve_quic()}
         self.ports = {
-            manner: shared
-            | {name: self._serve_tls(name, manner, hint) for name in ("tls12-id", "tls12-ticket", "tls13-psk")}
-            for manner, hint in ((HONOURING, _WEEK_S), (RENEWING, _WEEK_S), (SHORT_LIVED, hint_s))
+            manner: shared | {name: self._serve_tls(name, hint) for name in ("tls12-id", "tls12-ticket", "tls13-psk")}
+            for manner, hint in ((LONG_LIVED, _WEEK_S), (SHORT_LIVED, hint_s))
         }
 
     def has_served(self, mechanism: str) -> bool:
@@ -109,19 +108,18 @@ class Observer:
         self._embedded.serve_tcp(sock, tracked)
         return port
 
-    def _serve_tls(self, mechanism: str, manner: str, hint_s: int) -> int:
+    def _serve_tls(self, mechanism: str, hint_s: int) -> int:
         by_ticket = mechanism != "tls12-id"
         host = LabHost(ONE, Server.OPENSSL, ("1.2",), not by_ticket, by_ticket, hint_s)
-        lasting, secret = context_of(host, self._identity), os.urandom(16)
 
         async def handle(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-            seen, honours = self._note(mechanism, writer.get_extra_info("peername")), manner == HONOURING
+            seen = self._note(mechanism, writer.get_extra_info("peername"))
             server: StreamHandler
             if mechanism == "tls13-psk":
-                office = _NotingOffice(host, secret if honours else b"", seen)
+                office = _NotingOffice(host, seen)
                 server = Tls13Server(host, self._identity, self._site(seen), office)
             else:
-                server = OpenSslServer([lasting if honours else context_of(host, self._identity)], self._site(seen))
+                server = OpenSslServer([context_of(host, self._identity)], self._site(seen))
             overheard = cast(Any, _Overheard(reader, writer, seen))
             await server(overheard, overheard)
 
@@ -168,8 +166,8 @@ def _read_syn(sock: socket.socket, seen: Observation) -> None:
 
 
 class _NotingOffice(SealedTickets):
-    def __init__(self, host: LabHost, secret: bytes, seen: Observation) -> None:
-        super().__init__(host, secret)
+    def __init__(self, host: LabHost, seen: Observation) -> None:
+        super().__init__(host)
         self._seen = seen
 
     def issue(self, remembered: Remembered) -> bytes:

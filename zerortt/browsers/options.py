@@ -33,5 +33,5 @@ class BrowserOptions(Options):
     listen: Address = option(
         "127.0.0.1", "IP", "With --serve: an IPv4 address of this machine that the browser can reach."
     )
-    port: int = option(8440, "N", "With --serve: the first of the 13 ports to listen on.", ge=1, le=65500)
+    port: int = option(8440, "N", "With --serve: the first of the ten ports to listen on.", ge=1, le=65500)
     name: RunName | None = option(None, "RUN", "A name for the run.")

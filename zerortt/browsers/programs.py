@@ -14,7 +14,7 @@ from typing import Any
 
 from zerortt.browsers.clients import Client, Paged, Scene
 from zerortt.browsers.names import NAMES
-from zerortt.browsers.observer import HONOURING
+from zerortt.browsers.observer import LONG_LIVED
 from zerortt.browsers.tabs import Stuck, wait_for
 from zerortt.net.chromium import NAMES as CHROMIUM_NAMES
 from zerortt.net.chromium import trust
@@ -103,7 +103,7 @@ class Chromium(_Browser):
         self._contexts: list[str] = []
 
     def _start(self, url: str) -> None:
-        port, (self._pipe, theirs) = self.scene.observer.ports[HONOURING]["quic-token"], socket.socketpair()
+        port, (self._pipe, theirs) = self.scene.observer.ports[LONG_LIVED]["quic-token"], socket.socketpair()
         quic = f"--origin-to-force-quic-on={','.join(f'{name}:{port}' for name in NAMES)}"
         self._pipe.settimeout(_START_S)
         with theirs:

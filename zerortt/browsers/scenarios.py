@@ -1,4 +1,7 @@
-"""The scenarios. Each begins with a visit and a plain revisit, which is its positive control."""
+"""The scenarios. Each begins with a visit and a plain revisit, which is its positive control.
+
+The third visit is the test. Where the client is then as before, a fourth shows that it still had a credential.
+"""
 
 import time
 from collections.abc import Callable, Sequence
@@ -7,9 +10,10 @@ from dataclasses import dataclass, field
 
 from zerortt.browsers.clients import Client
 from zerortt.browsers.names import ONE, THIRD, TWO, Call
-from zerortt.browsers.observer import HONOURING, RENEWING, SHORT_LIVED, Observation
+from zerortt.browsers.observer import LONG_LIVED, SHORT_LIVED, Observation
 
 HINTED = ("tls12-ticket", "tls13-psk")
+WITH_SHORT_HINT = ("expired-hint", "prolongation")
 
 _SETTLE_S, _MARGIN_S = 0.2, 2
 
@@ -23,7 +27,7 @@ class Series:
     visits: list[list[Observation]] = field(default_factory=list)
 
     def visit(self, site: str = ONE, domain: str | None = None, by: Client | None = None) -> None:
-        observer, manner = self.client.scene.observer, _MANNERS.get(self.scenario, HONOURING)
+        observer, manner = self.client.scene.observer, SHORT_LIVED if self.scenario in WITH_SHORT_HINT else LONG_LIVED
         ports = {name: observer.ports[manner][name] for name in self.client.mechanisms}
         observer.take()
         (by or self.client).visit(Call(site, f"{self.scenario}.{domain or site}", ports))
@@ -39,11 +43,13 @@ class Series:
 def _third_party(series: Series) -> None:
     series.control(THIRD)
     series.visit(TWO, THIRD)
+    series.visit(ONE, THIRD)
 
 
 def _virtual_hosts(series: Series) -> None:
     series.control()
     series.visit(TWO)
+    series.visit()
 
 
 def _by_another(series: Series, other: Callable[[], Client]) -> None:
@@ -53,6 +59,7 @@ def _by_another(series: Series, other: Callable[[], Client]) -> None:
         return
     with closing(client):
         series.visit(by=client)
+        series.visit()  # Firefox forgets every session when its last private window closes.
 
 
 def _after(series: Series, change: Callable[[], None]) -> None:
@@ -76,7 +83,6 @@ def _gaps(series: Series, gaps_s: Sequence[float]) -> None:
         series.visit()
 
 
-_MANNERS = {"expired-hint": SHORT_LIVED, "prolongation": SHORT_LIVED, "gap": RENEWING}
 PLAYS: dict[str, Callable[[Series], None]] = {
     "revisit": Series.control,
     "third-party": _third_party,

@@ -5,7 +5,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from zerortt.browsers.observer import Observation
-from zerortt.browsers.scenarios import HINTED
+from zerortt.browsers.scenarios import HINTED, WITH_SHORT_HINT
 from zerortt.units import format_duration
 
 LINKED, PROTECTED, NOT_USED, INCONCLUSIVE, NOT_APPLICABLE = (
@@ -39,7 +39,7 @@ def judge(scenario: str, mechanism: str, all_visits: Visits, hint_s: float) -> V
     earlier = [[seen for visit in visits[:at] for seen in visit] for at in range(len(visits))]
     links = [any(origin_of(seen, before) for seen in visit) for visit, before in zip(visits, earlier, strict=True)]
     gaps_s = [0, *(later[0].time - sooner[0].time for sooner, later in pairwise(visits))]
-    has_hint = scenario in ("expired-hint", "prolongation") and mechanism in HINTED
+    has_hint = scenario in WITH_SHORT_HINT and mechanism in HINTED
     if not links[1]:
         if has_hint and gaps_s[1] > hint_s - 1:
             return Verdict(INCONCLUSIVE, "the control came too late: raise --hint")
@@ -53,7 +53,9 @@ def judge(scenario: str, mechanism: str, all_visits: Visits, hint_s: float) -> V
         return _chain(visits, links, gaps_s, hint_s if has_hint else None)
     if scenario == "address" and {seen.client for seen in visits[-1]} & {seen.client for seen in earlier[-1]}:
         return Verdict(INCONCLUSIVE, "its address did not change")
-    return Verdict(LINKED if links[-1] else PROTECTED)
+    if all(links[1:3]):
+        return Verdict(LINKED)
+    return Verdict(PROTECTED) if all(links[3:]) else Verdict(INCONCLUSIVE, "a plain revisit was not linked afterwards")
 
 
 def _longest(links: Sequence[bool], gaps_s: Sequence[float]) -> Verdict:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from copy import copy
 
 from zerortt.browsers.clients import Client, Paged, Scene
+from zerortt.browsers.names import Call
 from zerortt.browsers.tabs import wait_for
 
 _FIRST_S, _STEP_S = 3600, 300
@@ -13,12 +14,19 @@ class Visitor(Paged):
     """`tell` shows a step. One that is not taken within five minutes leaves its scenario inconclusive."""
 
     flags = ("trusts the lab's CA", "whatever else its user has set")
+    patience_s = _STEP_S
+    _is_further = False
 
     def __init__(self, scene: Scene, tell: Callable[[str], None]) -> None:
         super().__init__(scene)
         self._tell = tell
         self.open(lambda url: tell(f"3. Open {url} and keep that page in front."), _FIRST_S)
         self.version = self.tab.agent
+
+    def visit(self, call: Call) -> None:
+        super().visit(call)
+        if self._is_further:
+            self._tell("Leave that window open, and bring the first one to the front.")
 
     def private(self) -> Client:
         return self._elsewhere("In a private window of the same browser, open {}")
@@ -37,9 +45,10 @@ class Visitor(Paged):
         wait_for(lambda: self.tab.address != before, _STEP_S, "its address did not change")
 
     def close(self) -> None:
-        self._tell("That window is done. Close it, and return to the first one if that is still open.")
+        self._tell("Now close the second window.")
 
     def _elsewhere(self, step: str) -> Client:
         other = copy(self)
+        other._is_further = True
         other.open(lambda url: self._tell(step.format(url)), _STEP_S)
         return other
