@@ -1,6 +1,7 @@
 """`zerortt browsers`"""
 
-from typing import Any
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
@@ -14,7 +15,15 @@ from zerortt.store.tables import TABLES
 
 
 @with_options(BrowserOptions)
-def browsers(db: Db = DEFAULT_DB, form: RowFormat = Format.TABLE, *, given: dict[str, Any]) -> None:
+def browsers(
+    db: Db = DEFAULT_DB,
+    form: RowFormat = Format.TABLE,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Gets the matrices. Default: browsers, beside --db.")
+    ] = None,
+    *,
+    given: dict[str, Any],
+) -> None:
     """Find out which of a browser's visits a server can link by its cookies, tickets and tokens.
 
     \b
@@ -23,8 +32,9 @@ def browsers(db: Db = DEFAULT_DB, form: RowFormat = Format.TABLE, *, given: dict
       zerortt browsers --browsers firefox --scenarios gap --gaps 10m,1h,1d
       zerortt browsers --serve --listen 192.0.2.7
     """
-    from zerortt.analysis.artifacts.linkability import matrix
-    from zerortt.analysis.results import Results
+    from zerortt.analysis.artifacts.linkability import ARTIFACTS, matrix
+    from zerortt.analysis.report import write_report
+    from zerortt.analysis.results import Results, Wishes
     from zerortt.browsers.conduct import examine
 
     with meter() as progress:
@@ -40,7 +50,8 @@ def browsers(db: Db = DEFAULT_DB, form: RowFormat = Format.TABLE, *, given: dict
     else:
         with StoreReader(db) as store:
             print_rows(table.columns, store.rows(table, run.run), form)
-    say(f"run {run.run}: stored in {db}; zerortt report sets it beside the results of 2018")
+    page = write_report(Results(db, run.run), out or db.parent / "browsers", [each.id for each in ARTIFACTS], Wishes())
+    say(f"run {run.run}: stored in {db}; beside the results of 2018: {page}")
     for doubt in result.doubts:
         say(f"error: do not trust this run: {doubt}")
     if result.doubts:
