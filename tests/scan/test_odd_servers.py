@@ -39,7 +39,7 @@ def scan(handler, db, probe, **options):
     return row
 
 
-def healthy(kind=OpenSslServer, **settings):
+def healthy(kind=OpenSslServer.of, **settings):
     host = LabHost("odd.test", Server.OPENSSL, **settings)
     return kind(host, Authority().identity_of(host), Site())
 

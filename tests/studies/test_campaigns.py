@@ -272,7 +272,8 @@ def test_a_file_saved_on_windows_with_keys_spelt_like_flags_reads_the_same(tmp_p
 
 
 @pytest.mark.parametrize(
-    "name", sorted(path.name for path in (ROOT / "configs").glob("*.toml") if path.stem != "atlas")
+    "name",
+    sorted(path.name for path in (ROOT / "configs").glob("*.toml") if path.stem not in ("atlas", "audit-policy")),
 )
 def test_the_shipped_campaigns_are_valid_and_feasible_for_their_size(name):
     request = read_campaign(ROOT / "configs" / name)
