@@ -75,7 +75,7 @@ def test_damage_inside_the_encryption_is_a_wire_error_too(damage, victim):
         client.receive(server.take_output())
         server.receive(client.take_output())
         if server.established:
-            server.send_ticket(0)
+            server.send_ticket(0, {})
             client.receive(server.take_output())
     assert client.established or not client.tickets
 

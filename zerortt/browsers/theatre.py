@@ -23,7 +23,7 @@ from zerortt.lab.authority import Authority
 from zerortt.lab.embedded import Embedded
 from zerortt.lab.hosts import LabHost, Server
 from zerortt.lab.processes import Processes
-from zerortt.lab.programs import iproute
+from zerortt.lab.programs import configure
 from zerortt.net.kernelsyn import fastopen_sysctl
 from zerortt.store.schema import Time
 from zerortt.store.trackingtables import BrowserConnection, BrowserTest
@@ -58,8 +58,8 @@ class Theatre:
         """Before any thread starts. The names come from a hosts file, so that no browser needs a flag for them."""
         processes = self._stack.enter_context(closing(Processes()))
         _replace_files(processes.folder, "127.0.0.1 localhost\n" + "".join(f"{_SERVER} {name}\n" for name in NAMES))
-        iproute("ip", "link add name client up type veth peer name nowhere")
-        iproute("ip", "link set dev nowhere up")
+        configure("ip", "link add name client up type veth peer name nowhere")
+        configure("ip", "link set dev nowhere up")
         self._move()
         self.build(options, _SERVER, processes)
 
@@ -136,10 +136,10 @@ class Theatre:
     def _move(self) -> None:
         """As a change of network does, it takes the old address away."""
         old, self._own_address = self._own_address, next(self._addresses)
-        iproute("ip", f"address add {self._own_address}/24 dev client")
-        iproute("ip", f"route replace local {_SERVER} dev lo src {self._own_address}")
+        configure("ip", f"address add {self._own_address}/24 dev client")
+        configure("ip", f"route replace local {_SERVER} dev lo src {self._own_address}")
         if old:
-            iproute("ip", f"address delete {old}/24 dev client")
+            configure("ip", f"address delete {old}/24 dev client")
             time.sleep(_NOTICE_S)
 
 

@@ -28,6 +28,15 @@ def listener(address: str, port: int, *, tfo: bool = False) -> socket.socket:
     return sock
 
 
+async def open_datagrams(receive: Callable[[bytes, Peer], None], **addresses: Any) -> asyncio.DatagramTransport:
+    class Receiver(asyncio.DatagramProtocol):
+        def datagram_received(self, data: bytes, addr: tuple[Any, ...]) -> None:
+            receive(data, cast(Peer, addr))
+
+    transport, _ = await asyncio.get_running_loop().create_datagram_endpoint(Receiver, **addresses)
+    return transport
+
+
 class Embedded:
     def __init__(self) -> None:
         self._loop = uvloop.new_event_loop()
@@ -46,28 +55,23 @@ class Embedded:
                 writer.close()
 
         async def start() -> None:
-            server = await asyncio.start_server(
-                lambda *streams: self._spawn(guarded(*streams)), sock=sock, backlog=1024
-            )
+            server = await asyncio.start_server(lambda *streams: self.spawn(guarded(*streams)), sock=sock, backlog=1024)
             self._listening.append(server)
 
         self.call(start())
 
-    def serve_udp(self, address: str, port: int, handle: DatagramHandler) -> None:
-        spawn = self._spawn
+    def serve_udp(self, address: str, port: int, handle: DatagramHandler) -> int:
+        """Gives the port."""
 
-        class Receiver(asyncio.DatagramProtocol):
-            def connection_made(self, transport: asyncio.BaseTransport) -> None:
-                self.transport = cast(asyncio.DatagramTransport, transport)
+        async def start() -> int:
+            def receive(data: bytes, peer: Peer) -> None:
+                self.spawn(handle(data, peer, transport))
 
-            def datagram_received(self, data: bytes, addr: tuple[Any, ...]) -> None:
-                spawn(handle(data, cast(Peer, addr), self.transport))
+            transport = await open_datagrams(receive, local_addr=(address, port))
+            self._listening.append(transport)
+            return int(transport.get_extra_info("sockname")[1])
 
-        async def start() -> None:
-            transport, _ = await self._loop.create_datagram_endpoint(Receiver, local_addr=(address, port))
-            self._listening.append(cast(asyncio.BaseTransport, transport))
-
-        self.call(start())
+        return self.call(start())
 
     def close(self) -> None:
         async def stop() -> None:
@@ -82,7 +86,8 @@ class Embedded:
         self._thread.join()
         self._loop.close()
 
-    def _spawn(self, work: Awaitable[None]) -> None:
+    def spawn(self, work: Awaitable[None]) -> None:
+        """From its own thread."""
         task = asyncio.ensure_future(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)

@@ -45,7 +45,8 @@ class LabHost:
     `ticket_key` have one key, and those with the same `certificate_of` one certificate. `also` are further
     names of the same server. A name with several `addresses` gives them in turn. Its certificate also `covers`
     those names. It `loads` a `script`, `image` or `frame` from each of some other hosts. `priority` ends GnuTLS's.
-    With `split_keys`, each address has a ticket key of its own.
+    With `split_keys`, each address has a ticket key of its own. With `quic="retry"`, it asks for a Retry only
+    while `retry_from` handshakes are unfinished. Unless it `prolongs_tokens`, a token expires with the one presented.
     """
 
     name: str
@@ -83,6 +84,8 @@ class LabHost:
     token_s: float = 3600
     token_roams: bool = False
     token_ignored: bool = False
+    prolongs_tokens: bool = True
+    retry_from: int = 0
     advertises_h3: bool = False
     dns: Literal["plain", "alias", "truncated", "lossy", "knot", "lame", "no-edns", "malformed"] = "plain"
     ttl_s: int = 300

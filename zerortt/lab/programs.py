@@ -22,9 +22,9 @@ def find_program(name: str) -> str | None:
     return shutil.which(name, path=os.pathsep.join([os.environ.get("PATH", ""), "/usr/local/sbin", "/usr/sbin"]))
 
 
-def iproute(program: str, words: str, *, must: bool = True) -> bool:
+def configure(program: str, words: str, *, must: bool = True) -> bool:
     if not (path := find_program(program)):
-        raise InputError(f"this command needs {program}: install iproute2")
+        raise InputError(f"this command needs {program}: install {'iproute2' if program in ('ip', 'tc') else program}")
     done = subprocess.run([path, *words.split()], capture_output=True, text=True, check=False)
     if done.returncode and must:
         raise RunError(f"cannot set the network up: {program} {words}: {done.stderr.strip()[:200]}")

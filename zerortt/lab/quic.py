@@ -2,12 +2,12 @@
 
 import asyncio
 import os
-import struct
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 
 from aioquic import tls
 from aioquic.h3.connection import ErrorCode, H3Connection
@@ -15,19 +15,17 @@ from aioquic.h3.events import HeadersReceived
 from aioquic.quic import events
 from aioquic.quic.configuration import QuicConfiguration
 from aioquic.quic.packet import QuicHeader, QuicPacketType, encode_quic_retry, encode_quic_version_negotiation
-from cryptography.exceptions import InvalidTag
-from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from zerortt.lab.authority import Identity
 from zerortt.lab.embedded import Peer
 from zerortt.lab.hosts import LabHost
 from zerortt.lab.responders import Site
+from zerortt.lab.tokens import TokenOffice
 from zerortt.wire.buffer import vector
 from zerortt.wire.quic.adapter import IssuingServer
 from zerortt.wire.quic.packets import CONNECTION_ID_BYTES, headers_in
 from zerortt.wire.quic.versions import MIN_DATAGRAM, V1, V2
 
-_RETRY, _NEW = b"R", b"N"
 _GOOGLE = [int.from_bytes(b"Q046"), int.from_bytes(b"Q050"), 0xFF00001D]
 
 
@@ -46,6 +44,7 @@ class QuicServer:
         site: Site,
         alpn: Sequence[str] = (),
         witness: Callable[[Peer, bytes, bytes], Site] | None = None,
+        office: TokenOffice | None = None,
     ) -> None:
         self._witness = witness
         self._host = host
@@ -59,8 +58,7 @@ class QuicServer:
             supported_versions=[version for version in self._versions if version in (V1, V2)],
             idle_timeout=10,
         )
-        self._key = AESGCM(os.urandom(16))
-        self._spent: set[bytes] = set()
+        self._office = office or TokenOffice(host)
         self._tickets: dict[bytes, tls.SessionTicket] = {}
         self._sessions: dict[bytes, _Session] = {}
 
@@ -87,15 +85,16 @@ class QuicServer:
             session.close()
 
     def _admit(self, header: QuicHeader, peer: Peer, transport: asyncio.DatagramTransport) -> "_Session | None":
-        host, original = self._host, self._open(_RETRY, header.token, peer[0])
-        validated = bool(original) or self._honours(header.token, peer)
-        if host.quic == "retry" and not validated:
-            transport.sendto(retry_packet(header, self._seal(_RETRY, header.destination_cid, peer[0])), peer)
+        host, office, address = self._host, self._office, peer[0]
+        original = office.first_id(header.token, address)
+        validated = bool(original) or office.honours(header.token, address)
+        if host.quic == "retry" and not validated and self._unfinished() >= host.retry_from:
+            transport.sendto(retry_packet(header, office.retry_token(header.destination_cid, address)), peer)
             return None
-        issued = struct.pack("!d", time.time())
-        token = self._seal(_NEW, issued, self._bound_to(peer)) if host.token_s else b""
+        token = office.successor(header.token, address)
         quic = IssuingServer(
-            token=token,
+            parameters=office.parameters,
+            frames=partial(office.frames, token, address),
             hint_s=host.hint_s,
             early_data=host.early_data != "off",
             validated=validated or host.amplifies,
@@ -106,30 +105,12 @@ class QuicServer:
             session_ticket_fetcher=self._redeem,
         )
         site = self._witness(peer, header.token, token) if self._witness else self._site
-        session = _Session(quic, site, transport, self._sessions)
+        session = _Session(quic, site, transport, self._sessions, partial(office.note_finished, header.token))
         self._sessions[header.destination_cid] = self._sessions[quic.host_cid] = session
         return session
 
-    def _bound_to(self, peer: Peer) -> str:
-        return "" if self._host.token_roams else peer[0]
-
-    def _honours(self, token: bytes, peer: Peer) -> bool:
-        issued = self._open(_NEW, token, self._bound_to(peer))
-        if not issued or time.time() - struct.unpack("!d", issued)[0] > self._host.token_s or token in self._spent:
-            return False
-        if self._host.single_use:
-            self._spent.add(token)
-        return not self._host.token_ignored
-
-    def _seal(self, kind: bytes, content: bytes, address: str) -> bytes:
-        nonce = os.urandom(12)
-        return nonce + self._key.encrypt(nonce, content, kind + address.encode())
-
-    def _open(self, kind: bytes, token: bytes, address: str) -> bytes | None:
-        try:
-            return self._key.decrypt(token[:12], token[12:], kind + address.encode())
-        except (InvalidTag, ValueError):
-            return None
+    def _unfinished(self) -> int:
+        return len({session for session in self._sessions.values() if not session.established})
 
     def _remember(self, ticket: tls.SessionTicket) -> None:
         until = ticket.not_valid_before + timedelta(seconds=self._host.honoured_s or self._host.hint_s)
@@ -143,8 +124,15 @@ class QuicServer:
 
 class _Session:
     def __init__(
-        self, quic: IssuingServer, site: Site, transport: asyncio.DatagramTransport, routes: dict[bytes, "_Session"]
+        self,
+        quic: IssuingServer,
+        site: Site,
+        transport: asyncio.DatagramTransport,
+        routes: dict[bytes, "_Session"],
+        on_finished: Callable[[], None],
     ) -> None:
+        self.established = False
+        self._on_finished = on_finished
         self._quic = quic
         self._site = site
         self._transport = transport
@@ -186,6 +174,9 @@ class _Session:
         elif isinstance(event, events.ConnectionTerminated):
             for route in [route for route, session in self._routes.items() if session is self]:
                 del self._routes[route]
+        elif isinstance(event, events.HandshakeCompleted):
+            self.established = True
+            self._on_finished()
         elif isinstance(event, events.ProtocolNegotiated) and event.alpn_protocol == "h3":
             self._http = H3Connection(self._quic)
         elif self._http:

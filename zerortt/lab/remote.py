@@ -23,11 +23,14 @@ _SET_DEATH_SIGNAL = 1
 
 
 class Remote(Generic[T]):
-    def __init__(self, kind: Callable[[], T], environment: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self, kind: Callable[[], T], environment: Mapping[str, str] | None = None, *, beside: bool = False
+    ) -> None:
+        """One that is `beside` its caller shares the caller's network."""
         if sys.platform != "linux":
             raise InputError("this command needs Linux, for its network namespaces")
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-c", _COMMAND],
+            [sys.executable, "-P", "-c", _COMMAND, *["beside"] * beside],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             process_group=0,
@@ -74,7 +77,7 @@ class Remote(Generic[T]):
 def serve() -> None:
     back, subject = os.fdopen(os.dup(1), "wb"), None
     os.dup2(2, 1)
-    obstacle = enter_namespace()
+    obstacle = None if "beside" in sys.argv else enter_namespace()
     ctypes.CDLL(None).prctl(_SET_DEATH_SIGNAL, signal.SIGKILL)  # after that, since a user namespace resets it
     with suppress(EOFError, BrokenPipeError):
         while True:

@@ -16,6 +16,7 @@ from zerortt.wire.buffer import Reader, WireError, vector
 from zerortt.wire.tls.client13 import Session13
 from zerortt.wire.tls.groups import Group, group_name
 from zerortt.wire.tls.keys13 import SUITES
+from zerortt.wire.tls.messages import Extensions
 from zerortt.wire.tls.server13 import Remembered, Server13, ServerConfig
 
 
@@ -94,9 +95,12 @@ class Tls13Server:
                 tls.send(web.receive(request))
             answered = web is not None and web.answered
             if owes_ticket and tls.established and (answered or not host.tickets_after_request):
-                tls.send_ticket(time.time())
+                tls.send_ticket(time.time(), self._ticket_extensions(tls, writer.get_extra_info("peername")[0]))
                 owes_ticket = False
             if not closed and tls.established and ((web and web.done) or tls.peer_closed):
                 tls.close()
                 closed = True
             writer.write(tls.take_output())
+
+    def _ticket_extensions(self, tls: Server13, client: str) -> Extensions:
+        return {}

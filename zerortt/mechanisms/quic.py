@@ -123,7 +123,7 @@ def _facts(line: Line, endpoint: Endpoint, flow: Flow, unsettled: Failure | None
         unsettled=unsettled,
         amplification=flow.amplification,
         unvalidated_bytes=flow.unvalidated_bytes,
-        parameters=describe_parameters(client.parameters),
+        parameters=describe_parameters(client.quic.peer_parameters),
     )
 
 

@@ -74,6 +74,14 @@ def parse_address(text: str) -> str:
     return str(getattr(address, "ipv4_mapped", None) or address)
 
 
+def is_address(text: str) -> bool:
+    try:
+        parse_address(text)
+    except BadValue:
+        return False
+    return True
+
+
 def parse_port(text: str) -> int:
     digits = re.fullmatch(r"([0-9]{1,5})(?:[.,]0+)?", text)
     if not digits or not 0 < int(digits[1]) < 65536:

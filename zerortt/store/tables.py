@@ -332,6 +332,7 @@ TABLES = {
         Table("handshakes", testbedtables.Handshake, order="rowid", placed=False),
         Table("transfers", testbedtables.Transfer, order="rowid", placed=False),
         Table("lookups", testbedtables.Lookup, order="rowid", placed=False),
+        Table("proposals", testbedtables.Trial, order="rowid", placed=False),
         Table("page_loads", testbedtables.PageLoad, order="rowid", placed=False),
         Table(
             "certificates",

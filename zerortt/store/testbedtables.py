@@ -51,8 +51,10 @@ class Sample(_OnLink):
 class Handshake(Sample):
     """One row per sample of `testbed handshakes`. Only those with the status `ok` have times."""
 
-    expected_round_trips: Doc[int, "To the first byte, by the protocol's specification."]
-    round_trips: Doc[int | None, "Counted from the frames; null below an RTT of 5 ms."] = None
+    expected_round_trips: Doc[float, "To the first byte, by the protocol's specification."]
+    round_trips: Doc[
+        int | None, "Counted from the frames; null below an RTT of 5 ms, and by way of the halfway host."
+    ] = None
     bytes_up: Doc[int | None, "In the client's Ethernet frames up to the end of the answer."] = None
     bytes_down: Doc[int | None, "In the server's."] = None
 
@@ -60,6 +62,16 @@ class Handshake(Sample):
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Lookup(Handshake):
     """One row per sample of `testbed dns`. Only those with the status `ok` have times."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Trial(Handshake):
+    """One row per sample of `testbed proposals`. Only those with the status `ok` have times."""
+
+    proposal: Doc[str | None, "What the stack implements; null for a baseline."]
+    baseline: Doc[str | None, "The stack that it is measured against."]
+    linked_by: Doc[tuple[str, ...], "The credentials by which an observer can tie it to earlier traffic."] = ()
+    queries: Doc[int | None, "DNS queries that the client sent while the clock ran."] = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -39,7 +39,14 @@ def conduct(experiment: str, given: Mapping[str, Any], db: Path, progress: Progr
             lab_run(f"testbed {experiment}", ("calibrations", EXPERIMENTS[experiment]), options, total), ()
         )
         with claim(db, f"run {run.run}"):
-            rig.call(Rig.build, run.run, experiment, options.seed, options.servers == "auto")
+            rig.call(
+                Rig.build,
+                run.run,
+                experiment,
+                options.seed,
+                options.servers == "auto",
+                {v.stack for cell in cells for v in cell.variants},
+            )
             for row in (row for cell in cells for row in _rows(rig, cell, order)):
                 if isinstance(row, Sample):
                     outcomes[row.stack, None if row.status == Status.OK else row.detail] += 1

@@ -1,6 +1,9 @@
 """The link's devices. Each end limits the rate of what it sends, and the middle adds delay and loss.
 
 client: wire --- near (middle) far --- wire :server
+                        hub
+                         |
+                    halfway: wire
 """
 
 import socket
@@ -8,13 +11,14 @@ import struct
 from contextlib import suppress
 from pathlib import Path
 
-from zerortt.lab.programs import iproute
+from zerortt.lab.programs import configure
 
 DEVICE = "wire"
-CLIENT, SERVER = "198.18.0.1", "198.18.0.2"
+CLIENT, SERVER, HALFWAY, NETWORK = "198.18.0.1", "198.18.0.2", "198.18.0.3", "198.18.0.0/29"
 FRAME_BYTES = 1514
 
-_HARDWARE = {CLIENT: "02:00:00:00:00:01", SERVER: "02:00:00:00:00:02"}
+HARDWARE = {address: f"02:00:00:00:00:0{address[-1]}" for address in (CLIENT, SERVER, HALFWAY)}
+
 _BURST_S = 0.002  # less would make the rate depend on how punctual timers are
 _QUEUE_BYTES = 2**26
 _RECEIVE_BUFFER_FORCE, _TIMESTAMP_NS = 33, 35
@@ -34,10 +38,11 @@ def prepare_namespace() -> None:
 def raise_end(address: str) -> str:
     """Without segmentation offload, so that the middle and the tap see real frames. Gives TCP's congestion control."""
     other = SERVER if address == CLIENT else CLIENT
-    iproute("ip", f"link set dev {DEVICE} address {_HARDWARE[address]} gso_max_segs 1 up")
-    iproute("ip", f"address add {address}/30 dev {DEVICE}")
-    iproute("ip", f"neighbour add {other} lladdr {_HARDWARE[other]} dev {DEVICE} nud permanent")
-    if iproute("ip", f"route add {other} dev {DEVICE} congctl cubic", must=False):  # as ngtcp2 has
+    configure("ip", f"link set dev {DEVICE} address {HARDWARE[address]} gso_max_segs 1 up")
+    configure("ip", f"address add {address}/29 dev {DEVICE}")
+    for neighbour in HARDWARE.keys() - {address}:
+        configure("ip", f"neighbour add {neighbour} lladdr {HARDWARE[neighbour]} dev {DEVICE} nud permanent")
+    if configure("ip", f"route add {other} dev {DEVICE} congctl cubic", must=False):  # as ngtcp2 has
         return "cubic"
     return Path("/proc/sys/net/ipv4/tcp_congestion_control").read_text().strip()
 
@@ -48,10 +53,10 @@ def burst_bytes(mbit: float) -> int:
 
 def limit_rate(mbit: float | None) -> None:
     """The queue never overflows: a sender that is too fast is held back."""
-    iproute("tc", f"qdisc delete dev {DEVICE} root", must=False)
+    configure("tc", f"qdisc delete dev {DEVICE} root", must=False)
     if mbit:
         limits = f"rate {round(mbit * 1e6)}bit burst {burst_bytes(mbit)} limit {_QUEUE_BYTES}"
-        iproute("tc", f"qdisc add dev {DEVICE} root tbf {limits}")
+        configure("tc", f"qdisc add dev {DEVICE} root tbf {limits}")
 
 
 def enlarge_buffer(sock: socket.socket) -> None:

@@ -3,9 +3,12 @@
 import asyncio
 import os
 import subprocess
+from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
+from typing import Literal
 
 import aioquic
 from OpenSSL import SSL
@@ -23,15 +26,14 @@ from zerortt.lab.programs import find_program, nginx_with
 from zerortt.lab.quic import QuicServer
 from zerortt.lab.responders import Responder, Site
 from zerortt.lab.tls13 import Tls13Server
-from zerortt.testbed import devices
-from zerortt.testbed.content import NAME, content, path_of
+from zerortt.testbed import devices, prototypes
+from zerortt.testbed.content import NAME, SECOND_NAME, ZONE, content, path_of
 from zerortt.testbed.devices import CLIENT, SERVER
 from zerortt.testbed.dtls import DtlsServer
 from zerortt.testbed.gauge import Gauge
-from zerortt.testbed.services import Post, Service
+from zerortt.testbed.services import Kind, Post, Service
 from zerortt.testbed.stacks.openssl import LIBRARY
 
-_ZONE = f"$TTL 60\n@ SOA ns root 1 60 60 60 60\n@ NS ns\n{NAME}. A {SERVER}\n"
 _CURVES = {"x25519": "X25519", "p-256": "prime256v1", "dhe": "auto"}
 _LIFETIME_S = 7 * 86400
 
@@ -41,10 +43,10 @@ class Far:
         devices.prepare_namespace()
         self._embedded, self._authority = Embedded(), Authority()
         self._scratch, self._processes = Processes(), Processes()
-        self._ports = count(4001)
+        self._ports, self._leftovers = count(4001), ExitStack()
         self._posts: dict[Service, Post] = {}
         self._real_servers = True
-        self._front = Front(Authoritative({"test": _ZONE}, ()))
+        self._front = Front(Authoritative({"test": ZONE}, ()))
         self._site = Site(resolve=self._front.resolve, pages=_file)
         self._files, self._dh = self._scratch.folder / "files", self._scratch.folder / "dh.pem"
         self._files.mkdir()
@@ -74,19 +76,22 @@ class Far:
         self._real_servers = real
         self._processes.close()
         self._embedded.close()
+        self._leftovers.close()
         self._processes, self._embedded, self._posts = Processes(), Embedded(), {}
 
-    def serve(self, service: Service) -> Post:
+    def serve(self, service: Service, posts: Mapping[Kind, Post]) -> Post:
         if service not in self._posts:
             try:
-                self._posts[service] = self._start(service, next(self._ports))
+                pid, implementation = self._start(service, port := next(self._ports), posts)
             except NotStarted as reason:
                 raise RunError(f"{reason}. --servers embedded does without it.") from None
+            self._posts[service] = Post(SERVER, port, pid, implementation, self._authority.root.pem)
         return self._posts[service]
 
-    def _start(self, service: Service, port: int) -> Post:
-        key = "rsa" if service.key == "rsa" else "ecdsa"
-        host = LabHost(NAME, Server.NONE, key=key, certificate_of=f"{key}.{NAME}", also=(NAME,), hint_s=_LIFETIME_S)  # type: ignore[arg-type]
+    def _start(self, service: Service, port: int, posts: Mapping[Kind, Post]) -> tuple[int, str]:
+        key: Literal["rsa", "ecdsa"] = "rsa" if service.key == "rsa" else "ecdsa"
+        host = LabHost(NAME, Server.NONE, key=key, certificate_of=f"{key}.{NAME}", also=(NAME, SECOND_NAME))
+        host = replace(host, hint_s=_LIFETIME_S, token_s=_LIFETIME_S, early_data="on")
         identity = self._authority.identity_of(host)
         (folder := self._processes.folder / str(port)).mkdir()
         pem = identity.write(folder / "identity.pem")
@@ -95,14 +100,17 @@ class Far:
             command = [program, *nginx_with(folder, self._nginx_server(service, port, pem))]
             version = subprocess.run([program, "-v"], capture_output=True, text=True, check=False).stderr
             name = version.partition(": ")[2].strip().replace("/", " ")
-            return Post(port, self._processes.start(command, folder, SERVER, port), name)
+            return self._processes.start(command, folder, SERVER, port), name
         if is_real and service.kind in ("quic", "quic-retry") and (program := find_program("gtlsserver")):
             # It paces its first flight by this guess. The usual 333 ms would hold its next one back for 22 ms.
             flags = [f"--initial-rtt={round(max(service.rtt_ms, 10))}ms"]
             flags += ["--validate-addr"] if service.kind == "quic-retry" else []
             command = [program, "--quiet", f"--htdocs={self._files}", *flags, SERVER, str(port), str(pem), str(pem)]
-            return Post(port, self._processes.start(command, folder, SERVER, port, udp=True), "ngtcp2")
-        return Post(port, os.getpid(), self._embed(service, port, host, identity))
+            return self._processes.start(command, folder, SERVER, port, udp=True), "ngtcp2"
+        if service.kind in prototypes.KINDS:
+            own = prototypes.Prototypes(self._embedded, self._leftovers, self._site)
+            return os.getpid(), own.start(service, port, host, identity, pem, posts)
+        return os.getpid(), self._embed(service, port, host, identity)
 
     def _nginx_server(self, service: Service, port: int, pem: Path) -> str:
         listen = f"root {self._files}; listen {SERVER}:{port} fastopen={TFO_QUEUE}"
@@ -118,7 +126,7 @@ class Far:
         """
 
     def _embed(self, service: Service, port: int, host: LabHost, identity: Identity) -> str:
-        kind, embedded, host = service.kind, self._embedded, replace(host, early_data="on", token_s=_LIFETIME_S)
+        kind, embedded = service.kind, self._embedded
         if kind == "udp":
             embedded.serve_udp(SERVER, port, self._front.on_datagram)
             return "dnspython"

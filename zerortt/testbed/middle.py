@@ -7,12 +7,14 @@ import socket
 import threading
 import time
 from collections import deque
+from collections.abc import Sequence
 from contextlib import suppress
 
-from zerortt.lab.programs import iproute
-from zerortt.testbed.devices import DEVICE, enlarge_buffer, prepare_namespace
+from zerortt.lab.programs import configure
+from zerortt.testbed.devices import CLIENT, DEVICE, HALFWAY, HARDWARE, SERVER, enlarge_buffer, prepare_namespace
 
-_SIDES = ("near", "far")
+_PORTS = {"near": CLIENT, "far": SERVER, "hub": HALFWAY}
+_DESTINATION = slice(10, 16)  # behind the header that PACKET_VNET_HDR puts in front
 _PACKET, _VNET_HEADER, _ALL_PROTOCOLS = 263, 15, 3
 _FRAMES_AT_ONCE = 16
 
@@ -22,18 +24,22 @@ class Middle:
         prepare_namespace()
         self._line: _DelayLine | None = None
 
-    def join(self, client_pid: int, server_pid: int, seed: int) -> str:
-        """Gives the method."""
-        for side, pid in zip(_SIDES, (client_pid, server_pid), strict=True):
-            iproute("ip", f"link add name {side} type veth peer name {DEVICE} netns {pid}")
-            iproute("ip", f"link set dev {side} up")
-        has_netem = iproute("tc", "qdisc add dev near root netem", must=False)
-        if has_netem and iproute("ip", "link add name span up type bridge mcast_snooping 0", must=False):
-            for side in _SIDES:
-                iproute("ip", f"link set dev {side} master span")
+    def join(self, pids: Sequence[int], seed: int) -> str:
+        """Of the client, the server and perhaps the halfway host. Gives the method.
+
+        Only what leaves towards an end is delayed, so from the halfway host each end is half an RTT away.
+        """
+        ports = dict(zip(_PORTS, pids, strict=False))
+        for port, pid in ports.items():
+            configure("ip", f"link add name {port} type veth peer name {DEVICE} netns {pid}")
+            configure("ip", f"link set dev {port} up")
+        has_netem = configure("tc", "qdisc add dev near root netem", must=False)
+        if has_netem and configure("ip", "link add name span up type bridge mcast_snooping 0", must=False):
+            for port in ports:
+                configure("ip", f"link set dev {port} master span")
             return "netem"
-        iproute("tc", "qdisc delete dev near root", must=False)
-        self._line = _DelayLine(seed)
+        configure("tc", "qdisc delete dev near root", must=False)
+        self._line = _DelayLine(list(ports), seed)
         threading.Thread(target=self._line.run, daemon=True).start()
         return "delay line"
 
@@ -41,35 +47,40 @@ class Middle:
         if self._line:
             self._line.delay_s, self._line.loss = rtt_ms / 2000, loss_pct / 100
             return
-        for side in _SIDES:
+        for side in ("near", "far"):
             settings = f"limit 1000000 delay {round(500 * rtt_ms)}us loss {loss_pct:f}%"
-            iproute("tc", f"qdisc replace dev {side} root netem {settings}")
+            configure("tc", f"qdisc replace dev {side} root netem {settings}")
 
 
 class _DelayLine:
-    def __init__(self, seed: int) -> None:
+    def __init__(self, ports: Sequence[str], seed: int) -> None:
         self.delay_s = self.loss = 0.0
         self._chance = random.Random(seed)
-        self._ends = [_packet_socket(side) for side in _SIDES]
+        self._towards = {_hardware(_PORTS[port]): _packet_socket(port) for port in ports}
 
     def run(self) -> None:
         with suppress(OSError):
             os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), -10)
-        near, far = self._ends
+        ends, hub = list(self._towards.values()), self._towards.get(_hardware(HALFWAY))
         queue: deque[tuple[float, socket.socket, bytes]] = deque()
         while True:
-            for end in select.select(self._ends, [], [], max(queue[0][0] - time.monotonic(), 0) if queue else None)[0]:
-                out = far if end is near else near
-                with suppress(OSError):
+            for end in select.select(ends, [], [], max(queue[0][0] - time.monotonic(), 0) if queue else None)[0]:
+                with suppress(OSError, KeyError):
                     for _ in range(_FRAMES_AT_ONCE):
                         frame = end.recv(2048)
-                        if not self.loss or self._chance.random() >= self.loss:
+                        if (out := self._towards[frame[_DESTINATION]]) is hub:
+                            out.send(frame)
+                        elif not self.loss or self._chance.random() >= self.loss:
                             queue.append((time.monotonic() + self.delay_s, out, frame))
             now = time.monotonic()
             with suppress(OSError):
                 while queue and queue[0][0] <= now:
                     _, out, frame = queue.popleft()
                     out.send(frame)
+
+
+def _hardware(address: str) -> bytes:
+    return bytes.fromhex(HARDWARE[address].replace(":", ""))
 
 
 def _packet_socket(device: str) -> socket.socket:

@@ -8,7 +8,13 @@ from zerortt.scanners.values import RunName, Words, among, each
 from zerortt.testbed.content import PAGES
 from zerortt.testbed.shapes import PROFILES
 
-EXPERIMENTS = {"handshakes": "handshakes", "transfer": "transfers", "dns": "lookups", "pageload": "page_loads"}
+EXPERIMENTS = {
+    "handshakes": "handshakes",
+    "transfer": "transfers",
+    "dns": "lookups",
+    "pageload": "page_loads",
+    "proposals": "proposals",
+}
 
 _UNITS = {"": 1, "b": 1, "kb": 1024, "mb": 1024**2}
 
@@ -37,7 +43,7 @@ def parse_size(word: str) -> int:
 
 
 class TestbedOptions(Options):
-    preset: Literal["quick", "paper"] = option("quick", "quick|paper", "About a minute, or the published parameters.")
+    preset: Literal["quick", "paper"] = option("quick", "quick|paper", "A minute or two, or the published parameters.")
     stacks: Annotated[tuple[str, ...], Words, each(str)] = option((), "S,...", "Only these stacks.")
     rtt: Annotated[tuple[str, ...], Words, each(parse_rtt)] = option((), "MS,...", "The links' round-trip times.")
     mbit: Annotated[tuple[str, ...], Words, each(parse_rates)] = option((), "DOWN[/UP],...", "Their rates in Mbit/s.")

@@ -9,7 +9,7 @@ from zerortt.errors import InputError
 from zerortt.testbed.content import GREETING_BYTES, PAGES
 from zerortt.testbed.options import EXPERIMENTS, TestbedOptions, parse_rates, parse_rtt, parse_size
 from zerortt.testbed.shapes import PROFILES, Shape
-from zerortt.testbed.stacks import STACKS
+from zerortt.testbed.stacks import ONLY_BY_NAME, STACKS
 
 _log = logging.getLogger(__name__)
 _SMALL, _MEDIUM, _LARGE = map(parse_size, ("500kb", "5mb", "50mb"))
@@ -26,12 +26,16 @@ class Variant:
 
 @dataclass(frozen=True, slots=True)
 class Cell:
-    """Each variant fetches each load `runs` times. A load is a page's name or a file's size."""
+    """Each variant fetches each load `runs` times. A load is a page's name or a file's size.
+
+    One that is `fixed` is there for a published figure, and goes when the user chooses the links.
+    """
 
     shape: Shape
     variants: tuple[Variant, ...]
     loads: tuple[int | str, ...]
     runs: int
+    fixed: bool = False
 
     @property
     def samples(self) -> int:
@@ -51,24 +55,30 @@ def plan(experiment: str, options: TestbedOptions) -> list[Cell]:
     for name, given, owner in (("--sizes", options.sizes, "transfer"), ("--pages", options.pages, "pageload")):
         if given and experiment != owner:
             raise InputError(f"{name} is for {owner}: leave it out")
+    if experiment == "proposals":
+        baselines = filter(None, (STACKS[experiment][name].baseline for name in options.stacks))
+        options = options.model_copy(update={"stacks": tuple(dict.fromkeys([*options.stacks, *baselines]))})
     cells = _PRESETS[experiment](options.preset == "paper")
     if options.profiles or options.rtt or options.mbit:
-        usual = [cell for cell in cells if cell.shape != _GAMINARA]
+        usual = [cell for cell in cells if not cell.fixed]
         cells = [replace(_nearest(usual, shape), shape=shape) for shape in _shapes(options, usual)]
     if options.keys or options.exchanges:
         variants = tuple(_variants(experiment, options, cells[0].variants))
-        cells = [replace(cell, variants=variants) for cell in cells]
+        shapes = {cell.shape: cell for cell in cells if experiment != "proposals" or not cell.fixed}
+        cells = [replace(cell, variants=variants) for cell in shapes.values()]
     elif options.stacks:
-        cells = [
-            replace(c, variants=own)
-            for c in cells
-            if (own := tuple(v for v in c.variants if v.stack in options.stacks))
-        ]
+        cells = [replace(cell, variants=own) for cell in cells if (own := _named(cell, options.stacks))]
     loads = tuple(dict.fromkeys(map(parse_size, options.sizes))) or options.pages
     return [
         Cell(replace(cell.shape, loss_pct=options.loss), cell.variants, loads or cell.loads, options.runs or cell.runs)
         for cell in cells
     ]
+
+
+def _named(cell: Cell, names: Sequence[str]) -> tuple[Variant, ...]:
+    own = [variant for variant in cell.variants if variant.stack in names]
+    further = [name for name in names if not cell.fixed and name not in {variant.stack for variant in own}]
+    return *own, *_all(further, cell.variants[0].key)
 
 
 def _shapes(options: TestbedOptions, usual: Sequence[Cell]) -> list[Shape]:
@@ -112,10 +122,11 @@ def _all(names: Iterable[str], key: str = "ecdsa") -> tuple[Variant, ...]:
 def _handshakes(paper: bool) -> list[Cell]:
     older = (("rsa", "dhe"), ("rsa", "x25519"), ("ecdsa", "x25519"))
     suites = (*_all(("quic", "tls13")), *(Variant(name, *pair) for name in ("tls12", "dtls12") for pair in older))
-    stacks, greeting = _all(STACKS["handshakes"], "rsa" if paper else "ecdsa"), (GREETING_BYTES,)
+    names = [name for name in STACKS["handshakes"] if name not in ONLY_BY_NAME]
+    stacks, greeting = _all(names, "rsa" if paper else "ecdsa"), (GREETING_BYTES,)
     rtts = {50: 1000, 0.3: 10_000, 100: 1000, 150: 1000} if paper else {50: 6, 0.3: 20, 20: 6}
     cells = [Cell(Shape(rtt_ms), stacks, greeting, runs) for rtt_ms, runs in rtts.items()]
-    return [*cells, Cell(_GAMINARA, suites, greeting, 30 if paper else 6)]
+    return [*cells, Cell(_GAMINARA, suites, greeting, 30 if paper else 6, fixed=True)]
 
 
 def _transfer(paper: bool) -> list[Cell]:
@@ -138,4 +149,23 @@ def _pageload(paper: bool) -> list[Cell]:
     return [Cell(shape, _all(STACKS["pageload"]), tuple(PAGES), 5750 if paper else 3) for shape in shapes]
 
 
-_PRESETS = {"handshakes": _handshakes, "transfer": _transfer, "dns": _dns, "pageload": _pageload}
+def _proposals(paper: bool) -> list[Cell]:
+    """All at 150 ms, and then the links of Sy's Tables 3.5 and 9.2, of his proxy's overhead, and of TurboTLS."""
+    greeting, runs = (GREETING_BYTES,), 1000 if paper else 6
+    fop = _all(("tls13", "tls13-0rtt", "tfo-tls13-0rtt", "fop-tls13-0rtt"))
+    links: list[tuple[float, tuple[Variant, ...]]] = [(rtt_ms, fop) for rtt_ms in ((0.3, 50, 100) if paper else (50,))]
+    links += [(60, _all(("dns+quic", "quicsocks", "dns+quic-retry", "quicsocks-retry")))]
+    links += [(49, _all(("quic", "quicsocks-warm", "quicsocks-cold")))]
+    for rtt_ms, exchange in product((0.5, 5.2, 132, 268) if paper else (5.2, 132), ("p-256", "x25519mlkem768")):
+        links += [(rtt_ms, tuple(Variant(name, "ecdsa", exchange) for name in ("tls13", "turbotls", "quic")))]
+    fixed = (Cell(Shape(rtt_ms), variants, greeting, runs, fixed=True) for rtt_ms, variants in links)
+    return [Cell(Shape(150), _all(STACKS["proposals"]), greeting, runs), *fixed]
+
+
+_PRESETS = {
+    "handshakes": _handshakes,
+    "transfer": _transfer,
+    "dns": _dns,
+    "pageload": _pageload,
+    "proposals": _proposals,
+}

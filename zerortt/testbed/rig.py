@@ -2,35 +2,40 @@
 
 import gc
 import os
+import socket
 import time
-from contextlib import ExitStack, closing
+from collections.abc import Collection, Sequence
+from contextlib import closing
 from dataclasses import asdict, dataclass, replace
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-from zerortt.lab.remote import Remote
 from zerortt.model import Failure, Status
 from zerortt.net.channel import failure_of
 from zerortt.store.schema import Time
-from zerortt.store.testbedtables import Calibration, Handshake, Lookup, PageLoad, Sample, Transfer
+from zerortt.store.testbedtables import Calibration, Handshake, Lookup, PageLoad, Sample, Transfer, Trial
 from zerortt.testbed import devices
 from zerortt.testbed.content import GREETING_BYTES, content
-from zerortt.testbed.devices import CLIENT, SERVER
+from zerortt.testbed.devices import CLIENT, HALFWAY, SERVER
 from zerortt.testbed.far import Far
 from zerortt.testbed.gauge import Gauge, deviation
+from zerortt.testbed.hosts import Hosts
 from zerortt.testbed.middle import Middle
+from zerortt.testbed.observer import Observer, queries
 from zerortt.testbed.plans import Cell, Variant, sizes_of
-from zerortt.testbed.services import Post, Service
+from zerortt.testbed.services import Kind, Post, Service
 from zerortt.testbed.shapes import Shape
 from zerortt.testbed.stacks import STACKS
-from zerortt.testbed.stacks.base import FOR_TLS12, Client, Stopwatch
-from zerortt.testbed.tap import Tap, round_trips
+from zerortt.testbed.stacks.base import FOR_TLS12, Client, Prepared, Stopwatch
+from zerortt.testbed.tap import Captured, Tap, own_frames, round_trips
 from zerortt.wire.buffer import WireError
+from zerortt.wire.passive.frames import UDP
 
 _PATIENCE_S, _PATIENCE_RTTS = 10, 10
 _SETTLE_S, _COUNTABLE_MS = 0.003, 5
 _BUSY, _LINK_FULL, _BULK_BYTES = 0.7, 0.85, 100_000
+_TAPPED: dict[str, type[Handshake]] = {"handshakes": Handshake, "dns": Lookup, "proposals": Trial}
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,21 +46,23 @@ class _Visit:
     failure: Failure | None
     cpu_s: tuple[float, ...]
     waited_s: float
+    captured: Sequence[Captured] = ()
+    linked_by: tuple[str, ...] = ()
 
 
 class Rig:
     def __init__(self) -> None:
         devices.prepare_namespace()
-        self._far, self._middle = Remote(Far), Remote(Middle)
         self._clients: dict[Variant, tuple[Client, Post]] = {}
-        self._shape = Shape(0)
+        self._observers: dict[Variant, Observer] = {}
+        self._shape, self._secret = Shape(0), os.urandom(16)
 
-    def build(self, run: int, experiment: str, seed: int, real_servers: bool) -> None:
+    def build(self, run: int, experiment: str, seed: int, real_servers: bool, names: Collection[str]) -> None:
         self._run, self._experiment, self._real_servers = run, experiment, real_servers
-        self._method = self._middle.call(Middle.join, os.getpid(), self._far.pid, seed)
+        self._hosts = Hosts({kind for name in names for kind in STACKS[experiment][name].helpers}, seed)
+        self._far, self._middle = self._hosts.far, self._hosts.middle
         self._congestion_control = devices.raise_end(CLIENT)
         self._gauge = Gauge(CLIENT, SERVER)
-        self._far.call(Far.connect)
         self._far.call(Far.offer, GREETING_BYTES)
         gc.freeze()
         gc.disable()  # It runs between the samples.
@@ -84,7 +91,7 @@ class Rig:
             run=self._run,
             time=began,
             **asdict(shape),
-            method=self._method,
+            method=self._hosts.method,
             congestion_control=self._congestion_control,
             measured_rtt_ms=rtt_ms,
             measured_down_mbit=down,
@@ -93,10 +100,13 @@ class Rig:
 
     def warm_up(self, cell: Cell) -> None:
         """On a link without delay: start the servers, get the credentials, and let each mode happen once."""
-        self._shape, self._clients = Shape(0), {}
+        for client, _ in self._clients.values():
+            if isinstance(client, Prepared):
+                client.close()
+        self._shape, self._clients, self._observers = Shape(0), {}, {variant: Observer() for variant in cell.variants}
         # Debian's nginx and ngtcp2 have no post-quantum exchange, and what is compared should meet the same server.
         is_classical = all(variant.exchange in FOR_TLS12 for variant in cell.variants)
-        self._far.call(Far.renew_servers, self._real_servers and is_classical)
+        self._hosts.renew_servers(self._real_servers and is_classical)
         devices.limit_rate(None)
         self._far.call(Far.limit_rate, None)
         self._middle.call(Middle.set, 0, 0)
@@ -113,35 +123,58 @@ class Rig:
 
     def sample(self, variant: Variant, load: int | str, repeat: int) -> Sample:
         stack, sizes = STACKS[self._experiment][variant.stack], sizes_of(load)
-        with ExitStack() as opened:
-            tap = opened.enter_context(closing(Tap())) if self._experiment in ("handshakes", "dns") else None
-            visit = self._visit(variant, sizes)
-            frames = tap.frames(visit.watch.port) if tap else []
+        visit = self._visit(variant, sizes)
         watch, shared = visit.watch, self._shared_columns(variant, visit, repeat)
-        if not tap:
+        if self._experiment not in _TAPPED:
             judged = {} if visit.failure else {"cpu_limited": self._is_cpu_limited(visit, sum(sizes))}
             bulk: dict[str, Any] = shared | judged | {"size_bytes": sum(sizes), "lost_bytes": watch.lost_bytes}
             lookup_ms = None if visit.failure else _ms(watch.marks.get("lookup"))
             return PageLoad(**bulk, page=load, lookup_ms=lookup_ms) if isinstance(load, str) else Transfer(**bulk)
-        row = (Lookup if self._experiment == "dns" else Handshake)(**shared, expected_round_trips=stack.round_trips)
+        if self._experiment == "proposals":
+            seen = {} if visit.failure else {"linked_by": visit.linked_by, "queries": queries(visit.captured)}
+            shared |= {"proposal": stack.proposal, "baseline": stack.baseline} | seen
+        row = _TAPPED[self._experiment](**shared, expected_round_trips=stack.round_trips)
         if visit.failure:
             return row
-        frames = [frame for frame in frames if frame.time <= watch.began + watch.marks["done"]]
+        frames = [frame for frame in own_frames(visit.captured) if frame.time <= watch.began + watch.marks["done"]]
+        is_direct = all(
+            socket.inet_aton(HALFWAY) != each.packet.source for each in visit.captured if each.packet.protocol == UDP
+        )
         flights = round_trips(frames, watch.rtt_s, watch.began + watch.marks["first_byte"])
         return replace(
             row,
-            round_trips=flights if self._shape.rtt_ms >= _COUNTABLE_MS else None,
+            round_trips=flights if is_direct and self._shape.rtt_ms >= _COUNTABLE_MS else None,
             bytes_up=sum(frame.size for frame in frames if frame.outgoing),
             bytes_down=sum(frame.size for frame in frames if not frame.outgoing),
         )
 
     def _client(self, variant: Variant, rtt_ms: float) -> tuple[Client, Post]:
-        stack, is_bulk = STACKS[self._experiment][variant.stack], self._experiment == "transfer"
-        services = [Service(kind, variant.key, variant.exchange, is_bulk, rtt_ms) for kind in stack.needs]
-        posts = {service.kind: self._far.call(Far.serve, service) for service in services}
-        return stack.client(services[-1], posts), posts[stack.needs[-1]]
+        stack, posts = STACKS[self._experiment][variant.stack], dict[Kind, Post]()
+        service = Service(
+            stack.needs[-1], variant.key, variant.exchange, self._experiment == "transfer", rtt_ms, self._secret
+        )
+        for kind in (*stack.needs, *stack.helpers):
+            posts[kind] = self._hosts.serve(replace(service, kind=kind), posts)
+        return stack.client(service, posts), posts[service.kind]
 
     def _visit(self, variant: Variant, sizes: tuple[int, ...]) -> _Visit:
+        client, observer = self._clients[variant][0], self._observers[variant]
+        if self._experiment not in _TAPPED:
+            return self._timed(variant, sizes)
+        with closing(Tap()) as tap:
+            try:
+                if isinstance(client, Prepared):
+                    client.prepare()
+                    time.sleep(self._shape.rtt_ms / 1000 * bool(earlier := tap.take()))
+                    observer.links(earlier + tap.take())
+            except (OSError, WireError) as error:
+                return _Visit(Stopwatch(0, 0), failure_of(error), (), 0)
+            visit, captured = self._timed(variant, sizes), tap.take()
+        return replace(
+            visit, captured=captured, linked_by=observer.links(captured) if isinstance(client, Prepared) else ()
+        )
+
+    def _timed(self, variant: Variant, sizes: tuple[int, ...]) -> _Visit:
         (client, post), rtt_s, failure = self._clients[variant], self._shape.rtt_ms / 1000, None
         gc.collect()
         pids = (os.getpid(), post.pid, self._middle.pid)

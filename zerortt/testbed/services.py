@@ -7,18 +7,49 @@ from zerortt.wire.tls.groups import Group
 
 GROUPS = {"x25519": Group.X25519, "p-256": Group.P256, "x25519mlkem768": Group.X25519MLKEM768}
 
-Kind = Literal["http", "tls12", "tls13", "dtls12", "quic", "quic-retry", "udp", "dot", "doh", "doq+h3"]
+Kind = Literal[
+    "http",
+    "tls12",
+    "tls13",
+    "dtls12",
+    "quic",
+    "quic-retry",
+    "udp",
+    "dot",
+    "doh",
+    "doq+h3",
+    "own-tls13",
+    "fop",
+    "cross-name",
+    "asgi",
+    "turbotls-server",
+    "quic-group",
+    "quic-neighbour",
+    "quic-member",
+    "quic-load",
+    "resolver",
+    "quicsocks",
+    "quicsocks-local",
+    "turbotls-client",
+]
+
+HALFWAY_KINDS: tuple[Kind, ...] = ("resolver", "quicsocks")
+LOCAL_KINDS: tuple[Kind, ...] = ("quicsocks-local", "turbotls-client")
 
 
 @dataclass(frozen=True, slots=True)
 class Service:
-    """For `bulk`, TLS must come from a library. `rtt_ms` is that of the link to come."""
+    """For `bulk`, TLS must come from a library. `rtt_ms` is that of the link to come.
+
+    Servers derive the keys that they share from the `secret`.
+    """
 
     kind: Kind
     key: str
     exchange: str
     bulk: bool
     rtt_ms: float
+    secret: bytes
 
     @property
     def cipher(self) -> str:
@@ -28,6 +59,14 @@ class Service:
 
 @dataclass(frozen=True, slots=True)
 class Post:
+    """`roots` is the PEM that its certificate leads to."""
+
+    address: str
     port: int
     pid: int
     implementation: str
+    roots: bytes = b""
+
+    @property
+    def peer(self) -> tuple[str, int]:
+        return self.address, self.port

@@ -6,11 +6,17 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from zerortt.testbed.devices import CLIENT, DEVICE, receive_stamped, stamp_arrivals
-from zerortt.wire.buffer import WireError
-from zerortt.wire.tcp import SYN, ipv4_payload, pull_segment
+from zerortt.wire.passive.frames import TCP, Packet, pull_packet
+from zerortt.wire.tcp import SYN, pull_segment
 
-_ALL_PROTOCOLS, _ETHERNET = 3, 14
+_ALL_PROTOCOLS, _ETHERNET = 3, 1
 _SOONEST = 0.9  # of the RTT: no answer can come sooner
+
+
+class Captured(NamedTuple):
+    time: float
+    size: int
+    packet: Packet
 
 
 class Frame(NamedTuple):
@@ -47,19 +53,26 @@ class Tap:
     def close(self) -> None:
         self._socket.close()
 
-    def frames(self, port: int) -> list[Frame]:
-        """Those since the last call that are to or from one of the client's ports."""
+    def take(self) -> list[Captured]:
+        """TCP and UDP since the last call."""
         found = []
         with suppress(BlockingIOError):
             while True:
                 data, time = receive_stamped(self._socket)
-                packet = data[_ETHERNET:]
-                with suppress(WireError):
-                    outgoing, payload = packet[12:16] == socket.inet_aton(CLIENT), ipv4_payload(packet)
-                    if packet[9] not in (socket.IPPROTO_TCP, socket.IPPROTO_UDP):
-                        continue
-                    segment = pull_segment(payload) if packet[9] == socket.IPPROTO_TCP else None
-                    if int.from_bytes(payload[:2] if outgoing else payload[2:4]) == port:
-                        telling = not segment or bool(segment.data or segment.flags & SYN)
-                        found.append(Frame(time, outgoing, len(data), telling))
+                if packet := pull_packet(_ETHERNET, data):
+                    found.append(Captured(time, len(data), packet))
         return found
+
+
+def own_frames(captured: Sequence[Captured]) -> list[Frame]:
+    """Those of the connections that the client opened meanwhile, without the stragglers of earlier ones."""
+    found, opened = [], set()
+    for time, size, packet in captured:
+        outgoing = packet.source == socket.inet_aton(CLIENT)
+        segment = pull_segment(packet.payload) if packet.protocol == TCP else None
+        end = packet.protocol, packet.payload[:2] if outgoing else packet.payload[2:4]
+        if outgoing and (not segment or segment.flags & SYN):
+            opened.add(end)
+        if end in opened:
+            found.append(Frame(time, outgoing, size, not segment or bool(segment.data or segment.flags & SYN)))
+    return found

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from zerortt.testbed.stacks import proposed
 from zerortt.testbed.stacks.base import CLASSICAL, FOR_TLS12, FOR_TLS13, Stack
 from zerortt.testbed.stacks.datagrams import Dtls
 from zerortt.testbed.stacks.lookups import Udp
@@ -45,12 +46,50 @@ _PAGE_LOADS = (
     Stack("doq+h3", 4, ("doq+h3",), FOR_TLS13, partial(PageLoad, lookup=_doq)),
     Stack("doq+h3-0rtt", 3, ("doq+h3",), FOR_TLS13, partial(PageLoad, lookup=_doq, shared=True)),
 )
+# The resolver and the QuicSocks proxy are half a round trip away.
+_STATUS_QUO = (
+    Stack("tls13", 3, ("tls13",), FOR_TLS13, proposed.OverTls),
+    Stack("tls13-0rtt", 2, ("own-tls13",), FOR_TLS13, proposed.EarlyData),
+    Stack("tfo-tls13-0rtt", 1, ("own-tls13",), FOR_TLS13, proposed.FastOpen, (), "TCP Fast Open", "tls13-0rtt"),
+    Stack("quic", 2, ("quic",), FOR_TLS13, proposed.OverQuic),
+    Stack("quic-retry", 3, ("quic-member",), FOR_TLS13, proposed.OverQuic),
+)
+_fop = partial(Stack, proposal="TCP Fast Open Privacy", baseline="tls13-0rtt")
+_cross_name = partial(Stack, proposal="Resumption across host names", baseline="tls13-second-name")
+_shared = partial(Stack, proposal="Shared address validation", baseline="quic-retry")
+_out_of_band = partial(Stack, proposal="Out-of-band tokens", baseline="quic-retry")
+_private = partial(Stack, proposal="Retry only under load", baseline="quic-retry")
+_socks = partial(Stack, proposal="QuicSocks")
+_resolverless = partial(Stack, proposal="Resolver-less DNS", baseline="dns+tls13")
+_turbo = partial(Stack, proposal="TurboTLS", baseline="tls13")
+_PROPOSED = (
+    _fop("fop-tls13-0rtt", 1, ("fop",), FOR_TLS13, proposed.Fop),
+    Stack("tls13-second-name", 3, ("cross-name",), FOR_TLS13, proposed.OverTls),
+    _cross_name("tls13-cross-name", 2, ("cross-name",), FOR_TLS13, proposed.CrossName),
+    _shared("quic-shared-token", 2, ("quic-group", "quic-member"), FOR_TLS13, proposed.WithToken),
+    _out_of_band("quic-dns-token", 2, ("quic-member",), FOR_TLS13, proposed.WithToken, ("resolver",)),
+    _out_of_band("quic-external-token", 2, ("quic-neighbour", "quic-member"), FOR_TLS13, proposed.WithToken),
+    _private("quic-private", 2, ("quic-load",), FOR_TLS13, proposed.OverQuic),
+    Stack("dns+quic", 2.5, ("quic",), FOR_TLS13, proposed.OverQuic, ("resolver",)),
+    Stack("dns+quic-retry", 3.5, ("quic-retry",), FOR_TLS13, proposed.OverQuic, ("resolver",)),
+    _socks("quicsocks", 2, ("quic",), FOR_TLS13, proposed.Proxied, ("quicsocks",), baseline="dns+quic"),
+    _socks(
+        "quicsocks-retry", 2.5, ("quic-retry",), FOR_TLS13, proposed.Proxied, ("quicsocks",), baseline="dns+quic-retry"
+    ),
+    _socks("quicsocks-warm", 2, ("quic",), FOR_TLS13, proposed.Proxied, ("quicsocks-local",), baseline="quic"),
+    _socks("quicsocks-cold", 2, ("quic",), FOR_TLS13, proposed.ColdProxied, ("quicsocks-local",), baseline="quic"),
+    Stack("dns+tls13", 3.5, ("asgi",), CLASSICAL, proposed.LookupFirst, ("resolver",)),
+    _resolverless("resolverless", 3, ("asgi",), CLASSICAL, proposed.Resolverless, ("resolver",)),
+    _turbo("turbotls", 2, ("tls13",), FOR_TLS13, proposed.OverTls, ("turbotls-server", "turbotls-client")),
+)
+ONLY_BY_NAME = {stack.name for stack in _PROPOSED}  # in `handshakes`
 STACKS = {
     experiment: {stack.name: stack for stack in stacks}
     for experiment, stacks in {
-        "handshakes": _HANDSHAKES,
+        "handshakes": (*_HANDSHAKES, *_PROPOSED),
         "transfer": _TRANSFERS,
         "dns": _LOOKUPS,
         "pageload": _PAGE_LOADS,
+        "proposals": (*_STATUS_QUO, *_PROPOSED),
     }.items()
 }

@@ -1,10 +1,9 @@
 """What a stack consists of, and what it reports of one sample."""
 
-import socket
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from zerortt.testbed.services import Kind, Post, Service
 
@@ -16,7 +15,7 @@ FOR_TLS12, FOR_TLS13 = (*CLASSICAL, "dhe"), (*CLASSICAL, "x25519mlkem768")
 class Stopwatch:
     """`marks` are seconds since its start. `surprises` say how the intended mode did not happen.
 
-    `bodies` are what came, by the size asked for, to be checked once the clock has stopped. `port` is the client's.
+    `bodies` are what came, by the size asked for, to be checked once the clock has stopped.
     """
 
     patience_s: float
@@ -27,7 +26,6 @@ class Stopwatch:
     bodies: dict[int, bytes] = field(default_factory=dict)
     lost_bytes: int | None = None
     group: str | None = None
-    port: int = 0
     _zero: float = field(default_factory=time.perf_counter)
 
     @property
@@ -43,9 +41,6 @@ class Stopwatch:
         if bool(happened) != wanted:
             self.surprises.append(f"{'no' if wanted else 'unexpected'} {what}")
 
-    def note_port(self, sock: socket.socket) -> None:
-        self.port = sock.getsockname()[1]
-
 
 class Client(Protocol):
     """It keeps its credentials from one visit to the next. Its first visit gets them, and is never a sample."""
@@ -57,15 +52,28 @@ class Client(Protocol):
         """Fetch the first file and then the others. Raises `OSError` or `WireError`."""
 
 
+@runtime_checkable
+class Prepared(Client, Protocol):
+    """A client that has something to do before each visit, off the clock."""
+
+    def prepare(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
 @dataclass(frozen=True, slots=True)
 class Stack:
     """`round_trips` are those to the first byte, by its specification. Without `exchanges` it is not encrypted.
 
-    `client` gets the last of the servers that it `needs` as a service, and where each of them is.
+    `client` gets the last of the servers that it `needs` as a service, and where each of them and of its `helpers`
+    is. A `proposal` is measured against a `baseline`.
     """
 
     name: str
-    round_trips: int
+    round_trips: float
     needs: tuple[Kind, ...]
     exchanges: tuple[str, ...]
     client: Callable[[Service, Mapping[Kind, Post]], Client]
+    helpers: tuple[Kind, ...] = ()
+    proposal: str | None = None
+    baseline: str | None = None

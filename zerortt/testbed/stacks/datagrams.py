@@ -26,7 +26,6 @@ class Dtls:
         with socket.socket(type=socket.SOCK_DGRAM) as sock:
             enlarge_buffer(sock)
             sock.connect((SERVER, self._port))
-            watch.note_port(sock)
             self._shake_hands(sock, client, watch)
             chunks = self._fetch(sock, client, watch, sizes[0])
         client.note_group(watch)

@@ -35,7 +35,6 @@ class Udp:
         with socket.socket(type=socket.SOCK_DGRAM) as sock:
             sock.connect((SERVER, self._port))
             sock.settimeout(_RESEND_S + watch.rtt_s)
-            watch.note_port(sock)
             watch.mark("request")
             while watch.elapsed_s < watch.patience_s:
                 sock.send(_QUERY)

@@ -1,16 +1,17 @@
 """The only file that touches aioquic's private attributes. Its minor version is pinned for that reason."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from aioquic import tls
-from aioquic.buffer import Buffer
+from aioquic.buffer import Buffer, encode_uint_var
 from aioquic.h3.connection import H3Connection, H3Stream
-from aioquic.quic.connection import QuicConnection
+from aioquic.quic.connection import QuicConnection, QuicReceiveContext
 from aioquic.quic.events import ConnectionTerminated
-from aioquic.quic.packet import QuicFrameType
 from aioquic.quic.packet_builder import QuicPacketBuilder
+
+from zerortt.wire.quic.packets import NO_MIGRATION, pull_parameters
 
 UNLIMITED_EARLY_DATA = 0xFFFFFFFF  # RFC 9001, 4.6.1
 
@@ -25,7 +26,34 @@ class _KeyExchanges(dict[int, tls.KeyExchange]):
         return super().__getitem__(group)
 
 
-class ObservedClient(QuicConnection):
+class Extensible(QuicConnection):
+    """With further transport parameters, and further frames that hold a length and that many bytes."""
+
+    def __init__(self, *, parameters: Mapping[int, bytes] | None = None, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self._own_parameters = parameters or {}
+
+    @property
+    def peer_parameters(self) -> dict[int, bytes]:
+        extensions = dict(self.tls.received_extensions or ())
+        return pull_parameters(extensions.get(tls.ExtensionType.QUIC_TRANSPORT_PARAMETERS, b""))
+
+    def on_frame(self, kind: int, handle: Callable[[bytes], None]) -> None:
+        def pull(context: QuicReceiveContext, frame_type: int, buf: Buffer) -> None:
+            handle(buf.pull_bytes(buf.pull_uint_var()))
+
+        vars(self)["_QuicConnection__frame_handlers"][kind] = pull, frozenset([tls.Epoch.ONE_RTT])
+
+    def _serialize_transport_parameters(self) -> bytes:
+        further = (_with_length(kind, value) for kind, value in self._own_parameters.items())
+        return super()._serialize_transport_parameters() + b"".join(further)
+
+
+def _with_length(kind: int, value: bytes) -> bytes:
+    return encode_uint_var(kind) + encode_uint_var(len(value)) + value
+
+
+class ObservedClient(Extensible):
     """A client that shows what aioquic keeps to itself. It sends key shares for the first two `groups`."""
 
     def __init__(self, groups: Sequence[int], **arguments: Any) -> None:
@@ -45,6 +73,10 @@ class ObservedClient(QuicConnection):
     @property
     def confirmed(self) -> bool:
         return self._handshake_confirmed
+
+    @property
+    def may_migrate(self) -> bool:
+        return bool(self._peer_cid_available) and NO_MIGRATION not in self.peer_parameters
 
     @property
     def ending(self) -> ConnectionTerminated | None:
@@ -83,16 +115,17 @@ class HeadClient(H3Connection):
         pass
 
 
-class IssuingServer(QuicConnection):
+class IssuingServer(Extensible):
     """A server that sends NEW_TOKEN, and tickets with a hint of our choice. Stock aioquic does neither.
 
+    Its `frames` go out with HANDSHAKE_DONE, and are chosen by the client's transport parameters.
     A client whose token has `validated` its address is not held to the amplification limit.
     """
 
     def __init__(
         self,
         *,
-        token: bytes,
+        frames: Callable[[Mapping[int, bytes]], Sequence[tuple[int, bytes]]],
         hint_s: int,
         early_data: bool,
         validated: bool,
@@ -100,7 +133,7 @@ class IssuingServer(QuicConnection):
         **arguments: Any,
     ) -> None:
         super().__init__(**arguments)
-        self._new_token = token
+        self._frames = frames
         self._validated = validated
         self._hint_s = hint_s
         self._early_data = UNLIMITED_EARLY_DATA if early_data else None
@@ -124,8 +157,8 @@ class IssuingServer(QuicConnection):
         self._handshake_done_pending |= self._handshake_complete
 
     def _write_handshake_done_frame(self, builder: QuicPacketBuilder) -> None:
-        if self._new_token:
-            frame = builder.start_frame(QuicFrameType.NEW_TOKEN, capacity=3 + len(self._new_token))
-            frame.push_uint_var(len(self._new_token))
-            frame.push_bytes(self._new_token)
+        for kind, value in self._frames(self.peer_parameters):
+            frame = builder.start_frame(kind, capacity=len(_with_length(kind, value)))
+            frame.push_uint_var(len(value))
+            frame.push_bytes(value)
         super()._write_handshake_done_frame(builder)

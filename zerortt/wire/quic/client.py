@@ -16,7 +16,7 @@ from aioquic.quic.packet import QuicErrorCode, QuicPacketType
 from zerortt.wire.buffer import Reader, Refusal, WireError, uint, vector
 from zerortt.wire.exchange import Answer, Request, field_section
 from zerortt.wire.quic.adapter import UNLIMITED_EARLY_DATA, HeadClient, ObservedClient
-from zerortt.wire.quic.packets import RETRY_SOURCE_ID, headers_in, pull_parameters
+from zerortt.wire.quic.packets import RETRY_SOURCE_ID, headers_in
 from zerortt.wire.quic.versions import V1, V2, without_reserved
 from zerortt.wire.tls.codes import Alert
 from zerortt.wire.tls.groups import Group
@@ -131,13 +131,9 @@ class QuicClient:
             self._begin()
 
     @property
-    def parameters(self) -> dict[int, bytes]:
-        return pull_parameters(dict(self.quic.tls.received_extensions or ()).get(_PARAMETERS, b""))
-
-    @property
     def retried(self) -> bool:
         """By the parameter that authenticates a Retry (RFC 9000, 7.3), not by counting packets."""
-        return RETRY_SOURCE_ID in self.parameters
+        return RETRY_SOURCE_ID in self.quic.peer_parameters
 
     @property
     def tickets(self) -> list[IssuedTicket]:

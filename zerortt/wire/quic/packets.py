@@ -8,7 +8,7 @@ from aioquic.quic.packet import QuicHeader, pull_quic_header
 from zerortt.wire.buffer import Reader
 
 CONNECTION_ID_BYTES = 8
-RETRY_SOURCE_ID = 0x10
+NO_MIGRATION, RETRY_SOURCE_ID = 0x0C, 0x10
 
 # RFC 9000, 18.2; RFC 9221; RFC 9287.
 _NUMBERS = {
@@ -26,7 +26,7 @@ _NUMBERS = {
     0x20: "max_datagram_frame_size",
 }
 _FLAGS = {
-    0x0C: "disable_active_migration",
+    NO_MIGRATION: "disable_active_migration",
     0x0D: "preferred_address",
     0x11: "version_information",
     0x2AB2: "grease_quic_bit",

@@ -100,6 +100,7 @@ class Client13(Channel13):
         self.early_data_accepted = False
         self.alpn: str | None = None
         self.chain: tuple[bytes, ...] = ()
+        self.certificate_message = b""
         self.signature_valid: bool | None = None
         self.tickets: list[tuple[NewSessionTicket, Session13]] = []
         self._share = share
@@ -215,7 +216,7 @@ class Client13(Channel13):
         if message[0] == Message.CERTIFICATE_REQUEST and not self.certificate_requested:
             self._request_context = messages.pull_message(message, Message.CERTIFICATE_REQUEST).vector(1)
             return
-        self.chain = messages.pull_certificate(message, tls13=True)
+        self.chain, self.certificate_message = messages.pull_certificate(message, tls13=True), message
         self._expect = Client13._on_certificate_verify
 
     def _on_certificate_verify(self, message: bytes) -> None:

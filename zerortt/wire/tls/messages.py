@@ -4,7 +4,7 @@
 """
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from hashlib import sha256
 
 from zerortt.wire.buffer import Reader, WireError, uint, uints, vector
@@ -41,13 +41,14 @@ class ServerHello:
 
 @dataclass(frozen=True, slots=True)
 class NewSessionTicket:
-    """The TLS 1.3 form. TLS 1.2 has only `hint_s` and `ticket`."""
+    """The TLS 1.3 form. TLS 1.2 has only `hint_s` and `ticket`. `extensions` are those besides early data."""
 
     hint_s: int
     ticket: bytes
     age_add: int = 0
     nonce: bytes = b""
     max_early_data: int = 0
+    extensions: Extensions = field(default_factory=dict)
 
 
 def push_message(kind: Message, body: bytes) -> bytes:
@@ -121,7 +122,7 @@ def pull_server_hello(message: bytes) -> ServerHello:
 
 
 def push_ticket13(ticket: NewSessionTicket) -> bytes:
-    extensions: dict[int, bytes] = {}
+    extensions = dict(ticket.extensions)
     if ticket.max_early_data:
         extensions[Extension.EARLY_DATA] = uint(ticket.max_early_data, 4)
     head = uint(ticket.hint_s, 4) + uint(ticket.age_add, 4) + vector(ticket.nonce, 1)
@@ -133,8 +134,9 @@ def pull_ticket13(message: bytes) -> NewSessionTicket:
     hint_s, age_add, nonce, ticket = reader.uint(4), reader.uint(4), reader.vector(1), reader.vector(2)
     if not ticket:
         raise WireError("an empty TLS 1.3 ticket")
-    early = pull_extensions(reader).get(Extension.EARLY_DATA)
-    return NewSessionTicket(hint_s, ticket, age_add, nonce, Reader(early).uint(4) if early else 0)
+    extensions = pull_extensions(reader)
+    early = extensions.pop(Extension.EARLY_DATA, None)
+    return NewSessionTicket(hint_s, ticket, age_add, nonce, Reader(early).uint(4) if early else 0, extensions)
 
 
 def pull_ticket12(message: bytes) -> NewSessionTicket | None:
@@ -144,8 +146,8 @@ def pull_ticket12(message: bytes) -> NewSessionTicket | None:
     return NewSessionTicket(hint_s, ticket) if ticket else None
 
 
-def push_certificate13(chain: Iterable[bytes], context: bytes = b"") -> bytes:
-    entries = b"".join(vector(der, 3) + push_extensions({}) for der in chain)
+def push_certificate13(chain: Iterable[bytes], context: bytes = b"", of_leaf: Extensions | None = None) -> bytes:
+    entries = b"".join(vector(der, 3) + push_extensions({} if at else of_leaf or {}) for at, der in enumerate(chain))
     return push_message(Message.CERTIFICATE, vector(context, 1) + vector(entries, 3))
 
 
@@ -161,6 +163,14 @@ def pull_certificate(message: bytes, *, tls13: bool) -> tuple[bytes, ...]:
     if not chain:
         raise WireError("the server sent no certificate")
     return tuple(chain)
+
+
+def pull_leaf_extensions(message: bytes) -> Extensions:
+    reader = pull_message(message, Message.CERTIFICATE)
+    reader.vector(1)
+    entries = reader.block(3)
+    entries.vector(3)
+    return pull_extensions(Reader(vector(entries.vector(2), 2)))
 
 
 def push_server_name(name: str) -> bytes:

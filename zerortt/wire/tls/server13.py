@@ -2,7 +2,7 @@
 
 import hmac
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from zerortt.wire.buffer import Reader, WireError, uint, vector
@@ -12,7 +12,7 @@ from zerortt.wire.tls.client13 import Session13
 from zerortt.wire.tls.codes import TLS13, AlertCode, Content, Extension, Message
 from zerortt.wire.tls.groups import Group, answer_share
 from zerortt.wire.tls.keys13 import SUITES, BadRecord, Protection
-from zerortt.wire.tls.messages import ClientHello, NewSessionTicket, ServerHello
+from zerortt.wire.tls.messages import ClientHello, Extensions, NewSessionTicket, ServerHello
 from zerortt.wire.tls.records import MAX_PLAINTEXT, Record
 from zerortt.wire.tls.signatures import SigningKey, push_certificate_verify
 
@@ -39,6 +39,8 @@ class TicketOffice(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class ServerConfig:
+    """Each of `leaf_extensions` goes beside the certificate, to a client that offers it."""
+
     chain: tuple[bytes, ...]
     key: SigningKey
     office: TicketOffice
@@ -49,6 +51,7 @@ class ServerConfig:
     max_early_data: int = 0
     accept_early_data: bool = True
     record_bytes: int = MAX_PLAINTEXT
+    leaf_extensions: Extensions = field(default_factory=dict)
 
 
 class Server13(Channel13):
@@ -56,6 +59,7 @@ class Server13(Channel13):
         super().__init__(Server13._on_client_hello, config.record_bytes)
         self.name = ""
         self.alpn = ""
+        self.offered: Extensions = {}
         self.resumed = False
         self.early_data_accepted = False
         self._config = config
@@ -67,13 +71,13 @@ class Server13(Channel13):
         self._secret = b""
         self._issued = 0
 
-    def send_ticket(self, now: float) -> None:
+    def send_ticket(self, now: float, extensions: Extensions) -> None:
         nonce, age_add = uint(self._issued, 2), int.from_bytes(os.urandom(4))
         self._issued += 1
         psk = self.suite.expand(self._secret, b"resumption", nonce)
         session, config = Session13(self.suite.code, self._group, age_add, psk), self._config
         blob = config.office.issue(Remembered(session, self.name, self.alpn, now))
-        ticket = NewSessionTicket(config.hint_s, blob, age_add, nonce, config.max_early_data)
+        ticket = NewSessionTicket(config.hint_s, blob, age_add, nonce, config.max_early_data, extensions)
         self._write(Content.HANDSHAKE, messages.push_ticket13(ticket))
 
     def _on_record(self, record: Record) -> None:
@@ -116,6 +120,7 @@ class Server13(Channel13):
     def _negotiate(self, hello: ClientHello) -> bytes | None:
         """Choose the parameters, and give the client's share for the chosen group if it sent one."""
         config, offered = self._config, hello.extensions
+        self.offered = offered
         if TLS13 not in Reader(offered.get(Extension.SUPPORTED_VERSIONS, b"\0")).block(1).uints(2):
             raise self._refuse(AlertCode.PROTOCOL_VERSION)
         groups = Reader(offered.get(Extension.SUPPORTED_GROUPS, b"\0\0")).block(2).uints(2)
@@ -185,7 +190,8 @@ class Server13(Channel13):
         body = messages.push_extensions(extensions)
         self._send_handshake(messages.push_message(Message.ENCRYPTED_EXTENSIONS, body))
         if not self.resumed:
-            self._send_handshake(messages.push_certificate13(self._config.chain))
+            wanted = {kind: value for kind, value in self._config.leaf_extensions.items() if kind in self.offered}
+            self._send_handshake(messages.push_certificate13(self._config.chain, of_leaf=wanted))
             self._send_handshake(push_certificate_verify(self._config.key, self.suite.digest(self._transcript)))
         self._send_finished()
         self._secret = self.suite.next_secret(secret)

@@ -1,0 +1,64 @@
+"""Which address token a QUIC client presents, and when it presents none."""
+
+import math
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+_MOST_KEPT = 1000
+
+
+@dataclass(frozen=True, slots=True)
+class TokenPolicy:
+    """Unless it may `prolong`, a token expires with the one that was presented on its connection.
+
+    With `per_site` or `per_source` it is presented only under the site, or from the address, that received it.
+    """
+
+    lifetime_s: float = math.inf
+    prolong: bool = True
+    per_site: bool = False
+    per_source: bool = False
+
+
+PRIVATE = TokenPolicy(600, prolong=False, per_site=True, per_source=True)  # Sy 2019, 6.5.2
+
+
+@dataclass(frozen=True, slots=True)
+class Token:
+    """It `serves` some names. The lowest `rank` is presented first, and of those the latest."""
+
+    value: bytes
+    serves: Callable[[str], bool]
+    site: str
+    source: str
+    expires_at: float = math.inf
+    rank: int = 0
+
+
+class TokenJar:
+    """Each token is presented once, as RFC 9000, 8.1.3 advises."""
+
+    def __init__(self, policy: TokenPolicy) -> None:
+        self._policy = policy
+        self._tokens: deque[Token] = deque(maxlen=_MOST_KEPT)
+
+    def keep(self, token: Token, presented: Token | None = None) -> None:
+        inherited = presented.expires_at if presented and not self._policy.prolong else math.inf
+        expires_at = min(token.expires_at, inherited, time.time() + self._policy.lifetime_s)
+        self._tokens.appendleft(replace(token, expires_at=expires_at))
+
+    def take(self, name: str, site: str, source: str) -> Token | None:
+        policy = self._policy
+        fitting = [
+            token
+            for token in self._tokens
+            if time.time() < token.expires_at
+            and (token.site == site or not policy.per_site)
+            and (token.source == source or not policy.per_source)
+            and token.serves(name)
+        ]
+        if best := min(fitting, key=lambda token: token.rank, default=None):
+            self._tokens.remove(best)
+        return best

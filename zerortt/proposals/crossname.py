@@ -1,0 +1,58 @@
+"""Resumption across host names (Sy 2019, 5.3): a server names the hosts that will resume its sessions."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from zerortt.lab.authority import Identity
+from zerortt.lab.clients.https import Https, Reply, Ticket
+from zerortt.lab.embedded import Peer
+from zerortt.lab.hosts import LabHost
+from zerortt.lab.responders import Site
+from zerortt.lab.tls13 import Tls13Server
+from zerortt.proposals.codes import RESUMPTION_ACROSS_SNI
+from zerortt.wire.buffer import Reader, WireError, vector
+
+
+class CrossNameServer(Tls13Server):
+    """The hosts that it `names` must have its ticket key."""
+
+    def __init__(self, host: LabHost, identity: Identity, site: Site, names: Sequence[str]) -> None:
+        super().__init__(host, identity, site)
+        listed = vector(b"".join(vector(name.encode("ascii"), 1) for name in names), 2)
+        self._config = replace(self._config, leaf_extensions={RESUMPTION_ACROSS_SNI: listed})
+
+
+@dataclass(frozen=True, slots=True)
+class _Held:
+    ticket: Ticket
+    names: frozenset[str]
+
+
+class CrossNameClient:
+    """Each ticket is used once, and its successor serves the same names. Use one client for each first party."""
+
+    def __init__(self, https: Https) -> None:
+        self._https = https
+        self._held: list[_Held] = []
+
+    def get(self, name: str, peer: Peer, path: str) -> Reply:
+        self._held = [held for held in self._held if held.ticket.is_fresh]
+        if held := next((held for held in reversed(self._held) if name in held.names), None):
+            self._held.remove(held)
+        ticket = held.ticket if held else None
+        reply = self._https.get(name, peer, path, ticket=ticket, offers=[RESUMPTION_ACROSS_SNI])
+        names = held.names if held and reply.resumed else frozenset([name, *_vouched_for(reply)])
+        self._held += (_Held(ticket, names) for ticket in reply.tickets)
+        return reply
+
+
+def _vouched_for(reply: Reply) -> list[str]:
+    """The listed names that the certificate covers (RFC 8446, 4.6.1). A malformed list counts as none."""
+    names = []
+    with suppress(WireError):
+        listed = Reader(reply.leaf_extensions.get(RESUMPTION_ACROSS_SNI, b"")).block(2)
+        while listed:
+            names.append(listed.vector(1).decode("ascii", "replace").lower())
+        return [name for name in names if reply.certificate and reply.certificate.covers(name)]
+    return []

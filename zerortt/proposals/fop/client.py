@@ -1,0 +1,64 @@
+"""The client. Its kernel sends data in the SYN without a cookie, and a shim adds the one that TLS brought."""
+
+import socket
+import time
+from dataclasses import dataclass, replace
+
+from zerortt.lab.clients.https import Https, Reply, Ticket
+from zerortt.lab.clients.stream import tcp_socket
+from zerortt.lab.embedded import Peer
+from zerortt.proposals.codes import FOP_COOKIE
+from zerortt.proposals.fop.cookies import COOKIE_BYTES
+from zerortt.proposals.fop.queue import NO_COOKIE, SynQueue
+from zerortt.proposals.fop.syns import Syn
+
+
+@dataclass(frozen=True, slots=True)
+class Pass:
+    """A cookie and the ticket that it came in. Either would link two connections if it were used twice."""
+
+    cookie: bytes
+    ticket: Ticket
+    expires_at: float
+
+
+class FopClient:
+    """`passes` are by host name and context. A chain of them ends `lifetime_s` after its full handshake."""
+
+    def __init__(self, https: Https, lifetime_s: float = 600) -> None:
+        self.passes: dict[tuple[str, str], Pass] = {}
+        self._https, self._lifetime_s = https, lifetime_s
+        self._chain_ends: dict[tuple[str, str], float] = {}
+        self._cookies: dict[int, bytes] = {}
+        self._shim = SynQueue("OUTPUT", lambda number: f"-m mark --mark {number}", self._add_cookie)
+
+    def close(self) -> None:
+        self._shim.close()
+
+    def get(self, name: str, peer: Peer, path: str, context: str = "") -> Reply:
+        """`context` stands for whatever must not be linked: the first party, a private window, the network."""
+        held, sock = self.passes.pop(key := (name, context), None), tcp_socket(peer[0], self._https.patience_s)
+        held, port = held if held and time.time() < held.expires_at else None, 0
+        if held:
+            sock.setsockopt(socket.IPPROTO_TCP, NO_COOKIE, 1)
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_MARK, self._shim.number)
+            sock.bind(("", 0))
+            self._cookies[port := sock.getsockname()[1]] = held.cookie
+        try:
+            ticket = held.ticket if held else None
+            reply = self._https.get(
+                name, peer, path, ticket=ticket, offers=[FOP_COOKIE], sock=sock, fast_open=bool(held)
+            )
+        finally:
+            self._cookies.pop(port, None)
+        if not held:
+            self._chain_ends[key] = time.time() + self._lifetime_s
+        for ticket in reply.tickets:
+            if len(value := ticket.message.extensions.get(FOP_COOKIE, b"")) == 4 + COOKIE_BYTES:
+                promised_s = min(int.from_bytes(value[:4]), ticket.message.hint_s)
+                self.passes[key] = Pass(value[4:], ticket, min(ticket.received_at + promised_s, self._chain_ends[key]))
+        return reply
+
+    def _add_cookie(self, syn: Syn) -> Syn:
+        """A retransmitted SYN gets none."""
+        return replace(syn, cookie=self._cookies.pop(syn.source[1], b""))

@@ -1,0 +1,54 @@
+"""The server. Its kernel takes the data of any SYN, and a gate in front strips it unless the cookie is good."""
+
+import os
+import socket
+from collections.abc import Sequence
+from dataclasses import replace
+
+from zerortt.lab.authority import Identity
+from zerortt.lab.embedded import Embedded, listener
+from zerortt.lab.hosts import LabHost
+from zerortt.lab.responders import Site
+from zerortt.lab.tls13 import Tls13Server
+from zerortt.proposals.codes import FOP_COOKIE
+from zerortt.proposals.fop.cookies import Mint
+from zerortt.proposals.fop.queue import NO_COOKIE, SynQueue
+from zerortt.proposals.fop.syns import Syn
+from zerortt.wire.buffer import uint
+from zerortt.wire.tls.messages import Extensions
+from zerortt.wire.tls.server13 import Server13
+
+
+class FopServer(Tls13Server):
+    def __init__(self, host: LabHost, identity: Identity, site: Site, mint: Mint | None = None) -> None:
+        super().__init__(host, identity, site)
+        self._mint = mint or Mint(os.urandom(32), 600)
+        self._gates: list[SynQueue] = []
+
+    def listen(self, embedded: Embedded, addresses: Sequence[str] = ("127.0.0.1",), port: int = 0) -> int:
+        """On IPv4. Gives the port. The gate sits in the input hook, which no interface leads round."""
+        for address in addresses:
+            sock = listener(address, port, tfo=True)
+            port = sock.getsockname()[1]
+            self._gates.append(self._gate_for(address, port))
+            sock.setsockopt(socket.IPPROTO_TCP, NO_COOKIE, 1)
+            embedded.serve_tcp(sock, self)
+        return port
+
+    def close(self) -> None:
+        """Only once its `Embedded` is closed."""
+        for gate in self._gates:
+            gate.close()
+
+    def _gate_for(self, address: str, port: int) -> SynQueue:
+        towards = "" if address == "0.0.0.0" else f"-d {address}"
+        return SynQueue("INPUT", lambda _: f"{towards} --dport {port}", self._admit)
+
+    def _admit(self, syn: Syn) -> Syn:
+        """The option goes either way, so that the kernel never issues a cookie of its own."""
+        return replace(syn, cookie=b"") if self._mint.redeem(syn.cookie, syn.source[0]) else syn.bare()
+
+    def _ticket_extensions(self, tls: Server13, client: str) -> Extensions:
+        if FOP_COOKIE not in tls.offered:
+            return {}
+        return {FOP_COOKIE: uint(self._mint.lifetime_s, 4) + self._mint.issue(client)}

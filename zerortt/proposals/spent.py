@@ -1,0 +1,32 @@
+"""Remembering that something was used, for as long as it could be used again."""
+
+import time
+from collections import OrderedDict
+
+
+class Spent:
+    """Beyond `most` entries the oldest is forgotten early."""
+
+    def __init__(self, for_s: float, most: int = 1_000_000) -> None:
+        self._for_s, self._most = for_s, most
+        self._until: OrderedDict[bytes, float] = OrderedDict()
+
+    def add(self, item: bytes) -> bool:
+        """Whether it is new."""
+        if item in self:
+            return False
+        self._until[item] = time.monotonic() + self._for_s
+        if len(self._until) > self._most:
+            self._until.popitem(last=False)
+        return True
+
+    def discard(self, item: bytes) -> None:
+        self._until.pop(item, None)
+
+    def __contains__(self, item: bytes) -> bool:
+        return len(self) > 0 and item in self._until
+
+    def __len__(self) -> int:
+        while self._until and next(iter(self._until.values())) < time.monotonic():
+            self._until.popitem(last=False)
+        return len(self._until)

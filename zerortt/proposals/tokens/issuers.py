@@ -1,0 +1,29 @@
+"""Those whom a server lets issue its tokens, each with a key of its own."""
+
+import os
+import struct
+import time
+from dataclasses import dataclass, field
+
+from zerortt.lab.tokens import Seal
+
+LIFETIME_S = 60
+
+_PURPOSE = b"X"
+
+
+@dataclass(frozen=True, slots=True)
+class IssuerKey:
+    """`label` opens each token, and tells the server which key to try."""
+
+    label: bytes = field(default_factory=lambda: os.urandom(4))
+    key: bytes = field(default_factory=lambda: os.urandom(16), repr=False)
+
+    def issue(self, address: str) -> bytes:
+        return self.label + Seal(self.key).close(_PURPOSE, struct.pack("!d", time.time() + LIFETIME_S), address)
+
+    def vouches(self, token: bytes, address: str) -> bool:
+        content = token.startswith(self.label) and Seal(self.key).open(_PURPOSE, token[len(self.label) :], address)
+        return bool(
+            content and len(content) == 8 and 0 < struct.unpack("!d", content)[0] - time.time() <= 2 * LIFETIME_S
+        )

@@ -1,0 +1,54 @@
+"""The server's side."""
+
+from collections.abc import Mapping, Sequence
+
+from zerortt.lab.hosts import LabHost
+from zerortt.lab.tokens import TokenOffice
+from zerortt.proposals.codes import EXTERNAL_TOKEN, VALIDATION_GROUP
+from zerortt.proposals.spent import Spent
+from zerortt.proposals.tokens.issuers import LIFETIME_S, IssuerKey
+from zerortt.wire.buffer import vector
+
+
+class SharingOffice(TokenOffice):
+    """With a `group_key` it announces that every name in its certificate has that key.
+
+    It honours the tokens of its `issuers`, and issues those of the hosts in `issues_for`. An issuer is revoked once
+    `patience` of its tokens have, within their lifetime, begun handshakes that were not finished.
+    """
+
+    def __init__(
+        self,
+        host: LabHost,
+        *,
+        group_key: bytes | None = None,
+        issuers: Sequence[IssuerKey] = (),
+        issues_for: Mapping[str, IssuerKey] | None = None,
+        patience: int = 100,
+    ) -> None:
+        super().__init__(host, group_key)
+        self.parameters = {VALIDATION_GROUP: b"\x01"} if group_key else {}
+        self._unfinished = {issuer: Spent(LIFETIME_S) for issuer in issuers}
+        self._issues_for, self._patience = issues_for or {}, patience
+        self._spent_external = Spent(2 * LIFETIME_S)
+
+    def revoke(self, issuer: IssuerKey) -> None:
+        self._unfinished = {other: begun for other, begun in self._unfinished.items() if other != issuer}
+
+    def honours(self, token: bytes, address: str) -> bool:
+        for issuer, unfinished in self._unfinished.items():
+            if issuer.vouches(token, address):
+                if len(unfinished) >= self._patience:
+                    self.revoke(issuer)
+                    return False
+                return self._spent_external.add(token) and unfinished.add(token)
+        return super().honours(token, address)
+
+    def note_finished(self, presented: bytes) -> None:
+        for unfinished in self._unfinished.values():
+            unfinished.discard(presented)
+
+    def frames(self, token: bytes, address: str, offered: Mapping[int, bytes]) -> Sequence[tuple[int, bytes]]:
+        others = self._issues_for if EXTERNAL_TOKEN in offered else {}
+        external = ((EXTERNAL_TOKEN, vector(name.encode(), 1) + key.issue(address)) for name, key in others.items())
+        return [*super().frames(token, address, offered), *external]

@@ -1,0 +1,77 @@
+"""A header is a session's ID and a number. It opens each datagram, and the TCP stream."""
+
+import os
+
+from zerortt.wire.buffer import Reader, WireError, uint
+from zerortt.wire.tls.codes import Content, Message
+
+HEADER_BYTES, PAYLOAD_BYTES = 16, 1200
+MOST_DATAGRAMS, MOST_HELLO_BYTES = 64, 2**14
+AMPLIFICATION = 3  # as in QUIC
+LINGER_S = 10  # how long a server waits for a session's TCP connection
+
+_ID_BYTES = 12
+_LEAST_PAYLOAD = -(-(HEADER_BYTES + PAYLOAD_BYTES) // AMPLIFICATION) - HEADER_BYTES
+
+
+def new_id() -> bytes:
+    """It never begins like TLS, so that one port serves both."""
+    while (session := os.urandom(_ID_BYTES))[0] == Content.HANDSHAKE:
+        pass
+    return session
+
+
+def push_header(session: bytes, number: int) -> bytes:
+    return session + uint(number, 4)
+
+
+def pull_header(data: bytes) -> tuple[bytes, int, bytes]:
+    """And what follows it."""
+    reader = Reader(data)
+    return reader.take(_ID_BYTES), reader.uint(4), reader.rest()
+
+
+def requests(session: bytes, hello: bytes, count: int) -> list[bytes]:
+    """The hello's fragments, and more up to `count`. Zeros behind the hello let each pay for a full answer."""
+    parts = [hello[at : at + PAYLOAD_BYTES] for at in range(0, len(hello), PAYLOAD_BYTES)]
+    parts += [b""] * (count - len(parts))
+    return [push_header(session, number) + part.ljust(_LEAST_PAYLOAD, b"\0") for number, part in enumerate(parts, 1)]
+
+
+def hello_in(stream: bytes) -> bytes | None:
+    """The records of the ClientHello that opens a stream, or None while they are not whole."""
+    at, message = 0, b""
+    while len(message) < 4 + int.from_bytes(message[1:4]) or len(message) < 4:
+        if stream[at : at + 1] not in (b"", bytes([Content.HANDSHAKE])):
+            raise WireError("not a TLS handshake")
+        end = at + 5 + int.from_bytes(stream[at + 3 : at + 5])
+        if end > MOST_HELLO_BYTES:
+            raise WireError("a hello that is too long")
+        if end > len(stream):
+            return None
+        at, message = end, message + stream[at + 5 : end]
+    if message[0] != Message.CLIENT_HELLO:
+        raise WireError("not a ClientHello")
+    return stream[:at]
+
+
+class Reassembly:
+    """Datagrams are numbered from 1. `last` is the last that came in order."""
+
+    def __init__(self) -> None:
+        self.last = 0
+        self._early: dict[int, bytes] = {}
+
+    def add(self, number: int, payload: bytes) -> bool:
+        """Whether it is new and within the limits."""
+        if not self.last < number <= MOST_DATAGRAMS or number in self._early or len(payload) > PAYLOAD_BYTES:
+            return False
+        self._early[number] = payload
+        return True
+
+    def take(self) -> bytes:
+        data = b""
+        while self.last + 1 in self._early:
+            self.last += 1
+            data += self._early.pop(self.last)
+        return data

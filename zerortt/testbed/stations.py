@@ -1,0 +1,50 @@
+"""The resolver and the proxies that stand halfway along the link, or on the client's own machine."""
+
+import os
+from collections.abc import Mapping
+
+from zerortt.lab.embedded import Embedded, listener
+from zerortt.lab.nameserver import Authoritative, Front
+from zerortt.proposals.quicsocks.proxy import QuicSocksProxy
+from zerortt.proposals.tokens.resolver import TokenResolver
+from zerortt.proposals.turbotls.client import TurboClient
+from zerortt.testbed import devices
+from zerortt.testbed.content import SECOND_NAME, ZONE
+from zerortt.testbed.devices import HALFWAY, NETWORK
+from zerortt.testbed.prototypes import issuer_key
+from zerortt.testbed.services import Kind, Post, Service
+
+_LOOPBACK = "127.0.0.1"
+
+
+class Station:
+    """It is its own resolver, so a proxy's lookups cost no round trip."""
+
+    def __init__(self) -> None:
+        self._embedded, self._address, self._has_resolver = Embedded(), _LOOPBACK, False
+
+    def prepare(self) -> None:
+        devices.prepare_namespace()
+
+    def connect(self) -> None:
+        devices.raise_end(HALFWAY)
+        self._address = HALFWAY
+
+    def renew_servers(self) -> None:
+        self._embedded.close()
+        self._embedded, self._has_resolver = Embedded(), False
+
+    def serve(self, service: Service, posts: Mapping[Kind, Post]) -> Post:
+        address = self._address
+        if not self._has_resolver:
+            keys = {SECOND_NAME: issuer_key(service, "resolver")}
+            self._embedded.serve_udp(address, 53, TokenResolver(Front(Authoritative({"test": ZONE}, ())), keys))
+            self._has_resolver = True
+        if service.kind == "resolver":
+            return Post(address, 53, os.getpid(), "dnspython")
+        sock = listener(address, 0)
+        if service.kind == "turbotls-client":
+            self._embedded.serve_tcp(sock, TurboClient(posts["turbotls-server"].peer))
+        else:
+            self._embedded.serve_tcp(sock, QuicSocksProxy((address, 53), [NETWORK, _LOOPBACK], [NETWORK]))
+        return Post(address, sock.getsockname()[1], os.getpid(), "zerortt")
