@@ -40,8 +40,10 @@ if TYPE_CHECKING:
         sharing,
         synthetic_visits,
     )
+    from zerortt.proposals.resolverless.middleware import DnsRecordMiddleware
 
 __all__ = [
+    "DnsRecordMiddleware",
     "Exhibit",
     "InputError",
     "Results",
@@ -82,9 +84,8 @@ def __getattr__(name: str) -> Any:
     """The API needs pandas, which the command line should not wait for."""
     if name not in __all__:
         raise AttributeError(f"module 'zerortt' has no attribute {name!r}")
-    return getattr(
-        import_module("zerortt.analysis.simulations" if name.startswith("simulate") else "zerortt.api"), name
-    )
+    homes = {"simulate": "analysis.simulations", "DnsRecordMiddleware": "proposals.resolverless.middleware"}
+    return getattr(import_module(f"zerortt.{homes.get(name.partition('_')[0], 'api')}"), name)
 
 
 def __dir__() -> list[str]:

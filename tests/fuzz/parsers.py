@@ -7,7 +7,13 @@ from dns.rdatatype import RdataType
 
 from zerortt.lab.authority import Authority
 from zerortt.lab.hosts import LabHost, Server
+from zerortt.lab.quic import retry_packet
 from zerortt.lab.tls13 import SealedTickets
+from zerortt.proposals.fop.syns import pull_syn, push_syn
+from zerortt.proposals.quicsocks import socks
+from zerortt.proposals.quicsocks.retry import RetryAnswerer, initial_in
+from zerortt.proposals.resolverless.header import pull_records
+from zerortt.proposals.turbotls.framing import hello_in
 from zerortt.wire import addresses, tcp
 from zerortt.wire.buffer import Reader, WireError
 from zerortt.wire.certificates import Roots, describe
@@ -102,7 +108,22 @@ def replay12():
 REFUSAL12 = push_record(22, messages.push_server_hello(messages.ServerHello(bytes(32), b"", 0xC023, {})))
 REFUSAL12 += push_record(20, b"\x01")
 SYN = tcp.push_segment(tcp.Segment(1, 2, 3, 4, tcp.SYN, tcp.FastOpen(bytes(8))), bytes(4), bytes(4))
+INITIAL = QuicClient("a.test", "h3", None, Offer(), 0).take_datagrams(0)[0]
+RETRY = retry_packet(initial_in(INITIAL), b"token")
+
+
+def answered_retry(initial, retry):
+    answerer = RetryAnswerer(initial_in(INITIAL))
+    return [answerer.from_client(initial), answerer.from_server(retry)]
+
+
 PARSERS = {
+    "fop syn": (lambda data: push_syn(pull_syn(data)), b"\x45" + bytes(19) + SYN),
+    "socks": (socks.pull_datagram, socks.push_datagram(("a.test", 443), b"x")),
+    "proxied initial": (lambda data: answered_retry(data, RETRY), INITIAL),
+    "proxied retry": (lambda data: answered_retry(INITIAL, data), RETRY),
+    "dns-record": (lambda data: [pull_records([(b"dns-record", data)])], b"hostname=a.test; AAAA=::1; AAAA_TTL=9"),
+    "turbotls hello": (lambda data: [hello_in(data)], pair13()[0].take_output()),
     "segment": (tcp.pull_segment, SYN),
     "ipv4": (tcp.ipv4_payload, b"\x45" + bytes(19) + SYN),
     "dns": (lambda data: follow(pull_answer(data, QUERY), ("a.test",), RdataType.A), dns_answer()),
@@ -120,10 +141,7 @@ PARSERS = {
     "client hello": (lambda data: [pair13()[1].receive(data)], pair13()[0].take_output()),
     "server flight": (flight, sound_flight()),
     "replay": (lambda data: [replay12().receive(data)], REFUSAL12),
-    "quic headers": (
-        lambda data: list(headers_in(data)),
-        QuicClient("a.test", "h3", None, Offer(), 0).take_datagrams(0)[0],
-    ),
+    "quic headers": (lambda data: list(headers_in(data)), INITIAL),
     "offer": (lambda data: [Offer12("a.test", [0xC023]).receive(data)], REFUSAL12),
     "overheard udp": (
         lambda data: [list(Flows().feed(Packet(17, bytes(4), bytes(4), bytes(8) + data, True), 0))],

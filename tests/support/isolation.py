@@ -3,6 +3,7 @@
 import os
 import runpy
 import shutil
+import signal
 import sys
 import tempfile
 from pathlib import Path
@@ -16,6 +17,8 @@ GUARD = Path(__file__).with_name("guard")
 STRICT = bool(os.environ.get("ZERORTT_REQUIRE_INTEROP"))
 NO_NAMESPACE = enter_namespace()
 
+# A shell's background job ignores SIGINT, and the commands under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 for _name in list(os.environ):
     if _name.startswith("ZERORTT_") or _name.lower().endswith("_proxy") or _name == "PYTHONDONTWRITEBYTECODE":
         del os.environ[_name]

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 from zerortt.analysis import tabular
 from zerortt.analysis.artifacts import ARTIFACTS
-from zerortt.analysis.artifacts.base import Artifact, NoData
+from zerortt.analysis.artifacts.base import Artifact, Built, NoData
 from zerortt.analysis.figures import make_figure, rendered
 from zerortt.analysis.origin import MODEL, origin_of_all
 from zerortt.analysis.published import published
@@ -69,15 +69,8 @@ def artifact_named(name: str) -> Artifact:
 
 def exhibit_of(reading: Reading, artifact: Artifact) -> tuple[Exhibit, tuple[Run, ...]]:
     """And the runs that it came from."""
-    run, runs = next(filter(None, map(reading.run_of, artifact.tables)), None), tuple[Run, ...]()
     try:
-        if run and artifact.build:
-            built = artifact.build(reading, run)
-            runs = built.other_runs if built.from_others_alone else (run, *built.other_runs)
-        elif artifact.model:
-            built = artifact.model()
-        else:
-            raise NoData("no run holds the data")
+        built, runs = _build(reading, artifact)
     except NoData as reason:
         notes, empty = f"Nothing to show: {reason}. Collect it with {artifact.command}.", pd.DataFrame()
         return Exhibit(artifact.id, artifact.title, "", notes, None, empty, empty, published(artifact.id)), ()
@@ -86,3 +79,17 @@ def exhibit_of(reading: Reading, artifact: Artifact) -> tuple[Exhibit, tuple[Run
     return Exhibit(
         artifact.id, artifact.title, label, built.notes, figure, built.table, data, published(artifact.id)
     ), runs
+
+
+def _build(reading: Reading, artifact: Artifact) -> tuple[Built, tuple[Run, ...]]:
+    reason = NoData("no run holds the data")
+    for run in filter(None, map(reading.run_of, artifact.tables)):
+        try:
+            if artifact.build:
+                built = artifact.build(reading, run)
+                return built, built.other_runs if built.from_others_alone else (run, *built.other_runs)
+        except NoData as lack:
+            reason = lack
+    if not artifact.model:
+        raise reason
+    return artifact.model(), ()

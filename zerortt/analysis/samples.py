@@ -58,8 +58,36 @@ def summary(samples: pd.DataFrame, by: Sequence[str], value: str, unit: str = "m
     return pd.DataFrame(rows, columns=[*by, "samples", "failed", *figures])
 
 
+def savings(samples: pd.DataFrame) -> pd.DataFrame:
+    """Of labelled samples of the proposals: each against the baseline's that was taken with it."""
+    together, rows = ["link", "key", "exchange", "repeat"], []
+    theirs = samples[[*together, "stack", "first_byte_ms", "expected_round_trips"]].rename(
+        columns={"stack": "baseline"}
+    )
+    pairs = samples.dropna(subset="baseline").merge(theirs, on=[*together, "baseline"], suffixes=("", "_before"))
+    for _, own in pairs.groupby(["link", "variant"], sort=False):
+        first, good = own.iloc[0], own[own["status"] == "ok"]
+        saved_ms = (own["first_byte_ms_before"] - own["first_byte_ms"]).dropna().to_numpy(float)
+        predicted_ms = first["rtt_ms"] * (first["expected_round_trips_before"] - first["expected_round_trips"])
+        rows.append(
+            (
+                *first[["link", "rtt_ms", "proposal", "variant", "baseline"]],
+                len(saved_ms),
+                predicted_ms,
+                np.median(saved_ms) if len(saved_ms) else np.nan,
+                *median_interval(saved_ms),
+                100 * np.mean([len(each) > 0 for each in good["linked_by"]]) if len(good) else np.nan,
+                ", ".join(sorted({name for each in good["linked_by"] for name in each})),
+            )
+        )
+    figures = ["predicted_ms", "measured_ms", "ci_low_ms", "ci_high_ms", "linked_pct", "linked_by"]
+    return pd.DataFrame(rows, columns=["link", "rtt_ms", "proposal", "stack", "baseline", "samples", *figures])
+
+
 def overview(samples: pd.DataFrame) -> pd.DataFrame:
     """An experiment's result for the terminal."""
+    if "baseline" in samples and samples["baseline"].notna().any():
+        return savings(labelled(samples)).drop(columns=["rtt_ms", "proposal"]).round(1)
     samples, is_bulk = labelled(samples), "size_bytes" in samples
     by, value = (["link", "load", "variant"], "done_ms") if is_bulk else (["link", "variant"], "first_byte_ms")
     table = summary(samples, by, value).rename(columns={"median_ms": value, "variant": "stack"})

@@ -21,6 +21,7 @@ from zerortt.cli import (
     lab,
     lifetime,
     merge,
+    proxy,
     report,
     rotation,
     run,
@@ -80,6 +81,7 @@ app.command("testbed")(testbed.experiment_command)
 app.command(context_settings={"allow_interspersed_args": False})(lab.lab)
 app.add_typer(atlas.app, name="atlas")
 app.add_typer(imports.app, name="import")
+app.add_typer(proxy.app, name="proxy")
 app.add_typer(simulate.app, name="simulate")
 
 

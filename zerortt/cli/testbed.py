@@ -34,6 +34,7 @@ def experiment_command(
       zerortt testbed handshakes
       zerortt testbed handshakes --stacks tls13,tls13-0rtt,quic --rtt 20,60 --runs 20
       zerortt testbed pageload --profiles 4g,satellite
+      zerortt testbed proposals --rtt 150
     """
     from zerortt.analysis.artifacts import ARTIFACTS
     from zerortt.analysis.report import write_report

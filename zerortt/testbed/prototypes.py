@@ -22,7 +22,7 @@ from zerortt.proposals.resolverless.server import serve_asgi
 from zerortt.proposals.tokens.issuers import IssuerKey
 from zerortt.proposals.tokens.office import SharingOffice
 from zerortt.proposals.turbotls.server import TurboServer
-from zerortt.testbed.content import SECOND_NAME
+from zerortt.testbed.content import NAME, SECOND_NAME
 from zerortt.testbed.devices import HALFWAY, SERVER
 from zerortt.testbed.services import Kind, Post, Service
 
@@ -67,7 +67,9 @@ class Prototypes:
 
     async def _page(self, scope: Message, receive: Receive, send: Send) -> None:
         status, _, body = self._site.answer(scope["path"])
-        headers = [(b"content-length", b"%d" % len(body)), (HEADER, f"hostname={SECOND_NAME}".encode())]
+        headers = [(b"content-length", b"%d" % len(body))]
+        if (b"host", NAME.encode()) in scope["headers"]:
+            headers.append((HEADER, f"hostname={SECOND_NAME}".encode()))
         await send({"type": "http.response.start", "status": status, "headers": headers})
         await send({"type": "http.response.body", "body": body})
 

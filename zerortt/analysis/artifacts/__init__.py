@@ -6,6 +6,7 @@ from zerortt.analysis.artifacts import (
     comparison,
     distances,
     dns,
+    formulas,
     groups,
     handshakes,
     hints,
@@ -22,6 +23,7 @@ from zerortt.analysis.artifacts import (
     pagetree,
     proposals,
     providers,
+    proxies,
     quic,
     resolvers,
     resumption,
@@ -69,7 +71,7 @@ QUESTIONS: dict[str, tuple[Artifact, ...]] = {
         pagemeans.TWO_SITES,
         pagemeans.SAVINGS,
     ),
-    "What would QUIC save with fewer Retries?": (pagecounts.RETRIES, pagecounts.RETRIES_IN_A_ROW, proposals.TOKENS),
+    "What would QUIC save with fewer Retries?": (pagecounts.RETRIES, pagecounts.RETRIES_IN_A_ROW, formulas.TOKENS),
     "What does the DNS in front of it cost and reveal?": (
         distances.RESOLVERS,
         dns.TTLS,
@@ -81,10 +83,12 @@ QUESTIONS: dict[str, tuple[Artifact, ...]] = {
     "What does encrypted DNS cost?": (*lookups.ARTIFACTS, *pagetimes.ARTIFACTS),
     "How fast do real hosts answer over each protocol?": hosttimes.ARTIFACTS,
     "What would a proxy at the resolver save?": (
-        proposals.FORMULAS,
-        proposals.EXAMPLE,
+        formulas.FORMULAS,
+        formulas.EXAMPLE,
         distances.LEGS,
         distances.SETUPS,
+        proxies.OVERHEAD,
     ),
+    "What do the proposed protocols save, and give away?": (*proposals.ARTIFACTS, *proxies.TURBOTLS),
 }
 ARTIFACTS = {artifact.id: artifact for found in QUESTIONS.values() for artifact in found}

@@ -35,7 +35,7 @@ class Built:
 
 @dataclass(frozen=True, slots=True)
 class Artifact:
-    """It is built from the default run of the first of `tables` that has one. `command` collects that data.
+    """It is built from the default run of the first of `tables` that has its data. `command` collects that data.
 
     One that is a formula has a `model` to show without any run.
     """

@@ -13,6 +13,7 @@ from zerortt.analysis.artifacts.timed import (
     curves,
     link_note,
     lossless,
+    on_links_of,
     samples_of,
     setting_note,
     some,
@@ -27,7 +28,12 @@ from zerortt.analysis.samples import summary
 from zerortt.store.tables import Run
 
 _COMMAND = "zerortt testbed handshakes"
-_TFO = {"tls13": "TCP/TLS initial mean", "tls13-0rtt": "TCP/TLS resumed mean", "tfo-tls13-0rtt": "TFO/TLS resumed mean"}
+_TFO = {
+    "tls13": "TCP/TLS initial mean",
+    "tls13-0rtt": "TCP/TLS resumed mean",
+    "tfo-tls13-0rtt": "TFO/TLS resumed mean",
+    "fop-tls13-0rtt": "TCP FOP/TLS resumed mean",
+}
 _MODES = {
     "tls12": "TLS 1.2 full",
     "tls12-resumed": "TLS 1.2 resumed",
@@ -86,7 +92,8 @@ def _round_trips(reading: Reading, run: Run) -> Built:
 
 def _times(artifact: str, series: Mapping[str, str], remark: str, reading: Reading, run: Run) -> Built:
     found = _over_rtts(reading, run)
-    found = some(found[found["stack"].isin(series)], f"sample of {', '.join(series)}")
+    leading = ("fop-tls13-0rtt", "tfo-tls13-0rtt") if "proposals" in run.tables else series
+    found = on_links_of(found, leading, series)
     by = ["stack", "variant", "rtt_ms"]
     table, times = summary(found, by, "done_ms"), found.groupby(by, sort=False)["done_ms"]
     table = table.assign(mean_ms=times.mean().to_numpy(), sd_ms=times.std().to_numpy())
@@ -160,9 +167,9 @@ def _suites(reading: Reading, run: Run) -> Built:
     return Built(table, draw, notes, data, height=3.2)
 
 
-_FIRST_CONTACT = "Sy's initial TFO connection has no cookie yet, and so takes the time of tls13. "
+_FIRST_CONTACT = "Sy's initial TFO and TCP FOP connections have no cookie yet, and so take the time of tls13. "
 ARTIFACTS = tuple(
-    Artifact(name, title, ("handshakes",), _COMMAND, build)
+    Artifact(name, title, ("proposals", "handshakes") if name == "sy-tab-3.5" else ("handshakes",), _COMMAND, build)
     for name, title, build in (
         ("round-trips", "Round trips to the first byte", _round_trips),
         ("sy-tab-3.5", "Connecting with and without Fast Open", partial(_times, "sy-tab-3.5", _TFO, _FIRST_CONTACT)),

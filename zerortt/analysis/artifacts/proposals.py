@@ -1,107 +1,80 @@
-"""What out-of-band tokens and QuicSocks would save, by their formulas."""
+"""Each proposed protocol beside its baseline: the saving predicted, the saving measured, and what an observer links."""
 
-import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from zerortt.analysis import inputs
-from zerortt.analysis.artifacts.base import Artifact, Built
-from zerortt.analysis.artifacts.pagecounts import COMMAND, usable
-from zerortt.analysis.figures import line_style, plot_bars
-from zerortt.analysis.intervals import bootstrap
-from zerortt.analysis.models.roundtrips import connection_ms, quicsocks_ms, quicsocks_savings
-from zerortt.analysis.published import printed, published_value
+from zerortt.analysis.artifacts.base import Artifact, Built, NoData
+from zerortt.analysis.artifacts.timed import link_note, samples_of, some
+from zerortt.analysis.figures import COLOURS, plot_bars
 from zerortt.analysis.results import Reading
+from zerortt.analysis.samples import savings
 from zerortt.store.tables import Run
 
-_RTTS_MS = (0, 30, 60, 90, 150, 300)
+COMMAND = "zerortt testbed proposals"
 
-
-def _tokens(depth: tuple[float, float, float], about: str) -> Built:
-    processing_ms = printed("sy-fig-8.3", "processing time (input)")
-    table = pd.DataFrame(
-        {
-            "RTT_ms": rtt,
-            "default_ms": connection_ms(rtt, processing_ms, retry=True),
-            "out_of_band_ms": connection_ms(rtt, processing_ms, retry=False),
-            **{
-                name: rtt * value for name, value in zip(("saved_per_page_ms", "ci_low", "ci_high"), depth, strict=True)
-            },
-            "published_ms": published_value("sy-fig-8.3", "time saved per page", f"RTT {rtt} ms"),
-        }
-        for rtt in _RTTS_MS
-    )
-
-    def draw(axes: Axes) -> None:
-        labels = {"default_ms": "Connection with Retry", "out_of_band_ms": "With out-of-band token"}
-        for index, (column, label) in enumerate(
-            {**labels, "saved_per_page_ms": f"Saved per page, depth {depth[0]:.2f}"}.items()
-        ):
-            axes.plot(table["RTT_ms"], table[column], label=label, **line_style(index))
-        axes.set(xlabel="Round-trip time (ms)", ylabel="Delay (ms)", xlim=(0, _RTTS_MS[-1]), ylim=(0, None))
-
-    notes = (
-        f"A connection takes {processing_ms:g} ms of processing and one round trip, or two with a Retry. If every "
-        f"server demands one, a page saves its depth in round trips. {about}"
-    )
-    return Built(table.dropna(axis="columns", how="all"), draw, notes)
-
-
-def _measured_tokens(reading: Reading, run: Run) -> Built:
-    _, frame, notes = usable(reading, run, "depth")
-    return _tokens(bootstrap(np.mean, frame["depth"]), notes)
-
-
-def _published_tokens() -> Built:
-    return _tokens(
-        (inputs.published_means().depth, np.nan, np.nan), f"The depth is the study's; {COMMAND} gives yours."
-    )
-
-
-def _formulas() -> Built:
-    dns_ms, server_ms, _ = inputs.PUBLISHED_RTTS_MS
-    rows = [
-        ("no", "RTT_DNS + RTT_direct", "RTT_DNS + RTT_Server"),
-        ("yes", "RTT_DNS + 2 RTT_direct", "RTT_DNS + 2 RTT_Server"),
-    ]
-
-    def draw(axes: Axes) -> None:
-        direct_ms = [0.0, 120.0]
-        for index, (retry, side) in enumerate((retry, side) for retry in (False, True) for side in (0, 1)):
-            delays = [quicsocks_ms(float(dns_ms), float(server_ms), each, retry=retry)[side] for each in direct_ms]
-            axes.plot(
-                direct_ms, delays, label=("Status quo", "QuicSocks")[side] + ", Retry" * retry, **line_style(index)
-            )
-        axes.set(
-            xlabel=f"RTT_direct (ms), at RTT_DNS = RTT_Server = {dns_ms} ms",
-            ylabel="Delay (ms)",
-            xlim=(0, 120),
-            ylim=(0, None),
-        )
-
-    notes = (
-        "RTT_DNS is from the client to its resolver, which is also the proxy, RTT_Server from there to the server, and "
-        "RTT_direct from the client to the server."
-    )
-    return Built(pd.DataFrame(rows, columns=["retry", "status_quo", "QuicSocks"]), draw, notes)
-
-
-def _example() -> Built:
-    table = quicsocks_savings(*inputs.PUBLISHED_RTTS_MS)
-    table["retry"] = table["retry"].map({False: "no retry", True: "retry"})
-    table["published_saved_ms"] = [printed("sy-tab-9.2", "time saved", retry, "ms") for retry in table["retry"]]
-
-    def draw(axes: Axes) -> None:
-        plot_bars(axes, table, "retry", {"status_quo_ms": "Status quo", "quicsocks_ms": "QuicSocks"}, digits=0)
-        axes.set_xlabel("Delay (ms)")
-
-    notes = "At RTT_DNS = {}, RTT_Server = {} and RTT_direct = {} ms; zerortt simulate quicsocks takes other values."
-    return Built(table, draw, notes.format(*inputs.PUBLISHED_RTTS_MS), height=2.2)
-
-
-_QUICSOCKS = "zerortt simulate quicsocks"
-TOKENS = Artifact(
-    "sy-fig-8.3", "Delay with out-of-band tokens", ("pages",), COMMAND, _measured_tokens, _published_tokens
+_FAST_OPEN = {"tfo-tls13-0rtt": "TFO", "fop-tls13-0rtt": "TCP FOP"}
+_BY_DESIGN = (
+    *(
+        (f"Across {what}", "linked", "separated by the context")
+        for what in ("first parties", "private modes", "applications", "restarts")
+    ),
+    ("Across virtual hosts", "linked", "separated by the name"),
+    ("Across client addresses", "not linked", "separated by the context"),
+    ("For how long", "without limit", "until the cookie expires"),
 )
-FORMULAS = Artifact("sy-tab-9.1", "Connection setup with QuicSocks", (), _QUICSOCKS, model=_formulas)
-EXAMPLE = Artifact("sy-tab-9.2", "QuicSocks on a mobile network", (), _QUICSOCKS, model=_example)
+
+
+def _savings(reading: Reading, run: Run) -> Built:
+    found = samples_of(reading, run)
+    table = savings(found)
+    if table["measured_ms"].isna().all():
+        raise NoData("the run has no good sample of both a proposal and its baseline")
+    timed = table[table["rtt_ms"] > 0]
+    link = (
+        timed.sort_values("rtt_ms", ascending=False)["link"].value_counts(sort=False).idxmax() if len(timed) else None
+    )
+    shown = table[table["link"] == link]
+
+    def draw(axes: Axes) -> None:
+        places, rtts = range(len(shown)), shown[["predicted_ms", "measured_ms"]].div(shown["rtt_ms"], axis="index")
+        axes.barh(places, rtts["predicted_ms"], 0.6, color="#d0d0d0", label="Predicted")
+        axes.plot(rtts["measured_ms"], places, "o", color=COLOURS[0], markersize=3, label="Measured")
+        right = max(1.0, *rtts.max().dropna()) + 0.08
+        for place, linked_by in zip(places, shown["linked_by"], strict=True):
+            axes.text(right, place, f"linked by\n{linked_by}" if linked_by else "not linked", va="center", fontsize=5)
+        axes.set_yticks(places, list(shown["stack"]), fontsize=6)
+        axes.set(xlabel=f"Round trips saved, at {link}", ylim=(len(shown) - 0.5, -0.5), xlim=(None, right + 0.4))
+        axes.grid(axis="y", visible=False)
+
+    notes = (
+        "A saving is the median difference in the time to the first byte, between samples of the baseline and of the "
+        "stack that were taken together. “Linked” is the share of samples that showed an observer on the client's link "
+        "a cookie, ticket or token that it had seen before; addresses and names link them regardless. A token from "
+        "plain DNS ties the connection to its lookup. The resolver and the proxy are half an RTT away, but for "
+        f"quicsocks-warm and quicsocks-cold on the client's machine. {link_note(reading, run, found)}"
+    )
+    return Built(table.drop(columns="rtt_ms"), draw, notes, table, height=max(2.2, 1.2 + 0.2 * len(shown)))
+
+
+def _privacy(reading: Reading, run: Run) -> Built:
+    found = samples_of(reading, run)
+    found = some(found[found["stack"].isin(_FAST_OPEN)], "sample of TFO or TCP FOP")
+    good = found[found["status"] == "ok"]
+    is_linked = good["linked_by"].map(len) > 0
+    data = is_linked.groupby(good["stack"].map(_FAST_OPEN).rename("protocol")).agg(linked="sum", samples="size")
+    data = data.assign(linked_pct=100 * data["linked"] / data["samples"]).sort_index(ascending=False).reset_index()
+    seen = {name: f"{linked} of {samples} linked" for name, linked, samples, _ in data.to_numpy()}
+    rows = [("By an observer (measured)", *(seen.get(name, "not run") for name in _FAST_OPEN.values())), *_BY_DESIGN]
+
+    def draw(axes: Axes) -> None:
+        plot_bars(axes, data, "protocol", {"linked_pct": "Linked to an earlier connection"}, digits=0)
+        axes.set_xlabel("Connections, as an observer sees them (%)")
+
+    notes = "Only the first row is measured. The others follow from the designs; zerortt browsers tests TFO's."
+    return Built(pd.DataFrame(rows, columns=["tracking", *_FAST_OPEN.values()]), draw, notes, data, height=1.8)
+
+
+ARTIFACTS = (
+    Artifact("proposals", "Savings predicted and measured", ("proposals",), COMMAND, _savings),
+    Artifact("sy-tab-3.4", "What TFO and TCP FOP let others link", ("proposals",), COMMAND, _privacy),
+)

@@ -1,6 +1,6 @@
 """What the artifacts of timed samples have in common."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -33,6 +33,15 @@ def lossless(reading: Reading, run: Run) -> pd.DataFrame:
     """Only those can stand beside the studies' values."""
     found = samples_of(reading, run)
     return some(found[found["loss_pct"] == 0], "sample without loss")
+
+
+def on_links_of(found: pd.DataFrame, leading: Collection[str], stacks: Collection[str]) -> pd.DataFrame:
+    """The samples of `stacks`, on the links and with the keys at which a `leading` one was run."""
+    setting = [found[column] for column in ("link", "key", "exchange")]
+    has_leader = (
+        (found["stack"].isin(leading) & (found["status"] == "ok")).groupby(setting, dropna=False).transform("any")
+    )
+    return some(found[has_leader & found["stack"].isin(stacks)], f"sample of {' or '.join(leading)}")
 
 
 def told_apart(found: pd.DataFrame, names: "pd.Series[str]") -> "pd.Series[str]":

@@ -1,0 +1,130 @@
+"""What out-of-band tokens and QuicSocks would save, by their formulas."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from zerortt.analysis import inputs
+from zerortt.analysis.artifacts.base import Artifact, Built, NoData
+from zerortt.analysis.artifacts.pagecounts import COMMAND, usable
+from zerortt.analysis.artifacts.timed import link_note, samples_of
+from zerortt.analysis.figures import line_style, plot_bars
+from zerortt.analysis.intervals import bootstrap
+from zerortt.analysis.models.roundtrips import connection_ms, quicsocks_ms, quicsocks_savings
+from zerortt.analysis.published import printed, published_value
+from zerortt.analysis.results import Reading
+from zerortt.store.tables import Run
+
+_RTTS_MS = (0, 30, 60, 90, 150, 300)
+
+
+def _tokens(depth: tuple[float, float, float], about: str) -> Built:
+    processing_ms = printed("sy-fig-8.3", "processing time (input)")
+    table = pd.DataFrame(
+        {
+            "RTT_ms": rtt,
+            "default_ms": connection_ms(rtt, processing_ms, retry=True),
+            "out_of_band_ms": connection_ms(rtt, processing_ms, retry=False),
+            **{
+                name: rtt * value for name, value in zip(("saved_per_page_ms", "ci_low", "ci_high"), depth, strict=True)
+            },
+            "published_ms": published_value("sy-fig-8.3", "time saved per page", f"RTT {rtt} ms"),
+        }
+        for rtt in _RTTS_MS
+    )
+
+    def draw(axes: Axes) -> None:
+        labels = {"default_ms": "Connection with Retry", "out_of_band_ms": "With out-of-band token"}
+        for index, (column, label) in enumerate(
+            {**labels, "saved_per_page_ms": f"Saved per page, depth {depth[0]:.2f}"}.items()
+        ):
+            axes.plot(table["RTT_ms"], table[column], label=label, **line_style(index))
+        axes.set(xlabel="Round-trip time (ms)", ylabel="Delay (ms)", xlim=(0, _RTTS_MS[-1]), ylim=(0, None))
+
+    notes = (
+        f"A connection takes {processing_ms:g} ms of processing and one round trip, or two with a Retry. If every "
+        f"server demands one, a page saves its depth in round trips. {about}"
+    )
+    return Built(table.dropna(axis="columns", how="all"), draw, notes)
+
+
+def _measured_tokens(reading: Reading, run: Run) -> Built:
+    _, frame, notes = usable(reading, run, "depth")
+    return _tokens(bootstrap(np.mean, frame["depth"]), notes)
+
+
+def _published_tokens() -> Built:
+    return _tokens(
+        (inputs.published_means().depth, np.nan, np.nan), f"The depth is the study's; {COMMAND} gives yours."
+    )
+
+
+def _formulas() -> Built:
+    dns_ms, server_ms, _ = inputs.PUBLISHED_RTTS_MS
+    rows = [
+        ("no", "RTT_DNS + RTT_direct", "RTT_DNS + RTT_Server"),
+        ("yes", "RTT_DNS + 2 RTT_direct", "RTT_DNS + 2 RTT_Server"),
+    ]
+
+    def draw(axes: Axes) -> None:
+        direct_ms = [0.0, 120.0]
+        for index, (retry, side) in enumerate((retry, side) for retry in (False, True) for side in (0, 1)):
+            delays = [quicsocks_ms(float(dns_ms), float(server_ms), each, retry=retry)[side] for each in direct_ms]
+            axes.plot(
+                direct_ms, delays, label=("Status quo", "QuicSocks")[side] + ", Retry" * retry, **line_style(index)
+            )
+        axes.set(
+            xlabel=f"RTT_direct (ms), at RTT_DNS = RTT_Server = {dns_ms} ms",
+            ylabel="Delay (ms)",
+            xlim=(0, 120),
+            ylim=(0, None),
+        )
+
+    notes = (
+        "RTT_DNS is from the client to its resolver, which is also the proxy, RTT_Server from there to the server, and "
+        "RTT_direct from the client to the server."
+    )
+    return Built(pd.DataFrame(rows, columns=["retry", "status_quo", "QuicSocks"]), draw, notes)
+
+
+def _example() -> Built:
+    table = quicsocks_savings(*inputs.PUBLISHED_RTTS_MS)
+    table["retry"] = table["retry"].map({False: "no retry", True: "retry"})
+    table["published_saved_ms"] = [printed("sy-tab-9.2", "time saved", retry, "ms") for retry in table["retry"]]
+
+    def draw(axes: Axes) -> None:
+        plot_bars(axes, table, "retry", {"status_quo_ms": "Status quo", "quicsocks_ms": "QuicSocks"}, digits=0)
+        axes.set_xlabel("Delay (ms)")
+
+    notes = "At RTT_DNS = {}, RTT_Server = {} and RTT_direct = {} ms; zerortt simulate quicsocks takes other values."
+    return Built(table, draw, notes.format(*inputs.PUBLISHED_RTTS_MS), height=2.2)
+
+
+def _measured_example(reading: Reading, run: Run) -> Built:
+    model, found = _example(), samples_of(reading, run)
+    stacks = {"measured_status_quo_ms": ["dns+quic", "dns+quic-retry"], "measured_ms": ["quicsocks", "quicsocks-retry"]}
+    is_plain = (found["loss_pct"] == 0) & found["down_mbit"].isna() & (found["rtt_ms"] == inputs.PUBLISHED_RTTS_MS[2])
+    found = found[is_plain & found["stack"].isin([name for names in stacks.values() for name in names])]
+    medians = found.groupby("stack")["connect_ms"].median()
+    table = model.table.assign(**{column: medians.reindex(names).to_numpy() for column, names in stacks.items()})
+    table["measured_saved_ms"] = table["measured_status_quo_ms"] - table["measured_ms"]
+    if table["measured_saved_ms"].isna().all():
+        raise NoData(f"the run has no QuicSocks at {inputs.PUBLISHED_RTTS_MS[2]} ms")
+
+    def draw(axes: Axes) -> None:
+        labels = {"measured_status_quo_ms": "Status quo", "measured_ms": "QuicSocks"}
+        labels |= {"status_quo_ms": "Status quo, model", "quicsocks_ms": "QuicSocks, model"}
+        plot_bars(axes, table, "retry", labels, digits=0)
+        axes.set_xlabel("Median time to connect (ms)")
+
+    return Built(table, draw, f"{model.notes} {link_note(reading, run, found)}", height=2.6)
+
+
+_QUICSOCKS = "zerortt simulate quicsocks"
+TOKENS = Artifact(
+    "sy-fig-8.3", "Delay with out-of-band tokens", ("pages",), COMMAND, _measured_tokens, _published_tokens
+)
+FORMULAS = Artifact("sy-tab-9.1", "Connection setup with QuicSocks", (), _QUICSOCKS, model=_formulas)
+EXAMPLE = Artifact(
+    "sy-tab-9.2", "QuicSocks on a mobile network", ("proposals",), _QUICSOCKS, _measured_example, _example
+)

@@ -1,0 +1,51 @@
+"""Running one of the proxies by itself."""
+
+import ipaddress
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import closing
+
+from zerortt.errors import InputError
+from zerortt.lab.embedded import Embedded, Peer, StreamHandler, listener
+from zerortt.readers.names import BadValue, parse_host
+
+Listen = Callable[[Embedded, str, int], int]
+
+
+def peer_of(text: str, what: str, port: int | None, *, names: bool = False) -> Peer:
+    """`port` is the default."""
+    try:
+        host = parse_host(text)
+    except BadValue as reason:
+        raise InputError(f"{what} {text!r}: {reason}") from None
+    if not (host.is_address or names) or not (chosen := host.port or port):
+        raise InputError(
+            f"{what} {text!r}: give {'a host' if names else 'an IP address'} and a port, as in 127.0.0.1:443"
+        )
+    return host.name, chosen
+
+
+def ranges_of(texts: Sequence[str], what: str) -> list[str]:
+    try:
+        return [str(ipaddress.ip_network(word.strip(), strict=False)) for text in texts for word in text.split(",")]
+    except ValueError as reason:
+        raise InputError(f"{what}: {reason}") from None
+
+
+def on_tcp(handle: StreamHandler) -> Listen:
+    def listen(embedded: Embedded, address: str, port: int) -> int:
+        embedded.serve_tcp(listener(address, port), handle)
+        return port
+
+    return listen
+
+
+def serve(listen: Listen, where: Peer, ready: Callable[[], None]) -> None:
+    """Until it is interrupted."""
+    with closing(Embedded()) as embedded:
+        try:
+            listen(embedded, *where)
+        except OSError as error:
+            raise InputError(f"cannot listen on {where[0]} port {where[1]}: {error.strerror}") from None
+        ready()
+        threading.Event().wait()
