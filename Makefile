@@ -5,7 +5,7 @@ DEMO := results/demo
 PEERS := results/peers
 DB ?= results/zerortt.db
 
-.PHONY: install demo figures test lint docs bench bench-tracking fuzz
+.PHONY: install demo figures test test-slow lint docs bench bench-tracking fuzz
 
 install: $(VENV)/.installed
 
@@ -48,7 +48,10 @@ bench-tracking: install
 	$(BIN)/python benchmarks/tracking.py
 
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest -n 3 --dist loadfile
+	$(BIN)/python -m pytest -n 3 --dist loadfile -m 'not slow'
+
+test-slow: $(VENV)/.installed-dev
+	$(BIN)/python -m pytest -n 3 --dist loadfile -m slow
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

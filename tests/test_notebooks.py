@@ -10,6 +10,8 @@ from nbclient import NotebookClient
 from tests.support.data import ROOT
 from tests.support.running import zerortt
 
+pytestmark = pytest.mark.slow
+
 NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 
 

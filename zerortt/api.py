@@ -13,6 +13,7 @@ from zerortt.analysis.report import check_wishes, write_report
 from zerortt.analysis.results import Reading, Results, Wishes
 from zerortt.atlas import commands
 from zerortt.browsers.conduct import examine
+from zerortt.bundles.writing import write_bundle
 from zerortt.errors import InputError
 from zerortt.ingest import atlas, captures, httparchive, pages, synthetic, visits
 from zerortt.readers.visits import Spelling
@@ -192,6 +193,19 @@ def report(
     return write_report(
         Results(Path(db), run), None if out is None else Path(out), list(map(str, _several(only))), wishes
     )
+
+
+def export_bundle(
+    db: File = DEFAULT_DB,
+    *,
+    out: File | None = None,
+    run: int | str | None = None,
+    blocklist: Lists = None,
+    prefixes: Lists = None,
+) -> Path:
+    """Write what a paper's reviewers need into the folder or `.zip` file `out`, by default `bundle` beside `db`."""
+    blocklists, maps = ([Path(file) for file in _several(files)] for files in (blocklist, prefixes))
+    return write_bundle(Path(db), None if out is None else Path(out), run, blocklists, maps)
 
 
 def exhibit(

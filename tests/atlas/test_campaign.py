@@ -142,6 +142,7 @@ def test_the_selection_follows_the_seed(atlas, campaign, db):
 
 
 @pytest.mark.parametrize("when", ["before", "after"])
+@pytest.mark.slow
 def test_a_run_killed_at_each_step_creates_no_measurement_twice(atlas, campaign, db, when):
     met, path, running = set(), campaign(), []
 

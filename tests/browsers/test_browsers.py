@@ -14,6 +14,8 @@ from zerortt.browsers.options import MECHANISMS, SCENARIOS
 from zerortt.browsers.verdicts import judge
 from zerortt.net.chromium import trust
 
+pytestmark = pytest.mark.slow
+
 CONTEXTS = ("third-party", "virtual-hosts", "private-mode", "application")
 KEPT = MECHANISMS[1:]
 

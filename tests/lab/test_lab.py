@@ -57,6 +57,7 @@ zerortt.cli.main()
 """
 
 
+@pytest.mark.slow
 def test_the_demo_works_with_one_address_no_fork_no_tfo_and_no_servers(tmp_path):
     need_namespace()
     ip = need_program("ip")

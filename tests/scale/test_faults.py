@@ -14,6 +14,8 @@ from tests.support.isolation import need_program
 from tests.support.running import by_host, export, lab_of, listed, spawn, stored, wait_until, zerortt
 from zerortt.lab.hosts import HOSTS
 
+pytestmark = pytest.mark.slow
+
 ONE_HANDSHAKE = ["--probes", "tls13", "--tries", 0, "--per-address", 0]
 SYN = "tcp flags & (syn | ack) == syn"
 

@@ -16,6 +16,8 @@ import pytest
 from tests.support.isolation import need_program
 from tests.support.running import export, listed, spawn, stored, wait_until, zerortt
 
+pytestmark = pytest.mark.slow
+
 UNPACED = ["--rate", 0, "--per-address", 0]
 
 

@@ -11,6 +11,8 @@ import zerortt as api
 from tests.support.isolation import need_namespace, need_program
 from tests.support.running import export, jsonl, spawn, stored, wait_until, zerortt
 
+pytestmark = pytest.mark.slow
+
 _TLS = {"tls12": 4, "tls12-resumed": 3, "tls13": 3, "tls13-resumed": 3, "tls13-0rtt": 2}
 ROUND_TRIPS = _TLS | {f"tfo-{name}": count - 1 for name, count in _TLS.items()}
 ROUND_TRIPS |= {"tcp": 2, "dtls12": 4, "quic": 2, "quic-retry": 3, "quic-token": 2, "quic-0rtt": 1}

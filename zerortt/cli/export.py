@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from zerortt.cli.output import print_rows
-from zerortt.cli.params import Db, Format, RunChoice
+from zerortt.cli.params import Db, Format, Prefixes, RunChoice
 from zerortt.errors import InputError
 from zerortt.store.formats import write_parquet
 from zerortt.store.reader import DEFAULT_DB, StoreReader
@@ -24,7 +24,7 @@ class ExportFormat(StrEnum):
 
 
 def export(
-    table: Annotated[str, typer.Argument(metavar="TABLE", help=f"One of {', '.join(TABLES)}.")],
+    table: Annotated[str | None, typer.Argument(metavar="TABLE", help=f"One of {', '.join(TABLES)}.")] = None,
     db: Db = DEFAULT_DB,
     run: RunChoice = None,
     form: Annotated[
@@ -38,6 +38,15 @@ def export(
     until: Annotated[
         str | None, typer.Option(metavar="TIME", help="Only rows up to then; a date includes its day.")
     ] = None,
+    bundle: Annotated[
+        bool,
+        typer.Option("--bundle", help="Instead, write what a paper's reviewers need into a folder or a .zip file."),
+    ] = False,
+    blocklist: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="With --bundle: opt-outs besides the runs' own. Repeatable."),
+    ] = None,
+    prefixes: Prefixes = None,
 ) -> None:
     """Print a stored table, also while a scan is running.
 
@@ -48,7 +57,17 @@ def export(
       zerortt export tls13 --format csv
       zerortt export attempts --run 3 --out attempts.parquet
       zerortt export attempts --address 192.0.2.0/24 --since 2026-01-31T03:00 --until 2026-01-31T03:30
+      zerortt export --bundle artifact.zip
     """
+    if bundle:
+        if form or address or since or until or (table and (out or table in TABLES)):
+            raise InputError("--bundle takes one place to write to, and no table, format or filter but --run")
+        from zerortt.bundles.writing import write_bundle
+
+        print(write_bundle(db, Path(table) if table else out, run, blocklist or (), prefixes or ()))
+        return
+    if not table or blocklist or prefixes:
+        raise InputError("name a TABLE, or give --bundle; --blocklist and --prefixes are for a bundle")
     declared = table_named(table)
     if form is None:
         by_ending = {f".{known}": known for known in ExportFormat}

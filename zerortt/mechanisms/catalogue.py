@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass
 
-from zerortt.mechanisms import quic, tls12, tls13
-from zerortt.mechanisms.base import Mechanism
-
 
 @dataclass(frozen=True, slots=True)
 class Entry:
-    """TFO's `mechanism` depends on the machine, so the run's context supplies it."""
+    """`source` is `MODULE:OBJECT` in this package, so that listing the names loads no protocol.
 
-    mechanism: Mechanism[object] | None
+    TFO has none: its method depends on the machine, so the run's context supplies it.
+    """
+
+    source: str | None
     early_data: bool = False
     connections_to_obtain: int = 1
     connections_to_present: int = 1
@@ -18,11 +18,11 @@ class Entry:
 
 CATALOGUE = {
     "tfo": Entry(None, connections_to_obtain=2),
-    "tls12-id": Entry(tls12.SESSION_ID),
-    "tls12-ticket": Entry(tls12.TICKET),
-    "tls13-psk": Entry(tls13.PSK),
-    "tls13-0rtt": Entry(tls13.ZERO_RTT, early_data=True),
-    "quic-token": Entry(quic.TOKEN, connections_to_present=2),
-    "quic-psk": Entry(quic.PSK),
-    "quic-0rtt": Entry(quic.ZERO_RTT, early_data=True),
+    "tls12-id": Entry("tls12:SESSION_ID"),
+    "tls12-ticket": Entry("tls12:TICKET"),
+    "tls13-psk": Entry("tls13:PSK"),
+    "tls13-0rtt": Entry("tls13:ZERO_RTT", early_data=True),
+    "quic-token": Entry("quic:TOKEN", connections_to_present=2),
+    "quic-psk": Entry("quic:PSK"),
+    "quic-0rtt": Entry("quic:ZERO_RTT", early_data=True),
 }

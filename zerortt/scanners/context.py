@@ -3,8 +3,10 @@
 import math
 import socket
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
+from pkgutil import resolve_name
+from typing import cast
 
 import certifi
 
@@ -58,11 +60,16 @@ class Context:
 
     def mechanism(self, name: str, *, chosen_cookie: bool = False) -> Mechanism[object] | Failure:
         """`chosen_cookie` is for studies that present a cookie later or elsewhere, which the kernel cannot."""
-        if mechanism := CATALOGUE[name].mechanism:
-            return mechanism
+        if source := CATALOGUE[name].source:
+            return _load(source)
         if chosen_cookie and isinstance(self.tfo, Tfo) and self.tfo.method != "raw":
             return Failure(Status.LOCAL_ERROR, "presenting a chosen cookie needs raw SYNs: root or CAP_NET_RAW")
         return self.tfo
+
+
+@cache
+def _load(source: str) -> Mechanism[object]:
+    return cast(Mechanism[object], resolve_name(f"zerortt.mechanisms.{source}"))
 
 
 def build_context(

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from zerortt.errors import InputError
+from zerortt.mechanisms.catalogue import CATALOGUE
 from zerortt.readers.names import parse_name
 from zerortt.scanners.values import (
     PROBE_NAMES,
@@ -161,7 +162,7 @@ class ScanOptions(PeriodicOptions):
 
 
 _EVERY_KIND = "tfo,tls12-id,tls12-ticket,tls13-psk,quic-token"
-_CHOICES = "Any of tfo, tls12-id, tls12-ticket, tls13-psk, tls13-0rtt, quic-token, quic-psk, quic-0rtt."
+_CHOICES = f"Any of {', '.join(CATALOGUE)}."
 # Each lies just past a common hint, and is less than twice the one before, which `prolongs` needs.
 _DELAYS = "1m,110s,210s,6m,11m,20m,35m,65m,125m,4h,7h,13h,25h,49h,4d,180h"
 
@@ -193,7 +194,7 @@ class LifetimeOptions(StudyOptions):
 class SharingOptions(StudyOptions):
     shard: Annotated[Shard | None, AfterValidator(_whole_list)] = option(None, "I/N", "Not for this study.")
     mechanisms: CrossingMechanisms = option(
-        _EVERY_KIND, "M,...", "Any of tfo, tls12-id, tls12-ticket, tls13-psk, quic-token, quic-psk."
+        _EVERY_KIND, "M,...", f"Any of {', '.join(name for name, entry in CATALOGUE.items() if not entry.early_data)}."
     )
     exhaustive: bool = option(False, "", "Try all pairs in both directions, not only likely ones.")
     cap: int = option(

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from zerortt.errors import InputError
+from zerortt.mechanisms.catalogue import CATALOGUE
 from zerortt.model import Endpoint
 from zerortt.readers.names import parse_address, parse_host, parse_port
 from zerortt.units import parse_duration
@@ -32,8 +33,6 @@ def _probes(names: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _mechanisms(names: tuple[str, ...]) -> tuple[str, ...]:
-    from zerortt.mechanisms.catalogue import CATALOGUE  # too slow to import for --help
-
     wanted = {name.lower() for name in names}
     if not wanted or not wanted <= set(CATALOGUE):
         raise ValueError(f"choose from {', '.join(CATALOGUE)}")
@@ -41,8 +40,6 @@ def _mechanisms(names: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _without_early_data(names: tuple[str, ...]) -> tuple[str, ...]:
-    from zerortt.mechanisms.catalogue import CATALOGUE
-
     if any(CATALOGUE[name].early_data for name in names):
         raise ValueError("early data never goes under another host's name; tls13-psk and quic-psk test those tickets")
     return names

@@ -4,6 +4,7 @@ import logging
 import sqlite3
 import threading
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -39,6 +40,11 @@ class StoreReader:
     def stream(self, query: str, parameters: Mapping[str, object]) -> Iterator[Any]:
         with database_errors(self.path):
             yield from self._db.execute(query, parameters)
+
+    def copy_to(self, path: Path) -> None:
+        """As of one moment, whatever is being written."""
+        with self._mutex, database_errors(self.path), closing(sqlite3.connect(path)) as copy:
+            self._db.backup(copy)
 
     def observations(
         self, row: type[R], run: int, target: int | None = None, mechanism: str | None = None

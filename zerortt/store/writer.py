@@ -1,7 +1,7 @@
 """Writing a run. A step's rows and its target's next appointment share a transaction, so a crash splits nothing."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import chain
@@ -71,6 +71,10 @@ class StoreWriter(StoreReader):
             else:
                 self.fetch(f"DELETE FROM {table} WHERE run = ? AND target = ?", run, target)
             self.insert(observations)
+
+    def define(self, name: str, function: Callable[[Any], Any]) -> None:
+        """A function of one value, for use in SQL."""
+        self._db.create_function(name, 1, function)
 
     def execute_many(self, statement: str, rows: Iterable[Any]) -> int:
         with self.writing():

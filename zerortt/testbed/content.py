@@ -3,11 +3,8 @@
 import random
 from functools import lru_cache
 
-from zerortt.testbed.devices import SERVER
-
 NAME, SECOND_NAME = "testbed.test", "second.testbed.test"
 GREETING_BYTES = 16
-ZONE = f"$TTL 60\n@ SOA ns root 1 60 60 60 60\n@ NS ns\n{NAME}. A {SERVER}\n{SECOND_NAME}. A {SERVER}\n"
 
 # The document, and what it loads.
 PAGES = {

@@ -27,11 +27,11 @@ from zerortt.lab.quic import QuicServer
 from zerortt.lab.responders import Responder, Site
 from zerortt.lab.tls13 import Tls13Server
 from zerortt.testbed import devices, prototypes
-from zerortt.testbed.content import NAME, SECOND_NAME, ZONE, content, path_of
+from zerortt.testbed.content import NAME, SECOND_NAME, content, path_of
 from zerortt.testbed.devices import CLIENT, SERVER
 from zerortt.testbed.dtls import DtlsServer
 from zerortt.testbed.gauge import Gauge
-from zerortt.testbed.services import Kind, Post, Service
+from zerortt.testbed.services import ZONE, Kind, Post, Service
 from zerortt.testbed.stacks.openssl import LIBRARY
 
 _CURVES = {"x25519": "X25519", "p-256": "prime256v1", "dhe": "auto"}

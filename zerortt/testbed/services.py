@@ -3,8 +3,11 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from zerortt.testbed.content import NAME, SECOND_NAME
+from zerortt.testbed.devices import SERVER
 from zerortt.wire.tls.groups import Group
 
+ZONE = f"$TTL 60\n@ SOA ns root 1 60 60 60 60\n@ NS ns\n{NAME}. A {SERVER}\n{SECOND_NAME}. A {SERVER}\n"
 GROUPS = {"x25519": Group.X25519, "p-256": Group.P256, "x25519mlkem768": Group.X25519MLKEM768}
 
 Kind = Literal[

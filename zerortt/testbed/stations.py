@@ -9,10 +9,10 @@ from zerortt.proposals.quicsocks.proxy import QuicSocksProxy
 from zerortt.proposals.tokens.resolver import TokenResolver
 from zerortt.proposals.turbotls.client import TurboClient
 from zerortt.testbed import devices
-from zerortt.testbed.content import SECOND_NAME, ZONE
+from zerortt.testbed.content import SECOND_NAME
 from zerortt.testbed.devices import HALFWAY, NETWORK
 from zerortt.testbed.prototypes import issuer_key
-from zerortt.testbed.services import Kind, Post, Service
+from zerortt.testbed.services import ZONE, Kind, Post, Service
 
 _LOOPBACK = "127.0.0.1"
 

@@ -1,0 +1,99 @@
+"""Taking those who opted out out of a copy of a database."""
+
+import ipaddress
+import re
+from collections import Counter
+from functools import lru_cache
+
+from zerortt.model import Failure, OptOuts
+from zerortt.net.policy import Policy
+from zerortt.store.schema import Kind
+from zerortt.store.tables import STORED, TABLES
+from zerortt.store.writer import StoreWriter
+
+_WORD = re.compile(r"(?:[0-9a-fA-F]*:){2,}[0-9a-fA-F.]*|[\w-]+(?:\.[\w-]+)+")  # an address or a name
+_ABOUT_A_TARGET = ("host", "name", "address", "issuer_address", "issuer_name")
+_ATLAS_ADDRESSES = {"resolver_rtts": ("resolver", "outward"), "server_rtts": ("resolver",)}
+_REFUSAL = " has opted out"
+
+
+class Withholding:
+    """Besides `opt_outs`, it knows those that the runs met, which a file may since have lost."""
+
+    def __init__(self, store: StoreWriter, opt_outs: OptOuts) -> None:
+        self._store = store
+        self._stand_ins: dict[str, str] = {}
+        met = {
+            word
+            for table in STORED
+            if table.placed and "detail" in (column.name for column in table.columns)
+            for (detail,) in store.fetch(
+                f"SELECT DISTINCT detail FROM {table.name} WHERE detail LIKE ?", f"%{_REFUSAL}%"
+            )
+            for word in re.findall(rf"(\S+){_REFUSAL}", detail)
+        }
+        addresses = {word: address for word in met if (address := _address(word))}
+        networks = frozenset(map(ipaddress.ip_network, addresses.values()))
+        self._opt_outs = opt_outs | OptOuts(networks, frozenset(met - addresses.keys()))
+        self._policy = Policy((), self._opt_outs)
+        self._covers = lru_cache(maxsize=2**16)(self._is_covered)
+
+    def apply(self) -> Counter[int]:
+        """Their targets' rows go. Where another row names one, a stand-in takes its place. Gives the targets by run."""
+        if self._opt_outs == OptOuts():
+            return Counter()
+        store = self._store
+        store.define("covered", self._covers)
+        store.define("withheld", self._withheld)
+        gone = self._remove_targets()
+        for table, columns in _ATLAS_ADDRESSES.items():
+            store.fetch(f"DELETE FROM {table} WHERE {' OR '.join(f'covered({column})' for column in columns)}")
+        for declared in STORED:
+            for column in declared.columns:
+                if column.kind in (Kind.TEXT, Kind.LIST, Kind.OBJECT) and not column.is_enum:
+                    cell = f'"{column.name}"'
+                    store.fetch(
+                        f"UPDATE {declared.name} SET {cell} = withheld({cell}) WHERE {cell} != withheld({cell})"
+                    )
+        return gone
+
+    def _remove_targets(self) -> Counter[int]:
+        store, tables = self._store, [TABLES["hosts"], *(table for table in STORED if table.placed)]
+        store.fetch("CREATE TEMP TABLE gone (run, target, host, UNIQUE (run, target, host))")
+        for table in tables:
+            names = [column.name for column in table.columns]
+            tests = [f"covered({name})" for name in _ABOUT_A_TARGET if name in names]
+            tests += [f"detail LIKE '%{_REFUSAL}%'"] * ("detail" in names and table.name != "dns")
+            store.fetch(
+                f"INSERT OR IGNORE INTO gone SELECT run, target, host FROM {table.name} WHERE {' OR '.join(tests)}"
+            )
+        # Controls all have the number 0, so the host is compared too.
+        for table in tables:
+            store.fetch(f"DELETE FROM {table.name} WHERE (run, target, host) IN gone")
+        for name in ("page_hosts", "pages"):
+            store.fetch(f"DELETE FROM {name} WHERE covered(site) OR (run, page, site) IN gone")
+        return Counter(dict(store.fetch("SELECT run, count(DISTINCT target) FROM gone WHERE target GROUP BY run")))
+
+    def _is_covered(self, word: str | None) -> bool:
+        if address := _address(word or ""):
+            return self._policy.has_opted_out(address)
+        try:
+            self._policy.check_name((word or "").lower())
+        except Failure:
+            return True
+        return False
+
+    def _withheld(self, text: str | None) -> str | None:
+        return text and _WORD.sub(lambda found: self._stand_in(found[0]), text)
+
+    def _stand_in(self, word: str) -> str:
+        if not self._covers(word):
+            return word
+        return self._stand_ins.setdefault(word.lower(), f"withheld-{len(self._stand_ins) + 1}.invalid")
+
+
+def _address(word: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    try:
+        return ipaddress.ip_address(word) if ":" in word or word[-1:].isdigit() else None
+    except ValueError:
+        return None
