@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from zerortt.wire.buffer import Reader, WireError
 
-FIN, SYN, RST, PSH, ACK = 0x01, 0x02, 0x04, 0x08, 0x10
+FIN, SYN, RST, ACK = 0x01, 0x02, 0x04, 0x10
 
 _HEADER = struct.Struct("!HHIIBBHHH")
 _END, _NOP, _MSS, _FAST_OPEN, _EXPERIMENT = 0, 1, 2, 34, 254

@@ -39,13 +39,10 @@ class QuicSocks:
 
 
 class ProxiedRoute(Route):
-    """`direct_bytes` came from the server itself."""
-
     def __init__(self, relay: Peer, target: Peer) -> None:
         self.socket = socket.socket(socket_family(relay[0]), socket.SOCK_DGRAM)
         self.server: Peer | None = None
         self.has_migrated = False
-        self.direct_bytes = 0
         self._relay, self._target = relay, target
 
     def send(self, datagram: bytes) -> None:
@@ -61,10 +58,7 @@ class ProxiedRoute(Route):
             if not self.server[1]:
                 raise Refusal(f"the proxy cannot or may not reach {self._target[0]}")
             return payload
-        if sender[:2] != self.server:
-            return b""
-        self.direct_bytes += len(datagram)
-        return datagram
+        return datagram if sender[:2] == self.server else b""
 
     def on_confirmed(self, quic: ObservedClient) -> None:
         """With a fresh connection ID (RFC 9000, 9.5), and not where the server forbids it."""
