@@ -38,7 +38,7 @@ def client(port):
 
 
 def syn_bytes_acknowledged(packets):
-    [syn], [answer] = syns(packets), syns(packets, "SA")
+    [syn, _from_the_gate], [answer] = syns(packets), syns(packets, "SA")
     assert not [option for option in answer.options if option[0] in ("TFO", 34)]
     return (answer.ack - syn.seq - 1) % 2**32
 

@@ -68,9 +68,12 @@ def test_each_key_and_exchange_is_really_used_and_shows_in_the_bytes(db):
 
 def test_an_ordinary_user_can_run_it(db):
     """Root without its capabilities would not be let into a user namespace, so this one keeps only what that takes."""
+    need_program("iptables")
     prefix = [need_program("setpriv"), "--bounding-set=-all,+setfcap", "--inh-caps=-all"] if os.geteuid() == 0 else []
-    rows = run("handshakes", db, "--stacks", "tfo-tls13-0rtt,quic", "--rtt", 80, "--runs", 3, prefix=prefix)
-    assert counted(rows) == {"tfo-tls13-0rtt": 1, "quic": 2}
+    rows = run(
+        "handshakes", db, "--stacks", "tfo-tls13-0rtt,fop-tls13-0rtt,quic", "--rtt", 80, "--runs", 3, prefix=prefix
+    )
+    assert counted(rows) == {"tfo-tls13-0rtt": 1, "fop-tls13-0rtt": 1, "quic": 2}
 
 
 def test_a_mode_that_does_not_happen_gives_no_time(db, tmp_path):

@@ -103,7 +103,7 @@ class Vault:
             return self._db
         os.close(os.open(self._path, os.O_CREAT | os.O_WRONLY, 0o600))
         # No WAL: it would keep deleted keys around. The journal inherits the file's mode.
-        db = sqlite3.connect(self._path, 300, isolation_level=None, check_same_thread=False)
+        db = sqlite3.connect(self._path, timeout=300, isolation_level=None, check_same_thread=False)
         application, version = db.execute("SELECT * FROM pragma_application_id, pragma_user_version").fetchone()
         if application not in (0, _APPLICATION_ID) or version > _VERSION:
             db.close()

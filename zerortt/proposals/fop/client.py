@@ -30,7 +30,7 @@ class FopClient:
         self._https, self._lifetime_s = https, lifetime_s
         self._chain_ends: dict[tuple[str, str], float] = {}
         self._cookies: dict[int, bytes] = {}
-        self._shim = SynQueue("OUTPUT", lambda number: f"-m mark --mark {number}", self._add_cookie)
+        self._shim = SynQueue(self._add_cookie)
 
     def close(self) -> None:
         self._shim.close()

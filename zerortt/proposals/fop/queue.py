@@ -1,4 +1,7 @@
-"""Passing chosen SYNs through this process, with netfilter's queue. Without this process they are dropped."""
+"""Passing chosen SYNs through this process, with netfilter's queue. Without this process they are dropped.
+
+A user namespace may not change a queued packet, so each is dropped and its replacement sent through a raw socket.
+"""
 
 import select
 import socket
@@ -6,7 +9,7 @@ import struct
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 from zerortt.errors import InputError, RunError
 from zerortt.lab.programs import configure
@@ -19,36 +22,34 @@ NO_COOKIE = 34  # TCP_FASTOPEN_NO_COOKIE
 _NETFILTER, _REQUEST, _WANT_ACK = 12, 1, 4
 _PACKET, _VERDICT, _CONFIG = 0x300, 0x301, 0x302
 _COMMAND, _PARAMETERS, _BIND, _COPY_ALL = 1, 2, 1, 2
-_PACKET_HEADER, _VERDICT_HEADER, _PAYLOAD = 1, 2, 10
-_DROP, _ACCEPT = 0, 1
+_PACKET_HEADER, _VERDICT_HEADER, _PAYLOAD, _DROP = 1, 2, 10, 0
 _NUMBERS = range(0x5A00, 0x5B00)
 
 
 class SynQueue:
-    """`match` gets the queue's number, and gives further conditions in iptables' words."""
+    """With a port it takes the SYNs that arrive there, and else those of the sockets that have its `number` as their mark."""
 
-    def __init__(self, chain: str, match: Callable[[int], str], rewrite: Callable[[Syn], Syn]) -> None:
+    def __init__(self, rewrite: Callable[[Syn], Syn], arriving_at: tuple[str, int] | None = None) -> None:
         if sys.platform != "linux":
             raise InputError("TCP FOP needs Linux")
         self._rewrite = rewrite
-        self._socket = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETFILTER)
-        try:
+        with ExitStack() as opened:
+            self._socket = opened.enter_context(socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _NETFILTER))
             self.number = self._bind()
-            self._rule = f"{chain} -p tcp --syn {match(self.number)} -j NFQUEUE --queue-num {self.number}"
-            configure("iptables", f"-I {self._rule}")
-        except BaseException:
-            self._socket.close()
-            raise
-        self._stop, self._stopped = socket.socketpair()
-        self._thread = threading.Thread(target=self._work, name="zerortt SYN queue", daemon=True)
-        self._thread.start()
-
-    def close(self) -> None:
-        configure("iptables", f"-D {self._rule}", must=False)
-        self._stop.close()
-        self._thread.join()
-        self._stopped.close()
-        self._socket.close()
+            self._raw = opened.enter_context(socket.socket(socket.AF_INET, socket.SOCK_RAW, socket.IPPROTO_RAW))
+            match = f"OUTPUT -p tcp -m mark --mark {self.number}"
+            if arriving_at:
+                self._raw.setsockopt(socket.SOL_SOCKET, socket.SO_MARK, self.number)
+                towards = "" if arriving_at[0] == "0.0.0.0" else f"-d {arriving_at[0]}"
+                match = f"INPUT {towards} -p tcp --dport {arriving_at[1]} -m mark ! --mark {self.number}"
+            rule = f"{match} -m tcp --syn -j NFQUEUE --queue-num {self.number}"
+            configure("iptables", f"-I {rule}")
+            opened.callback(configure, "iptables", f"-D {rule}", must=False)
+            stop, self._stopped = map(opened.enter_context, socket.socketpair())
+            (thread := threading.Thread(target=self._work, name="zerortt SYN queue", daemon=True)).start()
+            opened.callback(thread.join)
+            opened.callback(stop.close)
+            self.close = opened.pop_all().close
 
     def _bind(self) -> int:
         settings = {_COMMAND: struct.pack("!BxH", _BIND, 0), _PARAMETERS: struct.pack("!IB", 0xFFFF, _COPY_ALL)}
@@ -63,15 +64,14 @@ class SynQueue:
             with suppress(OSError):  # The kernel says so when it had to drop some.
                 message = self._socket.recv(2**17)
                 if struct.unpack_from("H", message, 4)[0] == _PACKET:
-                    self._judge(dict(_attributes(message[20:])))
+                    self._replace(dict(_attributes(message[20:])))
 
-    def _judge(self, packet: dict[int, bytes]) -> None:
-        try:
-            verdict, changed = _ACCEPT, {_PAYLOAD: push_syn(self._rewrite(pull_syn(packet[_PAYLOAD])))}
-        except WireError:
-            verdict, changed = _DROP, {}
-        header = {_VERDICT_HEADER: verdict.to_bytes(4) + packet[_PACKET_HEADER][:4]}
-        self._socket.send(_message(_VERDICT, 0, self.number, header | changed))
+    def _replace(self, packet: dict[int, bytes]) -> None:
+        verdict = {_VERDICT_HEADER: _DROP.to_bytes(4) + packet[_PACKET_HEADER][:4]}
+        self._socket.send(_message(_VERDICT, 0, self.number, verdict))
+        with suppress(WireError):
+            changed = push_syn(self._rewrite(pull_syn(packet[_PAYLOAD])))
+            self._raw.sendto(changed, (socket.inet_ntoa(changed[16:20]), 0))
 
 
 def _message(kind: int, flags: int, queue: int, attributes: dict[int, bytes]) -> bytes:

@@ -30,7 +30,7 @@ class FopServer(Tls13Server):
         for address in addresses:
             sock = listener(address, port, tfo=True)
             port = sock.getsockname()[1]
-            self._gates.append(self._gate_for(address, port))
+            self._gates.append(SynQueue(self._admit, (address, port)))
             sock.setsockopt(socket.IPPROTO_TCP, NO_COOKIE, 1)
             embedded.serve_tcp(sock, self)
         return port
@@ -39,10 +39,6 @@ class FopServer(Tls13Server):
         """Only once its `Embedded` is closed."""
         for gate in self._gates:
             gate.close()
-
-    def _gate_for(self, address: str, port: int) -> SynQueue:
-        towards = "" if address == "0.0.0.0" else f"-d {address}"
-        return SynQueue("INPUT", lambda _: f"{towards} --dport {port}", self._admit)
 
     def _admit(self, syn: Syn) -> Syn:
         """The option goes either way, so that the kernel never issues a cookie of its own."""
