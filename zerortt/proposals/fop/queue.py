@@ -27,7 +27,7 @@ _NUMBERS = range(0x5A00, 0x5B00)
 
 
 class SynQueue:
-    """With a port it takes the SYNs that arrive there, and else those of the sockets that have its `number` as their mark."""
+    """With a port it takes the SYNs that arrive there, and else those of sockets marked with its `number`."""
 
     def __init__(self, rewrite: Callable[[Syn], Syn], arriving_at: tuple[str, int] | None = None) -> None:
         if sys.platform != "linux":
