@@ -181,6 +181,7 @@ class _Overheard:
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, seen: Observation) -> None:
         self._reader, self._writer, self._seen = reader, writer, seen
         self._theirs, self._ours = TlsSide(), TlsSide()
+        self.get_extra_info = writer.get_extra_info
 
     async def read(self, size: int) -> bytes:
         data = await self._reader.read(size)
