@@ -30,7 +30,7 @@ def zerortt(*arguments, lab=None, prefix=(), status=0, stdin=None, cwd=None, env
         env=environment(lab) | (env or {}),
         timeout=180,
     )
-    assert "Traceback" not in done.stderr
+    assert "Traceback" not in done.stderr, done.stderr
     assert done.returncode == status, done.stderr
     return done
 

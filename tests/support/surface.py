@@ -1,4 +1,4 @@
-"""Everything that a program can call, a line each. `python -m tests.support.surface` prints it for a release."""
+"""Everything that a program can call, a line each."""
 
 import inspect
 from dataclasses import fields
@@ -10,6 +10,8 @@ from zerortt.analysis.artifacts import ARTIFACTS
 from zerortt.atlas.settings import AtlasSettings
 from zerortt.cli import app
 from zerortt.mechanisms.catalogue import CATALOGUE
+from zerortt.scanners.audit.catalogue import KINDS
+from zerortt.scanners.audit.policy import AuditPolicy, Waiver
 from zerortt.scanners.studies import STUDIES
 from zerortt.scanners.values import PROBE_NAMES
 from zerortt.store.tables import TABLES
@@ -37,15 +39,12 @@ def surface():
     for words, command in commands():
         for parameter in command.params:
             yield from (f"{' '.join(words)} {option}" for option in parameter.opts if option.startswith("-"))
-    for name, model in [*((name, study.model) for name, study in STUDIES.items()), ("atlas", AtlasSettings)]:
+    files = {"atlas": AtlasSettings, "policy": AuditPolicy, "policy.waive": Waiver}
+    for name, model in ({name: study.model for name, study in STUDIES.items()} | files).items():
         yield from (f"key {name}.{key}" for key in model.model_fields)
     yield from (
         f"column {table.name}.{column.name} {column.kind}" for table in TABLES.values() for column in table.columns
     )
     yield from (f"stack {experiment} {name}" for experiment, stacks in STACKS.items() for name in stacks)
-    for kind, names in (("artifact", ARTIFACTS), ("mechanism", CATALOGUE), ("probe", PROBE_NAMES)):
+    for kind, names in {"artifact": ARTIFACTS, "finding": KINDS, "mechanism": CATALOGUE, "probe": PROBE_NAMES}.items():
         yield from (f"{kind} {name}" for name in names)
-
-
-if __name__ == "__main__":
-    print(*surface(), sep="\n")

@@ -34,7 +34,7 @@ def take_snapshot(db: Path, copy: Path, choice: int | str | None, blocklists: Se
             for table in (table for table in STORED if table.name != "certificates"):
                 store.fetch(f"DELETE FROM {table.name} WHERE run NOT IN ({numbers})")
             for run in kept:
-                store.update_run(_without_paths(run))
+                store.update_run(without_paths(run))
             store.fetch("UPDATE browser_connections SET client = ''")
             gone = withholding.apply()
             for run in (run for run in store.runs() if gone[run.run]):
@@ -58,7 +58,7 @@ def _blocklists_of(runs: Sequence[Run], *, are_replaced: bool) -> list[Path]:
     return sorted(path for path in paths if path.exists())
 
 
-def _without_paths(run: Run) -> Run:
+def without_paths(run: Run) -> Run:
     def shortened(value: Any) -> Any:
         if isinstance(value, list):
             return list(map(shortened, value))
