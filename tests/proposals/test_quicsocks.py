@@ -16,7 +16,7 @@ from tests.support.sniffer import datagrams, payload
 from zerortt.lab.clients.http3 import Http3
 from zerortt.lab.quic import QuicServer
 from zerortt.lab.responders import Site
-from zerortt.proposals.quicsocks import socks
+from zerortt.proposals.quicsocks import flows, socks
 from zerortt.proposals.quicsocks.client import QuicSocks
 from zerortt.proposals.quicsocks.proxy import QuicSocksProxy
 from zerortt.wire.buffer import Refusal
@@ -48,21 +48,25 @@ def first_flight(*groups):
 def test_one_flight_through_another_socks_client_brings_the_address_the_retry_and_the_handshake(
     relay, processes, groups
 ):
-    port, (quic, flight) = start_ngtcp2(processes, NAME, "--validate-addr", address=SERVER), first_flight(*groups)
-    assert len(flight) == len(groups)
+    port = start_ngtcp2(processes, NAME, "--validate-addr", address=SERVER)
     with pysocks.socksocket(type=socket.SOCK_DGRAM) as sock:
         sock.set_proxy(pysocks.SOCKS5, *relay, rdns=True)
-        for datagram in flight:
-            sock.sendto(datagram, (NAME, port))
         sock.settimeout(10)
-        assert sock.recvfrom(2048) == (b"", (SERVER, port))
-        kinds, events = [], []
-        while not any(isinstance(event, HandshakeCompleted) for event in events):
-            quic.receive_datagram(data := sock.recv(2048), (SERVER, 0), time.monotonic())
-            kinds.append(next(headers_in(data)).packet_type)
-            events += iter(quic.next_event, None)
-    assert [at for at, kind in enumerate(kinds) if kind == QuicPacketType.RETRY] == [0]
-    assert RETRY_SOURCE_ID in quic.peer_parameters
+        for name in (NAME, NAME, f"{NAME}."):  # a socket serves one connection after another
+            quic, flight = first_flight(*groups)
+            assert len(flight) == len(groups)
+            for datagram in flight:
+                sock.sendto(datagram, (name, port))
+            while sock.recvfrom(2048) != (b"", (SERVER, port)):
+                pass  # what the server repeats for an earlier connection
+            kinds, events = [], []
+            while not any(isinstance(event, HandshakeCompleted) for event in events):
+                if (header := next(headers_in(data := sock.recv(2048)))).destination_cid == quic.host_cid:
+                    quic.receive_datagram(data, (SERVER, 0), time.monotonic())
+                    kinds.append(header.packet_type)
+                    events += iter(quic.next_event, None)
+            assert [at for at, kind in enumerate(kinds) if kind == QuicPacketType.RETRY] == [0]
+            assert RETRY_SOURCE_ID in quic.peer_parameters
 
 
 @pytest.mark.parametrize("server", ["ngtcp2", "ngtcp2 with Retry", "embedded"])
@@ -130,6 +134,45 @@ def test_a_target_that_is_not_allowed_or_has_no_address_is_reported(relay, sniff
     assert sniffer.take(4433) == []
 
 
+def test_a_failed_lookup_is_tried_again_for_the_same_socket(embedded):
+    zone, is_down = front(f"far A {SERVER}"), True
+
+    async def answer(data, peer, transport):
+        if is_down:
+            transport.sendto(data[:2] + b"\x81\x82" + data[4:], peer)  # SERVFAIL
+        else:
+            await zone.on_datagram(data, peer, transport)
+
+    relay = on_tcp(embedded, QuicSocksProxy(on_dns(embedded, answer), allow=[SERVER]))
+    with closing(QuicSocks(relay)) as via, closing(via.route(NAME, 4433)) as route:
+        route.socket.settimeout(10)
+        route.send(first_flight()[1][0])
+        with pytest.raises(Refusal):
+            route.receive()
+        is_down = False
+        route.send(first_flight()[1][0])
+        assert (route.receive(), route.server) == (b"", (SERVER, 4433))
+
+
+def test_flows_and_clients_are_bounded_and_silent_flows_end(relay, monkeypatch):
+    def sockets_to_the_server():
+        return Path("/proc/self/net/udp").read_text().count(f"{socket.inet_aton(SERVER)[::-1].hex().upper()}:115")
+
+    monkeypatch.setattr(flows, "_MOST_FLOWS", 3)
+    monkeypatch.setattr(flows, "_IDLE_S", 3)
+    monkeypatch.setattr("zerortt.proposals.quicsocks.proxy._MOST_ASSOCIATIONS", 2)
+    with closing(QuicSocks(relay)) as one, closing(QuicSocks(relay)) as two:
+        with pytest.raises(Refusal):
+            QuicSocks(relay)
+        for port, via in enumerate([one, two] * 4, 0x1150):
+            with closing(via.route(SERVER, port)) as route:
+                route.socket.settimeout(10)
+                route.send(first_flight()[1][0])
+                assert route.receive() == b""
+        assert sockets_to_the_server() <= 3
+        wait_until(lambda: not sockets_to_the_server())
+
+
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
@@ -137,6 +180,8 @@ def test_a_target_that_is_not_allowed_or_has_no_address_is_reported(relay, sniff
         ("quicsocks --clients everyone", "--clients"),
         ("quicsocks --listen 127.0.0.1:TAKEN", "cannot listen"),
         ("turbotls-server far.test", "an IP address"),
+        ("turbotls-server 127.0.0.1:4433", "connect to itself"),
+        ("turbotls-client 127.0.0.1:8443 --listen 0.0.0.0:8443", "connect to itself"),
     ],
 )
 def test_a_proxys_bad_options_name_the_cause(relay, words, cause):

@@ -1,5 +1,6 @@
 import asyncio
 import http.client
+import socket
 import time
 
 import dns.message
@@ -13,6 +14,7 @@ from tests.support.running import wait_until
 from tests.support.sniffer import datagrams, payload, syns
 from zerortt.lab.responders import Responder, Site
 from zerortt.lab.tls13 import Tls13Server
+from zerortt.proposals.resolverless.cache import ScopedCache
 from zerortt.proposals.resolverless.client import ResolverlessClient
 from zerortt.proposals.resolverless.header import Record, pull_records
 from zerortt.proposals.resolverless.server import serve_asgi
@@ -181,3 +183,15 @@ def test_a_record_that_points_inwards_or_is_stale_is_not_tried(embedded, resolve
 def test_the_dissertations_example_header_is_read():
     found = pull_records([(b"DNS-Record", b"hostname=a.test; A=192.0.2.1; A_TTL=299, hostname=b.test; A=x; A_TTL=1")])
     assert found == {"a.test": {"A": Record("192.0.2.1", 299)}, "b.test": {}}
+
+
+def test_a_lookup_that_is_overdue_holds_back_no_further_answer(monkeypatch):
+    async def ask_twice(silent):
+        cache, now = ScopedCache(silent, 0.1), time.monotonic
+        first = cache.fill("img.test", "A", None)
+        monkeypatch.setattr(time, "monotonic", lambda: now() + 1)
+        return first is not None, cache.fill("img.test", "A", None)
+
+    with socket.socket(type=socket.SOCK_DGRAM) as sock:
+        sock.bind((HERE, 0))
+        assert asyncio.run(ask_twice(sock.getsockname())) == (True, None)

@@ -146,6 +146,15 @@ def test_a_clients_tokens_expire(serve, visit, monkeypatch, policy, third):
     assert found == [NONE, SKIPS, third, NONE]
 
 
+def test_tokens_from_out_of_band_prolong_no_private_chain(serve, visit, monkeypatch):
+    issuer, client, found = IssuerKey(), SharingClient(ROOTS, PRIVATE), []
+    port, _ = serve("a.test", issuers=[issuer], issues_for={"a.test": issuer})
+    for _ in range(14):
+        found.append(visit(client, "a.test", port))
+        later(monkeypatch, 49)
+    assert found == [NONE, *[SKIPS] * (600 // 49), NONE]
+
+
 @pytest.mark.parametrize(("prolongs", "third"), [(True, SKIPS), (False, REFUSED)])
 def test_a_server_need_not_prolong_its_tokens(serve, visit, monkeypatch, prolongs, third):
     (port, _), client, found = serve("a.test", settings={"token_s": 600, "prolongs_tokens": prolongs}), Http3(ROOTS), []

@@ -1,3 +1,4 @@
+import asyncio
 import os
 import socket
 from contextlib import closing
@@ -146,3 +147,37 @@ def test_only_a_name_with_the_flag_gets_datagrams_and_ordinary_tls_passes(embedd
         ) as near:
             assert https().get(NAME, near, "/").status == 200
         assert len(datagrams(sniffer.take(port), to=port)) == 5
+
+
+def test_a_flag_that_comes_too_late_serves_the_next_connections(embedded, backend, sniffer):
+    port, late = TurboServer(backend).listen(embedded), asyncio.Event()
+    zone = front(f"turbo A {HERE}\n_{port}._https.turbo HTTPS 1 . key65330")
+
+    async def answer(data, peer, transport):
+        if b"_https" in data:
+            await late.wait()
+            late.clear()
+        await zone.on_datagram(data, peer, transport)
+
+    async def release():
+        late.set()
+
+    def is_turbo():
+        assert https().get(NAME, near, "/").status == 200
+        return bool(datagrams(sniffer.take(port), to=port))
+
+    near = on_tcp(embedded, TurboClient((NAME, port), on_dns(embedded, answer)))
+    assert not is_turbo()
+    embedded.call(release())
+    wait_until(is_turbo, 5)
+    assert is_turbo()
+
+
+def test_an_ipv6_listener_takes_no_ipv4(embedded, backend):
+    port = TurboServer(backend).listen(embedded, "::")
+    with socket.socket(type=socket.SOCK_DGRAM) as sock:
+        sock.connect((HERE, port))
+        sock.settimeout(10)
+        sock.send(framing.push_header(framing.new_id(), 1) + hello())
+        with pytest.raises(ConnectionRefusedError):
+            sock.recv(2048)

@@ -39,12 +39,19 @@ def turbotls_server(
     from zerortt.proposals.running import peer_of
     from zerortt.proposals.turbotls.server import TurboServer
 
-    _serve(TurboServer(peer_of(server, "the server", 443), sessions).listen, listen)
+    backend = peer_of(server, "the server", 443)
+    _serve(TurboServer(backend, sessions).listen, listen, backend)
 
 
 @app.command()
 def turbotls_client(
-    target: Annotated[str, typer.Argument(metavar="HOST[:PORT]", help="A name needs the flag in its HTTPS record.")],
+    target: Annotated[
+        str,
+        typer.Argument(
+            metavar="HOST[:PORT]",
+            help="An address must speak TurboTLS. A name gets it if its HTTPS record has the flag.",
+        ),
+    ],
     listen: Where = "127.0.0.1:8443",
     resolver: Resolver = None,
     requests: Annotated[int, typer.Option(metavar="N", min=1, max=64, help="Datagrams to ask for.")] = 8,
@@ -61,10 +68,8 @@ def turbotls_client(
     from zerortt.proposals.turbotls.client import TurboClient
 
     asked = peer_of(resolver, "--resolver", 53) if resolver else None
-    client = TurboClient(
-        peer_of(target, "the target", 443, names=True), asked, requests=requests, wait_s=wait_ms / 1000
-    )
-    _serve(on_tcp(client), listen)
+    onward = peer_of(target, "the target", 443, names=True)
+    _serve(on_tcp(TurboClient(onward, asked, requests=requests, wait_s=wait_ms / 1000)), listen, onward)
 
 
 @app.command()
@@ -98,7 +103,10 @@ def quicsocks(
     _serve(on_tcp(proxy), listen)
 
 
-def _serve(start: "Listen", listen: str) -> None:
-    from zerortt.proposals.running import peer_of, serve
+def _serve(start: "Listen", listen: str, onward: tuple[str, int] | None = None) -> None:
+    from zerortt.proposals.running import peer_of, refuse_loop, serve
 
-    serve(start, peer_of(listen, "--listen", None), lambda: say(f"listening on {listen} until Ctrl-C"))
+    where = peer_of(listen, "--listen", None)
+    if onward:
+        refuse_loop(where, onward)
+    serve(start, where, lambda: say(f"listening on {listen} until Ctrl-C"))

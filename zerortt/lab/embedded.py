@@ -5,7 +5,7 @@ import socket
 import sys
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any, TypeVar, cast
 
 import uvloop
@@ -25,6 +25,17 @@ def listener(address: str, port: int, *, tfo: bool = False) -> socket.socket:
     if tfo and sys.platform == "linux":
         with suppress(OSError):
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_FASTOPEN, TFO_QUEUE)
+    return sock
+
+
+def _bound_for_datagrams(address: str, port: int) -> socket.socket:
+    """As with `listener`, an IPv6 address takes no IPv4."""
+    with ExitStack() as on_failure:
+        sock = on_failure.enter_context(socket.socket(socket_family(address), socket.SOCK_DGRAM))
+        if sock.family == socket.AF_INET6:
+            sock.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 1)
+        sock.bind((address, port))
+        on_failure.pop_all()
     return sock
 
 
@@ -67,7 +78,7 @@ class Embedded:
             def receive(data: bytes, peer: Peer) -> None:
                 self.spawn(handle(data, peer, transport))
 
-            transport = await open_datagrams(receive, local_addr=(address, port))
+            transport = await open_datagrams(receive, sock=_bound_for_datagrams(address, port))
             self._listening.append(transport)
             return int(transport.get_extra_info("sockname")[1])
 

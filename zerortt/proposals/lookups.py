@@ -30,13 +30,17 @@ def resolver_at(kind: type[R], server: Peer | None, *, cache: bool = False) -> R
 
 def address_of(resolver: dns.resolver.Resolver, name: str) -> str:
     try:
-        return str(resolver.resolve(f"{name}.", "A")[0])
+        return str(resolver.resolve(_absolute(name), "A")[0])
     except dns.exception.DNSException as error:
         raise OSError(f"{name} has no address: {error}") from error
 
 
 async def await_address(resolver: dns.asyncresolver.Resolver, name: str) -> str:
     try:
-        return str((await resolver.resolve(f"{name}.", "A"))[0])
+        return str((await resolver.resolve(_absolute(name), "A"))[0])
     except dns.exception.DNSException as error:
         raise OSError(f"{name} has no address: {error}") from error
+
+
+def _absolute(name: str) -> str:
+    return name.removesuffix(".") + "."

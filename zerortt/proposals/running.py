@@ -7,7 +7,7 @@ from contextlib import closing
 
 from zerortt.errors import InputError
 from zerortt.lab.embedded import Embedded, Peer, StreamHandler, listener
-from zerortt.readers.names import BadValue, parse_host
+from zerortt.readers.names import BadValue, is_address, parse_host
 
 Listen = Callable[[Embedded, str, int], int]
 
@@ -38,6 +38,14 @@ def on_tcp(handle: StreamHandler) -> Listen:
         return port
 
     return listen
+
+
+def refuse_loop(where: Peer, onward: Peer) -> None:
+    if where[1] != onward[1] or not is_address(onward[0]):
+        return
+    own, other = ipaddress.ip_address(where[0]), ipaddress.ip_address(onward[0])
+    if own == other or (own.is_unspecified and other.is_loopback and own.version == other.version):
+        raise InputError(f"it would connect to itself at {onward[0]} port {onward[1]}: choose another --listen")
 
 
 def serve(listen: Listen, where: Peer, ready: Callable[[], None]) -> None:

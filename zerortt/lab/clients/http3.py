@@ -45,7 +45,7 @@ class Http3:
                 token=presented.value if presented else b"",
                 idle_timeout=self.patience_s,
             )
-            quic = self._connection(site, source, configuration=configuration, token_handler=received.append)
+            quic = self._connection(site, source, presented, configuration=configuration, token_handler=received.append)
             session = Session(route, quic, self.mark)
             streams = [session.fetch([Request(name, "zerortt", "GET", path)])[0] for path in paths]
             self.mark("done")
@@ -55,7 +55,7 @@ class Http3:
             self._keep(Token(value, name.__eq__, site, source), quic, presented)
         return Visit(tuple(map(session.body, streams)), presented, session.retried, quic.group)
 
-    def _connection(self, site: str, source: str, **arguments: Any) -> ObservedClient:
+    def _connection(self, site: str, source: str, presented: Token | None, **arguments: Any) -> ObservedClient:
         return ObservedClient([self._group], **arguments)
 
     def _keep(self, token: Token, quic: ObservedClient, presented: Token | None) -> None:

@@ -27,7 +27,10 @@ PRIVATE = TokenPolicy(600, prolong=False, per_site=True, per_source=True)  # Sy 
 
 @dataclass(frozen=True, slots=True)
 class Token:
-    """It `serves` some names. The lowest `rank` is presented first, and of those the latest."""
+    """It `serves` some names. The lowest `rank` is presented first, and of those the latest.
+
+    `expires_at` is its issuer's limit. `chain_ends_at` is the client's, which its successors may inherit.
+    """
 
     value: bytes
     serves: Callable[[str], bool]
@@ -35,6 +38,7 @@ class Token:
     source: str
     expires_at: float = math.inf
     rank: int = 0
+    chain_ends_at: float = math.inf
 
 
 class TokenJar:
@@ -45,16 +49,15 @@ class TokenJar:
         self._tokens: deque[Token] = deque(maxlen=_MOST_KEPT)
 
     def keep(self, token: Token, presented: Token | None = None) -> None:
-        inherited = presented.expires_at if presented and not self._policy.prolong else math.inf
-        expires_at = min(token.expires_at, inherited, time.time() + self._policy.lifetime_s)
-        self._tokens.appendleft(replace(token, expires_at=expires_at))
+        inherited = presented.chain_ends_at if presented and not self._policy.prolong else math.inf
+        self._tokens.appendleft(replace(token, chain_ends_at=min(inherited, time.time() + self._policy.lifetime_s)))
 
     def take(self, name: str, site: str, source: str) -> Token | None:
         policy = self._policy
         fitting = [
             token
             for token in self._tokens
-            if time.time() < token.expires_at
+            if time.time() < min(token.expires_at, token.chain_ends_at)
             and (token.site == site or not policy.per_site)
             and (token.source == source or not policy.per_source)
             and token.serves(name)

@@ -1,26 +1,24 @@
-"""The proxy. It relays QUIC only, for the address of an open control connection, and only what was asked for."""
+"""The proxy's control connections. It relays only for the address of an open one."""
 
 import asyncio
 import ipaddress
-import logging
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 
 import dns.asyncresolver
 
 from zerortt.lab.embedded import Peer, open_datagrams
-from zerortt.model import Failure, OptOuts
+from zerortt.model import OptOuts
 from zerortt.net.policy import Policy
 from zerortt.proposals.lookups import await_address, resolver_at
 from zerortt.proposals.quicsocks import socks
-from zerortt.proposals.quicsocks.retry import RetryAnswerer, initial_in
+from zerortt.proposals.quicsocks.flows import Flows
 from zerortt.readers.names import is_address
 from zerortt.wire.buffer import Reader, WireError
 
 LOOPBACK = ("127.0.0.0/8", "::1/128")
 
-_log = logging.getLogger(__name__)
-_GREETING_S, _MOST_FLOWS, _MOST_WAITING = 10, 128, 16
+_GREETING_S, _MOST_ASSOCIATIONS = 10, 200  # with the flows, within the usual limit of 1,024 open files
 
 
 class QuicSocksProxy:
@@ -30,18 +28,21 @@ class QuicSocksProxy:
         self._resolver = resolver_at(dns.asyncresolver.Resolver, resolver, cache=True)
         self._clients = [ipaddress.ip_network(text) for text in clients]
         self._policy = Policy(allow, OptOuts())
+        self._flows, self._associations = Flows(self._admit), 0
 
     async def __call__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         client, own = (writer.get_extra_info(end)[0] for end in ("peername", "sockname"))
         with suppress(WireError):
             async with asyncio.timeout(_GREETING_S):
                 port = await self._negotiate(reader, writer, client)
-            association = _Association((client, port), self._admit)
+            association = _Association((client, port), self._flows)
+            self._associations += 1
             try:
                 writer.write(socks.push_message(socks.SUCCEEDED, await association.open(own)))
                 while await reader.read(1024):
                     pass
             finally:
+                self._associations -= 1
                 association.close()
 
     async def _negotiate(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, client: str) -> int:
@@ -57,6 +58,9 @@ class QuicSocksProxy:
         if not is_known or command != socks.ASSOCIATE:
             writer.write(socks.push_message(socks.NO_SUCH_COMMAND if is_known else socks.NOT_ALLOWED, ("0.0.0.0", 0)))
             raise WireError("refused")
+        if self._associations >= _MOST_ASSOCIATIONS:
+            writer.write(socks.push_message(socks.FAILED, ("0.0.0.0", 0)))
+            raise WireError("full")
         return port
 
     async def _admit(self, host: str) -> str:
@@ -66,9 +70,8 @@ class QuicSocksProxy:
 
 
 class _Association:
-    def __init__(self, client: Peer, admit: Callable[[str], Awaitable[str]]) -> None:
-        self._client, self._admit = client, admit
-        self._flows: dict[tuple[Peer, Peer], _Flow] = {}
+    def __init__(self, client: Peer, flows: Flows) -> None:
+        self._client, self._flows = client, flows
         self._relay: asyncio.DatagramTransport | None = None
 
     async def open(self, address: str) -> Peer:
@@ -76,72 +79,11 @@ class _Association:
         return address, self._relay.get_extra_info("sockname")[1]
 
     def close(self) -> None:
-        for flow in self._flows.values():
-            flow.close()
         if self._relay:
+            self._flows.close_all_of(self._relay)
             self._relay.close()
 
     def _receive(self, datagram: bytes, sender: Peer) -> None:
-        if not (relay := self._relay) or sender[0] != self._client[0] or self._client[1] not in (0, sender[1]):
-            return
-        with suppress(WireError):
-            target, payload = socks.pull_datagram(datagram)
-            flow = self._flows.pop(key := (sender, target), None)
-            if not flow and target[1] and (first := initial_in(payload)):
-                flow = _Flow(target, RetryAnswerer(first), self._admit, lambda data: relay.sendto(data, sender))
-            if flow:
-                self._flows[key] = flow
-                flow.from_client(payload)
-            if len(self._flows) > _MOST_FLOWS:
-                self._flows.pop(next(iter(self._flows))).close()
-
-
-class _Flow:
-    """One QUIC connection, with a connected socket of its own, so that only its server can answer."""
-
-    def __init__(
-        self,
-        target: Peer,
-        answerer: RetryAnswerer,
-        admit: Callable[[str], Awaitable[str]],
-        to_client: Callable[[bytes], None],
-    ) -> None:
-        self._server, self._answerer, self._to_client = target, answerer, to_client
-        self._waiting: list[bytes] = []
-        self._upstream: asyncio.DatagramTransport | None = None
-        self._opening = asyncio.create_task(self._open(admit))
-
-    def from_client(self, payload: bytes) -> None:
-        if self._upstream:
-            self._to_server(self._answerer.from_client(payload))
-        elif len(self._waiting) < _MOST_WAITING:
-            self._waiting.append(payload)
-
-    def close(self) -> None:
-        self._opening.cancel()
-        if self._upstream:
-            self._upstream.close()
-
-    async def _open(self, admit: Callable[[str], Awaitable[str]]) -> None:
-        """An empty datagram tells the client the server's address, or with port 0 that there is none."""
-        try:
-            self._server = await admit(self._server[0]), self._server[1]
-            self._upstream = await open_datagrams(self._from_server, remote_addr=self._server)
-        except (OSError, Failure) as error:
-            _log.warning("not relaying to %r: %s", self._server[0], getattr(error, "detail", error))
-            self._to_client(socks.push_datagram(("0.0.0.0", 0), b""))
-            return
-        while self._waiting:
-            self.from_client(self._waiting.pop(0))
-        self._to_client(socks.push_datagram(self._server, b""))
-
-    def _from_server(self, datagram: bytes, _: Peer) -> None:
-        """The client gets the Retry too, since the server's transport parameters authenticate it (RFC 9000, 7.3)."""
-        if datagram and (answers := self._answerer.from_server(datagram)) is not None:
-            self._to_server(answers)
-            self._to_client(socks.push_datagram(self._server, datagram))
-
-    def _to_server(self, datagrams: list[bytes]) -> None:
-        for datagram in datagrams:
-            if self._upstream:
-                self._upstream.sendto(datagram)
+        if self._relay and sender[0] == self._client[0] and self._client[1] in (0, sender[1]):
+            with suppress(WireError):
+                self._flows.from_client(self._relay, sender, *socks.pull_datagram(datagram))

@@ -24,17 +24,29 @@ def initial_in(datagram: bytes) -> QuicHeader | None:
 
 
 class RetryAnswerer:
-    """For one connection. Both methods give the datagrams for the server."""
+    """For one connection. `from_client` and `from_server` give the datagrams for the server."""
 
     def __init__(self, first: QuicHeader) -> None:
         self._first = first
         self._cached: list[bytes] = []
         self._retry: QuicHeader | None = None
-        self._server_spoke = False
+        self._server_cid: bytes | None = None
+
+    def knows(self, destination_cid: bytes) -> bool:
+        """Clients whose own connection ID is empty tell their connections apart only by the server's."""
+        return destination_cid in (
+            self._first.destination_cid,
+            self._retry and self._retry.source_cid,
+            self._server_cid,
+        )
+
+    @property
+    def _server_spoke(self) -> bool:
+        return self._server_cid is not None
 
     def from_client(self, datagram: bytes) -> list[bytes]:
-        header = None if self._server_spoke else initial_in(datagram)
-        if not header or header.destination_cid != self._first.destination_cid:
+        header, original = initial_in(datagram), self._first.destination_cid
+        if not header or header.destination_cid != original or self._server_cid == original:
             return [datagram]
         if self._retry:
             return self._resealed(datagram, self._retry)
@@ -45,7 +57,8 @@ class RetryAnswerer:
         """None for a Retry that the client must not get: a second or a forged one (RFC 9000, 17.2.5.2)."""
         header = next(headers_in(datagram), None)
         if not header or header.packet_type != QuicPacketType.RETRY:
-            self._server_spoke |= bool(header and header.packet_type == QuicPacketType.INITIAL)
+            if header and header.packet_type == QuicPacketType.INITIAL and not self._server_spoke:
+                self._server_cid = header.source_cid
             return []
         if self._retry or self._server_spoke or header.version != self._first.version or not header.token:
             return None

@@ -7,7 +7,7 @@ from zerortt.readers.names import is_address
 from zerortt.wire.buffer import Reader, WireError, uint, vector
 
 VERSION, NO_AUTHENTICATION, NO_METHOD, ASSOCIATE = 5, 0, 0xFF, 3
-SUCCEEDED, NOT_ALLOWED, NO_SUCH_COMMAND = 0, 2, 7
+SUCCEEDED, FAILED, NOT_ALLOWED, NO_SUCH_COMMAND = 0, 1, 2, 7
 
 _IPV4, _NAME, _IPV6 = 1, 3, 4
 

@@ -43,10 +43,12 @@ def subnet_of(client: str) -> IpNetwork | None:
 
 
 class ScopedCache:
-    def __init__(self, resolver: Peer) -> None:
-        self._resolver = resolver
+    """A lookup is waited for during its first `wait_s` only, however many answers want it."""
+
+    def __init__(self, resolver: Peer, wait_s: float) -> None:
+        self._resolver, self._wait_s = resolver, wait_s
         self._entries: OrderedDict[_Key, _Entry] = OrderedDict()
-        self._pending: dict[_Key, asyncio.Task[None]] = {}
+        self._pending: dict[_Key, tuple[asyncio.Task[None], float]] = {}
 
     def record(self, name: str, kind: str, subnet: IpNetwork | None) -> Record | None:
         """With what is left of its TTL."""
@@ -60,9 +62,10 @@ class ScopedCache:
         entry, key = self._find(name, kind, subnet), (name, kind, subnet)
         is_stale = not entry or time.monotonic() > entry.fetched_at + _REFRESH_AT * entry.ttl_s
         if is_stale and key not in self._pending and len(self._pending) < _MOST_PENDING:
-            self._pending[key] = asyncio.create_task(self._fetch(*key))
-            self._pending[key].add_done_callback(lambda _: self._pending.pop(key))
-        return None if entry else self._pending.get(key)
+            self._pending[key] = asyncio.create_task(self._fetch(*key)), time.monotonic() + self._wait_s
+            self._pending[key][0].add_done_callback(lambda _: self._pending.pop(key))
+        lookup, overdue_at = self._pending.get(key, (None, 0))
+        return lookup if not entry and time.monotonic() < overdue_at else None
 
     def _find(self, name: str, kind: str, subnet: IpNetwork | None) -> _Entry | None:
         scopes = [subnet.supernet(new_prefix=bits) for bits in range(subnet.prefixlen, -1, -1)] if subnet else [None]
@@ -71,7 +74,7 @@ class ScopedCache:
 
     async def _fetch(self, name: str, kind: str, subnet: IpNetwork | None) -> None:
         began, wanted = time.monotonic(), RdataType.from_text(kind)
-        entry, scope = self._find(name, kind, subnet) or _Entry(None, began, _FAILED_S), subnet
+        entry, scope = None, subnet
         with suppress(dns.exception.DNSException, WireError, OSError, EOFError):
             query = make_query(name, wanted, subnet=str(subnet) if subnet else None)
             answer, _ = await dns.asyncquery.udp_with_fallback(query, self._resolver[0], _LOOKUP_S, self._resolver[1])
@@ -80,7 +83,9 @@ class ScopedCache:
                 ttl_s = min(each.ttl for each in answer.answer) if records else _ABSENT_S
                 entry = _Entry(str(records[0]) if records else None, began, ttl_s)
                 scope = subnet and subnet.supernet(new_prefix=min(ecs_scope(answer) or 0, subnet.prefixlen))
-        self._entries[name, kind, scope] = entry
+        self._entries[name, kind, scope] = (
+            entry or self._find(name, kind, subnet) or _Entry(None, time.monotonic(), _FAILED_S)
+        )
         self._entries.move_to_end((name, kind, scope))
         if len(self._entries) > _MOST_KEPT:
             self._entries.popitem(last=False)

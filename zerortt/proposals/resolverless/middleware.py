@@ -30,7 +30,7 @@ class DnsRecordMiddleware:
             server = resolver_endpoint(resolver) if resolver else system_resolvers()[0]
         except (ValueError, IndexError):
             raise InputError(f"resolver {resolver!r}: give an IP address, as in 192.0.2.53:5353") from None
-        self._app, self._cache = app, ScopedCache((server.address, server.port))
+        self._app, self._cache = app, ScopedCache((server.address, server.port), wait_s)
         self._ecs, self._wait_s, self._min_ttl_s = ecs, wait_s, max(min_ttl_s, 1)
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:

@@ -34,26 +34,26 @@ class SharingClient(Http3):
         address, source, token = run_blocking(
             partial(_look_up, resolver_at(dns.asyncresolver.Resolver, resolver), name)
         )
-        self._keep_external(name, token, site or name, source)
+        self._keep_external(name, token, site or name, source, None)
         return address
 
-    def _connection(self, site: str, source: str, **arguments: Any) -> ObservedClient:
+    def _connection(self, site: str, source: str, presented: Token | None, **arguments: Any) -> ObservedClient:
         def on_token(frame: bytes) -> None:
             end = 1 + int.from_bytes(frame[:1])
-            self._keep_external(frame[1:end].decode("ascii", "replace").lower(), frame[end:], site, source)
+            self._keep_external(frame[1:end].decode("ascii", "replace").lower(), frame[end:], site, source, presented)
 
-        quic = super()._connection(site, source, parameters={EXTERNAL_TOKEN: b""}, **arguments)
+        quic = super()._connection(site, source, presented, parameters={EXTERNAL_TOKEN: b""}, **arguments)
         quic.on_frame(EXTERNAL_TOKEN, on_token)
         return quic
 
     def _keep(self, token: Token, quic: ObservedClient, presented: Token | None) -> None:
         if quic.peer_parameters.get(VALIDATION_GROUP) == b"\x01":
             token = replace(token, serves=describe(quic.tls.peer_certificates[0].public_bytes(Encoding.DER)).covers)
-        super()._keep(token, quic, presented if presented and presented.rank != OUT_OF_BAND else None)
+        super()._keep(token, quic, presented)
 
-    def _keep_external(self, name: str, value: bytes, site: str, source: str) -> None:
+    def _keep_external(self, name: str, value: bytes, site: str, source: str, presented: Token | None) -> None:
         if 0 < len(value) <= _MOST_BYTES:
-            self.jar.keep(Token(value, name.__eq__, site, source, time.time() + LIFETIME_S, OUT_OF_BAND))
+            self.jar.keep(Token(value, name.__eq__, site, source, time.time() + LIFETIME_S, OUT_OF_BAND), presented)
 
 
 async def _look_up(resolver: dns.asyncresolver.Resolver, name: str) -> tuple[str, str, bytes]:

@@ -33,6 +33,7 @@ class TurboClient:
         self._resolver = (
             None if is_address(target[0]) else resolver_at(dns.asyncresolver.Resolver, resolver, cache=True)
         )
+        self._flag: asyncio.Task[bool] | None = None
 
     async def __call__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         async with AsyncExitStack() as opened:
@@ -58,13 +59,12 @@ class TurboClient:
     async def _find(self) -> tuple[Peer, bool]:
         if not self._resolver:
             return self._target, True
-        flag = asyncio.create_task(self._is_flagged(self._resolver))
-        try:
-            address = await await_address(self._resolver, self._target[0])
-            done, _ = await asyncio.wait([flag], timeout=_FLAG_WAIT_S)
-            return (address, self._target[1]), bool(done) and flag.result()
-        finally:
-            flag.cancel()
+        # An answer that is too late for this connection still fills the cache for the next.
+        if not (flag := self._flag) or flag.done():
+            flag = self._flag = asyncio.create_task(self._is_flagged(self._resolver))
+        address = await await_address(self._resolver, self._target[0])
+        done, _ = await asyncio.wait([flag], timeout=_FLAG_WAIT_S)
+        return (address, self._target[1]), bool(done) and flag.result()
 
     async def _is_flagged(self, resolver: dns.asyncresolver.Resolver) -> bool:
         try:
