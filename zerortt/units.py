@@ -1,4 +1,4 @@
-"""Durations and times as people write and read them."""
+"""Durations, times and counts as people write and read them."""
 
 import math
 import re
@@ -35,3 +35,8 @@ def format_duration(seconds: float) -> str:
 def format_time(epoch_s: float) -> str:
     """ISO 8601 in UTC, to the millisecond."""
     return datetime.fromtimestamp(epoch_s, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def counted(count: int, noun: str) -> str:
+    """As in `1 target` and `1,000 targets`."""
+    return f"{count:,} {noun}" + "s" * (count != 1)

@@ -1,13 +1,26 @@
 """Each finding follows from a lab host's settings."""
 
+import asyncio
+import re
+import subprocess
+from contextlib import closing, contextmanager
+from pathlib import Path
+
 import pytest
 
 import zerortt as api
 from tests.support.data import ROOT
-from tests.support.isolation import need_namespace
+from tests.support.isolation import need_namespace, need_program
+from tests.support.proposals import HERE, free_port, host_of, on_tcp
 from tests.support.running import jsonl, lab_of, listed, zerortt
+from zerortt.lab.embedded import Embedded
 from zerortt.lab.hosts import AUDIT_HOSTS, HOSTS, STUDY_HOSTS
+from zerortt.lab.processes import Processes
+from zerortt.proposals.turbotls.splice import both_ways, pump
 from zerortt.scanners.audit.catalogue import KINDS
+from zerortt.wire.tls import grades
+from zerortt.wire.tls.codes import Extension
+from zerortt.wire.tls.messages import pull_client_hello
 
 OTHERS = ("zero-rtt.test", "nginx-off.test", "no-ticket.test", "closed.test", "caddy.test", "shop.test", "partner.test")
 FAST = ["--per-address", 0, "--timeout", 4]
@@ -119,3 +132,73 @@ def test_a_bad_policy_names_the_cause(db, tmp_path, text, cause):
     (policy := tmp_path / "policy.toml").write_text(text)
     assert cause in zerortt("audit", "a.test", "--db", db, "--policy", policy, status=2).stderr
     assert not db.exists()
+
+
+def test_backends_may_be_listed_and_waived_one_by_one_and_a_skipped_line_fails(servers, db, tmp_path):
+    seat = servers.seats["split.test"]
+    (hosts := tmp_path / "hosts.txt").write_text(f"split.test@{seat.address}\nsplit.test:443@{seat.further[0]}\n")
+    (policy := tmp_path / "policy.toml").write_text(
+        f'max_hint = 1\n[[waive]]\nfinding = "long-hint"\nhost = "split.test@{seat.address}"\nreason = "ours"'
+    )
+    rows = audit(servers, db, hosts, "--policy", policy)
+    waived = {row["address"]: row["waived"] for row in rows if row["finding"] == "long-hint"}
+    assert waived == {seat.address: "ours", seat.further[0]: None}
+    hosts.write_text("sound.test\nsound.test@nowhere\n")
+    audit(servers, db, hosts, status=3)
+
+
+@contextmanager
+def haproxy(settings, *rules):
+    with closing(Processes()) as processes:
+        folder, port = Path(processes.folder), free_port()
+        pem = host_of("own.test", key="rsa")[1].write(folder / "pem")
+        lines = ["defaults", "mode http", "timeout client 5s", "frontend own"]
+        lines += [f"bind {HERE}:{port} ssl crt {pem} {settings}", *rules, "http-request return status 200"]
+        (folder / "haproxy.cfg").write_text("\n".join(lines) + "\n")
+        processes.start([need_program("haproxy"), "-db", "-f", str(folder / "haproxy.cfg")], folder, HERE, port)
+        yield f"own.test:{port}@{HERE}"
+
+
+def grave(rows):
+    return {row["finding"] for row in rows if row["severity"] != "info"}
+
+
+@pytest.mark.parametrize("limit", [3, 7, 9, 11, 100])
+def test_a_rate_limit_never_hides_a_finding_in_silence(servers, db, limit):
+    rules = ["stick-table type ip size 10 store conn_cnt", "tcp-request connection track-sc0 src"]
+    rules += [f"tcp-request connection reject if {{ sc0_conn_cnt gt {limit} }}"]
+    with haproxy("ciphers ECDHE+AESGCM:CAMELLIA128-SHA256", *rules) as host:
+        found = grave(audit(servers, db, host))
+    assert found == {"no-aead", "no-forward-secrecy"} or ("inconclusive" in found and limit < 100)
+
+
+def test_a_server_that_refuses_by_hanging_up_leaves_no_offer_in_doubt(servers, db):
+    async def only_tls13(reader, writer):
+        if Extension.SUPPORTED_VERSIONS in pull_client_hello((hello := await reader.read(2**16))[5:]).extensions:
+            theirs = await asyncio.open_connection(servers.seats["sound.test"].address, 443)
+            theirs[1].write(hello)
+            with closing(theirs[1]):
+                await both_ways(pump(reader, theirs[1]), pump(theirs[0], writer))
+
+    with closing(Embedded()) as embedded:
+        rows = audit(servers, db, f"sound.test:{on_tcp(embedded, only_tls13)[1]}@{HERE}", "--fail-on", "high", status=0)
+    assert not any("offer" in row["evidence"] for row in rows if row["finding"] == "inconclusive")
+
+
+def test_the_suites_that_are_offered_are_those_that_tshark_names_so():
+    listing = subprocess.run([need_program("tshark"), "-G", "values"], capture_output=True, text=True, check=True)
+    kinds = "RSA|DHE_RSA|ECDHE?_RSA|ECDHE?_ECDSA|DH_anon|ECDH_anon"
+    found = re.findall(rf"tls.handshake.ciphersuite\t(\w+)\t(TLS_(?:{kinds})(?:_EXPORT)?_WITH\w+)", listing.stdout)
+    drafts = range(0xCC13, 0xCC16)
+    names = {
+        code: name for number, name in found if (code := int(number, 0)) >> 8 in (0, 0xC0, 0xCC) and code not in drafts
+    }
+    broken = {code for code, name in names.items() if re.search("NULL|EXPORT|anon|RC4|DES|IDEA", name)}
+
+    def named(pattern):
+        return {code for code, name in names.items() if re.search(pattern, name)} - broken
+
+    assert (set(grades.EVERY_SUITE), set(grades.BROKEN)) == (set(names), broken)
+    assert set(grades.WITHOUT_AEAD) == named("CBC")
+    assert set(grades.WITHOUT_FORWARD_SECRECY) - broken == named("TLS_(RSA|ECDH)_")
+    assert set(grades.FINITE_FIELD) - broken == named("TLS_DHE_")

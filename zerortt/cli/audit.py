@@ -16,11 +16,13 @@ from zerortt.scanners.options import AuditOptions
 from zerortt.store.formats import printable
 from zerortt.store.reader import StoreReader
 from zerortt.store.tables import TABLES
+from zerortt.units import counted
 
 if TYPE_CHECKING:
     from zerortt.scanners.runs import Result
 
 _COLUMNS = ("host", "finding", "severity", "evidence", "why", "fix", "waived", "port", "address")
+_UNCHECKED = ("inconclusive", "unreachable")
 
 
 def _print_findings(db: Path, result: "Result", form: Format | None) -> None:
@@ -39,11 +41,12 @@ def _print_findings(db: Path, result: "Result", form: Format | None) -> None:
     grave = SEVERITIES[SEVERITIES.index(threshold) :] if threshold in SEVERITIES else ()
     failing = sum(row["severity"] in grave and not row["waived"] for row in rows)
     sys.stdout.flush()
-    outcome = f"{failing:,} findings of severity {threshold} or above" if failing else "nothing that fails it"
-    say(f"run {run.run}: {run.targets:,} targets, {outcome}; stored in {db}")
-    for doubt in result.doubts:
+    outcome = f"{counted(failing, 'finding')} of severity {threshold} or above" if failing else "nothing that fails it"
+    say(f"run {run.run}: {counted(run.targets, 'target')}, {outcome}; stored in {db}")
+    unread = [f"it skipped {counted(run.skipped_lines, 'line')} of the list"] * bool(run.skipped_lines)
+    for doubt in (doubts := [*result.doubts, *unread]):
         say(f"error: do not trust this run: {doubt}")
-    raise typer.Exit(3 if result.doubts else int(failing > 0))
+    raise typer.Exit(3 if doubts else int(failing > 0))
 
 
 def _print_screen(rows: list[dict[str, Any]]) -> None:
@@ -60,7 +63,7 @@ def _print_screen(rows: list[dict[str, Any]]) -> None:
     for (host, port, address), own in groupby(rows, lambda row: (row["host"], row["port"], row["address"])):
         found = [row for row in own if row["finding"]]
         is_clean = all(row["severity"] == "info" or row["waived"] for row in found)
-        state = ": clean" if is_clean and all(row["finding"] != "inconclusive" for row in found) else ""
+        state = ": clean" if is_clean and all(row["finding"] not in _UNCHECKED for row in found) else ""
         print(host + f":{port}" * (port != 443) + f" ({address})" * (address not in (None, host)) + state)
         for row in found:
             waiver = f" [waived: {row['waived']}]" if row["waived"] else ""

@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from zerortt.readers.names import BadValue, parse_address, parse_host
+from zerortt.readers.names import BadValue, parse_address, parse_host, split_pin
 
 # In order of preference, since Majestic has `Domain` beside `IDN_Domain` and others a name beside a URL.
 _HOST_HEADINGS = (
@@ -94,7 +94,8 @@ def _parses(parse: Callable[[str], object], cell: str) -> bool:
 
 
 def _is_host(cell: str, *, or_word: bool = False) -> bool:
-    return _parses(parse_host, cell) and (or_word or not parse_host(cell).bare)
+    name = split_pin(cell)[0]
+    return _parses(parse_host, name) and (or_word or not parse_host(name).bare)
 
 
 def _find_delimiter(lines: Sequence[str]) -> str | None:

@@ -13,7 +13,7 @@ from pathlib import Path
 from zerortt.errors import InputError
 from zerortt.model import Entry
 from zerortt.readers.columns import Columns, Row, find_columns, parse_rank, split
-from zerortt.readers.names import BadValue, Host, parse_address, parse_host, parse_port
+from zerortt.readers.names import BadValue, Host, parse_address, parse_host, parse_port, split_pin
 from zerortt.readers.text import Text, open_text
 
 _log = logging.getLogger(__name__)
@@ -136,8 +136,9 @@ def _entry(row: Row, columns: Columns, position: int) -> Entry:
     def cell(at: int | None) -> str:
         return row[at] if at is not None and at < len(row) else ""
 
-    pinned = cell(columns.address) if cell(columns.host) else ""
-    host = parse_host(cell(columns.host) or cell(columns.address))
+    named, pinned = split_pin(cell(columns.host))
+    pinned = pinned or (cell(columns.address) if named else "")
+    host = parse_host(named or cell(columns.address))
     rank = position if columns.rank is None else parse_rank(cell(columns.rank))
     if host.bare and host.name in _FOOTERS and cell(columns.host) != "total":  # .total was a real suffix
         raise BadValue("a spreadsheet's footer, not a host")

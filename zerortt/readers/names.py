@@ -52,6 +52,12 @@ def parse_host(text: str) -> Host:
     return Host(name, port, bare="." not in name and not url and not port and name != "localhost")
 
 
+def split_pin(text: str) -> tuple[str, str]:
+    """The host and the address of `NAME@IP`. Anything else is all host."""
+    name, _, address = text.rpartition("@")
+    return (name, address) if name and "/" not in text and is_address(address) else (text, "")
+
+
 def parse_name(text: str) -> str:
     """In ASCII by IDNA 2008, under which `faß.de` is not `fass.de`."""
     try:

@@ -1,52 +1,65 @@
 """What a server would agree to that it should not: the checkable part of Gaminara's advice."""
 
 from collections.abc import AsyncIterator, Sequence
+from typing import Any
 
 from zerortt.mechanisms import tls
-from zerortt.mechanisms.base import Outcome
-from zerortt.model import Status
+from zerortt.mechanisms.base import Mechanism, Outcome
+from zerortt.model import Failure, Status
 from zerortt.net.line import Line
 from zerortt.scanners.audit.catalogue import Found
 from zerortt.scanners.visit import Visit
-from zerortt.wire.tls import offers
+from zerortt.units import counted
+from zerortt.wire.tls import grades, offers
 from zerortt.wire.tls.codes import TLS11, TLS12, VERSION_NAMES, Extension
 from zerortt.wire.tls.offers import Choice, Offer12
 
-CONNECTIONS = 7
+CONNECTIONS, MOST_CONNECTIONS = 7, 19
 
 _DTLS_PATIENCE_S = 2
-_REFUSALS = (Status.REJECTED, Status.RESET)  # Some servers refuse by hanging up.
 
 
-async def against_advice(visit: Visit, min_dh_bits: int) -> AsyncIterator[Found]:
+async def against_advice(visit: Visit, min_dh_bits: int, control: Mechanism[Any] | None) -> AsyncIterator[Found]:
+    """Some servers refuse by hanging up, but so does a rate limit.
+
+    A hang-up is therefore a refusal only if it comes again after the `control`, a handshake that has worked before.
+    """
     doubts: list[str] = []
 
-    async def choice(suites: Sequence[int], version: int = TLS12, *, compress: bool = False) -> Choice | None:
+    async def ask(suites: Sequence[int], version: int, compress: bool) -> tuple[Choice | None, Failure | None]:
         offer = Offer12(visit.endpoint.name, suites, version, compress=compress)
         failure = (await visit.call("tls12", "query", lambda line: _make(line, visit, offer))).failure
-        if failure and failure.status not in _REFUSALS:
-            doubts.append(failure.detail)
-        return offer.choice
+        return offer.choice, failure
 
-    if usual := await choice(offers.EVERY_SUITE, compress=True):
+    async def choice(suites: Sequence[int], version: int = TLS12, *, compress: bool = False) -> Choice | None:
+        chosen, failure = await ask(suites, version, compress)
+        refusals = [Status.REJECTED]
+        if failure and failure.status == Status.RESET and control and (await visit.obtain(control)).supported:
+            again, failure = await ask(suites, version, compress)
+            chosen, refusals = again or chosen, [Status.REJECTED, Status.RESET]
+        if failure and failure.status not in refusals:
+            doubts.append(failure.detail)
+        return chosen
+
+    if usual := await choice(grades.EVERY_SUITE, compress=True):
         if usual.compresses:
             yield "compression", "it chose DEFLATE"
         if Extension.EXTENDED_MASTER_SECRET not in usual.extensions:
             yield "no-extended-master-secret", "its hello lacks the extension, which we offered"
         if Extension.RENEGOTIATION_INFO not in usual.extensions:
             yield "no-secure-renegotiation", "its hello lacks renegotiation_info, which we offered"
-    if (old := await choice(offers.EVERY_SUITE, TLS11)) and old.version < TLS12:
+    if (old := await choice(grades.EVERY_SUITE, TLS11)) and old.version < TLS12:
         yield "old-version", f"it agreed to {VERSION_NAMES.get(old.version, hex(old.version))}"
-    if broken := await choice(tuple(offers.BROKEN)):
-        yield "broken-cipher", f"it agreed to suite {broken.suite:#06x}: {offers.BROKEN[broken.suite]}"
-    if cbc := await choice(offers.WITHOUT_AEAD):
+    if broken := await choice(tuple(grades.BROKEN)):
+        yield "broken-cipher", f"it agreed to suite {broken.suite:#06x}: {grades.BROKEN[broken.suite]}"
+    if cbc := await choice(grades.WITHOUT_AEAD):
         yield "no-aead", f"it agreed to the CBC suite {cbc.suite:#06x}"
-    if static := await choice(offers.WITHOUT_FORWARD_SECRECY):
-        yield "no-forward-secrecy", f"it agreed to suite {static.suite:#06x}, with RSA key transport"
-    if (dhe := await choice(offers.FINITE_FIELD)) and dhe.dh_bits and dhe.dh_bits < min_dh_bits:
+    if static := await choice(grades.WITHOUT_FORWARD_SECRECY):
+        yield "no-forward-secrecy", f"it agreed to suite {static.suite:#06x}, whose key exchange is static"
+    if (dhe := await choice(grades.FINITE_FIELD)) and dhe.dh_bits and dhe.dh_bits < min_dh_bits:
         yield "small-dh-group", f"its prime has {dhe.dh_bits} bits, and the limit is {min_dh_bits}"
     if doubts:
-        yield "inconclusive", f"{len(doubts)} offers of older TLS ended with: {doubts[0]}"
+        yield "inconclusive", f"{counted(len(doubts), 'offer')} of older TLS ended with: {doubts[0]}"
 
 
 async def dtls_findings(visit: Visit) -> tuple[bool, list[Found]]:

@@ -19,6 +19,7 @@ def _in(nginx: str, haproxy: str, caddy: str, apache: str) -> str:
     return f"nginx: {nginx}; HAProxy: {haproxy}; Caddy: {caddy}; Apache: {apache}"
 
 
+_CADDY_TICKETS = "in its JSON, apps.tls.session_tickets"
 _SUITES = "ECDHE+AESGCM:ECDHE+CHACHA20"
 _CIPHERS = _in(
     f"ssl_ciphers {_SUITES}", f"ssl-default-bind-ciphers {_SUITES}", "drop tls ciphers", f"SSLCipherSuite {_SUITES}"
@@ -32,7 +33,7 @@ _VERSIONS = _in(
 _ONE_KEY = _in(
     "the same ssl_session_ticket_key on each server",
     "the same tls-ticket-keys",
-    "session_tickets key_source distributed",
+    f"{_CADDY_TICKETS}.key_source",
     "the same SSLSessionTicketKeyFile",
 )
 _UPGRADE = (
@@ -41,14 +42,16 @@ _UPGRADE = (
 
 KINDS = {
     "unreachable": Kind("high", "Nothing could be checked.", "check the name, the port and the firewall"),
-    "inconclusive": Kind("info", "A finding may be missing.", "run the audit again, with a longer --timeout"),
+    "inconclusive": Kind(
+        "low", "A finding may be missing.", "run the audit again, with a longer --timeout or a lower --per-address"
+    ),
     "long-hint": Kind(
         "medium",
         "Clients keep tickets that long, and each one links its holder's visits.",
         _in(
             "ssl_session_timeout 10m",
             "tune.ssl.lifetime 600",
-            "session_tickets disabled (its hint is fixed)",
+            f"{_CADDY_TICKETS}.disabled (its hint is fixed)",
             "SSLSessionCacheTimeout 600",
         ),
     ),
@@ -58,7 +61,7 @@ KINDS = {
         _in(
             "renew ssl_session_ticket_key and reload daily",
             "set ssl tls-key daily",
-            "session_tickets rotation_interval",
+            f"{_CADDY_TICKETS}.rotation_interval",
             "restart daily, without SSLSessionTicketKeyFile",
         ),
     ),
@@ -81,7 +84,12 @@ KINDS = {
     "no-resumption": Kind(
         "info",
         "Every connection pays for a full handshake, and none can be linked by it.",
-        _in("ssl_session_tickets on", "drop no-tls-tickets", "drop session_tickets disabled", "SSLSessionTickets on"),
+        _in(
+            "ssl_session_tickets on",
+            "drop no-tls-tickets",
+            f"{_CADDY_TICKETS}.disabled = false",
+            "SSLSessionTickets on",
+        ),
     ),
     "no-tls13": Kind("low", "TLS 1.3 is sooner, and hides the certificate and new tickets.", _VERSIONS),
     "no-early-data": Kind(
@@ -95,7 +103,7 @@ KINDS = {
         _in(
             "pass Early-Data $ssl_early_data on, or ssl_early_data off",
             "http-request wait-for-handshake",
-            "match tls early_data",
+            "the tls matcher (from 2.9)",
             "not available",
         ),
     ),

@@ -41,10 +41,12 @@ class AuditPolicy(Options):
     def owns(self, host: str) -> bool:
         return any(f".{host}".endswith(f".{domain}") for domain in self.own_domains)
 
-    def reason_to_waive(self, finding: str, host: str) -> str | None:
-        today = datetime.now(UTC).date()
+    def reason_to_waive(self, finding: str, host: str, port: int, address: str | None) -> str | None:
+        """A waiver names a host as the command line does, with or without its port and its address."""
+        today, names = datetime.now(UTC).date(), (host, f"{host}:{port}")
+        spellings = (*names, *(f"{name}@{address}" for name in names if address))
         fitting = (each for each in self.waive if each.finding == finding and today <= each.until)
-        return next((each.reason for each in fitting if fnmatchcase(host, each.host.lower())), None)
+        return next((w.reason for w in fitting if any(fnmatchcase(each, w.host.lower()) for each in spellings)), None)
 
 
 def read_policy(path: Path | None) -> AuditPolicy:

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from zerortt.mechanisms.tls12 import SESSION_ID
+from zerortt.mechanisms.tls13 import PSK
 from zerortt.model import Failure
 from zerortt.scanners.audit import advice, shortcuts
 from zerortt.scanners.audit.catalogue import KINDS, SEVERITIES, Found
@@ -28,7 +30,7 @@ class _Auditing:
     stored: tuple[Found, ...]
 
     async def run(self, visit: Visit) -> None:
-        failure = None
+        failure, place = None, visit.place
         try:
             found = await self._examine(visit)
         except Exception as error:
@@ -39,7 +41,7 @@ class _Auditing:
         for name, words in sorted((*found, *self.stored), key=lambda each: -SEVERITIES.index(KINDS[each[0]].severity)):
             evidence.setdefault(name, []).append(words)
         for name, all_words in evidence.items():
-            kind, waived = KINDS[name], self.policy.reason_to_waive(name, visit.place.host)
+            kind, waived = KINDS[name], self.policy.reason_to_waive(name, place.host, place.port, place.address)
             about = {"severity": kind.severity, "evidence": "; ".join(all_words), "why": kind.why, "fix": kind.fix}
             visit.keep(Finding(**ending(failure), finding=name, waived=waived, **about))
         if not evidence:
@@ -52,7 +54,9 @@ class _Auditing:
         is_silent = visit.connections and not any(connection.tcp_answered for connection in visit.connections)
         ended = Failure(new.status, new.detail or "")
         old = Tls12(**ending(ended)) if is_silent else await tls12.ask(visit, self.tries)
-        found = [] if is_silent else [each async for each in advice.against_advice(visit, self.policy.min_dh_bits)]
+        control = PSK if new.supported else SESSION_ID if old.supported else None
+        asking = advice.against_advice(visit, self.policy.min_dh_bits, control)
+        found = [] if is_silent else [each async for each in asking]
         over_quic, (speaks_dtls, of_dtls) = await quic.ask(visit, self.tries), await advice.dtls_findings(visit)
         # A server with nothing but broken suites completes no handshake of ours.
         speaks_tls = new.supported or old.supported or any(name != "inconclusive" for name, _ in found)
@@ -85,7 +89,7 @@ class Audit(Study[AuditOptions]):
             sum, zip(*(probe.cost(self.options.tries) for probe in (tfo, tls12, tls13, quic)), strict=True)
         )
         elsewhere = (shortcuts.MOST_ADDRESSES - 1) * (2 + self.options.tries)
-        return Cost(usual + advice.CONNECTIONS, most + advice.CONNECTIONS + elsewhere, 1)
+        return Cost(usual + advice.CONNECTIONS, most + advice.MOST_CONNECTIONS + elsewhere, 1)
 
     def work(self, desk: Desk, appointment: Appointment) -> Work:
         target = appointment.target

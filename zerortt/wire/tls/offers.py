@@ -7,33 +7,10 @@ from dataclasses import dataclass
 from zerortt.wire.buffer import Reader, WireError, uint, uints, vector
 from zerortt.wire.tls import messages
 from zerortt.wire.tls.codes import DTLS12, TLS10, TLS12, AlertCode, Content, Extension, Message
+from zerortt.wire.tls.grades import EVERY_SUITE, FINITE_FIELD
 from zerortt.wire.tls.groups import Group
 from zerortt.wire.tls.records import MessageReader, RecordReader, pull_alert, push_alert, push_record
 from zerortt.wire.tls.signatures import SCHEMES
-
-# By their numbers in IANA's registry.
-MODERN = (0xC02B, 0xC02F, 0xC02C, 0xC030, 0xCCA9, 0xCCA8, 0x009E, 0x009F, 0xCCAA)
-WITHOUT_AEAD = (
-    *(0xC023, 0xC027, 0xC024, 0xC028, 0xC009, 0xC013, 0xC00A, 0xC014, 0x0067, 0x006B, 0x0033, 0x0039),
-    *(0x003C, 0x003D, 0x002F, 0x0035, 0x0041, 0x0084, 0x0045, 0x0088, 0xC072, 0xC073, 0xC076, 0xC077),
-)
-WITHOUT_FORWARD_SECRECY = (
-    *(0x009C, 0x009D, 0x003C, 0x003D, 0x002F, 0x0035, 0x0041, 0x0084, 0xC09C, 0xC09D, 0xC0A0, 0xC0A1),
-    *(0xC050, 0xC051, 0x000A, 0x0005, 0x0004),
-)
-FINITE_FIELD = (0x009E, 0x009F, 0xCCAA, 0x0067, 0x006B, 0x0033, 0x0039, 0x0045, 0x0088, 0x0016, 0x0015, 0x0014)
-BROKEN = {
-    code: weakness
-    for weakness, codes in {
-        "no encryption": (0x0001, 0x0002, 0x003B, 0xC006, 0xC010),
-        "export strength": (0x0003, 0x0006, 0x0008, 0x0014),
-        "RC4": (0x0004, 0x0005, 0xC007, 0xC011),
-        "64-bit blocks": (0x0007, 0x0009, 0x000A, 0x0015, 0x0016, 0xC008, 0xC012),
-        "no authentication": (0x0018, 0x0034, 0x003A, 0x00A6, 0x00A7, 0xC018, 0xC019),
-    }.items()
-    for code in codes
-}
-EVERY_SUITE = tuple(dict.fromkeys((*MODERN, *WITHOUT_AEAD, *WITHOUT_FORWARD_SECRECY, *FINITE_FIELD, *BROKEN)))
 
 _DEFLATE, _HELLO_VERIFY_REQUEST, _DTLS_HEADER_BYTES = 1, 3, 13
 
