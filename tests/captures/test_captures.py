@@ -7,13 +7,14 @@ import subprocess
 import pytest
 from scapy.layers.inet import IP, TCP
 from scapy.layers.l2 import CookedLinux, CookedLinuxV2, Dot1Q, Ether, Loopback
-from scapy.utils import wrpcap
+from scapy.utils import rdpcap, wrpcap
 
 import zerortt as api
 from tests.support import tshark
 from tests.support.data import shared
 from tests.support.isolation import need_namespace, need_program
 from tests.support.running import export, listed, wait_until, zerortt
+from zerortt.wire.passive import flows
 from zerortt.wire.tls.client13 import Client13, Resumption, Session13, build_hello
 from zerortt.wire.tls.groups import Group, new_share
 
@@ -155,3 +156,13 @@ def test_a_file_that_is_no_use_names_the_cause(db, tmp_path, content, cause):
     (path := tmp_path / "file").write_bytes(content)
     assert cause in zerortt("import", "capture", path, "--db", db, status=2).stderr
     assert not db.exists()
+
+
+def test_files_that_overlap_are_merged_by_time(db, tmp_path, monkeypatch):
+    monkeypatch.setattr(flows, "_SWEEP_EVERY", 1)
+    inside, outside = capture(tmp_path / "inside.pcap"), rdpcap(str(tmp_path / "inside.pcap"))
+    for packet in outside:
+        packet[IP].src = "203.0.113.1"
+    wrpcap(str(tmp_path / "outside.pcap"), outside)
+    results = api.import_capture([inside, tmp_path / "outside.pcap"], db=db)
+    assert (chains(results), results.runs.listed[0]) == ([("tls13-psk", 2)], 3)

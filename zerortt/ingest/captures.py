@@ -1,10 +1,13 @@
 """What a passive observer can link in a capture, as rows."""
 
+import heapq
 import hmac
 import ipaddress
 import secrets
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,14 +15,16 @@ from networkx.utils import UnionFind
 
 from zerortt.errors import InputError
 from zerortt.ingest.runs import Files, Intake
+from zerortt.net.limits import free_descriptors
 from zerortt.readers.captures import read_frames
 from zerortt.readers.text import Text
 from zerortt.store.schema import Time
 from zerortt.store.tables import Run
 from zerortt.store.trackingtables import Link, ServerConfigSpan, Sighting
+from zerortt.units import counted
 from zerortt.wire.passive.clues import Clue, ServerConfig
 from zerortt.wire.passive.flows import Connection, Flows
-from zerortt.wire.passive.frames import LINK_TYPES, pull_packet
+from zerortt.wire.passive.frames import LINK_TYPES, Packet, pull_packet
 
 TABLES = ("links", "sightings", "server_configs")
 
@@ -36,10 +41,10 @@ class _Sight(NamedTuple):
 
 
 class _Observer:
-    def __init__(self, intake: Intake, keep_names: bool) -> None:
+    def __init__(self, keep_names: bool) -> None:
         self.flows = Flows()
         self.times: list[float] = []
-        self._intake, self._keep_names = intake, keep_names
+        self._keep_names = keep_names
         self._key = secrets.token_bytes(32)
         self._frames = 0
         self._sights: list[_Sight] = []
@@ -47,31 +52,14 @@ class _Observer:
             lambda: defaultdict(list)
         )
 
-    def read(self, text: Text) -> None:
-        unknown, cut, before = Counter[int](), 0, self._frames
-        for frame in read_frames(text, self._intake.note):
-            self._frames += 1
-            self.times = [min(frame.time, *self.times), max(frame.time, *self.times)] if self.times else [frame.time]
-            if frame.link_type not in LINK_TYPES:
-                unknown[frame.link_type] += 1
-            elif packet := pull_packet(frame.link_type, frame.data):
-                cut += not packet.is_whole
-                for connection, seen in self.flows.feed(packet, frame.time):
-                    if isinstance(seen, ServerConfig):
-                        self._configs[connection.server[0]][seen.id].append((frame.time, seen))
-                    elif isinstance(seen, Clue):
-                        self._note(connection, seen)
-        types = ", ".join(map(str, unknown))
-        if unknown and unknown.total() == self._frames - before:
-            raise InputError(
-                f"{text.label} has the link type {types}: capture on Ethernet, loopback, PPP, raw IP or any"
-            )
-        if unknown:
-            self._intake.note(f"{text.label}: {unknown.total():,} packets of the link type {types} were passed over")
-        if cut:
-            self._intake.note(
-                f"{text.label}: {cut:,} packets are not whole, so links may be missing: capture with -s 0"
-            )
+    def see(self, time: float, packet: Packet | None) -> None:
+        self._frames += 1
+        self.times = [min(time, *self.times), max(time, *self.times)] if self.times else [time]
+        for connection, seen in self.flows.feed(packet, time) if packet else ():
+            if isinstance(seen, ServerConfig):
+                self._configs[connection.server[0]][seen.id].append((time, seen))
+            elif isinstance(seen, Clue):
+                self._note(connection, seen)
 
     def _note(self, connection: Connection, clue: Clue) -> None:
         if len(set(clue.value)) > 1:  # A filler tells nobody apart.
@@ -189,11 +177,33 @@ def _members(sights: Iterable[_Sight]) -> frozenset[int]:
     return frozenset(sight.connection.number for sight in sights)
 
 
+def _packets(text: Text, intake: Intake) -> Iterator[tuple[float, Packet | None]]:
+    """For each frame."""
+    unknown, cut, frames = Counter[int](), 0, 0
+    for frame in read_frames(text, intake.note):
+        frames, packet = frames + 1, None
+        if frame.link_type not in LINK_TYPES:
+            unknown[frame.link_type] += 1
+        elif packet := pull_packet(frame.link_type, frame.data):
+            cut += not packet.is_whole
+        yield frame.time, packet
+    types = ", ".join(map(str, unknown))
+    if unknown and unknown.total() == frames:
+        raise InputError(f"{text.label} has the link type {types}: capture on Ethernet, loopback, PPP, raw IP or any")
+    if unknown:
+        intake.note(f"{text.label}: passed over {counted(unknown.total(), 'packet')} of the link type {types}")
+    if cut:
+        intake.note(f"{text.label}: {counted(cut, 'packet')} not whole, so links may be missing: capture with -s 0")
+
+
 def import_capture(files: Files, db: Path, *, keep_names: bool, name: str | None = None) -> Run:
-    """The files are one capture."""
-    intake = Intake(name)
-    observer = _Observer(intake, keep_names)
-    intake.read(files, observer.read)
+    """The files are one capture. They may overlap, and a connection is soon forgotten, so they are merged by time."""
+    intake, observer = Intake(name), _Observer(keep_names)
+    free_descriptors()
+    with ExitStack() as merged:
+        streams = intake.read(files, lambda text: _packets(text, intake), until=merged)
+        for time, packet in heapq.merge(*streams, key=itemgetter(0)):
+            observer.see(time, packet)
     options = {"keep_names": keep_names}
     return intake.store(
         db, "capture", TABLES, observer.rows, count=observer.flows.count, times=observer.times, options=options

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from hashlib import sha256
 from pathlib import Path
@@ -40,12 +41,18 @@ class Intake:
         _log.warning("%s", message)
         self.notes.append(message)
 
-    def read(self, files: Files, reader: Callable[[Text], T], *, leave_out_bad: bool = False) -> list[T]:
-        """A folder stands for the files in it. With `leave_out_bad`, one bad file among several is only noted."""
+    def read(
+        self, files: Files, reader: Callable[[Text], T], *, leave_out_bad: bool = False, until: ExitStack | None = None
+    ) -> list[T]:
+        """A folder stands for the files in it. With `leave_out_bad`, one bad file among several is only noted.
+
+        Each is closed once it is read, or else stays open `until` that ends.
+        """
         paths, results = list(_expanded(files)), []
         for path in paths:
             try:
-                with open_text(path) as text:
+                with ExitStack() as now:
+                    text = (until or now).enter_context(open_text(path))
                     if same := self.digests.get(text.sha256):
                         self.note(f"left out: {text.label} is the same file as {same}")
                         continue

@@ -27,7 +27,7 @@ class Sighting:
     """One row per credential and connection in a capture. Of IDs that clients sent, only those that link."""
 
     run: Doc[int, "The run's number."]
-    frame: Doc[int, "The packet that completed it, counted from 1 through all files."]
+    frame: Doc[int, "The packet that completed it, counted from 1 through all files as merged by time."]
     time: Doc[Time, "When its connection began."]
     connection: Doc[int, "That connection's number."]
     mechanism: Doc[str, "The kind of credential."]

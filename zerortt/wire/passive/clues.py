@@ -18,6 +18,7 @@ class Greeting:
 
     name: str | None
     random: bytes
+    session_id: bytes = b""
 
 
 @dataclass(frozen=True, slots=True)

@@ -69,6 +69,7 @@ class Flows:
             for flow, seen in (self._tcp if packet.protocol == TCP else self._udp)(packet, source, destination):
                 if isinstance(seen, Greeting):
                     flow.connection.name = seen.name
+                    flow.said.add(Clue("tls12-id", seen.session_id, issued=True))  # An echo issues nothing.
                     if seen.random:
                         self._recognise(flow, seen.random)
                 elif seen not in flow.said:

@@ -13,7 +13,7 @@ def in_client_hello(message: bytes, psk: str = "tls13-psk") -> Iterator[Seen]:
     """`psk` is what to call its TLS 1.3 tickets."""
     hello = messages.pull_client_hello(message)
     extensions, name = hello.extensions, hello.extensions.get(Extension.SERVER_NAME)
-    yield Greeting(messages.pull_server_name(name) if name else None, hello.random)
+    yield Greeting(messages.pull_server_name(name) if name else None, hello.random, hello.session_id)
     # Beside a ticket, the ID is the client's own invention (RFC 5077, 3.4).
     if ticket := extensions.get(Extension.SESSION_TICKET):
         yield Clue("tls12-ticket", ticket)
