@@ -10,7 +10,7 @@ import pytest
 import zerortt as api
 from tests.support.data import ROOT
 from tests.support.isolation import need_namespace
-from tests.support.running import by_host, export, jsonl, lab_of, listed, spawn, wait_until, zerortt
+from tests.support.running import by_host, export, jsonl, lab_of, listed, spawn, stored, wait_until, zerortt
 from zerortt.errors import InputError
 from zerortt.lab.hosts import Fault, LabHost, Server
 from zerortt.scanners.campaign import read_campaign
@@ -296,3 +296,15 @@ def test_targets_that_missed_every_round_get_a_row_and_fail_the_run(servers, tmp
     time.sleep(1.1)
     assert "1 of 1 targets missed every round" in zerortt("run", path, lab=servers, status=3).stderr
     assert [(row["status"], row["detail"]) for row in export(db, table)] == [("local_error", "every round was missed")]
+
+
+def test_a_campaign_does_not_pin_the_targets_of_a_scan_that_is_under_way(servers, tmp_path, db):
+    hosts = [listed(servers, name) for name in ("plain.test", "silent.test")]
+    with spawn("scan", *hosts, "--probes", "tls13", "--timeout", 100, "--db", db, lab=servers) as scan:
+        wait_until(lambda: stored(db))
+        scan.kill()
+    path = campaign(tmp_path, study="churn", from_run="1", where="tls13.resumed")
+    assert "not yet probed 1 of its targets" in zerortt("run", path, lab=servers, status=2).stderr
+    done = zerortt("churn", "--from-run", 1, "--where", "tls13.resumed", "--rounds", 1, "--db", db, lab=servers)
+    assert "not yet probed 1 of its targets" in done.stderr
+    assert export(db, "runs")[-1]["lists"] == ["run 1 where tls13.resumed (unfinished)"]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from zerortt.analysis.results import Reading
 from zerortt.store.tables import TABLES, Run
-from zerortt.units import format_time
+from zerortt.units import counted, format_time
 
 MODEL = "A model with the study's own inputs; nothing was measured."
 
@@ -38,7 +38,7 @@ def origin(reading: Reading, run: Run) -> str:
             else ""
         )
         state = "" if run.complete else ", INCOMPLETE"
-        return f"{what}; {run.targets:,} probes{where}; run {run.run}{state}, {format_time(run.started)[:10]}."
+        return f"{what}; {counted(run.targets, 'probe')}{where}; run {run.run}{state}, {format_time(run.started)[:10]}."
     if run.study.startswith("import"):
         days = dict.fromkeys(
             format_time(time)[:10] for time in (run.recorded_from, run.recorded_until) if time is not None
@@ -49,7 +49,9 @@ def origin(reading: Reading, run: Run) -> str:
         what = f"Measured on {named}" + (f" (list {run.list_id})" if run.list_id else "")
     else:
         what = "Lab servers, not the Internet" if run.lab else "Lab or private addresses, not the Internet"
-    size = f"{run.targets:,} targets" + (f" sampled from {run.listed:,} hosts" if run.options.get("sample") else "")
+    size = f"{counted(run.targets, 'target')}" + (
+        f" sampled from {run.listed:,} hosts" if run.options.get("sample") else ""
+    )
     size += f" in {run.shards}" if run.shards else ""
     number = reading.round_of(run)
     state = (f", round {number}" if number else "") + ("" if run.complete else ", INCOMPLETE")
@@ -62,6 +64,6 @@ def origin_of_all(reading: Reading, run: Run, others: Sequence[Run]) -> str:
     if len(others) <= 1:
         return " And: ".join(origin(reading, each) for each in (run, *others))
     private = sum(not is_internet(reading, other) for other in others)
-    return f"{origin(reading, run)} And {len(others)} other runs" + (
+    return f"{origin(reading, run)} And {counted(len(others), 'other run')}" + (
         f", {private} not of the Internet." if private else "."
     )

@@ -14,6 +14,7 @@ from zerortt.store.imported import Page, PageHost
 from zerortt.store.reader import StoreReader
 from zerortt.store.tables import TABLES, Run
 from zerortt.trees import Cause, Node, Tree
+from zerortt.units import counted
 
 _TLS_MECHANISMS = "'tls12-id', 'tls12-ticket', 'tls13-psk', 'quic-psk'"
 
@@ -62,7 +63,7 @@ def page_set(reading: Reading, run: Run) -> PageSet:
     figures = pd.DataFrame([pageloads.page_figures(site.tree, site.trust) for site in sites], dtype="Int64")
     figures.insert(0, "site", [site.page.site for site in sites])
     gone = ", ".join(f"{count:,} that {words}" for words, count in left_out.items() if count)
-    exclusions = f"{len(sites):,} sites, from {len(sites) + sum(left_out.values()):,} page loads"
+    exclusions = f"{counted(len(sites), 'site')}, from {counted(len(sites) + sum(left_out.values()), 'page load')}"
     return PageSet(sites, figures, f"{exclusions}; left out are {gone}." if gone else f"{exclusions}.", evidence)
 
 

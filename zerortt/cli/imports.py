@@ -13,7 +13,7 @@ from zerortt.cli.verdicts import print_verdicts
 from zerortt.errors import InputError
 from zerortt.store.reader import DEFAULT_DB, StoreReader
 from zerortt.store.tables import TABLES, Run
-from zerortt.units import format_time
+from zerortt.units import counted, format_time
 
 Files = Annotated[list[str] | None, typer.Argument(metavar="FILE", help="A file, a folder, or - for standard input.")]
 
@@ -41,7 +41,7 @@ def pages(files: Files = None, db: Db = DEFAULT_DB, name: RunName = None, form: 
         if form or run.targets <= FEW_TARGETS:
             print_verdicts(store, run, form or Format.TABLE)
         [(unknown,)] = store.fetch("SELECT count(*) FROM pages WHERE run = ? AND depth IS NULL", run.run)
-    announce(db, run, f"{run.targets:,} page loads, {unknown:,} of unknown depth")
+    announce(db, run, f"{counted(run.targets, 'page load')}, {unknown:,} of unknown depth")
 
 
 @app.command()
@@ -68,7 +68,7 @@ def capture(
         if form or 0 < chains <= FEW_TARGETS:
             columns = links.columns if form in (Format.CSV, Format.JSONL) else links.columns[1:]
             print_rows(columns, store.rows(links, run.run, columns), form or Format.TABLE)
-    found = f"{run.targets:,} connections, {chains:,} chains of linked ones"
+    found = f"{counted(run.targets, 'connection')}, {counted(chains, 'chain')} of linked ones"
     announce(db, run, found + f", {configs:,} Google QUIC server configs" * bool(configs))
 
 
@@ -113,7 +113,7 @@ def visits(
     with StoreReader(db) as store:
         [(count,)] = store.fetch("SELECT sum(visits) FROM traces WHERE run = ?", run.run)
     others = f" ({rest:,} other records are no visits)" if (rest := run.options.get("other_records")) else ""
-    announce(db, run, f"{count:,} {'SYNTHETIC ' * synthetic}visits of {run.targets:,} users{others}")
+    announce(db, run, f"{count:,} {'SYNTHETIC ' * synthetic}visits of {counted(run.targets, 'user')}{others}")
 
 
 @app.command()
@@ -147,7 +147,7 @@ def httparchive(files: Files = None, db: Db = DEFAULT_DB, name: RunName = None) 
     from zerortt.ingest.httparchive import import_httparchive
 
     run = import_httparchive(files or (), db, name)
-    announce(db, run, f"{run.targets:,} shares")
+    announce(db, run, f"{counted(run.targets, 'share')}")
 
 
 def announce(db: Path, run: Run, what: str) -> None:

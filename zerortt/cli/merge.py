@@ -10,6 +10,7 @@ from zerortt.cli.params import Db
 from zerortt.scanners.options import WorkOptions
 from zerortt.store import merging
 from zerortt.store.reader import DEFAULT_DB
+from zerortt.units import counted
 
 
 def merge(sources: Annotated[list[Path], typer.Argument(metavar="DB")], db: Db = DEFAULT_DB) -> None:
@@ -22,9 +23,7 @@ def merge(sources: Annotated[list[Path], typer.Argument(metavar="DB")], db: Db =
     runs = merging.merge(sources, db, tuple(WorkOptions.model_fields))
     for run in runs:
         shards = f", {run.shards}" if run.shards else ""
-        say(
-            f"run {run.run}: {run.study}, {run.targets:,} targets{shards}{'' if run.complete else ', incomplete'}; "
-            f"stored in {db}"
-        )
+        state = "" if run.complete else ", incomplete"
+        say(f"run {run.run}: {run.study}, {counted(run.targets, 'target')}{shards}{state}; stored in {db}")
     if not runs:
         say(f"{db} already has all their runs")

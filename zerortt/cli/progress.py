@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
 from zerortt.cli.output import say
-from zerortt.units import format_duration
+from zerortt.units import counted, format_duration
 
 _LINE_EVERY_S = 30
 
@@ -25,7 +25,7 @@ class _Meter:
     def __call__(self, done: int, total: int) -> None:
         now = time.monotonic()
         started, done_before = self._start = self._start or (now, done)
-        text = f"{done:,} of {total:,} steps"
+        text = f"{done:,} of {counted(total, 'step')}"
         if done > done_before:
             rate = (done - done_before) / (now - started)
             text += f", {rate:,.1f} a second, {format_duration(round((total - done) / rate))} left"

@@ -7,7 +7,7 @@ from pathlib import Path
 from zerortt.cli.output import say
 from zerortt.store.reader import StoreReader
 from zerortt.store.tables import Run
-from zerortt.units import format_duration, format_time
+from zerortt.units import counted, format_duration, format_time
 
 _COUNTED = (
     "tfo",
@@ -28,11 +28,11 @@ _COUNTED = (
 
 def print_summary(store: StoreReader, run: Run) -> None:
     sys.stdout.flush()
-    skipped = f", {run.skipped_lines:,} lines of the list skipped" if run.skipped_lines else ""
+    skipped = f", {counted(run.skipped_lines, 'line')} of the list skipped" if run.skipped_lines else ""
     [(next_due,)] = store.fetch("SELECT min(due) FROM hosts WHERE run = ? AND NOT done", run.run)
     when = f" in {format_duration(run.finished - run.started)}" if run.finished else ", not over yet"
     when += f", next due {format_time(next_due)}" if next_due else ""
-    say(f"run {run.run}: {run.targets:,} targets{when}{skipped}; stored in {store.path}")
+    say(f"run {run.run}: {counted(run.targets, 'target')}{when}{skipped}; stored in {store.path}")
     for name in (name for name in run.tables if name in _COUNTED):
         if counts := store.status_counts(name, run.run):
             say(f"  {name}: " + ", ".join(f"{count:,} {status}" for status, count in counts.items()))
@@ -41,7 +41,7 @@ def print_summary(store: StoreReader, run: Run) -> None:
 
 
 def print_atlas_summary(db: Path, run: Run) -> None:
-    say(f"run {run.run}: {run.targets:,} probes; stored in {db}")
+    say(f"run {run.run}: {counted(run.targets, 'probe')}; stored in {db}")
     kinds = {
         "resolver_rtts": "method",
         "server_rtts": "iif(probe_id, 'from probes', 'to resolvers')",

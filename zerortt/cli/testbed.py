@@ -11,7 +11,7 @@ from zerortt.cli.progress import meter
 from zerortt.store.reader import DEFAULT_DB, StoreReader
 from zerortt.store.tables import TABLES
 from zerortt.testbed.options import EXPERIMENTS, TestbedOptions
-from zerortt.units import format_duration
+from zerortt.units import counted, format_duration
 
 
 @with_options(TestbedOptions)
@@ -56,7 +56,7 @@ def experiment_command(
         with StoreReader(db) as store:
             print_rows(table.columns, store.rows(table, run.run), form)
     took = format_duration(round((run.finished or run.started) - run.started, 1))
-    say(f"run {run.run}: {run.targets:,} samples in {took}; stored in {db}")
+    say(f"run {run.run}: {counted(run.targets, 'sample')} in {took}; stored in {db}")
     drawn = [artifact.id for artifact in ARTIFACTS.values() if table.name in artifact.tables]
     say(f"figures: {write_report(results, out or db.parent / f'testbed-{experiment}', drawn, Wishes())}")
     for doubt in result.doubts:

@@ -18,6 +18,7 @@ from zerortt.readers.loads import origin_of
 from zerortt.readers.names import BadValue, parse_host
 from zerortt.readers.text import Text
 from zerortt.readers.times import clock_for, zone_named
+from zerortt.units import counted
 
 _log = logging.getLogger(__name__)
 _HEAD_LINES, _MAX_CELL_LINES, _MAX_WARNINGS = 2000, 20, 20
@@ -91,7 +92,7 @@ class VisitReader:
                 f"{label}, {problem}, and so on for most lines: check the column options and --time-format"
             )
         if self.skipped:
-            self._note(f"{label}: skipped {self.skipped:,} unreadable lines, the first being {problem}")
+            self._note(f"{label}: skipped {counted(self.skipped, 'unreadable line')}, the first being {problem}")
         if not visits:
             raise InputError(
                 f"{label} holds no visit: its {self.others:,} records are no web address or A or AAAA query"

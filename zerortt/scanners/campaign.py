@@ -13,7 +13,7 @@ from zerortt.scanners.conduct import Request, conduct
 from zerortt.scanners.ledger import Progress
 from zerortt.scanners.options import PeriodicOptions
 from zerortt.scanners.studies import STUDIES
-from zerortt.scanners.targets import Lists
+from zerortt.scanners.targets import Lists, unprobed
 from zerortt.scanners.tranco import fetch_tranco
 from zerortt.store.locks import Busy, claim
 from zerortt.store.reader import DEFAULT_DB, StoreReader
@@ -86,10 +86,19 @@ def advance(request: Request, progress: Progress, *, follow: bool) -> runs.Resul
             if not (run or follow) and (file := pause.pause_file(request.db)):
                 _log.warning("paused for as long as %s exists", file)
                 return None
+            if not run and (earlier := request.given.get("from_run")):
+                _require_first_round(request.db, earlier)
             return conduct(replace(request, follow=follow), run, progress)
     except Busy:
         _log.warning("campaign %s is still going in another process, so this tick does nothing", name)
         return None
+
+
+def _require_first_round(db: Path, choice: str) -> None:
+    """A campaign pins its targets for weeks, and under cron nobody reads a warning."""
+    with StoreReader(db) as store:
+        if gap := unprobed(store, store.run_named(choice)):
+            raise InputError(f"{gap}: the campaign can begin once it has")
 
 
 def _stored(request: Request) -> Run | None:

@@ -1,5 +1,6 @@
 """A run's targets: from lists, or from the results of an earlier run."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -16,8 +17,11 @@ from zerortt.scanners.options import StudyOptions
 from zerortt.store.conditions import entries_where
 from zerortt.store.pagehosts import Listener, hosts_by_page, pages_run
 from zerortt.store.reader import StoreReader
+from zerortt.store.tables import Run
 
 Lists = Sequence[str | Path]
+
+_log = logging.getLogger(__name__)
 
 
 class _EarlierRun(ListReader):
@@ -26,9 +30,13 @@ class _EarlierRun(ListReader):
         with StoreReader(db) as store:
             run = store.run_named(choice)
             self._entries = list(entries_where(store, run, conditions))
+            gap = unprobed(store, run) if conditions else None
+        if gap:
+            _log.warning("%s, so --where leaves those out", gap)
         if run.options.get("ip") != "both":
             self._entries = [replace(entry, family=None) for entry in self._entries]
         label = f"run {run.run}" + (f" where {' and '.join(conditions)}" if conditions else "")
+        label += " (unfinished)" * bool(gap)
         if not self._entries:
             raise InputError(f"{label} has no target: check --where against zerortt export")
         self.sources = [Source(label, sha256(run.list_sha256 + label.encode()).digest(), run.list_id)]
@@ -61,6 +69,12 @@ class _PageHosts(ListReader):
     def __iter__(self) -> Iterator[Entry]:
         for rank, (host, port) in enumerate(self._together, 1):
             yield Entry(rank, host, port, host if parse_host(host).is_address else None)
+
+
+def unprobed(store: StoreReader, run: Run) -> str | None:
+    """Says so if some of its targets have no result yet."""
+    [(count,)] = store.fetch("SELECT count(*) FROM hosts WHERE run = ? AND round = 1 AND NOT done", run.run)
+    return f"run {run.run} has not yet probed {count:,} of its targets" if count and not run.complete else None
 
 
 def with_inherited(db: Path, given: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -23,6 +23,7 @@ from zerortt.store.writer import StoreWriter
 from zerortt.testbed.options import EXPERIMENTS, TestbedOptions
 from zerortt.testbed.plans import Cell, plan
 from zerortt.testbed.rig import Rig
+from zerortt.units import counted
 
 _log = logging.getLogger(__name__)
 _CALIBRATIONS = 5
@@ -54,7 +55,9 @@ def conduct(experiment: str, given: Mapping[str, Any], db: Path, progress: Progr
                 with store.writing():
                     store.add([row])
                     store.update_run(run := replace(run, targets=outcomes.total()))
-        failures = [f"{count:,} samples of {stack} failed: {why}" for (stack, why), count in outcomes.items() if why]
+        failures = [
+            f"{counted(count, 'sample')} of {stack} failed: {why}" for (stack, why), count in outcomes.items() if why
+        ]
         for failure in failures:
             _log.warning("%s", failure)
         spoilt = dict.fromkeys(stack for stack, _ in outcomes if not outcomes[stack, None])

@@ -16,6 +16,7 @@ from zerortt.analysis.published import printed, published_value
 from zerortt.analysis.results import Reading
 from zerortt.store.atlastables import Method
 from zerortt.store.tables import Run
+from zerortt.units import counted
 
 Series = Mapping[str, "pd.Series[float]"]
 
@@ -105,8 +106,9 @@ def _to_resolvers(reading: Reading, run: Run) -> Built:
     notes = (
         f"{used['probe_id'].nunique():,} of {run.targets:,} probes have a time, each the median over its resolvers of "
         f"that kind, so a probe can be in both AS series. {int(used['same_as'].isna().sum()):,} of {len(used):,} times "
-        f"are of unknown AS, and count only under “all”. Left out are {failures:,} failures and the resolvers that "
-        f"refused. Each method is a series of its own. {' '.join(_EXPLAINED[method] for method in methods)}"
+        f"are of unknown AS, and count only under “all”. Left out are {counted(failures, 'failure')} and the "
+        "resolvers that refused. Each method is a series of its own. "
+        + " ".join(_EXPLAINED[method] for method in methods)
     )
     return Built(table, draw, notes, _curves(series), height=3.2)
 

@@ -9,6 +9,7 @@ from zerortt.analysis.intervals import percent, wilson
 from zerortt.analysis.published import published_value
 from zerortt.analysis.results import Reading
 from zerortt.store.tables import Run
+from zerortt.units import counted
 
 _TTL_MARKS: Marks = {
     "TTL < 60 s": lambda ttl: ttl < 60,
@@ -50,7 +51,7 @@ def _ttls(reading: Reading, run: Run) -> Built:
     unknown = int((~frame["status"][frame["type"] == "A"].isin(["ok", "nxdomain"])).sum())
     notes = (
         "Each series is over its own answers, from the authoritative servers. Where a name is an alias, the TTL is "
-        f"that of the address record at the end of the chain. {unknown:,} hosts gave no answer about A."
+        f"that of the address record at the end of the chain. {counted(unknown, 'host')} gave no answer about A."
     )
     return Built(table, draw, notes, curves)
 

@@ -8,6 +8,7 @@ from zerortt.analysis.figures import COLOURS, plot_cdf, time_axis
 from zerortt.analysis.published import printed
 from zerortt.analysis.results import Reading
 from zerortt.store.tables import Run
+from zerortt.units import counted
 
 _COMMAND = "zerortt import capture FILE"
 
@@ -33,8 +34,9 @@ def _chains(reading: Reading, run: Run) -> Built:
         axes.set(xlabel="From a chain's first connection to its last", ylabel="Chains (%)")
 
     notes = (
-        f"Of {run.targets:,} connections. No chain is longer than the capture. A TFO cookie belongs to an address, and "
-        "so to everyone behind it. “combined” chains take several mechanisms, and repeat their connections."
+        f"Of {counted(run.targets, 'connection')}. No chain is longer than the capture. A TFO cookie belongs to an "
+        "address, and so to everyone behind it. “combined” chains take several mechanisms, and repeat their "
+        "connections."
     )
     return Built(table, draw, notes, data)
 
