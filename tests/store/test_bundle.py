@@ -1,5 +1,6 @@
 import hashlib
 import re
+import shutil
 import sqlite3
 import subprocess
 import zipfile
@@ -10,7 +11,10 @@ import pytest
 import zerortt as api
 from tests.support.data import ROOT
 from tests.support.running import ZERORTT, export, listed, zerortt
+from tests.support.stored import store_run
 from zerortt.scanners.campaign import read_campaign
+from zerortt.store.probetables import Dns, Tfo
+from zerortt.store.studytables import PairTest
 from zerortt.store.vault import vault_path
 
 FAST = ["--per-address", 0, "--timeout", 3]
@@ -51,6 +55,7 @@ def bundle(study):
 def test_its_own_instructions_rebuild_identical_csvs(bundle):
     [script] = re.findall(r"```sh\n(.*?)```", (bundle / "README.md").read_text(), re.S)
     script = script.replace("zerortt report", f"{' '.join(ZERORTT)} report").replace("sha256sum -c SHA256SUMS", "")
+    script = script if shutil.which("sha256sum") else script.replace("sha256sum", "shasum -a 256")
     subprocess.run(["sh", "-ec", script], cwd=bundle, check=True, capture_output=True)
     ours, rebuilt = (
         {path.name: path.read_bytes() for path in (bundle / name).glob("*.csv")} for name in ("report", "rebuilt")
@@ -141,3 +146,36 @@ def test_opt_outs_that_are_gone_must_be_named_anew(lab, db, tmp_path):
     assert [row["host"] for row in export(api.export_bundle(db, blocklist=new) / "zerortt.db", "hosts")] == [
         "ids-only.test"
     ]
+
+
+def everything_in(bundle):
+    return b"".join(path.read_bytes() for path in bundle.rglob("*") if path.is_file())
+
+
+def test_file_names_notes_and_urls_give_nothing_away(lab, db, tmp_path):
+    (private := tmp_path / "private folder").mkdir()
+    for source, name in (("news", "1-www.news.test_new.har"), ("blog", "blog.har"), ("blog", "bücher.test.har")):
+        shutil.copy(ROOT / "datasets" / "lab-pages" / f"{source}.har", private / name)
+    (private / "broken.har").write_text("{")
+    api.import_pages(private, db=db, name="news.test-check")
+    url = f"https://alice:hunter2@{listed(lab, 'resumes.test')}/inbox?token=abc"
+    zerortt("scan", url, "--probes", "tls13", "--db", db, lab=lab)
+    (opt_outs := tmp_path / "opt-outs.txt").write_text("news.test\nbücher.test\n")
+    bundle = api.export_bundle(db, blocklist=opt_outs)
+    words = ("news.test", "private folder", "hunter2", "inbox", "cher.test")
+    assert [word for word in words if word.encode() in everything_in(bundle)] == []
+    assert export(bundle / "zerortt.db", "runs")[0]["targets"] == len(export(bundle / "zerortt.db", "pages")) == 1
+
+
+def test_a_name_goes_with_the_alias_or_the_address_that_opted_out(db, tmp_path):
+    pair = {"mechanism": "tls13-psk", "issuer_port": 443, "accepted": True, "presentations": 1, "reason": "exhaustive"}
+    store_run(db, {1: [Tfo(supported=True)]}, address="2001:db8::1")
+    rows = {
+        2: [Dns(type="A", owner="edge.cdn.test", aliases=("n2.test",))],
+        3: [PairTest(issuer="n1.test", issuer_target=1, detail="as at 2001:db8::1: a reset", **pair)],
+    }
+    store_run(db, rows)
+    (opt_outs := tmp_path / "opt-outs.txt").write_text("cdn.test\n2001:db8::/32\n")
+    bundle = api.export_bundle(db, blocklist=opt_outs)
+    assert [word for word in (b"n1.test", b"n2.test", b"cdn.test", b"2001:db8") if word in everything_in(bundle)] == []
+    assert [row["host"] for row in export(bundle / "zerortt.db", "hosts", 2)] == ["n3.test"]

@@ -12,8 +12,9 @@ from tests.support.running import export, jsonl, zerortt
 from tests.support.stored import store_run
 from zerortt.cli.export import ExportFormat
 from zerortt.cli.export import export as export_command
+from zerortt.store.probetables import Tfo, Tls13
 from zerortt.store.reference import reference
-from zerortt.store.tables import TABLES, VERSION, Tfo, Tls13
+from zerortt.store.tables import TABLES, VERSION
 
 ONE = {1: [Tfo(supported=True)]}
 

@@ -4,11 +4,11 @@ import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from zerortt.bundles.optouts import Withholding
 from zerortt.errors import InputError
 from zerortt.readers.optouts import read_opt_outs
+from zerortt.readers.settings import without_folders
 from zerortt.store.reader import StoreReader
 from zerortt.store.tables import STORED, TABLES, Run
 from zerortt.store.writer import StoreWriter
@@ -59,10 +59,5 @@ def _blocklists_of(runs: Sequence[Run], *, are_replaced: bool) -> list[Path]:
 
 
 def without_paths(run: Run) -> Run:
-    def shortened(value: Any) -> Any:
-        if isinstance(value, list):
-            return list(map(shortened, value))
-        return Path(value).name if isinstance(value, str) and value.startswith("/") else value
-
-    options = {key: value if key == "doh_path" else shortened(value) for key, value in run.options.items()}
-    return replace(run, options=options, lists=tuple(map(shortened, run.lists)))
+    options = {key: value if key == "doh_path" else without_folders(value) for key, value in run.options.items()}
+    return replace(run, options=options, lists=tuple(map(without_folders, run.lists)))

@@ -22,12 +22,13 @@ _DB = "zerortt.db"
 _README = """\
 # Measurements made with zerortt
 
-Install zerortt {version} with `-c requirements.txt`. Then check the files, and rebuild the report's CSV files:
+zerortt is not on PyPI: in a clone of version {version}, run `pip install . -c THIS_FOLDER/requirements.txt`.
+Then check the files, and rebuild the report's CSV files:
 
 ```sh
 sha256sum -c SHA256SUMS
 zerortt report --db zerortt.db --out rebuilt{prefixes}
-for file in report/*.csv; do cmp "$file" "rebuilt/${{file#report/}}"; done
+grep ' report/.*csv$' SHA256SUMS | sed 's, report/, rebuilt/,' | sha256sum -c -
 ```
 
 | Path | Holds |

@@ -1,6 +1,7 @@
 """An import as a run: stored whole or not at all, with the hash of what was read."""
 
 import logging
+import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
@@ -32,13 +33,17 @@ class Intake:
     digests: dict[bytes, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     skipped_lines: int = 0
+    _folders: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:
         if self.name is not None and (not self.name.strip() or self.name.isdigit() or not self.name.isprintable()):
             raise InputError(f"--name {self.name!r}: give a printable name that is not a number")
 
     def note(self, message: str) -> None:
+        """It is stored without the files' folders, which tell of their owner."""
         _log.warning("%s", message)
+        for folder in sorted(self._folders, key=len, reverse=True):
+            message = message.replace(folder, "")
         self.notes.append(message)
 
     def read(
@@ -49,6 +54,7 @@ class Intake:
         Each is closed once it is read, or else stays open `until` that ends.
         """
         paths, results = list(_expanded(files)), []
+        self._folders |= {folder + os.sep for path in paths if (folder := os.path.dirname(path)).strip(os.sep)}  # noqa: PTH120
         for path in paths:
             try:
                 with ExitStack() as now:

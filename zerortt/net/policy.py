@@ -8,6 +8,8 @@ from ipaddress import IPv4Address, IPv6Address
 
 from zerortt.model import Failure, IpNetwork, OptOuts, Status
 
+OPTED_OUT = " has opted out"  # Never reword it: bundles look for it in the details that were stored.
+
 REREAD_S = 60
 _REMEMBERED = 16384
 
@@ -69,7 +71,7 @@ class Policy:
         if domains := self.opt_outs.domains:
             labels = name.split(".")
             if any(".".join(labels[at:]) in domains for at in range(len(labels))):
-                raise Failure(Status.BLOCKED, f"{name} has opted out")
+                raise Failure(Status.BLOCKED, name + OPTED_OUT)
 
     def has_opted_out(self, address: IPv4Address | IPv6Address) -> bool:
         return bool(self.opt_outs.networks) and (address in self._opted_out or _embedded(address) in self._opted_out)
@@ -86,7 +88,7 @@ class Policy:
     def _find_objection(self, address: str) -> str | None:
         parsed = ipaddress.ip_address(address)
         if self.has_opted_out(parsed):
-            return f"{address} has opted out"
+            return f"{address}{OPTED_OUT}"
         if parsed in SPECIAL and parsed not in self._allowed:
             return f"{address} is a special-purpose address; --allow opens its range"
         return None

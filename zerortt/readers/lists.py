@@ -73,7 +73,8 @@ class ListReader:
             named, address = _pinned(item)
             if host := _named_host(named):
                 self._position += 1
-                self.sources.append(Source(str(item), sha256(str(item).encode(errors="replace")).digest()))
+                label = _label(host, address)
+                self.sources.append(Source(label, sha256(label.encode()).digest()))
                 yield Entry(self._position, host.name, host.port, host.name if host.is_address else address)
                 continue
             with open_text(item) as text:
@@ -122,6 +123,12 @@ class ListReader:
             raise InputError(f"{text.label} has no usable line: expected a host on each, alone or as rank,host")
         if skipped:
             _log.warning("%s: %d of %d lines skipped", text.label, skipped, skipped + usable)
+
+
+def _label(host: Host, address: str | None) -> str:
+    """Not the argument itself, since a URL may hold a password."""
+    name = f"[{host.name}]" if host.port and ":" in host.name else host.name
+    return name + f":{host.port}" * bool(host.port) + f"@{address}" * bool(address)
 
 
 def _content(line: str) -> str:
