@@ -10,7 +10,7 @@ import pandas as pd
 
 from zerortt.analysis.exhibit import Exhibit, artifact_named, exhibit_of
 from zerortt.analysis.report import check_wishes, write_report
-from zerortt.analysis.results import Reading, Results, Wishes
+from zerortt.analysis.results import Reading, Results, Wishes, located
 from zerortt.atlas import commands
 from zerortt.browsers.conduct import examine
 from zerortt.bundles.writing import write_bundle
@@ -35,7 +35,7 @@ def load(db: File = DEFAULT_DB, *, run: int | str | None = None) -> Results:
 
     Without `run`, a number or a name, each table comes from the latest complete run that filled it.
     """
-    return Results(Path(db), run)
+    return Results(db, run)
 
 
 def scan(lists: Lists = None, *, db: File = DEFAULT_DB, resume: bool = False, **options: Any) -> Results:
@@ -79,24 +79,24 @@ def audit(lists: Lists = None, *, db: File = DEFAULT_DB, resume: bool = False, *
 
 def run_browsers(*, db: File = DEFAULT_DB, **options: Any) -> Results:
     """`zerortt browsers`. Its table is `browser_tests`. With `serve`, the steps go to the `zerortt` logger."""
-    return _results_of(examine(options, Path(db), lambda *_: None, lambda words: _log.warning("%s", words)), db)
+    return _results_of(examine(options, _path(db), lambda *_: None, lambda words: _log.warning("%s", words)), db)
 
 
 def run_testbed(experiment: str, *, db: File = DEFAULT_DB, **options: Any) -> Results:
     """`zerortt testbed` without its figures. The calling process stays in its own network."""
-    return _results_of(conduct(experiment, options, Path(db), lambda *_: None), db)
+    return _results_of(conduct(experiment, options, _path(db), lambda *_: None), db)
 
 
 def import_pages(files: Lists, *, db: File = DEFAULT_DB, name: str | None = None) -> Results:
     """Store the domain trees of HAR files and urlscan.io results, and give that run's tables."""
-    return Results(Path(db), pages.import_pages(_several(files), Path(db), name).run)
+    return Results(db, pages.import_pages(_several(files), _path(db), name).run)
 
 
 def import_capture(
     files: Lists, *, db: File = DEFAULT_DB, name: str | None = None, keep_names: bool = False
 ) -> Results:
     """Store what a passive observer can link in pcap or pcapng files."""
-    return Results(Path(db), captures.import_capture(_several(files), Path(db), keep_names=keep_names, name=name).run)
+    return Results(db, captures.import_capture(_several(files), _path(db), keep_names=keep_names, name=name).run)
 
 
 def import_visits(
@@ -105,8 +105,8 @@ def import_visits(
     """Store a browsing trace. `spelling` are the flags of `zerortt import visits`: `time_format="dmy"`."""
     if unknown := spelling.keys() - set(Spelling.__slots__):
         raise InputError(f"there is no option {min(unknown)!r}: choose from {', '.join(Spelling.__slots__)}")
-    run = visits.import_visits(_several(files), Path(db), Spelling(**spelling), keep_names=keep_names, name=name)
-    return Results(Path(db), run.run)
+    run = visits.import_visits(_several(files), _path(db), Spelling(**spelling), keep_names=keep_names, name=name)
+    return Results(db, run.run)
 
 
 def synthetic_visits(
@@ -120,13 +120,13 @@ def synthetic_visits(
 ) -> Results:
     """Store a made-up browsing trace, which is labelled as synthetic wherever it shows."""
     return Results(
-        Path(db), synthetic.generate(Path(db), users=users, days=days, per_day=per_day, seed=seed, name=name).run
+        _path(db), synthetic.generate(_path(db), users=users, days=days, per_day=per_day, seed=seed, name=name).run
     )
 
 
 def import_httparchive(files: Lists, *, db: File = DEFAULT_DB, name: str | None = None) -> Results:
     """Store the HTTP Archive's share of HTTPS requests."""
-    return Results(Path(db), httparchive.import_httparchive(_several(files), Path(db), name).run)
+    return Results(db, httparchive.import_httparchive(_several(files), _path(db), name).run)
 
 
 def import_atlas(
@@ -139,7 +139,7 @@ def import_atlas(
     server: str | None = None,
 ) -> Results:
     """Store RIPE Atlas ping and DNS results from files."""
-    return Results(Path(db), atlas.import_atlas(_several(files), Path(db), _hints(prefixes, whoami, server), name).run)
+    return Results(db, atlas.import_atlas(_several(files), _path(db), _hints(prefixes, whoami, server), name).run)
 
 
 def atlas_fetch(
@@ -154,28 +154,30 @@ def atlas_fetch(
 ) -> Results:
     """Store the results of existing Atlas measurements. It costs no credits."""
     numbers = [measurements] if isinstance(measurements, int) else list(measurements)
-    run = commands.fetch(numbers, Path(db), _hints(prefixes, whoami, server), name, Path(ca_file) if ca_file else None)
-    return Results(Path(db), run.run)
+    run = commands.fetch(
+        numbers, _path(db), _hints(prefixes, whoami, server), name, _path(ca_file) if ca_file else None
+    )
+    return Results(db, run.run)
 
 
 def atlas_plan(campaign: File) -> pd.DataFrame:
     """An Atlas campaign's measurements and credits by stage. It spends nothing."""
-    return pd.DataFrame(commands.plan_campaign(Path(campaign)))
+    return pd.DataFrame(commands.plan_campaign(_path(campaign)))
 
 
 def atlas_run(campaign: File, *, max_credits: int, db: File | None = None, prefixes: Lists = None) -> Results:
     """Run an Atlas campaign, or go on with it, with the key in the variable RIPE_ATLAS_KEY."""
-    files = [Path(file) for file in _several(prefixes)]
+    files = [_path(file) for file in _several(prefixes)]
     stored_in, run = commands.run_campaign(
-        Path(campaign), Path(db) if db else None, max_credits, files, lambda *_: None
+        _path(campaign), _path(db) if db else None, max_credits, files, lambda *_: None
     )
     return Results(stored_in, run.run)
 
 
 def merge(sources: Lists, *, db: File = DEFAULT_DB) -> Results:
     """Copy other databases' runs into `db`, joining shards."""
-    merging.merge([Path(source) for source in _several(sources)], Path(db), tuple(WorkOptions.model_fields))
-    return Results(Path(db))
+    merging.merge([_path(source) for source in _several(sources)], _path(db), tuple(WorkOptions.model_fields))
+    return Results(db)
 
 
 def report(
@@ -189,10 +191,8 @@ def report(
     site: str | None = None,
 ) -> Path:
     """Write the report into the folder `out`, by default `report` beside the database, and give its page."""
-    wishes = Wishes(tuple(map(Path, _several(prefixes))), tuple(compare), site)
-    return write_report(
-        Results(Path(db), run), None if out is None else Path(out), list(map(str, _several(only))), wishes
-    )
+    wishes = _wishes(prefixes, compare, site)
+    return write_report(Results(db, run), None if out is None else _path(out), list(map(str, _several(only))), wishes)
 
 
 def export_bundle(
@@ -204,8 +204,8 @@ def export_bundle(
     prefixes: Lists = None,
 ) -> Path:
     """Write what a paper's reviewers need into the folder or `.zip` file `out`, by default `bundle` beside `db`."""
-    blocklists, maps = ([Path(file) for file in _several(files)] for files in (blocklist, prefixes))
-    return write_bundle(Path(db), None if out is None else Path(out), run, blocklists, maps)
+    blocklists, maps = ([_path(file) for file in _several(files)] for files in (blocklist, prefixes))
+    return write_bundle(_path(db), None if out is None else _path(out), Results(db, run).run, blocklists, maps)
 
 
 def exhibit(
@@ -218,28 +218,37 @@ def exhibit(
     site: str | None = None,
 ) -> Exhibit:
     """One artifact of the report by its id, such as "sy-fig-4.8". A notebook shows it."""
-    wishes, chosen = Wishes(tuple(map(Path, _several(prefixes))), tuple(compare), site), Results(Path(db), run).run
-    with StoreReader(Path(db)) as store:
+    wishes, chosen = _wishes(prefixes, compare, site), Results(db, run).run
+    with StoreReader(_path(db)) as store:
         check_wishes(store, wishes)
         return exhibit_of(Reading(store, chosen, wishes), artifact_named(artifact))[0]
 
 
 def _hints(prefixes: Lists, whoami: str | Iterable[str], server: str | None) -> atlas.Hints:
-    return atlas.Hints.of([Path(file) for file in _several(prefixes)], map(str, _several(whoami)), server)
+    return atlas.Hints.of([_path(file) for file in _several(prefixes)], map(str, _several(whoami)), server)
 
 
 def _several(given: Lists) -> list[str | Path]:
     items = [given] if isinstance(given, str | PathLike) else () if given is None else given
-    return [Path(item) if isinstance(item, PathLike) else str(item) for item in items]
+    return [_path(item) if isinstance(item, PathLike) or str(item).startswith("~") else str(item) for item in items]
+
+
+def _path(file: File) -> Path:
+    return located(file, None)[0]
+
+
+def _wishes(prefixes: Lists, compare: Iterable[int | str], site: str | None) -> Wishes:
+    runs = str(compare).split(",") if isinstance(compare, str | int) else compare
+    return Wishes(tuple(map(_path, _several(prefixes))), tuple(runs), site)
 
 
 def _conduct(study: str, lists: Lists, db: File, resume: bool, options: dict[str, Any]) -> Results:
     sources = _several(lists)
-    request = Request(study, lambda: sources, options, Path(db))
+    request = Request(study, lambda: sources, options, _path(db))
     return _results_of(start_or_resume(request, lambda *_: None, resume=resume), db)
 
 
 def _results_of(result: Result, db: File) -> Results:
     for doubt in result.doubts:
         _log.warning("do not trust this run: %s", doubt)
-    return Results(Path(db), result.run.run)
+    return Results(db, result.run.run)

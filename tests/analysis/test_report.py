@@ -11,10 +11,11 @@ from zerortt.analysis.artifacts import ARTIFACTS
 from zerortt.analysis.intervals import wilson
 from zerortt.analysis.results import Reading
 from zerortt.model import Ranking
+from zerortt.store.probetables import Dns, Quic, ResolverTransport, Tfo, Tls12, Tls13
 from zerortt.store.reader import StoreReader
 from zerortt.store.schema import Place
-from zerortt.store.studytables import ChurnRound, KeySpan, LifetimeInterval
-from zerortt.store.tables import Dns, Observation, Quic, ResolverTransport, Tfo, Tls12, Tls13
+from zerortt.store.studytables import ChurnRound, KeySpan, LifetimeInterval, RoundList
+from zerortt.store.tables import Observation
 from zerortt.store.writer import StoreWriter
 
 OF_A_SCAN = ("sy-tab-3.1", "sy-fig-4.5", "sy-fig-4.6", "sy-fig-4.7", "sy-tab-5.7", "sy-tab-6.2", "quic-shortcuts")
@@ -160,7 +161,7 @@ def test_hosts_without_key_names_are_left_out_of_the_rotation_figure(db):
     def key(days, at_most=None):
         return KeySpan(mechanism="m", key_name=b"k", in_use_s=days * 86400, at_most_s=at_most and at_most * 86400)
 
-    hosts = [[key(0), key(0, 2), key(0)], [key(30)], [KeySpan(mechanism="m", layout="no_common_name")]]
+    hosts = [[key(0), key(0, 2), key(0)], [key(30)], [KeySpan(mechanism="m", ticket_layout="no_common_name")]]
     store_run(db, dict(enumerate(hosts, 1)), study="rotation", options={"every": 86400})
     result = built(db, "sy-fig-4.10")
     assert result.table[["of", "share_pct", "published_pct"]].to_numpy().tolist() == [[2, 50, 73], [2, 50, 10]]
@@ -175,7 +176,7 @@ def test_the_mean_number_of_addresses_is_one_plus_the_sum_of_the_miss_rates(db):
         for target, seen in enumerate(["aaa", "aba", "abc"], 1):
             for number, address in enumerate(seen, 1):
                 place = Place(run.run, f"n{target}.test", target, 443, address, 0, 4, None, target, number)
-                store.insert([Observation(place, ChurnRound(mechanism="tfo", supported=True))])
+                store.insert([Observation(place, ChurnRound(mechanism="tfo", issued=True))])
     assert built(db, "sy-fig-3.2").table["hosts"].tolist() == [1, 1, 1]
     assert built(db, "sy-fig-3.3").table["share_pct"].tolist() == pytest.approx([200 / 3, 100 / 3])
 
@@ -256,3 +257,35 @@ def test_the_https_series_comes_from_an_export(db, tmp_path, content):
         ["2016-01-01", "mobile", 24],
         ["2018-12-15", "mobile", 75.5],
     ]
+
+
+def test_a_doubt_about_a_run_stays_with_it(db, caplog):
+    store_run(db, {1: [Tfo(supported=True)]}, doubts=("our disk was full",))
+    assert len(api.load(db).tfo) == 1
+    assert "do not trust run 1: our disk was full" in caplog.text
+    assert "UNTRUSTWORTHY" in api.exhibit("sy-tab-3.1", db).origin
+
+
+def test_a_refreshed_list_keeps_its_tiers_and_each_round_names_its_own(db, monkeypatch):
+    rows = {rank: [Tfo(supported=True)] for rank in range(1, 301)}
+    run = store_run(db, rows, listed=100, rounds=2, list_id="FIRST")
+    with StoreWriter(db) as store, store.writing():
+        store.fetch("UPDATE tfo SET round = 2 WHERE rank <= 100")
+        store.fetch("UPDATE hosts SET rank = 100 WHERE rank > 100")  # They have left from the end of the list.
+        store.fetch("INSERT INTO rounds VALUES (1, 2, 'complete', 0, 1800000000, 1800000001, 100, 0, 0, NULL)")
+        about = {"run": run.run, "lists": ("top.csv",), "list_sha256": bytes(32), "listed": 100, "targets": 100}
+        store.add([RoundList(round=1, list_id="FIRST", **about), RoundList(round=2, list_id="LATER", **about)])
+    monkeypatch.setattr("zerortt.analysis.origin.is_internet", lambda *_: True)
+    shown = api.exhibit("sy-tab-3.1", db)
+    assert {"Top 10", "Top 100"} <= set(shown.data["tier"])
+    assert shown.origin == "Measured on top.csv (list LATER); 100 targets; run 1, round 2, 2027-01-15."
+
+
+def test_results_stand_for_their_database_and_run_and_a_tilde_for_the_home_folder(db, monkeypatch):
+    monkeypatch.setenv("HOME", str(db.parent))
+    for verdict in (True, False):
+        store_run(db, {1: [Tfo(supported=verdict)]})
+    first = api.load(f"~/{db.name}", run=1)
+    assert "tfo" in first
+    assert "; run 1," in api.exhibit("sy-tab-3.1", first).origin
+    assert api.report(first, out="~/figures", only="sy-tab-3.1", compare="1,2") == db.parent / "figures" / "index.html"

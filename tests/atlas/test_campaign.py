@@ -95,6 +95,15 @@ def assert_whole_and_paid_once(atlas, db):
     assert [row["probe_id"] for row in export(db, "atlas_failures") if row["reason"] == "missing"] == [6]
 
 
+def test_a_pause_file_keeps_a_campaign_from_spending(atlas, campaign, db, tmp_path):
+    (tmp_path / "PAUSE").touch()
+    assert "paused" in zerortt("atlas", "run", campaign(), "--max-credits", 1000, status=3).stderr
+    assert not atlas.measurements
+    (tmp_path / "PAUSE").unlink()
+    zerortt("atlas", "run", campaign(), "--max-credits", 1000)
+    assert_whole_and_paid_once(atlas, db)
+
+
 def test_a_campaign_gives_the_three_times_and_figures_and_keeps_the_key_to_the_header(atlas, campaign, db, tmp_path):
     atlas.slow = 2
     done = zerortt("atlas", "run", campaign(), "--max-credits", 1000)

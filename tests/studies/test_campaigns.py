@@ -4,6 +4,7 @@ import json
 import time
 from collections import Counter
 from datetime import datetime
+from hashlib import sha256
 
 import pytest
 
@@ -208,6 +209,11 @@ def test_a_refreshed_list_changes_the_targets_and_a_pinned_one_does_not(servers,
         following.communicate()
         assert {row["host"] for row in export(db, "tls13") if row["round"] == 2} == last_round
         assert [row["status"] for row in export(db, "rounds")] == ["complete"] * 2
+        if refresh:
+            first, second = export(db, "lists")
+            assert (first["round"], second["round"], first["targets"], second["targets"]) == (1, 2, 2, 2)
+            assert second["list_sha256"] == sha256((folder / "list").read_bytes()).hexdigest() != first["list_sha256"]
+            assert "; 2 targets; run 1, round 2," in api.exhibit("sy-tab-5.7", db).origin
     report = api.report(db).parent
     assert (report / "adoption-over-time.csv").read_text().count("TLS 1.3,") == 2
     assert ",All,2,2,0,0," in (report / "sy-tab-5.7.csv").read_text()
@@ -308,3 +314,16 @@ def test_a_campaign_does_not_pin_the_targets_of_a_scan_that_is_under_way(servers
     done = zerortt("churn", "--from-run", 1, "--where", "tls13.resumed", "--rounds", 1, "--db", db, lab=servers)
     assert "not yet probed 1 of its targets" in done.stderr
     assert export(db, "runs")[-1]["lists"] == ["run 1 where tls13.resumed (unfinished)"]
+
+
+def test_a_control_without_an_ipv6_address_spoils_no_round(servers, db):
+    host = listed(servers, "plain.test")
+    zerortt("scan", host, "--probes", "tls13", "--ip", "both", "--controls", host, "--db", db, lab=servers)
+    assert sorted(row["status"] for row in export(db, "tls13")) == ["no_address", "ok"]
+    assert [row["trustworthy"] for row in export(db, "rounds")] == [True]
+
+
+def test_an_audit_as_a_campaign_fails_by_the_policy_beside_it(servers, tmp_path):
+    (tmp_path / "policy.toml").write_text('max_hint = "1m"\nfail_on = "medium"')
+    path = campaign(tmp_path, study="audit", lists=[listed(servers, "plain.test")], policy="policy.toml")
+    assert "long-hint" in zerortt("run", path, lab=servers, status=1).stdout

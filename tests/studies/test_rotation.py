@@ -8,9 +8,9 @@ import pytest
 from tests.support.running import export, lab_of, listed, spawn, wait_until, zerortt
 from zerortt.lab.hosts import LabHost, Server
 from zerortt.scanners.keyspans import key_spans
+from zerortt.store.probetables import Ticket
 from zerortt.store.schema import Place
 from zerortt.store.studytables import Presentation
-from zerortt.store.tables import Ticket
 
 
 def own(name, **settings):
@@ -93,12 +93,12 @@ def test_go_is_not_reported_as_rotating_with_or_without_key_names(study):
     lab, keys_of, _ = study
     listed(lab, "caddy.test")
     [key] = keys_of("caddy.test")
-    assert key["layout"] == ("key_name" if key["key_name"] else "no_common_name")
+    assert key["ticket_layout"] == ("key_name" if key["key_name"] else "no_common_name")
 
 
 def test_tickets_without_a_name_say_so_and_are_bounded_by_the_lifetime_study(study):
     [row] = study[1]("nameless.test")
-    assert (row["key_name"], row["first_seen"], row["layout"]) == (None, None, "no_common_name")
+    assert (row["key_name"], row["first_seen"], row["ticket_layout"]) == (None, None, "no_common_name")
     assert row["lifetime_accepted_s"] >= 0.5
     assert row["honoured_s"] > 0
 
@@ -106,8 +106,8 @@ def test_tickets_without_a_name_say_so_and_are_bounded_by_the_lifetime_study(stu
 def test_handles_and_a_constant_header_are_no_key(study):
     lab, keys_of, _ = study
     listed(lab, "handles.test")
-    assert [(row["key_name"], row["layout"]) for row in keys_of("handles.test")] == [(None, "handle")]
-    assert [(row["key_name"], row["layout"]) for row in keys_of("header.test")] == [(None, "header")]
+    assert [(row["key_name"], row["ticket_layout"]) for row in keys_of("handles.test")] == [(None, "handle")]
+    assert [(row["key_name"], row["ticket_layout"]) for row in keys_of("header.test")] == [(None, "header")]
 
 
 @pytest.mark.parametrize(("verdicts", "is_key"), [("+++-++", True), ("+-++-+", False), ("-", False)])

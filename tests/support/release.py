@@ -38,6 +38,16 @@ timeout = 2
 vantage = "lab"
 db = "zerortt.db"
 """
+REFRESHED = """\
+study = "scan"
+lists = ["nginx.test"]
+refresh = true
+rounds = 2
+every = "3s"
+probes = "tls13"
+vantage = "lab"
+db = "zerortt.db"
+"""
 STUDIES = [
     "scan nginx.test zero-rtt.test silent.test absent.test --probes tfo,tls,quic,dns,timing --repeats 1",
     "scan lab/resolvers.csv --top 1 --probes resolver",
@@ -71,6 +81,7 @@ def google_message(kind, **tags):
 def write_inputs(folder):
     shutil.copy(ROOT / "datasets" / "lab-pages" / "blog.har", folder)
     (folder / "lifetime.toml").write_text(CAMPAIGN)
+    (folder / "daily.toml").write_text(REFRESHED)
     (folder / "panel.csv").write_text("user,time,host\na,2026-01-01T10:00Z,a.test\na,2026-01-01T11:00Z,a.test\n")
     (folder / "https.csv").write_text("date,client,percent\n2026_01_01,desktop,50\n")
     config = google_message(b"SCFG", SCID=bytes(16))
@@ -103,6 +114,7 @@ def fill(folder):
         for line in OTHERS:
             run(*line.split(), "--db", "zerortt.db")
         run_atlas(folder)
+        run("run", "daily.toml", "--follow")
         run("run", "lifetime.toml")
     with StoreWriter(folder / "zerortt.db") as store:
         with store.writing():
@@ -121,7 +133,7 @@ def main():
         release.mkdir()
         for file in ("zerortt.db", "zerortt.db-credentials"):
             (release / f"{file}.gz").write_bytes(gzip.compress((folder / file).read_bytes(), mtime=0))
-        for file in ("lifetime.toml", "atlas.toml"):
+        for file in ("lifetime.toml", "daily.toml", "atlas.toml"):
             shutil.copy(folder / file, release)
     (release / "surface.txt").write_text("".join(f"{line}\n" for line in surface()))
 

@@ -126,7 +126,7 @@ def test_lookups_take_their_round_trips(db):
 
 
 def test_a_page_follows_its_lookup_and_shared_state_asks_before_the_handshake_ends(db):
-    rows = api.run_testbed("pageload", db=db, rtt=80, pages=["small", "heavy"], runs=1).page_loads
+    rows = api.run_testbed("pageload", db=db, rtt=80, pages=["small", "heavy"], runs=1).page_times
     assert set(rows.status) == {"ok"}
     assert len(rows) == 8
     assert (rows.lookup_ms < rows.request_ms).all()

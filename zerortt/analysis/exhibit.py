@@ -74,7 +74,7 @@ def exhibit_of(reading: Reading, artifact: Artifact) -> tuple[Exhibit, tuple[Run
     except NoData as reason:
         notes, empty = f"Nothing to show: {reason}. Collect it with {artifact.command}.", pd.DataFrame()
         return Exhibit(artifact.id, artifact.title, "", notes, None, empty, empty, published(artifact.id)), ()
-    label = origin_of_all(reading, runs[0], runs[1:]) if runs else MODEL
+    label = origin_of_all(reading, runs[0], runs[1:], of_all_rounds=built.of_all_rounds) if runs else MODEL
     figure, data = make_figure(built.draw, label, built.height), built.table if built.data is None else built.data
     return Exhibit(
         artifact.id, artifact.title, label, built.notes, figure, built.table, data, published(artifact.id)

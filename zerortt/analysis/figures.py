@@ -23,6 +23,7 @@ DASHES = ("-", "--", "-.", ":", (0, (5, 1)), (0, (3, 1, 1, 1, 1, 1)), (0, (1, 3)
 HATCHES = ("", "////", "....", "xxxx", "\\\\\\\\", "----", "++++")
 PUBLISHED = "#555555"
 
+_MECHANISMS = ("tls13-psk", "tls12-ticket", "tls12-id", "tfo", "quic-token", "quic-psk", "tls13-0rtt", "quic-0rtt")
 _TIME_TICKS_S = (1, 10, 60, 600, 3600, 21600, 86400, 604800, 2592000, 31536000)
 _FINER_TICKS_S = (2, 5, 30, 120, 300, 1800, 10800, 43200, 259200, 1209600)
 _STYLE: Any = {
@@ -73,12 +74,20 @@ def line_style(index: int) -> dict[str, Any]:
     return {"color": COLOURS[index % len(COLOURS)], "linestyle": DASHES[(index + index // len(COLOURS)) % len(DASHES)]}
 
 
+def each_series(frame: pd.DataFrame, column: str, first: int = 0) -> Iterator[tuple[int, str, pd.DataFrame]]:
+    """With the number of its style. A mechanism has the same one in every figure."""
+    groups = {str(name): rows for name, rows in frame.groupby(column, sort=False)}
+    are_mechanisms = groups.keys() <= set(_MECHANISMS)
+    for index, (name, rows) in enumerate(groups.items(), first):
+        yield _MECHANISMS.index(name) if are_mechanisms else index, name, rows
+
+
 def plot_cdf(axes: Axes, curves: pd.DataFrame, x: str, left: float, right: float) -> None:
     """One step curve for each `series`, from its `cumulative_pct`, drawn across the whole axis."""
-    for index, (name, curve) in enumerate(curves.groupby("series", sort=False)):
+    for index, name, curve in each_series(curves, "series"):
         xs = [left, *curve[x].clip(lower=left), max(right, curve[x].max())]
         ys = [0, *curve["cumulative_pct"], curve["cumulative_pct"].iloc[-1]]
-        axes.step(xs, ys, where="post", label=str(name), **line_style(index))
+        axes.step(xs, ys, where="post", label=name, **line_style(index))
     axes.set(xlim=(left, right), ylim=(-2, 103))
 
 

@@ -2,8 +2,10 @@
 
 import ipaddress
 from collections.abc import Sequence
+from functools import partial
 
 from zerortt.analysis.results import Reading
+from zerortt.store.studytables import RoundList
 from zerortt.store.tables import TABLES, Run
 from zerortt.units import counted, format_time
 
@@ -19,17 +21,15 @@ def is_internet(reading: Reading, run: Run) -> bool:
     return any(ipaddress.ip_address(address).is_global for address in addresses)
 
 
-def origin(reading: Reading, run: Run) -> str:
-    named = ", ".join(run.lists[:2]) + (" and others" if len(run.lists) > 2 else "")
+def origin(reading: Reading, run: Run, *, of_all_rounds: bool = False) -> str:
     if run.synthetic:
         return f"SYNTHETIC data from a generator, nothing measured; seed {run.seed}; run {run.run}."
+    which = f"run {run.run}{_flaws(run)}, {format_time(run.started)[:10]}"
     if run.study == "browsers":
-        state = "" if run.complete else ", INCOMPLETE"
-        return f"Clients tested against lab servers; run {run.run}{state}, {format_time(run.started)[:10]}."
+        return f"Clients tested against lab servers; {which}."
     if run.study.startswith("testbed"):
         methods = ", ".join(reading.store.distinct(TABLES["calibrations"], "method", run.run))
-        state = "" if run.complete else ", INCOMPLETE"
-        return f"An emulated link ({methods}), not the Internet; run {run.run}{state}, {format_time(run.started)[:10]}."
+        return f"An emulated link ({methods}), not the Internet; {which}."
     if run.study == "atlas" or (run.study == "import atlas" and run.lab):
         what = "A stand-in for RIPE Atlas, not the Internet" if run.lab else "Measured with RIPE Atlas"
         where = (
@@ -37,33 +37,47 @@ def origin(reading: Reading, run: Run) -> str:
             if (countries := run.options.get("countries"))
             else ""
         )
-        state = "" if run.complete else ", INCOMPLETE"
-        return f"{what}; {counted(run.targets, 'probe')}{where}; run {run.run}{state}, {format_time(run.started)[:10]}."
+        return f"{what}; {counted(run.targets, 'probe')}{where}; {which}."
     if run.study.startswith("import"):
         days = dict.fromkeys(
             format_time(time)[:10] for time in (run.recorded_from, run.recorded_until) if time is not None
         )
-        what = f"Lab pages, not the Internet, from {named}" if run.lab else f"Imported from {named}"
+        what = f"Lab pages, not the Internet, from {_named(run)}" if run.lab else f"Imported from {_named(run)}"
         return f"{what}; recorded {' to '.join(days) or 'at an unknown time'}; run {run.run}."
+    return _of_study(reading, run, None if of_all_rounds else reading.round_of(run))
+
+
+def _of_study(reading: Reading, run: Run, number: int | None) -> str:
+    """Of one round, which has a list and a day of its own, or else of all."""
+    lists = [each for each in reading.lists_of(run) if each.round <= (number or each.round)]
+    used: Run | RoundList = lists[-1] if lists and number else run
     if is_internet(reading, run):
-        what = f"Measured on {named}" + (f" (list {run.list_id})" if run.list_id else "")
+        what = f"Measured on {_named(used)}" + (f" (list {used.list_id})" if used.list_id else "")
+        what += f" and {counted(len(lists) - 1, 'later list')}" if lists and not number else ""
     else:
         what = "Lab servers, not the Internet" if run.lab else "Lab or private addresses, not the Internet"
-    size = f"{counted(run.targets, 'target')}" + (
-        f" sampled from {run.listed:,} hosts" if run.options.get("sample") else ""
-    )
+    size = counted(used.targets, "target") + f" sampled from {used.listed:,} hosts" * bool(run.options.get("sample"))
     size += f" in {run.shards}" if run.shards else ""
-    number = reading.round_of(run)
-    state = (f", round {number}" if number else "") + ("" if run.complete else ", INCOMPLETE")
-    spoilt = [n for n in reading.untrustworthy_rounds(run) if number in (None, n)]
-    state += f", {len(spoilt)} UNTRUSTWORTHY round{'s' * (len(spoilt) > 1)}" if spoilt else ""
-    return f"{what}; {size}; run {run.run}{state}, {format_time(run.started)[:10]}."
+    state = (f", round {number}" if number else "") + _flaws(run)
+    spoilt = [n for n in reading.store.untrustworthy_rounds(run.run) if number in (None, n)]
+    state += f", {counted(len(spoilt), 'UNTRUSTWORTHY round')}" if spoilt else ""
+    [(began,)] = reading.store.fetch("SELECT min(started) FROM rounds WHERE run = ? AND round = ?", run.run, number)
+    return f"{what}; {size}; run {run.run}{state}, {format_time(began or run.started)[:10]}."
 
 
-def origin_of_all(reading: Reading, run: Run, others: Sequence[Run]) -> str:
+def _named(of: Run | RoundList) -> str:
+    return ", ".join(of.lists[:2]) + (" and others" if len(of.lists) > 2 else "")
+
+
+def _flaws(run: Run) -> str:
+    return ", INCOMPLETE" * (not run.complete) + ", UNTRUSTWORTHY" * bool(run.doubts)
+
+
+def origin_of_all(reading: Reading, run: Run, others: Sequence[Run], *, of_all_rounds: bool = False) -> str:
+    describe = partial(origin, reading, of_all_rounds=of_all_rounds)
     if len(others) <= 1:
-        return " And: ".join(origin(reading, each) for each in (run, *others))
+        return " And: ".join(map(describe, (run, *others)))
     private = sum(not is_internet(reading, other) for other in others)
-    return f"{origin(reading, run)} And {counted(len(others), 'other run')}" + (
+    return f"{describe(run)} And {counted(len(others), 'other run')}" + (
         f", {private} not of the Internet." if private else "."
     )

@@ -1,9 +1,11 @@
 """Stored tables as DataFrames."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
+from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -12,6 +14,7 @@ import pandas as pd
 from zerortt.readers.prefixes import Prefixes
 from zerortt.store.reader import StoreReader
 from zerortt.store.schema import Column, Kind
+from zerortt.store.studytables import RoundList
 from zerortt.store.tables import TABLES, Run, table_named
 
 T = TypeVar("T")
@@ -21,12 +24,23 @@ _BATCH = 100_000
 
 
 class Results:
-    """Each table is an attribute, read anew on every access. Verdicts are nullable booleans, bytes are hex."""
+    """Each table is an attribute, read anew on every access. Verdicts are nullable booleans, bytes are hex.
 
-    def __init__(self, db: Path, run: int | str | None = None) -> None:
-        self.db = db.absolute()
-        with StoreReader(db) as store:
-            self.run = None if run is None else store.run_named(run).run
+    It may be given wherever a database is read, and then stands for its run too.
+    """
+
+    def __init__(self, db: str | PathLike[str], run: int | str | None = None) -> None:
+        path, run = located(db, run)
+        self.db = path.absolute()
+        with StoreReader(path) as store:
+            self.run: int | None = None if run is None else store.run_named(run).run
+
+    def __fspath__(self) -> str:
+        return str(self.db)
+
+    def __iter__(self) -> Iterator[str]:
+        """The names of the tables."""
+        return iter(TABLES)
 
     def __getattr__(self, table: str) -> pd.DataFrame:
         if table not in TABLES:
@@ -43,6 +57,10 @@ class Results:
 
     def __repr__(self) -> str:
         return f"<zerortt results in {self.db.name}{f', run {self.run}' if self.run else ''}: {', '.join(TABLES)}>"
+
+
+def located(db: str | PathLike[str], run: int | str | None) -> tuple[Path, int | str | None]:
+    return Path(os.path.expanduser(db)), db.run if run is None and isinstance(db, Results) else run  # noqa: PTH111
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,8 +104,9 @@ class Reading:
         found = self.store.fetch(f"SELECT round FROM rounds WHERE run = ? AND done ORDER BY {order}", run.run)
         return int(found[0][0]) if found else 1
 
-    def untrustworthy_rounds(self, run: Run) -> list[int]:
-        return [n for (n,) in self.store.fetch("SELECT round FROM rounds WHERE run = ? AND trustworthy = 0", run.run)]
+    def lists_of(self, run: Run) -> list[RoundList]:
+        """Empty unless a campaign has refreshed its list."""
+        return list(self.store.records(RoundList, run.run))
 
     def frame(self, run: Run, table: str, *names: str) -> pd.DataFrame:
         """Of a scan in several rounds, the latest good one."""

@@ -9,7 +9,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from os import PathLike
-from pathlib import Path
 from typing import Literal
 
 import pandas as pd
@@ -22,7 +21,7 @@ from zerortt.analysis.inputs import Means
 from zerortt.analysis.models import pageloads, roundtrips, tracking
 from zerortt.analysis.origin import origin, origin_of_all
 from zerortt.analysis.pageset import PageSet, host_rows, page_set
-from zerortt.analysis.results import Reading
+from zerortt.analysis.results import Reading, located
 from zerortt.errors import InputError
 from zerortt.store.reader import DEFAULT_DB, StoreReader
 from zerortt.store.tables import Run
@@ -208,9 +207,10 @@ def _means(db: File, run: Choice, published: bool, *given: float | None) -> tupl
 
 @contextmanager
 def _stored(db: File, run: Choice, table: str, remedy: str) -> Iterator[tuple[Reading, Run]]:
-    if not Path(db).exists():
+    db, run = located(db, run)
+    if not db.exists():
         raise InputError(f"there is no database at {db}: {remedy}")
-    with StoreReader(Path(db)) as store:
+    with StoreReader(db) as store:
         if not (found := store.choose_run(table, run)):
             raise InputError(f"{db if run is None else f'run {run}'} has no {table}: {remedy}")
         try:

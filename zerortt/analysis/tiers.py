@@ -31,12 +31,13 @@ def tiers(reading: Reading, run: Run, frame: pd.DataFrame) -> Iterator[Tier]:
     Families are kept apart only if names were resolved in both.
     """
     ranks = reading.frame(run, "hosts", "rank")["rank"]
-    targets_per_host = len(ranks) / run.listed
+    first = next(iter(reading.lists_of(run)), None)  # Those that have left a refreshed list keep their rows.
+    targets_per_host = first.targets / first.listed if first else len(ranks) / run.listed
     covered = {
         name: size
         for name, size in TIERS.items()
         if run.ranking != Ranking.UNRANKED
-        and size <= ranks.max() + math.ceil(run.listed / len(ranks)) - 1 + size // 100
+        and size <= ranks.max() + math.ceil(1 / targets_per_host) - 1 + size // 100
         and (ranks <= size).sum() >= max(_COVERAGE * size * targets_per_host, 1)
     }
     both = run.options.get("ip") == "both"

@@ -4,8 +4,10 @@ import time
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from zerortt.errors import RunError
 from zerortt.ingest.atlas import classified
 from zerortt.readers.prefixes import Prefixes
+from zerortt.scanners.pause import pause_file
 from zerortt.store.atlastables import AtlasMeasurement, AtlasProbe, ResolverRtt
 from zerortt.store.tables import TABLE_OF
 from zerortt.store.writer import StoreWriter
@@ -26,6 +28,10 @@ class Journal:
         self._all = {
             each.description: replace(each, probes=tuple(each.probes)) for each in store.records(AtlasMeasurement, run)
         }
+
+    def stop_if_paused(self) -> None:
+        if file := pause_file(self.store.path):
+            raise RunError(f"paused for as long as {file} exists: run it again afterwards")
 
     def measurements(self, *states: str) -> list[AtlasMeasurement]:
         return [each for each in self._all.values() if each.state in states or not states]

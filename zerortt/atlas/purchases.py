@@ -113,6 +113,7 @@ class Purchases:
             elif measurement.stage == plan.RESOLVER and self._has_opted_out(measurement.target):
                 self._give_up(measurement, REJECTED, "blocked", "it has opted out")
         for measurement in journal.measurements(PLANNED):
+            journal.stop_if_paused()
             running, (results, credits) = journal.measurements(SENT, CREATED), journal.last_day()
             if journal.credits_committed + measurement.credits > self._max_credits:
                 if journal.measurements(SENT):  # That one may yet turn out to have cost nothing.

@@ -124,6 +124,7 @@ class Stages:
                 return Outcome(facts=await ping(line, address, PACKETS))
 
             async with room:
+                self._journal.stop_if_paused()
                 now = Time(time.time())
                 visit = Visit(
                     self._context, Place(run, address, 0, 0, address, now, family_of(address), None, 0), attempts.append

@@ -55,7 +55,7 @@ def examine(given: Mapping[str, Any], db: Path, progress: Progress, tell: Callab
             " GROUP BY browser HAVING min(verdict = 'inconclusive')"
         )
         doubts = tuple(f"every test of {name} is inconclusive" for (name,) in store.fetch(query, run.run))
-        store.update_run(run := replace(run, complete=True, finished=Time(time.time()), notes=doubts))
+        store.update_run(run := replace(run, complete=True, finished=Time(time.time()), doubts=doubts))
     return Result(run, doubts)
 
 

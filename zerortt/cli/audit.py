@@ -11,7 +11,7 @@ import typer
 
 from zerortt.cli.output import print_rows, say
 from zerortt.cli.params import Format
-from zerortt.cli.studies import study_command
+from zerortt.cli.studies import exit_if_in_doubt, study_command
 from zerortt.scanners.options import AuditOptions
 from zerortt.store.formats import printable
 from zerortt.store.reader import StoreReader
@@ -25,7 +25,7 @@ _COLUMNS = ("host", "finding", "severity", "evidence", "why", "fix", "waived", "
 _UNCHECKED = ("inconclusive", "unreachable")
 
 
-def _print_findings(db: Path, result: "Result", form: Format | None) -> None:
+def print_findings(db: Path, result: "Result", form: Format | None) -> None:
     from zerortt.scanners.audit.catalogue import SEVERITIES
     from zerortt.scanners.audit.policy import read_policy
 
@@ -44,9 +44,8 @@ def _print_findings(db: Path, result: "Result", form: Format | None) -> None:
     outcome = f"{counted(failing, 'finding')} of severity {threshold} or above" if failing else "nothing that fails it"
     say(f"run {run.run}: {counted(run.targets, 'target')}, {outcome}; stored in {db}")
     unread = [f"it skipped {counted(run.skipped_lines, 'line')} of the list"] * bool(run.skipped_lines)
-    for doubt in (doubts := [*result.doubts, *unread]):
-        say(f"error: do not trust this run: {doubt}")
-    raise typer.Exit(3 if doubts else int(failing > 0))
+    exit_if_in_doubt([*result.doubts, *unread])
+    raise typer.Exit(int(failing > 0))
 
 
 def _print_screen(rows: list[dict[str, Any]]) -> None:
@@ -73,7 +72,7 @@ def _print_screen(rows: list[dict[str, Any]]) -> None:
                 show(" " * 10, f"{row['why']} Fix: {row['fix']}")
 
 
-@study_command(AuditOptions, _print_findings)
+@study_command(AuditOptions, print_findings)
 def audit() -> None:
     """Check your own hosts, and say what to change. NAME@IP checks one backend.
 

@@ -9,6 +9,7 @@ from zerortt.browsers.options import BrowserOptions
 from zerortt.cli.output import print_frame, print_rows, say
 from zerortt.cli.params import Db, Format, RowFormat, with_options
 from zerortt.cli.progress import meter
+from zerortt.cli.studies import exit_if_in_doubt
 from zerortt.store.formats import printable
 from zerortt.store.reader import DEFAULT_DB, StoreReader
 from zerortt.store.tables import TABLES
@@ -52,7 +53,4 @@ def browsers(
             print_rows(table.columns, store.rows(table, run.run), form)
     page = write_report(Results(db, run.run), out or db.parent / "browsers", [each.id for each in ARTIFACTS], Wishes())
     say(f"run {run.run}: stored in {db}; beside the results of 2018: {page}")
-    for doubt in result.doubts:
-        say(f"error: do not trust this run: {doubt}")
-    if result.doubts:
-        raise typer.Exit(3)
+    exit_if_in_doubt(result.doubts)

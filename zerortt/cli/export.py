@@ -40,7 +40,10 @@ def export(
     ] = None,
     bundle: Annotated[
         bool,
-        typer.Option("--bundle", help="Instead, write what a paper's reviewers need into a folder or a .zip file."),
+        typer.Option(
+            "--bundle",
+            help="Instead, write what a paper's reviewers need into a folder or a .zip file: all runs, or --run.",
+        ),
     ] = False,
     blocklist: Annotated[
         list[Path] | None,

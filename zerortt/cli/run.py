@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from zerortt.cli.audit import print_findings
 from zerortt.cli.params import Format
 from zerortt.cli.progress import meter
 from zerortt.cli.studies import DryRun, print_estimate, print_result
@@ -31,5 +32,7 @@ def run(
         return
     with meter() as progress:
         result = advance(request, progress, follow=follow)
-    if result:
+    if result and request.study == "audit":
+        print_findings(request.db, result, form)
+    elif result:
         print_result(request.db, result, form, rows_by_default=False)

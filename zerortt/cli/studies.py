@@ -1,6 +1,6 @@
 """What the commands that run a study have in common."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -25,7 +25,7 @@ ResultFormat = Annotated[
     Format | None, typer.Option("--format", help=f"Print the results. Default: a table, up to {FEW_TARGETS} targets.")
 ]
 Show = Callable[[Path, "Result", Format | None], None]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the cost and send nothing.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the cost, and contact no target.")]
 
 
 def study_command(model: type[StudyOptions], show: Show | None = None) -> Callable[[Callable[[], None]], Command]:
@@ -75,7 +75,11 @@ def print_result(db: Path, result: "Result", form: Format | None, *, rows_by_def
         if form or (rows_by_default and result.run.targets <= FEW_TARGETS):
             print_verdicts(store, result.run, form or Format.TABLE)
         print_summary(store, result.run)
-    for doubt in result.doubts:
+    exit_if_in_doubt(result.doubts)
+
+
+def exit_if_in_doubt(doubts: Sequence[str]) -> None:
+    for doubt in doubts:
         say(f"error: do not trust this run: {doubt}")
-    if result.doubts:
+    if doubts:
         raise typer.Exit(3)

@@ -8,6 +8,7 @@ import typer
 from zerortt.cli.output import print_frame, print_rows, say
 from zerortt.cli.params import Db, Format, RowFormat, with_options
 from zerortt.cli.progress import meter
+from zerortt.cli.studies import exit_if_in_doubt
 from zerortt.store.reader import DEFAULT_DB, StoreReader
 from zerortt.store.tables import TABLES
 from zerortt.testbed.options import EXPERIMENTS, TestbedOptions
@@ -59,7 +60,4 @@ def experiment_command(
     say(f"run {run.run}: {counted(run.targets, 'sample')} in {took}; stored in {db}")
     drawn = [artifact.id for artifact in ARTIFACTS.values() if table.name in artifact.tables]
     say(f"figures: {write_report(results, out or db.parent / f'testbed-{experiment}', drawn, Wishes())}")
-    for doubt in result.doubts:
-        say(f"error: do not trust this run: {doubt}")
-    if result.doubts:
-        raise typer.Exit(3)
+    exit_if_in_doubt(result.doubts)

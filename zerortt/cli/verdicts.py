@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from zerortt.cli.output import print_rows
+from zerortt.cli.output import print_rows, say
 from zerortt.cli.params import Format
 from zerortt.model import Status
 from zerortt.store.reader import StoreReader
@@ -22,7 +22,7 @@ _HEADINGS = {
 _OWN_COLUMNS = {
     "churn_hosts": ("mechanism", "addresses", "rounds", "offered", "support_varies"),
     "lifetimes": ("mechanism", "hint_s", "accepted_s", "refused_s", "hit_rate", "prolongs"),
-    "keys": ("mechanism", "key_name", "in_use_s", "rounds_seen", "layout", "lifetime_accepted_s"),
+    "keys": ("mechanism", "key_name", "in_use_s", "rounds_seen", "ticket_layout", "lifetime_accepted_s"),
     "groups": ("mechanism", "group", "size", "resolved"),
     "pages": ("hosts", "depth", "depth_onload", "unattributed", "plain_hosts", "failed_hosts"),
     "timing": ("protocol", "repeat", "version", "connect_ms", "first_byte_ms"),
@@ -47,6 +47,8 @@ def print_verdicts(store: StoreReader, run: Run, form: Format) -> None:
         _print_targets(store, run, tables, form)
     if form != Format.TABLE and not tables:
         print_rows(TABLES[others[0]].columns, store.rows(TABLES[others[0]], run.run), form)
+    for name in (others if tables else others[1:]) if form != Format.TABLE else ():
+        say(f"the rows of {name} are of another kind: print them with zerortt export {name}")
     for name in others if form == Format.TABLE else ():
         print(end="\n" if tables or name != others[0] else "")
         _print_own(store, run, name)

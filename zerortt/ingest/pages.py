@@ -49,7 +49,7 @@ class Digested:
             )
 
 
-def digest(load: Load, source: str) -> Digested | None:
+def digest(load: Load, recording: str) -> Digested | None:
     """None if it holds no request to any host."""
     if not (requests := page_requests(load)):
         return None
@@ -64,7 +64,7 @@ def digest(load: Load, source: str) -> Digested | None:
         http_status=document.status,
         repeat_view=load.repeat_view or was_warm(requests),
         time=None if requests[0].time is None else Time(requests[0].time),
-        source=source,
+        recording=recording,
     )
     if not document.status:
         return Digested(replace(page, status=Status.PROTOCOL_ERROR, detail="the document got no answer"), tree)

@@ -24,3 +24,10 @@ def beside(path: Path, files: Any) -> Any:
     if isinstance(files, list):
         return [beside(path, file) for file in files]
     return str(path.absolute().parent / Path(str(files)).expanduser())
+
+
+def without_folders(value: Any) -> Any:
+    """An option's value with only the names of its files, since folders tell of their owner."""
+    if isinstance(value, list):
+        return list(map(without_folders, value))
+    return Path(value).name if isinstance(value, str) and value.startswith("/") else value

@@ -27,7 +27,7 @@ _OWN_KEYS: dict[str, type | tuple[type, ...]] = {
     "refresh": bool,
     "db": str,
 }
-_FILE_KEYS = ("blocklist", "ca_file", "save", "cluster_ca", "cluster_cert", "cluster_key")
+_FILE_KEYS = ("blocklist", "ca_file", "policy", "save", "cluster_ca", "cluster_cert", "cluster_key")
 
 
 def read_campaign(path: Path, db: Path | None = None) -> Request:

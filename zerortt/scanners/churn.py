@@ -26,7 +26,7 @@ class _Look:
         for name in self.mechanisms:
             mechanism = visit.mechanism(name)
             outcome = Outcome(failure=mechanism) if isinstance(mechanism, Failure) else await visit.obtain(mechanism)
-            row = ChurnRound(**ending(outcome.failure), new_address=is_new, mechanism=name, supported=outcome.issued)
+            row = ChurnRound(**ending(outcome.failure), new_address=is_new, mechanism=name, issued=outcome.issued)
             visit.keep(row)
 
 
@@ -57,7 +57,7 @@ class Churn(PeriodicStudy[ChurnOptions]):
         rounds, conclusions = desk.store.observations(ChurnRound, desk.run.run, target), []
         for name in self.shortcuts:
             mine = [(place, row) for place, row in rounds if row.mechanism == name]
-            verdicts = [row.supported for _, row in mine if row.supported is not None]
+            verdicts = [row.issued for _, row in mine if row.issued is not None]
             row = ChurnHost(
                 mechanism=name,
                 rounds=len(mine),

@@ -15,6 +15,7 @@ from zerortt.readers.selection import Selection
 from zerortt.scanners import runs
 from zerortt.scanners.context import Context, build_context
 from zerortt.scanners.controls import control_targets
+from zerortt.scanners.doubts import Judged
 from zerortt.scanners.driver import Driver
 from zerortt.scanners.estimate import Estimate, estimate_of, shortfall
 from zerortt.scanners.ledger import Progress
@@ -23,7 +24,6 @@ from zerortt.scanners.staffing import staffing
 from zerortt.scanners.studies import STUDIES
 from zerortt.scanners.study import Desk, Study
 from zerortt.scanners.targets import Lists, select, targets_of, with_inherited
-from zerortt.store.agenda import Agenda
 from zerortt.store.locks import claim
 from zerortt.store.tables import Run
 from zerortt.store.vault import Vault
@@ -52,7 +52,7 @@ class Request:
 def start_or_resume(request: Request, progress: Progress, *, resume: bool) -> runs.Result:
     request, model = request.inheriting(), STUDIES[request.study].model
     run = runs.to_continue(request.db, request.study, request.lists(), request.given, model) if resume else None
-    return runs.Result(run) if run and run.complete else conduct(request, run, progress)
+    return runs.Result(run, run.doubts) if run and run.complete else conduct(request, run, progress)
 
 
 def dry_run(request: Request) -> Estimate:
@@ -97,15 +97,15 @@ def conduct(request: Request, run: Run | None, progress: Progress) -> runs.Resul
         return runs.wrap_up(store, store.run_named(run.run), judged, since=awake_since, over=over)
 
 
-def _warn_of_missing_tfo(study: Study[StudyOptions], context: Context) -> runs.Judged:
+def _warn_of_missing_tfo(study: Study[StudyOptions], context: Context) -> Judged:
     """A machine without TFO spoils it only if TFO is all of it."""
     missing = context.mechanism("tfo", chosen_cookie=study.name in ("lifetime", "rotation", "sharing"))
     if "tfo" not in study.shortcuts or not isinstance(missing, Failure) or study.options.cluster:
-        return runs.Judged(study.judged)
+        return Judged(study.judged)
     _log.warning("TFO cannot be probed on this machine, so its verdicts are null: %s", missing.detail)
     if study.name == "churn" or len(study.shortcuts) > 1:
-        return runs.Judged(tuple(table for table in study.judged if table != "tfo"), without_tfo=study.name != "scan")
-    return runs.Judged(study.judged)
+        return Judged(tuple(table for table in study.judged if table != "tfo"), without_tfo=study.name != "scan")
+    return Judged(study.judged)
 
 
 def _check_plan(request: Request, study: Study[StudyOptions], selection: Selection) -> None:
@@ -134,17 +134,12 @@ def _refresh(request: Request, study: Study[StudyOptions], desk: Desk) -> None:
     number = int((time.time() - run.started) // options.every) + 1
     if not (run.list_round or 1) < number <= options.rounds:
         return
+    store, run = desk.store, replace(run, list_round=number)
     try:
         with select(request.db, request.lists(), options) as selection:
             _check_plan(request, study, selection)
-            due = run.started + (number - 1) * options.every
-            Agenda(desk.store, run.run, run.started).renew_list(
-                targets_of(selection.shuffled(), options.ip, options.shard), number, due
-            )
-            note = f"list {selection.list_id or ', '.join(selection.labels[:3])}, SHA-256 {selection.sha256.hex()}"
+            runs.renew_list(store, run, selection, options, due=run.started + (number - 1) * options.every)
     except ZerorttError as error:
-        note = f"the list could not be refreshed, so the last one stays: {error}"
-        _log.warning("%s", note)
-    [(targets,)] = desk.store.fetch("SELECT count(*) FROM hosts WHERE run = ?", run.run)
-    notes = (*run.notes, f"{format_time(time.time())}: round {number}: {note}")
-    desk.store.update_run(replace(run, list_round=number, targets=targets, notes=notes))
+        note = f"round {number}: the list could not be refreshed, so the last one stays"
+        _log.warning("%s: %s", note, error)
+        store.update_run(replace(run, notes=(*run.notes, f"{format_time(time.time())}: {note}")))

@@ -23,7 +23,7 @@ from zerortt.net.policy import Policy
 from zerortt.net.resolver import Resolver, system_resolvers
 from zerortt.net.zones import Zones
 from zerortt.readers.optouts import read_opt_outs, reread_opt_outs
-from zerortt.scanners.options import NetworkOptions
+from zerortt.scanners.options import DOH_PATH, QUERY, NetworkOptions
 from zerortt.scanners.values import resolver_endpoint
 from zerortt.version import __version__
 from zerortt.wire.buffer import WireError
@@ -89,8 +89,8 @@ def build_context(
         pacer.with_address_rate(options.dns_rate * share.of_name_server),
         options.timeout,
         user_agent,
-        options.query,
-        options.doh_path,
+        getattr(options, "query", QUERY),
+        getattr(options, "doh_path", DOH_PATH),
         options.source,
     )
     servers = (resolver_endpoint(options.resolver),) if options.resolver else system_resolvers()

@@ -41,7 +41,7 @@ class Controls(Sink):
         self._steps = [Step(run, target, _Greet(), repeatable=False) for target in control_targets(options)]
         self._ledger = ledger
         self._agenda = agenda
-        self._answered = 0
+        self._answers: dict[int, list[bool]] = {}
         self._passed, self._checked_at = True, 0.0
 
     @asynccontextmanager
@@ -70,10 +70,15 @@ class Controls(Sink):
             over.set()
 
     async def _check(self) -> None:
-        """More than half must answer, so that with three or more, one host's own outage spoils nothing."""
-        self._answered = 0
+        """More than half must answer, so that with three or more, one host's own outage spoils nothing.
+
+        Each family is judged by those that have an address in it.
+        """
+        self._answers = {}
         await self._engine.run(each_of(self._steps), self)
-        self._passed, self._checked_at = self._answered > len(self._steps) / 2, time.time()
+        self._passed = bool(self._answers) and all(sum(each) > len(each) / 2 for each in self._answers.values())
+        self._checked_at = time.time()
 
     def finish(self, step: Step, finished: Finished) -> None:
-        self._answered += finished.answered
+        if not finished.no_address:
+            self._answers.setdefault(step.target.family, []).append(finished.answered)

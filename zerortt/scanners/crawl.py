@@ -79,7 +79,7 @@ class _Load:
 
     async def run(self, visit: Visit) -> None:
         place = visit.place
-        blank = Page(run=0, page=0, site=place.host, time=Time(time.time()), source="Chromium")
+        blank = Page(run=0, page=0, site=place.host, time=Time(time.time()), recording="Chromium")
         try:
             if visit.failure:
                 raise visit.failure
@@ -156,7 +156,7 @@ class Crawl(Study[CrawlOptions]):
 
     @property
     def steps_at_once(self) -> int:
-        return 1 if self.options.timing else self.options.browsers
+        return 1 if self.options.timing else self.options.at_once
 
     @property
     def judged(self) -> tuple[str, ...]:

@@ -47,6 +47,7 @@ class Finished:
     silence: Failure | None
     reached: int | None
     connections: int
+    no_address: bool
 
 
 async def perform(context: Context, job: Job, log: Callable[[Packed], None]) -> Finished:
@@ -67,4 +68,5 @@ async def perform(context: Context, job: Job, log: Callable[[Packed], None]) -> 
         silence=next((failure for failure in failures if failure and failure.status in SILENCES), None),
         reached=next((to.port for to in reached if to.service != Service.NAME_SERVER), None),
         connections=len(visit.connections),
+        no_address=bool(job.failure and job.failure.status == Status.NO_ADDRESS),
     )

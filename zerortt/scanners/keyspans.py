@@ -5,9 +5,9 @@ from dataclasses import replace
 from itertools import groupby
 
 from zerortt.scanners.intervals import AGED, FRESH
+from zerortt.store.probetables import Ticket
 from zerortt.store.schema import Place
 from zerortt.store.studytables import KeySpan, LifetimeInterval, Presentation
-from zerortt.store.tables import Ticket
 from zerortt.wire.tickets import KEY_NAME_BYTES, Layout, Sample, infer_key_name, key_names
 
 _WHY_NO_NAME = {
@@ -43,11 +43,11 @@ def key_spans(
     if not names:
         layout, _ = infer_key_name(samples[-24:])
         layout = Layout.HEADER if layout == Layout.KEY_NAME else layout
-        return [replace(blank, layout=layout, detail=_WHY_NO_NAME[layout])]
+        return [replace(blank, ticket_layout=layout, detail=_WHY_NO_NAME[layout])]
     refused, honoured = (sum(row.accepted is verdict for row in older) for verdict in (False, True))
     # One refusal among acceptances is a restart or a new certificate, and does not speak against the key.
     if len(names) == 1 and (refused > 1 or refused > honoured):
-        return [replace(blank, layout=Layout.HEADER, detail=_OUTLIVED)]
+        return [replace(blank, ticket_layout=Layout.HEADER, detail=_OUTLIVED)]
     sightings = {name: [place for place, row in tickets if row.prefix[:KEY_NAME_BYTES] == name] for name in names}
     rounds = sorted({place.round for place, _ in tickets})
     # In a pool, a key may just not have come up, so only a host with one key at a time bounds its use.
@@ -66,7 +66,7 @@ def key_spans(
             key_name=name,
             first_seen=first,
             last_seen=last,
-            layout=Layout.KEY_NAME,
+            ticket_layout=Layout.KEY_NAME,
             in_use_s=round(last - first, 3),
             at_most_s=round(after - before, 3) if one_at_a_time and after and before else None,
             rounds_seen=len(seen_in),

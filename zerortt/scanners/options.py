@@ -35,6 +35,8 @@ from zerortt.scanners.values import (
     printable_name,
 )
 
+QUERY, DOH_PATH = "zerortt.test", "/dns-query"
+
 
 def option(default: Any, metavar: str, description: str, *, env: str | None = None, **limits: Any) -> Any:
     """A field that the command line turns into a flag. `zerortt lab` sets the variables named by `env`."""
@@ -99,10 +101,6 @@ class NetworkOptions(Options):
         (), "IP", "A local address to send from. A second one tests whether QUIC tokens are bound to the address."
     )
     ca_file: File | None = option(None, "FILE", "Trust these roots instead of Mozilla's.", env="ZERORTT_CA_FILE")
-    query: Annotated[str, AfterValidator(parse_name)] = option(
-        "zerortt.test", "NAME", "What the resolver probe asks for. The default needs no recursion."
-    )
-    doh_path: str = option("/dns-query", "PATH", "Where resolvers serve DoH.", pattern=r"^/[A-Za-z0-9._~/%:@+-]*$")
     vantage: Annotated[str, AfterValidator(printable_name)] | None = option(
         None, "NAME", "What the rows call this place. Default: the machine's name."
     )
@@ -156,6 +154,10 @@ class ScanOptions(PeriodicOptions):
     transports: Transports = option(
         "udp,dot,doh,doq", "T[:PORT],...", "What the resolver probe tries.", env="ZERORTT_TRANSPORTS"
     )
+    query: Annotated[str, AfterValidator(parse_name)] = option(
+        QUERY, "NAME", "What the resolver probe asks for. The default needs no recursion."
+    )
+    doh_path: str = option(DOH_PATH, "PATH", "Where resolvers serve DoH.", pattern=r"^/[A-Za-z0-9._~/%:@+-]*$")
     tries: int = option(2, "N", "Presentations before the answer is no; 0 only collects.", ge=0, le=100)
     repeats: int = option(10, "N", "Connections of the timing probe for each protocol.", ge=1, le=1000)
     single_pass: bool = option(False, "", "Do not try again at the end what timed out.")
@@ -216,7 +218,7 @@ class AuditOptions(StudyOptions):
 class CrawlOptions(StudyOptions):
     page_timeout: Duration = option("30s", "DURATION", "The deadline of a whole page load.", gt=0, le=3600)
     settle: Duration = option("2s", "DURATION", "After the load event, go on until the page is quiet for this long.")
-    browsers: int = option(2, "N", "Pages loaded at once, each in a browser of its own.", ge=1, le=100)
+    at_once: int = option(2, "N", "Pages loaded at once, each in a browser of its own.", ge=1, le=100)
     chromium: str | None = option(None, "PROGRAM", "The browser to start. Default: Chromium or Chrome on PATH.")
     timing: bool = option(
         False, "", "Instead, time the document with QUIC on and off. QUIC cannot pass the proxy, so at most ten hosts."

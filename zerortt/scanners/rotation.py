@@ -14,8 +14,9 @@ from zerortt.scanners.probes.handshake import keep_tickets, samples_of
 from zerortt.scanners.study import MISSED, Desk, PeriodicStudy, never_met
 from zerortt.scanners.visit import Visit
 from zerortt.store.agenda import Appointment
+from zerortt.store.probetables import Ticket
 from zerortt.store.studytables import KeySpan, LifetimeInterval, Presentation
-from zerortt.store.tables import Observation, Ticket
+from zerortt.store.tables import Observation
 from zerortt.store.vault import Held
 from zerortt.wire.tickets import all_named
 

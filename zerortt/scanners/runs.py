@@ -9,14 +9,18 @@ from pathlib import Path
 from typing import Any
 
 from zerortt.errors import InputError
-from zerortt.model import Ranking, Status
+from zerortt.model import Ranking
 from zerortt.readers.selection import Selection
+from zerortt.readers.settings import without_folders
 from zerortt.scanners.context import Context
+from zerortt.scanners.doubts import Judged, doubts_about
 from zerortt.scanners.options import Options, StudyOptions, WorkOptions, flag
 from zerortt.scanners.study import Study
-from zerortt.scanners.targets import select
+from zerortt.scanners.targets import select, targets_of
+from zerortt.store.agenda import Agenda
 from zerortt.store.reader import StoreReader
 from zerortt.store.schema import Time
+from zerortt.store.studytables import RoundList
 from zerortt.store.tables import TABLES, Run
 from zerortt.store.writer import StoreWriter
 from zerortt.units import format_time
@@ -25,15 +29,6 @@ from zerortt.version import __version__
 CONTACT_ABOVE = 1000
 
 _log = logging.getLogger(__name__)
-_LOCAL_ERROR_SHARE, _MANY = 0.01, 100
-
-
-@dataclass(frozen=True, slots=True)
-class Judged:
-    """The tables in which failures on our side count against a run."""
-
-    tables: tuple[str, ...]
-    without_tfo: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,37 +71,43 @@ def to_continue(
     return with_changes(run, given, model)
 
 
+def renew_list(store: StoreWriter, run: Run, selection: Selection, options: StudyOptions, *, due: float) -> None:
+    """From the run's `list_round` on."""
+
+    def listing(of: Run, round: int) -> RoundList:
+        about = {name: getattr(of, name) for name in ("lists", "list_sha256", "list_id", "listed", "targets")}
+        return RoundList(run=of.run, round=round, **about)
+
+    number, wanted = run.list_round or 1, targets_of(selection.shuffled(), options.ip, options.shard)
+    count = Agenda(store, run.run, run.started).renew_list(wanted, number, due)
+    new = replace(run, targets=count, **_about(selection))
+    [(targets,)] = store.fetch("SELECT count(*) FROM hosts WHERE run = ?", run.run)
+    with store.writing():
+        store.add([listing(run, 1)] * ("lists" not in run.tables) + [listing(new, number)])
+        store.update_run(replace(run, targets=targets, tables=tuple(dict.fromkeys((*run.tables, "lists")))))
+
+
+def _about(selection: Selection) -> dict[str, Any]:
+    return {
+        "lists": selection.labels[:20],
+        "list_sha256": selection.sha256,
+        "list_id": selection.list_id,
+        "listed": selection.listed,
+    }
+
+
 def wrap_up(store: StoreWriter, run: Run, judged: Judged, *, since: float, over: bool) -> Result:
-    """A campaign's doubts are about what was done `since`, so that one bad day does not fail every later tick."""
-    doubts, since = [], since if run.campaign else 0
-    for table in judged.tables:
-        others = " AND mechanism != 'tfo'" if judged.without_tfo else ""
-        query = f"SELECT status, detail, count(*) FROM {table} WHERE run = ? AND time >= ?{others} GROUP BY 1, 2"
-        counts = store.fetch(f"{query} ORDER BY 3 DESC", run.run, since)
-        ours = [(detail, count) for status, detail, count in counts if status == Status.LOCAL_ERROR]
-        if (failed := sum(count for _, count in ours)) > _LOCAL_ERROR_SHARE * (total := sum(row[2] for row in counts)):
-            doubts.append(f"{failed} of {total} {table} rows failed on our side, most with: {ours[0][0]}")
-    for table in {"dns", "resolver"} & set(judged.tables):  # Without TCP the run has no control hosts of its own.
-        latest = store.fetch(f"SELECT status FROM {table} WHERE run = ? ORDER BY time DESC LIMIT {_MANY}", run.run)
-        if latest == [(Status.TIMEOUT,)] * _MANY:
-            doubts.append(f"the last {_MANY} {table} rows all timed out, as in an outage: --controls would tell")
+    """A tick is judged by what was done `since`, so that one bad day does not fail every later one."""
+    since = since if run.campaign else 0
+    doubts = list(doubts_about(store, run, judged, since, over=over))
+    if over:
+        source = ",".join(sorted(store.distinct(TABLES["attempts"], "source", run.run))) or run.source
+        lasting = tuple(doubts_about(store, run, judged, 0, over=over) if run.campaign else doubts)
+        run = replace(run, complete=True, finished=Time(time.time()), source=source, doubts=lasting)
     query = "SELECT round FROM rounds WHERE run = ? AND trustworthy = 0 AND finished >= ? ORDER BY round"
     if spoilt := store.fetch(query, run.run, since):
         doubts.append(f"the control hosts did not answer during round {', '.join(str(n) for (n,) in spoilt)}")
-    if over and run.rounds > 1 and judged.tables:
-        met = f"SELECT target FROM {judged.tables[0]} WHERE run = ?1"
-        [(never,)] = store.fetch(f"SELECT count(*) FROM hosts WHERE run = ?1 AND target NOT IN ({met})", run.run)
-        if never > _LOCAL_ERROR_SHARE * run.targets:
-            doubts.append(f"{never:,} of {run.targets:,} targets missed every round")
-    attempts = "SELECT 1 FROM attempts WHERE run = ? AND status != ? LIMIT 1"
-    made, answered = (store.fetch(attempts, run.run, status) for status in ("", Status.TIMEOUT))
-    if over and run.targets >= _MANY and made and not answered:
-        doubts.append("not one connection was answered: check the network with zerortt doctor")
-    run = replace(run, notes=(*run.notes, *doubts))
-    if over:
-        source = ",".join(sorted(store.distinct(TABLES["attempts"], "source", run.run))) or run.source
-        run = replace(run, complete=True, finished=Time(time.time()), source=source)
-    store.update_run(run)
+    store.update_run(run := replace(run, notes=(*run.notes, *(doubt for doubt in doubts if doubt not in run.doubts))))
     return Result(run, tuple(doubts))
 
 
@@ -125,10 +126,7 @@ def describe(study: Study[StudyOptions], selection: Selection, context: Context,
             f"[{s.address}]:{s.port}" if s.family == 6 else f"{s.address}:{s.port}" for s in context.resolvers
         ),
         source=",".join(options.source) or None,
-        lists=selection.labels[:20],
-        list_sha256=selection.sha256,
-        list_id=selection.list_id,
-        listed=selection.listed,
+        **_about(selection),
         ranking=selection.ranking,
         skipped_lines=selection.skipped,
         seed=options.seed,
@@ -172,5 +170,6 @@ def with_changes(run: Run, given: Mapping[str, Any], model: type[StudyOptions], 
             continue
         if key not in WorkOptions.model_fields:
             raise InputError(f"run {run.run} was begun with {flag(key)} {before}: leave the option out to continue it")
-        notes.append(f"{format_time(time.time())}: {flag(key)} changed from {before} to {wanted[key]}")
+        old, new = map(without_folders, (before, wanted[key]))
+        notes.append(f"{format_time(time.time())}: {flag(key)} changed from {old} to {new}")
     return replace(run, options=wanted, notes=tuple(notes))

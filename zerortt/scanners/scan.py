@@ -13,8 +13,9 @@ from zerortt.scanners.probes.base import Cost
 from zerortt.scanners.study import Desk, PeriodicStudy
 from zerortt.scanners.visit import Visit, as_our_fault
 from zerortt.store.agenda import SECOND_PASS, Appointment
+from zerortt.store.probetables import Quic, ResolverTransport
 from zerortt.store.schema import Place
-from zerortt.store.tables import TABLES, Quic, ResolverTransport
+from zerortt.store.tables import TABLES
 from zerortt.store.timingtables import Timing
 
 _TIMED_AT_ONCE = 4

@@ -13,8 +13,9 @@ from zerortt.model import Credential, Endpoint, Failure, Service, Status
 from zerortt.net import clock
 from zerortt.net.line import Connection, Line
 from zerortt.scanners.context import Context
+from zerortt.store.probetables import Attempt
 from zerortt.store.schema import Packed, Place
-from zerortt.store.tables import Attempt, packed
+from zerortt.store.tables import packed
 from zerortt.store.vault import Held
 
 F = TypeVar("F")

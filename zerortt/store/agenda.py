@@ -134,8 +134,8 @@ class Agenda:
                 ((trustworthy, self._run, number) for number in rounds),
             )
 
-    def renew_list(self, targets: Iterable[Target], round: int, due: float) -> None:
-        """From `round` on, the run's targets are these. Those that left keep their rows."""
+    def renew_list(self, targets: Iterable[Target], round: int, due: float) -> int:
+        """From `round` on, the run's targets are these, whose number it gives. Those that left keep their rows."""
         store, same = self._store, "(hosts.host, hosts.port, hosts.family) = (new.host, new.port, new.family)"
         match = f"hosts.run = :run AND {same} AND hosts.address IS new.address"
         keys = {"run": self._run, "round": round, "due": due}
@@ -156,7 +156,9 @@ class Agenda:
                 " FROM new WHERE target IS NULL",
             ):
                 store.execute_many(statement, [keys])
+            [(count,)] = store.fetch("SELECT count(*) FROM new")
             store.fetch("DROP TABLE new")
+        return int(count)
 
     def _appointments(self, query: str, *parameters: object) -> list[Appointment]:
         return [

@@ -29,7 +29,7 @@ class Page(Ended):
     repeat_view: Doc[bool, "Whether the cache was warm."] = False
     rank: Doc[int | None, "The site's rank in a crawl's list."] = None
     time: Doc[Time | None, "When the load began."] = None
-    source: Doc[str, "The file, or the browser and its version."]
+    recording: Doc[str, "The file, or the browser and its version."]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -122,6 +122,7 @@ def _joined(whole: Run, shard: Run, parts: tuple[str, ...]) -> Run:
         source=both("source") or None,
         parts=(*whole.parts, *parts),
         notes=(*whole.notes, *shard.notes),
+        doubts=(*whole.doubts, *shard.doubts),
     )
 
 

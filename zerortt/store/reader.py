@@ -107,12 +107,21 @@ class StoreReader:
             remedy = "its campaign is not over" if chosen.campaign else "it is still going, or needs --continue"
             remedy = remedy if "hosts" in chosen.tables or chosen.campaign else "it is still going, or was interrupted"
             _log.warning("run %d is incomplete: %s", chosen.run, remedy)
+        for doubt in chosen.doubts:
+            _log.warning("do not trust run %d: %s", chosen.run, doubt)
+        if spoilt := self.untrustworthy_rounds(chosen.run):
+            _log.warning(
+                "do not trust run %d in round %s: its controls failed", chosen.run, ", ".join(map(str, spoilt))
+            )
         if largest.targets > chosen.targets:
             message = "using run %d with %d targets, though run %d has %d: choose with --run"
             _log.warning(message, chosen.run, chosen.targets, largest.run, largest.targets)
         elif chosen != fitting[-1]:
             _log.warning("using run %d, as run %d is incomplete: choose with --run", chosen.run, fitting[-1].run)
         return chosen
+
+    def untrustworthy_rounds(self, run: int) -> list[int]:
+        return [n for (n,) in self.fetch("SELECT round FROM rounds WHERE run = ? AND trustworthy = 0 ORDER BY 1", run)]
 
     def records(self, row: type[R], run: int) -> Iterator[R]:
         """The rows of a table that is not about targets."""

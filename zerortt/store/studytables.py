@@ -23,12 +23,25 @@ class Round:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class RoundList:
+    """For a campaign that refreshes its list: one row for each list, which holds until the next row's round."""
+
+    run: Doc[int, "The run's number."]
+    round: Doc[int, "The first round that used it."]
+    lists: Doc[tuple[str, ...], "As in `runs`."]
+    list_sha256: Doc[bytes, "As in `runs`."]
+    list_id: Doc[str | None, "As in `runs`."]
+    listed: Doc[int, "As in `runs`."]
+    targets: Doc[int, "How many targets it gave. In `runs` that counts those of all lists."]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class ChurnRound(Ended):
     """One row per target, round and mechanism."""
 
     new_address: Doc[bool | None, "Whether no earlier round met this address; null for the first address."] = None
     mechanism: Doc[str, "The shortcut asked for."]
-    supported: Doc[bool | None, "Whether a credential was issued."] = None
+    issued: Doc[bool | None, "Whether a credential was issued."] = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -88,7 +101,7 @@ class KeySpan(Ended):
     since_first_round: Doc[bool | None, "Whether it was in use when the study began."] = None
     until_last_round: Doc[bool | None, "Whether it was still in use at the last look."] = None
     alongside: Doc[int | None, "Other keys in use during that time."] = None
-    layout: Doc[str | None, "As `ticket_layout` in `tls13`."] = None
+    ticket_layout: Doc[str | None, "As in `tls13`."] = None
     honoured_s: Doc[float | None, "The oldest ticket of an earlier round that the host honoured."] = None
     lifetime_accepted_s: Doc[float | None, "From the latest `lifetime` run: a key is kept at least this long."] = None
     lifetime_refused_s: Doc[float | None, "From the same run: at this age its tickets were refused."] = None

@@ -62,7 +62,9 @@ def conduct(experiment: str, given: Mapping[str, Any], db: Path, progress: Progr
             _log.warning("%s", failure)
         spoilt = dict.fromkeys(stack for stack, _ in outcomes if not outcomes[stack, None])
         doubts = (f"no sample of {', '.join(spoilt)} is good",) if spoilt else ()
-        store.update_run(run := replace(run, complete=True, finished=Time(time.time()), notes=(*failures, *doubts)))
+        store.update_run(
+            run := replace(run, complete=True, finished=Time(time.time()), notes=tuple(failures), doubts=doubts)
+        )
     return Result(run, doubts)
 
 

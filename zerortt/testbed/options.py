@@ -12,7 +12,7 @@ EXPERIMENTS = {
     "handshakes": "handshakes",
     "transfer": "transfers",
     "dns": "lookups",
-    "pageload": "page_loads",
+    "pageload": "page_times",
     "proposals": "proposals",
 }
 

@@ -31,6 +31,7 @@ class Built:
     other_runs: tuple[Run, ...] = ()
     height: float = 2.9
     from_others_alone: bool = False
+    of_all_rounds: bool = False
 
 
 @dataclass(frozen=True, slots=True)

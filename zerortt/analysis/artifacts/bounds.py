@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import pandas as pd
 from matplotlib.axes import Axes
 
-from zerortt.analysis.figures import COLOURS, line_style
+from zerortt.analysis.figures import COLOURS, each_series, line_style
 from zerortt.analysis.intervals import with_wilson
 
 EXPLANATION = (
@@ -26,11 +26,11 @@ def bounds(series: str, lower: "pd.Series[float]", upper: "pd.Series[float]") ->
 
 
 def plot_bounds(axes: Axes, curves: pd.DataFrame, left_s: float, right_s: float, first_style: int = 0) -> None:
-    for index, (name, curve) in enumerate(curves.groupby("series", sort=False), first_style):
+    for index, name, curve in each_series(curves, "series", first_style):
         ages = [*curve["age_s"].clip(left_s, right_s), right_s]
         ended, maybe = ([*curve[column], curve[column].iloc[-1]] for column in ("ended_pct", "may_have_ended_pct"))
         axes.fill_between(ages, ended, maybe, step="post", color=COLOURS[index % len(COLOURS)], alpha=0.15, linewidth=0)
-        axes.step(ages, ended, where="post", label=str(name), **line_style(index))
+        axes.step(ages, ended, where="post", label=name, **line_style(index))
     axes.fill_between([], [], color="#777777", alpha=0.2, linewidth=0, label="May have ended")
     axes.set(xlim=(left_s, right_s), ylim=(-2, 103), ylabel="Cumulative share of hosts (%)")
 

@@ -16,10 +16,10 @@ COMMAND = "zerortt churn --from-run RUN --where tfo.supported"
 
 def _connections(reading: Reading, run: Run) -> tuple[pd.DataFrame, str]:
     """The connections of the hosts that offered the shortcut every time, numbered, and how they were chosen."""
-    frame = reading.frame(run, "churn", "target", "round", "mechanism", "address", "supported")
+    frame = reading.frame(run, "churn", "target", "round", "mechanism", "address", "issued")
     mechanism = run.options["mechanisms"][0]
-    frame = frame[(frame["mechanism"] == mechanism) & ~frame["round"].isin(reading.untrustworthy_rounds(run))]
-    hosts = frame.groupby("target")["supported"]
+    frame = frame[(frame["mechanism"] == mechanism) & ~frame["round"].isin(reading.store.untrustworthy_rounds(run.run))]
+    hosts = frame.groupby("target")["issued"]
     offered, answered, rounds = hosts.sum(), hosts.count(), hosts.size()
     always = offered == rounds
     chosen = (

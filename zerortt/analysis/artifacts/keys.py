@@ -14,7 +14,7 @@ _ID, _DAY_S = "sy-fig-4.10", 86400
 
 
 def _build(reading: Reading, run: Run) -> Built:
-    frame = reading.frame(run, "keys", "target", "mechanism", "key_name", "layout", "in_use_s", "at_most_s")
+    frame = reading.frame(run, "keys", "target", "mechanism", "key_name", "ticket_layout", "in_use_s", "at_most_s")
     named = frame[frame["key_name"].notna()]
     if named.empty:
         raise NoData("no host's tickets carry a key name")
@@ -42,7 +42,7 @@ def _build(reading: Reading, run: Run) -> Built:
         plot_published(axes, [(3 * _DAY_S, changed), (14 * _DAY_S, 100 - kept)], "Sy 2019")
         axes.set_xlabel("Longest use of one ticket key")
 
-    without = frame[frame["key_name"].isna() & frame["layout"].notna()]["target"].nunique()
+    without = frame[frame["key_name"].isna() & frame["ticket_layout"].notna()]["target"].nunique()
     notes = (
         f"Of the hosts whose tickets carry a key name. {without:,} hosts have tickets without one and are left out; "
         f"the study counted those as rotating at once, which understates reuse. A key that was in use when the "

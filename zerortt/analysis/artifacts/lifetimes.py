@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 
 from zerortt.analysis.artifacts import bounds
 from zerortt.analysis.artifacts.base import Artifact, Built, NoData
-from zerortt.analysis.figures import COLOURS, MARKERS, plot_published, time_axis
+from zerortt.analysis.figures import COLOURS, MARKERS, each_series, plot_published, time_axis
 from zerortt.analysis.published import published_value
 from zerortt.analysis.results import Reading
 from zerortt.store.tables import Run
@@ -105,7 +105,7 @@ def _against_hints(reading: Reading, run: Run) -> Built:
         low_s, high_s = _axis_s(run)
         left_s, right_s = min(low_s, spots["hint_s"].min() / 2), max(high_s, spots["hint_s"].max() * 2)
         axes.plot([left_s, right_s], [left_s, right_s], color="#999999", linewidth=0.7, label="Lifetime = hint")
-        for index, (name, rows) in enumerate(found.items()):
+        for index, name, rows in each_series(spots, "mechanism"):
             # Hosts pile up on a few values, so each interval is drawn once.
             rows = rows.loc[
                 rows[["hint_s", "accepted_s", "refused_s"]]

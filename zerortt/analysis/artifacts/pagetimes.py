@@ -95,7 +95,7 @@ def _overall(reading: Reading, run: Run) -> Built:
 
 
 ARTIFACTS = tuple(
-    Artifact(name, title, ("page_loads",), "zerortt testbed pageload", build)
+    Artifact(name, title, ("page_times",), "zerortt testbed pageload", build)
     for name, title, build in (
         ("sengupta-plt-grid", "Added load time by page and link", _grid),
         ("sengupta-plt-dist", "Its distribution for each", _distributions),

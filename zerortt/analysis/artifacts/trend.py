@@ -14,14 +14,19 @@ from zerortt.store.tables import Run
 from zerortt.units import format_time
 
 _MOST_SHOWN = 60
+_SAME_OPTIONS = ("sample", "ip", "from_run", "where", "www", "port", "tries")
 
 
-def _is_like(run: Run, model: Run) -> bool:
-    same_options = all(
-        run.options.get(key) == model.options.get(key) for key in ("sample", "ip", "from_run", "where", "www")
-    )
+def _vantage(reading: Reading, run: Run) -> list[tuple[object, ...]]:
+    table = next((table for table, _ in HEADLINES.values() if table in run.tables), "attempts")
+    return list(reading.store.fetch(f"SELECT vantage FROM {table} WHERE run = ? LIMIT 1", run.run))
+
+
+def _is_like(reading: Reading, run: Run, model: Run) -> bool:
     return (
-        same_options
+        all(run.options.get(key) == model.options.get(key) for key in _SAME_OPTIONS)
+        and (run == model or not run.doubts)
+        and _vantage(reading, run) == _vantage(reading, model)
         and run.shards == model.shards
         and run.lab == model.lab
         and abs(run.listed - model.listed) <= 0.1 * model.listed
@@ -29,7 +34,7 @@ def _is_like(run: Run, model: Run) -> bool:
 
 
 def _build(reading: Reading, model: Run) -> Built:
-    runs, rows = [run for run in reading.store.runs() if run.study == "scan" and _is_like(run, model)], []
+    runs, rows = [run for run in reading.store.runs() if run.study == "scan" and _is_like(reading, run, model)], []
     for label, (table, column) in HEADLINES.items():
         query = (
             f"SELECT round, min(time), count(*), total({column}), count({column}) FROM {table} WHERE run = ?1"
@@ -61,10 +66,10 @@ def _build(reading: Reading, model: Run) -> Built:
 
     notes = (
         f"Every complete, trustworthy round of the scans whose list is within a tenth of run {model.run}'s size and "
-        "was cut the same way. The hosts on such lists may still differ."
+        "was cut and probed the same way, from the same vantage point. The hosts on such lists may still differ."
     )
     used = tuple(run for run in runs if run.run in set(data["run"]) and run.run != model.run)
-    return Built(data.tail(_MOST_SHOWN), draw, notes, data, used)
+    return Built(data.tail(_MOST_SHOWN), draw, notes, data, used, of_all_rounds=True)
 
 
 ADOPTION = Artifact(

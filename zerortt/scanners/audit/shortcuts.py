@@ -10,7 +10,7 @@ from zerortt.mechanisms.base import Mechanism
 from zerortt.model import Failure, Status
 from zerortt.scanners.audit.catalogue import Found
 from zerortt.scanners.visit import Visit
-from zerortt.store.tables import Quic, Tfo, Tls12, Tls13
+from zerortt.store.probetables import Quic, Tfo, Tls12, Tls13
 from zerortt.units import format_duration
 
 MOST_ADDRESSES = 8
@@ -36,6 +36,12 @@ class Scanned:
         return next((mechanism for works, mechanism in ways if works), None)
 
 
+def _lacks_quic(quic: Quic) -> bool:
+    """Silence on UDP is what a host without QUIC gives."""
+    silences = (Status.TIMEOUT, Status.REFUSED, Status.UNREACHABLE)
+    return quic.supported is False or (quic.supported is None and quic.status in silences)
+
+
 def given_away(found: Scanned, max_hint_s: float) -> Iterator[Found]:
     rows: dict[str, Tls12 | Tls13 | Quic] = {"TLS 1.2": found.tls12, "TLS 1.3": found.tls13, "QUIC": found.quic}
     hints = [
@@ -55,8 +61,8 @@ def given_away(found: Scanned, max_hint_s: float) -> Iterator[Found]:
     if (found.quic.amplification or 0) > _MOST_AMPLIFICATION:
         sent = f"{found.quic.unvalidated_bytes:,} bytes before our address was validated"
         yield "amplification", f"QUIC sent {sent}, {found.quic.amplification:.1f} times ours"
-    # Silence on UDP is what a host without QUIC gives, and without privilege there may be no TFO here.
-    rows = {name: row for name, row in rows.items() if name != "QUIC" or row.supported}
+    # TFO is no open end: this machine may have none.
+    rows = {name: row for name, row in rows.items() if name != "QUIC" or not _lacks_quic(found.quic)}
     if open_ends := [f"{name}: {row.detail}" for name, row in rows.items() if row.status != Status.OK]:
         yield "inconclusive", "; ".join(open_ends)
 
@@ -72,7 +78,7 @@ def left_unused(found: Scanned) -> Iterator[Found]:
         yield "no-early-data", f"TLS 1.3 takes no early data, which costs a revisit {cost}"
     if found.tfo.data_accepted is False:
         yield "no-tfo", f"it takes no data in a SYN, which costs a revisit {cost}"
-    if quic.supported is False or (quic.supported is None and quic.status in (Status.TIMEOUT, Status.REFUSED)):
+    if _lacks_quic(quic):
         yield "no-quic", f"we got no HTTP/3 ({quic.detail}), which costs each connection {cost}"
     if quic.retry and quic.token_skips_retry is False:
         yield "retry-every-time", f"no token spares QUIC's Retry, which costs a revisit {cost}"

@@ -16,7 +16,7 @@ from zerortt.scanners.probes.base import Cost, ending
 from zerortt.scanners.study import Desk, Study
 from zerortt.scanners.visit import Visit, as_our_fault
 from zerortt.store.agenda import Appointment
-from zerortt.store.tables import Tfo, Tls12
+from zerortt.store.probetables import Tfo, Tls12
 from zerortt.store.trackingtables import Finding
 
 

@@ -12,7 +12,7 @@ from zerortt.scanners.authority import MAX_SERVERS, Authorities, Word
 from zerortt.scanners.options import ScanOptions
 from zerortt.scanners.probes.base import Cost, Probe, ending
 from zerortt.scanners.visit import Visit
-from zerortt.store.tables import Dns
+from zerortt.store.probetables import Dns
 from zerortt.wire.dns import MAX_ALIASES, ecs_scope, https_name, is_malformed, name_text, read_https
 
 _TYPES = (RdataType.A, RdataType.AAAA, RdataType.HTTPS)

@@ -8,8 +8,8 @@ from zerortt.mechanisms.base import Outcome
 from zerortt.mechanisms.tls import TlsFacts
 from zerortt.model import Credential
 from zerortt.scanners.visit import Trial, Visit
+from zerortt.store.probetables import StoredCertificate, Ticket
 from zerortt.store.schema import Time
-from zerortt.store.tables import StoredCertificate, Ticket
 from zerortt.wire.certificates import describe
 from zerortt.wire.tickets import Layout, Sample, infer_key_name, ticket_prefix
 

@@ -14,7 +14,7 @@ from zerortt.net.line import Line
 from zerortt.scanners.probes.base import Cost, ending, single_row
 from zerortt.scanners.probes.resumption import examine
 from zerortt.scanners.visit import Trial, Visit
-from zerortt.store.tables import Quic
+from zerortt.store.probetables import Quic
 from zerortt.wire.dns import https_name, read_https
 from zerortt.wire.exchange import advertises_h3
 from zerortt.wire.quic.versions import is_google, version_name

@@ -22,8 +22,8 @@ from zerortt.scanners.probes import quic, tfo, tls12, tls13
 from zerortt.scanners.probes.base import Cost, Probe, ending
 from zerortt.scanners.values import TRANSPORT_PORTS, transport_ports
 from zerortt.scanners.visit import Visit
+from zerortt.store.probetables import Handshake, ResolverTransport
 from zerortt.store.schema import Ended
-from zerortt.store.tables import Handshake, ResolverTransport
 from zerortt.wire.dns import make_query
 
 

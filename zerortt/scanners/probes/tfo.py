@@ -3,7 +3,7 @@
 from zerortt.model import Failure
 from zerortt.scanners.probes.base import Cost, ending, single_row
 from zerortt.scanners.visit import Visit
-from zerortt.store.tables import Tfo
+from zerortt.store.probetables import Tfo
 
 
 async def ask(visit: Visit, tries: int) -> Tfo:

@@ -4,7 +4,7 @@ from zerortt.mechanisms.tls12 import SESSION_ID, TICKET
 from zerortt.scanners.probes import handshake
 from zerortt.scanners.probes.base import Cost, ending, single_row
 from zerortt.scanners.visit import Visit
-from zerortt.store.tables import Tls12
+from zerortt.store.probetables import Tls12
 
 
 async def ask(visit: Visit, tries: int) -> Tls12:

@@ -4,7 +4,7 @@ from zerortt.mechanisms.tls13 import PSK, ZERO_RTT
 from zerortt.scanners.probes.base import Cost, single_row
 from zerortt.scanners.probes.resumption import examine
 from zerortt.scanners.visit import Visit
-from zerortt.store.tables import Tls13
+from zerortt.store.probetables import Tls13
 
 
 async def ask(visit: Visit, tries: int) -> Tls13:
