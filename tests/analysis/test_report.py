@@ -10,11 +10,11 @@ from tests.support.stored import store_run
 from zerortt.analysis.artifacts import ARTIFACTS
 from zerortt.analysis.intervals import wilson
 from zerortt.analysis.results import Reading
-from zerortt.model import Ranking
+from zerortt.model import Ranking, Status
 from zerortt.store.probetables import Dns, Quic, ResolverTransport, Tfo, Tls12, Tls13
 from zerortt.store.reader import StoreReader
 from zerortt.store.schema import Place
-from zerortt.store.studytables import ChurnRound, KeySpan, LifetimeInterval, RoundList
+from zerortt.store.studytables import ChurnRound, Grouped, KeySpan, LifetimeInterval, RoundList
 from zerortt.store.tables import Observation
 from zerortt.store.writer import StoreWriter
 
@@ -289,3 +289,45 @@ def test_results_stand_for_their_database_and_run_and_a_tilde_for_the_home_folde
     assert "tfo" in first
     assert "; run 1," in api.exhibit("sy-tab-3.1", first).origin
     assert api.report(first, out="~/figures", only="sy-tab-3.1", compare="1,2") == db.parent / "figures" / "index.html"
+
+
+def test_hosts_that_begin_to_answer_over_quic_are_a_change_and_those_that_were_down_are_none(db):
+    def host(speaks_quic, is_up=True):
+        return [Quic(supported=True) if speaks_quic else Quic(status=Status.TIMEOUT), Tls13(supported=is_up or None)]
+
+    store_run(db, {1: host(True), 2: host(False), 3: host(False), 4: host(False, is_up=False)})
+    store_run(db, {1: host(True), 2: host(True), 3: host(False), 4: host(True)})
+    row = api.exhibit("comparison", db, compare=(1, 2)).table.set_index("series").loc["HTTP/3"]
+    assert row[["targets", "null", "gained", "lost"]].tolist() == [3, 1, 1, 0]
+
+
+def test_a_host_with_two_families_counts_once(db):
+    hints = {1: [Tls13(ticket_hint_s=10**6)], 2: [Tls13(ticket_hint_s=10**6)], 3: [Tls13(ticket_hint_s=60)]}
+    store_run(db, hints, options={"ip": "both"})
+    with StoreWriter(db) as store:
+        store.fetch("UPDATE tls13 SET host = 'n1.test', family = 6 WHERE rank = 2")
+    shown = api.exhibit("sy-fig-4.7", db)
+    assert shown.table[["of", "share_pct"]].iloc[0].tolist() == [2, 50]
+    assert "IPv4" in shown.origin
+
+
+def test_a_hint_that_no_delay_reached_is_not_called_consistent(db):
+    def host(hint_s, accepted_s, refused_s):
+        known = {"mechanism": "tls13-psk", "issued": True, "hit_rate": 1, "misses_for_refusal": 1, "method": "ladder"}
+        return [LifetimeInterval(hint_s=hint_s, accepted_s=accepted_s, refused_s=refused_s, **known)]
+
+    options = {"delays": [300, 360], "method": "ladder", "mechanisms": ["tls13-psk"]}
+    store_run(db, {1: host(604800, 360, None), 2: host(300, 300.04, 360)}, study="lifetime", options=options)
+    assert built(db, "hint-vs-lifetime").table[["hint_not_reached", "consistent"]].iloc[0].tolist() == [1, 1]
+    marks = built(db, "lifetimes").table.set_index("mark")
+    assert marks.loc["lifetime > 300 s", ["share_pct", "at_most_pct"]].tolist() == [50, 100]
+
+
+def test_group_sizes_leave_out_nulls_and_runs_within_pages(db):
+    sizes = {n: [Grouped(mechanism="tls13-psk", size=size)] for n, size in enumerate([2, 2, 1, 1, None], 1)}
+    store_run(db, sizes, study="sharing", options={"within_pages": False})
+    store_run(db, {1: sizes[3]}, study="sharing", options={"within_pages": True})
+    shown = api.exhibit("sy-fig-4.9", db)
+    assert shown.table[["hosts", "null", "alone_pct"]].iloc[0].tolist() == [4, 1, 50]
+    assert "run 1," in shown.origin
+    assert api.exhibit("sy-fig-4.9", db, run=2).figure is None

@@ -58,6 +58,7 @@ def _of_study(reading: Reading, run: Run, number: int | None) -> str:
         what = "Lab servers, not the Internet" if run.lab else "Lab or private addresses, not the Internet"
     size = counted(used.targets, "target") + f" sampled from {used.listed:,} hosts" * bool(run.options.get("sample"))
     size += f" in {run.shards}" if run.shards else ""
+    size += " of two families, IPv4 where none is named" * (run.options.get("ip") == "both")
     state = (f", round {number}" if number else "") + _flaws(run)
     spoilt = [n for n in reading.store.untrustworthy_rounds(run.run) if number in (None, n)]
     state += f", {counted(len(spoilt), 'UNTRUSTWORTHY round')}" if spoilt else ""
@@ -77,7 +78,11 @@ def origin_of_all(reading: Reading, run: Run, others: Sequence[Run], *, of_all_r
     describe = partial(origin, reading, of_all_rounds=of_all_rounds)
     if len(others) <= 1:
         return " And: ".join(map(describe, (run, *others)))
-    private = sum(not is_internet(reading, other) for other in others)
-    return f"{describe(run)} And {counted(len(others), 'other run')}" + (
-        f", {private} not of the Internet." if private else "."
-    )
+    flawed = {
+        "not of the Internet": sum(not is_internet(reading, other) for other in others),
+        "INCOMPLETE": sum(not other.complete for other in others),
+        "UNTRUSTWORTHY": sum(bool(other.doubts) for other in others),
+        "with UNTRUSTWORTHY rounds": sum(bool(reading.store.untrustworthy_rounds(other.run)) for other in others),
+    }
+    flaws = "".join(f", {count} {words}" for words, count in flawed.items() if count)
+    return f"{describe(run)} And {counted(len(others), 'other run')}{flaws}."

@@ -79,7 +79,7 @@ class Reading:
         self.store = store
         self.wishes = wishes or Wishes()
         self._derived: dict[object, Any] = {}
-        self._choice = choice
+        self._choice, self.is_of_one_run = choice, choice is not None
         self._runs: dict[str, Run | None] = {}
 
     def run_of(self, table: str) -> Run | None:
@@ -109,12 +109,18 @@ class Reading:
         return list(self.store.records(RoundList, run.run))
 
     def frame(self, run: Run, table: str, *names: str) -> pd.DataFrame:
-        """Of a scan in several rounds, the latest good one."""
+        """Of a scan in several rounds, the latest good one. Without `family` among the names, of one family."""
         declared = TABLES[table]
-        if declared.placed and (number := self.round_of(run)):
-            declared = replace(declared, of_run=f"run = :run AND round = {number}")
+        if declared.placed:
+            one_round = f" AND round = {number}" if (number := self.round_of(run)) else ""
+            declared = replace(declared, of_run=f"run = :run{one_round}{one_family(run) * ('family' not in names)}")
         columns = declared.select(*names)
         return _frame(columns, self.store.rows(declared, run.run, columns))
+
+
+def one_family(run: Run) -> str:
+    """The end of a condition that keeps a host with two families from counting twice."""
+    return " AND family = 4" * (run.options.get("ip") == "both")
 
 
 def _frame(columns: Sequence[Column], rows: Iterator[list[Any]]) -> pd.DataFrame:

@@ -120,7 +120,8 @@ def simulate_pages(
         full = list(pairs[list(pageloads.POLICIES)].mean())
         frames.append(pageloads.savings(full, [math.nan] * 3, costs).assign(sites=2))
     frame = pd.concat(frames, ignore_index=True)
-    return frame[["sites", *frame.columns[:-1]]].assign(origin=source)
+    borrowed = " Costs that were not given are Sy's." * (None in given.values() and not published)
+    return frame[["sites", *frame.columns[:-1]]].assign(origin=source + borrowed)
 
 
 def simulate_tokens(

@@ -9,9 +9,11 @@ from zerortt.analysis.figures import plot_bars
 from zerortt.analysis.intervals import paired_change, percent
 from zerortt.analysis.results import Reading
 from zerortt.errors import InputError
+from zerortt.model import Status
 from zerortt.store.tables import Run
 
 _KEY = ["host", "port", "family"]
+_OVER_TCP = ("tls13", "tls12", "tfo")
 _VERDICTS = {
     **HEADLINES,
     "TFO SYN data": ("tfo", "data_accepted"),
@@ -19,6 +21,21 @@ _VERDICTS = {
     "QUIC token": ("quic", "token_skips_retry"),
     "QUIC 0-RTT": ("quic", "early_data_accepted"),
 }
+
+
+def _by_target(reading: Reading, run: Run, table: str, *columns: str) -> pd.DataFrame:
+    return reading.frame(run, table, *_KEY, *columns).drop_duplicates(_KEY).set_index(_KEY)
+
+
+def _verdicts(reading: Reading, run: Run, table: str, column: str) -> "pd.Series[bool]":
+    """A host without QUIC is silent, so silence has to count against HTTP/3, unless the host was down for TCP too."""
+    rows = _by_target(reading, run, table, column, "status")
+    if (table, column) != ("quic", "supported"):
+        return rows[column]
+    is_silent = rows[column].isna() & rows["status"].isin([Status.TIMEOUT, Status.REFUSED, Status.UNREACHABLE])
+    if over_tcp := [_by_target(reading, run, name, "supported") for name in _OVER_TCP if name in run.tables]:
+        is_silent &= rows.index.isin(pd.concat(over_tcp).dropna().index)
+    return rows[column].mask(is_silent, False)
 
 
 def _build(reading: Reading, _: Run) -> Built:
@@ -29,9 +46,7 @@ def _build(reading: Reading, _: Run) -> Built:
     for label, (name, column) in sorted(_VERDICTS.items(), key=lambda item: item[1][0]):
         if name not in first.tables or name not in second.tables:
             continue
-        one, other = (
-            reading.frame(run, name, *_KEY, column).drop_duplicates(_KEY).set_index(_KEY)[column] for run in runs
-        )
+        one, other = (_verdicts(reading, run, name, column) for run in runs)
         common = pd.concat({"first": one, "second": other}, axis="columns", join="inner")
         counts = counts or f"{len(common):,} targets are in both runs, of {len(one):,} and {len(other):,}."
         if len(both := common.dropna()):
@@ -54,7 +69,8 @@ def _build(reading: Reading, _: Run) -> Built:
 
     notes = (
         f"{counts} Each share is over those with a verdict in both, so that a host that was down once is not a change. "
-        "The change and its interval are in percentage points."
+        "For HTTP/3, silence on UDP counts as no here, unless TCP was probed and gave no verdict either. QUIC's "
+        "shortcuts are among the hosts that spoke it both times. The change and its interval are in percentage points."
     )
     return Built(table, draw, notes, other_runs=(first, second), height=1.7 + 0.26 * len(table), from_others_alone=True)
 

@@ -105,15 +105,19 @@ def _measured_example(reading: Reading, run: Run) -> Built:
     stacks = {"measured_status_quo_ms": ["dns+quic", "dns+quic-retry"], "measured_ms": ["quicsocks", "quicsocks-retry"]}
     is_plain = (found["loss_pct"] == 0) & found["down_mbit"].isna() & (found["rtt_ms"] == inputs.PUBLISHED_RTTS_MS[2])
     found = found[is_plain & found["stack"].isin([name for names in stacks.values() for name in names])]
+    found = found[found.groupby(["key", "exchange"], sort=False).ngroup() == 0]
     medians = found.groupby("stack")["connect_ms"].median()
-    table = model.table.assign(**{column: medians.reindex(names).to_numpy() for column, names in stacks.items()})
+    table = model.table.rename(
+        columns=lambda name: name if name in ("retry", "published_saved_ms") else f"model_{name}"
+    )
+    table = table.assign(**{column: medians.reindex(names).to_numpy() for column, names in stacks.items()})
     table["measured_saved_ms"] = table["measured_status_quo_ms"] - table["measured_ms"]
     if table["measured_saved_ms"].isna().all():
         raise NoData(f"the run has no QuicSocks at {inputs.PUBLISHED_RTTS_MS[2]} ms")
 
     def draw(axes: Axes) -> None:
         labels = {"measured_status_quo_ms": "Status quo", "measured_ms": "QuicSocks"}
-        labels |= {"status_quo_ms": "Status quo, model", "quicsocks_ms": "QuicSocks, model"}
+        labels |= {"model_status_quo_ms": "Status quo, model", "model_quicsocks_ms": "QuicSocks, model"}
         plot_bars(axes, table, "retry", labels, digits=0)
         axes.set_xlabel("Median time to connect (ms)")
 

@@ -14,6 +14,11 @@ _ID = "sy-fig-4.9"
 
 
 def _build(reading: Reading, run: Run) -> Built:
+    if run.options.get("within_pages"):
+        lists = [each for each in reading.store.runs() if each.study == "sharing" and not each.options["within_pages"]]
+        if reading.is_of_one_run or not lists:
+            raise NoData(f"run {run.run} paired only hosts on the same page")
+        run = ([each for each in lists if each.complete] or lists)[-1]
     frame = reading.frame(run, "groups", "host", "mechanism", "size", "resolved")
     frame = (
         frame.sort_values("size", ascending=False, kind="stable").drop_duplicates(["host", "mechanism"]).sort_index()
@@ -26,19 +31,19 @@ def _build(reading: Reading, run: Run) -> Built:
         for x in ("no sharing or no resumption", "shares with >= 25 other sites")
     )
     largest = published_value(_ID, "largest group (Google)") or 0
-    curves = pd.concat(distribution(name, rows["size"].fillna(1), "group_size") for name, rows in found.items())
+    curves = pd.concat(distribution(name, rows["size"], "group_size") for name, rows in found.items())
     table = []
     for name, rows in found.items():
-        sizes, (shared, sampled) = rows["size"].fillna(1), reading.store.sampled_pairs(run.run, name)
+        sizes, (shared, sampled) = rows["size"].dropna(), reading.store.sampled_pairs(run.run, name)
         table.append(
             {
                 "mechanism": name,
-                "hosts": len(rows),
+                "hosts": len(sizes),
                 "null": int(rows["size"].isna().sum()),
                 "unresolved": int((~rows["resolved"].fillna(True)).sum()),
-                "alone_pct": percent(lone := int((sizes == 1).sum()), len(rows)),
-                **dict(zip(("ci_low_pct", "ci_high_pct"), wilson(lone, len(rows)), strict=True)),
-                "with_25_others_pct": percent(int((sizes > 25).sum()), len(rows)),
+                "alone_pct": percent(lone := int((sizes == 1).sum()), len(sizes)),
+                **dict(zip(("ci_low_pct", "ci_high_pct"), wilson(lone, len(sizes)), strict=True)),
+                "with_25_others_pct": percent(int((sizes > 25).sum()), len(sizes)),
                 "largest": int(sizes.max()),
                 "sampled_pairs": sampled,
                 "of_which_share": shared,
@@ -58,11 +63,12 @@ def _build(reading: Reading, run: Run) -> Built:
         axes.set(xlabel="Hosts in the group", ylabel="Cumulative share of hosts (%)")
 
     notes = (
-        "As in the study, a host without resumption counts as alone, and so does a null. An unresolved host may belong "
-        "to a larger group. “Missed at most” is the upper end of the 95% interval for the share of pairs without a "
-        "common key, certificate or network that do share."
+        "Of the hosts that gave a verdict. As in the study, one without resumption counts as alone. An unresolved host "
+        "may belong to a larger group. “Missed at most” is the upper end of the 95% interval for the share of "
+        "pairs without a common key, certificate or network that do share."
     )
-    return Built(pd.DataFrame(table).astype(dict.fromkeys(counts, "Int64")), draw, notes, curves)
+    summary = pd.DataFrame(table).astype(dict.fromkeys(counts, "Int64"))
+    return Built(summary, draw, notes, curves, (run,), from_others_alone=True)
 
 
 SIZES = Artifact(_ID, "Size of the groups that share state", ("groups",), "zerortt sharing LIST", _build)

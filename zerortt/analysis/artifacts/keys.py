@@ -40,13 +40,14 @@ def _build(reading: Reading, run: Run) -> Built:
         bounds.plot_bounds(axes, data, left_s, right_s)
         time_axis(axes, left_s, right_s)
         plot_published(axes, [(3 * _DAY_S, changed), (14 * _DAY_S, 100 - kept)], "Sy 2019")
-        axes.set_xlabel("Longest use of one ticket key")
+        axes.set_xlabel("Longest use of one ticket key during the study")
 
     without = frame[frame["key_name"].isna() & frame["ticket_layout"].notna()]["target"].nunique()
     notes = (
         f"Of the hosts whose tickets carry a key name. {without:,} hosts have tickets without one and are left out; "
         f"the study counted those as rotating at once, which understates reuse. A key that was in use when the "
-        f"study began or ended counts for the time that it was seen. {bounds.EXPLANATION}"
+        "study began or ended counts for the time that it was seen, and if that is its host's longest, the interval is "
+        f"open. {bounds.EXPLANATION}"
     )
     return Built(bounds.marks_table(table), draw, notes, data)
 

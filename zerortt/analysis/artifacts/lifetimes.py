@@ -13,6 +13,7 @@ from zerortt.analysis.results import Reading
 from zerortt.store.tables import Run
 
 _COMMAND = "zerortt lifetime LIST"
+_SLACK_S = 1  # Servers count in whole seconds.
 _AGES = {"lifetime > 300 s": 300, "lifetime > 2 h": 7200}
 
 
@@ -32,9 +33,9 @@ def marks_of(found: Mapping[str, pd.DataFrame], artifact: str, theirs: Mapping[s
     """`theirs` names the study's series for each of our labels."""
     table = []
     for label, rows in found.items():
-        never = int(rows["accepted_s"].isna().sum())
+        never, surely_s = int(rows["accepted_s"].isna().sum()), rows["accepted_s"] - _SLACK_S
         counts = {"no immediate resumption": (never, never)}
-        counts |= {mark: bounds.longer_than(rows["accepted_s"], rows["refused_s"], age) for mark, age in _AGES.items()}
+        counts |= {mark: bounds.longer_than(surely_s, rows["refused_s"], age) for mark, age in _AGES.items()}
         for mark, (surely, maybe) in counts.items():
             printed = published_value(artifact, theirs.get(label, ""), mark)
             table.append((label, mark, surely, maybe, len(rows), printed))
@@ -82,6 +83,10 @@ def _all(reading: Reading, run: Run) -> Built:
     return _distribution(reading, run, "lifetimes", {name: name for name in run.options["mechanisms"]}, {})
 
 
+def _is_short_of_hint(rows: pd.DataFrame) -> "pd.Series[bool]":
+    return rows["accepted_s"] < rows["hint_s"] - _SLACK_S
+
+
 def _against_hints(reading: Reading, run: Run) -> Built:
     every = measured(reading, run, {name: name for name in run.options["mechanisms"]})
     hinted = {name: rows[(rows["hint_s"].fillna(0) > 0) & rows["accepted_s"].notna()] for name, rows in every.items()}
@@ -91,9 +96,10 @@ def _against_hints(reading: Reading, run: Run) -> Built:
         {
             "mechanism": name,
             "hosts": len(rows),
-            "honoured_past_hint": (past := int((rows["accepted_s"] > rows["hint_s"] + 1).sum())),
-            "refused_before_hint": (short := int((rows["refused_s"] < rows["hint_s"] - 1).sum())),
-            "consistent": len(rows) - past - short,
+            "honoured_past_hint": (past := int((rows["accepted_s"] > rows["hint_s"] + _SLACK_S).sum())),
+            "refused_before_hint": (short := int((rows["refused_s"] < rows["hint_s"] - _SLACK_S).sum())),
+            "hint_not_reached": (untried := int((rows["refused_s"].isna() & _is_short_of_hint(rows)).sum())),
+            "consistent": len(rows) - past - short - untried,
             "prolongs": int(rows["prolongs"].sum()),
             "prolongs_null": int(rows["prolongs"].isna().sum()),
         }

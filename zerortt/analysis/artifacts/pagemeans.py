@@ -103,8 +103,8 @@ def _savings(reading: Reading, run: Run) -> Built:
     cpu, delay = 1 - costs.cpu_resumed_ms / costs.cpu_full_ms, 1 - costs.resumed_ms / costs.full_ms
     parts = (
         ("full handshakes", frame["hosts"], frame["groups"], 1, ("full handshakes converted", "")),
-        ("CPU time", frame["hosts"], frame["groups"], cpu, ("CPU saved per peer", "")),
-        ("delay", deep["depth"], deep["group_depth"], delay, ("time saved", "RTT 0.3 ms")),
+        ("CPU time at Sy's costs", frame["hosts"], frame["groups"], cpu, ("CPU saved per peer", "")),
+        ("delay at Sy's costs", deep["depth"], deep["group_depth"], delay, ("time saved", "RTT 0.3 ms")),
     )
     rows = (
         (

@@ -27,7 +27,8 @@ def _increases(reading: Reading, run: Run) -> pd.DataFrame:
     found = lossless(reading, run)
     cell = [found["link"], found["page"], found["key"], found["exchange"]]
     baseline = found["done_ms"].where(found["stack"] == _BASELINE).groupby(cell).transform("median")
-    limited = found["cpu_limited"].astype(float).groupby(cell).transform("mean") >= 0.5
+    share = found["cpu_limited"].astype(float).groupby([*cell, found["stack"]]).transform("mean")
+    limited = share.groupby(cell).transform("max") >= 0.5
     suite = found["variant"].str.replace(r"^\S+", "", regex=True)
     found = found.assign(
         increase=100 * (found["done_ms"] / baseline - 1),

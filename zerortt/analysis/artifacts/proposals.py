@@ -29,10 +29,9 @@ def _savings(reading: Reading, run: Run) -> Built:
     table = savings(found)
     if table["measured_ms"].isna().all():
         raise NoData("the run has no good sample of both a proposal and its baseline")
-    timed = table[table["rtt_ms"] > 0]
-    link = (
-        timed.sort_values("rtt_ms", ascending=False)["link"].value_counts(sort=False).idxmax() if len(timed) else None
-    )
+    if (timed := table[table["rtt_ms"] > 0]).empty:
+        raise NoData("no link has a delay, so there is no round trip to save")
+    link = timed.sort_values("rtt_ms", ascending=False)["link"].value_counts(sort=False).idxmax()
     shown = table[table["link"] == link]
 
     def draw(axes: Axes) -> None:
@@ -40,8 +39,9 @@ def _savings(reading: Reading, run: Run) -> Built:
         axes.barh(places, rtts["predicted_ms"], 0.6, color="#d0d0d0", label="Predicted")
         axes.plot(rtts["measured_ms"], places, "o", color=COLOURS[0], markersize=3, label="Measured")
         right = max(1.0, *rtts.max().dropna()) + 0.08
-        for place, linked_by in zip(places, shown["linked_by"], strict=True):
-            axes.text(right, place, f"linked by\n{linked_by}" if linked_by else "not linked", va="center", fontsize=5)
+        for place, linked_by, share in zip(places, shown["linked_by"], shown["linked_pct"], strict=True):
+            words = "no good\nsample" if pd.isna(share) else f"linked by\n{linked_by}" if linked_by else "not linked"
+            axes.text(right, place, words, va="center", fontsize=5)
         axes.set_yticks(places, list(shown["stack"]), fontsize=6)
         axes.set(xlabel=f"Round trips saved, at {link}", ylim=(len(shown) - 0.5, -0.5), xlim=(None, right + 0.4))
         axes.grid(axis="y", visible=False)

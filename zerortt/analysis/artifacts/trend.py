@@ -9,7 +9,7 @@ from zerortt.analysis.artifacts.adoption import HEADLINES
 from zerortt.analysis.artifacts.base import Artifact, Built, NoData
 from zerortt.analysis.figures import MARKERS, date_axis, line_style
 from zerortt.analysis.intervals import percent, with_wilson
-from zerortt.analysis.results import Reading
+from zerortt.analysis.results import Reading, one_family
 from zerortt.store.tables import Run
 from zerortt.units import format_time
 
@@ -39,7 +39,7 @@ def _build(reading: Reading, model: Run) -> Built:
         query = (
             f"SELECT round, min(time), count(*), total({column}), count({column}) FROM {table} WHERE run = ?1"
             " AND round IN (SELECT round FROM rounds WHERE run = ?1 AND status = 'complete' AND trustworthy IS NOT 0)"
-            " GROUP BY round"
+            f"{one_family(model)} GROUP BY round"
         )
         for run in runs:
             for number, time, targets, yes, answered in reading.store.fetch(query, run.run):
