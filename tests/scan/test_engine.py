@@ -12,6 +12,9 @@ import zerortt as api
 from tests.support.isolation import need_namespace, unavailable
 from tests.support.running import by_host, export, jsonl, lab_of, listed, spawn, stored, wait_until, zerortt
 from zerortt.lab.hosts import LabHost, Server
+from zerortt.model import Status
+from zerortt.scanners.scan import _betters
+from zerortt.store.probetables import Tls13
 
 
 @pytest.fixture
@@ -152,3 +155,9 @@ def test_the_api_scans_from_inside_a_running_loop(in_lab, db):
     assert api.load(db, run="first").tls13.equals(frame)
     with pytest.raises(api.InputError, match="per_address"):
         api.scan("a.test", db=db, per_adress=1)
+
+
+def test_a_second_pass_does_not_undo_a_yes():
+    first = Tls13(status=Status.TIMEOUT, detail="", supported=True, resumed=True)
+    assert _betters(Tls13(supported=True, resumed=True, early_data_accepted=False), first)
+    assert not _betters(Tls13(supported=True, resumed=False, early_data_accepted=False), first)

@@ -165,3 +165,10 @@ def test_a_ticket_is_presented_past_its_hint_and_under_another_name_but_never_wi
     assert (outcome.accepted, outcome.facts.answers) == (True, ())
     with pytest.raises(Failure, match="another host's name"):
         run_blocking(lambda: ZERO_RTT.present(Line(network), other, ticket))
+
+
+def test_no_ticket_is_not_established_while_the_request_is_unanswered(in_lab, db, monkeypatch):
+    monkeypatch.setattr("zerortt.lab.quic._Session._answer", lambda *_: None)
+    api.scan(listed(in_lab, "no-ticket.test"), db=db, probes="quic", per_address=0, timeout=3, single_pass=True)
+    [row] = export(db, "quic")
+    assert (row["supported"], row["resumed"], row["status"]) == (True, None, "timeout")

@@ -4,9 +4,11 @@ import socket
 
 import pytest
 
+from tests.support.firewall import firewall
 from tests.support.isolation import need_namespace, need_program, without_privilege
 from tests.support.link import link
 from tests.support.running import export, jsonl, listed, zerortt
+from zerortt.lab.embedded import listener
 
 METHODS = ["raw", "kernel"]
 
@@ -98,3 +100,20 @@ def test_the_doctor_notices_a_network_that_strips_tfo():
     with link(middlebox="strip") as wire:
         checks = jsonl(zerortt("doctor", wire.address[4], *wire.allow, "--timeout", 1, "--format", "jsonl"))
     assert {check["check"]: check["result"] for check in checks}["network tfo"] == "problem"
+
+
+def test_a_pool_whose_servers_take_turns_and_have_keys_of_their_own_is_found(db):
+    need_namespace()
+    address, set_key = "127.0.0.77", 33
+    turns = f"ip daddr {address} tcp dport 4440 dnat ip to {address} : numgen inc mod 2 map {{ 0 : 4441, 1 : 4442 }}"
+    with listener(address, 4441, tfo=True) as one, listener(address, 4442, tfo=True) as two:
+        for number, server in enumerate((one, two), 1):
+            server.setsockopt(socket.IPPROTO_TCP, set_key, bytes([number]) * 16)
+            server.setsockopt(socket.IPPROTO_TCP, socket.TCP_FASTOPEN, 100)
+        common = [f"{address}:4440", "--db", db, "--allow", address, "--tfo-method", "raw", "--per-address", 0]
+        with firewall(turns, "nat hook output"):
+            zerortt("scan", *common, "--probes", "tfo", "--tries", 3)
+            zerortt("lifetime", *common, "--mechanisms", "tfo", "--delays", 1)
+    assert [row["data_accepted"] for row in export(db, "tfo")] == [True]
+    [row] = export(db, "lifetimes")
+    assert (0 < row["hit_rate"] <= 0.5, row["accepted_s"] >= 1, row["refused_s"]) == (True, True, None)

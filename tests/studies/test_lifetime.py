@@ -266,3 +266,23 @@ def test_an_interrupt_keeps_the_answers_so_far_and_marks_the_delay_that_it_cost(
         zerortt("lifetime", "--continue", "--db", db, lab=lab)
     found = Counter((row["status"], row["accepted_s"] > 2, row["refused_s"]) for row in export(db, "lifetimes"))
     assert found == {("ok", True, None): 1, ("local_error", False, None): 2}
+
+
+def test_a_host_renews_even_if_only_its_older_tickets():
+    seen = [("fresh", 0.1, False), ("aged", 10, True)]
+    rows = [Presentation(mechanism="m", role=role, age_s=age, accepted=True, renewed=new) for role, age, new in seen]
+    assert interval(rows, "ladder").renews is True
+
+
+def test_a_domain_that_opts_out_between_ticks_stops_the_presentations_to_its_aliases(tmp_path, db):
+    with lab_of(tmp_path, [own("customer.test", dns="alias"), own("other.test")]) as lab:
+        (opt_outs := tmp_path / "opt-outs.txt").write_text("")
+        (campaign := tmp_path / "study.toml").write_text(
+            'study = "lifetime"\nlists = "hosts.csv"\nmechanisms = "tls13-psk"\ndelays = "4s"\n'
+            'blocklist = "opt-outs.txt"\nper_address = 0'
+        )
+        zerortt("run", campaign, "--db", db, lab=lab)
+        opt_outs.write_text("cdn.test\n")
+        zerortt("run", campaign, "--db", db, "--follow", lab=lab)
+    aged = {row["host"]: row["status"] for row in export(db, "presentations") if row["role"] == "aged"}
+    assert aged == {"customer.test": "blocked", "other.test": "ok"}

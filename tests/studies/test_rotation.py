@@ -122,3 +122,18 @@ def test_one_refusal_among_acceptances_does_not_make_a_key_a_header(verdicts, is
         for at, sign in zip(places[1:], verdicts, strict=True)
     ]
     assert [span.key_name for span in key_spans("m", tickets, older, None)] == [name if is_key else None]
+
+
+@pytest.mark.parametrize(("addresses", "at_most_s"), [("11 22 33", None), ("11 11 11", 3), ("12 23 31", 3)])
+def test_another_key_at_another_server_is_no_rotation(addresses, at_most_s):
+    """Three keys in turn, each seen in two rounds, at the addresses with these numbers."""
+    chance, facts = random.Random(0), {"mechanism": "m", "credential_id": "", "length": 200, "hint_s": 9}
+    names = [chance.randbytes(16) for _ in range(3)]
+    tickets = [
+        (
+            Place(1, "a.test", 1, 443, f"192.0.2.{address}", 1 + n, 4, "a.test", 1, 1 + n),
+            Ticket(connection=1, prefix=names[n // 2] + chance.randbytes(16), max_early_data=0, **facts),
+        )
+        for n, address in enumerate(addresses.replace(" ", ""))
+    ]
+    assert [span.at_most_s for span in key_spans("m", tickets, [], None)] == [None, at_most_s, None]

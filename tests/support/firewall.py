@@ -7,10 +7,10 @@ from tests.support.isolation import need_namespace, need_program
 
 
 @contextmanager
-def firewall(rule):
+def firewall(rule, hook="filter hook input"):
     need_namespace()
     nft = [need_program("nft"), "-f", "-"]
-    table = f"table inet fault {{ chain in {{ type filter hook input priority 0; {rule}; }}; }}"
+    table = f"table inet fault {{ chain in {{ type {hook} priority 0; {rule}; }}; }}"
     subprocess.run(nft, input=table, text=True, check=True)
     try:
         yield

@@ -62,16 +62,20 @@ class Flow:
 
         try:
             await self._run(lambda: client.quic.confirmed)
-            patience_s = self._channel.left_s / 2
+            give_up = clock.now() + self._channel.left_s / 2
             with suppress(TimeoutError):
-                until = clock.now() + (patience_s if needs_answer else min(patience_s, CLOSE_PATIENCE_S))
-                await self._run(lambda: client.done, until)
+                soon = give_up if needs_answer else min(give_up, clock.now() + CLOSE_PATIENCE_S)
+                await self._run(lambda: client.done, soon)
+            with suppress(TimeoutError):  # They may come only with the answer.
+                await self._run(lambda: client.done or has_both(), give_up)
             # Two round trips make the server notice and repair the loss of a packet that held one of them.
             while not has_both() and (answered := client.pings_answered) < 2:
                 client.ping()
                 await self._run(lambda: has_both() or client.pings_answered > answered)
             with suppress(TimeoutError):
                 await self._run(has_both, clock.now() + _STRAGGLER_S + (self.handshake_ms or 0) / 1000)
+            if not (client.done or has_both()):
+                problem = Failure(Status.TIMEOUT, "no answer to the request, with which a ticket or token may come")
         except (OSError, WireError) as error:
             problem = None if isinstance(error, Closed) and client.answers else failure_of(error)
         await self._close()

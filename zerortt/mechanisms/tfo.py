@@ -92,7 +92,7 @@ class Tfo:
             raise Failure(Status.TIMEOUT, "the SYN with data, or its answer, was lost")
         replaced = answer.cookie if answer.cookie and answer.cookie.cookie != credential.token else None
         renewed = (self._credential(line, endpoint, replaced),) if replaced else ()
-        return Outcome(accepted=answer.data_accepted, used_up=bool(replaced), credentials=renewed)
+        return Outcome(accepted=answer.data_accepted, replaced=bool(replaced), credentials=renewed)
 
     def _may_be_the_option(self, failure: Failure) -> bool:
         silence_counts = self.method == "raw"

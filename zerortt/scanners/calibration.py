@@ -44,6 +44,6 @@ async def calibrate(visit: Visit, mechanism: Mechanism[object], first: Outcome[o
             answered.append(outcome)
             rate, misses = rate.after(outcome.accepted), 0 if outcome.accepted else misses + 1
             # A miss keeps its credential: servers that take turns would never meet their own otherwise.
-            if outcome.accepted or outcome.used_up or misses % _MISSES_PER_FRESH_CREDENTIAL == 0:
-                source = outcome if outcome.accepted else Outcome()
+            if outcome.accepted or outcome.calls_for_another(misses) or misses % _MISSES_PER_FRESH_CREDENTIAL == 0:
+                source = outcome if outcome.accepted or outcome.replaced else Outcome()
     return Calibration(rate, tuple(answered), None if rate.hits or rate.settled else failure)

@@ -114,6 +114,8 @@ async def locate(context: Context, step: Step) -> tuple[Place, Failure | None]:
     try:
         if name:
             policy.check_name(name)
+        if name and address and step.round > 1 and step.name and policy.opt_outs.domains:
+            await _check_aliases(context, name, target.family)
         name, addresses = (name, [address]) if address else await _resolve(context, step)
         address, failure = addresses[0], None
         for each in addresses:
@@ -128,6 +130,15 @@ async def locate(context: Context, step: Step) -> tuple[Place, Failure | None]:
         failure = unresolved
     about = (target.family, name, target.id, step.round, context.vantage)
     return Place(step.run, target.host, target.rank, target.port, address, began, *about), failure
+
+
+async def _check_aliases(context: Context, name: str, family: int) -> None:
+    """A credential goes back to its issuer's address, but the domain behind the name may have opted out since."""
+    try:
+        await context.resolver.addresses(name, family)
+    except Failure as failure:
+        if failure.status == Status.BLOCKED:
+            raise
 
 
 async def _resolve(context: Context, step: Step) -> tuple[str, list[str]]:

@@ -31,7 +31,9 @@ def interval(presentations: Sequence[Presentation], method: str, *, cut_short: b
     )
     if accepted_s is None:
         return row
-    row = replace(row, renews=fresh.renewed, prolongs=_prolongs(presentations, accepted_s, refused_s))
+    # Some servers renew only what an earlier key has sealed.
+    renews = any(each.renewed for each in presentations) or fresh.renewed
+    row = replace(row, renews=renews, prolongs=_prolongs(presentations, accepted_s, refused_s))
     latest = [each for each in presentations if each.role == AGED][-1:]
     # An open end must not pass for "honoured to the last" when the last presentation only failed.
     if refused_s is None and latest and latest[0].status != Status.OK:

@@ -1,6 +1,6 @@
 """From one host's tickets over many rounds to the time that each key was in use."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import groupby
 
@@ -53,13 +53,15 @@ def key_spans(
     # In a pool, a key may just not have come up, so only a host with one key at a time bounds its use.
     in_order = [row.prefix[:KEY_NAME_BYTES] for _, row in tickets if row.prefix[:KEY_NAME_BYTES] in sightings]
     one_at_a_time = len(list(groupby(in_order))) == len(names)
-    spans = []
+    spans, server_of = [], _servers(sightings.values())
     for name, places in sightings.items():
         first, last = min(place.time for place in places), max(place.time for place in places)
         others = [[place.time for place in other] for key, other in sightings.items() if key != name]
         alongside = sum(min(times) < last and max(times) > first for times in others)
-        before = max((time for times in others for time in times if time < first), default=None)
-        after = min((time for times in others for time in times if time > last), default=None)
+        # Another key at an address that never shared one with these may be another server's, and no rotation.
+        here = [at.time for seen in sightings.values() for at in seen if at.address in server_of[places[0].address]]
+        before = max((time for time in here if time < first), default=None)
+        after = min((time for time in here if time > last), default=None)
         seen_in = {place.round for place in places}
         span = replace(
             blank,
@@ -76,3 +78,12 @@ def key_spans(
         )
         spans.append(span)
     return sorted(spans, key=lambda span: span.first_seen or 0)
+
+
+def _servers(sightings: Iterable[Sequence[Place]]) -> dict[str | None, set[str | None]]:
+    """For each address, those that common keys tie it to."""
+    tied: dict[str | None, set[str | None]] = {}
+    for places in sightings:
+        joined = {address for place in places for address in tied.get(place.address, {place.address})}
+        tied |= dict.fromkeys(joined, joined)
+    return tied

@@ -62,10 +62,12 @@ def _key(table: str, row: object) -> tuple[object, ...]:
 
 
 def _betters(new: Any, old: Any) -> bool:
-    """It loses no verdict, and adds one or settles the status."""
+    """It loses no verdict, and adds one or settles the status. A yes was seen, and a later miss does not undo it."""
     if old is None or not _worth_another_try(old):
         return False
     now, before = ({f.name for f in fields(row) if isinstance(getattr(row, f.name), bool)} for row in (new, old))
+    if any(getattr(old, name) and not getattr(new, name) for name in before):
+        return False
     return now > before or (now == before and new.status not in SILENCES)
 
 

@@ -192,12 +192,12 @@ class Sharing(Study[SharingOptions]):
         """Everything comes from the store, so an interrupted run goes on where it was."""
         query = "SELECT target, count(*) FROM attempts WHERE run = ? AND mechanism = ? GROUP BY target"
         used, members = dict(desk.store.fetch(query, desk.run.run, name)), {}
-        traits = [seen for seen in desk.store.observations(Trait, desk.run.run, mechanism=name) if seen[1].honours_own]
+        traits = desk.store.observations(Trait, desk.run.run, mechanism=name)
         # One name's miss gives a pool away, also for the names that were lucky at it.
         pools = {(place.address, place.port) for place, row in traits if row.acceptances < row.presentations}
         cost = CATALOGUE[name].connections_to_present
         pages = self._pages(desk) if self.options.within_pages else None
-        for place, row in traits:
+        for place, row in (seen for seen in traits if seen[1].honours_own):
             circles = (0,) if pages is None else pages[place.host, place.port]
             budget = self.options.cap - used.get(place.target, 0)
             if self.options.exhaustive:

@@ -153,7 +153,7 @@ class Visit:
             if outcome.accepted or len(outcomes) == tries:
                 age_s = outcome.age_s or 0
                 return Trial(outcome.accepted, tuple(outcomes), None, age_s).unless_later_than(credential.hint_s)
-            if outcome.used_up and not same_credential:
+            if outcome.calls_for_another(len(outcomes)) and not same_credential:
                 obtained = outcome if outcome.credentials else await self.obtain(mechanism)
         return Trial()
 
