@@ -116,8 +116,23 @@ def visit(at, presented=None, *, served=True):
         ("third-party", [visit(0, served=False), visit(1), visit(2), visit(3)], "inconclusive"),
         ("expired-hint", [visit(0), visit(7), visit(20)], "inconclusive"),
         ("address", [visit(0), visit(1, 0), visit(2)], "inconclusive"),
+        ("private-mode", [visit(0), visit(1, 0), visit(2), visit(3, 2)], "linked"),
+        ("restart", [visit(0), visit(1, 0), visit(300), visit(600)], "inconclusive"),
+        ("restart", [visit(0), visit(1, 0), visit(2, 1.5), visit(3, 2)], "inconclusive"),
+        ("application", [visit(0), visit(1, 0), visit(2), visit(3), visit(4, 1)], "inconclusive"),
     ],
-    ids=["sound", "no ticket left", "no visit", "an untrusted CA", "a late control", "the same address"],
+    ids=[
+        "sound",
+        "no ticket left",
+        "no visit",
+        "an untrusted CA",
+        "a late control",
+        "the same address",
+        "a leak back",
+        "a slow user",
+        "a preconnect",
+        "another that never resumes",
+    ],
 )
 def test_nothing_is_protected_for_another_reason_than_the_scenario(scenario, visits, word):
     assert judge(scenario, "tls13-psk", visits, 6).word == word

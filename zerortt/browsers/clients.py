@@ -14,6 +14,8 @@ from zerortt.lab.processes import Processes
 
 _QUIC_TRIES = 4
 
+NOTICE_S = 3  # browsers wait for the network to settle before they react
+
 
 class NotApplicable(Exception):
     pass

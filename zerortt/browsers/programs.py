@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import tempfile
@@ -54,7 +55,10 @@ class _Browser(Paged):
 
     def restart(self) -> None:
         self.close()
+        was_killed = self._process and self._process.returncode == -signal.SIGKILL
         self.open(self._start, _START_S)
+        if was_killed:
+            raise Stuck("it did not quit in order, and may not have saved what it would")
 
     def close(self) -> None:
         """In order, so that it saves what it would."""
@@ -100,6 +104,7 @@ class Chromium(_Browser):
         self._switches += ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
         self._switches += ["--no-sandbox"] * (os.geteuid() == 0)
         self.flags = (*self._switches, "--origin-to-force-quic-on, without which a private CA gets no QUIC", _TRUSTS)
+        self.flags += ("its private window is an off-the-record context made through DevTools",)
         self._contexts: list[str] = []
 
     def _start(self, url: str) -> None:

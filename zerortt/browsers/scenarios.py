@@ -1,6 +1,6 @@
 """The scenarios. Each begins with a visit and a plain revisit, which is its positive control.
 
-The third visit is the test. Where the client is then as before, a fourth shows that it still had a credential.
+The third visit is the test. The later ones show that nothing else, such as the time that passed, kept it from linking.
 """
 
 import time
@@ -14,6 +14,9 @@ from zerortt.browsers.observer import LONG_LIVED, SHORT_LIVED, Observation
 
 HINTED = ("tls12-ticket", "tls13-psk")
 WITH_SHORT_HINT = ("expired-hint", "prolongation")
+
+# The visits, counted from 0, that are made in the other context.
+ELSEWHERE = {"third-party": (2,), "virtual-hosts": (2,), "private-mode": (2,), "application": (2, 3)}
 
 _SETTLE_S, _MARGIN_S = 0.2, 2
 
@@ -58,13 +61,18 @@ def _by_another(series: Series, other: Callable[[], Client]) -> None:
         series.visit()
         return
     with closing(client):
-        series.visit(by=client)
+        for _ in ELSEWHERE[series.scenario]:  # Another application needs a control of its own.
+            series.visit(by=client)
         series.visit()  # Firefox forgets every session when its last private window closes.
 
 
 def _after(series: Series, change: Callable[[], None]) -> None:
     series.control()
+    began = time.monotonic()
     change()
+    took_s = time.monotonic() - began
+    series.visit()
+    time.sleep(took_s)
     series.visit()
 
 

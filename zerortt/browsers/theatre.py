@@ -9,7 +9,7 @@ from itertools import count
 from pathlib import Path
 
 from zerortt.browsers import verdicts
-from zerortt.browsers.clients import Client, NotApplicable, Scene
+from zerortt.browsers.clients import NOTICE_S, Client, NotApplicable, Scene
 from zerortt.browsers.names import NAMES, ONE
 from zerortt.browsers.observer import Observer
 from zerortt.browsers.options import MECHANISMS, BrowserOptions
@@ -40,7 +40,6 @@ CLIENTS: dict[str, Callable[[Scene], Client]] = {
 _SERVER = "198.19.0.1"
 _NEW_MOUNTS, _BIND, _ALL_PRIVATE = 0x20000, 0x1000, 0x44000
 _TFO_SERVED = 0x2
-_NOTICE_S = 3  # browsers wait for the network to settle before they react
 
 
 class Theatre:
@@ -140,7 +139,7 @@ class Theatre:
         configure("ip", f"route replace local {_SERVER} dev lo src {self._own_address}")
         if old:
             configure("ip", f"address delete {old}/24 dev client")
-            time.sleep(_NOTICE_S)
+            time.sleep(NOTICE_S)
 
 
 def _replace_files(folder: Path, hosts: str) -> None:

@@ -5,7 +5,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from zerortt.browsers.observer import Observation
-from zerortt.browsers.scenarios import HINTED, WITH_SHORT_HINT
+from zerortt.browsers.scenarios import ELSEWHERE, HINTED, WITH_SHORT_HINT
 from zerortt.units import format_duration
 
 LINKED, PROTECTED, NOT_USED, INCONCLUSIVE, NOT_APPLICABLE = (
@@ -15,6 +15,8 @@ LINKED, PROTECTED, NOT_USED, INCONCLUSIVE, NOT_APPLICABLE = (
     "inconclusive",
     "not applicable",
 )
+
+_NEVER_INVENTED = ("tls12-ticket", "tls13-psk", "quic-token")  # unlike session IDs; and cookies outlast a scenario
 
 Visits = Sequence[Sequence[Observation]]
 
@@ -40,6 +42,10 @@ def judge(scenario: str, mechanism: str, all_visits: Visits, hint_s: float) -> V
     links = [any(origin_of(seen, before) for seen in visit) for visit, before in zip(visits, earlier, strict=True)]
     gaps_s = [0, *(later[0].time - sooner[0].time for sooner, later in pairwise(visits))]
     has_hint = scenario in WITH_SHORT_HINT and mechanism in HINTED
+    if _crosses(visits, ELSEWHERE.get(scenario, ())) and links[1]:
+        return Verdict(LINKED)
+    if mechanism in _NEVER_INVENTED and not all(links[1:3]) and _shows_a_stranger(visits):
+        return Verdict(INCONCLUSIVE, "it showed a credential that no visit was given")
     if not links[1]:
         if has_hint and gaps_s[1] > hint_s - 1:
             return Verdict(INCONCLUSIVE, "the control came too late: raise --hint")
@@ -51,11 +57,30 @@ def judge(scenario: str, mechanism: str, all_visits: Visits, hint_s: float) -> V
         return _longest(links[2:], gaps_s[2:])
     if scenario == "prolongation":
         return _chain(visits, links, gaps_s, hint_s if has_hint else None)
-    if scenario == "address" and {seen.client for seen in visits[-1]} & {seen.client for seen in earlier[-1]}:
+    if scenario == "address" and {seen.client for seen in visits[2]} & {seen.client for seen in earlier[2]}:
         return Verdict(INCONCLUSIVE, "its address did not change")
     if all(links[1:3]):
         return Verdict(LINKED)
     return Verdict(PROTECTED) if all(links[3:]) else Verdict(INCONCLUSIVE, "a plain revisit was not linked afterwards")
+
+
+def _shows_a_stranger(visits: Visits) -> bool:
+    """As from a connection that the browser made by itself between two visits."""
+    every = [seen for visit in visits for seen in visit]
+    return any(
+        seen.presented and not origin_of(seen, every[:at]) for at, seen in enumerate(every) if at >= len(visits[0])
+    )
+
+
+def _crosses(visits: Visits, elsewhere: Sequence[int]) -> bool:
+    """Whether either context showed what only the other had."""
+    known: dict[bool, list[Observation]] = {True: [], False: []}
+    for at, visit in enumerate(visits):
+        own, other = known[at in elsewhere], known[at not in elsewhere]
+        if any(origin_of(seen, other) and not origin_of(seen, own) for seen in visit):
+            return True
+        own += visit
+    return False
 
 
 def _longest(links: Sequence[bool], gaps_s: Sequence[float]) -> Verdict:

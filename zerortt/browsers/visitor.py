@@ -1,9 +1,10 @@
 """Any browser, with a person to do what a page cannot."""
 
+import time
 from collections.abc import Callable
 from copy import copy
 
-from zerortt.browsers.clients import Client, Paged, Scene
+from zerortt.browsers.clients import NOTICE_S, Client, Paged, Scene
 from zerortt.browsers.names import Call
 from zerortt.browsers.tabs import wait_for
 
@@ -43,6 +44,7 @@ class Visitor(Paged):
         before = self.tab.address
         self._tell("Give the device another address, as by joining another network from which it can reach us.")
         wait_for(lambda: self.tab.address != before, _STEP_S, "its address did not change")
+        time.sleep(NOTICE_S)
 
     def close(self) -> None:
         self._tell("Now close the second window.")

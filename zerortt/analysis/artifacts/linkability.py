@@ -59,6 +59,8 @@ def matrix(tests: pd.DataFrame, across: str) -> pd.DataFrame:
     """Scenarios down. A gap or a chain has its length, with ≥ where it is the longest tried."""
     is_open = tests["detail"].str.contains("not after", na=False).map({True: " ", False: " ≥"})
     length = is_open + tests["linked_s"].map(lambda s: format_duration(round(s)), na_action="ignore").astype("string")
+    shortest = tests["detail"].astype("string").str.extract("^offered at once, but not after (.*)")[0]
+    length = length.fillna(" at " + shortest)
     cells = tests.assign(cell=tests["verdict"].replace("not applicable", "n/a") + length.fillna(""))
     return cells.pivot_table("cell", "scenario", across, "first", sort=False).reset_index()
 
@@ -114,7 +116,7 @@ def _draw(table: pd.DataFrame, axes: Axes) -> None:
             axes.text(
                 x + 0.5,
                 y + 0.5,
-                marks.get(cell, cell.replace("linked ", "linked\n")),
+                marks.get(cell, cell.replace("linked ", "linked\n").replace("protected ", "prot.\n")),
                 ha="center",
                 va="center",
                 fontsize=4.4,
