@@ -4,6 +4,7 @@ import os
 import random
 import select
 import socket
+import sys
 import threading
 import time
 from collections import deque
@@ -16,6 +17,7 @@ from zerortt.testbed.devices import CLIENT, DEVICE, HALFWAY, HARDWARE, SERVER, e
 _PORTS = {"near": CLIENT, "far": SERVER, "hub": HALFWAY}
 _DESTINATION = slice(10, 16)  # behind the header that PACKET_VNET_HDR puts in front
 _PACKET, _VNET_HEADER, _ALL_PROTOCOLS = 263, 15, 3
+_STATISTICS = 6
 _FRAMES_AT_ONCE = 16
 
 
@@ -43,6 +45,10 @@ class Middle:
         threading.Thread(target=self._line.run, daemon=True).start()
         return "delay line"
 
+    def take_drops(self) -> int:
+        """The frames that the delay line has lost by accident since the last call."""
+        return self._line.take_drops() if self._line else 0
+
     def set(self, rtt_ms: float, loss_pct: float) -> None:
         if self._line:
             self._line.delay_s, self._line.loss = rtt_ms / 2000, loss_pct / 100
@@ -57,6 +63,11 @@ class _DelayLine:
         self.delay_s = self.loss = 0.0
         self._chance = random.Random(seed)
         self._towards = {_hardware(_PORTS[port]): _packet_socket(port) for port in ports}
+
+    def take_drops(self) -> int:
+        """Reading the kernel's counters resets them."""
+        counters = (end.getsockopt(_PACKET, _STATISTICS, 8) for end in self._towards.values())
+        return sum(int.from_bytes(received_and_dropped[4:], sys.byteorder) for received_and_dropped in counters)
 
     def run(self) -> None:
         with suppress(OSError):

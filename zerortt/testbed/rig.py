@@ -126,7 +126,8 @@ class Rig:
         visit = self._visit(variant, sizes)
         watch, shared = visit.watch, self._shared_columns(variant, visit, repeat)
         if self._experiment not in _TAPPED:
-            judged = {} if visit.failure else {"cpu_limited": self._is_cpu_limited(visit, sum(sizes))}
+            delivered = sum(sizes) - (watch.lost_bytes or 0)
+            judged = {} if visit.failure else {"cpu_limited": self._is_cpu_limited(visit, delivered)}
             bulk: dict[str, Any] = shared | judged | {"size_bytes": sum(sizes), "lost_bytes": watch.lost_bytes}
             lookup_ms = None if visit.failure else _ms(watch.marks.get("lookup"))
             return PageLoad(**bulk, page=load, lookup_ms=lookup_ms) if isinstance(load, str) else Transfer(**bulk)
@@ -177,6 +178,7 @@ class Rig:
     def _timed(self, variant: Variant, sizes: tuple[int, ...]) -> _Visit:
         (client, post), rtt_s, failure = self._clients[variant], self._shape.rtt_ms / 1000, None
         gc.collect()
+        self._middle.call(Middle.take_drops)
         pids = (os.getpid(), post.pid, self._middle.pid)
         waited_s = -sum(map(_waited_s, pids))
         before, watch = [_cpu_s(pid) for pid in pids], Stopwatch(_PATIENCE_S + _PATIENCE_RTTS * rtt_s, rtt_s)
@@ -190,6 +192,8 @@ class Rig:
             watch.expect("matching checksum", sha256(body).digest() == sha256(content(size)).digest())
         if watch.group:
             watch.expect(f"{variant.exchange}, but {watch.group}", watch.group == variant.exchange)
+        if self._middle.call(Middle.take_drops):
+            failure = Failure(Status.LOCAL_ERROR, "the delay line dropped frames: raise net.core.rmem_max")
         if watch.surprises and not failure:
             failure = Failure(Status.REJECTED, ", ".join(dict.fromkeys(watch.surprises)))
         return _Visit(watch, failure, cpu_s, waited_s + sum(map(_waited_s, pids)))

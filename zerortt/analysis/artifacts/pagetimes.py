@@ -72,17 +72,20 @@ def _overall(reading: Reading, run: Run) -> Built:
     found = _increases(reading, run)
     medians = summary(found, ["cell", "series"], "increase", "pct")
     series = split(medians, "series", "median_pct")
+    limited = medians["cell"].str.endswith("(CPU)").groupby(medians["series"]).sum()
     rows = (
         (
             name,
             len(own),
+            int(limited[name]),
             own.median(),
             own.max(),
             *(published_value("sengupta-plt", name, x) for x in ("median", "maximum")),
         )
         for name, own in series.items()
     )
-    columns = ["series", "cells", "median_pct", "maximum_pct", "published_median_pct", "published_maximum_pct"]
+    columns = ["series", "cells", "cpu_limited_cells", "median_pct", "maximum_pct"]
+    columns += ["published_median_pct", "published_maximum_pct"]
     table = pd.DataFrame(rows, columns=columns)
 
     def draw(axes: Axes) -> None:
@@ -92,7 +95,8 @@ def _overall(reading: Reading, run: Run) -> Built:
             plot_published(axes, points, f"Sengupta et al., {what}", marker)
         axes.set_xlabel(_AXIS)
 
-    return Built(table, draw, f"The medians of each page and link. {_NOTES}", medians, height=2.2)
+    notes = f"The medians of each page and link. {_NOTES} {link_note(reading, run, found)}"
+    return Built(table, draw, notes, medians, height=2.2)
 
 
 ARTIFACTS = tuple(
