@@ -172,7 +172,7 @@ def test_a_rate_limit_never_hides_a_finding_in_silence(servers, db, limit):
     assert found == {"no-aead", "no-forward-secrecy"} or ("inconclusive" in found and limit < 100)
 
 
-def test_a_server_that_refuses_by_hanging_up_leaves_no_offer_in_doubt(servers, db):
+def test_a_server_that_refuses_by_hanging_up_is_clean(servers, db):
     async def only_tls13(reader, writer):
         if Extension.SUPPORTED_VERSIONS in pull_client_hello((hello := await reader.read(2**16))[5:]).extensions:
             theirs = await asyncio.open_connection(servers.seats["sound.test"].address, 443)
@@ -181,8 +181,8 @@ def test_a_server_that_refuses_by_hanging_up_leaves_no_offer_in_doubt(servers, d
                 await both_ways(pump(reader, theirs[1]), pump(theirs[0], writer))
 
     with closing(Embedded()) as embedded:
-        rows = audit(servers, db, f"sound.test:{on_tcp(embedded, only_tls13)[1]}@{HERE}", "--fail-on", "high", status=0)
-    assert not any("offer" in row["evidence"] for row in rows if row["finding"] == "inconclusive")
+        rows = audit(servers, db, f"sound.test:{on_tcp(embedded, only_tls13)[1]}@{HERE}", status=0)
+    assert grave(rows) == set()
 
 
 def test_the_suites_that_are_offered_are_those_that_tshark_names_so():

@@ -14,7 +14,7 @@ from tests.support.running import by_host, export, jsonl, lab_of, listed, spawn,
 from zerortt.lab.hosts import LabHost, Server
 from zerortt.model import Status
 from zerortt.scanners.scan import _betters
-from zerortt.store.probetables import Tls13
+from zerortt.store.probetables import Tfo, Tls13
 
 
 @pytest.fixture
@@ -161,3 +161,5 @@ def test_a_second_pass_does_not_undo_a_yes():
     first = Tls13(status=Status.TIMEOUT, detail="", supported=True, resumed=True)
     assert _betters(Tls13(supported=True, resumed=True, early_data_accepted=False), first)
     assert not _betters(Tls13(supported=True, resumed=False, early_data_accepted=False), first)
+    dropped = Tfo(status=Status.TIMEOUT, detail="", option_dropped=True)
+    assert _betters(Tfo(supported=True, data_accepted=True, option_dropped=False), dropped)

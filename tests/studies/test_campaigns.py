@@ -3,6 +3,7 @@
 import json
 import time
 from collections import Counter
+from dataclasses import replace
 from datetime import datetime
 from hashlib import sha256
 
@@ -17,6 +18,7 @@ from zerortt.lab.hosts import Fault, LabHost, Server
 from zerortt.scanners.campaign import read_campaign
 from zerortt.scanners.estimate import Estimate, shortfall
 from zerortt.scanners.studies import STUDIES
+from zerortt.store.writer import StoreWriter
 
 
 def own(name, **settings):
@@ -327,3 +329,6 @@ def test_an_audit_as_a_campaign_fails_by_the_policy_beside_it(servers, tmp_path)
     (tmp_path / "policy.toml").write_text('max_hint = "1m"\nfail_on = "medium"')
     path = campaign(tmp_path, study="audit", lists=[listed(servers, "plain.test")], policy="policy.toml")
     assert "long-hint" in zerortt("run", path, lab=servers, status=1).stdout
+    with StoreWriter(tmp_path / "test.db") as store:
+        store.update_run(replace(store.run_named(1), doubts=("our disk was full",)))
+    assert "our disk was full" in zerortt("run", path, lab=servers, status=3).stderr

@@ -44,7 +44,8 @@ def print_findings(db: Path, result: "Result", form: Format | None) -> None:
     outcome = f"{counted(failing, 'finding')} of severity {threshold} or above" if failing else "nothing that fails it"
     say(f"run {run.run}: {counted(run.targets, 'target')}, {outcome}; stored in {db}")
     unread = [f"it skipped {counted(run.skipped_lines, 'line')} of the list"] * bool(run.skipped_lines)
-    exit_if_in_doubt([*result.doubts, *unread])
+    unread += ["it has not checked every host yet"] * (not run.complete)
+    exit_if_in_doubt(list(dict.fromkeys([*result.doubts, *run.doubts, *unread])))
     raise typer.Exit(int(failing > 0))
 
 

@@ -103,6 +103,7 @@ def wrap_up(store: StoreWriter, run: Run, judged: Judged, *, since: float, over:
     if over:
         source = ",".join(sorted(store.distinct(TABLES["attempts"], "source", run.run))) or run.source
         lasting = tuple(doubts_about(store, run, judged, 0, over=over) if run.campaign else doubts)
+        doubts = list(lasting)
         run = replace(run, complete=True, finished=Time(time.time()), source=source, doubts=lasting)
     query = "SELECT round FROM rounds WHERE run = ? AND trustworthy = 0 AND finished >= ? ORDER BY round"
     if spoilt := store.fetch(query, run.run, since):

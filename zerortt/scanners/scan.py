@@ -1,5 +1,6 @@
 """The scan: obtain at each host, and present there at once."""
 
+import re
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
@@ -19,6 +20,7 @@ from zerortt.store.tables import TABLES
 from zerortt.store.timingtables import Timing
 
 _TIMED_AT_ONCE = 4
+_SEEN_TO_WORK = re.compile("supported|answered|issued|resumed|accepted|new_token|skips_retry|reusable|^tfo$")
 _OVER_TCP = ("tls12", "tls13")
 _OUR_PASSING_FAULTS = ("too busy", "out of sockets", "resolver ", "no route")
 
@@ -66,7 +68,7 @@ def _betters(new: Any, old: Any) -> bool:
     if old is None or not _worth_another_try(old):
         return False
     now, before = ({f.name for f in fields(row) if isinstance(getattr(row, f.name), bool)} for row in (new, old))
-    if any(getattr(old, name) and not getattr(new, name) for name in before):
+    if any(getattr(old, name) and not getattr(new, name) for name in before if _SEEN_TO_WORK.search(name)):
         return False
     return now > before or (now == before and new.status not in SILENCES)
 

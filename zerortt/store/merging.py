@@ -11,7 +11,7 @@ from typing import Any
 
 from zerortt.errors import InputError
 from zerortt.store.reader import StoreReader
-from zerortt.store.studytables import Round
+from zerortt.store.studytables import Round, RoundList
 from zerortt.store.tables import STORED, TABLES, Run
 from zerortt.store.writer import StoreWriter
 
@@ -61,7 +61,12 @@ def _take(reader: StoreReader, run: Run, store: StoreWriter, may_differ: Sequenc
     rounds = _summed([*store.records(Round, number), *reader.records(Round, run.run)], number)
     store.replace("rounds", number, None, ())
     store.add(rounds)
-    for table in (table for table in STORED if table.name not in ("runs", "rounds") and table.name in run.tables):
+    lists = list(_joined_lists([*store.records(RoundList, number), *reader.records(RoundList, run.run)], number))
+    store.replace("lists", number, None, ())
+    store.add(lists)
+    for table in (
+        table for table in STORED if table.name not in ("runs", "rounds", "lists") and table.name in run.tables
+    ):
         store.execute_many(table.insert, _renumbered(reader, table.name, run.run, number, offset))
     if "certificates" not in run.tables:
         store.execute_many(TABLES["certificates"].insert, _renumbered(reader, "certificates", run.run, number, offset))
@@ -117,6 +122,7 @@ def _joined(whole: Run, shard: Run, parts: tuple[str, ...]) -> Run:
         whole,
         started=min(whole.started, shard.started),
         finished=max(whole.finished, shard.finished) if whole.finished and shard.finished else None,
+        tables=tuple(dict.fromkeys((*whole.tables, *shard.tables))),
         targets=whole.targets + shard.targets,
         resolver=both("resolver"),
         source=both("source") or None,
@@ -142,6 +148,12 @@ def _summed(rounds: Sequence[Round], run: int) -> Iterator[Round]:
             overran=any(each.overran for each in same),
             trustworthy=all(verdicts) if verdicts else None,
         )
+
+
+def _joined_lists(lists: Sequence[RoundList], run: int) -> Iterator[RoundList]:
+    for number in sorted({each.round for each in lists}):
+        same = [each for each in lists if each.round == number]
+        yield replace(same[0], run=run, targets=sum(each.targets for each in same))
 
 
 def _renumbered(reader: StoreReader, name: str, run: int, number: int, offset: int) -> Iterator[Any]:

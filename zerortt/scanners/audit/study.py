@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from zerortt.mechanisms.tls12 import SESSION_ID
 from zerortt.mechanisms.tls13 import PSK
-from zerortt.model import Failure
+from zerortt.model import Failure, Status
 from zerortt.scanners.audit import advice, shortcuts
 from zerortt.scanners.audit.catalogue import KINDS, SEVERITIES, Found
 from zerortt.scanners.audit.history import from_studies
@@ -16,7 +16,7 @@ from zerortt.scanners.probes.base import Cost, ending
 from zerortt.scanners.study import Desk, Study
 from zerortt.scanners.visit import Visit, as_our_fault
 from zerortt.store.agenda import Appointment
-from zerortt.store.probetables import Tfo, Tls12
+from zerortt.store.probetables import Tfo, Tls12, Tls13
 from zerortt.store.trackingtables import Finding
 
 
@@ -47,13 +47,25 @@ class _Auditing:
         if not evidence:
             visit.keep(Finding())
 
+    async def _ask_tls12(self, visit: Visit, new: Tls13) -> Tls12:
+        """As with the offers, a hang-up is a refusal if it comes again after a handshake that works."""
+
+        def hung_up(row: Tls12) -> bool:
+            return row.supported is None and row.status == Status.RESET
+
+        old = await tls12.ask(visit, self.tries)
+        if hung_up(old) and new.supported and (await visit.obtain(PSK)).supported:
+            old = await tls12.ask(visit, self.tries)
+            return Tls12(supported=False, session_id_resumed=False, ticket_resumed=False) if hung_up(old) else old
+        return old
+
     async def _examine(self, visit: Visit) -> list[Found]:
         if visit.failure:
             raise visit.failure
         new = await tls13.ask(visit, self.tries)
         is_silent = visit.connections and not any(connection.tcp_answered for connection in visit.connections)
         ended = Failure(new.status, new.detail or "")
-        old = Tls12(**ending(ended)) if is_silent else await tls12.ask(visit, self.tries)
+        old = Tls12(**ending(ended)) if is_silent else await self._ask_tls12(visit, new)
         control = PSK if new.supported else SESSION_ID if old.supported else None
         asking = advice.against_advice(visit, self.policy.min_dh_bits, control)
         found = [] if is_silent else [each async for each in asking]
@@ -89,7 +101,7 @@ class Audit(Study[AuditOptions]):
             sum, zip(*(probe.cost(self.options.tries) for probe in (tfo, tls12, tls13, quic)), strict=True)
         )
         elsewhere = (shortcuts.MOST_ADDRESSES - 1) * (2 + self.options.tries)
-        return Cost(usual + advice.CONNECTIONS, most + advice.MOST_CONNECTIONS + elsewhere, 1)
+        return Cost(usual + advice.CONNECTIONS, most + 2 + advice.MOST_CONNECTIONS + elsewhere, 1)
 
     def work(self, desk: Desk, appointment: Appointment) -> Work:
         target = appointment.target
