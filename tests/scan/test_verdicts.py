@@ -170,3 +170,10 @@ def test_tries_0_only_collects(lab, db):
     row = by_host(db, "tls13")["zero-rtt.test"]
     assert (row["supported"], row["ticket_hint_s"]) == (True, 172800)
     assert (row["resumed"], row["early_data_accepted"], row["key_name"]) == (None, None, None)
+
+
+def test_gnutls_never_refuses_early_data_for_the_age_that_we_claim(lab, db):
+    """Within a millisecond of its ticket, an age that is rounded up exceeds the server's own."""
+    options = ["--probes", "tls13", "--tries", 1, "--rounds", 20, "--every", "0.1s", "--timeout", 1, "--single-pass"]
+    zerortt("scan", listed(lab, "gnutls.test"), *options, "--per-address", 0, "--rate", 0, "--db", db, lab=lab)
+    assert {row["early_data_accepted"] for row in export(db, "tls13")} - {None} == {True}

@@ -49,7 +49,8 @@ class Tls13:
             hello = build_hello(
                 endpoint.name, services.alpn_for(endpoint, credential.alpn), share, early_data=self.early_data
             )
-            age_ms = max(round((time.time() - credential.issued_at) * 1000), 0)
+            # Rounded down: GnuTLS refuses early data if we claim a greater age than it has counted itself.
+            age_ms = max(int((time.time() - credential.issued_at) * 1000), 0)
             client = Client13(hello, share, Resumption(credential.token, session, age_ms, early))
             handshake_ms = await tls.handshake(channel, client)
             if client.early_data_accepted:
