@@ -297,7 +297,7 @@ def test_hosts_that_begin_to_answer_over_quic_are_a_change_and_those_that_were_d
 
     store_run(db, {1: host(True), 2: host(False), 3: host(False), 4: host(False, is_up=False)})
     store_run(db, {1: host(True), 2: host(True), 3: host(False), 4: host(True)})
-    row = api.exhibit("comparison", db, compare=(1, 2)).table.set_index("series").loc["HTTP/3"]
+    row = api.exhibit("comparison", db, compare=(1, 2)).table.set_index("series").loc["HTTP/3 answered"]
     assert row[["targets", "null", "gained", "lost"]].tolist() == [3, 1, 1, 0]
 
 

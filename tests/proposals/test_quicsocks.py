@@ -169,7 +169,7 @@ def test_flows_and_clients_are_bounded_and_silent_flows_end(relay, monkeypatch):
                 route.socket.settimeout(10)
                 route.send(first_flight()[1][0])
                 assert route.receive() == b""
-        assert sockets_to_the_server() <= 3
+        assert 0 < sockets_to_the_server() <= 3
         wait_until(lambda: not sockets_to_the_server())
 
 

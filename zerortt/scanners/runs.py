@@ -97,14 +97,12 @@ def _about(selection: Selection) -> dict[str, Any]:
 
 
 def wrap_up(store: StoreWriter, run: Run, judged: Judged, *, since: float, over: bool) -> Result:
-    """A tick is judged by what was done `since`, so that one bad day does not fail every later one."""
+    """A tick is judged by what was done `since`, so that one bad day does not fail every later one; the last by all."""
     since = since if run.campaign else 0
-    doubts = list(doubts_about(store, run, judged, since, over=over))
+    doubts = list(doubts_about(store, run, judged, 0 if over else since, over=over))
     if over:
         source = ",".join(sorted(store.distinct(TABLES["attempts"], "source", run.run))) or run.source
-        lasting = tuple(doubts_about(store, run, judged, 0, over=over) if run.campaign else doubts)
-        doubts = list(lasting)
-        run = replace(run, complete=True, finished=Time(time.time()), source=source, doubts=lasting)
+        run = replace(run, complete=True, finished=Time(time.time()), source=source, doubts=tuple(doubts))
     query = "SELECT round FROM rounds WHERE run = ? AND trustworthy = 0 AND finished >= ? ORDER BY round"
     if spoilt := store.fetch(query, run.run, since):
         doubts.append(f"the control hosts did not answer during round {', '.join(str(n) for (n,) in spoilt)}")

@@ -13,6 +13,7 @@ from zerortt.model import Status
 from zerortt.store.tables import Run
 
 _KEY = ["host", "port", "family"]
+_ANSWERED = ("quic", "supported")
 _OVER_TCP = ("tls13", "tls12", "tfo")
 _VERDICTS = {
     **HEADLINES,
@@ -28,9 +29,9 @@ def _by_target(reading: Reading, run: Run, table: str, *columns: str) -> pd.Data
 
 
 def _verdicts(reading: Reading, run: Run, table: str, column: str) -> "pd.Series[bool]":
-    """A host without QUIC is silent, so silence has to count against HTTP/3, unless the host was down for TCP too."""
+    """A host without QUIC is silent, so for HTTP/3 it is the answer that is compared, unless TCP was down too."""
     rows = _by_target(reading, run, table, column, "status")
-    if (table, column) != ("quic", "supported"):
+    if (table, column) != _ANSWERED:
         return rows[column]
     is_silent = rows[column].isna() & rows["status"].isin([Status.TIMEOUT, Status.REFUSED, Status.UNREACHABLE])
     if over_tcp := [_by_target(reading, run, name, "supported") for name in _OVER_TCP if name in run.tables]:
@@ -55,6 +56,7 @@ def _build(reading: Reading, _: Run) -> Built:
             )
             shares = (percent(int(both[run].sum()), len(both)) for run in both)
             change = percent(gained - lost, len(both)), *paired_change(gained, lost, len(both))
+            label += " answered" * ((name, column) == _ANSWERED)
             rows.append((label, len(both), len(common) - len(both), *shares, gained, lost, *change))
     if not rows:
         raise InputError(
@@ -69,7 +71,7 @@ def _build(reading: Reading, _: Run) -> Built:
 
     notes = (
         f"{counts} Each share is over those with a verdict in both, so that a host that was down once is not a change. "
-        "For HTTP/3, silence on UDP counts as no here, unless TCP was probed and gave no verdict either. QUIC's "
+        "A silent host counts as not answering HTTP/3, unless TCP was probed and gave no verdict either. QUIC's "
         "shortcuts are among the hosts that spoke it both times. The change and its interval are in percentage points."
     )
     return Built(table, draw, notes, other_runs=(first, second), height=1.7 + 0.26 * len(table), from_others_alone=True)
