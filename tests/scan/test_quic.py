@@ -9,6 +9,7 @@ import threading
 import time
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import groupby
 
 import pytest
 from aioquic.buffer import Buffer, encode_uint_var
@@ -24,6 +25,7 @@ from zerortt.net.line import Line
 from zerortt.net.loop import run_blocking
 from zerortt.scanners.context import build_context
 from zerortt.scanners.options import NetworkOptions
+from zerortt.wire.quic.packets import headers_in
 
 
 @pytest.fixture(scope="module")
@@ -93,7 +95,7 @@ def test_a_hint_above_seven_days_is_reported_as_sent(rows):
 
 
 @contextmanager
-def relay(seat, drop=lambda number: False, rewrite=bytes, drop_ours=0):
+def relay(seat, drop=lambda number: False, rewrite=bytes, drop_ours=0, split=lambda data: [data]):
     """Forwards UDP from a port of its own, loses the chosen answers, and notes the first client's datagram sizes."""
     front, backs, sizes, running = socket.socket(type=socket.SOCK_DGRAM), {}, [], [True]
     front.bind((seat.address, 0))
@@ -113,7 +115,8 @@ def relay(seat, drop=lambda number: False, rewrite=bytes, drop_ours=0):
                 elif sock is front:
                     backs[client].sendto(rewrite(data), (seat.address, seat.port))
                 elif not drop(answers := answers + 1):
-                    front.sendto(data, client)
+                    for part in split(data):
+                        front.sendto(part, client)
 
     thread = threading.Thread(target=forward)
     thread.start()
@@ -143,17 +146,28 @@ def test_losing_our_first_datagram_draws_no_retry(in_lab, db):
     assert (row["status"], row["retry"], row["token_skips_retry"]) == ("ok", False, None)
 
 
-def test_amplification_is_what_passed_before_our_address_was_proved(in_lab, db):
+def packet_by_packet(datagram):
+    for header in headers_in(datagram):
+        yield datagram[: header.packet_length]
+        datagram = datagram[header.packet_length :]
+
+
+@pytest.mark.parametrize("split", [lambda datagram: [datagram], packet_by_packet], ids=["coalesced", "apart"])
+def test_amplification_is_what_passed_before_our_address_was_proved(in_lab, db, split):
     listed(in_lab, "ngtcp2.test")
-    with relay(in_lab.seats["ngtcp2.test"]) as (target, sizes):
+    with relay(in_lab.seats["ngtcp2.test"], split=split) as (target, sizes):
         api.scan(target, db=db, probes="quic", tries=0)
     [row] = export(db, "quic")
-    # The relay saw our hello, the server's flight, and then our first Handshake packet.
-    moments = [(sum(s for s in sizes[:n] if s > 0), -sum(s for s in sizes[:n] if s < 0)) for n in range(1, len(sizes))]
-    assert any(
-        got == row["unvalidated_bytes"] and round(got / sent, 3) == row["amplification"] for sent, got in moments
-    )
+    # The relay saw our hello, the server's flight, and then our first reply.
+    hello, flight, *_ = (abs(sum(turn)) for _, turn in groupby(sizes, lambda size: size > 0))
+    assert (row["unvalidated_bytes"], row["amplification"]) == (flight, round(flight / hello, 3))
     assert row["unvalidated_bytes"] >= 1200  # RFC 9000, 14.1
+
+
+def test_amplification_is_null_if_the_flight_needs_a_reply_first(in_lab, rows):
+    listed(in_lab, "ngtcp2-p384.test")
+    row = rows["ngtcp2-p384.test"]
+    assert (row["supported"], row["amplification"], row["unvalidated_bytes"]) == (True, None, None)
 
 
 def test_a_ticket_is_presented_past_its_hint_and_under_another_name_but_never_with_early_data_there(in_lab):

@@ -202,7 +202,7 @@ AUDIT_HOSTS = (
     LabHost("unbound-sessions.test", Server.GNUTLS, ("1.2",), priority=":%NO_SESSION_HASH:%DISABLE_SAFE_RENEGOTIATION"),
     LabHost("dtls.test", Server.OPENSSL, key="rsa", cipher="ECDHE+AESGCM", addresses=2, dtls="cookies"),
     _tls13("split.test", addresses=2, split_keys=True),
-    _tls13("amplifier.test", quic="on", amplifies=True, covers=tuple(f"n{n}.amplifier.test" for n in range(300))),
+    _tls13("amplifier.test", quic="on", amplifies=True, covers=tuple(f"n{n}.amplifier.test" for n in range(400))),
     _fault("compresses.test", Fault.COMPRESSES),
 )
 # For page loads. The sites come first.

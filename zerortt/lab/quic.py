@@ -98,6 +98,7 @@ class QuicServer:
             hint_s=host.hint_s,
             early_data=host.early_data != "off",
             validated=validated or host.amplifies,
+            post_quantum=not host.amplifies,
             on_ticket=self._remember if host.tickets else None,
             configuration=self._configuration,
             original_destination_connection_id=original or header.destination_cid,

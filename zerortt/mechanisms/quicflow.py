@@ -13,7 +13,6 @@ from zerortt.net.channel import Channel, failure_of
 from zerortt.wire.buffer import Refusal, WireError
 from zerortt.wire.exchange import Request
 from zerortt.wire.quic.client import Closed, NotPresented, Offer, QuicClient
-from zerortt.wire.quic.packets import headers_in
 
 _QUIET_S = 0.02  # a flight has ended when nothing came for this long
 _STRAGGLER_S = 0.05
@@ -45,7 +44,7 @@ class Flow:
         except TimeoutError:
             if self.client.retries_seen > 2 and self.client.retries_seen >= self._datagrams_sent - 2:
                 raise WireError("the server answers its own Retry token with another Retry") from None
-            if self._received and not self.client.understood:
+            if self._received and not self.client.heard:
                 raise WireError("the answers are not QUIC") from None
             raise
         except WireError as error:
@@ -112,7 +111,7 @@ class Flow:
 
     async def _flush(self) -> None:
         datagrams = self.client.take_datagrams(clock.now())
-        if self._measuring and any(map(self._validates, datagrams)):
+        if self._measuring and datagrams and self.client.heard - {QuicPacketType.VERSION_NEGOTIATION}:
             await self._hear_out_the_flight()
             datagrams += self.client.take_datagrams(clock.now())
         for datagram in datagrams:
@@ -120,20 +119,20 @@ class Flow:
             self._datagrams_sent += 1
             await self._channel.send(datagram)
 
-    def _validates(self, datagram: bytes) -> bool:
-        """A Handshake packet or a Retry's token proves our address (RFC 9000, 8.1)."""
-        return any(header.packet_type == QuicPacketType.HANDSHAKE or header.token for header in headers_in(datagram))
-
     async def _hear_out_the_flight(self) -> None:
-        """Hold that proof back until the server pauses. The pause is ours, so it is taken off the clock."""
+        """Hold our first reply back until the server pauses. The pause is ours, so it is taken off the clock.
+
+        Any reply may prove our address, if only by the server's connection ID (RFC 9000, 8.1).
+        """
         self._measuring = False
         with suppress(TimeoutError):
             while True:
                 last_heard = time.monotonic()
                 self._take(await self._channel.receive(clock.now() + _QUIET_S))
         self._started += time.monotonic() - last_heard
-        self.unvalidated_bytes = self._received
-        self.amplification = round(self._received / self._sent, 3)
+        if self.client.heard & {QuicPacketType.HANDSHAKE, QuicPacketType.RETRY}:
+            self.unvalidated_bytes = self._received
+            self.amplification = round(self._received / self._sent, 3)
 
     async def _close(self) -> None:
         self._measuring = False

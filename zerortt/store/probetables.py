@@ -107,7 +107,7 @@ class Quic(Handshake13):
     token_presentations: Doc[int, "Presentations behind `token_skips_retry` that were answered."] = 0
     versions: Doc[tuple[str, ...] | None, "Offered in version negotiation; null if there was none."] = None
     google_quic: Doc[bool | None, "Whether one of them is Google QUIC."] = None
-    amplification: Doc[float | None, "Bytes that the server sent per byte received, before validation."] = None
+    amplification: Doc[float | None, "Bytes that the server sent per byte received, before our first reply."] = None
     unvalidated_bytes: Doc[int | None, "How many bytes that was."] = None
     transport_parameters: Doc[Mapping[str, Any] | None, "Numbers by name; `true` for the others."] = None
     https_h3: Doc[bool | None, "Whether the DNS HTTPS record advertises h3."] = None

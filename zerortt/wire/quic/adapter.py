@@ -120,6 +120,7 @@ class IssuingServer(Extensible):
 
     Its `frames` go out with HANDSHAKE_DONE, and are chosen by the client's transport parameters.
     A client whose token has `validated` its address is not held to the amplification limit.
+    Unless `post_quantum`, it takes a classical key share and so sends no HelloRetryRequest.
     """
 
     def __init__(
@@ -129,12 +130,14 @@ class IssuingServer(Extensible):
         hint_s: int,
         early_data: bool,
         validated: bool,
+        post_quantum: bool,
         on_ticket: Callable[[tls.SessionTicket], None] | None,
         **arguments: Any,
     ) -> None:
         super().__init__(**arguments)
         self._frames = frames
         self._validated = validated
+        self._post_quantum = post_quantum
         self._hint_s = hint_s
         self._early_data = UNLIMITED_EARLY_DATA if early_data else None
         self._on_ticket = on_ticket
@@ -142,6 +145,8 @@ class IssuingServer(Extensible):
     def _initialize(self, peer_cid: bytes) -> None:
         super()._initialize(peer_cid)
         self._network_paths[0].is_validated |= self._validated
+        if not self._post_quantum:
+            self.tls._supported_groups = [tls.Group.X25519]
         finish = self.tls._server_handle_finished
 
         def finish_and_issue(input_buf: Buffer, output_buf: Buffer) -> None:

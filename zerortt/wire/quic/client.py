@@ -96,7 +96,7 @@ class QuicClient:
         self.done = request is None
         self.pings_answered = 0
         self.retries_seen = 0
-        self.understood = False
+        self.heard: set[QuicPacketType] = set()
         self._alpn = alpn
         self._request = request
         self._answer = Answer()
@@ -161,7 +161,7 @@ class QuicClient:
     def receive(self, datagram: bytes, now: float) -> None:
         for header in headers_in(datagram):
             if header.destination_cid == self.quic.host_cid:
-                self.understood = True
+                self.heard.add(header.packet_type)
                 self.retries_seen += header.packet_type == QuicPacketType.RETRY
                 if header.packet_type == QuicPacketType.VERSION_NEGOTIATION:
                     self._offered_versions = without_reserved(header.supported_versions)
