@@ -2,7 +2,10 @@
 
 import re
 import subprocess
+import time
 import urllib.request
+from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -10,8 +13,10 @@ import zerortt as api
 from tests.support.isolation import need_namespace, need_program
 from tests.support.running import export, jsonl, spawn, zerortt
 from zerortt.browsers.observer import Observation
-from zerortt.browsers.options import MECHANISMS, SCENARIOS
+from zerortt.browsers.options import MECHANISMS, SCENARIOS, BrowserOptions
+from zerortt.browsers.theatre import Theatre
 from zerortt.browsers.verdicts import judge
+from zerortt.lab.remote import Remote
 from zerortt.net.chromium import trust
 
 pytestmark = pytest.mark.slow
@@ -75,6 +80,17 @@ def test_chromium_without_partitioning_is_found_out(db):
     found = verdicts(db, "--browsers", "chromium", "--scenarios", "third-party", f"--flag={flag}")
     assert found["third-party", "tls13-psk"] == "linked"
     assert flag in export(db, "browser_tests")[0]["flags"]
+
+
+def test_the_browsers_network_gets_no_address_by_itself():
+    need_namespace()
+    with closing(Remote(Theatre)) as theatre:
+        theatre.call(Theatre.build_sealed, BrowserOptions.of({}))
+        time.sleep(1.5)  # A link-local address comes once the kernel has noticed the carrier, within a second.
+        net = Path(f"/proc/{theatre.pid}/net")
+        assert "client" in (net / "dev").read_text()
+        lines = [line for table in net.glob("if_inet6") for line in table.read_text().splitlines()]
+    assert {line.split()[-1] for line in lines} <= {"lo"}
 
 
 def test_a_browser_that_only_follows_the_printed_steps_is_tested(db, tmp_path):

@@ -57,8 +57,11 @@ class Theatre:
         """Before any thread starts. The names come from a hosts file, so that no browser needs a flag for them."""
         processes = self._stack.enter_context(closing(Processes()))
         _replace_files(processes.folder, "127.0.0.1 localhost\n" + "".join(f"{_SERVER} {name}\n" for name in NAMES))
-        configure("ip", "link add name client up type veth peer name nowhere")
-        configure("ip", "link set dev nowhere up")
+        configure("ip", "link add name client type veth peer name nowhere")
+        for device in ("client", "nowhere"):
+            # A link-local address would appear seconds later, and Chromium drops its connections at any new one.
+            configure("ip", f"link set dev {device} addrgenmode none", must=False)  # a kernel may lack IPv6
+            configure("ip", f"link set dev {device} up")
         self._move()
         self.build(options, _SERVER, processes)
 
