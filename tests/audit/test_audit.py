@@ -22,7 +22,16 @@ from zerortt.wire.tls import grades
 from zerortt.wire.tls.codes import Extension
 from zerortt.wire.tls.messages import pull_client_hello
 
-OTHERS = ("zero-rtt.test", "nginx-off.test", "no-ticket.test", "closed.test", "caddy.test", "shop.test", "partner.test")
+OTHERS = (
+    "zero-rtt.test",
+    "nginx-off.test",
+    "no-ticket.test",
+    "closed.test",
+    "caddy.test",
+    "shop.test",
+    "partner.test",
+    "ngtcp2-p384.test",
+)
 FAST = ["--per-address", 0, "--timeout", 4]
 # A host that raises it, and one that does not.
 CASES = {
@@ -41,6 +50,7 @@ CASES = {
     "no-quic": ("sound.test", "caddy.test"),
     "retry-every-time": ("no-ticket.test", "zero-rtt.test"),
     "amplification": ("amplifier.test", "caddy.test"),
+    "amplification-unknown": ("ngtcp2-p384.test", "caddy.test"),
     "old-version": ("legacy.test", "sound.test"),
     "broken-cipher": ("legacy.test", "nginx-off.test"),
     "no-aead": ("nginx-off.test", "sound.test"),

@@ -134,6 +134,11 @@ KINDS = {
         "upgrade, shorten the chain, or "
         + _in("quic_retry on", "quic-force-retry", "protocols h1 h2", "not available"),
     ),
+    "amplification-unknown": Kind(
+        "info",
+        "Any reply may validate our address, so its limit for forged senders went unchecked.",
+        "none needed; see that the server's documentation promises the limit of RFC 9000, 8.1",
+    ),
     "old-version": Kind("medium", "Versions before TLS 1.2 are retired (RFC 8996).", _VERSIONS),
     "broken-cipher": Kind("high", "Such a connection can be read or forged.", _CIPHERS),
     "no-aead": Kind("low", "CBC suites have a history of padding oracles.", _CIPHERS),

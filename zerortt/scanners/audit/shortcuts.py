@@ -61,6 +61,8 @@ def given_away(found: Scanned, max_hint_s: float) -> Iterator[Found]:
     if (found.quic.amplification or 0) > _MOST_AMPLIFICATION:
         sent = f"{found.quic.unvalidated_bytes:,} bytes before our address was validated"
         yield "amplification", f"QUIC sent {sent}, {found.quic.amplification:.1f} times ours"
+    if found.quic.supported and found.quic.amplification is None:
+        yield "amplification-unknown", "QUIC sent its certificate only after our first reply"
     # TFO is no open end: this machine may have none.
     rows = {name: row for name, row in rows.items() if name != "QUIC" or not _lacks_quic(found.quic)}
     if open_ends := [f"{name}: {row.detail}" for name, row in rows.items() if row.status != Status.OK]:
