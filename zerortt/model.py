@@ -67,12 +67,16 @@ class Service(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Endpoint:
-    """Where to connect, and under which name. An address literal has no name."""
+    """Where to connect, and under which name. An address literal has no name.
+
+    `origin_port` is the port that requests name, where the host has sent us to another one (RFC 7838).
+    """
 
     name: str | None
     address: str
     port: int
     service: Service = Service.WEB
+    origin_port: int | None = None
 
     @property
     def host(self) -> str:
@@ -86,7 +90,8 @@ class Endpoint:
     def authority(self) -> str:
         """The endpoint as HTTP names it (RFC 9110, 7.2)."""
         host = f"[{self.host}]" if ":" in self.host else self.host
-        return host if self.port == 443 else f"{host}:{self.port}"
+        port = self.origin_port or self.port
+        return host if port == 443 else f"{host}:{port}"
 
 
 @dataclass(frozen=True, slots=True)

@@ -66,6 +66,7 @@ class LabHost:
     record_bytes: int = 2**14
     key: Literal["ecdsa", "rsa"] = "ecdsa"
     certificate: Literal["valid", "expired", "self-signed", "other-name"] = "valid"
+    certificate_quirk: Literal["ca-false", "critical-false", "latin-1", "printable", "negative-serial"] | None = None
     client_certificate: Literal["off", "optional", "required"] = "off"
     ipv6: bool = False
     honoured_s: float | None = None
@@ -95,6 +96,9 @@ class LabHost:
     dtls: Literal["off", "cookies", "no-cookies"] = "off"
     split_keys: bool = False
     amplifies: bool = False
+    retries_once: bool = False
+    http3_quirk: Literal["upgrade", "trailing-space"] | None = None
+    large_hello: Literal["works", "resets", "hangs", "alerts"] = "works"
     fault: Fault | None = None
 
     @property

@@ -29,6 +29,7 @@ class TlsFacts:
     signature_valid: bool | None = None
     certificate_requested: bool = False
     hello_retry: bool = False
+    classic_hello: bool = False
     resumed: bool = False
     early_data_accepted: bool = False
     answers: tuple[Answer, ...] = ()

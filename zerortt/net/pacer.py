@@ -17,6 +17,7 @@ NETWORK_FACTOR = 10
 _SWEEP_EVERY = 4096
 _LATE_S = 0.25
 _CROWD = 50
+_SLOW_GAP_S, _SLOWEST_GAP_S, _COOL_DOWN_S, _SLOW_FOR_S = 0.5, 2, 1.1, 600
 
 
 def network_of(address: str) -> bytes:
@@ -66,6 +67,7 @@ class Pacer:
         self._overall = _Calendar(rate)
         self._networks: dict[bytes, _Calendar] = {}
         self._address_free_at: dict[str, float] = {}
+        self._slowed: dict[str, tuple[float, float]] = {}  # the gap between departures, and since when
         self._bookings = 0
         self._gates = Gates()
         self._queued: Counter[str | bytes] = Counter()
@@ -87,9 +89,20 @@ class Pacer:
             moment = later
         network.take(moment)
         self._overall.take(moment)
-        if self._per_address:
-            self._address_free_at[address] = moment + 1 / self._per_address
+        if gap_s := self._gap_s(address):
+            self._address_free_at[address] = moment + gap_s
         return moment
+
+    def slow_down(self, address: str) -> None:
+        """Let the address rest for a second, then use it at half the pace. Calls during that rest count as one."""
+        now = time.monotonic()
+        if address not in self._slowed or now - self._slowed[address][1] > _COOL_DOWN_S:
+            self._slowed[address] = min(max(2 * self._gap_s(address), _SLOW_GAP_S), _SLOWEST_GAP_S), now
+        self._address_free_at[address] = max(self._address_free_at.get(address, now), now + _COOL_DOWN_S)
+
+    def _gap_s(self, address: str) -> float:
+        usual_s = 1 / self._per_address if self._per_address else 0
+        return max(usual_s, self._slowed[address][0]) if address in self._slowed else usual_s
 
     def set_rate(self, rate: float) -> None:
         """The overall one, from now on."""
@@ -97,7 +110,7 @@ class Pacer:
 
     async def wait(self, address: str) -> bool:
         """Whether it had to."""
-        if not (self._per_address or self._per_network or self._overall.rate):
+        if not (self._per_address or self._per_network or self._overall.rate or address in self._slowed):
             return False
         # Those that overslept in a stall book again, to avoid the burst. So do all once the rate has changed.
         waited, overslept = False, 0
@@ -147,6 +160,11 @@ class Pacer:
         self._overall.forget(now)
         self._networks = {key: calendar for key, calendar in self._networks.items() if calendar.forget(now)}
         self._address_free_at = {key: free for key, free in self._address_free_at.items() if free > now}
+        self._slowed = {
+            address: slowed
+            for address, slowed in self._slowed.items()
+            if address in self._address_free_at or now - slowed[1] < _SLOW_FOR_S
+        }
 
 
 class Gates:

@@ -135,6 +135,7 @@ class StudyOptions(WorkOptions, ListOptions):
         "4", "4|6|both", "The address families to resolve names in."
     )
     www: bool = option(False, "", "Fall back to www.NAME where NAME has no address.")
+    all_addresses: bool = option(False, "", "A row for each address of a name, not only for the first that answers.")
     name: RunName | None = option(None, "RUN", "A name for the run.")
     from_run: Annotated[str | None, BeforeValidator(lambda run: run and str(run))] = option(
         None, "RUN", "Take an earlier run's targets, not a list."

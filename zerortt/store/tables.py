@@ -13,7 +13,7 @@ from zerortt.model import Ranking
 from zerortt.store import atlastables, imported, probetables, studytables, testbedtables, timingtables, trackingtables
 from zerortt.store.schema import Packed, Place, Table, Time
 
-VERSION = 1
+VERSION = 2
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
