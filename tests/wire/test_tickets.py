@@ -3,7 +3,7 @@ import random
 import pytest
 
 from zerortt.wire.certificates import Certificate
-from zerortt.wire.tickets import Layout, Sample, infer_key_name, ticket_prefix
+from zerortt.wire.tickets import Layout, Sample, infer_key_name, shared_key_name, ticket_prefix
 
 A, B = b"A" * 16, b"B" * 16
 
@@ -30,6 +30,15 @@ def samples(*tickets, length=200):
 )
 def test_a_key_name_takes_two_connections_and_a_random_iv_behind_it(seen, conclusion):
     assert infer_key_name(seen) == conclusion
+
+
+@pytest.mark.parametrize(
+    ("starts", "length", "name"),
+    [((A, A), 200, A), ((A, B), 200, None), ((b"", b""), 200, None), ((A + B, A + B), 200, None), ((A, A), 32, None)],
+)
+def test_two_tickets_share_a_name_only_under_one_key(starts, length, name):
+    chance = random.Random(1)
+    assert shared_key_name(*((start + chance.randbytes(length))[:length] for start in starts)) == name
 
 
 @pytest.mark.parametrize(

@@ -39,6 +39,11 @@ def candidate_key(ticket: bytes) -> bytes | None:
     return ticket[:KEY_NAME_BYTES] if len(ticket) >= _MIN_SEALED_BYTES else None
 
 
+def shared_key_name(a: bytes, b: bytes) -> bytes | None:
+    """The key name that two whole tickets from separate connections both carry, if there is one."""
+    return infer_key_name(Sample(n, len(ticket), ticket_prefix(ticket)) for n, ticket in enumerate((a, b)))[1]
+
+
 def key_names(samples: Iterable[Sample]) -> list[bytes]:
     """Every name that two connections bear out."""
     return [name for name, alike in _by_start(samples).items() if _has_witnesses(alike) and not _is_header(alike)]
