@@ -24,13 +24,50 @@ class Status(StrEnum):
     LOCAL_ERROR = "local_error"
 
 
-class Failure(Exception):
-    """An exchange ended before it established anything. It becomes a null verdict, never a false one."""
+class Cause(StrEnum):
+    """Why an exchange failed. It decides whose fault that is, and whether another try can help."""
 
-    def __init__(self, status: Status, detail: str) -> None:
+    HOST = "host"  # The host or its zone gave an answer.
+    SILENCE = "silence"  # No answer came, through the host's fault or our network's.
+    LOOKUP_FAILED = "lookup_failed"  # The resolver answered with an error, through the zone's fault or its own.
+    RESOLVER_SILENT = "resolver_silent"
+    RESOLVER_ABSENT = "resolver_absent"  # None is configured, or nothing listens at its address.
+    NO_ROUTE = "no_route"
+    OUT_OF_SOCKETS = "out_of_sockets"
+    TOO_BUSY = "too_busy"  # This machine stalled.
+    POLICY = "policy"
+    LOCAL = "local"  # Any other fault of ours, which another try would meet again.
+
+    @property
+    def may_pass(self) -> bool:
+        """Whether an outage, packet loss or a shortage on our side can be behind it."""
+        return self not in (Cause.HOST, Cause.POLICY, Cause.LOCAL)
+
+    @property
+    def is_lookup(self) -> bool:
+        return self in (Cause.LOOKUP_FAILED, Cause.RESOLVER_SILENT, Cause.RESOLVER_ABSENT)
+
+
+_USUAL_CAUSES = {
+    Status.TIMEOUT: Cause.SILENCE,
+    Status.UNREACHABLE: Cause.SILENCE,
+    Status.DNS_ERROR: Cause.LOOKUP_FAILED,
+    Status.BLOCKED: Cause.POLICY,
+    Status.LOCAL_ERROR: Cause.LOCAL,
+}
+
+
+class Failure(Exception):
+    """An exchange ended before it established anything. It becomes a null verdict, never a false one.
+
+    `detail` is for people. Code decides by `status` and `cause`, which by default follows from the status.
+    """
+
+    def __init__(self, status: Status, detail: str, cause: Cause | None = None) -> None:
         super().__init__(status, detail)
         self.status = status
         self.detail = detail
+        self.cause = cause or _USUAL_CAUSES.get(status, Cause.HOST)
 
 
 @dataclass(frozen=True, slots=True)

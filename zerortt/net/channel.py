@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TypeVar
 
-from zerortt.model import Failure, Status, family_of
+from zerortt.model import Cause, Failure, Status, family_of
 from zerortt.net import clock
 from zerortt.wire.buffer import Refusal, WireError
 
@@ -30,6 +30,7 @@ _SHORTAGES = (
     errno.EAGAIN,
 )
 _SHORTAGE_PATIENCE_S = 30
+_NO_WAY_OUT = (errno.ENETDOWN, errno.EPERM)  # EPERM is this machine's firewall
 _REMOTE = {
     errno.ECONNREFUSED: Status.REFUSED,
     errno.ETIMEDOUT: Status.TIMEOUT,
@@ -52,7 +53,10 @@ def failure_of(error: Failure | OSError | WireError) -> Failure:
         return Failure(Status.REJECTED if isinstance(error, Refusal) else Status.PROTOCOL_ERROR, str(error))
     if isinstance(error, TimeoutError):
         return Failure(Status.TIMEOUT, "no answer within the deadline")
-    return Failure(_REMOTE.get(error.errno or 0, Status.LOCAL_ERROR), (error.strerror or str(error)).lower())
+    detail = (error.strerror or str(error)).lower()
+    if error.errno in _NO_WAY_OUT:
+        return Failure(Status.LOCAL_ERROR, detail, Cause.NO_ROUTE)
+    return Failure(_REMOTE.get(error.errno or 0, Status.LOCAL_ERROR), detail)
 
 
 @contextmanager
@@ -77,9 +81,8 @@ async def _despite_shortage(call: Callable[..., T], *arguments: object) -> T:
             if error.errno not in _SHORTAGES:
                 raise
             if clock.now() > (give_up := give_up or clock.now() + _SHORTAGE_PATIENCE_S):
-                raise Failure(
-                    Status.LOCAL_ERROR, f"out of sockets or ports: {os.strerror(error.errno or 0)}"
-                ) from error
+                detail = f"out of sockets or ports: {os.strerror(error.errno or 0)}"
+                raise Failure(Status.LOCAL_ERROR, detail, Cause.OUT_OF_SOCKETS) from error
         await asyncio.sleep(random.uniform(0.02, 0.2))
 
 
@@ -101,7 +104,9 @@ async def route_source(address: str, port: int, wanted: str | None = None) -> st
                 await _despite_shortage(_bind, sock, wanted)
             await _despite_shortage(_connect, sock, address, port or 1)
         except OSError as error:
-            raise Failure(Status.LOCAL_ERROR, f"no route from this machine: {error.strerror}") from error
+            raise Failure(
+                Status.LOCAL_ERROR, f"no route from this machine: {error.strerror}", Cause.NO_ROUTE
+            ) from error
         return str(sock.getsockname()[0])
 
 
@@ -132,6 +137,7 @@ class Channel:
         self.deadline = deadline
         self.opened_at = time.monotonic()
         self._received = 0
+        self._has_received = False
         self._loop = asyncio.get_running_loop()
         self._woken: asyncio.Future[bool] | None = None
         self._timer: asyncio.TimerHandle | None = None
@@ -146,6 +152,11 @@ class Channel:
         self._stop_listening()
         if self._timer:
             self._timer.cancel()
+
+    @property
+    def has_received(self) -> bool:
+        """Whether any bytes came. The end of a stream is none."""
+        return self._has_received
 
     @property
     def left_s(self) -> float:
@@ -201,6 +212,7 @@ class Channel:
             except BlockingIOError:
                 continue
             self._received += len(data) or 1
+            self._has_received |= bool(data)
             return data
         raise TimeoutError
 
