@@ -3,9 +3,10 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 DEMO := results/demo
 PEERS := results/peers
+SERVERS := $(or $(XDG_DATA_HOME),$(HOME)/.local/share)/zerortt/servers
 DB ?= results/zerortt.db
 
-.PHONY: install demo figures test test-slow lint docs bench bench-tracking fuzz
+.PHONY: install servers demo figures test test-slow lint docs bench bench-tracking fuzz
 
 install: $(VENV)/.installed
 
@@ -23,6 +24,13 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/python
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -q -e '.[dev]'
 	@touch $@ $(VENV)/.installed
+
+# Releases that are newer than a distribution's, for the lab.
+servers: $(SERVERS)/.installed
+
+$(SERVERS)/.installed:
+	micromamba create -q -y -p $(SERVERS) --override-channels -c conda-forge nginx=1.31 caddy=2.11 s2n=1.7
+	@touch $@
 
 demo: install
 	@rm -rf $(DEMO)

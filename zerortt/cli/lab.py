@@ -26,6 +26,9 @@ def lab(
         "results/lab"
     ),
     loopback: Annotated[bool, typer.Option("--loopback", help="Stay out of a namespace.")] = False,
+    toplist: Annotated[
+        bool, typer.Option("--toplist", help="Also start pools, awkward networks and more TLS stacks: toplist.csv.")
+    ] = False,
     form: RowFormat = Format.TABLE,
 ) -> None:
     """Start servers with known settings, and run a command that scans them.
@@ -35,12 +38,15 @@ def lab(
     \b
     Examples:
       zerortt lab -- zerortt scan results/lab/hosts.csv
+      zerortt lab --toplist -- zerortt scan results/lab/toplist.csv
       zerortt lab -- bash
     """
     obstacle = "as asked" if loopback else enter_namespace()
-    from zerortt.lab.lab import Lab
+    from zerortt.lab.lab import FURTHER_HOSTS, Lab
+    from zerortt.lab.toplist import TOPLIST_HOSTS
 
-    with Lab(folder, isolated=obstacle is None) as running:
+    further = (*FURTHER_HOSTS, *(TOPLIST_HOSTS if toplist else ()))
+    with Lab(folder, isolated=obstacle is None, study_hosts=further) as running:
         where = f"on loopback: {obstacle}" if obstacle else "in a namespace with no route out"
         say(f"lab: {len(running.seats)} hosts {where}; listed in {folder / 'hosts.csv'}")
         for reason in dict.fromkeys(running.left_out.values()):

@@ -1,6 +1,7 @@
 """The thread in which the embedded servers run."""
 
 import asyncio
+import os
 import socket
 import sys
 import threading
@@ -13,6 +14,7 @@ import uvloop
 from zerortt.net.channel import socket_family
 
 TFO_QUEUE = 16
+_TCP_FASTOPEN_KEY = 33
 
 T = TypeVar("T")
 Peer = tuple[str, int]
@@ -26,6 +28,18 @@ def listener(address: str, port: int, *, tfo: bool = False) -> socket.socket:
         with suppress(OSError):
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_FASTOPEN, TFO_QUEUE)
     return sock
+
+
+def tfo_listeners(address: str, port: int, count: int, *, common_key: bool) -> list[socket.socket]:
+    """Listeners on one port, each with a cookie key. Linux picks one by a hash that includes the client's port."""
+    socks = [
+        socket.create_server((address, port), family=socket_family(address), reuse_port=True) for _ in range(count)
+    ]
+    key = os.urandom(16)
+    for sock in socks:
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_FASTOPEN, TFO_QUEUE)
+        sock.setsockopt(socket.IPPROTO_TCP, _TCP_FASTOPEN_KEY, key if common_key else os.urandom(16))
+    return socks
 
 
 def _bound_for_datagrams(address: str, port: int) -> socket.socket:

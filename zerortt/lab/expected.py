@@ -29,24 +29,44 @@ _VERDICTS = {
 }
 _ON_UDP = {Fault.ENDLESS: Status.PROTOCOL_ERROR, Fault.PLAIN_HTTP: Status.PROTOCOL_ERROR}
 _GOOGLE = ["Q046", "Q050", "draft-29"]
+_NGINX = (Server.NGINX, Server.CURRENT_NGINX)
+_CADDY = (Server.CADDY, Server.CURRENT_CADDY)
 
 
-def expected(host: LabHost, *, tries: int, tfo_served: bool) -> dict[str, Columns]:
-    """`tries` is at least 1. `tfo_served` says whether the kernel lets listeners use TFO."""
+def expected(host: LabHost, *, tries: int | None, tfo_served: bool) -> dict[str, Columns]:
+    """The columns of a scan's rows, by table. `tfo_served` says whether the kernel lets listeners use TFO.
+
+    `tries` is at least 1, or None for the default rule, under which every pool resumes but for the rule's stated
+    chance. With a fixed number, the columns that a random pool leaves to chance are missing.
+    """
     if host.server == Server.NGTCP2:
         return {table: _all(table, None, Status.REFUSED) for table in _VERDICTS} | {"quic": _quic(host)}
     tls = {"tls12": _tls12(host, tries), "tls13": _tls13(host, tries)}
-    return {"tfo": _tfo(host, tfo_served), **tls, "quic": _quic(host)}
+    return {"tfo": _tfo(host, tries, tfo_served), **tls, "quic": _quic(host)}
 
 
 def _all(table: str, verdict: bool | None, status: Status = Status.OK) -> Columns:
     return {"status": status.value, **dict.fromkeys(_VERDICTS[table], verdict)}
 
 
-def _tfo(host: LabHost, served: bool) -> Columns:
+def _at_issuer(host: LabHost, tries: int | None, columns: dict[str, bool]) -> Columns:
+    """Verdicts that hold only if a presentation reaches the server that issued the credential."""
+    if tries is not None and host.pool > 1 and host.balance == "random":
+        return {name: False for name, honoured in columns.items() if not honoured}
+    return {name: honoured and (tries is None or tries >= host.pool) for name, honoured in columns.items()}
+
+
+def _by_ticket(host: LabHost, tries: int | None, columns: dict[str, bool]) -> Columns:
+    return dict(columns) if host.tickets and host.ticket_key else _at_issuer(host, tries, columns)
+
+
+def _tfo(host: LabHost, tries: int | None, served: bool) -> Columns:
     if host.fault and host.fault in _NEVER_CONNECTS:
         return _all("tfo", None, _NEVER_CONNECTS[host.fault])
-    return _all("tfo", host.tfo and served) | {"cookie_length": 8 if host.tfo and served else None}
+    columns = _all("tfo", host.tfo and served) | {"cookie_length": 8 if host.tfo and served else None}
+    if tries is not None and host.tfo_listeners > 1 and not host.tfo_common_key:
+        del columns["data_accepted"]
+    return columns
 
 
 def _no_session(table: str, host: LabHost, spoken: bool) -> Columns | None:
@@ -70,31 +90,30 @@ def _spoken(host: LabHost, version: str) -> Columns:
     }
 
 
-def _tls12(host: LabHost, tries: int) -> Columns:
+def _tls12(host: LabHost, tries: int | None) -> Columns:
     older = [version for version in host.versions if version != "1.3"]
     if columns := _no_session("tls12", host, bool(older)):
         return columns
-    meets_issuer = tries >= host.pool
     return _spoken(host, max(older)) | {
         # Without a cache, nginx still hands out IDs.
-        "session_id_issued": host.session_cache or host.server == Server.NGINX,
-        "session_id_resumed": host.session_cache and meets_issuer,
+        "session_id_issued": host.session_cache or host.server in _NGINX,
+        **_at_issuer(host, tries, {"session_id_resumed": host.session_cache}),
         "ticket_issued": host.tickets,
-        "ticket_resumed": host.tickets and meets_issuer,
+        **_by_ticket(host, tries, {"ticket_resumed": host.tickets}),
         # Go leaves the TLS 1.2 hint unspecified.
-        "ticket_hint_s": (0 if host.server == Server.CADDY else host.hint_s) if host.tickets else None,
+        "ticket_hint_s": (0 if host.server in _CADDY else host.hint_s) if host.tickets else None,
     }
 
 
-def _tls13(host: LabHost, tries: int) -> Columns:
+def _tls13(host: LabHost, tries: int | None) -> Columns:
     if columns := _no_session("tls13", host, "1.3" in host.versions):
         return columns
     # With tickets off, OpenSSL issues handles to its cache. nginx does so even without one.
-    handles = host.server == Server.NGINX or (host.server == Server.OPENSSL and host.session_cache)
+    handles = host.server in _NGINX or (host.server == Server.OPENSSL and host.session_cache)
+    resumes = host.tickets or (handles and host.session_cache)
     return _spoken(host, "1.3") | {
         "ticket_issued": host.tickets or handles,
-        "resumed": (host.tickets or (handles and host.session_cache)) and tries >= host.pool,
-        "early_data_accepted": host.early_data in ("on", "425"),
+        **_by_ticket(host, tries, {"resumed": resumes, "early_data_accepted": host.early_data in ("on", "425")}),
         "ticket_hint_s": host.hint_s if host.tickets or handles else None,
         **({"early_data_http_status": 425} if host.early_data == "425" else {}),
     }
@@ -106,7 +125,7 @@ def _quic(host: LabHost) -> Columns:
         return _all("quic", None, status or Status.REFUSED) | {"retry": None, "token_skips_retry": None}
     versions = {"google": _GOOGLE, "all": ["v1", "v2", *_GOOGLE]}.get(host.quic_versions, [host.quic_versions])
     # Caddy's versions, and whether it takes early data, are its own choice and have no setting.
-    offered: Columns = {} if host.server == Server.CADDY else {"versions": versions}
+    offered: Columns = {} if host.server in _CADDY else {"versions": versions}
     offered["google_quic"] = host.quic_versions in ("google", "all")
     if host.quic_versions == "google":
         return _all("quic", False) | offered
@@ -123,8 +142,8 @@ def _quic(host: LabHost) -> Columns:
         "token_skips_retry": skips,
         "token_reusable": not host.single_use if skips else None,
         "resumed": host.tickets,
-        "early_data_accepted": host.early_data == "on" or host.server == Server.CADDY,
+        "early_data_accepted": host.early_data == "on" or host.server in _CADDY,
         "ticket_hint_s": host.hint_s if host.tickets else None,
-        "https_h3": host.advertises_h3,
-        "alt_svc_h3": None if host.server == Server.NGTCP2 else host.advertises_h3,
+        "https_h3": host.advertises_h3 or host.quic_at == "https-record",
+        "alt_svc_h3": None if host.server == Server.NGTCP2 else host.advertises_h3 or host.quic_at == "alt-svc",
     }

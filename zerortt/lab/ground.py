@@ -37,7 +37,7 @@ class Ground:
         if usual and self.isolated and self.many_addresses:
             return usual
         while True:
-            with socket.socket() as sock:
+            with socket.socket(socket_family(address)) as sock:
                 sock.bind((address, 0))
                 port = int(sock.getsockname()[1])
             if port not in self._taken and can_bind(address, port, socket.SOCK_DGRAM):

@@ -13,6 +13,8 @@ class Server(StrEnum):
     NGINX = "nginx"
     HAPROXY = "haproxy"
     CADDY = "caddy"
+    CURRENT_NGINX = "current nginx"
+    CURRENT_CADDY = "current caddy"
     GNUTLS = "gnutls-serv"
     S_SERVER = "openssl s_server"
     NGTCP2 = "gtlsserver"
@@ -47,6 +49,13 @@ class LabHost:
     those names. It `loads` a `script`, `image` or `frame` from each of some other hosts. `priority` ends GnuTLS's.
     With `split_keys`, each address has a ticket key of its own. With `quic="retry"`, it asks for a Retry only
     while `retry_from` handshakes are unfinished. Unless it `prolongs_tokens`, a token expires with the one presented.
+
+    A pool of real servers stands behind HAProxy, which picks one by `balance` and resets what exceeds
+    `connections_per_s`. Its servers share the `ticket_key`, if there is one. A host that is a `pool_of` another has a
+    balancer of its own before that host's servers. A `first_address` that does not work precedes the server's in
+    DNS. With `quic_at`, ngtcp2 serves QUIC on a port that only Alt-Svc names, or on a port and address that only the
+    HTTPS record names. The kernel picks one of the `tfo_listeners` at random, and each has its own cookie key unless
+    they have a `tfo_common_key`.
     """
 
     name: str
@@ -88,7 +97,7 @@ class LabHost:
     prolongs_tokens: bool = True
     retry_from: int = 0
     advertises_h3: bool = False
-    dns: Literal["plain", "alias", "truncated", "lossy", "knot", "lame", "no-edns", "malformed"] = "plain"
+    dns: Literal["plain", "alias", "truncated", "lossy", "knot", "lame", "no-edns", "malformed", "in-order"] = "plain"
     ttl_s: int = 300
     ecs_scope: int | None = None
     priority: str = ""
@@ -99,6 +108,14 @@ class LabHost:
     retries_once: bool = False
     http3_quirk: Literal["upgrade", "trailing-space"] | None = None
     large_hello: Literal["works", "resets", "hangs", "alerts"] = "works"
+    balance: Literal["turns", "random"] = "turns"
+    pool_of: str | None = None
+    connections_per_s: int | None = None
+    first_address: Literal["works", "closed", "drops"] = "works"
+    ipv4: bool = True
+    quic_at: Literal["usual", "alt-svc", "https-record"] = "usual"
+    tfo_listeners: int = 1
+    tfo_common_key: bool = False
     fault: Fault | None = None
 
     @property
@@ -240,13 +257,15 @@ RESOLVERS = (
 
 @dataclass(frozen=True, slots=True)
 class Seat:
-    """A host and where it listens."""
+    """A host and where it listens. Nothing answers at its `dead_address`. `quic_endpoint` is set by `quic_at`."""
 
     host: LabHost
     address: str
     port: int
     address6: str | None = None
     further: tuple[str, ...] = ()
+    dead_address: str | None = None
+    quic_endpoint: tuple[str, int] | None = None
 
     @property
     def names(self) -> tuple[str, ...]:

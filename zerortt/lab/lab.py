@@ -12,8 +12,12 @@ from zerortt.lab.ground import ALLOWED, Ground
 from zerortt.lab.hosts import AUDIT_HOSTS, HOSTS, PAGE_HOSTS, RESOLVERS, SITES, STUDY_HOSTS, LabHost, Seat
 from zerortt.lab.processes import NotStarted, Processes
 from zerortt.lab.stage import Stage
+from zerortt.lab.toplist import TOPLIST_HOSTS
 from zerortt.lab.webservers import start_host
 from zerortt.net.kernelsyn import fastopen_sysctl
+
+# Those that have lists of their own, and are not in hosts.csv.
+FURTHER_HOSTS = (*STUDY_HOSTS, *PAGE_HOSTS, *AUDIT_HOSTS)
 
 _TFO_SERVER_ENABLED = 0x2
 
@@ -30,7 +34,7 @@ class Lab:
         *,
         isolated: bool,
         hosts: Iterable[LabHost] = HOSTS,
-        study_hosts: Iterable[LabHost] = (*STUDY_HOSTS, *PAGE_HOSTS, *AUDIT_HOSTS),
+        study_hosts: Iterable[LabHost] = FURTHER_HOSTS,
         resolvers: Iterable[LabHost] = RESOLVERS,
         block: int = 1,
     ) -> None:
@@ -38,6 +42,7 @@ class Lab:
         self.list_file = self.folder / "hosts.csv"
         self.resolvers_file = self.folder / "resolvers.csv"
         self.studies_file = self.folder / "studies.csv"
+        self.toplist_file = self.folder / "toplist.csv"
         self.ca_file = self.folder / "ca.pem"
         self.ground = Ground(isolated, block)
         self.tfo_served = bool(fastopen_sysctl() & _TFO_SERVER_ENABLED)
@@ -113,6 +118,7 @@ class Lab:
             self.list_file: [seat for seat in self.seats.values() if seat.host not in self._study_hosts],
             self.studies_file: [seat for seat in self.seats.values() if seat.host in STUDY_HOSTS],
             self.folder / "audit.csv": [seat for seat in self.seats.values() if seat.host in AUDIT_HOSTS],
+            self.toplist_file: [seat for seat in self.seats.values() if seat.host in TOPLIST_HOSTS],
             self.folder / "sites.csv": [self.seats[name] for name in SITES if name in self.seats],
             self.resolvers_file: list(self.resolvers.values()),
         }

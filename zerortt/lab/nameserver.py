@@ -88,7 +88,6 @@ class CachingResolver:
 
     def __init__(self, servers: Mapping[str, Respond]) -> None:
         self._servers = servers
-        self._turns: Counter[dns.name.Name] = Counter()
         self._cache: dict[tuple[str, RdataType], tuple[dns.rrset.RRset, float]] = {}
 
     def __call__(self, query: dns.message.Message) -> dns.message.Message:
@@ -99,19 +98,11 @@ class CachingResolver:
             response.set_rcode(rcode)
             if records is None or records in response.answer:
                 break
-            response.answer.append(self._in_turn(records))
+            response.answer.append(records)
             if records.rdtype != RdataType.CNAME or kind == RdataType.CNAME:
                 break
             name = name_text(records[0].target)
         return response
-
-    def _in_turn(self, records: dns.rrset.RRset) -> dns.rrset.RRset:
-        """Of several addresses, each answer has the next one."""
-        if records.rdtype != RdataType.A or len(records) == 1:
-            return records
-        self._turns[records.name] += 1
-        ordered = sorted(records, key=str)
-        return dns.rrset.from_rdata(records.name, records.ttl, ordered[self._turns[records.name] % len(ordered)])
 
     def _look_up(self, name: str, kind: RdataType) -> tuple[Rcode, dns.rrset.RRset | None]:
         cached, expiry = self._cache.get((name, kind), (None, 0))
@@ -134,6 +125,7 @@ class Front:
         self._respond = respond
         self._habits = {host.name: host.dns for host in hosts}
         self._dropped: set[int] = set()
+        self._turns: Counter[dns.name.Name] = Counter()
 
     def resolve(self, data: bytes, *, udp: bool = False) -> bytes:
         try:
@@ -143,12 +135,27 @@ class Front:
                 self._dropped.add(query.id)
                 return b""
             if habit != "truncated":
-                return self._respond(query).to_wire()
+                return self._answer(query).to_wire(want_shuffle=False)
             response = dns.message.make_response(query)
             response.flags |= dns.flags.TC
             return response.to_wire()
         except (dns.exception.DNSException, IndexError, OSError):
             return b""
+
+    def _answer(self, query: dns.message.Message) -> dns.message.Message:
+        """A resolver gives a host's addresses in turn, or all of them in the zone's order."""
+        response = self._respond(query)
+        if response.flags & dns.flags.RA and self._habits.get(_name(query)) != "in-order":
+            response.answer = [self._in_turn(records) for records in response.answer]
+        return response
+
+    def _in_turn(self, records: dns.rrset.RRset) -> dns.rrset.RRset:
+        """Of several addresses, each answer has the next one."""
+        if records.rdtype != RdataType.A or len(records) == 1:
+            return records
+        self._turns[records.name] += 1
+        ordered = sorted(records, key=str)
+        return dns.rrset.from_rdata(records.name, records.ttl, ordered[self._turns[records.name] % len(ordered)])
 
     async def on_datagram(self, data: bytes, peer: Peer, transport: asyncio.DatagramTransport) -> None:
         if answer := self.resolve(data, udp=True):

@@ -8,7 +8,9 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import cast
 
+from zerortt.net.channel import socket_family
 from zerortt.wire.quic.versions import push_version_probe
 
 _START_S = 20
@@ -50,15 +52,19 @@ class Processes:
 
     def start(self, command: Sequence[str], folder: Path, address: str, port: int, *, udp: bool = False) -> int:
         """Gives its process ID once the program accepts TCP connections there, or answers QUIC."""
-        child, log = self.spawn(command, folder), folder / "log"
+        return self.wait_until_up(self.spawn(command, folder), folder, address, port, udp=udp)
+
+    def wait_until_up(self, child: subprocess.Popen[bytes], folder: Path, address: str, port: int, *, udp: bool) -> int:
+        """The second half of `start`, for programs that were spawned side by side."""
         give_up = time.monotonic() + _START_S
         while child.poll() is None and time.monotonic() < give_up:
             if _answers(address, port, udp):
                 return child.pid
             time.sleep(0.01)
         child.kill()
-        last_words = log.read_text(errors="replace").strip().rpartition("\n")[2]
-        raise NotStarted(f"{Path(command[0]).name} did not start: {last_words[:200]}")
+        last_words = (folder / "log").read_text(errors="replace").strip().rpartition("\n")[2]
+        program = cast(Sequence[str], child.args)[0]
+        raise NotStarted(f"{Path(program).name} did not start: {last_words[:200]}")
 
     def close(self) -> None:
         for child in self._children:
@@ -68,7 +74,8 @@ class Processes:
 
 
 def _answers(address: str, port: int, udp: bool) -> bool:
-    with suppress(OSError), socket.socket(type=socket.SOCK_DGRAM if udp else socket.SOCK_STREAM) as sock:
+    kind = socket.SOCK_DGRAM if udp else socket.SOCK_STREAM
+    with suppress(OSError), socket.socket(socket_family(address), kind) as sock:
         sock.settimeout(0.2)
         sock.connect((address, port))
         if udp:

@@ -14,6 +14,9 @@ from zerortt.lab.hosts import Seat, Server
 
 Command = list[str]
 
+# Where `make servers` installs releases that are newer than a distribution's.
+CURRENT = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share") / "zerortt" / "servers"
+
 _OPENSSL_GROUPS = {"P-256": "prime256v1", "P-384": "secp384r1"}
 
 
@@ -54,8 +57,10 @@ def nginx_with(folder: Path, server: str) -> Command:
 
 def _nginx(seat: Seat, folder: Path, pem: Path) -> Command:
     host = seat.host
+    address = f"[{seat.address}]" if ":" in seat.address else seat.address
+    alt_svc = f'h3=":{seat.quic_endpoint[1]}"; ma=86400' if seat.quic_endpoint and host.quic_at == "alt-svc" else ""
     server = f"""
-        listen {seat.address}:{seat.port} ssl {f"fastopen={TFO_QUEUE}" if host.tfo else ""};
+        listen {address}:{seat.port} ssl {f"fastopen={TFO_QUEUE}" if host.tfo else ""};
         ssl_certificate {pem}; ssl_certificate_key {pem};
         ssl_protocols {" ".join(f"TLSv{version}" for version in host.versions)};
         ssl_ciphers {host.cipher or "DEFAULT"};
@@ -65,6 +70,8 @@ def _nginx(seat: Seat, folder: Path, pem: Path) -> Command:
         {f"ssl_session_ticket_key {pem.with_suffix('.tickets')};" if host.ticket_key else ""}
         ssl_session_timeout {host.hint_s}s;
         ssl_early_data {_switch(host.early_data == "on")};
+        add_header Alt-Svc '{alt_svc}';
+        add_header X-Server $server_addr:$server_port;
         return 200;
     """
     return nginx_with(folder, server)
@@ -148,6 +155,8 @@ PROGRAMS: dict[Server, tuple[str, Callable[[Seat, Path, Path], Command]]] = {
     Server.NGINX: ("nginx", _nginx),
     Server.HAPROXY: ("haproxy", _haproxy),
     Server.CADDY: ("caddy", _caddy),
+    Server.CURRENT_NGINX: (str(CURRENT / "sbin" / "nginx"), _nginx),
+    Server.CURRENT_CADDY: (str(CURRENT / "bin" / "caddy"), _caddy),
     Server.GNUTLS: ("gnutls-serv", _gnutls),
     Server.NGTCP2: ("gtlsserver", _ngtcp2),
     Server.S_SERVER: ("openssl", _s_server),

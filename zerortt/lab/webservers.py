@@ -1,6 +1,5 @@
 """Starting the servers of one web host."""
 
-import subprocess
 import sys
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,8 +7,9 @@ from functools import partial
 
 from zerortt.lab import faults, programs
 from zerortt.lab.authority import Identity
-from zerortt.lab.embedded import StreamHandler, listener
-from zerortt.lab.ground import can_bind
+from zerortt.lab.balancers import start_balancer
+from zerortt.lab.embedded import StreamHandler, listener, tfo_listeners
+from zerortt.lab.ground import Ground, can_bind
 from zerortt.lab.hosts import Fault, LabHost, Seat, Server
 from zerortt.lab.openssl import OpenSslServer, context_of, dtls_greeter
 from zerortt.lab.pages import page_answer
@@ -20,20 +20,34 @@ from zerortt.lab.stage import Stage
 from zerortt.lab.tls13 import Tls13Server
 
 
-def start_host(stage: Stage, host: LabHost) -> Seat:
-    ground = stage.ground
+def _check(host: LabHost, ground: Ground) -> None:
+    """Raise if this system cannot run the host."""
     # gnutls-serv listens on every address, so it needs a port of its own and must not be reachable.
     if host.server == Server.GNUTLS and not ground.isolated:
         raise NotStarted("gnutls-serv cannot be confined to loopback without a namespace")
-    if host.fault == Fault.BLACK_HOLE and sys.platform != "linux":
+    if (host.fault == Fault.BLACK_HOLE or host.first_address == "drops") and sys.platform != "linux":
         raise NotStarted("dropping SYNs needs Linux")
-    address = ground.address()
-    seat = Seat(host, address, ground.port(address, None if host.server == Server.GNUTLS else 443))
+    if host.tfo_listeners > 1 and sys.platform != "linux":
+        raise NotStarted("a cookie key for each listener needs Linux")
+    if host.first_address != "works" and not ground.many_addresses:
+        raise NotStarted("a second address needs more than one on loopback")
+    if not host.ipv4 and not ground.ipv6:
+        raise NotStarted("this system has no IPv6")
+
+
+def start_host(stage: Stage, host: LabHost) -> Seat:
+    ground = stage.ground
+    _check(host, ground)
+    # Loopback has one IPv6 address, whose usual port is left to the hosts that have both families.
+    address = ground.address() if host.ipv4 else "::1"
+    seat = Seat(host, address, ground.port(address, 443 if host.ipv4 and host.server != Server.GNUTLS else None))
     stage.ports.update(dict.fromkeys(seat.names, seat.port))
+    if host.first_address != "works":
+        seat = replace(seat, dead_address=_dead_address(stage, seat))
     if host.server in programs.PROGRAMS:
-        _start_program(stage, seat)
+        seat = _start_programs(stage, seat)
     elif host.server != Server.NONE:
-        seat = replace(seat, address6="::1") if host.ipv6 and can_bind("::1", seat.port) else seat
+        seat = replace(seat, address6="::1") if host.ipv4 and host.ipv6 and can_bind("::1", seat.port) else seat
         further = (ground.address() for _ in range(host.addresses - 1)) if ground.many_addresses else ()
         seat = replace(seat, further=tuple(further))
         _start_embedded(stage, seat)
@@ -56,19 +70,37 @@ def _start_embedded(stage: Stage, seat: Seat) -> None:
     for address in filter(None, (seat.address, seat.address6, *seat.further)):
         if host.split_keys:
             on_stream = tls[host.server](host, replace(identity, ticket_secret=b""), site)
-        sock = listener(address, seat.port, tfo=host.tfo)
-        if host.fault == Fault.BLACK_HOLE:
-            faults.deafen(sock)
-        stage.embedded.serve_tcp(sock, on_stream)
+        if host.tfo_listeners > 1:
+            socks = tfo_listeners(address, seat.port, host.tfo_listeners, common_key=host.tfo_common_key)
+        else:
+            socks = [listener(address, seat.port, tfo=host.tfo)]
+        for sock in socks:
+            if host.fault == Fault.BLACK_HOLE:
+                faults.deafen(sock)
+            stage.embedded.serve_tcp(sock, on_stream)
         if on_datagram:
             stage.embedded.serve_udp(address, seat.port, on_datagram)
 
 
-def _start_program(stage: Stage, seat: Seat) -> None:
-    name, configure = programs.PROGRAMS[seat.host.server]
-    program, folder = stage.prepare(name, seat.host.name)
-    if name == "openssl" and not subprocess.check_output([program, "version"]).startswith(b"OpenSSL"):
-        raise NotStarted("this openssl is not OpenSSL's")
-    pem = stage.authority.identity_of(seat.host).write(folder / "identity.pem")
-    command = [program, *configure(seat, folder, pem)]
-    stage.processes.start(command, folder, seat.address, seat.port, udp=seat.host.quic != "off")
+def _start_programs(stage: Stage, seat: Seat) -> Seat:
+    host, ground = seat.host, stage.ground
+    if host.pool > 1 or host.connections_per_s:
+        start_balancer(stage, seat)
+    elif host.quic_at == "usual":
+        stage.start_programs([seat])
+    else:
+        address = ground.address() if host.quic_at == "https-record" else seat.address
+        quic = Seat(replace(host, server=Server.NGTCP2), address, ground.port(address))
+        seat = replace(seat, quic_endpoint=(quic.address, quic.port))
+        stage.start_programs([replace(seat, host=replace(host, quic="off")), quic])
+    return seat
+
+
+def _dead_address(stage: Stage, seat: Seat) -> str:
+    address = stage.ground.address()
+    if seat.host.first_address == "drops":
+        sock = listener(address, seat.port)
+        faults.deafen(sock)
+        stage.embedded.serve_tcp(sock, faults.HANDLERS[Fault.BLACK_HOLE])
+        stage.embedded.serve_udp(address, seat.port, faults.ON_UDP[Fault.BLACK_HOLE])
+    return address

@@ -44,11 +44,18 @@ def _records(seat: Seat) -> Iterator[tuple[str, str]]:
         if owner != name:
             yield name, f"{ALIAS_TTL_S} CNAME via.{name}."
             yield f"via.{name}", f"{2 * ALIAS_TTL_S} CNAME {owner}."
-        yield owner, f"{host.ttl_s} A {BLOCKED_ADDRESS if host.fault == Fault.BLOCKED else seat.address}"
+        first = BLOCKED_ADDRESS if host.fault == Fault.BLOCKED else seat.address
+        for holder in (owner, *host.also):
+            if seat.dead_address:
+                yield holder, f"{host.ttl_s} A {seat.dead_address}"
+            yield holder, f"{host.ttl_s} {'A' if host.ipv4 else 'AAAA'} {first}"
         yield from ((owner, f"{host.ttl_s} A {address}") for address in seat.further)
-        yield from ((other, f"{host.ttl_s} A {seat.address}") for other in host.also)
         if seat.address6:
             yield owner, f"{2 * host.ttl_s} AAAA {seat.address6}"
+        if seat.quic_endpoint and host.quic_at == "https-record":
+            address, port = seat.quic_endpoint
+            yield https_name(owner, seat.port), f"{host.ttl_s} HTTPS 1 quic.{name}. alpn=h3 port={port}"
+            yield f"quic.{name}", f"{host.ttl_s} A {address}"
         if host.advertises_h3:
             yield (
                 https_name(owner, seat.port),

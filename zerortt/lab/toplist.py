@@ -1,0 +1,48 @@
+"""Hosts like those of today's top lists: pools, awkward networks, and many TLS stacks."""
+
+from dataclasses import replace
+from typing import Literal
+
+from zerortt.lab.hosts import LabHost, Server
+
+
+def _pool(servers: int, balance: Literal["turns", "random"], common_key: bool) -> LabHost:
+    name = f"pool-{servers}-{balance}-{'common-key' if common_key else 'own-keys'}.test"
+    key = name if common_key else None
+    return LabHost(
+        name, Server.NGINX, early_data="on", pool=servers, balance=balance, ticket_key=key, also=(f"www.{name}",)
+    )
+
+
+POOL_HOSTS = tuple(
+    _pool(servers, balance, common_key)
+    for servers in (2, 4, 8)
+    for balance in ("turns", "random")
+    for common_key in (False, True)
+)
+_FRONT = LabHost("front-a.test", Server.NGINX, early_data="on", pool=4, balance="random", covers=("front-b.test",))
+# Two balancers on different addresses, before the same four servers.
+SHARED_POOL_HOSTS = (_FRONT, replace(_FRONT, name="front-b.test", pool_of=_FRONT.name))
+NETWORK_HOSTS = (
+    LabHost("first-closed.test", Server.NGINX, early_data="on", tfo=True, first_address="closed", dns="in-order"),
+    LabHost("first-drops.test", Server.NGINX, early_data="on", tfo=True, first_address="drops", dns="in-order"),
+    LabHost("ipv6-only.test", Server.NGINX, early_data="on", tfo=True, ipv4=False, ipv6=True),
+    LabHost("quic-alt-svc.test", Server.NGINX, early_data="on", hint_s=21600, quic="on", quic_at="alt-svc"),
+    LabHost("quic-https-record.test", Server.NGINX, early_data="on", hint_s=21600, quic="on", quic_at="https-record"),
+    LabHost("three-a-second.test", Server.NGINX, early_data="on", connections_per_s=3),
+    LabHost("tfo-pool-4-own-keys.test", Server.OPENSSL, tfo=True, tfo_listeners=4),
+    LabHost("tfo-pool-4-common-key.test", Server.OPENSSL, tfo=True, tfo_listeners=4, tfo_common_key=True),
+)
+STACK_HOSTS = (
+    LabHost("nginx-current.test", Server.CURRENT_NGINX, early_data="on"),
+    LabHost(
+        "caddy-current.test",
+        Server.CURRENT_CADDY,
+        session_cache=False,
+        hint_s=604800,
+        ticket_layout="none",
+        quic="on",
+        advertises_h3=True,
+    ),
+)
+TOPLIST_HOSTS = (*POOL_HOSTS, *SHARED_POOL_HOSTS, *NETWORK_HOSTS, *STACK_HOSTS)
