@@ -1,9 +1,19 @@
 import random
+import uuid
 
 import pytest
 
 from zerortt.wire.certificates import Certificate
-from zerortt.wire.tickets import Layout, Sample, infer_key_name, shared_key_name, ticket_prefix
+from zerortt.wire.tickets import (
+    Layout,
+    Sample,
+    all_named,
+    candidate_key,
+    changing_short_names,
+    infer_key_name,
+    shared_key_name,
+    ticket_prefix,
+)
 
 A, B = b"A" * 16, b"B" * 16
 
@@ -39,6 +49,57 @@ def test_a_key_name_takes_two_connections_and_a_random_iv_behind_it(seen, conclu
 def test_two_tickets_share_a_name_only_under_one_key(starts, length, name):
     chance = random.Random(1)
     assert shared_key_name(*((start + chance.randbytes(length))[:length] for start in starts)) == name
+
+
+def guid(number):
+    return uuid.UUID(int=2**127 + number, version=4).bytes_le
+
+
+# Each library's names for keys 1 and 2, which differ in their last byte alone, and a ticket from a name and chance.
+FORMATS = {
+    "RFC 5077": (lambda n: A[:15] + bytes([n]), lambda name, noise: name + noise(192)),
+    "long RFC 5077": (lambda n: b"NSS!" + A[:11] + bytes([n]), lambda name, noise: name + noise(800)),
+    "Java": (lambda n: (0x879D45D0 + n).to_bytes(4), lambda name, noise: name + noise(669)),
+    "mbedTLS": (lambda n: b"key" + bytes([n]), lambda name, noise: name + noise(12) + b"\0\x72" + noise(0x72 + 16)),
+    "Botan": (lambda n: b"key" + bytes([n]), lambda name, noise: bytes.fromhex("068b5a9d396c0000") + name + noise(200)),
+    "s2n": (lambda n: A[:15] + bytes([n]), lambda name, noise: b"\1" + name + noise(121)),
+    "SChannel": (guid, lambda name, noise: bytes(4) + name + noise(300)),
+}
+
+
+@pytest.mark.parametrize("library", FORMATS)
+def test_a_key_name_is_read_where_the_library_puts_it(library):
+    (name, seal), noise = FORMATS[library], random.Random(1).randbytes
+    a, b, other = (seal(name(key), noise) for key in (1, 1, 2))
+    seen = [Sample(n, len(ticket), ticket[:32]) for n, ticket in enumerate((a, b, other))]
+    assert shared_key_name(a, b) == candidate_key(a) == name(1)
+    assert shared_key_name(a, other) is None
+    assert infer_key_name(seen) == (Layout.KEY_NAME, name(1))
+    assert (all_named(seen[:2]), all_named(seen)) == (True, False)
+
+
+def test_a_long_ticket_with_a_16_byte_name_keeps_all_of_it():
+    name = bytes(range(200, 216))
+    assert infer_key_name(samples((1, name), (2, name), (3, name[:5]), length=800)) == (Layout.KEY_NAME, name)
+
+
+@pytest.mark.parametrize("length", [200, 800])
+@pytest.mark.parametrize(
+    "header",
+    [b"TKT1", b"\0\0\0\1", bytes(4), bytes(16), bytes(range(200, 208)), bytes.fromhex("068b5a9d396c0000"), A + B],
+)
+def test_a_constant_header_is_no_key_name(header, length):
+    seen = samples((1, header), (2, header), (3, header), length=length)
+    assert infer_key_name(seen) == (Layout.HEADER, None)
+    assert not changing_short_names(seen)
+
+
+def test_four_bytes_in_an_unknown_format_are_a_name_only_once_they_change():
+    one, two = b"\x87\x9d\x45\xd0", b"\x87\x9d\x45\xd1"
+    seen = samples((1, one), (2, one), (3, two), (4, two))
+    assert infer_key_name(seen[:2]) == (Layout.HEADER, None)
+    assert not changing_short_names(seen[:3])
+    assert list(changing_short_names(seen).values()) == [one, one, two, two]
 
 
 @pytest.mark.parametrize(

@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import groupby
+from typing import Final
 
 from zerortt.scanners.intervals import AGED, FRESH
 from zerortt.store.probetables import Ticket
 from zerortt.store.schema import Place
 from zerortt.store.studytables import KeySpan, LifetimeInterval, Presentation
-from zerortt.wire.tickets import KEY_NAME_BYTES, Layout, Sample, infer_key_name, key_names
+from zerortt.wire.tickets import Layout, Sample, changing_short_names, infer_key_name, name_by_sample
 
 _WHY_NO_NAME = {
     Layout.HANDLE: "the tickets are handles into a cache, and have no key",
@@ -16,6 +17,8 @@ _WHY_NO_NAME = {
     Layout.NO_COMMON_NAME: "the tickets carry no key name",
     None: "too few tickets to tell whether they carry a key name",
 }
+_BYTE_ORDERS: Final = ("big", "little")
+_CLOCK_ERROR_S = 8 * 86400  # the time may be that of expiry, up to seven days ahead
 _OUTLIVED = "the tickets open alike while older ones are refused within their hint: a header, or a short lifetime"
 
 
@@ -39,20 +42,22 @@ def key_spans(
             return [replace(blank, detail="no ticket is issued")]
         return [replace(blank, status=looks[-1].status, detail=looks[-1].detail)]
     samples = [Sample(place.round * 1000 + row.connection, row.length, row.prefix) for place, row in tickets]
-    names = key_names(samples)
-    if not names:
+    name_of = name_by_sample(samples) or _unless_clock(changing_short_names(samples), tickets[0][0].time)
+    named = [(place, name_of[sample]) for (place, _), sample in zip(tickets, samples, strict=True) if sample in name_of]
+    sightings: dict[bytes, list[Place]] = {}
+    for place, name in named:
+        sightings.setdefault(name, []).append(place)
+    if not sightings:
         layout, _ = infer_key_name(samples[-24:])
         layout = Layout.HEADER if layout == Layout.KEY_NAME else layout
         return [replace(blank, ticket_layout=layout, detail=_WHY_NO_NAME[layout])]
     refused, honoured = (sum(row.accepted is verdict for row in older) for verdict in (False, True))
     # One refusal among acceptances is a restart or a new certificate, and does not speak against the key.
-    if len(names) == 1 and (refused > 1 or refused > honoured):
+    if len(sightings) == 1 and (refused > 1 or refused > honoured):
         return [replace(blank, ticket_layout=Layout.HEADER, detail=_OUTLIVED)]
-    sightings = {name: [place for place, row in tickets if row.prefix[:KEY_NAME_BYTES] == name] for name in names}
     rounds = sorted({place.round for place, _ in tickets})
     # In a pool, a key may just not have come up, so only a host with one key at a time bounds its use.
-    in_order = [row.prefix[:KEY_NAME_BYTES] for _, row in tickets if row.prefix[:KEY_NAME_BYTES] in sightings]
-    one_at_a_time = len(list(groupby(in_order))) == len(names)
+    one_at_a_time = len(list(groupby(name for _, name in named))) == len(sightings)
     spans, server_of = [], _servers(sightings.values())
     for name, places in sightings.items():
         first, last = min(place.time for place in places), max(place.time for place in places)
@@ -78,6 +83,12 @@ def key_spans(
         )
         spans.append(span)
     return sorted(spans, key=lambda span: span.first_seen or 0)
+
+
+def _unless_clock(names: dict[Sample, bytes], began: float) -> dict[Sample, bytes]:
+    """Tickets that open with the time of day change their start too, under one key."""
+    times = (int.from_bytes(name, order) for name in names.values() for order in _BYTE_ORDERS)
+    return {} if any(abs(time - began) < _CLOCK_ERROR_S for time in times) else names
 
 
 def _servers(sightings: Iterable[Sequence[Place]]) -> dict[str | None, set[str | None]]:

@@ -1,18 +1,25 @@
 """What the first bytes of tickets say about the key that sealed them.
 
 RFC 5077, 4 recommends a 16-byte key name followed by a random IV. Nothing obliges a server to follow it,
-and one ticket looks random either way, so a name counts only when tickets from separate connections share it.
+and one ticket looks random either way, so a name counts only when tickets from separate connections share it
+and differ right behind it. Libraries that put the name elsewhere are known by their format.
 """
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from itertools import combinations
 
 KEY_NAME_BYTES = 16
 _PREFIX_BYTES = 32
-_HEADER_BYTES = 20  # random IVs agree in their first four bytes once in 2**32
+_IV_BYTES = 4  # random IVs agree in their first four bytes once in 2**32
 _MIN_SEALED_BYTES = 65  # a name, an IV, a secret and a tag need more; anything shorter points into a cache
+
+_BOTAN_MAGIC = bytes.fromhex("068b5a9d396c0000")
+_S2N_BYTES = (138, 154)  # with a secret of either length
+_MBEDTLS_OVERHEAD = 34  # name, IV, length and tag
+_MIN_JAVA_BYTES = 500  # its tickets hold the server's certificates
 
 
 class Layout(StrEnum):
@@ -29,62 +36,124 @@ class Sample:
     prefix: bytes
 
 
+@dataclass(frozen=True, slots=True)
+class _Field:
+    """Where in a ticket a key name may be."""
+
+    start: int
+    end: int
+
+
+_RFC_5077, _SHORT = _Field(0, KEY_NAME_BYTES), _Field(0, 4)
+
+
+def _fields(sample: Sample) -> tuple[_Field, ...]:
+    """Where this ticket's name may be, the better evidence first."""
+    prefix, length = sample.prefix, sample.length
+    if length < _MIN_SEALED_BYTES:
+        return ()
+    if prefix.startswith(_BOTAN_MAGIC):
+        return (_Field(8, 12),)
+    # SChannel: four zeros, then a random GUID, which has fixed version and variant bits (RFC 9562, 5.4).
+    if prefix.startswith(bytes(4)) and (prefix[11] >> 4, prefix[12] >> 6) == (4, 2):
+        return (_Field(4, 20),)
+    if prefix[0] == 1 and length in _S2N_BYTES:
+        return (_Field(1, 17),)
+    if int.from_bytes(prefix[16:18]) == length - _MBEDTLS_OVERHEAD:
+        return (_SHORT,)
+    if length >= _MIN_JAVA_BYTES and not _looks_chosen(prefix[: _SHORT.end]):
+        return (_RFC_5077, _SHORT)
+    return (_RFC_5077,)
+
+
+def _looks_chosen(start: bytes) -> bool:
+    """Whether four bytes are a small number or a word. Java's counter starts at random, and is so once in 450."""
+    word = start[:3]
+    return start.count(0) > 1 or (word.isalpha() and (word.isupper() or word.islower()))
+
+
 def ticket_prefix(ticket: bytes) -> bytes:
     """The part that may be stored: never more than half, so that no ticket can be rebuilt."""
     return ticket[: min(_PREFIX_BYTES, len(ticket) // 2)]
 
 
+def _sample(connection: int, ticket: bytes) -> Sample:
+    return Sample(connection, len(ticket), ticket_prefix(ticket))
+
+
 def candidate_key(ticket: bytes) -> bytes | None:
     """What may be a key name. Two hosts that have it in common are worth a test."""
-    return ticket[:KEY_NAME_BYTES] if len(ticket) >= _MIN_SEALED_BYTES else None
+    fields = _fields(_sample(0, ticket))
+    return ticket[fields[-1].start : fields[-1].end] if fields else None
 
 
 def shared_key_name(a: bytes, b: bytes) -> bytes | None:
     """The key name that two whole tickets from separate connections both carry, if there is one."""
-    return infer_key_name(Sample(n, len(ticket), ticket_prefix(ticket)) for n, ticket in enumerate((a, b)))[1]
+    return next(iter(key_names([_sample(1, a), _sample(2, b)])), None)
 
 
 def key_names(samples: Iterable[Sample]) -> list[bytes]:
     """Every name that two connections bear out."""
-    return [name for name, alike in _by_start(samples).items() if _has_witnesses(alike) and not _is_header(alike)]
+    return list(dict.fromkeys(name_by_sample(samples).values()))
+
+
+def name_by_sample(samples: Iterable[Sample]) -> dict[Sample, bytes]:
+    """The key name of each ticket whose name two connections bear out."""
+    return _names(list(samples), _fields)
+
+
+def changing_short_names(samples: Iterable[Sample]) -> dict[Sample, bytes]:
+    """As `name_by_sample`, for 4-byte names in an unknown format. Only a change tells them from a constant header."""
+    names = _names(list(samples), lambda sample: (_SHORT,) if _RFC_5077 in _fields(sample) else ())
+    return names if len(set(names.values())) > 1 else {}
 
 
 def all_named(samples: Iterable[Sample]) -> bool:
     """Whether another ticket could add nothing: every way in which they start has been seen twice."""
-    return all(map(_has_witnesses, _by_start(samples).values()))
+    sealed = [sample for sample in samples if _fields(sample)]
+    groups = _by_start(sealed, _fields).values()
+    return {sample for alike in groups if _has_witnesses(alike) for sample in alike} == set(sealed)
 
 
-def _by_start(samples: Iterable[Sample]) -> dict[bytes, list[Sample]]:
-    found: dict[bytes, list[Sample]] = {}
+_Fields = Callable[[Sample], Sequence[_Field]]
+
+
+def _by_start(samples: Iterable[Sample], fields: _Fields) -> dict[tuple[_Field, bytes], list[Sample]]:
+    found = defaultdict(list)
     for sample in samples:
-        if sample.length >= _MIN_SEALED_BYTES:
-            found.setdefault(sample.prefix[:KEY_NAME_BYTES], []).append(sample)
+        for field in fields(sample):
+            found[field, sample.prefix[: field.end]].append(sample)
     return found
+
+
+def _names(samples: Sequence[Sample], fields: _Fields) -> dict[Sample, bytes]:
+    names: dict[Sample, bytes] = {}
+    for (field, start), alike in _by_start(samples, fields).items():
+        # Servers that leave the name blank have different keys all the same.
+        if any(name := start[field.start :]) and _has_witnesses(alike) and not _is_header(alike, field):
+            names |= dict.fromkeys(alike, name)
+    return names
 
 
 def _has_witnesses(alike: list[Sample]) -> bool:
     return len({sample.connection for sample in alike}) > 1
 
 
-def _is_header(alike: list[Sample]) -> bool:
+def _is_header(alike: list[Sample], field: _Field) -> bool:
     """Two IVs never start alike, so what follows a key name differs from ticket to ticket."""
-    return len({sample.prefix[:_HEADER_BYTES] for sample in alike}) < len(alike)
-
-
-def _common(a: bytes, b: bytes) -> bytes:
-    return a[: next((at for at, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))]
+    return len({sample.prefix[: field.end + _IV_BYTES] for sample in alike}) < len(alike)
 
 
 def infer_key_name(samples: Iterable[Sample]) -> tuple[Layout | None, bytes | None]:
     """The layout, and the newest key name that two connections bear out. None where they cannot tell."""
     seen = sorted(samples, key=lambda sample: -sample.connection)
-    sealed = [sample for sample in seen if sample.length >= _MIN_SEALED_BYTES]
+    sealed = [sample for sample in seen if _fields(sample)]
     if seen and not sealed:
         return Layout.HANDLE, None
-    shared = [_common(a.prefix, b.prefix) for a, b in combinations(sealed, 2) if a.connection != b.connection]
-    if not shared:
+    if not _has_witnesses(sealed):
         return None, None
-    for prefix in shared:
-        if KEY_NAME_BYTES <= len(prefix) < _HEADER_BYTES:
-            return Layout.KEY_NAME, prefix[:KEY_NAME_BYTES]
-    return (Layout.HEADER if any(len(prefix) >= 4 for prefix in shared) else Layout.NO_COMMON_NAME), None
+    names = name_by_sample(sealed)
+    if newest := next((names[sample] for sample in sealed if sample in names), None):
+        return Layout.KEY_NAME, newest
+    pairs = ((a, b) for a, b in combinations(sealed, 2) if a.connection != b.connection)
+    return (Layout.HEADER if any(a.prefix[:4] == b.prefix[:4] for a, b in pairs) else Layout.NO_COMMON_NAME), None
