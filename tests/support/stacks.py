@@ -2,9 +2,18 @@
 
 import pytest
 
+from tests.support.running import listed
+from zerortt.lab.hosts import Server
 from zerortt.lab.programs import CURRENT, find_program
 
 
 def need_current(name):
     """The path of `sbin/nginx`, `bin/caddy` or `bin/openssl`. A machine without micromamba has none, in CI too."""
     return find_program(str(CURRENT / name)) or pytest.skip(f"{CURRENT / name} is not installed: run make servers")
+
+
+def need_host(lab, host):
+    """As `listed`, but a host that lacks only its server from conda-forge is skipped, in CI too."""
+    if host.server in (Server.CURRENT_NGINX, Server.CURRENT_CADDY, Server.S2N):
+        need_current("sbin/nginx")
+    return listed(lab, host.name)

@@ -21,7 +21,7 @@ _FAILS = _NEVER_CONNECTS | {
     Fault.PLAIN_HTTP: Status.PROTOCOL_ERROR,
     Fault.RESET: Status.RESET,
 }
-_VERDICTS = {
+VERDICTS = {
     "tfo": ("supported", "data_accepted"),
     "tls12": ("supported", "session_id_resumed", "ticket_resumed"),
     "tls13": ("supported", "resumed", "early_data_accepted"),
@@ -30,6 +30,10 @@ _VERDICTS = {
 _ON_UDP = {Fault.ENDLESS: Status.PROTOCOL_ERROR, Fault.PLAIN_HTTP: Status.PROTOCOL_ERROR}
 _GOOGLE = ["Q046", "Q050", "draft-29"]
 _NGINX = (Server.NGINX, Server.CURRENT_NGINX)
+# Without a cache, these still hand out session IDs.
+_ALWAYS_IDS = (*_NGINX, Server.NODE, Server.S2N, Server.WOLFSSL, Server.MBEDTLS, Server.NSS)
+# Their hint is what is left of the key's life, or differs between releases.
+_OWN_HINT = (Server.S2N, Server.NODE)
 _CADDY = (Server.CADDY, Server.CURRENT_CADDY)
 
 
@@ -40,13 +44,13 @@ def expected(host: LabHost, *, tries: int | None, tfo_served: bool) -> dict[str,
     chance. With a fixed number, the columns that a random pool leaves to chance are missing.
     """
     if host.server == Server.NGTCP2:
-        return {table: _all(table, None, Status.REFUSED) for table in _VERDICTS} | {"quic": _quic(host)}
+        return {table: _all(table, None, Status.REFUSED) for table in VERDICTS} | {"quic": _quic(host)}
     tls = {"tls12": _tls12(host, tries), "tls13": _tls13(host, tries)}
     return {"tfo": _tfo(host, tries, tfo_served), **tls, "quic": _quic(host)}
 
 
 def _all(table: str, verdict: bool | None, status: Status = Status.OK) -> Columns:
-    return {"status": status.value, **dict.fromkeys(_VERDICTS[table], verdict)}
+    return {"status": status.value, **dict.fromkeys(VERDICTS[table], verdict)}
 
 
 def _at_issuer(host: LabHost, tries: int | None, columns: dict[str, bool]) -> Columns:
@@ -90,18 +94,21 @@ def _spoken(host: LabHost, version: str) -> Columns:
     }
 
 
+def _hint(host: LabHost, hint_s: int | None) -> Columns:
+    return {} if host.server in _OWN_HINT else {"ticket_hint_s": hint_s}
+
+
 def _tls12(host: LabHost, tries: int | None) -> Columns:
     older = [version for version in host.versions if version != "1.3"]
     if columns := _no_session("tls12", host, bool(older)):
         return columns
     return _spoken(host, max(older)) | {
-        # Without a cache, nginx still hands out IDs.
-        "session_id_issued": host.session_cache or host.server in _NGINX,
+        "session_id_issued": host.session_cache or host.server in _ALWAYS_IDS,
         **_at_issuer(host, tries, {"session_id_resumed": host.session_cache}),
         "ticket_issued": host.tickets,
         **_by_ticket(host, tries, {"ticket_resumed": host.tickets}),
         # Go leaves the TLS 1.2 hint unspecified.
-        "ticket_hint_s": (0 if host.server in _CADDY else host.hint_s) if host.tickets else None,
+        **_hint(host, (0 if host.server in _CADDY else host.hint_s) if host.tickets else None),
     }
 
 
@@ -114,7 +121,7 @@ def _tls13(host: LabHost, tries: int | None) -> Columns:
     return _spoken(host, "1.3") | {
         "ticket_issued": host.tickets or handles,
         **_by_ticket(host, tries, {"resumed": resumes, "early_data_accepted": host.early_data in ("on", "425")}),
-        "ticket_hint_s": host.hint_s if host.tickets or handles else None,
+        **_hint(host, host.hint_s if host.tickets or handles else None),
         **({"early_data_http_status": 425} if host.early_data == "425" else {}),
     }
 

@@ -11,6 +11,9 @@ from zerortt.lab.ground import Ground
 from zerortt.lab.hosts import Seat
 from zerortt.lab.processes import NotStarted, Processes
 from zerortt.lab.programs import PROGRAMS, find_program
+from zerortt.lab.stacks import STACKS
+
+REAL_SERVERS = PROGRAMS | STACKS
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +37,7 @@ class Stage:
         """Start a real server for each seat, all at once."""
         spawned = []
         for number, seat in enumerate(seats):
-            name, configure = PROGRAMS[seat.host.server]
+            name, configure = REAL_SERVERS[seat.host.server]
             program, folder = self.prepare(name, f"{seat.host.name}-{number}" if number else seat.host.name)
             if name == "openssl" and not subprocess.check_output([program, "version"]).startswith(b"OpenSSL"):
                 raise NotStarted("this openssl is not OpenSSL's")

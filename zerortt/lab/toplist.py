@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Literal
 
 from zerortt.lab.hosts import LabHost, Server
+from zerortt.lab.oddhosts import ODD_HOSTS
 
 
 def _pool(servers: int, balance: Literal["turns", "random"], common_key: bool) -> LabHost:
@@ -33,7 +34,15 @@ NETWORK_HOSTS = (
     LabHost("tfo-pool-4-own-keys.test", Server.OPENSSL, tfo=True, tfo_listeners=4),
     LabHost("tfo-pool-4-common-key.test", Server.OPENSSL, tfo=True, tfo_listeners=4, tfo_common_key=True),
 )
+# Up to nginx, these settings describe defaults and change none.
 STACK_HOSTS = (
+    LabHost("java.test", Server.JAVA, hint_s=86400),
+    LabHost("node.test", Server.NODE, session_cache=False),
+    LabHost("s2n.test", Server.S2N, session_cache=False),
+    # lighttpd turns its library's session cache off. Debian 12's mbedTLS has no TLS 1.3.
+    LabHost("wolfssl.test", Server.WOLFSSL, session_cache=False),
+    LabHost("mbedtls.test", Server.MBEDTLS, ("1.2",), session_cache=False, hint_s=43200),
+    LabHost("nss.test", Server.NSS, session_cache=False, hint_s=172800),
     LabHost("nginx-current.test", Server.CURRENT_NGINX, early_data="on"),
     LabHost(
         "caddy-current.test",
@@ -45,4 +54,4 @@ STACK_HOSTS = (
         advertises_h3=True,
     ),
 )
-TOPLIST_HOSTS = (*POOL_HOSTS, *SHARED_POOL_HOSTS, *NETWORK_HOSTS, *STACK_HOSTS)
+TOPLIST_HOSTS = (*POOL_HOSTS, *SHARED_POOL_HOSTS, *NETWORK_HOSTS, *STACK_HOSTS, *ODD_HOSTS)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from zerortt.lab import faults, programs
+from zerortt.lab import faults
 from zerortt.lab.authority import Identity
 from zerortt.lab.balancers import start_balancer
 from zerortt.lab.embedded import StreamHandler, listener, tfo_listeners
@@ -16,7 +16,7 @@ from zerortt.lab.pages import page_answer
 from zerortt.lab.processes import NotStarted
 from zerortt.lab.quic import QuicServer
 from zerortt.lab.responders import Site
-from zerortt.lab.stage import Stage
+from zerortt.lab.stage import REAL_SERVERS, Stage
 from zerortt.lab.tls13 import Tls13Server
 
 
@@ -44,7 +44,7 @@ def start_host(stage: Stage, host: LabHost) -> Seat:
     stage.ports.update(dict.fromkeys(seat.names, seat.port))
     if host.first_address != "works":
         seat = replace(seat, dead_address=_dead_address(stage, seat))
-    if host.server in programs.PROGRAMS:
+    if host.server in REAL_SERVERS:
         seat = _start_programs(stage, seat)
     elif host.server != Server.NONE:
         seat = replace(seat, address6="::1") if host.ipv4 and host.ipv6 and can_bind("::1", seat.port) else seat
