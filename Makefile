@@ -6,7 +6,7 @@ PEERS := results/peers
 SERVERS := $(or $(XDG_DATA_HOME),$(HOME)/.local/share)/zerortt/servers
 DB ?= results/zerortt.db
 
-.PHONY: install servers demo figures test test-slow lint docs bench bench-tracking fuzz
+.PHONY: install servers demo figures test test-slow lint docs bench bench-tracking accuracy fuzz
 
 install: $(VENV)/.installed
 
@@ -39,14 +39,19 @@ demo: install
 figures: install
 	$(BIN)/zerortt report --db $(DB) $(if $(OUT),--out $(OUT)) $(if $(PREFIXES),--prefixes $(PREFIXES))
 
-$(PEERS)/.installed: | $(BIN)/python
+$(PEERS)/bin/tlsx:
 	GOBIN=$(abspath $(PEERS))/bin go install github.com/projectdiscovery/tlsx/cmd/tlsx@v1.2.2
+
+$(PEERS)/sslyze/.installed: | $(BIN)/python
 	$(BIN)/python -m venv $(PEERS)/sslyze
 	$(PEERS)/sslyze/bin/pip install -q sslyze==6.3.1
 	@touch $@
 
-bench: $(VENV)/.installed-dev $(PEERS)/.installed
+bench: $(VENV)/.installed-dev $(PEERS)/bin/tlsx $(PEERS)/sslyze/.installed
 	$(BIN)/python -m benchmarks.scan $(PARTS)
+
+accuracy: $(VENV)/.installed-dev $(PEERS)/sslyze/.installed
+	$(BIN)/python -m benchmarks.accuracy $(if $(N),--scans $(N))
 
 fuzz: $(VENV)/.installed-dev
 	$(BIN)/python -m pip install -q -e '.[fuzz]'
