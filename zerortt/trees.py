@@ -6,7 +6,10 @@ from enum import StrEnum
 
 
 class Cause(StrEnum):
-    """What showed that one host caused a request to another. A Referer names the document, never its script."""
+    """What showed that one host caused a request to another.
+
+    `REFERER` includes the Origin header. Both name the document, never its script.
+    """
 
     ROOT = "root"
     REDIRECT = "redirect"

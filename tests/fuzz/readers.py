@@ -59,10 +59,21 @@ _PACKET += push_segment(Segment(1, 2, 3, 0, SYN, FastOpen(b"a cookie"), _HELLO),
 _PAGE = {"id": "p", "startedDateTime": "2026-01-01T00:00:00Z", "pageTimings": {"onLoad": 9}}
 _ENTRIES = [entry("https://a.test/"), entry("https://b.test/", {"url": "https://a.test/"}, names=["*.b.test"])]
 _PING = {"type": "ping", "prb_id": 1, "msm_id": 2, "timestamp": 1700000000, "dst_addr": "192.0.2.1", "af": 4}
+_GRAB = b'{"ip":"192.0.2.1","domain":"a.test","data":{"tls":{"status":"success","port":443}}}\n'
+_MASSCAN = b'{"ip":"192.0.2.1","ports":[{"port":443,"proto":"tcp","status":"open"}]}\n'
+_NMAP = b'<nmaprun><host><address addr="192.0.2.1"/><ports><port protocol="tcp" portid="443"><state state="open"/>'
+_NMAP += b"</port></ports></host></nmaprun>"
 _visits = from_text(lambda text: VisitReader(text, Spelling(), lambda note: None))
 READERS = {
     "list": (from_file(hosts), "rank,domain\n1,a.test:8443\n2,https://bücher.test/\n3,[2001:db8::1]:443\n".encode()),
-    "opt-outs": (from_file(lambda path: read_opt_outs([path])), b"192.0.2.0/24 # mail\n*.a.test\n2001:db8::/32\n"),
+    "json list": (from_file(hosts), b'{"host":"a.test","port":"443","probe_status":true}\n' + _GRAB + _MASSCAN),
+    "port scan": (from_file(hosts), b"Host: 192.0.2.1 ()\tPorts: 443/open/tcp//https///\nopen tcp 443 192.0.2.2 1\n"),
+    "nmap xml": (from_file(hosts), _NMAP),
+    "history": (_visits, b'{"Browser History": [{"url": "https://a.test/", "time_usec": 1774087200000000}]}'),
+    "opt-outs": (
+        from_file(lambda path: read_opt_outs([path])),
+        b"192.0.2.0/24 # mail\n*.a.test\n::1-::9\n192.0.2.0 0.0.0.3\n",
+    ),
     "prefixes": (from_file(lambda path: [Prefixes([path])]), b"192.0.2.0\t24\t64496_64497\n2001:db8::/32\t64498\n"),
     "visits": (_visits, b"user,time,url\nu,2026-01-01T00:00:00+01:00,https://a.test/\nv,2026-01-13 01:00,b.test\n"),
     "query log": (_visits, b"13-Jan-2026 10:00:00.000 client @0x1 192.0.2.1#53 (a.test): query: a.test IN A + (::1)\n"),

@@ -126,6 +126,17 @@ def test_a_bad_file_is_an_error_alone_and_a_warning_among_good_ones(tmp_path, db
     assert cause in runs["notes"][0][0]
 
 
+@pytest.mark.parametrize(("origin", "depth"), [("https://b.test", 3), ("https://a.test", 2), ("null", None)])
+def test_the_origin_header_places_a_request_without_a_referer(tmp_path, db, origin, depth):
+    socket = entry("wss://c.test/live", at=2, status=101)
+    socket["request"]["headers"] = [{"name": "Origin", "value": origin}]
+    first, second = entry("https://a.test/"), entry("https://b.test/", at=1, referer="https://a.test/")
+    done = zerortt(
+        "import", "pages", write_har(tmp_path / "har", first, second, socket), "--db", db, "--format", "jsonl"
+    )
+    assert json.loads(done.stdout)["depth"] == depth
+
+
 def test_a_file_saved_on_windows_reads_the_same(tmp_path, db):
     text = write_har(tmp_path / "load.har", entry(A), entry(B, A, at=1)).read_text()
     (tmp_path / "load.har").write_text(text.replace(", ", ",\r\n"), encoding="utf-16")

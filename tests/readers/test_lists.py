@@ -40,6 +40,11 @@ SAVED = {
     "bom": PLAIN.encode("utf-8-sig"),
     "utf-16": PLAIN.encode("utf-16"),
     "utf-16 without bom": PLAIN.encode("utf-16-be"),
+    "utf-32": PLAIN.encode("utf-32"),
+    "utf-32 without bom": PLAIN.encode("utf-32-le"),
+    "windows-1252": PLAIN.encode("cp1252"),
+    "sorted with its header": "1,a.test\nrank,domain\n2,b.test\n1000,faß.test\n",
+    "a comment that is no header": "# host list\n" + PLAIN.replace(",", " "),
     "crlf": PLAIN.replace("\n", "\r\n"),
     "cr": PLAIN.replace("\n", "\r"),
     "semicolons": "sep=;\n1;a.test\n2;b.test\n1,000;faß.test",
@@ -70,9 +75,9 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(read, content, caplog):
     assert caplog.messages == []
 
 
-def test_windows_1252_is_read_and_said(read, caplog):
-    assert read(PLAIN.encode("cp1252")) == CLEAN
-    assert "line 3: not UTF-8" in caplog.text
+def test_a_name_garbled_by_mixed_encodings_is_no_target(read, caplog):
+    assert read(PLAIN.encode() + "1001,c.test # café\n".encode("cp1252")) == [*CLEAN[:2], (1001, "c.test", 443, None)]
+    assert "line 3 skipped: a garbled" in caplog.text
 
 
 def test_plain_lists_are_ranked_by_position_and_take_ports_and_literals(read):
@@ -98,12 +103,65 @@ def test_a_spreadsheets_total_is_not_a_host(read):
     assert read("origin,rank\na.test,\uff11\nTotal,1\n") == [(1, "a.test", 443, None)]
 
 
-def test_numbers_that_may_be_ports_follow_a_commented_header_or_draw_a_warning(read, caplog):
+def test_numbers_that_may_be_ports_follow_a_commented_header_or_are_refused(read, caplog):
     assert [entry[2] for entry in read("#host,port\na.test,8080\nb.test,9443\n")] == [8080, 9443]
     assert [entry[2] for entry in read("a.test,8080\nb.test,443\n")] == [8080, 443]
     assert caplog.messages == []
-    assert [entry[0] for entry in read("a.test,8080\nb.test,9443\n")] == [8080, 9443]
-    assert "if they are ports" in caplog.text
+    with pytest.raises(InputError, match="8080 may be ports or ranks"):
+        read("a.test,8080\nb.test,9443\n")
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        (
+            "192.0.2.1,a.test,8443\n192.0.2.2,b.test,9443\n",
+            [(1, "a.test", 8443, "192.0.2.1"), (2, "b.test", 9443, "192.0.2.2")],
+        ),
+        ("192.0.2.1,,tls,8443\n", [(1, "192.0.2.1", 8443, "192.0.2.1")]),
+        ("192.0.2.1 8443\n", [(1, "192.0.2.1", 8443, "192.0.2.1")]),
+        ("a.test,192.0.2.1,8443\n", [(1, "a.test", 8443, "192.0.2.1")]),
+        ("7,a.test,8443,shop\n", [(7, "a.test", 8443, None)]),
+        ("a.test,8000\nb.test,443\n", [(1, "a.test", 8000, None), (2, "b.test", 443, None)]),
+        (
+            "a.test\nb.test\nc.test,853\n",
+            [(1, "a.test", 443, None), (2, "b.test", 443, None), (3, "c.test", 853, None)],
+        ),
+        (
+            "a.test,443\nb.test,1\nc.test,2\n",
+            [(1, "b.test", 443, None), (2, "c.test", 443, None), (443, "a.test", 443, None)],
+        ),
+        ("Source,lists.test\nid,domain\n7,a.test\n", [(1, "a.test", 443, None)]),
+    ],
+)
+def test_each_number_of_a_table_is_read_as_what_it_is(read, content, expected):
+    assert read(content) == expected
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        '192.0.2.9 - - [01/Mar/2026:10:00:00 +0000] "GET / HTTP/1.1" 200 5 "https://other.test/"\n',
+        "a.test.\t300\tIN\tCNAME\tother.test.\n",
+        "2026-03-01T10:00:00Z,192.0.2.9,other.test\n",
+        "a.test,other.test\nb.test,else.test\n",
+        "site,referrer\nOur shop,other.test\n",
+        "Dear colleague,\n" * 9 + "other.test\n",
+    ],
+)
+def test_a_file_of_another_kind_is_refused_and_its_names_are_no_targets(read, content):
+    with pytest.raises(InputError, match=r"name[s]? .*`host`|not a list of hosts"):
+        read(content)
+
+
+@pytest.mark.parametrize("count", [5, 12, 300])
+def test_an_alphabetical_list_has_no_top(read, count):
+    content = "domain\n" + "".join(f"n{n:03}.test\n" for n in range(count))
+    with pytest.raises(InputError, match="alphabetical order, so it has no top"):
+        read(content, top=2)
+    assert len(read(content, top=count)) == count
+    assert len(read(content, sample=2)) == 2
+    assert [entry[1] for entry in read("z.test\ny.test\nx.test\nw.test\nv.test\n", top=1)] == ["z.test"]
 
 
 def test_a_comma_in_a_url_makes_no_rank_and_an_address_beside_a_name_pins_it(read):
@@ -142,7 +200,7 @@ def test_a_bad_line_is_skipped_with_its_number_and_keeps_its_place(read, caplog,
     [
         ("", "no usable line"),
         ("rank,domain\n", "no usable line"),
-        ("<html>\n<body>Not found</body>\n", "no usable line"),
+        ("<html>\n<body>Not found</body>\n", "is <html>, not a list"),
         (gzip.compress(PLAIN.encode() * 100)[:-20], "cut short"),
         (zipped(a="a.test", b="b.test"), "2 files"),
         (zipped(**{"[Content_Types].xml": "", "xl/workbook.xml": ""}), "spreadsheet"),

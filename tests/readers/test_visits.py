@@ -64,6 +64,55 @@ def test_resolver_logs(tmp_path, line):
     assert read(tmp_path, line, year=2019) == [("192.0.2.7", NOON, "a.test")]
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        f"user,time,url,domain\nann,{NOON},0a1b2c3d,a.test\n",
+        f"user,time,query,domain\nann,{NOON},cheap shoes,a.test\n",
+        f"user,time,url,domain\nann,{NOON},https://a.test/x,test\n",
+        f"client,time,host,qname,qtype\nann,{NOON},ns.test,a.test,A\n",
+        json.dumps([{"user": "ann", "time": NOON, "url": "0a1b2c3d", "domain": "a.test"}], indent=1),
+    ],
+)
+def test_the_host_comes_from_the_column_that_holds_it(tmp_path, content):
+    assert read(tmp_path, content) == [("ann", NOON, "a.test")]
+
+
+@pytest.mark.parametrize("heading", ["QT", "type", "rr_type", "Query Type", "record_type"])
+def test_only_a_and_aaaa_queries_are_visits_also_by_number(tmp_path, heading):
+    rows = (f"ann,{NOON},n{n}.test,{kind}\n" for n, kind in enumerate(["1", "15", "28.0", "12", "TYPE65", "aaaa"]))
+    visits = read(tmp_path, f"client,time,query,{heading}\n" + "".join(rows))
+    assert [host for *_, host in visits] == ["n0.test", "n2.test", "n5.test"]
+
+
+HISTORY = [
+    {"title": "A", "url": "https://a.test/", "time_usec": 1551357015000000, "page_transition": "LINK", "client_id": id_}
+    for id_ in ("phone", "laptop")
+]
+
+
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        ("id,date,time,title,url,visitCount\n" + "".join(f"{n},2/28/2019,12:30:15,A,a.test,1\n" for n in (1, 2)), {}),
+        ("time,host\n" + f"{NOON},a.test\n" * 2, {}),
+        ("mood,time,host\n" + f"good,{NOON},a.test\nbad,{NOON},a.test\n", {"user_column": "none"}),
+        (json.dumps({"Browser History": HISTORY, "Typed Url": []}), {}),
+        (json.dumps({"Browser History": HISTORY}, indent=4), {}),
+    ],
+)
+def test_a_browsers_history_is_one_users_visits(tmp_path, content, options):
+    first, second = read(tmp_path, content, **options)
+    assert (first, first[1:]) == (second, (NOON, "a.test"))
+
+
+def test_two_histories_of_one_name_are_two_users(tmp_path, db):
+    for name in ("ann", "bob"):
+        (tmp_path / "in" / name).mkdir(parents=True)
+        (tmp_path / "in" / name / "history.csv").write_text(f"time,url\n{NOON},https://{name}.test/\n")
+    assert list(api.import_visits(tmp_path / "in", db=db).traces["visits"]) == [1, 1]
+
+
 def test_a_log_without_years_crosses_new_year(tmp_path):
     lines = (f"{day} 00:00:00 dnsmasq[9]: query[A] a.test from 192.0.2.7\n" for day in ("Dec 31", "Jan  1"))
     assert [time[:10] for _, time, _ in read(tmp_path, "".join(lines), year=2019)] == ["2019-12-31", "2020-01-01"]
@@ -92,6 +141,8 @@ def test_a_late_line_settles_the_order_of_day_and_month(tmp_path):
         ("user,time,host\nann,2019-02-28 12:00 CST,a.test\n", "CST is ambiguous"),
         ("user,time,host\nann,12:00,a.test\n", "whole date"),
         ("who,time,host\nann,1,a.test\n", "--user-column"),
+        ("id,time,host\n7,1,a.test\n", "--user-column"),
+        ("user,time,url\nann,1,0a1b2c3d\n", "url holds no web address"),
         ("user,time,host\n", "no visit"),
     ],
 )

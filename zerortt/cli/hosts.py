@@ -1,6 +1,7 @@
 """`zerortt hosts`"""
 
 from enum import StrEnum
+from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -46,9 +47,10 @@ def hosts(
         sources.append(fetch_tranco(date, Path("datasets")))
         say(f"saved {sources[-1]}")
     # A million lines are no confirmation of a download.
-    top = options.top or (_FETCH_PREVIEW if fetch and form == Format.TABLE and not options.sample else None)
-    with Selection(sources, options.port, top, options.sample, options.seed) as selection:
+    is_preview = fetch and form == Format.TABLE and not options.top and not options.sample
+    with Selection(sources, options.port, options.top, options.sample, options.seed) as selection:
         if selection.list_id:
             say(f"list id {selection.list_id}")
-        rows = ((entry.rank, entry.host, entry.port, entry.address) for entry in selection)
+        shown = islice(selection, _FETCH_PREVIEW if is_preview else None)
+        rows = ((entry.rank, entry.host, entry.port, entry.address) for entry in shown)
         print_rows(TABLES["hosts"].columns[:4], rows, form)

@@ -78,8 +78,10 @@ def visits(
     db: Db = DEFAULT_DB,
     name: RunName = None,
     keep_names: Annotated[bool, typer.Option("--keep-names", help="Store users and hosts as they are.")] = False,
-    user_column: Annotated[str | None, _option("COLUMN", "By heading, or by number from 1.")] = None,
-    time_column: Annotated[str | None, _option("COLUMN", "Likewise.")] = None,
+    user_column: Annotated[
+        str | None, _option("COLUMN", "By heading, or by number from 1; none for one person's visits.")
+    ] = None,
+    time_column: Annotated[str | None, _option("COLUMN", "By heading or number.")] = None,
     host_column: Annotated[str | None, _option("COLUMN", "Likewise; it may hold URLs.")] = None,
     time_format: Annotated[
         str | None, _option("FORM", "dmy, mdy, ymd, s, ms, us, ns, chrome, excel, or like %d.%m.%Y %H:%M.")
@@ -92,7 +94,7 @@ def visits(
     per_day: Annotated[int, _option("N", "With --synthetic: a user's mean visits a day.")] = 100,
     seed: Annotated[int, _option("N", "With --synthetic: the seed.")] = 0,
 ) -> None:
-    """A browsing trace from CSV or from Zeek, BIND or dnsmasq logs. Users and hosts become pseudonyms.
+    """A browsing trace from CSV, JSON, or Zeek, BIND or dnsmasq logs. Users and hosts become pseudonyms.
 
     \b
     Examples:

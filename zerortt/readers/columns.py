@@ -1,46 +1,53 @@
-"""Working out a list's delimiter, header and columns from its first lines."""
+"""A table of hosts: its delimiter, and its columns by their headings or by one of the known layouts."""
 
 import csv
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-from zerortt.readers.names import BadValue, parse_address, parse_host, split_pin
+from zerortt.readers.names import BadValue, parse_host, split_pin
 
 # In order of preference, since Majestic has `Domain` beside `IDN_Domain` and others a name beside a URL.
 _HOST_HEADINGS = (
-    *("domain", "host", "hostname", "fqdn", "domainname", "rootdomain", "origin", "url", "website", "site"),
-    *("target", "sni", "servername", "domains", "hosts", "hostnames", "urls", "websites", "sites", "name"),
+    *("domain", "host", "hostname", "fqdn", "domainname", "rootdomain", "origin", "url", "website", "site", "target"),
+    *("sni", "servername", "domains", "hosts", "hostnames", "urls", "websites", "sites", "link", "name"),
 )
 _ADDRESS_HEADINGS = ("address", "ip", "ipaddress", "addr", "saddr", "ipv4", "ipv6")
 _RANK_HEADINGS = ("rank", "globalrank", "ranking", "position", "pos", "rang", "platz", "no", "nr")
-_USUAL_PORTS = {"443", "8443", "4433", "853"}
+_PORT_HEADINGS = ("port", "ports", "portnumber", "tcpport")
+_USUAL_PORTS = {443, 8443, 4433, 853}
+_CRUX_BUCKETS = {1000, 5000, 10_000, 50_000}
+_TITLE_LINES = 30
 _RANK = re.compile(
     r"(?P<whole>[0-9]{1,3}(?P<mark>[,.' \u00a0\u202f\u2019])[0-9]{3}(?:(?P=mark)[0-9]{3}){0,3}|[0-9]{1,15})(?:[.,]0*)?"
 )
 _SCIENTIFIC = re.compile(r"[1-9](?:[.,][0-9]{1,15})?[eE]\+?0?[0-9]")
+
+# Layouts without a header, with a letter a column: Number, Address, Host name, single Word, other Text, - for empty.
+_ZGRAB2 = re.compile(r"[A-]H(?:.[N-]?)?|A-.N|A-[WT]")
+_LAYOUT = re.compile(r"-*N{0,2}(?:(?P<host>H)(?:N?A|A?)[NWT-]*|(?P<address>A)N?|(?<=N)(?P<word>W))")
 
 Row = list[str]
 
 
 @dataclass(frozen=True, slots=True)
 class Columns:
-    """A delimiter of None is any run of white space. `header` is the header row's cells, if there is one."""
+    """Where a row has each value. `outcome` is zmap's verdict on the answer. `width` counts the columns in use."""
 
-    delimiter: str | None
-    host: int = 0
+    host: int
     rank: int | None = None
     address: int | None = None
     port: int | None = None
+    outcome: int | None = None
     header: tuple[str, ...] = ()
-    rank_in_doubt: bool = False
-
-    def is_header(self, row: Row) -> bool:
-        return bool(self.header) and tuple(row) == self.header
+    width: int = 0
+    is_zmap: bool = False
 
 
 def split(line: str, delimiter: str | None) -> Row:
+    """A line's cells. A delimiter of None is any run of white space."""
     if delimiter is None:
         cells = line.split()
     elif '"' in line:
@@ -54,7 +61,7 @@ def split(line: str, delimiter: str | None) -> Row:
 
 
 def parse_rank(text: str) -> int:
-    """Also as spreadsheets write whole numbers: `1,000`, `1.000`, `1000.0`, `1E+06`."""
+    """A whole number, also as spreadsheets write it: `1,000`, `1.000`, `1000.0`, `1E+06`."""
     text = text if text.isascii() else unicodedata.normalize("NFKC", text)
     if match := _RANK.fullmatch(text):
         return int(match["whole"].replace(match["mark"] or " ", ""))
@@ -63,102 +70,135 @@ def parse_rank(text: str) -> int:
     raise BadValue("the rank is not a whole number" if text else "no rank")
 
 
-def find_columns(lines: Sequence[str], comments: Sequence[str] = ()) -> Columns:
-    """`comments` stand above the lines, and the last of them may be a header: `# host,port`."""
-    delimiter = _find_delimiter(lines)
-    rows = [split(line, delimiter) for line in lines]
-    guessed = _from_content(rows, delimiter)
-    commented = [row for line in comments[-1:] if len(row := split(line.lstrip("# "), delimiter)) > 1]
-    # A title can look like a header. The real one is that under which most hosts stand, else the last.
-    headers = [found for row in (*commented, *rows[:30]) for found in _from_header(row, delimiter)]
-    best = max(
-        reversed(headers), key=lambda found: min(_hosts_under(found.host, rows), (len(rows) + 1) // 2), default=None
-    )
-    if best is None:
-        return guessed
-    if _hosts_under(best.host, rows) or not _hosts_under(guessed.host, rows):
-        return best
-    return replace(best, host=guessed.host, rank=guessed.rank if best.rank is None else best.rank)
-
-
-def _hosts_under(column: int, rows: Sequence[Row]) -> int:
-    return sum(column < len(row) and _is_host(row[column]) for row in rows)
-
-
-def _parses(parse: Callable[[str], object], cell: str) -> bool:
+def kind_of(cell: str) -> str:
+    """The letter that stands for such a cell in a layout."""
     try:
-        parse(cell)
+        parse_rank(cell)
     except BadValue:
-        return False
-    return True
+        try:
+            host = parse_host(split_pin(cell)[0])
+        except BadValue:
+            return "T" if cell else "-"
+        return "A" if host.is_address else "W" if host.bare else "H"
+    return "N"
 
 
-def _is_host(cell: str, *, or_word: bool = False) -> bool:
-    name = split_pin(cell)[0]
-    return _parses(parse_host, name) and (or_word or not parse_host(name).bare)
+def find_delimiter(lines: Sequence[str]) -> str | None:
+    """The delimiter that sets the most hosts apart, and the most numbers or addresses beside them."""
 
-
-def _find_delimiter(lines: Sequence[str]) -> str | None:
     def score(delimiter: str | None) -> int:
-        rows = [split(line, delimiter) for line in lines]
-        hosts = sum(any(map(_is_host, row)) for row in rows)
-        return hosts + sum(_leads_a_host(row) for row in rows)
+        rows = ({*map(kind_of, split(line, delimiter))} for line in lines)
+        return sum(len(kinds & {*"NAH"}) if kinds & {*"AH"} else 2 * (kinds == {*"NW"}) for kinds in rows)
 
-    best = max((d for d in "\t;,|" if any(d in line for line in lines)), key=score, default=",")
-    spaced = sum(_leads_a_host(line.split()) for line in lines)
-    return None if spaced > len(lines) / 2 and score(None) > score(best) else best
-
-
-def _leads_a_host(row: Row) -> bool:
-    """Whether a rank or an address stands beside something that can be a host."""
-    keys = [_parses(parse_rank, cell) or _parses(parse_address, cell) for cell in row]
-    return any(keys) and any(not key and _is_host(cell, or_word=True) for key, cell in zip(keys, row, strict=True))
+    marks: list[str | None] = [mark for mark in "\t;,|" if any(mark in line for line in lines)] or [","]
+    mostly_spaced = 2 * sum(len(line.split()) > 1 for line in lines) > len(lines)
+    return max(marks + [None] * mostly_spaced, key=score)
 
 
-def _from_header(row: Row, delimiter: str | None) -> list[Columns]:
-    """One reading for each heading that may mean the host, the likeliest last."""
-    if any(_is_host(cell) or _parses(parse_rank, cell) for cell in row):
-        return []
-    headings = [re.sub(r"[\W_]", "", cell.lower()) for cell in row]
+def named_columns(header: Sequence[str]) -> list[Columns]:
+    """One reading for each heading that may mean the host, the likeliest first."""
+    headings = [re.sub(r"[\W_]", "", cell.lower()) or cell for cell in header]
 
-    def find(names: Sequence[str]) -> int | None:
+    def find(*names: str) -> int | None:
         return next((headings.index(name) for name in names if name in headings), None)
 
-    rank = find([*_RANK_HEADINGS, *(heading for heading in headings if "rank" in heading)])
-    if rank is None and "#" in row:
-        rank = row.index("#")
-    hosts = [headings.index(name) for name in reversed(_HOST_HEADINGS) if name in headings]
-    address = find(_ADDRESS_HEADINGS)
-    if not hosts and address is not None:
-        hosts, address = [address], None
-    return [Columns(delimiter, host, rank, address, find(["port"]), tuple(row)) for host in hosts]
+    rank = find(*_RANK_HEADINGS, *(heading for heading in headings if "rank" in heading), "#")
+    address, port, outcome = find(*_ADDRESS_HEADINGS), find(*_PORT_HEADINGS), None
+    if is_zmap := "saddr" in headings:  # zmap describes the answer, so the source is the host.
+        port, outcome = find("sport", "port"), find("success", "classification")
+    hosts = [headings.index(name) for name in _HOST_HEADINGS if name in headings]
+    return [
+        Columns(host, rank, None if host == address else address, port, outcome, tuple(header), is_zmap=is_zmap)
+        for host in (*hosts, address)
+        if host is not None
+    ]
 
 
-def _from_content(rows: Sequence[Row], delimiter: str | None) -> Columns:
-    width = min(max(map(len, rows), default=1), 64)
-    columns = [[row[at] for row in rows if at < len(row) and row[at]] for at in range(width)]
-    addresses = [sum(_parses(parse_address, cell) for cell in column) for column in columns]
-    hosts = [sum(map(_is_host, column)) for column in columns]
-    names = [host - address for host, address in zip(hosts, addresses, strict=True)]
-    if width > 1 and names[1] and addresses[0] and any(_leads_a_host(row[:2]) for row in rows):
-        return Columns(delimiter, host=1, address=0, port=3)  # zgrab2: ip,name,tag,port
-    if not any(hosts):
-        hosts = [sum(_is_host(cell, or_word=True) for cell in column) for column in columns]
-    host = hosts.index(max(hosts))
-    usable = [row for row in rows if host < len(row) and _is_host(row[host], or_word=True)]
+def find_columns(rows: Sequence[Row], comment: Row) -> Columns:
+    """The columns of a table that begins with `rows`. Raises `BadValue` if they are unknown or ambiguous.
 
-    def holds(at: int, parse: Callable[[str], object]) -> bool:
-        return sum(at < len(row) and _parses(parse, row[at]) for row in usable) > len(usable) / 2
+    `comment` is the last one above the table, which may be its header: `# host,port`.
+    """
+    # A title can look like a header. The real one is the last with hosts under it, and a single word comes last.
+    headers = [row for row in rows[:_TITLE_LINES] if _is_header(row)][::-1]
+    for header in sorted(headers, key=lambda row: sum(map(bool, row)) < 2):
+        below = [row for row in rows[rows.index(header) + 1 :] if row != header]
+        if columns := _under(header, below):
+            return columns
+        if below and sum(map(bool, header)) > 1:
+            heading = header[named_columns(header)[0].host]
+            raise BadValue(f"its column {heading!r} holds no hosts: name the one that does `host`")
+    return (len(comment) > 1 and _is_header(comment) and _under(comment, rows)) or _by_layout(rows)
 
-    numeric = [at for at in range(width) if holds(at, parse_rank)]
-    # Numbers after the host are ports if they look it, and CrUX's buckets otherwise.
-    portlike = [at for at in numeric if at > host and all(_may_be_a_port(cell) for cell in columns[at])]
-    port = next((at for at in portlike if not _USUAL_PORTS.isdisjoint(columns[at])), None)
+
+def _is_header(row: Row) -> bool:
+    return {*map(kind_of, row)}.isdisjoint("NAH") and bool(named_columns(row))
+
+
+def _under(header: Row, rows: Sequence[Row]) -> Columns | None:
+    for kinds in ("AH", "AHW"):
+        for columns in named_columns(header):
+            cells = _column(rows, columns.host)
+            if 2 * sum(kind_of(cell) in kinds for cell in cells) >= max(len(cells), 1):
+                return columns
+    return None
+
+
+def _column(rows: Sequence[Row], at: int) -> list[str]:
+    return [row[at] for row in rows if at < len(row) and row[at]]
+
+
+def _by_layout(rows: Sequence[Row]) -> Columns:
+    rows = [row for row in rows if (kinds := {*map(kind_of, row)}) & {*"AH"} or kinds >= {*"NW"}]
+    if not rows:
+        return Columns(0)
+    columns = [_column(rows, at) for at in range(min(max(map(len, rows)), 64))]
+    letters = [_kind_of_column(cells) for cells in columns]
+    if _ZGRAB2.fullmatch(shape := "".join(letters).rstrip("-")):
+        is_port = shape[2:] == "N" and not _are_ranks(_numbers(columns[2]))
+        return Columns(host=1, address=0, port=2 if is_port else 3)
+    # What only a few lines have is no column, unless it is their port or address.
+    shape = "".join(
+        letter if 2 * len(cells) > len(rows) or letter == "A" or _USUAL_PORTS & {*_numbers(cells)} else "-"
+        for letter, cells in zip(letters, columns, strict=True)
+    ).rstrip("-")
+    if not (layout := _LAYOUT.fullmatch(shape)):
+        raise BadValue(
+            f"it is no list or scanner output that zerortt knows, and a row such as {rows[0][:6]} does not say which "
+            "column is the host: add a header that names it `host`"
+        )
+    host = layout.start(layout.lastgroup or 0)
     # A column that counts from 0 is a data frame's index, and the rank only if there is no other.
-    rank = min((at for at in numeric if at != port), key=lambda at: "0" in columns[at], default=None)
-    address = next((at for at in range(host + 1, width) if names[host] and holds(at, parse_address)), None)
-    return Columns(delimiter, host, rank, address, port, rank_in_doubt=rank in portlike)
+    ranks = sorted((at for at in range(host) if shape[at] == "N"), key=lambda at: "0" in columns[at])
+    ports = []
+    for at in (at for at in range(host, len(shape)) if shape[at] == "N"):
+        if _are_ranks(numbers := _numbers(columns[at])):
+            ranks.append(at)
+        elif _USUAL_PORTS.isdisjoint(numbers):
+            raise BadValue(f"numbers such as {numbers[0]} may be ports or ranks: add a header, host,port or host,rank")
+        else:
+            ports.append(at)
+    address = shape.index("A") if layout["host"] and "A" in shape else None
+    return Columns(host, next(iter(ranks), None), address, next(iter(ports), None), width=len(shape))
 
 
-def _may_be_a_port(cell: str) -> bool:
-    return cell.isdecimal() and len(cell) < 6 and 80 <= int(cell) < 65536 and int(cell) % 1000 != 0
+def _kind_of_column(cells: Sequence[str]) -> str:
+    """The commonest kind. Names may be mixed with addresses."""
+    counts = Counter(map(kind_of, cells))
+    if counts["H"]:
+        counts["H"] += counts.pop("A", 0)
+    return max("-HANWT", key=counts.__getitem__)
+
+
+def _numbers(cells: Sequence[str]) -> list[int]:
+    return [parse_rank(cell) for cell in cells if kind_of(cell) == "N"]
+
+
+def _are_ranks(numbers: Sequence[int]) -> bool:
+    """Whether they cannot be ports: out of the range of services, CrUX's buckets, or many with no two alike."""
+    distinct = set(numbers)
+    if 2 * sum(number in _USUAL_PORTS for number in numbers) >= len(numbers):
+        return False
+    return (
+        min(distinct) < 20 or max(distinct) > 65535 or distinct <= _CRUX_BUCKETS or len(distinct) == len(numbers) > 20
+    )

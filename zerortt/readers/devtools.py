@@ -47,7 +47,8 @@ def requests_of(hops: Sequence[Any], response: Any) -> Iterator[Request]:
         hops = [first, *hops]
     for hop, following in zip(hops, [*hops[1:], None], strict=True):
         answer = dig(following, "redirectResponse") if following else response
-        referer = header(dig(hop, "request", "headers"), "referer") or as_text(dig(hop, "documentURL"))
+        headers = dig(hop, "request", "headers")
+        referer = header(headers, "referer") or as_text(dig(hop, "documentURL")) or header(headers, "origin")
         yield Request(
             url=as_text(dig(hop, "request", "url")),
             time=as_number(dig(hop, "wallTime")),

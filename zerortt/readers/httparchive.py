@@ -42,7 +42,7 @@ def _records(text: Text) -> Iterator[Any]:
         return
     header: list[str] = []
     delimiter = ","
-    for _, line in text.again():
+    for _, line in text.lines():
         if not header:
             delimiter = max(",;\t|", key=line.count)
             cells = split(line.lower(), delimiter)

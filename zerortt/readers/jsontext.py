@@ -4,12 +4,62 @@ import json
 import math
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 from zerortt.errors import InputError
-from zerortt.readers.text import Text
+from zerortt.readers.text import Lines, Text
+
+MAX_RECORD_CHARS = 2**24
 
 _SPACE = re.compile(r"\s*")
+_START = re.compile(r"""\s*(?:\{\s*(?:["'}]|$)|\[\s*(?:["'{\[\]]|$))""")
+_MASSCAN = re.compile(r'\{\s+"ip": "[^"]+",.*"ports": \[.*\] \},?')
+_MASSCAN_FILLER = ("[", "]", ",", "{finished: 1}")
+
+
+@dataclass(frozen=True, slots=True)
+class Malformed:
+    """A line of JSON lines that is not JSON."""
+
+    line: str
+
+
+def starts_json(line: str) -> bool:
+    """Whether a file with this first line is JSON. `[2001:db8::1]:443` is not."""
+    return bool(_START.match(line))
+
+
+def records(text: Text) -> Iterator[tuple[int, Any]]:
+    """The values of JSON lines with their line numbers, or the elements of an array with their places from 1.
+
+    JSON lines are streamed, and so is masscan's array, which has a record a line and is often not valid as a whole.
+    """
+    first, second, *_ = (*(line for _, line in islice(_filled_lines(text), 2)), "", "")
+    is_masscan = _MASSCAN.fullmatch(second if first == "[" else first)
+    if is_masscan or (second and isinstance(_value(first), dict)):
+        for number, line in _filled_lines(text):
+            if not is_masscan or line not in _MASSCAN_FILLER:
+                yield number, _value(line)
+    else:
+        yield from enumerate((each for value in documents(text) for each in _elements(value)), 1)
+
+
+def _filled_lines(text: Text) -> Lines:
+    lines = ((number, line.strip()) for number, line in text.lines(MAX_RECORD_CHARS))
+    return ((number, line) for number, line in lines if line and line[0] != "#")
+
+
+def _value(line: str) -> Any:
+    try:
+        return json.loads(line.removesuffix(","), strict=False)
+    except (ValueError, RecursionError):
+        return Malformed(line)
+
+
+def _elements(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
 
 
 def documents(text: Text) -> Iterator[Any]:

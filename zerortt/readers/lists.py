@@ -1,4 +1,4 @@
-"""Top lists and plain lists of hosts, read line by line."""
+"""Lists of hosts: each file's kind is recognised, and it is read by the parser for that kind."""
 
 import json
 import logging
@@ -7,43 +7,28 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from hashlib import sha256
-from itertools import chain
+from itertools import islice
 from pathlib import Path
 
 from zerortt.errors import InputError
 from zerortt.model import Entry
-from zerortt.readers.columns import Columns, Row, find_columns, parse_rank, split
-from zerortt.readers.names import BadValue, Host, parse_address, parse_host, parse_port, split_pin
+from zerortt.readers.jsonlists import read_json
+from zerortt.readers.jsontext import starts_json
+from zerortt.readers.listing import Listed, Listing, Unreadable
+from zerortt.readers.names import BadValue, Host, parse_address, parse_host
+from zerortt.readers.portscans import is_port_scan, read_port_scan, read_xml
+from zerortt.readers.tablelists import read_table
 from zerortt.readers.text import Text, open_text
+from zerortt.units import counted
 
 _log = logging.getLogger(__name__)
-_SAMPLE_LINES = 200
+_HEAD_LINES = 30
 _MAX_WARNINGS = 100
-_FILE_ENDINGS = tuple(
-    f".{ending}"
-    for ending in [
-        "csv",
-        "tsv",
-        "txt",
-        "list",
-        "lst",
-        "dat",
-        "conf",
-        "gz",
-        "xz",
-        "bz2",
-        "zip",
-        "json",
-        "jsonl",
-        "toml",
-        "xls",
-        "xlsx",
-        "db",
-    ]
+_FEW_BAD_LINES, _MANY_BAD_LINES = 5, 1000
+_ENOUGH_TO_TELL = 5  # One ranking of five in 120 is alphabetical by chance.
+_FILE_ENDING = re.compile(
+    r"\.(?:csv|tsv|txt|list|lst|dat|conf|gz|xz|bz2|zip|jsonl?|ndjson|xml|g?nmap|toml|xlsx?|db)$", re.IGNORECASE
 )
-_FOOTERS = ("total", "totals", "sum", "summe", "gesamt", "average", "mean")
-_COMMENT_LINE = re.compile(r"\s*(?:\"?#(?![,;\t]\"?[A-Za-z])|//\s|sep=.\W*$)")
-_COMMENT = re.compile(r"\s#(?:\s|[^\s,;\"]*$)")
 _TRANCO_FILE = re.compile(r"tranco_(?!TOP|[0-9]+[KM]?\b)([A-Z0-9]{4,5})\b")
 
 
@@ -57,13 +42,15 @@ class Source:
 class ListReader:
     """Entries from files, standard input and hosts named directly. Its attributes are final once it is read.
 
-    Where hosts are not all to be paired with each other, `peers` says with how many each is.
+    Where hosts are not all to be paired with each other, `peers` says with how many each is. `unordered` says of each
+    file whose order is no ranking why that is so.
     """
 
     def __init__(self, lists: Iterable[str | Path]) -> None:
         self.sources: list[Source] = []
         self.skipped = 0
         self.has_ranks = self.is_unranked = False
+        self.unordered: list[str] = []
         self.peers: list[int] = []
         self._lists = lists
         self._position = 0
@@ -84,86 +71,59 @@ class ListReader:
             raise InputError("no list was given: name a file, a host, or - for standard input")
 
     def _read(self, text: Text) -> Iterator[Entry]:
-        sample: list[tuple[int, str]] = []
-        comments: list[str] = []
-        for number, line in text.lines:
-            if kept := _content(line):
-                sample.append((number, kept))
-            elif not sample and line.startswith("#"):
-                comments = [line]
-            if len(sample) == _SAMPLE_LINES:
-                break
-        lines = ((number, kept) for number, line in text.lines if (kept := _content(line)))
-        columns = find_columns([line for _, line in sample], comments)
-        if columns.rank_in_doubt:
-            _log.warning("%s: reading the numbers as ranks; if they are ports, add the header host,port", text.label)
-        self.has_ranks |= columns.rank is not None
-        above_header = any(columns.is_header(split(line, columns.delimiter)) for _, line in sample)
-        usable = skipped = 0
-        for number, line in chain(sample, lines):
-            row = split(line, columns.delimiter)
-            if columns.is_header(row):
-                above_header = False
-                continue
-            try:
-                entry = _entry(row, columns, self._position + 1)
-            except BadValue as error:
-                if (above_header and not usable) or not any(row):
-                    continue
+        usable = skipped = closed = ranked = ascending = descending = 0
+        previous, problem, in_order = "", "", True
+        for number, item in _listing(text):
+            if isinstance(item, Listed):
+                usable += 1
+                ranked += item.rank is not None
+                ascending += item.host > previous
+                descending += item.host < previous
+                previous, in_order = item.host, in_order and item.in_order
+                self._position += 1
+                yield Entry(self._position if item.rank is None else item.rank, item.host, item.port, item.address)
+            elif isinstance(item, Unreadable):
                 skipped += 1
                 self._position += bool(usable)
+                problem = problem or f"line {number}: {item.cause}: {item.content[:80]!r}"
                 if skipped <= _MAX_WARNINGS:
-                    _log.warning("%s, line %d skipped: %s: %r", text.label, number, error, line[:80])
+                    _log.warning("%s, line %d skipped: %s: %r", text.label, number, item.cause, item.content[:80])
+                if skipped > max(usable + closed, _MANY_BAD_LINES):
+                    break
             else:
-                usable += 1
-                self._position += 1
-                yield entry
+                closed += 1
         self.skipped += skipped
         if not usable:
-            raise InputError(f"{text.label} has no usable line: expected a host on each, alone or as rank,host")
+            cause = problem or ("no port in it is open" if closed else "expected hosts, or a scan with open ports")
+            raise InputError(f"{text.label} has no usable line: {cause}")
+        if skipped > max(usable + closed, _FEW_BAD_LINES):
+            raise InputError(f"{text.label} is not a list of hosts, as most of it cannot be read: {problem}")
         if skipped:
-            _log.warning("%s: %d of %d lines skipped", text.label, skipped, skipped + usable)
+            _log.warning("%s: %d of %d lines skipped", text.label, skipped, skipped + usable + closed)
+        if closed:
+            _log.warning("%s: left out %s that the scan did not find open", text.label, counted(closed, "port"))
+        if ranked:
+            self.has_ranks = True
+        elif not in_order:
+            self.unordered.append(f"{text.label} is a scanner's output, in the order of the answers")
+        elif ascending >= max(_ENOUGH_TO_TELL, 9 * descending + 2):
+            self.unordered.append(f"{text.label} is in alphabetical order")
+
+
+def _listing(text: Text) -> Listing:
+    head = list(islice((line.strip() for _, line in text.lines() if line.strip()), _HEAD_LINES))
+    first = next((line for line in head if not line.startswith("#")), "")
+    if starts_json(first):
+        return read_json(text)
+    if first.startswith("<"):
+        return read_xml(text)
+    return read_port_scan(text) if any(map(is_port_scan, head)) else read_table(text)
 
 
 def _label(host: Host, address: str | None) -> str:
     """Not the argument itself, since a URL may hold a password."""
     name = f"[{host.name}]" if host.port and ":" in host.name else host.name
     return name + f":{host.port}" * bool(host.port) + f"@{address}" * bool(address)
-
-
-def _content(line: str) -> str:
-    if _COMMENT_LINE.match(line):
-        return ""
-    if (comment := _COMMENT.search(line)) and line.count('"', 0, comment.start()) % 2 == 0:
-        line = line[: comment.start()]
-    return line if line.strip(" \t,;|\u00a0") else ""
-
-
-def _entry(row: Row, columns: Columns, position: int) -> Entry:
-    def cell(at: int | None) -> str:
-        return row[at] if at is not None and at < len(row) else ""
-
-    named, pinned = split_pin(cell(columns.host))
-    pinned = pinned or (cell(columns.address) if named else "")
-    host = parse_host(named or cell(columns.address))
-    rank = position if columns.rank is None else parse_rank(cell(columns.rank))
-    if host.bare and host.name in _FOOTERS and cell(columns.host) != "total":  # .total was a real suffix
-        raise BadValue("a spreadsheet's footer, not a host")
-    if columns.rank is None and not pinned:
-        if host.bare:  # Beside a rank it is taken at its word: Umbrella ranks bare suffixes.
-            raise BadValue("a single word, not a host")
-        if not columns.header and len(row) > columns.host + 1 and _has_second_host(row, columns.host):
-            raise BadValue("several hosts on one line")
-    port = parse_port(cell(columns.port)) if cell(columns.port) else None
-    address = host.name if host.is_address else parse_address(pinned) if pinned else None
-    return Entry(rank, host.name, host.port or port, address)
-
-
-def _has_second_host(row: Row, at: int) -> bool:
-    try:
-        return "/" not in row[at] and not parse_host(row[at + 1]).bare
-    except BadValue:
-        return False
 
 
 def _pinned(item: str | Path) -> tuple[str | Path, str | None]:
@@ -191,7 +151,7 @@ def _named_host(item: str | Path) -> Host | None:
         host = parse_host(item)
     except BadValue as error:
         raise InputError(f"{item}: no such file, and {error}") from None
-    if not is_url and (host.bare or "/" in item or item.lower().endswith(_FILE_ENDINGS)):
+    if not is_url and (host.bare or "/" in item or _FILE_ENDING.search(item)):
         raise InputError(f"{item}: no such file. If it is a host, write https://{item}")
     return host
 

@@ -7,9 +7,13 @@ from dataclasses import dataclass
 import idna
 
 _URL = re.compile(r"(?:[a-z][a-z0-9+.-]*:)?//(?:[^/?#@]*@)?", re.IGNORECASE)
-_AUTHORITY = re.compile(r"(?:\[(?P<bracketed>[^\]]+)\]|(?P<plain>[^:\[\]]+))(?::(?P<port>[0-9]{1,9}))?")
+_AUTHORITY = re.compile(
+    r"(?:\[(?P<bracketed>[0-9A-Fa-f.]*:[^\]]+|[0-9.]+)\]|(?P<plain>[^:\[\]]+))(?::(?P<port>[0-9]{1,9}))?"
+)
 # Underscores and outer hyphens break the rules for host names, but top lists have them and they resolve.
 _NAME = re.compile(r"(?:[a-z0-9_-]{1,63}\.)*[a-z_][a-z0-9_-]{0,62}")
+# `faß.de` turns into `faÃŸ.de` in a spreadsheet or in a file of mixed encodings, and that is somebody else's name.
+_GARBLED = re.compile(f"[\u00c2-\u00df][{bytes(range(0x80, 0xC0)).decode('cp1252', 'ignore')}]")
 
 
 class BadValue(ValueError):
@@ -60,6 +64,8 @@ def split_pin(text: str) -> tuple[str, str]:
 
 def parse_name(text: str) -> str:
     """In ASCII by IDNA 2008, under which `faß.de` is not `fass.de`."""
+    if not text.isascii() and _GARBLED.search(text):
+        raise BadValue("a garbled international name")
     try:
         name = text.lower() if text.isascii() else idna.encode(text, uts46=True).decode()
     except (idna.IDNAError, ValueError, IndexError):

@@ -74,6 +74,7 @@ def _har_request(entry: Any) -> Request:
             *devtools.initiator_leads(detail),
             (Cause.REFERER, devtools.header(dig(entry, "request", "headers"), "referer")),
             (Cause.REFERER, as_text(dig(entry, "_documentURL"))),
+            (Cause.REFERER, devtools.header(dig(entry, "request", "headers"), "origin")),
         ),
         names=devtools.certificate_names(dig(entry, "_securityDetails")),
         content_type=as_text(dig(response, "content", "mimeType")),

@@ -50,7 +50,7 @@ class Prefixes:
     def _read(self, path: Path) -> None:
         good, bad = 0, []
         with open_text(path) as text:
-            for number, line in text.lines:
+            for number, line in text.lines():
                 try:
                     good += self._add(line)
                 except ValueError:

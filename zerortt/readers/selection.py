@@ -14,8 +14,6 @@ from zerortt.readers.lists import ListReader
 
 MAX_ENTRIES = 50_000_000
 
-_ENOUGH_TO_TELL = 20
-
 
 class Selection:
     def __init__(
@@ -100,7 +98,19 @@ class Selection:
         )
         if next(entries, None):
             raise InputError(f"the list has more than {MAX_ENTRIES:,} entries: split it")
+        if (
+            top
+            and (cause := self._why_no_top())
+            and top < self._db.execute("SELECT count(*) FROM listed").fetchone()[0]
+        ):
+            raise InputError(f"{cause}, so it has no top: draw hosts with --sample, or use a list with ranks")
         self._db.execute("CREATE TABLE kept AS SELECT * FROM listed ORDER BY rank, rowid LIMIT ?", (top or -1,))
+
+    def _why_no_top(self) -> str | None:
+        """The hosts of page loads, which have `peers`, are in the order of their pages."""
+        if self._reader.is_unranked and not self._reader.peers:
+            return f"the list of {self.labels[0]} is unranked"
+        return next(iter(self._reader.unordered), None)
 
     def _ranking(self) -> Ranking:
         total, ranks = self._db.execute("SELECT count(*), count(DISTINCT rank) FROM listed").fetchone()
@@ -108,11 +118,7 @@ class Selection:
             return Ranking.UNRANKED
         if self._reader.has_ranks:
             return Ranking.BUCKETS if ranks * 2 <= total else Ranking.RANKED
-        (ascending,) = self._db.execute(
-            "SELECT count(*) FROM listed a JOIN listed b ON b.rowid = a.rowid + 1 WHERE b.host >= a.host"
-        ).fetchone()
-        # A list in alphabetical order, such as Radar's, says nothing about popularity.
-        return Ranking.UNRANKED if total >= _ENOUGH_TO_TELL and ascending >= 0.9 * total else Ranking.POSITION
+        return Ranking.UNRANKED if self._reader.unordered else Ranking.POSITION
 
     def _keep_sample(self, size: int) -> None:
         """One host from each of `size` equal stretches of the ranking, so that shares need no weights."""

@@ -11,7 +11,7 @@ from zerortt.readers.text import open_text
 def read_settings(path: Path) -> dict[str, Any]:
     """Keys may be spelled like their flags, with hyphens."""
     with open_text(path) as text:
-        content = "\n".join(line for _, line in text.lines)
+        content = "\n".join(line for _, line in text.lines())
     try:
         settings = tomllib.loads(content)
     except (tomllib.TOMLDecodeError, RecursionError) as error:

@@ -1,11 +1,9 @@
 """Lines of text from a file however it was packed and encoded."""
 
 import bz2
-import codecs
 import gzip
 import hashlib
 import io
-import logging
 import lzma
 import shutil
 import sys
@@ -15,8 +13,11 @@ import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import IO, cast
+
+import chardet
 
 from zerortt.errors import InputError
 
@@ -24,57 +25,70 @@ MAX_LINE_CHARS = 65536
 MAX_WHOLE_BYTES = 2**30
 MAX_EXPANSION, _SMALL_BYTES = 300, 2**22  # real files expand up to about fifty times
 
-_log = logging.getLogger(__name__)
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-_DAMAGE = (
-    OSError,
-    EOFError,
-    zlib.error,
-    lzma.LZMAError,
-    zipfile.BadZipFile,
-    NotImplementedError,
-    UnicodeError,
-)
-_INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060\x1a"))
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be", "cp1252")
+_SAMPLE_BYTES = 2**22
+_DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, NotImplementedError, UnicodeError)
+_INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060"))
+
+Lines = Iterator[tuple[int, str]]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Text:
-    """`lines` are numbered from 1 and have no line end. `sha256` is of the file as it lies on disk."""
+    """An open file, which can be read any number of times, one at a time. `sha256` is of the file as it is on disk."""
 
     label: str
     sha256: bytes
-    lines: Iterator[tuple[int, str]]
     _file: IO[bytes]
 
-    def again(self) -> Iterator[tuple[int, str]]:
-        """The lines from the start. Whatever was reading before must not go on."""
-        self._file.seek(0)
-        return _lines(self._file, self.label)
-
-    @contextmanager
-    def binary(self) -> Iterator[IO[bytes]]:
-        """For formats that are not text, from the start and unpacked."""
-        self._file.seek(0)
-        with _damage(self.label):
-            yield _unpacked(self._file, self.label)
+    def lines(self, max_chars: int = MAX_LINE_CHARS) -> Lines:
+        """The lines from the start, numbered from 1 and without their ends. One that is too long ends in U+FFFD."""
+        number, allowed = 0, _allowance(self._file)
+        with self._decoded() as text:
+            while line := text.readline(max_chars + 1):
+                number += 1
+                allowed -= len(line)
+                if len(line) > max_chars and not line.endswith("\n"):
+                    line = line[:max_chars] + "\ufffd"
+                    while allowed >= 0 and (rest := text.readline(max_chars)) and not rest.endswith("\n"):
+                        allowed -= len(rest)
+                if allowed < 0:
+                    raise _expands(self.label)
+                yield number, (line if line.isascii() else line.translate(_INVISIBLE)).rstrip("\n\x1a")
 
     def whole(self) -> str:
-        """For formats whose lines may be of any length."""
-        self._file.seek(0)
-        with _damage(self.label):
-            allowed = _allowance(self._file)
-            content = _unpacked(self._file, self.label).read(min(MAX_WHOLE_BYTES, allowed) + 1)
+        """The content in one piece, for formats whose lines may be of any length."""
+        allowed = _allowance(self._file)
+        with self._decoded() as text:
+            content = text.read(min(MAX_WHOLE_BYTES, allowed) + 1)
         if len(content) > allowed:
             raise _expands(self.label)
         if len(content) > MAX_WHOLE_BYTES:
             raise InputError(f"{self.label} holds more than {MAX_WHOLE_BYTES // 2**20:,} MB: split it")
-        return content.decode(_encoding(content[:1024], self.label), "replace").lstrip("\ufeff").rstrip("\x1a")
+        return content.rstrip("\x1a")
+
+    @contextmanager
+    def binary(self) -> Iterator[IO[bytes]]:
+        """The unpacked bytes from the start."""
+        self._file.seek(0)
+        try:
+            yield _unpacked(self._file, self.label)
+        except _DAMAGE as error:
+            raise InputError(f"{self.label} is damaged or cut short ({error}): fetch or save it again") from error
+
+    @cached_property
+    def _encoding(self) -> str:
+        with self.binary() as file:
+            sample = file.read(_SAMPLE_BYTES + 1)
+        if not (name := chardet.detect(sample, max_bytes=_SAMPLE_BYTES, include_encodings=_ENCODINGS)["encoding"]):
+            raise InputError(f"{self.label} is not a text file: save it as CSV or plain text, without control codes")
+        return name
+
+    @contextmanager
+    def _decoded(self) -> Iterator[IO[str]]:
+        encoding = self._encoding
+        with self.binary() as file:
+            yield _Borrowed(file, encoding, "replace")
 
 
 @contextmanager
@@ -88,7 +102,7 @@ def open_text(path: str | Path) -> Iterator[Text]:
             file.seek(0)
         except OSError as error:
             raise InputError(f"cannot read {label}: {error.strerror or error}") from error
-        yield Text(label, digest, _lines(file, label), file)
+        yield Text(label, digest, file)
 
 
 def _seekable(path: str | Path, stack: ExitStack) -> IO[bytes]:
@@ -101,14 +115,8 @@ def _seekable(path: str | Path, stack: ExitStack) -> IO[bytes]:
     return spool
 
 
-def _peek(file: IO[bytes]) -> bytes:
-    head = file.read(1024)
-    file.seek(0)
-    return head
-
-
 def _unpacked(file: IO[bytes], label: str) -> IO[bytes]:
-    head = _peek(file)
+    head, _ = file.read(10), file.seek(0)
     if head.startswith(b"\x1f\x8b"):
         return cast(IO[bytes], gzip.GzipFile(fileobj=file, mode="rb"))
     if head.startswith(b"\xfd7zXZ\0"):
@@ -136,42 +144,6 @@ def _only_member(archive: zipfile.ZipFile, label: str) -> IO[bytes]:
     return archive.open(files[0])
 
 
-def _encoding(head: bytes, label: str) -> str:
-    for bom, encoding in _BOMS:
-        if head.startswith(bom):
-            return encoding
-    if head.count(0) > len(head) / 3:
-        return "utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be"
-    if head.startswith((b"\xd0\xcf\x11\xe0", b"SQLite format", b"%PDF", b"PAR1")) or head.count(0) > 8:
-        raise InputError(f"{label} is not a text file: save it as CSV")
-    return "utf-8"
-
-
-def _lines(file: IO[bytes], label: str) -> Iterator[tuple[int, str]]:
-    number, guessed = 0, False
-    with _damage(label):
-        allowed, file = _allowance(file), _unpacked(file, label)
-        encoding = _encoding(_peek(file), label)
-        text = _Borrowed(file, encoding, "surrogateescape" if encoding == "utf-8" else "replace")
-        while line := text.readline(MAX_LINE_CHARS + 1):
-            number += 1
-            if (allowed := allowed - len(line)) < 0:
-                raise _expands(label)
-            if len(line) > MAX_LINE_CHARS:
-                line = line[:MAX_LINE_CHARS] + "\ufffd"
-                while (rest := text.readline(MAX_LINE_CHARS)) and not rest.endswith("\n"):
-                    if (allowed := allowed - len(rest)) < 0:
-                        raise _expands(label)
-            if not line.isascii() or "\x1a" in line:
-                if any("\udc80" <= char <= "\udcff" for char in line):
-                    line = line.encode("utf-8", "surrogateescape").decode("cp1252", "replace")
-                    if not guessed:
-                        _log.warning("%s, line %d: not UTF-8, read as Windows-1252", label, number)
-                    guessed = True
-                line = line.translate(_INVISIBLE)
-            yield number, line.rstrip("\n")
-
-
 def _allowance(file: IO[bytes]) -> int:
     size, _ = file.seek(0, io.SEEK_END), file.seek(0)
     return max(MAX_EXPANSION * size, _SMALL_BYTES)
@@ -184,11 +156,3 @@ def _expands(label: str) -> InputError:
 class _Borrowed(io.TextIOWrapper):
     def close(self) -> None:
         """The file stays open, to be read again."""
-
-
-@contextmanager
-def _damage(label: str) -> Iterator[None]:
-    try:
-        yield
-    except _DAMAGE as error:
-        raise InputError(f"{label} is damaged or cut short ({error}): fetch or save it again") from error

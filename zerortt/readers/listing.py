@@ -1,0 +1,52 @@
+"""What every parser of a list of hosts gives: one value for each line or record."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from zerortt.readers.names import BadValue, parse_address, parse_host, parse_port, split_pin
+
+_FOOTERS = ("total", "totals", "sum", "summe", "gesamt", "average", "mean")
+
+
+@dataclass(slots=True)
+class Listed:
+    """A host that a file lists. `in_order` is false where its place in the file says nothing, as in a scan's output."""
+
+    host: str
+    port: int | None
+    address: str | None
+    rank: int | None = None
+    in_order: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class Unreadable:
+    cause: str
+    content: str
+
+
+@dataclass(frozen=True, slots=True)
+class NotOpen:
+    """A port that a scanner reports as closed or filtered."""
+
+
+Item = Listed | Unreadable | NotOpen
+Listing = Iterator[tuple[int, Item]]
+
+
+def listed(name: str, port: str = "", address: str = "", rank: int | None = None, *, in_order: bool = True) -> Listed:
+    """The host of these cells, of which any but one of `name` and `address` may be empty. Raises `BadValue`."""
+    named, pinned = split_pin(name)
+    pinned = pinned or (address if named else "")
+    host = parse_host(named or address)
+    if host.bare and host.name in _FOOTERS and name != "total":  # .total was a real suffix
+        raise BadValue("a spreadsheet's footer, not a host")
+    if host.bare and rank is None and not pinned:  # Beside a rank it is taken at its word: Umbrella ranks suffixes.
+        raise BadValue("a single word, not a host")
+    at = host.name if host.is_address else parse_address(pinned) if pinned else None
+    return Listed(host.name, host.port or (parse_port(port) if port else None), at, rank, in_order)
+
+
+def zmap_succeeded(outcome: str) -> bool:
+    """Whether zmap's `success` or `classification` is that of an open port. An ICMP error may come from a router."""
+    return outcome.lower() not in ("0", "0.0", "false", "rst", "other") and not outcome.lower().startswith("icmp")

@@ -1,0 +1,160 @@
+"""Which columns of a browsing trace hold the user, the time, the host and the DNS type."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import dns.rdatatype
+
+from zerortt.readers.columns import kind_of
+from zerortt.readers.names import BadValue
+
+NO_USER = "none"
+
+_WHO = ("user", "panelist", "participant", "respondent", "client", "person", "subject", "visitor", "student", "member")
+# In order of preference.
+_HEADINGS = {
+    "user": (
+        *(f"{who}{ending}" for who in _WHO for ending in ("id", "", "name", "ip")),
+        *("idorigh", "uid", "srcip", "sourceip", "src", "ip", "ipaddress", "deviceid", "machineid"),
+    ),
+    "time": (
+        *("timestamp", "datetime", "time", "ts", "visittime", "visitedat", "usedat", "eventtime", "createdat"),
+        *("starttime", "unixtime", "epoch", "when", "visitdate", "date", "t"),
+    ),
+    "host": ("host", "hostname", "fqdn", "url", "query", "qname", "domain", "site", "website", "uri", "sni", "name"),
+}
+# What browsers and their extensions export. Under any other heading, a table without a user column may hide one.
+_HISTORY_HEADINGS = re.compile(
+    r"|order|id|day|title|(page)?transition(type|qualifier)?|(visit|typed)count|(referring)?visitid|lastvisittime"
+    r"(timestamp)?|visittimestamp|faviconurl|islocal|(source|destination)(url|timeusec)|latestvisitwas.*|ptoken"
+)
+_TAKEOUT = {"pagetransition", "pagetransitionqualifier"}
+_DNS_TYPE_HEADING = re.compile(r"qt|(q|query|question|rr|record|dns)type(name)?")
+_UNIT = re.compile(r"(utc|[mun]?s|[mun]?sec|seconds|unix|epoch)$")
+_ADDRESS_TYPE = re.compile(r"(A|AAAA|(TYPE)?(1|28)([.,]0+)?)( \(\w+\))?", re.IGNORECASE)
+_OTHER_TYPES = {kind.name for kind in dns.rdatatype.RdataType} - {"A", "AAAA"}
+_OTHER_TYPES |= {"ptr", "mx", "txt", "srv", "ns", "soa", "cname"}
+
+Cells = tuple[str | None, str, str]
+
+
+@dataclass(frozen=True, slots=True)
+class Spelling:
+    """What a file cannot say about itself. Columns are named by heading, or by number from 1."""
+
+    user_column: str | None = None
+    time_column: str | None = None
+    host_column: str | None = None
+    time_format: str | None = None
+    timezone: str | None = None
+    year: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class VisitColumns:
+    """One person's history has no `user`. `day` completes a time without a date, and `unit` is the time's heading's.
+
+    `kind` holds DNS types for sure if `is_dns`.
+    """
+
+    user: int | None
+    time: int
+    host: int
+    day: int | None
+    kind: int | None
+    is_dns: bool
+    has_header: bool
+    unit: str | None
+
+    def pick(self, cells: list[str]) -> Cells | None:
+        """A row's user, time and host, or None for a query of another type than A or AAAA."""
+        cells += [""] * (max(self.user or 0, self.time, self.host, self.day or 0, self.kind or 0) + 1 - len(cells))
+        kind = "" if self.kind is None else cells[self.kind]
+        if kind in _OTHER_TYPES or (self.is_dns and not _ADDRESS_TYPE.fullmatch(kind)):
+            return None
+        time = cells[self.time]
+        if self.day is not None and (":" in time[:3] or len(time.partition(".")[0]) < 7):
+            time = f"{cells[self.day]} {time}"
+        return None if self.user is None else cells[self.user], time, cells[self.host]
+
+
+def known_headings(cells: Sequence[str], spelling: Spelling) -> int:
+    """How many of the user's, the time's and the host's columns these cells would name."""
+    headings = list(map(_plain, cells))
+    return sum(bool(_columns(headings, spelling, role)) for role in _HEADINGS)
+
+
+def find_columns(cells: Sequence[str], rows: Sequence[Sequence[str]], spelling: Spelling) -> VisitColumns:
+    """The columns under the headings `cells`, above `rows`. Raises `BadValue`, which names the options needed."""
+    headings = list(map(_plain, cells))
+    found = {role: _columns(headings, spelling, role) for role in _HEADINGS}
+    if _is_one_users(headings, found, spelling):
+        del found["user"]
+    if missing := [role for role, columns in found.items() if not columns]:
+        raise BadValue("choose by heading or number with " + ", ".join(_option(role, spelling) for role in missing))
+    kind = next((at for at, heading in enumerate(headings) if _DNS_TYPE_HEADING.fullmatch(heading)), None)
+    user, time = found["user"][0] if "user" in found else None, found["time"][0]
+    host = found["host"][0] if spelling.host_column else _host_column(headings, found["host"], rows, kind is not None)
+    if len({user, time, host}) < 3:
+        raise BadValue("choose three different columns")
+    is_dns = kind is not None
+    if kind is None and "type" in headings:
+        kind, is_dns = headings.index("type"), headings[host] in ("query", "qname")
+    day = next((headings.index(name) for name in ("date", "day") if name in headings), None)
+    unit = re.search(r"[\W_]([mun]s)(?:ec)?\W?$|[a-z]([MUN]s)(?:ec)?$", cells[time])
+    named = any(headings[columns[0]] in _HEADINGS[role] for role, columns in found.items())
+    by_number = all((getattr(spelling, f"{role}_column") or "").isdigit() for role in found)
+    return VisitColumns(
+        user=user,
+        time=time,
+        host=host,
+        day=None if day == time else day,
+        kind=kind,
+        is_dns=is_dns,
+        has_header=named or not by_number,
+        unit=(unit[1] or unit[2]).lower() if unit else None,
+    )
+
+
+def _is_one_users(headings: Sequence[str], found: dict[str, list[int]], spelling: Spelling) -> bool:
+    if spelling.user_column:
+        return spelling.user_column.lower() == NO_USER
+    is_takeout = not _TAKEOUT.isdisjoint(headings)  # Its client_id is one of the account's devices.
+    others = (heading for at, heading in enumerate(headings) if at not in found["time"] + found["host"])
+    # An `id` is the row's in a browser's export, but may be the user's in a bare table.
+    is_bare = "id" in headings and "title" not in headings
+    return not is_bare and all(_HISTORY_HEADINGS.fullmatch(h) or (is_takeout and h == "clientid") for h in others)
+
+
+def _host_column(headings: Sequence[str], columns: list[int], rows: Sequence[Sequence[str]], is_dns: bool) -> int:
+    """A pseudonym can stand for a host, but that of a whole URL tells nothing about its host."""
+    if is_dns:  # `host` is then the machine that logged the query.
+        columns = sorted(columns, key=lambda at: headings[at] not in ("query", "qname"))
+    for at in columns:
+        cells = [row[at] for row in rows if at < len(row) and row[at]]
+        is_readable = not cells or any(":/" in cell or kind_of(cell) in "AH" for cell in cells)
+        may_be_hashed = headings[at] not in ("url", "uri", "query") or (headings[at] == "query" and len(columns) == 1)
+        if is_readable or may_be_hashed:
+            return at
+    heading = headings[columns[0]]
+    raise BadValue(f"{heading} holds no web address; if each value stands for a host, give --host-column {heading}")
+
+
+def _option(role: str, spelling: Spelling) -> str:
+    if wanted := getattr(spelling, f"{role}_column"):
+        return f"--{role}-column (there is no {wanted!r})"
+    return f"--{role}-column" + f" (`{NO_USER}` for one person's visits)" * (role == "user")
+
+
+def _plain(heading: str) -> str:
+    return re.sub(r"[\W_]", "", heading.lower())
+
+
+def _columns(headings: Sequence[str], spelling: Spelling, role: str) -> list[int]:
+    wanted = getattr(spelling, f"{role}_column")
+    if wanted and wanted.isdecimal():
+        return [int(wanted) - 1] if 0 < int(wanted) <= len(headings) else []
+    names = [_plain(wanted)] if wanted else _HEADINGS[role]
+    spellings = [headings, [_UNIT.sub("", heading) for heading in headings]] if role == "time" else [headings]
+    return [each.index(name) for name in names for each in spellings if name in each]
