@@ -5,14 +5,15 @@ import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
+DOWNLOAD = "/download/X5K9N/2"
 LIST = b"1,zero-rtt.test\r\n2,nxdomain.test\r\n"
 
 
 @contextmanager
 def serving_tranco():
     """Gives its answers by path, which may be changed, and the environment that points zerortt at it."""
-    about = json.dumps({"list_id": "X5K9N", "available": True}).encode()
-    routes = {"/api/lists/date/latest": [about], "/api/lists/date/20260131": [about], "/download/X5K9N/1000000": [LIST]}
+    about = json.dumps({"list_id": "X5K9N", "available": True, "download": f"https://tranco.test{DOWNLOAD}"}).encode()
+    routes = {"/api/lists/date/latest": [about], "/api/lists/date/20260131": [about], DOWNLOAD: [LIST]}
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):

@@ -5,6 +5,7 @@ import http.client
 import shutil
 import urllib.error
 import urllib.request
+from collections.abc import Callable
 from typing import IO
 
 from asyncio_throttle import Throttler  # type: ignore[attr-defined]
@@ -25,14 +26,17 @@ class WebApi:
         self.base_url = base_url.rstrip("/")
         self._quota = Throttler(calls, per_s)
 
-    async def download(self, path: str, into: IO[bytes]) -> None:
-        """Write the whole body. An empty or short one counts as a passing fault, like 429 and 5xx."""
+    async def download(self, path: str, into: IO[bytes], flaw: Callable[[], str | None] = lambda: None) -> None:
+        """Write the whole body. An empty or short one counts as a passing fault, like 429 and 5xx.
+
+        `flaw` says what is wrong with the body that was written, if anything: HTTP cannot tell every short one.
+        """
         url = self.base_url + path
         for _ in range(_TRIES):
             into.seek(0)
             into.truncate()
             async with self._quota:
-                problem = await asyncio.to_thread(_get, url, into)
+                problem = await asyncio.to_thread(_get, url, into) or flaw()
             if problem is None:
                 return
         raise RunError(f"cannot download {url}: {problem}. Try again later.")

@@ -6,18 +6,23 @@ import io
 import json
 import os
 import re
+from functools import partial
+from itertools import islice
 from pathlib import Path
+from typing import IO
 
 from zerortt.errors import InputError, RunError
 from zerortt.net.loop import run_blocking
 from zerortt.net.web import NotFound, WebApi
 from zerortt.readers.lists import note_path
+from zerortt.readers.text import open_text
 
 _URL = "https://tranco-list.eu"
+_LENGTH = 1_000_000
 
 
 def fetch_tranco(date: str | None, folder: Path) -> Path:
-    """The day's standard list of one million. A failed download leaves no file."""
+    """The day's standard list of one million. A failed or short download leaves no file."""
     try:
         day = datetime.date.fromisoformat(date).strftime("%Y%m%d") if date and date != "latest" else "latest"
     except ValueError:
@@ -41,19 +46,33 @@ async def _fetch(api: WebApi, day: str, folder: Path) -> Path:
             raise ValueError(list_id)
     except (ValueError, KeyError, TypeError, AttributeError):
         raise RunError("Tranco's answer names no list id: its API may have changed") from None
+    # The link in the answer ends in the list's length, or in "full".
+    linked = re.search(r"/download/\w+/([1-9][0-9]{0,5})$", str(about.get("download")))
+    length = int(linked[1]) if linked else _LENGTH
     folder.mkdir(parents=True, exist_ok=True)
-    path, partial = folder / f"tranco_{list_id}.csv", folder / f"tranco_{list_id}.{os.getpid()}.part"
+    path, unfinished = folder / f"tranco_{list_id}.csv", folder / f".tranco_{list_id}.{os.getpid()}.part"
     try:
-        with partial.open("w+b") as file:
-            await api.download(f"/download/{list_id}/1000000", file)
-            file.seek(0)
-            if not re.match(rb"1,\S|PK\x03\x04", file.read(4)):
-                raise RunError(f"Tranco sent something other than list {list_id}. Try again later.")
+        with unfinished.open("w+b") as file:
+            await api.download(f"/download/{list_id}/{length}", file, partial(_flaw, file, length))
+            os.fsync(file.fileno())
             file.seek(0)
             digest = hashlib.file_digest(file, "sha256").hexdigest()
-        partial.replace(path)
+        note = {"list_id": list_id, "created_on": about.get("created_on"), "sha256": digest}
+        note_path(path).write_text(json.dumps(note) + "\n")
+        unfinished.replace(path)
     finally:
-        partial.unlink(missing_ok=True)
-    note = {"list_id": list_id, "created_on": about.get("created_on"), "sha256": digest}
-    note_path(path).write_text(json.dumps(note) + "\n")
+        unfinished.unlink(missing_ok=True)
     return path
+
+
+def _flaw(file: IO[bytes], length: int) -> str | None:
+    """Why the file is not the whole list. Tranco has served short ones with status 200 and a fitting Content-Length."""
+    file.flush()
+    try:
+        with open_text(file.name) as text, text.binary() as content:
+            if not re.match(rb"1,\S", first := content.readline(1024)):
+                return "Tranco sent something other than the list"
+            count = first.endswith(b"\n") + sum(line.endswith(b"\n") for line in islice(content, length - 1))
+    except InputError:
+        return "the list is damaged or cut short"
+    return None if count == length else f"the list was cut short, after {count:,} of {length:,} hosts"
