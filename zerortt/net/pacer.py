@@ -1,7 +1,8 @@
 """Evenly spaced departures, overall, per network and per address.
 
 Each connection books the earliest moment that all three limits leave free and sleeps until then, so
-waiting costs no CPU and a busy address holds up nobody else.
+waiting costs no CPU and a busy address holds up nobody else. When its moment has come, it also takes its turn
+among the user's other runs, through `sharedlimits.py`.
 """
 
 import asyncio
@@ -12,11 +13,14 @@ from collections import Counter
 from collections.abc import AsyncIterator, Hashable
 from contextlib import asynccontextmanager
 
+from zerortt.net.sharedlimits import SharedLimits
+
 NETWORK_FACTOR = 10
 
 _SWEEP_EVERY = 4096
 _LATE_S = 0.25
 _CROWD = 50
+_AHEAD_S, _MOST_AHEAD, _ASK_AGAIN_S = 0.1, 16, 0.002
 _SLOW_GAP_S, _SLOWEST_GAP_S, _COOL_DOWN_S, _SLOW_FOR_S = 0.5, 2, 1.1, 600
 
 
@@ -59,12 +63,20 @@ class _Calendar:
 
 
 class Pacer:
-    """Rates are per second; 0 lifts a limit."""
+    """Spaces departures. Rates are per second; 0 lifts a limit.
 
-    def __init__(self, rate: float, per_address: float, per_network: float | None = None) -> None:
-        self._per_address = per_address
-        self._per_network = per_address * NETWORK_FACTOR if per_network is None else per_network
+    The limits on targets, which `per_address` alone sets, also hold for all of the user's pacers on this machine
+    together. Of those this pacer uses at most `share`. A pacer with a `per_network` of its own counts alone.
+    """
+
+    def __init__(self, rate: float, per_address: float, per_network: float | None = None, *, share: float = 1) -> None:
+        self._per_address = per_address * share
+        self._per_network = share * (per_address * NETWORK_FACTOR if per_network is None else per_network)
+        self._share = share
+        self._shared = SharedLimits("targets") if per_address and per_network is None else None
         self._overall = _Calendar(rate)
+        self._departures = _Calendar(rate)  # the overall rate again, after other runs have delayed some
+        self._turns = Gates()
         self._networks: dict[bytes, _Calendar] = {}
         self._address_free_at: dict[str, float] = {}
         self._slowed: dict[str, tuple[float, float]] = {}  # the gap between departures, and since when
@@ -72,10 +84,11 @@ class Pacer:
         self._gates = Gates()
         self._queued: Counter[str | bytes] = Counter()
 
-    def with_address_rate(self, rate: float) -> "Pacer":
-        """A pacer for another kind of destination that counts towards the same overall rate."""
-        sibling = Pacer(0, rate, per_network=0)
-        sibling._overall = self._overall
+    def with_address_rate(self, rate: float, *, share: float = 1) -> "Pacer":
+        """A pacer for name servers, which counts towards the same overall rate and shares its limit with other runs."""
+        sibling = Pacer(0, rate, per_network=0, share=share)
+        sibling._overall, sibling._departures = self._overall, self._departures
+        sibling._shared = SharedLimits("name servers") if rate else None
         return sibling
 
     def book(self, address: str, now: float) -> float:
@@ -107,6 +120,7 @@ class Pacer:
     def set_rate(self, rate: float) -> None:
         """The overall one, from now on."""
         self._overall.reset(rate)
+        self._departures.reset(rate)
 
     async def wait(self, address: str) -> bool:
         """Whether it had to."""
@@ -121,6 +135,41 @@ class Pacer:
             waited = True
             await asyncio.sleep(moment - now)
             if rate == self._overall.rate:
+                if time.monotonic() - moment < _LATE_S:
+                    break
+                overslept += 1
+        if self._shared:
+            waited |= await self._wait_for_other_runs(self._shared, address, moment)
+        return waited
+
+    async def _wait_for_other_runs(self, shared: SharedLimits, address: str, planned: float) -> bool:
+        """Whether it had to. Only a few book at a time, so that runs take turns and a dead one leaves little unused."""
+        network = network_of(address) if self._per_network else address.encode()
+        network_gap_s = self._share / self._per_network if self._per_network else 0
+        gap_s = self._gap_s(address) * (1 if address in self._slowed else self._share)
+        waited, overslept = self._turns.is_in_use(network), 0
+
+        def delay(moment: float) -> float:
+            """One that leaves as planned keeps the slot that it had, unless a delayed one took it."""
+            return moment if keeps_slot(moment) else self._departures.free_at(moment)
+
+        def keeps_slot(moment: float) -> bool:
+            return not waited and moment <= time.monotonic() and self._departures.free_at(planned) == planned
+
+        async with (
+            self._turns.enter(address, min(math.ceil(_AHEAD_S / gap_s), _MOST_AHEAD)),
+            self._turns.enter(network, _MOST_AHEAD),
+        ):
+            while overslept < 3:
+                if (moment := shared.book(network, address, gap_s, network_gap_s, delay)) is None:
+                    waited = True
+                    await asyncio.sleep(_ASK_AGAIN_S)
+                    continue
+                self._departures.take(planned if keeps_slot(moment) else moment)
+                if (wait_s := moment - time.monotonic()) <= 0:
+                    break
+                waited = True
+                await asyncio.sleep(wait_s)
                 if time.monotonic() - moment < _LATE_S:
                     break
                 overslept += 1
@@ -158,6 +207,7 @@ class Pacer:
 
     def _sweep(self, now: float) -> None:
         self._overall.forget(now)
+        self._departures.forget(now)
         self._networks = {key: calendar for key, calendar in self._networks.items() if calendar.forget(now)}
         self._address_free_at = {key: free for key, free in self._address_free_at.items() if free > now}
         self._slowed = {
@@ -172,6 +222,9 @@ class Gates:
 
     def __init__(self) -> None:
         self._open: dict[Hashable, tuple[asyncio.Semaphore, int]] = {}
+
+    def is_in_use(self, key: Hashable) -> bool:
+        return key in self._open
 
     @asynccontextmanager
     async def enter(self, key: Hashable, width: int) -> AsyncIterator[None]:
