@@ -3,7 +3,8 @@
 import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from functools import cache
 from pathlib import Path
 
 from zerortt.errors import InputError, RunError
@@ -12,6 +13,21 @@ from zerortt.store.tables import STORED, VERSION
 APPLICATION_ID = int.from_bytes(b"0RTT")
 _BUSY_S = 300
 _CHECKED_BYTES = 2**28
+_OLDEST_SQLITE = (3, 33)  # for UPDATE ... FROM
+
+
+@cache
+def check_sqlite() -> None:
+    """Refuse a library that lacks what our SQL uses. Before 3.38 the JSON functions were an option of the build."""
+    need = "zerortt needs SQLite {}.{} or later with its JSON functions".format(*_OLDEST_SQLITE)
+    have, remedy = f"this Python has {sqlite3.sqlite_version}", "install a Python with a newer one, as from conda-forge"
+    if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+        raise InputError(f"{need}, but {have}: {remedy}")
+    try:
+        with closing(sqlite3.connect(":memory:")) as db:
+            db.execute("SELECT json_array_length('[]') FROM json_each('[]')")
+    except sqlite3.OperationalError:
+        raise InputError(f"{need}, but {have} without them: {remedy}") from None
 
 
 @contextmanager
@@ -26,7 +42,7 @@ def database_errors(path: Path) -> Iterator[None]:
             raise _damaged(path) from error
         if code in (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY):
             raise InputError(f"cannot open {path} ({error}): check the path and its permissions") from error
-        raise RunError(f"cannot use {path}: {error}. What was stored is kept; go on with --continue.") from error
+        raise RunError(f"cannot use {path}: {error}. What was stored is kept.") from error
 
 
 @contextmanager
@@ -72,6 +88,7 @@ def open_for_writing(path: Path) -> sqlite3.Connection:
 
 
 def _connect(uri: str) -> sqlite3.Connection:
+    check_sqlite()
     return sqlite3.connect(uri, timeout=_BUSY_S, isolation_level=None, check_same_thread=False, uri=True)
 
 
