@@ -21,6 +21,7 @@ from zerortt.scanners.conduct import Request, start_or_resume
 from zerortt.scanners.options import WorkOptions
 from zerortt.scanners.runs import Result
 from zerortt.store import merging
+from zerortt.store.connection import check_sqlite
 from zerortt.store.reader import DEFAULT_DB, StoreReader
 from zerortt.testbed.conduct import conduct
 
@@ -202,10 +203,15 @@ def export_bundle(
     run: int | str | None = None,
     blocklist: Lists = None,
     prefixes: Lists = None,
+    keep_identity: bool = False,
 ) -> Path:
-    """Write what a paper's reviewers need into the folder or `.zip` file `out`, by default `bundle` beside `db`."""
+    """Write what a paper's reviewers need into the folder or `.zip` file `out`, by default `bundle` beside `db`.
+
+    Your addresses, resolvers, contact and machine names get pseudonyms, unless `keep_identity` is set.
+    """
     blocklists, maps = ([_path(file) for file in _several(files)] for files in (blocklist, prefixes))
-    return write_bundle(_path(db), None if out is None else _path(out), Results(db, run).run, blocklists, maps)
+    place = None if out is None else _path(out)
+    return write_bundle(_path(db), place, Results(db, run).run, blocklists, maps, keep_identity=keep_identity)
 
 
 def exhibit(
@@ -243,6 +249,7 @@ def _wishes(prefixes: Lists, compare: Iterable[int | str], site: str | None) -> 
 
 
 def _conduct(study: str, lists: Lists, db: File, resume: bool, options: dict[str, Any]) -> Results:
+    check_sqlite()
     sources = _several(lists)
     request = Request(study, lambda: sources, options, _path(db))
     return _results_of(start_or_resume(request, lambda *_: None, resume=resume), db)

@@ -102,7 +102,7 @@ def test_rows_that_are_not_yet_committed_stay_out_and_one_run_can_be_chosen(stud
     with closing(sqlite3.connect(db, isolation_level=None)) as writer:
         writer.execute("BEGIN IMMEDIATE")
         writer.execute("UPDATE lifetimes SET hint_s = 12345")
-        copy = api.export_bundle(db, out=tmp_path, run="long") / "zerortt.db"
+        copy = api.export_bundle(db, out=tmp_path, run="long", keep_identity=True) / "zerortt.db"
     assert export(copy, "lifetimes") == export(db, "lifetimes")
     assert [run["name"] for run in export(copy, "runs")] == ["long"]
     assert export(copy, "certificates") == []

@@ -18,6 +18,7 @@ _NOT_TO_REPEAT = {
     *("name", "contact", "blocklist", "ca_file", "policy", "save", "chromium", "source", "resolver", "vantage"),
     *("workers", "cluster", "cluster_ca", "cluster_cert", "cluster_key", "allow", "controls"),
 }
+_MAY_BE_PSEUDONYMS = {"subnet", "query"}
 
 
 def write_list(store: StoreReader, run: Run, path: Path) -> None:
@@ -30,15 +31,16 @@ def write_list(store: StoreReader, run: Run, path: Path) -> None:
         write_csv(columns, rows, file)
 
 
-def config_of(run: Run, list_file: str | None) -> str:
+def config_of(run: Run, list_file: str | None, *, is_blind: bool) -> str:
     """For a study, a campaign file. A JSON value is also TOML's."""
     lines = [f"# Run {run.run}: {run.study}, begun with zerortt {run.version}."]
     is_study = run.study in STUDIES
+    aside = _NOT_TO_REPEAT | _MAY_BE_PSEUDONYMS if is_blind else _NOT_TO_REPEAT
     if is_study:
         lines += [f'study = "{run.study}"', f'lists = ["../{list_file}"]']
     for key, value in run.options.items():
         if value not in (None, []):
-            is_aside = isinstance(value, dict) or (is_study and key in _NOT_TO_REPEAT)
+            is_aside = isinstance(value, dict) or (is_study and key in aside)
             lines.append(f"{'# ' * is_aside}{key} = {json.dumps(value, ensure_ascii=False)}")
     return "\n".join([*lines, ""])
 

@@ -5,7 +5,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from zerortt.bundles.blinding import Blinding
+from zerortt.bundles.identity import Identity
 from zerortt.bundles.optouts import Withholding
+from zerortt.bundles.pseudonyms import Pseudonyms
 from zerortt.errors import InputError
 from zerortt.readers.optouts import read_opt_outs
 from zerortt.readers.settings import without_folders
@@ -17,7 +20,9 @@ _log = logging.getLogger(__name__)
 _PERSONAL = {"traces", "sightings"}
 
 
-def take_snapshot(db: Path, copy: Path, choice: int | str | None, blocklists: Sequence[Path]) -> list[Run]:
+def take_snapshot(
+    db: Path, copy: Path, choice: int | str | None, blocklists: Sequence[Path], pseudonyms: Pseudonyms | None
+) -> list[Run]:
     """Of the chosen run, or all. Gives those that were left out for holding a browsing trace or a capture."""
     with StoreReader(db) as source:
         chosen = None if choice is None else source.run_named(choice).run
@@ -29,6 +34,7 @@ def take_snapshot(db: Path, copy: Path, choice: int | str | None, blocklists: Se
         if not kept:
             raise InputError(f"{db} has no run for a bundle, which takes neither browsing traces nor captures")
         opt_outs = read_opt_outs([*blocklists, *_blocklists_of(every, are_replaced=bool(blocklists))])
+        identity = Identity(store, every, db) if pseudonyms else None
         with store.writing():
             withholding, numbers = Withholding(store, opt_outs), ", ".join(str(run.run) for run in kept)
             for table in (table for table in STORED if table.name != "certificates"):
@@ -42,6 +48,8 @@ def take_snapshot(db: Path, copy: Path, choice: int | str | None, blocklists: Se
                 store.update_run(replace(run, targets=run.targets - gone[run.run], notes=(*run.notes, note)))
             in_use = TABLES["certificates"].of_run.replace("run = :run", "certificate NOTNULL")
             store.fetch(f"DELETE FROM certificates WHERE NOT ({in_use})")
+            if identity and pseudonyms:
+                Blinding(store, identity, pseudonyms).apply()
         # One file, in which no deleted row lingers.
         store.fetch("PRAGMA journal_mode = DELETE")
         store.fetch("VACUUM")

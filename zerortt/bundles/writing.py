@@ -10,6 +10,7 @@ from pathlib import Path
 from zerortt.analysis.report import check_wishes, write_report
 from zerortt.analysis.results import Results, Wishes
 from zerortt.bundles import settings
+from zerortt.bundles.pseudonyms import Pseudonyms, authors_key
 from zerortt.bundles.snapshot import take_snapshot
 from zerortt.errors import InputError
 from zerortt.store.reader import StoreReader
@@ -40,28 +41,40 @@ grep ' report/.*csv$' SHA256SUMS | sed 's, report/, rebuilt/,' | sha256sum -c -
 
 Credentials, browsing traces, packet captures and hosts that opted out are left out. Where another host's row names
 one of those hosts, it reads `withheld-N.invalid`.
-
+{pseudonyms}
 | Run | Study | Began | Targets | Complete | Lab data |
 |---|---|---|---|---|---|
 {runs}
 """
+_PSEUDONYMS = """
+The authors' addresses, resolvers, machines, contact and control hosts have pseudonyms: addresses in 240.0.0.0/4 and
+3fff::/20, and names such as `vantage-0123456789`. Equal values have equal pseudonyms. The numbers of RIPE Atlas
+measurements are replaced likewise.
+"""
 
 
 def write_bundle(
-    db: Path, out: Path | None, run: int | str | None, blocklists: Sequence[Path], prefixes: Sequence[Path]
+    db: Path,
+    out: Path | None,
+    run: int | str | None,
+    blocklists: Sequence[Path],
+    prefixes: Sequence[Path],
+    *,
+    keep_identity: bool,
 ) -> Path:
     """`out` is a new or empty folder, or a new `.zip` file."""
     out = out or db.parent / "bundle"
     is_zip = out.suffix.lower() == ".zip"
     with StoreReader(db) as store:
         check_wishes(store, Wishes(tuple(prefixes)))
+    pseudonyms = None if keep_identity else Pseudonyms(authors_key())
     try:
         if out.exists() and (is_zip or not out.is_dir() or any(out.iterdir())):
             raise InputError(f"{out} is in the way of the bundle: remove it, or name another place")
         out.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".bundle-", dir=out.resolve().parent) as scratch:
             (folder := Path(scratch, out.stem if is_zip and out.stem else "bundle")).mkdir()
-            _fill(folder, db, run, blocklists, prefixes)
+            _fill(folder, db, run, blocklists, prefixes, pseudonyms)
             whole = Path(shutil.make_archive(str(folder), "zip", scratch, folder.name)) if is_zip else folder
             whole.replace(out.resolve())
     except OSError as error:
@@ -69,8 +82,15 @@ def write_bundle(
     return out
 
 
-def _fill(folder: Path, db: Path, run: int | str | None, blocklists: Sequence[Path], prefixes: Sequence[Path]) -> None:
-    for personal in take_snapshot(db, folder / _DB, run, blocklists):
+def _fill(
+    folder: Path,
+    db: Path,
+    run: int | str | None,
+    blocklists: Sequence[Path],
+    prefixes: Sequence[Path],
+    pseudonyms: Pseudonyms | None,
+) -> None:
+    for personal in take_snapshot(db, folder / _DB, run, blocklists, pseudonyms):
         _log.warning("run %d (%s) is left out: a bundle takes no traces or captures", personal.run, personal.study)
     for name in ("lists", "configs"):
         (folder / name).mkdir()
@@ -80,14 +100,20 @@ def _fill(folder: Path, db: Path, run: int | str | None, blocklists: Sequence[Pa
             list_file = f"lists/run-{each.run}.csv" if "hosts" in each.tables else None
             if list_file:
                 settings.write_list(store, each, folder / list_file)
-            (folder / "configs" / f"run-{each.run}.toml").write_text(settings.config_of(each, list_file), "utf-8")
+            config = settings.config_of(each, list_file, is_blind=bool(pseudonyms))
+            (folder / "configs" / f"run-{each.run}.toml").write_text(config, "utf-8")
     copies = [f"lists/prefixes-{number}{path.suffix}" for number, path in enumerate(prefixes, 1)]
     for path, copy in zip(prefixes, copies, strict=True):
         shutil.copyfile(path, folder / copy)
     write_report(Results(folder / _DB), None, (), Wishes(tuple(folder / copy for copy in copies)))
     (folder / "requirements.txt").write_text(settings.requirements(), "utf-8")
     flags = "".join(f" --prefixes {copy}" for copy in copies)
-    readme = _README.format(version=__version__, prefixes=flags, runs="\n".join(map(_row, runs)))
+    readme = _README.format(
+        version=__version__,
+        prefixes=flags,
+        pseudonyms=_PSEUDONYMS if pseudonyms else "",
+        runs="\n".join(map(_row, runs)),
+    )
     (folder / "README.md").write_text(readme, "utf-8")
     files = sorted(path for path in folder.rglob("*") if path.is_file())
     (folder / "SHA256SUMS").write_text("".join(f"{_sha256(path)}  {path.relative_to(folder)}\n" for path in files))

@@ -50,6 +50,12 @@ def export(
         typer.Option(metavar="FILE", help="With --bundle: opt-outs besides the runs' own. Repeatable."),
     ] = None,
     prefixes: Prefixes = None,
+    keep_identity: Annotated[
+        bool,
+        typer.Option(
+            "--keep-identity", help="With --bundle: keep your addresses, resolvers, contact and machine names."
+        ),
+    ] = False,
 ) -> None:
     """Print a stored table, also while a scan is running.
 
@@ -67,10 +73,11 @@ def export(
             raise InputError("--bundle takes one place to write to, and no table, format or filter but --run")
         from zerortt.bundles.writing import write_bundle
 
-        print(write_bundle(db, Path(table) if table else out, run, blocklist or (), prefixes or ()))
+        place = Path(table) if table else out
+        print(write_bundle(db, place, run, blocklist or (), prefixes or (), keep_identity=keep_identity))
         return
-    if not table or blocklist or prefixes:
-        raise InputError("name a TABLE, or give --bundle; --blocklist and --prefixes are for a bundle")
+    if not table or blocklist or prefixes or keep_identity:
+        raise InputError("name a TABLE, or give --bundle; --blocklist, --prefixes and --keep-identity are for a bundle")
     declared = table_named(table)
     if form is None:
         by_ending = {f".{known}": known for known in ExportFormat}
