@@ -43,10 +43,6 @@ class Cause(StrEnum):
         """Whether an outage, packet loss or a shortage on our side can be behind it."""
         return self not in (Cause.HOST, Cause.POLICY, Cause.LOCAL)
 
-    @property
-    def is_lookup(self) -> bool:
-        return self in (Cause.LOOKUP_FAILED, Cause.RESOLVER_SILENT, Cause.RESOLVER_ABSENT)
-
 
 _USUAL_CAUSES = {
     Status.TIMEOUT: Cause.SILENCE,
@@ -83,7 +79,10 @@ class Entry:
 
 @dataclass(frozen=True, slots=True)
 class Target:
-    """A host, a port and an address family. `id` counts a run's targets in the order they are probed."""
+    """A host, a port and an address family. `id` counts a run's targets in the order they are probed.
+
+    One that stands for a further address of a listed name has that name's id as its `listed_target`.
+    """
 
     id: int
     rank: int
@@ -91,6 +90,7 @@ class Target:
     port: int
     family: int
     address: str | None = None
+    listed_target: int | None = None
 
 
 class Service(StrEnum):

@@ -13,7 +13,7 @@ from tests.support.isolation import need_namespace, unavailable
 from tests.support.running import by_host, export, jsonl, lab_of, listed, spawn, stored, wait_until, zerortt
 from zerortt.lab.hosts import LabHost, Server
 from zerortt.model import Status
-from zerortt.scanners.scan import _betters
+from zerortt.scanners.scan import should_replace
 from zerortt.store.probetables import Tfo, Tls13
 
 
@@ -108,10 +108,10 @@ def test_connections_leave_from_the_source_given(lab, db):
     assert export(db, "tfo")[0]["data_accepted"] is True
 
 
-def test_a_dead_resolver_is_our_fault_and_spoils_the_run(db):
+def test_a_dead_resolver_is_our_fault_and_stops_the_run(db):
     done = zerortt("scan", "a.test", "--db", db, "--probes", "tls13", status=3)
     assert "resolver 127.0.0.1" in done.stderr
-    assert [(row["status"], row["supported"]) for row in export(db, "tls13")] == [("local_error", None)]
+    assert export(db, "tls13") == []
 
 
 def test_having_no_route_is_our_fault(db):
@@ -159,7 +159,7 @@ def test_the_api_scans_from_inside_a_running_loop(in_lab, db):
 
 def test_a_second_pass_does_not_undo_a_yes():
     first = Tls13(status=Status.TIMEOUT, detail="", supported=True, resumed=True)
-    assert _betters(Tls13(supported=True, resumed=True, early_data_accepted=False), first)
-    assert not _betters(Tls13(supported=True, resumed=False, early_data_accepted=False), first)
+    assert should_replace(first, Tls13(supported=True, resumed=True, early_data_accepted=False))
+    assert not should_replace(first, Tls13(supported=True, resumed=False, early_data_accepted=False))
     dropped = Tfo(status=Status.TIMEOUT, detail="", option_dropped=True)
-    assert _betters(Tfo(supported=True, data_accepted=True, option_dropped=False), dropped)
+    assert should_replace(dropped, Tfo(supported=True, data_accepted=True, option_dropped=False))

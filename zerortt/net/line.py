@@ -13,6 +13,7 @@ from zerortt.net import clock
 from zerortt.net.channel import Channel, failure_of, open_socket, route_source
 from zerortt.net.pacer import Gates, Pacer
 from zerortt.net.policy import Policy
+from zerortt.net.resolver import Resolver
 from zerortt.wire.buffer import WireError
 
 _ROUTE_S = 1
@@ -24,6 +25,7 @@ class Network:
     """What all connections of a run share. `query` is the name that resolvers are asked for."""
 
     policy: Policy
+    resolver: Resolver
     pacer: Pacer
     name_server_pacer: Pacer
     timeout_s: float
@@ -49,12 +51,18 @@ class Network:
 
 @dataclass(slots=True)
 class Connection:
-    """`tcp_answered` says whether an ordinary SYN was accepted or met silence, and `tcp_s` how soon."""
+    """`tcp_answered` says whether an ordinary SYN was accepted or met silence, and `tcp_s` how soon.
+
+    It is `heard` once the server has sent any bytes. One that `never_opened` has sent nothing but a plain SYN.
+    """
 
     endpoint: Endpoint
     source: str
     time: float
     control: bool
+    is_datagram: bool = False
+    heard: bool = False
+    never_opened: bool = False
     source_port: int | None = None
     tcp_answered: bool | None = None
     tcp_s: float = 0
@@ -86,9 +94,9 @@ class Line:
     async def dial(self, endpoint: Endpoint, kind: socket.SocketKind, protocol: int = 0) -> AsyncIterator[Channel]:
         """An unconnected socket whose turn has come. Whatever goes wrong inside leaves as a `Failure`."""
         network, address = self.network, endpoint.address
-        self._check(endpoint)
+        await self._check(endpoint)
         if await self.wait_turn(endpoint):
-            self._check(endpoint)
+            await self._check(endpoint)
         chosen = self._source or next(iter(network.sources_for(address)), None)
         if network.sources and not chosen:
             raise Failure(Status.LOCAL_ERROR, f"no --source is an IPv{endpoint.family} address")
@@ -98,7 +106,7 @@ class Line:
             Channel(sock, clock.now() + network.timeout_s) as channel,
         ):
             started = time.monotonic()
-            connection = Connection(endpoint, source, time.time(), self._control)
+            connection = Connection(endpoint, source, time.time(), self._control, kind == socket.SOCK_DGRAM)
             self.connections.append(connection)
             try:
                 if chosen:
@@ -118,6 +126,7 @@ class Line:
                 raise
             finally:
                 connection.duration_s = time.monotonic() - started
+                connection.heard |= channel.has_received and not protocol
                 if kind != socket.SOCK_RAW:
                     connection.source_port = sock.getsockname()[1] or None
 
@@ -126,12 +135,13 @@ class Line:
         async with self.dial(endpoint, socket.SOCK_STREAM) as channel:
             channel.limit(patience_s)
             channel.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            self.connections[-1].never_opened = True
             try:
                 await channel.connect(endpoint.address, endpoint.port)
             except TimeoutError:
                 self.connections[-1].tcp_answered = False
                 raise
-            self.connections[-1].tcp_answered = True
+            self.connections[-1].tcp_answered, self.connections[-1].never_opened = True, False
             self.connections[-1].tcp_s = time.monotonic() - channel.opened_at
             yield channel
 
@@ -146,7 +156,8 @@ class Line:
         is_name_server = endpoint.service == Service.NAME_SERVER
         return await (self.network.name_server_pacer if is_name_server else self.network.pacer).wait(endpoint.address)
 
-    def _check(self, endpoint: Endpoint) -> None:
-        if endpoint.name:
-            self.network.policy.check_name(endpoint.name)
+    async def _check(self, endpoint: Endpoint) -> None:
+        """Raise `Failure` unless the address, the name and the name's aliases may all be contacted."""
         self.network.policy.check_address(endpoint.address)
+        if endpoint.name:
+            await self.network.resolver.check_opt_outs(endpoint.name, endpoint.family)

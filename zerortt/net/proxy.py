@@ -23,12 +23,15 @@ class Call:
     _reader: asyncio.StreamReader
     _writer: asyncio.StreamWriter
 
-    async def relay(self, connected: socket.socket) -> None:
-        """Until either side closes. A browser that gets no relay sees its connection closed."""
+    async def relay(self, connected: socket.socket, on_answer: Callable[[], None]) -> None:
+        """Until either side closes. A browser that gets no relay sees its connection closed.
+
+        `on_answer` is called when the server's first bytes come.
+        """
         reader, writer = await asyncio.open_connection(sock=connected.dup())
         pumps = [
             asyncio.create_task(_pump(self._reader, writer)),
-            asyncio.create_task(_pump(reader, self._writer) if not self.first_bytes else _answer(reader, self._writer)),
+            asyncio.create_task(_answer(reader, self._writer, on_answer, is_tunnel=not self.first_bytes)),
         ]
         try:
             with suppress(OSError, RuntimeError):
@@ -96,8 +99,12 @@ async def _pump(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> N
             await writer.drain()
 
 
-async def _answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-    """A plain response, marked as the connection's last whether or not the server says so."""
+async def _answer(
+    reader: asyncio.StreamReader, writer: asyncio.StreamWriter, on_answer: Callable[[], None], *, is_tunnel: bool
+) -> None:
+    """Pass on what the server sends. A plain response is marked as the connection's last, whatever the server says."""
     with suppress(OSError, RuntimeError, EOFError, asyncio.LimitOverrunError):
-        writer.write((await reader.readuntil(b"\n")) + b"Connection: close\r\n")
-        await _pump(reader, writer)
+        if first := await (reader.read(65536) if is_tunnel else reader.readuntil(b"\n")):
+            on_answer()
+            writer.write(first if is_tunnel else first + b"Connection: close\r\n")
+            await _pump(reader, writer)

@@ -1,31 +1,47 @@
 """Asking the user's recursive resolver."""
 
 import socket
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 
-import dns.exception
 import dns.message
-import dns.resolver
 from dns.rcode import Rcode
 from dns.rdatatype import RdataType
 
-from zerortt.model import Endpoint, Failure, Status
+from zerortt.model import Cause, Endpoint, Failure, Status
 from zerortt.net import clock
+from zerortt.net.aliases import AliasCache
 from zerortt.net.channel import Channel, failure_of, failures, open_socket
 from zerortt.net.dnsio import ask_tcp, ask_udp
 from zerortt.net.dnspool import Questioner
-from zerortt.net.pacer import Pacer
+from zerortt.net.pacer import Gates, Pacer
 from zerortt.net.policy import Policy
 from zerortt.wire.addresses import Addresses, pull_addresses, push_question
 from zerortt.wire.buffer import WireError
 from zerortt.wire.dns import Chain, follow, is_malformed, is_truncated, make_query
 
+_failed_lookups: ContextVar[tuple[list[Failure], ...]] = ContextVar("failed_lookups", default=())
 
-def system_resolvers() -> tuple[Endpoint, ...]:
+
+@contextmanager
+def noting_failed_lookups(*, nested: bool = True) -> Iterator[list[Failure]]:
+    """Collect the look-ups within that got no answer or an error, even those whose failure a probe passes over.
+
+    Unless it is `nested`, they are kept from the collectors around it.
+    """
+    noted: list[Failure] = []
+    token = _failed_lookups.set((*_failed_lookups.get(), noted) if nested else (noted,))
     try:
-        return tuple(Endpoint(None, str(address), 53) for address in dns.resolver.Resolver().nameservers)
-    except dns.exception.DNSException:
-        return ()
+        yield noted
+    finally:
+        _failed_lookups.reset(token)
+
+
+def _noted(failure: Failure) -> Failure:
+    for noted in _failed_lookups.get():
+        noted.append(failure)
+    return failure
 
 
 class Resolver:
@@ -33,6 +49,8 @@ class Resolver:
 
     def __init__(self, servers: Sequence[Endpoint], policy: Policy, rate: float, timeout_s: float) -> None:
         self.pacer = Pacer(0, rate, per_network=0)
+        self.aliases = AliasCache()
+        self._refreshing = Gates()
         self._servers = list(servers)
         self._policy = policy
         self._timeout_s = timeout_s
@@ -42,11 +60,36 @@ class Resolver:
     def set_rate(self, rate: float) -> None:
         self.pacer = Pacer(0, rate, per_network=0)
 
+    async def check_opt_outs(self, name: str, family: int) -> None:
+        """Raise `Failure` if the name or an alias of it has opted out, or if a fault of ours hides the aliases."""
+        self._policy.check_name(name)
+        if not self._policy.opt_outs.domains:
+            return
+        async with self._refreshing.enter(name, 1):
+            if not self.aliases.is_fresh(name):
+                await self._refresh_aliases(name, family)
+        self._check_all(self.aliases.last_known(name) or ())
+
+    async def _refresh_aliases(self, name: str, family: int) -> None:
+        """If the look-up fails, the last known aliases stay in force. A zone that gives an error has shown none."""
+        try:
+            with noting_failed_lookups(nested=False):
+                await self.addresses(name, family)
+        except Failure as failure:
+            known = self.aliases.last_known(name)
+            if known is None and failure.cause not in (Cause.HOST, Cause.POLICY, Cause.LOOKUP_FAILED):
+                raise _noted(failure) from None
+            self.aliases.put(name, known or (name,))
+
+    def _check_all(self, names: Sequence[str]) -> None:
+        for name in names:
+            self._policy.check_name(name)
+
     async def addresses(self, name: str, family: int) -> list[str]:
         """In the order of the answer."""
         if plain := await self._plain_addresses(name, family):
-            for alias in plain.names:
-                self._policy.check_name(alias)
+            self.aliases.put(name, plain.names)
+            self._check_all(plain.names)
             if not plain.exists:
                 raise Failure(Status.NXDOMAIN, f"{name} does not exist")
             found = plain.addresses
@@ -67,7 +110,7 @@ class Resolver:
             data = await self._questioner.ask(server, question, lambda: self.pacer.wait(server.address))
         except OSError as error:
             if len(self._servers) == 1:
-                raise self._blame(server, failure_of(error)) from error
+                raise _noted(self._blame(server, failure_of(error))) from error
             self._servers.sort(key=server.__eq__)
             return None
         self._ever_answered = True
@@ -82,8 +125,8 @@ class Resolver:
                 self._policy.check_name(asked)
                 answer = await self.query(asked, kind)
                 chain = follow(answer, chain.names, kind)
-                for alias in chain.names:
-                    self._policy.check_name(alias)
+                self.aliases.put(name, tuple(chain.names))
+                self._check_all(chain.names)
                 if chain.records:
                     return chain
                 if answer.rcode() == Rcode.NXDOMAIN:
@@ -93,12 +136,12 @@ class Resolver:
                 if chain.names[-1] == asked:
                     return chain
         except WireError as error:
-            raise Failure(Status.DNS_ERROR, str(error)) from error
+            raise Failure(Status.DNS_ERROR, str(error), Cause.HOST) from error
 
     async def query(self, name: str, kind: RdataType) -> dns.message.Message:
         """An answer that is NOERROR or NXDOMAIN, from the first server that gives one."""
         if not self._servers:
-            raise Failure(Status.LOCAL_ERROR, "this machine has no resolver: name one with --resolver")
+            raise _noted(Failure(Status.LOCAL_ERROR, "this machine has no resolver", Cause.RESOLVER_ABSENT))
         problems = []
         for server in tuple(self._servers):
             try:
@@ -107,7 +150,7 @@ class Resolver:
                 problems.append(self._blame(server, failure))
                 if failure.status != Status.DNS_ERROR:
                     self._servers.sort(key=server.__eq__)
-        raise min(problems, key=lambda problem: problem.status != Status.DNS_ERROR)
+        raise _noted(min(problems, key=lambda problem: problem.status != Status.DNS_ERROR))
 
     def _blame(self, server: Endpoint, failure: Failure) -> Failure:
         """Silence counts against the name only if the resolver is known to work."""
@@ -115,7 +158,8 @@ class Resolver:
             return failure
         the_names = failure.status in (Status.TIMEOUT, Status.PROTOCOL_ERROR, Status.RESET) and self._ever_answered
         status = Status.DNS_ERROR if the_names else Status.LOCAL_ERROR
-        return Failure(status, f"resolver {server.address}: {failure.detail}")
+        cause = Cause.RESOLVER_ABSENT if failure.status == Status.REFUSED else Cause.RESOLVER_SILENT
+        return Failure(status, f"resolver {server.address}: {failure.detail}", cause)
 
     async def _query_server(self, server: Endpoint, name: str, kind: RdataType) -> dns.message.Message:
         answer = await self._exchange(server, make_query(name, kind))

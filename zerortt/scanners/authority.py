@@ -70,7 +70,7 @@ class Authorities:
             try:
                 answer, subnet_sent = await self._ask_server(server, name, kind)
             except Failure as failure:
-                problems.append(Failure(failure.status, f"{server.host}: {failure.detail}"))
+                problems.append(Failure(failure.status, f"{server.host}: {failure.detail}", failure.cause))
                 continue
             if answer.flags & dns.flags.AA and answer.rcode() in (Rcode.NOERROR, Rcode.NXDOMAIN):
                 return Word(name, answer, zone.name, server, subnet_sent)

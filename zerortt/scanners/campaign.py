@@ -11,7 +11,7 @@ from zerortt.readers.settings import beside, read_settings
 from zerortt.scanners import pause, runs
 from zerortt.scanners.conduct import Request, conduct
 from zerortt.scanners.ledger import Progress
-from zerortt.scanners.options import PeriodicOptions
+from zerortt.scanners.options import PeriodicOptions, WorkOptions, flag
 from zerortt.scanners.studies import STUDIES
 from zerortt.scanners.targets import Lists, unprobed
 from zerortt.scanners.tranco import fetch_tranco
@@ -110,13 +110,18 @@ def _stored(request: Request) -> Run | None:
         return None
     if run.parts:
         raise InputError(f"run {run.run} of {request.db} is a merged copy: run the campaign in its own database")
-    try:
-        if run.study != request.study:
-            raise InputError(f"run {run.run} was begun as a {run.study} study")
-        return run if run.complete else runs.with_changes(run, request.given, STUDIES[run.study].model, whole=True)
-    except InputError as error:
-        cause = str(error).partition(":")[0]
-        raise InputError(f"campaign {run.name}: {cause}. Undo the change, or give the file a new name.") from None
+    change = f"as a {run.study} study"
+    if run.study == request.study:
+        model = STUDIES[run.study].model
+        try:
+            return run if run.complete else runs.with_changes(run, request.given, model, whole=True)
+        except InputError:
+            wanted = model.of(request.given).model_dump(mode="json")
+            keys = sorted(wanted.keys() & run.options.keys() - WorkOptions.model_fields.keys())
+            change = "with " + ", ".join(f"{flag(k)} {run.options[k]}" for k in keys if wanted[k] != run.options[k])
+    raise InputError(
+        f"campaign {run.name}: run {run.run} was begun {change}. Undo the change, or give the file a new name."
+    )
 
 
 def _listed(value: Any) -> list[Any]:

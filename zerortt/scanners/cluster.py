@@ -80,11 +80,11 @@ class Cluster:
             try:
                 known = self._client.sync(self._client.scheduler.identity, n_workers=-1)["workers"]
             except Exception as error:
-                raise RunError(f"the Dask scheduler is gone ({error!r}): go on with --continue") from None
+                raise RunError(f"the Dask scheduler is gone ({error!r})") from None
             if found := {address: about for address, about in known.items() if address not in self._lost}:
                 return found
             time.sleep(0.5)
-        raise RunError("the cluster has no worker: start some, and go on with --continue")
+        raise RunError("the cluster has no worker: start some")
 
 
 class _Remote:

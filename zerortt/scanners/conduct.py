@@ -2,13 +2,13 @@
 
 import logging
 import time
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from zerortt.errors import InputError, ZerorttError
+from zerortt.errors import InputError, RunError, ZerorttError
 from zerortt.model import Failure
 from zerortt.net.loop import run_blocking
 from zerortt.readers.selection import Selection
@@ -19,6 +19,7 @@ from zerortt.scanners.doubts import Judged
 from zerortt.scanners.driver import Driver
 from zerortt.scanners.estimate import Estimate, estimate_of, shortfall
 from zerortt.scanners.ledger import Progress
+from zerortt.scanners.lending import LendingVault
 from zerortt.scanners.options import PeriodicOptions, StudyOptions
 from zerortt.scanners.staffing import staffing
 from zerortt.scanners.studies import STUDIES
@@ -26,11 +27,14 @@ from zerortt.scanners.study import Desk, Study
 from zerortt.scanners.targets import Lists, select, targets_of, with_inherited
 from zerortt.store.locks import claim
 from zerortt.store.tables import Run
-from zerortt.store.vault import Vault
 from zerortt.store.writer import StoreWriter
 from zerortt.units import format_time
 
 _log = logging.getLogger(__name__)
+_ONE_ADDRESS_AT_A_TIME = {
+    "churn": "churn measures which one address a returning client meets",
+    "crawl": "crawl loads each page once, as a browser does, from the first address that answers",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +50,11 @@ class Request:
     refresh: bool = False
 
     def inheriting(self) -> "Request":
-        return replace(self, given=with_inherited(self.db, self.given))
+        """The request with the options of `--from-run`. Raises `InputError` if the study cannot take them."""
+        reason = _ONE_ADDRESS_AT_A_TIME.get(self.study)
+        if reason and self.given.get("all_addresses"):
+            raise InputError(f"--all-addresses does not apply, since {reason}: leave it out")
+        return replace(self, given=with_inherited(self.db, self.given, all_addresses=not reason))
 
 
 def start_or_resume(request: Request, progress: Progress, *, resume: bool) -> runs.Result:
@@ -85,8 +93,9 @@ def conduct(request: Request, run: Run | None, progress: Progress) -> runs.Resul
                 run = store.create_run(planned, targets_of(selection.shuffled(), study.options.ip, study.options.shard))
                 awake_since = run.started
         stack.enter_context(claim(request.db, f"run {run.run}"))
+        stack.enter_context(_advising_how_to_go_on(request))
         store.update_run(run)
-        desk = Desk(store, stack.enter_context(closing(Vault(request.db, run.run))), run)
+        desk = Desk(store, stack.enter_context(closing(LendingVault(request.db, run.run))), run)
         refresh = (lambda: _refresh(request, study, desk)) if request.refresh else None
         driver = Driver(
             desk, study, context, staff, progress, follow=request.follow, awake_since=awake_since, before_round=refresh
@@ -95,6 +104,16 @@ def conduct(request: Request, run: Run | None, progress: Progress) -> runs.Resul
         if over:
             desk.vault.empty()
         return runs.wrap_up(store, store.run_named(run.run), judged, since=awake_since, over=over)
+
+
+@contextmanager
+def _advising_how_to_go_on(request: Request) -> Iterator[None]:
+    """Errors do not know which command met them, so the advice on a run that has begun is added here."""
+    try:
+        yield
+    except RunError as error:
+        advice = "The next zerortt run of this campaign goes on" if request.campaign else "Go on with --continue"
+        raise RunError(f"{str(error).rstrip('.')}. {advice}.") from error
 
 
 def _warn_of_missing_tfo(study: Study[StudyOptions], context: Context) -> Judged:

@@ -20,7 +20,8 @@ from zerortt.net.limits import free_descriptors
 from zerortt.net.line import Network
 from zerortt.net.pacer import Pacer
 from zerortt.net.policy import Policy
-from zerortt.net.resolver import Resolver, system_resolvers
+from zerortt.net.resolvconf import system_resolvers
+from zerortt.net.resolver import Resolver
 from zerortt.net.zones import Zones
 from zerortt.readers.optouts import read_opt_outs, reread_opt_outs
 from zerortt.scanners.options import DOH_PATH, QUERY, NetworkOptions
@@ -83,8 +84,11 @@ def build_context(
     part = 1 / shard[1] if (shard := getattr(options, "shard", None)) else 1
     share = share or Share(part, part)
     pacer = Pacer(options.rate, options.per_address * share.of_address)
+    servers = (resolver_endpoint(options.resolver),) if options.resolver else system_resolvers()
+    resolver = Resolver(servers, policy, options.dns_rate * share.of_resolver, options.timeout)
     network = Network(
         policy,
+        resolver,
         pacer,
         pacer.with_address_rate(options.dns_rate * share.of_name_server),
         options.timeout,
@@ -93,8 +97,6 @@ def build_context(
         getattr(options, "doh_path", DOH_PATH),
         options.source,
     )
-    servers = (resolver_endpoint(options.resolver),) if options.resolver else system_resolvers()
-    resolver = Resolver(servers, policy, options.dns_rate * share.of_resolver, options.timeout)
     roots = _roots(options, pem or roots_pem(options))
     width = steps_at_once or _concurrency(options.rate)
     return Context(

@@ -9,10 +9,11 @@ from dataclasses import dataclass, replace
 from zerortt.mechanisms.tls13 import PSK
 from zerortt.model import Target
 from zerortt.readers.selection import Selection
-from zerortt.scanners.engine import Engine, Sink, Step, each_of
+from zerortt.scanners.engine import Engine
 from zerortt.scanners.job import Finished
 from zerortt.scanners.ledger import Ledger
 from zerortt.scanners.options import StudyOptions
+from zerortt.scanners.step import Sink, Step, each_of
 from zerortt.scanners.targets import targets_of
 from zerortt.scanners.visit import Visit
 from zerortt.store.agenda import Agenda
@@ -38,7 +39,7 @@ class _Greet:
 class Controls(Sink):
     def __init__(self, engine: Engine, options: StudyOptions, run: int, ledger: Ledger, agenda: Agenda) -> None:
         self._engine = engine
-        self._steps = [Step(run, target, _Greet(), repeatable=False) for target in control_targets(options)]
+        self._steps = [Step(run, target, _Greet()) for target in control_targets(options)]
         self._ledger = ledger
         self._agenda = agenda
         self._answers: dict[int, list[bool]] = {}

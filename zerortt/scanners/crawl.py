@@ -16,6 +16,7 @@ from zerortt.net.recording import Recording
 from zerortt.readers.devtools import as_har, requests_of
 from zerortt.readers.loads import Load, located, origin_of
 from zerortt.scanners.job import Work
+from zerortt.scanners.locating import MAX_ADDRESSES
 from zerortt.scanners.navigations import MOST_HOSTS, Navigating
 from zerortt.scanners.options import CrawlOptions
 from zerortt.scanners.probes.base import Cost, ending
@@ -36,7 +37,7 @@ class _Switchboard:
         self.failures: dict[str, Failure] = {}
         self.calls = 0
         self._visit = visit
-        self._addresses = {visit.endpoint.host: visit.endpoint.address}
+        self._addresses = {visit.endpoint.host: [visit.endpoint.address]}
 
     async def connect(self, call: Call) -> None:
         self.calls += 1
@@ -45,30 +46,43 @@ class _Switchboard:
             return
         (host, _), _ = found
         try:
-            address = await self._address_of(host)
+            addresses = await self._addresses_of(host)
         except Failure as failure:
             self.failures[host] = failure
             return
+        problems = []
+        for address in addresses[:MAX_ADDRESSES]:
+            if not (problem := await self._relay(call, host, address)):
+                return
+            problems.append(problem)
+        self.failures[host] = problems[0]
+
+    async def _relay(self, call: Call, host: str, address: str) -> Failure | None:
+        """Gives the reason if no connection could be made."""
         there = self._visit.to(
             replace(self._visit.place, name=None if host == address else host, address=address, port=call.port)
         )
 
         async def relay(line: Line) -> Outcome[object]:
+            def note_answer() -> None:
+                line.connections[-1].heard = True
+
             async with line.tcp(there.endpoint) as channel:
-                await call.relay(channel.socket)
+                if host != address:  # The page's further connections begin with this one.
+                    self._addresses[host] = list(dict.fromkeys((address, *self._addresses[host])))
+                await call.relay(channel.socket, note_answer)
             return Outcome()
 
-        if problem := (await there.call("page", "load", relay)).failure:
-            self.failures[host] = problem
+        return (await there.call("page", "load", relay)).failure
 
-    async def _address_of(self, host: str) -> str:
+    async def _addresses_of(self, host: str) -> list[str]:
         family = self._visit.place.family
         if ":" in host or host.rpartition(".")[2].isdigit():
             if family_of(host) != family:
                 raise Failure(Status.NO_ADDRESS, f"no IPv{family} address")
-            return host
+            return [host]
         if host not in self._addresses:
-            self._addresses[host] = (await self._visit.context.resolver.addresses(host, family))[0]
+            self._addresses[host] = await self._visit.context.resolver.addresses(host, family)
         return self._addresses[host]
 
 
@@ -84,6 +98,9 @@ class _Load:
             if visit.failure:
                 raise visit.failure
             found = await self._load(visit, blank)
+            if found.page.status == Status.TIMEOUT and any(connection.heard for connection in visit.connections):
+                again = await self._load(visit, blank)  # The server is alive, so packets may have been lost.
+                found = again if again.page.status == Status.OK else found
         except Exception as error:
             found = Digested(replace(blank, **ending(error if isinstance(error, Failure) else as_our_fault(error))), ())
         for row in Digested(replace(found.page, site=place.host, rank=place.rank), found.tree).rows(

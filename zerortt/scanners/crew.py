@@ -69,6 +69,7 @@ class _Post:
     pending: dict[int, asyncio.Future[Finished | None]] = field(default_factory=dict)
     wanted: asyncio.Event = field(default_factory=asyncio.Event)
     opt_outs: OptOuts | None = None
+    dns_rate: float | None = None
 
 
 class WorkerCrew(Crew):
@@ -82,6 +83,7 @@ class WorkerCrew(Crew):
         self._rate = context.options.rate
         self._posts = [_Post() for _ in range(size)]
         self._in_use = size
+        self._dns_rate: float | None = None
         self._numbers = count()
         self._threads = ThreadPoolExecutor(2 * size)
 
@@ -100,7 +102,9 @@ class WorkerCrew(Crew):
         self._rate = rate
 
     def keep_together(self) -> None:
-        self._in_use = 1
+        """That worker checks the aliases of the other hosts, so it gets half of the resolver's rate."""
+        self._in_use, self._dns_rate = 1, self._context.options.dns_rate / 2
+        self._context.resolver.set_rate(self._dns_rate)
 
     async def close(self) -> None:
         """The workers end their connections in order, and hand in the attempts that they made."""
@@ -114,6 +118,7 @@ class WorkerCrew(Crew):
         loop, call = asyncio.get_running_loop(), None
         try:
             post.worker, post.opt_outs = await loop.run_in_executor(self._threads, self._hire, at, self._kit), None
+            post.dns_rate = None
             while True:
                 call = self._exchange(post, stop=False)
                 self._take(post, await asyncio.wait_for(asyncio.shield(call), _SILENT_S))
@@ -142,8 +147,11 @@ class WorkerCrew(Crew):
     def _exchange(self, post: _Post, *, stop: bool) -> asyncio.Future[Report]:
         assert post.worker
         opt_outs, jobs, post.outbox = self._context.network.policy.opt_outs, post.outbox, []
-        orders = Orders(jobs, self._rate / self._in_use, None if opt_outs is post.opt_outs else opt_outs, stop)
-        post.opt_outs = opt_outs
+        dns_rate = None if self._dns_rate == post.dns_rate else self._dns_rate
+        orders = Orders(
+            jobs, self._rate / self._in_use, None if opt_outs is post.opt_outs else opt_outs, stop, dns_rate
+        )
+        post.opt_outs, post.dns_rate = opt_outs, self._dns_rate
         return asyncio.get_running_loop().run_in_executor(self._threads, post.worker.exchange, orders)
 
     def _take(self, post: _Post, report: Report) -> None:

@@ -17,11 +17,12 @@ from zerortt.net.rawsyn import raw_problem
 from zerortt.readers.selection import Selection
 from zerortt.scanners.context import Context, build_context, concurrency_for_rate
 from zerortt.scanners.crew import Crew
-from zerortt.scanners.engine import Engine, Sink, Step, each_of
+from zerortt.scanners.engine import Engine
 from zerortt.scanners.options import DoctorOptions
 from zerortt.scanners.probes import PROBES
 from zerortt.scanners.probes.handshake import handshake_columns
 from zerortt.scanners.probes.tfo import ask as ask_tfo
+from zerortt.scanners.step import Sink, Step, each_of
 from zerortt.scanners.targets import targets_of
 from zerortt.scanners.visit import Visit
 
@@ -158,7 +159,7 @@ def _network(context: Context, hosts: Sequence[str], port: int) -> Iterator[Chec
     with Selection(hosts, port) as selection:
         if len(selection) > _MAX_HOSTS:
             raise InputError(f"doctor takes at most {_MAX_HOSTS} known-good hosts; use zerortt scan for a list")
-        steps = [Step(0, target, _KnownGood(findings)) for target in targets_of(selection, "4")]
+        steps = [Step(0, target, _KnownGood(findings), retries=False) for target in targets_of(selection, "4")]
     run_blocking(lambda: Engine(context, Crew(context, lambda _: None)).run(each_of(steps), Sink()))
     for check, symptom in _SYMPTOMS.items():
         seen = [(host, finding) for host, finding in findings if finding.check == check]

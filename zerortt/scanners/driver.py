@@ -9,10 +9,11 @@ from contextlib import suppress
 from zerortt.scanners import pause
 from zerortt.scanners.context import Context
 from zerortt.scanners.controls import Controls
-from zerortt.scanners.engine import Engine, Step, each_of
+from zerortt.scanners.engine import Engine
 from zerortt.scanners.ledger import Ledger, Progress
 from zerortt.scanners.options import StudyOptions
 from zerortt.scanners.staffing import Staffing
+from zerortt.scanners.step import Step, each_of
 from zerortt.scanners.study import Desk, Study
 from zerortt.scanners.watch import Watch
 from zerortt.store.agenda import Agenda, Appointment
@@ -51,11 +52,15 @@ class Driver:
         self._agenda = Agenda(desk.store, desk.run.run, desk.run.started)
         self._ledger = Ledger(desk, self._agenda, study, progress)
         self._ledger.awake_since = awake_since
-        self._crew = staff(self._ledger.log, desk.run.targets)
+        self._crew = staff(self._log, desk.run.targets)
         self._watch = Watch(context, self._crew, study.options.outage, desk.store.lately_reached(desk.run.run))
         self._engine = Engine(context, self._crew, self._watch)
         self._controls = Controls(self._engine, study.options, desk.run.run, self._ledger, self._agenda)
         self._beginning, self._all_begun, self._handing_out = True, False, False
+
+    def _log(self, row: Packed) -> None:
+        self._ledger.log(row)
+        self._watch.note_row(row)
 
     async def run(self) -> bool:
         """Whether the study is over. What has finished is stored however this ends."""

@@ -1,75 +1,64 @@
-"""Running steps: resolve, wait for admission, have the crew do the work, and doubt what may be our own fault."""
+"""Running steps: resolve, try one address after another, and repeat what our own network has spoilt."""
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator
 from contextlib import nullcontext
 from dataclasses import dataclass
+from enum import Enum, auto
 
 from zerortt.errors import RunError
-from zerortt.model import Failure, Status, Target
+from zerortt.model import Cause, Failure
 from zerortt.scanners.context import Context
 from zerortt.scanners.crew import Crew
-from zerortt.scanners.job import Finished, Job, Work
-from zerortt.scanners.watch import Watch
-from zerortt.store.schema import Place, Time
+from zerortt.scanners.job import Finished, Job
+from zerortt.scanners.locating import Location, locate
+from zerortt.scanners.step import Sink, Step
+from zerortt.scanners.watch import Health, Watch
+from zerortt.store.schema import Place
+
+__all__ = ["Engine", "Step"]
 
 # Steps that wait for a busy address hold no socket, so many more may wait than run.
 _MAX_WAITING = 10_000
 _MAX_LOSSES = 5
+# Without a bound, a firewall that the step itself trips would have it repeated for ever.
+_MAX_REPEATS = {Health.UP: 0, Health.DOUBTFUL: 3, Health.DOWN: 10}
+# At 20% loss each way, a look-up's three queries all fail 5 times in 100.
+_LOOKUPS, _LOOKUPS_UNDER_LOSS, _LOSSY_SHARE = 3, 6, 0.01
 
 
-@dataclass(frozen=True, slots=True)
-class Step:
-    """Without `work`, the sink supplies it at the last moment. `name` replaces the host's, as after `--www`.
+class _Next(Enum):
+    """What becomes of a step."""
 
-    A `repeatable` one spends nothing that it could not get again. One that `can_wait` gives way at a crowded address.
-    """
-
-    run: int
-    target: Target
-    work: Work | None
-    www: bool = False
-    round: int = 1
-    name: str | None = None
-    repeatable: bool = True
-    can_wait: bool = False
-    is_second_pass: bool = False
+    DONE = auto()
+    REPEAT = auto()
 
 
-class Sink:
-    async def begin(self, step: Step) -> Work | None:
-        """The work to do now, or None to let the step go. It is asked again if a step must be repeated."""
-        return step.work
+@dataclass(slots=True)
+class _Tries:
+    """How often a step has begun again, for each reason."""
 
-    def finish(self, step: Step, finished: Finished) -> None:
-        pass
-
-    def postpone(self, step: Step) -> None:
-        """Only for steps that can wait."""
-
-
-async def each_of(steps: Iterable[Step]) -> AsyncIterator[Step]:
-    for step in steps:
-        yield step
+    lookups: int = 0
+    repeats: int = 0
+    lost_workers: int = 0
 
 
 class Engine:
     def __init__(self, context: Context, crew: Crew, watch: Watch | None = None) -> None:
         self._context = context
         self._crew = crew
-        self._watch = watch
+        self._watch = watch or Watch(context, crew, 0, ())
         self._width = context.concurrency * crew.size
         self._slots = asyncio.Semaphore(self._width)
+        self._resolved = self._resolved_on_retry = 0
 
     async def run(self, steps: AsyncIterator[Step], sink: Sink) -> None:
         room = asyncio.Semaphore(self._width + _MAX_WAITING)
 
         async def run(step: Step) -> None:
-            losses = 0
-            while (outcome := await self._attempt(step, sink)) is not True:
-                if (losses := losses + (outcome is None)) == _MAX_LOSSES:
-                    raise RunError(f"{losses} workers were lost while at {step.target.host}: go on with --continue")
+            tries = _Tries()
+            while await self._attempt(step, sink, tries) is _Next.REPEAT:
                 await self._slots.acquire()
             room.release()
 
@@ -79,77 +68,99 @@ class Engine:
                 await self._slots.acquire()
                 tasks.create_task(run(step))
 
-    async def _attempt(self, step: Step, sink: Sink) -> bool | None:
-        """It holds a slot at first. False if our network failed it, and None if its worker was lost."""
-        watch, pacer = self._watch, self._context.network.pacer
+    async def _attempt(self, step: Step, sink: Sink, tries: _Tries) -> _Next:
+        """Run one step. Releases the caller's slot once the name is resolved.
+
+        The result is that of the first address that answers, or else that of the first address.
+        """
         try:
-            if watch:
-                await watch.until_well()
-            place, failure = await locate(self._context, step)
+            await self._watch.until_online()
+            began, location = time.monotonic(), await locate(self._context, step)
         finally:
             self._slots.release()
-        address = place.address if pacer.limits_addresses and not failure else None
-        if address and step.can_wait and pacer.is_crowded(address):
+        if not step.target.address:
+            is_new = not (tries.lookups or step.is_second_pass)
+            self._watch.note_lookup(location.places[0], location.failure, began, is_new=is_new)
+        if await self._should_resolve_again(step, location, began, tries):
+            return _Next.REPEAT
+        address = location.places[0].address
+        if step.can_wait and address and self._is_paced(location) and self._context.network.pacer.is_crowded(address):
             sink.postpone(step)
-            return True
-        # Later rounds have a gate of their own, so that they do not queue behind a busy address's first one.
-        async with pacer.admit(address, step.round > 1) if address else nullcontext(), self._slots:
-            if watch:
-                await (watch.until_well() if step.repeatable or step.work else watch.until_sure())
-            if not (work := await sink.begin(step)):
-                return True
-            if not (finished := await self._crew.perform(job := Job(place, failure, work, False, step.is_second_pass))):
-                return None
-        if watch and not await watch.clears(job, finished, wait=step.repeatable):
-            return False
-        sink.finish(step, finished)
-        return True
-
-
-async def locate(context: Context, step: Step) -> tuple[Place, Failure | None]:
-    """The first address of the answer that may be contacted."""
-    target, policy, began = step.target, context.network.policy, Time(time.time())
-    name = None if target.host == target.address else step.name or target.host
-    address, failure = target.address, None
-    try:
-        if name:
-            policy.check_name(name)
-        if name and address and step.round > 1 and step.name and policy.opt_outs.domains:
-            await _check_aliases(context, name, target.family)
-        name, addresses = (name, [address]) if address else await _resolve(context, step)
-        address, failure = addresses[0], None
-        for each in addresses:
-            try:
-                policy.check_address(each)
-            except Failure as refusal:
-                failure = failure or refusal
-            else:
-                address, failure = each, None
+            return _Next.DONE
+        results: list[Finished] = []
+        for place in location.places:
+            if results:
+                await sink.take_back(step, results[-1])
+            if isinstance(result := await self._try_at(place, location, step, sink, tries), _Next):
+                return result
+            results.append(result)
+            if not result.address_is_dead:
                 break
-    except Failure as unresolved:
-        failure = unresolved
-    about = (target.family, name, target.id, step.round, context.vantage)
-    return Place(step.run, target.host, target.rank, target.port, address, began, *about), failure
+        chosen = results[0] if results[-1].address_is_dead else results[-1]
+        chosen.further = location.further
+        if not step.target.id and chosen.address_is_dead and chosen.silence:
+            self._watch.note_silent_control(chosen.place)
+        sink.finish(step, chosen)
+        return _Next.DONE
 
+    def _is_paced(self, location: Location) -> bool:
+        return self._context.network.pacer.limits_addresses and not location.failure
 
-async def _check_aliases(context: Context, name: str, family: int) -> None:
-    """A credential goes back to its issuer's address, but the domain behind the name may have opted out since."""
-    try:
-        await context.resolver.addresses(name, family)
-    except Failure as failure:
-        if failure.status == Status.BLOCKED:
-            raise
+    async def _should_resolve_again(self, step: Step, location: Location, began: float, tries: _Tries) -> bool:
+        """A failed look-up counts against the name only if it fails repeatedly while the resolver works."""
+        if not (failure := location.failure) or not failure.cause.may_pass:
+            self._resolved += 1
+            self._resolved_on_retry += bool(tries.lookups)
+            return False
+        health = await self._watch.judge(began, lookup_failed=True)
+        if health is Health.DOWN:
+            return True
+        if tries.repeats < _MAX_REPEATS[health]:
+            tries.repeats += 1
+            return True
+        tries.lookups += 1
+        return tries.lookups < self._lookups_allowed(step, failure)
 
+    def _lookups_allowed(self, step: Step, failure: Failure) -> int:
+        if self._resolved_on_retry > _LOSSY_SHARE * self._resolved:
+            return _LOOKUPS_UNDER_LOSS
+        return 1 if step.is_second_pass else 2 if failure.cause is Cause.LOOKUP_FAILED else _LOOKUPS
 
-async def _resolve(context: Context, step: Step) -> tuple[str, list[str]]:
-    host, family = step.target.host, step.target.family
-    try:
-        return host, await context.resolver.addresses(host, family)
-    except Failure as failure:
-        absent = (Status.NXDOMAIN, Status.NO_ADDRESS)
-        if not step.www or host.startswith("www.") or failure.status not in absent or len(host) > 249:
-            raise
-        try:
-            return f"www.{host}", await context.resolver.addresses(f"www.{host}", family)
-        except Failure as second:
-            raise (failure if second.status in absent else second) from None
+    async def _try_at(
+        self, place: Place, location: Location, step: Step, sink: Sink, tries: _Tries
+    ) -> Finished | _Next:
+        """Do the step's work at one address. A result is given only once it is known to be the host's."""
+        watch, address = self._watch, place.address if self._is_paced(location) else None
+        # Later rounds have a gate of their own, so that they do not queue behind a busy address's first one.
+        admission = self._context.network.pacer.admit(address, step.round > 1) if address else nullcontext()
+        async with admission, self._slots:
+            await (watch.until_online() if step.repeatable else watch.until_sure())
+            if not (work := await sink.begin(step)):
+                return _Next.DONE
+            aliases = self._context.resolver.aliases.last_known(place.name) if place.name else None
+            job, began = Job(place, location.failure, work, retries=step.retries, aliases=aliases), time.monotonic()
+            with watch.listening():
+                finished = await self._crew.perform(job)
+        if not finished:
+            tries.lost_workers += 1
+            if tries.lost_workers == _MAX_LOSSES:
+                raise RunError(f"{_MAX_LOSSES} workers were lost while at {step.target.host}")
+            return _Next.REPEAT
+        if location.failure:
+            return finished
+        watch.note_step(finished)
+        return await self._unless_spoilt(step, sink, finished, began, tries) if finished.silence else finished
+
+    async def _unless_spoilt(
+        self, step: Step, sink: Sink, finished: Finished, began: float, tries: _Tries
+    ) -> Finished | _Next:
+        """Repeat a step whose silence may be ours. What cannot be repeated is stored as our fault."""
+        lookups = finished.failed_lookups
+        health = await self._watch.judge(began, lookup_failed=bool(lookups))
+        lost_a_lookup = any(failure.cause is not Cause.LOOKUP_FAILED for failure in lookups)
+        if health is Health.DOWN or (health is Health.DOUBTFUL and not step.repeatable):
+            finished.blame_our_network()
+        if tries.repeats < max(_MAX_REPEATS[health], lost_a_lookup) and await sink.take_back(step, finished):
+            tries.repeats += 1
+            return _Next.REPEAT
+        return finished

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Annotated as Doc
 
 from zerortt.readers.selection import Selection
+from zerortt.scanners.locating import MAX_ADDRESSES
 from zerortt.scanners.options import PeriodicOptions, StudyOptions
 from zerortt.scanners.study import Study
 from zerortt.scanners.targets import targets_of
@@ -16,10 +17,10 @@ from zerortt.units import format_duration
 class Estimate:
     targets: Doc[int, "Hosts times address families."]
     connections: Doc[int, "If every host answers and honours what it issues."]
-    connections_at_most: Doc[int, "If every host needs every retry and refuses every presentation."]
+    connections_at_most: Doc[int, "If every host refuses every presentation, and every name has eight addresses."]
     queries: Doc[int, "DNS queries, without retries."]
     duration_s: Doc[float, "What the rates allow, without waiting for rounds. Names that share an address take longer."]
-    connections_per_host_at_most: Doc[int, "The worst load on one target."]
+    connections_per_host_at_most: Doc[int, "The worst load on one target, over all its addresses."]
 
 
 def estimate_of(study: Study[StudyOptions], selection: Selection) -> Estimate:
@@ -37,9 +38,9 @@ def estimate_of(study: Study[StudyOptions], selection: Selection) -> Estimate:
         (max(addresses.values(), default=1) * usual, options.per_address / (options.shard or (1, 1))[1]),
     )
     duration_s = max((count / rate for count, rate in loads if rate), default=0)
-    return Estimate(
-        targets, targets * usual, targets * most, queries, round(duration_s, 1), study.cost(max(peers)).most
-    )
+    at_most = most * (targets - names + names * MAX_ADDRESSES)
+    per_host = study.cost(max(peers)).most * (MAX_ADDRESSES if names else 1)
+    return Estimate(targets, targets * usual, at_most, queries, round(duration_s, 1), per_host)
 
 
 def shortfall(study: Study[StudyOptions], estimate: Estimate) -> str | None:

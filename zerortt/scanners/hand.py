@@ -33,12 +33,13 @@ class Kit:
 
 @dataclass(frozen=True, slots=True)
 class Orders:
-    """`opt_outs` are None unless they are new."""
+    """`opt_outs` and `dns_rate` are None unless they are new."""
 
     jobs: list[tuple[int, Job]]
     rate: float
     opt_outs: OptOuts | None
     stop: bool
+    dns_rate: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,6 +98,8 @@ class Hand:
                     context.network.pacer.set_rate(orders.rate)
                     if orders.opt_outs:
                         context.network.policy.adopt(orders.opt_outs)
+                    if orders.dns_rate is not None:
+                        context.resolver.set_rate(orders.dns_rate)
                     for numbered in orders.jobs:
                         running.add(task := tasks.create_task(do(*numbered)))
                         task.add_done_callback(running.discard)

@@ -1,19 +1,22 @@
 """A step's work at its address: what goes to a worker, and what comes back. Both are plain data."""
 
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Protocol
 
-from zerortt.model import Failure, Service, Status
+from zerortt.model import Cause, Failure, Service, Status
 from zerortt.net import clock
+from zerortt.net.line import Connection
+from zerortt.net.resolver import noting_failed_lookups
 from zerortt.scanners.context import Context
+from zerortt.scanners.retries import RetryingVisit
 from zerortt.scanners.visit import Visit
 from zerortt.store.schema import Packed, Place
+from zerortt.store.tables import cell, with_cells
 from zerortt.store.vault import Held
 
-# What a host and a fault of our network have in common.
-SILENCES = (Status.TIMEOUT, Status.DNS_ERROR, Status.UNREACHABLE, Status.LOCAL_ERROR)
+_HOSTS_SILENCES = (Status.TIMEOUT, Status.DNS_ERROR, Status.UNREACHABLE)
 
 
 class Work(Protocol):
@@ -24,49 +27,88 @@ class Work(Protocol):
 
 @dataclass(slots=True)
 class Job:
-    """An `urgent` one does not queue behind others."""
+    """An `urgent` one does not queue behind others. `aliases` are those of the place's name, to spare a look-up."""
 
     place: Place
     failure: Failure | None
     work: Work
     urgent: bool = False
-    is_second_pass: bool = False
+    retries: bool = False
+    aliases: tuple[str, ...] | None = None
 
 
 @dataclass(slots=True)
 class Finished:
-    """`silence` is the first failure that could be our network's. `reached` is a port of the target that took TCP."""
+    """`silence` is the first failure that could be our network's. `reached` is a port of the target that took TCP.
 
+    `spent` names the mechanisms whose credentials may have reached a server. The engine adds the name's `further`
+    addresses, where each is to have rows of its own.
+    """
+
+    place: Place
     started: float
     rows: list[Packed]
     held: list[Held]
     dropped: list[str]
+    spent: set[str]
     replaced: list[tuple[str, tuple[object, ...]]]
     second_pass: bool
     answered: bool
+    address_is_dead: bool
     silence: Failure | None
+    failed_lookups: list[Failure]
     reached: int | None
     connections: int
     no_address: bool
+    further: list[str] = field(default_factory=list)
+
+    def blame_our_network(self) -> None:
+        """Turn the rows that say that the host was silent into failures on our side."""
+        ours = {"status": Status.LOCAL_ERROR.value, "detail": "our network was down"}
+        self.rows = [with_cells(row, ours) if cell(row, "status") in _HOSTS_SILENCES else row for row in self.rows]
 
 
 async def perform(context: Context, job: Job, log: Callable[[Packed], None]) -> Finished:
     if not job.urgent:
         await clock.capacity()
-    visit, started = Visit(context, job.place, log, job.failure), time.time()
-    await job.work.run(visit)
-    failures = (job.failure, *(outcome.failure for outcome in visit.history))
-    reached = (c.endpoint for c in visit.connections if c.tcp_answered and c.endpoint.address == job.place.address)
+    place, aliases = job.place, context.resolver.aliases
+    if place.name and job.aliases and job.aliases != aliases.last_known(place.name):
+        aliases.put(place.name, job.aliases)
+    visit, started = RetryingVisit(context, place, log, job.failure, retries=job.retries), time.time()
+    with noting_failed_lookups() as failed_lookups:
+        await job.work.run(visit)
+    failures = [failure for failure in (*(each.failure for each in visit.history), *failed_lookups) if failure]
+    connections = list(visit.dialled())
+    own = [c for c in connections if c.endpoint.address == place.address and c.endpoint.service != Service.NAME_SERVER]
+    has_no_route = any(failure.cause is Cause.NO_ROUTE for failure in failures)
     return Finished(
+        place=place,
         started=started,
         rows=visit.rows,
         held=visit.held,
         dropped=visit.dropped,
+        spent=visit.spent,
         replaced=visit.replaced,
         second_pass=visit.second_pass,
         answered=any(outcome.supported is not None for outcome in visit.history),
-        silence=next((failure for failure in failures if failure and failure.status in SILENCES), None),
-        reached=next((to.port for to in reached if to.service != Service.NAME_SERVER), None),
-        connections=len(visit.connections),
+        address_is_dead=not _was_answered(own) if own else has_no_route,
+        silence=next((failure for failure in failures if failure.cause.may_pass), None) or _timeout_in(visit.rows),
+        failed_lookups=failed_lookups,
+        reached=next((c.endpoint.port for c in own if c.tcp_answered), None),
+        connections=len(connections),
         no_address=bool(job.failure and job.failure.status == Status.NO_ADDRESS),
     )
+
+
+def _was_answered(connections: Sequence[Connection]) -> bool:
+    """Whether a server spoke. TCP's handshake is enough only where no connection waited for more, as with TFO alone."""
+    if any(connection.heard for connection in connections):
+        return True
+    is_mute = any(c.tcp_s and not c.control for c in connections)
+    return not is_mute and any(c.tcp_answered or not c.failure for c in connections)
+
+
+def _timeout_in(rows: Sequence[Packed]) -> Failure | None:
+    """A page can time out although none of its connections did."""
+    row = next((row for row in rows if cell(row, "status") == Status.TIMEOUT), None)
+    return Failure(Status.TIMEOUT, cell(row, "detail")) if row else None

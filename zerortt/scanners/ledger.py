@@ -5,13 +5,13 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from zerortt.scanners.engine import Sink, Step
 from zerortt.scanners.job import Finished, Work
 from zerortt.scanners.options import StudyOptions
+from zerortt.scanners.step import Sink, Step
 from zerortt.scanners.study import Desk, Study
-from zerortt.store.agenda import CROWDED, SECOND_PASS, Agenda, Appointment, Tally
+from zerortt.store.agenda import CROWDED, SECOND_PASS, Agenda, Appointment, FurtherAddress, Tally
 from zerortt.store.schema import Packed
-from zerortt.store.tables import TABLES
+from zerortt.store.tables import TABLES, cell
 
 Progress = Callable[[int, int], None]
 
@@ -22,7 +22,8 @@ class _Batch:
 
     rows: list[Packed] = field(default_factory=list)
     settled: list[tuple[Appointment, Finished | None, Tally]] = field(default_factory=list)
-    postponed: list[tuple[int, str]] = field(default_factory=list)
+    postponed: list[tuple[int, str, str | None]] = field(default_factory=list)
+    further: list[FurtherAddress] = field(default_factory=list)
     replaced: list[tuple[str, tuple[object, ...]]] = field(default_factory=list)
 
 
@@ -56,6 +57,9 @@ class Ledger(Sink):
             repeatable,
             can_wait=repeatable and not appointment.postponed,
             is_second_pass=appointment.postponed == SECOND_PASS,
+            retries=not self._study.has_second_pass,
+            all_addresses=self._study.options.all_addresses,
+            only_address=appointment.second_pass_address,
         )
 
     def miss(self, appointment: Appointment) -> None:
@@ -65,7 +69,7 @@ class Ledger(Sink):
         self._batch.settled.append((appointment, None, Tally(appointment.round, appointment.due, kept_at, kept_at)))
 
     def postpone(self, step: Step) -> None:
-        self._batch.postponed.append((step.target.id, CROWDED))
+        self._batch.postponed.append((step.target.id, CROWDED, None))
 
     async def begin(self, step: Step) -> Work | None:
         if self.halted:
@@ -78,6 +82,17 @@ class Ledger(Sink):
             self.miss(appointment)
         return work
 
+    async def take_back(self, step: Step, finished: Finished) -> bool:
+        """A step that cannot be repeated begins again for the mechanisms that sent nothing, and keeps the rest."""
+        if step.work:
+            return True
+        vault, target = self._desk.vault, step.target.id
+        unsent = await asyncio.to_thread(vault.give_back, target, finished.spent)
+        if unsent and not step.repeatable:
+            await asyncio.to_thread(vault.put, [(target, finished.held, finished.dropped)])
+            self._batch.rows += [row for row in finished.rows if cell(row, "mechanism") not in unsent]
+        return step.repeatable or bool(unsent)
+
     def log(self, row: Packed) -> None:
         self._batch.rows.append(row)
 
@@ -89,10 +104,14 @@ class Ledger(Sink):
             return
         batch.replaced += [(table, (step.run, target, step.round, *key)) for table, key in finished.replaced]
         self.touched_rounds.add(step.round)
+        self._desk.vault.write_off(target)
+        appointment, place = self.open[target], finished.place
+        batch.further += [FurtherAddress(target, place.name, a, step.round, appointment.due) for a in finished.further]
         if finished.second_pass:
-            batch.postponed.append((target, SECOND_PASS))
+            may_move = finished.address_is_dead and not step.all_addresses
+            batch.postponed.append((target, SECOND_PASS, None if may_move else place.address))
             return
-        appointment, now, window_s = self.open[target], time.time(), self._study.window_s(step.round)
+        now, window_s = time.time(), self._study.window_s(step.round)
         # Beginning late is cron's doing. A round overruns if the work itself outlasts the interval.
         overran = window_s is not None and now - max(appointment.due, self.awake_since) > window_s
         batch.settled.append(
@@ -108,7 +127,7 @@ class Ledger(Sink):
             batch, self._batch = self._batch, _Batch()
             if batch.rows or batch.settled or batch.postponed:
                 self._over += await asyncio.to_thread(self._store, batch)
-            for target in (*(was.target.id for was, _, _ in batch.settled), *(target for target, _ in batch.postponed)):
+            for target in (*(was.target.id for was, _, _ in batch.settled), *(each[0] for each in batch.postponed)):
                 del self.open[target]
             self._progress(min(self._over, self._total), self._total)
 
@@ -123,7 +142,12 @@ class Ledger(Sink):
                 desk.store.fetch(f"DELETE FROM {table} WHERE {where}", *key)
             desk.store.insert_packed(batch.rows)
             self._agenda.postpone(batch.postponed)
-            self._agenda.advance([(was.target.id, to) for was, to in moves], [tally for _, _, tally in batch.settled])
+            self._agenda.add_addresses(batch.further)
+            recalled = {was.target.listed_target for was, _ in moves} | {each.listed_target for each in batch.further}
+            tallies = [tally for _, _, tally in batch.settled]
+            self._agenda.advance([(was.target.id, to) for was, to in moves], tallies, filter(None, recalled))
             for appointment, following in moves:
                 study.conclude(desk, appointment, last=following is None)
-        return sum((to.round if to else study.rounds + 1) - was.round for was, to in moves)
+        return sum(
+            (to.round if to else study.rounds + 1) - was.round for was, to in moves if not was.target.listed_target
+        )

@@ -1,16 +1,17 @@
 """The scan: obtain at each host, and present there at once."""
 
-import re
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
-from zerortt.model import Status
-from zerortt.scanners.job import SILENCES, Work
+from zerortt.model import Cause, Status
+from zerortt.net.resolver import noting_failed_lookups
+from zerortt.scanners.job import Work
 from zerortt.scanners.options import ScanOptions
 from zerortt.scanners.probes import PROBES
 from zerortt.scanners.probes.base import Cost
+from zerortt.scanners.retries import SILENCES
 from zerortt.scanners.study import Desk, PeriodicStudy
 from zerortt.scanners.visit import Visit, as_our_fault
 from zerortt.store.agenda import SECOND_PASS, Appointment
@@ -20,42 +21,67 @@ from zerortt.store.tables import TABLES
 from zerortt.store.timingtables import Timing
 
 _TIMED_AT_ONCE = 4
-_SEEN_TO_WORK = re.compile("supported|answered|issued|resumed|accepted|new_token|skips_retry|reusable|^tfo$")
+# The columns whose yes was seen to work, so that a later miss does not undo it.
+_SUCCESSES = (
+    *("supported", "answered", "tfo", "data_accepted", "early_data_accepted"),
+    *("session_id_issued", "session_id_resumed", "ticket_issued", "ticket_resumed", "resumed"),
+    *("new_token", "token_skips_retry", "token_reusable"),
+)
+_UNANSWERED = (Status.TIMEOUT, Status.UNREACHABLE)
 _OVER_TCP = ("tls12", "tls13")
-_OUR_PASSING_FAULTS = ("too busy", "out of sockets", "resolver ", "no route")
 
 
 @dataclass(frozen=True, slots=True)
-class _Probing:
-    """A second pass has each probe's `earlier` rows, and replaces those that it betters."""
-
+class _FirstPass:
     options: ScanOptions
-    probes: tuple[str, ...]
-    earlier: Mapping[str, Sequence[object]] | None = None
 
     async def run(self, visit: Visit) -> None:
-        for name in self.probes:
-            started, rows = time.time(), await self._ask(visit, name)
-            if self.earlier is None:
-                visit.second_pass |= not self.options.single_pass and any(map(_worth_another_try, rows))
-            else:
-                earlier = {_key(name, row): row for row in self.earlier[name]}
-                rows = [row for row in rows if _betters(row, earlier.get(_key(name, row)))]
-                visit.replaced += [(name, _key(name, row)) for row in rows]
+        for name in self.options.probes:
+            started, calls = time.time(), len(visit.history)
+            with noting_failed_lookups() as failed_lookups:
+                rows = await _ask(visit, name, self.options)
+            failures = (visit.failure, *failed_lookups, *(outcome.failure for outcome in visit.history[calls:]))
+            fault_may_pass = any(f.cause.may_pass and f.cause is not Cause.LOOKUP_FAILED for f in failures if f)
             for row in rows:
                 visit.keep(row, started)
+                if not self.options.single_pass and _is_unsettled(row):
+                    visit.second_pass |= fault_may_pass or getattr(row, "status", None) in _UNANSWERED
 
-    async def _ask(self, visit: Visit, name: str) -> Sequence[object]:
-        probe, failure = PROBES[name], visit.failure
-        if name in _OVER_TCP and visit.connections and not any(c.tcp_answered for c in visit.connections):
-            # A port that has ignored one plain SYN need not be waited for again.
-            failure = next((c.failure for c in visit.connections if c.tcp_answered is False), None)
-        try:
-            if failure and probe.needs_address:
-                return probe.unreached(failure, self.options)
-            return await probe.run(visit, self.options)
-        except Exception as error:
-            return probe.unreached(as_our_fault(error), self.options)
+
+@dataclass(frozen=True, slots=True)
+class _SecondPass:
+    """Repeats the probes with an unsettled row among the `earlier` ones, which were found at `address`.
+
+    At another address it repeats every probe, so that a target's rows are all about one.
+    """
+
+    options: ScanOptions
+    earlier: Mapping[str, Sequence[object]]
+    address: str | None
+
+    async def run(self, visit: Visit) -> None:
+        for name, earlier in self.earlier.items():
+            has_moved = PROBES[name].needs_address and not visit.failure and visit.place.address != self.address
+            if not (has_moved or any(map(_is_unsettled, earlier))):
+                continue
+            started, by_key = time.time(), {_key(name, row): row for row in earlier}
+            for row in await _ask(visit, name, self.options):
+                if has_moved or should_replace(by_key.get(_key(name, row)), row):
+                    visit.replaced.append((name, _key(name, row)))
+                    visit.keep(row, started)
+
+
+async def _ask(visit: Visit, name: str, options: ScanOptions) -> Sequence[object]:
+    probe, failure = PROBES[name], visit.failure
+    if name in _OVER_TCP and visit.connections and not any(c.tcp_answered for c in visit.connections):
+        # A port that has ignored one plain SYN need not be waited for again.
+        failure = next((c.failure for c in visit.connections if c.tcp_answered is False), None)
+    try:
+        if failure and probe.needs_address:
+            return probe.unreached(failure, options)
+        return await probe.run(visit, options)
+    except Exception as error:
+        return probe.unreached(as_our_fault(error), options)
 
 
 def _key(table: str, row: object) -> tuple[object, ...]:
@@ -63,34 +89,34 @@ def _key(table: str, row: object) -> tuple[object, ...]:
     return tuple(getattr(row, column) for column in TABLES[table].key[3:])
 
 
-def _betters(new: Any, old: Any) -> bool:
-    """It loses no verdict, and adds one or settles the status. A yes was seen, and a later miss does not undo it."""
-    if old is None or not _worth_another_try(old):
+def should_replace(old: Any, new: Any) -> bool:
+    """Whether the second pass learned more than the first, and contradicts no success."""
+    if old is None or not _is_unsettled(old):
+        return False
+    if any(getattr(old, name, None) and not getattr(new, name) for name in _SUCCESSES):
         return False
     now, before = ({f.name for f in fields(row) if isinstance(getattr(row, f.name), bool)} for row in (new, old))
-    if any(getattr(old, name) and not getattr(new, name) for name in before if _SEEN_TO_WORK.search(name)):
-        return False
     return now > before or (now == before and new.status not in SILENCES)
 
 
-def _worth_another_try(row: Any) -> bool:
-    """Silence on UDP is what most hosts without QUIC give, so it counts only against signs of it."""
+def _is_unsettled(row: Any) -> bool:
+    """Whether a row ends in a silence. That on UDP is what most hosts give, so it counts only against signs of QUIC."""
     if isinstance(row, Timing) or (isinstance(row, ResolverTransport) and row.transport == "doq" and not row.answered):
         return False
-    if row.status in (Status.TIMEOUT, Status.UNREACHABLE):
-        return not isinstance(row, Quic) or bool(row.supported or row.https_h3 or row.alt_svc_h3)
-    passing = _OUR_PASSING_FAULTS if row.status == Status.LOCAL_ERROR else ("deadline",)
-    return row.status in SILENCES and any(words in row.detail for words in passing)
+    if isinstance(row, Quic) and row.status in _UNANSWERED:
+        return bool(row.supported or row.https_h3 or row.alt_svc_h3)
+    return row.status in SILENCES
 
 
 class Scan(PeriodicStudy[ScanOptions]):
     name = "scan"
     model = ScanOptions
     result = "hosts"
+    has_second_pass = True
 
     def __init__(self, options: ScanOptions) -> None:
         super().__init__(options)
-        self._first_pass = _Probing(options, options.probes)
+        self._first_pass = _FirstPass(options)
         self.tables = tuple(dict.fromkeys(table for name in options.probes for table in PROBES[name].tables))
 
     @property
@@ -115,13 +141,15 @@ class Scan(PeriodicStudy[ScanOptions]):
         return None if appointment.postponed == SECOND_PASS else self._first_pass
 
     def work(self, desk: Desk, appointment: Appointment) -> Work:
-        def rows_of(name: str) -> list[object]:
+        if usual := self.usual_work(appointment):
+            return usual
+        earlier: dict[str, list[object]] = {}
+        address = None
+        for name in self.options.probes:
             found: list[tuple[Place, Any]] = desk.store.observations(
                 TABLES[name].row, desk.run.run, appointment.target.id
             )
-            return [row for place, row in found if place.round == appointment.round]
-
-        if usual := self.usual_work(appointment):
-            return usual
-        earlier = {name: rows for name in self.options.probes if any(map(_worth_another_try, rows := rows_of(name)))}
-        return _Probing(self.options, tuple(earlier), earlier)
+            for place, row in (seen for seen in found if seen[0].round == appointment.round):
+                earlier.setdefault(name, []).append(row)
+                address = place.address
+        return _SecondPass(self.options, earlier, address)

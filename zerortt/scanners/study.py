@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 from typing import ClassVar, Generic, TypeVar
 
 from zerortt.model import Failure, Status
-from zerortt.scanners.engine import Step
 from zerortt.scanners.job import Work
+from zerortt.scanners.lending import LendingVault
 from zerortt.scanners.options import PeriodicOptions, StudyOptions
 from zerortt.scanners.probes.base import Cost
+from zerortt.scanners.step import Step
 from zerortt.store.agenda import Appointment
 from zerortt.store.schema import Packed, Place, Time
 from zerortt.store.tables import Run
-from zerortt.store.vault import Vault
 from zerortt.store.writer import StoreWriter
 
 Options = TypeVar("Options", bound=StudyOptions, covariant=True)
@@ -30,7 +30,7 @@ class Desk:
     """What the coordinator plans from."""
 
     store: StoreWriter
-    vault: Vault
+    vault: LendingVault
     run: Run
 
 
@@ -43,12 +43,14 @@ def never_met(desk: Desk, appointment: Appointment) -> Place:
 class Study(ABC, Generic[Options]):
     """Each target goes through the rounds one after the other. The methods that take a `Desk` run in a thread.
 
-    `result` is the table to show when it is done, and to judge the run by.
+    `result` is the table to show when it is done, and to judge the run by. Unless a study `has_second_pass` of its
+    own, each lost connection is repeated at once.
     """
 
     name: ClassVar[str]
     model: ClassVar[type[StudyOptions]]
     result: ClassVar[str]
+    has_second_pass: ClassVar[bool] = False
     tables: tuple[str, ...]
 
     def __init__(self, options: Options) -> None:
@@ -117,7 +119,8 @@ class PeriodicStudy(Study[Periodic]):
         return self.options.every if self.rounds > 1 else None
 
     def after(self, desk: Desk, appointment: Appointment) -> Appointment | None:
-        if appointment.round >= self.rounds:
+        """A further address is due again only if its name has it again."""
+        if appointment.round >= self.rounds or appointment.target.listed_target:
             return None
         due = desk.run.started + appointment.round * self.options.every
         return replace(appointment, round=appointment.round + 1, due=due)

@@ -77,13 +77,18 @@ def unprobed(store: StoreReader, run: Run) -> str | None:
     return f"run {run.run} has not yet probed {count:,} of its targets" if count and not run.complete else None
 
 
-def with_inherited(db: Path, given: Mapping[str, Any]) -> Mapping[str, Any]:
-    """An earlier run's targets are found as it found them, unless the options say otherwise."""
+def with_inherited(db: Path, given: Mapping[str, Any], *, all_addresses: bool) -> Mapping[str, Any]:
+    """An earlier run's targets are found as it found them, unless the options say otherwise.
+
+    `all_addresses` says whether the new study can take that option.
+    """
     if not (given.get("from_run") or given.get("within_pages")):
         return given
     with StoreReader(db) as store:
         earlier = store.run_named(given["from_run"]) if given.get("from_run") else pages_run(store, None)
     inherited = {key: earlier.options[key] for key in ("www", "ip") if key in earlier.options}
+    if all_addresses and earlier.options.get("all_addresses"):
+        inherited["all_addresses"] = True
     return {**inherited, **given, "from_run": given.get("from_run") or str(earlier.run)}
 
 

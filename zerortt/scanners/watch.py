@@ -1,203 +1,214 @@
 """Telling silent hosts from a fault of our own network or resolver.
 
-Once a run has met a few silences, each further one is held back until hosts that answered before have answered again.
-If they do not, the run pauses and the held steps are repeated. If they answer late, something on the way is saturated,
+Each silence is held back until the network is known to have worked after it. While steps are under way and nothing is
+heard, a witness is asked now and then, so that an outage shows even if it ends before they do. During an outage the
+run pauses, and the steps that overlapped it are repeated. If witnesses answer late, something on the way is saturated,
 and the rate is halved.
 """
 
 import asyncio
 import logging
+import math
 import time
-from collections import deque
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from enum import Enum, auto
 
 from zerortt.errors import RunError
-from zerortt.mechanisms.base import Outcome
-from zerortt.model import Failure, Status
+from zerortt.model import Failure
 from zerortt.net import clock
-from zerortt.net.line import Line
-from zerortt.net.pacer import network_of
 from zerortt.scanners.context import Context
 from zerortt.scanners.crew import Crew
-from zerortt.scanners.job import SILENCES, Finished, Job
-from zerortt.scanners.visit import Visit
-from zerortt.store.schema import Place
+from zerortt.scanners.faults import Fault, LinkCheck, Part, ResolverCheck
+from zerortt.scanners.job import Finished
+from zerortt.store.schema import Packed, Place
 from zerortt.units import format_duration
 
 _log = logging.getLogger(__name__)
-_UNCHECKED_SILENCES, _FAILED_LOOKUPS = 20, 200
-_WITNESSES, _KNOCKS = 50, 5
-_EVERY_S, _RETRANSMISSION_S, _KNOCK_S = 2, 0.95, 4
+_FEW_SILENCES = 20  # too few to come from a firewall that we have saturated
+_EVERY_S, _SOON_S, _SURE_FOR_S = 2, 0.1, 1
+_UNCERTAIN_TIMEOUTS = 15
 _SLOWEST, _RECOVERY = 5, 1.1
 
 
-@dataclass(frozen=True, slots=True)
-class _Knock:
-    """Only TCP's handshake. It is `answered` if the first SYN was, and a refusal is an answer too."""
+class Health(Enum):
+    """The state of our network during a step. It is `DOUBTFUL` if a witness fell silent and then answered again."""
 
-    async def run(self, visit: Visit) -> None:
-        async def knock(line: Line) -> Outcome[None]:
-            try:
-                async with line.tcp(visit.endpoint, _KNOCK_S) as channel:
-                    began = channel.deadline - min(_KNOCK_S, line.network.timeout_s)
-                    return Outcome(supported=True if clock.now() - began < _RETRANSMISSION_S else None)
-            except Failure as failure:
-                if failure.status in SILENCES:
-                    raise
-                return Outcome(supported=True, failure=failure)
-
-        await visit.call("tcp", "control", knock)
+    UP = auto()
+    DOUBTFUL = auto()
+    DOWN = auto()
 
 
 class Watch:
-    """`witnesses` are places that took TCP before. It gives up after a fault has lasted `patience_s`."""
+    """`witnesses` are places that took TCP before. It gives up after a fault has lasted `patience_s`; 0 never checks.
 
-    def __init__(self, context: Context, crew: Crew, patience_s: float, witnesses: Iterable[Place]) -> None:
-        self._context = context
+    Its moments are on `time.monotonic`.
+    """
+
+    def __init__(self, context: Context, crew: Crew, patience_s: float, witnesses: Sequence[Place]) -> None:
+        options = context.options
         self._crew = crew
         self._patience_s = patience_s
-        self._witnesses: dict[bytes, Place] = {}
-        self._controls: dict[str | None, Place] = {}
-        self._silent_controls: dict[str | None, Place] = {}
-        for place in witnesses:
-            self._remember(place)
-        self._well, self._wanted = asyncio.Event(), asyncio.Event()
-        self._well.set()
-        self._held: list[asyncio.Future[bool]] = []
-        self._silences = self._connections = self._lookups_failed = 0
-        self._unresolved: deque[Place] = deque(maxlen=_KNOCKS)
-        self._recovered_at = self._resolved_at = self._heard_at = 0.0
-        self._listening = asyncio.Lock()
-        self._limit = self._rate = context.options.rate
+        self._timeout_s = options.timeout
+        # A handshake survives an outage of half its deadline. At a slow pace, quiet is normal.
+        slowest = min((rate for rate in (options.rate, options.per_address) if rate), default=math.inf)
+        self._quiet_s = max(options.timeout / 4, 3 / slowest, _SOON_S)
+        self._link, self._resolver = LinkCheck(crew, witnesses), ResolverCheck(context.resolver, witnesses)
+        self._online, self._wanted = asyncio.Event(), asyncio.Event()
+        self._online.set()
+        self._held: list[asyncio.Future[None]] = []
+        self._lookup_failed = False
+        self._under_way = self._silences = self._connections = self._slowdowns = 0
+        self._alarmed_at = self._listened_at = self._down_until = self._doubtful_until = 0.0
+        self._limit = self._rate = options.rate
         self._usual_rate, self._counted_since = 0.0, time.monotonic()
-        self._slowdowns = 0
 
-    async def until_well(self) -> None:
-        if not self._well.is_set():
-            await self._well.wait()
+    def note_row(self, row: Packed) -> None:
+        if row[0] == "attempts":
+            self._link.note_attempt(row)
+
+    def note_lookup(self, place: Place, failure: Failure | None, began: float, *, is_new: bool) -> None:
+        self._resolver.note(place, failure, began, is_new=is_new)
+
+    def note_step(self, finished: Finished) -> None:
+        self._connections += finished.connections
+        self._silences += finished.silence is not None
+        self._link.note_step(finished)
+
+    def note_silent_control(self, place: Place) -> None:
+        self._link.note_silent_control(place)
+
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        """Wraps a step's work, during which an outage must not go unnoticed."""
+        if not self._under_way:
+            self._listened_at = time.monotonic()
+        self._under_way += 1
+        try:
+            yield
+        finally:
+            self._under_way -= 1
+
+    async def until_online(self) -> None:
+        if not self._online.is_set():
+            await self._online.wait()
 
     async def until_sure(self) -> None:
-        """Before a step that cannot be repeated: that the network was up a moment ago."""
-        if len(self._witnesses) >= _KNOCKS and self._patience_s:
-            async with self._listening:
-                while time.time() - self._heard_at > _EVERY_S:
-                    self._remember(place := next(iter(self._witnesses.values())))
-                    finished = await self._crew.perform(Job(place, None, _Knock(), urgent=True))
-                    if finished and finished.silence:
-                        self._wanted.set()
-                        self._held.append(checked := asyncio.Future[bool]())
-                        await checked
-                    self._heard_at = time.time()
-        await self.until_well()
+        """Wait, before a step that cannot be repeated, until the network is known to have been up a moment ago."""
+        if self._patience_s and time.monotonic() - self._link.heard_at > _SURE_FOR_S and self._link.places():
+            await self._next_check()
+        await self.until_online()
 
-    async def clears(self, job: Job, finished: Finished, *, wait: bool) -> bool:
-        """Whether the result may be stored. Without `wait` it always may, and only raises the alarm."""
-        place, silence = job.place, finished.silence
-        self._connections += finished.connections
-        if finished.reached:
-            self._heard_at = max(self._heard_at, finished.started)
-        if not place.target and not job.failure:  # a control host, which is asked before any other
-            (self._controls if finished.reached else self._silent_controls)[place.address] = place
-        elif finished.reached:
-            self._remember(place if finished.reached == place.port else replace(place, port=finished.reached))
-        if job.failure and job.failure.status in SILENCES:
-            self._unresolved.append(place)
-            # Timeouts end last, so only those count that began after the latest look-up that worked.
-            self._lookups_failed += not job.is_second_pass and place.time > self._resolved_at
-        elif place.name:
-            self._lookups_failed, self._resolved_at = 0, max(self._resolved_at, place.time)
-        self._silences += silence is not None
-        if not silence or self._silences <= _UNCHECKED_SILENCES or not self._patience_s:
-            return True
-        if wait and (place.time if job.failure else finished.started) < self._recovered_at:
-            return False
-        self._wanted.set()
-        if wait:
-            self._held.append(verdict := asyncio.Future[bool]())
-            return await verdict
-        return True
+    async def judge(self, began: float, *, lookup_failed: bool) -> Health:
+        """The state of our network since `began`."""
+        if self._patience_s and began > self._down_until:
+            self._lookup_failed |= lookup_failed
+            await self._next_check()
+        return (
+            Health.DOWN
+            if began <= self._down_until
+            else Health.DOUBTFUL
+            if began <= self._doubtful_until
+            else Health.UP
+        )
 
     async def run(self) -> None:
-        """Until it is cancelled."""
+        """Check whenever it is called for, until it is cancelled."""
         while True:
-            if self._rate == self._limit:
-                await self._wanted.wait()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._wanted.wait(), self._quiet_s / 5)
+            is_wanted = self._wanted.is_set() or self._rate != self._limit
+            if not self._patience_s or not (is_wanted or self._is_too_quiet()):
+                self._wanted.clear()
+                continue
             self._wanted.clear()
-            held, self._held = self._held, []
-            fault, is_saturated = await self._check()
-            if fault:
-                await self._sit_out(fault)
-            if is_saturated or (fault and "resolver" not in fault):
-                self._slow_down(is_saturated)
-            else:
-                self._speed_up()
-            if spoilt := bool(fault or is_saturated):
-                held, self._held, self._recovered_at = held + self._held, [], time.time()
-            for verdict in (verdict for verdict in held if not verdict.done()):
-                verdict.set_result(not spoilt)
-            self._well.set()
-            await asyncio.sleep(min(_EVERY_S, self._context.options.timeout / 2))
+            held, self._held, was_down_until = self._held, [], self._down_until
+            await self._check(samples=is_wanted and self._silences > _FEW_SILENCES)
+            if self._down_until != was_down_until:
+                held, self._held = held + self._held, []
+            for check in (check for check in held if not check.done()):
+                check.set_result(None)
+            self._online.set()
+            await asyncio.sleep(min(_EVERY_S, self._timeout_s / 2) if self._silences > _FEW_SILENCES else _SOON_S)
 
-    def _remember(self, place: Place) -> None:
-        """The latest one of each of the latest networks."""
-        assert place.address
-        self._witnesses.pop(network := network_of(place.address), None)
-        self._witnesses[network] = place
-        if len(self._witnesses) > _WITNESSES:
-            del self._witnesses[next(iter(self._witnesses))]
+    async def _next_check(self) -> None:
+        self._alarmed_at = time.monotonic()
+        self._wanted.set()
+        self._held.append(check := asyncio.Future[None]())
+        await check
 
-    async def _sit_out(self, fault: str) -> None:
-        self._well.clear()
-        _log.warning("paused: %s", fault)
-        give_up = clock.now() + self._patience_s
-        while still := (await self._check())[0]:
-            if clock.now() > give_up:
-                raise RunError(
-                    f"stopped after {format_duration(self._patience_s)}: {still}. What failed meanwhile is not stored; "
-                    "go on with --continue, and if those hosts are at fault, with --outage 0"
-                )
-            await asyncio.sleep(min(_EVERY_S, self._patience_s))
-        _log.warning("going on, and repeating what failed meanwhile")
+    def _is_too_quiet(self) -> bool:
+        return bool(self._under_way) and time.monotonic() - max(self._link.heard_at, self._listened_at) > self._quiet_s
 
-    async def _check(self) -> tuple[str | None, bool]:
-        """What is down, if anything, and whether the way out is saturated."""
-        known = list(self._witnesses.values())
-        for place in known[:_KNOCKS]:  # They take turns.
-            self._remember(place)
-        # One host alone may have begun to block us.
-        enough = known if len(known) > 1 or self._controls else []
-        places = [*self._controls.values(), *enough][:_KNOCKS] or [*self._silent_controls.values()] * (not known)
-        # With few hosts to ask, one lost SYN must not pass for saturation.
-        knocks = [self._crew.perform(Job(place, None, _Knock(), urgent=True)) for place in (places * _KNOCKS)[:_KNOCKS]]
-        resolver_fault, answers = await asyncio.gather(self._check_resolver(known[::-1]), asyncio.gather(*knocks))
-        results = [each for each in answers if each]
-        silences = [each.silence for each in results if each.silence]
-        if silences and len(silences) == len(results):
-            return f"our network seems down, as the control hosts do not answer ({silences[0].detail})", False
-        is_saturated = 2 * sum(each.answered for each in results) < len(results) and not 0 < self._rate <= _SLOWEST
-        return resolver_fault, is_saturated
-
-    async def _check_resolver(self, known: list[Place]) -> str | None:
-        """A resolver that has lost its own way out still has the known names in its cache, but fails all new ones."""
-        if not self._unresolved:
-            return None
-        fails_all = self._lookups_failed >= _FAILED_LOOKUPS
-        resolved = [place for place in known if place.name and not fails_all][:2]
-        failures = await asyncio.gather(*(self._look_up(place) for place in resolved or self._unresolved))
-        telling = [each for each in failures if each and (resolved or fails_all or each.status == Status.LOCAL_ERROR)]
-        if len(telling) == len(failures):
-            return f"the resolver seems down ({telling[0].detail})"
-        self._unresolved.clear()
-        self._lookups_failed = 0 if fails_all else self._lookups_failed
-        return None
-
-    async def _look_up(self, place: Place) -> Failure | None:
+    async def _check(self, *, samples: bool) -> None:
+        """Return once the network is up. It `samples` several witnesses where one knock would not show saturation."""
+        lookup_failed, self._lookup_failed = self._lookup_failed, False
+        link_check = asyncio.create_task(self._sample_link() if samples else self._ask_link())
         try:
-            await self._context.resolver.addresses(place.name or place.host, place.family)
-        except Failure as failure:
-            return failure if failure.status in SILENCES else None
-        return None
+            resolver_fault = await self._resolver.fault() if lookup_failed else None
+            link_fault, is_saturated = await link_check
+        finally:
+            link_check.cancel()
+        self._listened_at = time.monotonic()
+        if fault := _worse(link_fault, resolver_fault):
+            await self._sit_out(fault)
+        if is_saturated:
+            self._down_until = time.monotonic()
+        if is_saturated or (link_fault and link_fault.is_certain and samples):
+            self._slow_down(is_saturated)
+        else:
+            self._speed_up()
+
+    async def _ask_link(self) -> tuple[Fault | None, bool]:
+        """Ask one witness, and several if it is silent."""
+        link = self._link
+        if not link.places() or (link.heard_at > self._alarmed_at and not self._is_too_quiet()):
+            return None, False
+        place = link.places()[0]
+        if (first := await link.knock(place)) and not first.silence:
+            return None, False
+        (fault, _), second = await asyncio.gather(link.sample(), link.knock(place))
+        if second and not second.silence:
+            self._doubtful_until = time.monotonic()
+        elif not fault:
+            link.forget(place)
+        return fault, False
+
+    async def _sample_link(self) -> tuple[Fault | None, bool]:
+        """It takes two late samples to call the way out saturated, since packet loss often gives one."""
+        fault, is_late = await self._link.sample()
+        if not is_late or 0 < self._rate <= _SLOWEST:
+            return fault, False
+        return await self._link.sample()
+
+    async def _sit_out(self, fault: Fault) -> None:
+        self._online.clear()
+        if not fault.is_final:
+            _log.warning("paused: %s", fault)
+        since, was_certain, still = clock.now(), fault.is_certain, _worse(fault)
+        while still:
+            was_certain |= still.is_certain
+            waited_s = clock.now() - since
+            if still.is_final:
+                raise RunError(f"{still}: name one that works with --resolver")
+            if still.is_certain and waited_s > self._patience_s:
+                raise RunError(
+                    f"stopped after {format_duration(self._patience_s)}: {still}. What failed meanwhile is not stored. "
+                    "If those hosts are at fault, set --outage to 0"
+                )
+            if not still.is_certain and waited_s > min(_UNCERTAIN_TIMEOUTS * self._timeout_s, self._patience_s):
+                _log.warning("going on: with so few hosts to ask, the fault is taken for theirs; --controls would tell")
+                (self._link if still.part is Part.LINK else self._resolver).give_up()
+                break
+            await asyncio.sleep(min(_EVERY_S, self._timeout_s / 2, self._patience_s))
+            # Where one host's silence leaves doubt, that of the resolver settles it.
+            asks_resolver = fault.part is Part.RESOLVER or (not fault.is_certain and self._resolver.has_worked)
+            still = _worse((await self._link.sample())[0], await self._resolver.fault() if asks_resolver else None)
+        else:
+            _log.warning("going on, and repeating what failed meanwhile")
+            self._doubtful_until = time.monotonic()
+        if was_certain:
+            self._down_until = time.monotonic()
 
     def _slow_down(self, say_so: bool) -> None:
         measured = self._connections / (time.monotonic() - self._counted_since)
@@ -217,3 +228,8 @@ class Watch:
     def _set_rate(self, rate: float) -> None:
         self._rate = rate
         self._crew.set_rate(rate)
+
+
+def _worse(*faults: Fault | None) -> Fault | None:
+    """The first that is certain, or else the first."""
+    return min(filter(None, faults), key=lambda fault: not fault.is_certain, default=None)

@@ -1,8 +1,9 @@
 """What is due: each target's next round, and the tally of every round."""
 
 import json
+import time
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from itertools import groupby
 from operator import attrgetter
 
@@ -13,8 +14,8 @@ CROWDED, SECOND_PASS = "crowded", "second pass"
 
 _PAGE = 500
 _PENDING = (
-    "SELECT target, rank, host, port, family, coalesce(issuer_address, address), round, due, issuer_name, postponed"
-    " FROM hosts"
+    "SELECT target, rank, host, port, family, coalesce(issuer_address, address), listed_target,"
+    " round, due, issuer_name, postponed, second_pass_address FROM hosts"
 )
 
 
@@ -27,6 +28,18 @@ class Appointment:
     due: float
     name: str | None = None
     postponed: str | None = None
+    second_pass_address: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class FurtherAddress:
+    """An address that a listed target's `name` had in a round, besides the one at which that target was met."""
+
+    listed_target: int
+    name: str | None
+    address: str
+    round: int
+    due: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,9 +86,26 @@ class Agenda:
         position = (after.postponed, after.target.id) if after else ("", 0)
         return self._appointments(f"{query} ORDER BY postponed, target LIMIT {_PAGE}", self._run, *position)
 
-    def postpone(self, reasons: Iterable[tuple[int, str]]) -> None:
-        rows = ((reason, self._run, target) for target, reason in reasons)
-        self._store.execute_many("UPDATE hosts SET postponed = ? WHERE run = ? AND target = ?", rows)
+    def postpone(self, reasons: Iterable[tuple[int, str, str | None]]) -> None:
+        """For each target: why, and the address to which its second pass must keep."""
+        rows = ((reason, address, self._run, target) for target, reason, address in reasons)
+        query = "UPDATE hosts SET postponed = ?, second_pass_address = ? WHERE run = ? AND target = ?"
+        self._store.execute_many(query, rows)
+
+    def add_addresses(self, addresses: Sequence[FurtherAddress]) -> None:
+        """Make a target of each address that is new, and note the round for those that are known."""
+        store, rows = self._store, [{"run": self._run, **asdict(each)} for each in addresses]
+        known = "run = :run AND listed_target = :listed_target AND address = :address"
+        store.execute_many(f"UPDATE hosts SET resolved_round = :round, issuer_name = :name WHERE {known}", rows)
+        added = store.execute_many(
+            "INSERT INTO hosts (rank, host, port, address, family, run, target, done, round, due, issuer_name,"
+            " listed_target, resolved_round) SELECT rank, host, port, :address, family, run,"
+            " (SELECT max(target) + 1 FROM hosts WHERE run = :run), 0, :round, :due, :name, target, :round FROM hosts"
+            f" WHERE run = :run AND target = :listed_target AND NOT EXISTS (SELECT 1 FROM hosts WHERE {known})",
+            rows,
+        )
+        if added > 0:
+            store.fetch("UPDATE runs SET targets = targets + ? WHERE run = ?", added, self._run)
 
     def due(self, now: float, after: Appointment | None) -> list[Appointment]:
         """A page of the later rounds, the longest overdue first."""
@@ -91,23 +121,34 @@ class Agenda:
         return None if due is None else float(due)
 
     def progress(self, rounds: int) -> tuple[int, int]:
-        """Rounds of targets that are over, and in all."""
+        """Rounds of listed targets that are over, and in all."""
         query = "SELECT coalesce(sum(iif(done, ?, coalesce(round, 1) - 1)), 0), count(*) FROM hosts WHERE run = ?"
-        [(over, targets)] = self._store.fetch(query, rounds, self._run)
+        [(over, targets)] = self._store.fetch(f"{query} AND listed_target IS NULL", rounds, self._run)
         return over, targets * rounds
 
-    def advance(self, moves: Sequence[tuple[int, Appointment | None]], tallies: Sequence[Tally]) -> None:
-        """Give targets their next appointment, or none. Call it inside the transaction that stores their rows."""
+    def advance(
+        self, moves: Sequence[tuple[int, Appointment | None]], tallies: Sequence[Tally], recalled: Iterable[int] = ()
+    ) -> None:
+        """Give targets their next appointment, or none. Call it inside the transaction that stores their rows.
+
+        The further addresses of the `recalled` listed targets are due again if a later round has found them.
+        """
         store, run = self._store, self._run
         store.fetch(
-            "UPDATE hosts SET done = 1, postponed = NULL WHERE run = ? AND target IN (SELECT value FROM json_each(?))",
+            "UPDATE hosts SET done = 1, postponed = NULL, second_pass_address = NULL"
+            " WHERE run = ? AND target IN (SELECT value FROM json_each(?))",
             run,
             json.dumps([target for target, to in moves if to is None]),
         )
         store.execute_many(
-            "UPDATE hosts SET round = ?, due = ?, issuer_address = ?, issuer_name = ?, postponed = NULL"
-            " WHERE run = ? AND target = ?",
+            "UPDATE hosts SET round = ?, due = ?, issuer_address = ?, issuer_name = ?, postponed = NULL,"
+            " second_pass_address = NULL WHERE run = ? AND target = ?",
             ((to.round, to.due, to.target.address, to.name, run, target) for target, to in moves if to),
+        )
+        store.execute_many(
+            "UPDATE hosts INDEXED BY hosts_further SET done = 0, round = resolved_round, due = ?"
+            " WHERE run = ? AND listed_target = ? AND done AND round < resolved_round",
+            ((time.time(), run, target) for target in recalled),
         )
         store.execute_many(
             "INSERT INTO rounds (run, round, due, started, finished, done, missed, overran, status)"
@@ -137,7 +178,7 @@ class Agenda:
     def renew_list(self, targets: Iterable[Target], round: int, due: float) -> int:
         """From `round` on, the run's targets are these, whose number it gives. Those that left keep their rows."""
         store, same = self._store, "(hosts.host, hosts.port, hosts.family) = (new.host, new.port, new.family)"
-        match = f"hosts.run = :run AND {same} AND hosts.address IS new.address"
+        match = f"hosts.run = :run AND {same} AND hosts.address IS new.address AND listed_target IS NULL"
         keys = {"run": self._run, "round": round, "due": due}
         with store.writing():
             store.fetch("CREATE TEMP TABLE new (rank, host, port, family, address, target)")
@@ -146,8 +187,10 @@ class Agenda:
             store.fetch("CREATE INDEX temp.new_key ON new (host)")
             for statement in (
                 f"UPDATE new SET target = hosts.target FROM hosts WHERE {match}",
-                "UPDATE hosts SET done = 1 WHERE run = :run AND target NOT IN (SELECT target FROM new WHERE target)",
+                "UPDATE hosts SET done = 1 WHERE run = :run"
+                " AND coalesce(listed_target, target) NOT IN (SELECT target FROM new WHERE target)",
                 "UPDATE hosts SET rank = new.rank FROM new WHERE hosts.run = :run AND hosts.target = new.target",
+                "UPDATE hosts SET rank = new.rank FROM new WHERE hosts.run = :run AND listed_target = new.target",
                 "UPDATE hosts SET done = 0, round = :round, due = :due"
                 " WHERE run = :run AND done AND round < :round AND target IN (SELECT target FROM new)",
                 "INSERT INTO hosts (rank, host, port, address, family, run, target, done, round, due)"
@@ -162,6 +205,6 @@ class Agenda:
 
     def _appointments(self, query: str, *parameters: object) -> list[Appointment]:
         return [
-            Appointment(Target(*target), round or 1, due or self._started, name, postponed)
-            for *target, round, due, name, postponed in self._store.fetch(query, *parameters)
+            Appointment(Target(*target), round or 1, due or self._started, name, postponed, address)
+            for *target, round, due, name, postponed, address in self._store.fetch(query, *parameters)
         ]

@@ -15,12 +15,13 @@ _WORDS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0"
 
 
 def entries_where(store: StoreReader, run: Run, conditions: Sequence[str]) -> Iterator[Entry]:
-    """All conditions must hold. Nulls meet only `= null`."""
+    """All conditions must hold. Nulls meet only `= null`. A name is chosen if any one of its addresses meets them."""
     parts = [part for condition in conditions for part in re.split(r"\s+and\s+", condition.strip(), flags=re.I)]
     clauses = [_clause(part, run) for part in parts]
-    query = "SELECT rank, host, port, address, family FROM hosts WHERE run = ?"
-    query += "".join(f" AND {sql}" for sql, _ in clauses)
-    parameters = [run.run, *(parameter for _, values in clauses for parameter in values)]
+    chosen = "SELECT coalesce(listed_target, target) FROM hosts WHERE run = ?"
+    chosen += "".join(f" AND {sql}" for sql, _ in clauses)
+    query = f"SELECT rank, host, port, address, family FROM hosts WHERE run = ? AND target IN ({chosen})"
+    parameters = [run.run, run.run, *(parameter for _, values in clauses for parameter in values)]
     return (Entry(*row) for row in store.fetch(f"{query} ORDER BY rank", *parameters))
 
 

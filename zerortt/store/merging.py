@@ -17,6 +17,7 @@ from zerortt.store.writer import StoreWriter
 
 _log = logging.getLogger(__name__)
 _APART_S = 86400
+_TARGET_NUMBERS = ("target", "listed_target", "page")
 
 
 def merge(sources: Sequence[Path], db: Path, may_differ: Sequence[str]) -> list[Run]:
@@ -159,6 +160,6 @@ def _joined_lists(lists: Sequence[RoundList], run: int) -> Iterator[RoundList]:
 def _renumbered(reader: StoreReader, name: str, run: int, number: int, offset: int) -> Iterator[Any]:
     """Targets go behind those of the other shards. A crawl's pages have their targets' numbers, and controls 0."""
     table = TABLES[name]
-    new = {"run": str(number)} | {key: f"iif({key}, {key} + {offset}, {key})" for key in ("target", "page")}
+    new = {"run": str(number)} | {key: f"iif({key}, {key} + {offset}, {key})" for key in _TARGET_NUMBERS}
     columns = ", ".join(new.get(column.name, f'"{column.name}"') for column in table.columns)
     return reader.stream(f"SELECT {columns} FROM {name} WHERE {table.of_run} ORDER BY rowid", {"run": run})

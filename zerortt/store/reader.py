@@ -68,7 +68,7 @@ class StoreReader:
         table = TABLES["attempts"]
         query = (
             f"SELECT {', '.join(column.name for column in table.columns)} FROM attempts WHERE run = ? AND status = 'ok'"
-            " AND (mechanism LIKE 'tls%' OR mechanism IN ('tfo', 'tcp')) ORDER BY rowid DESC LIMIT 1000"
+            " AND (mechanism LIKE 'tls%' OR mechanism IN ('tfo', 'tcp', 'page')) ORDER BY rowid DESC LIMIT 1000"
         )
         return [table.observation(values)[0] for values in reversed(self.fetch(query, run))]
 

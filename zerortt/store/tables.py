@@ -5,6 +5,7 @@ Released tables only grow: add a column or a table, raise `VERSION`, and older f
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Annotated as Doc
 from typing import Any
 
@@ -66,7 +67,7 @@ class Listed:
     rank: Doc[int, "From the list, else the position in it."]
     host: Doc[str, "The name in ASCII, or an address."]
     port: Doc[int, "From the list, else `--port`."]
-    address: Doc[str | None, "An address that the list gives; null where the name is resolved."]
+    address: Doc[str | None, "An address that the list or `--all-addresses` gives; null where the name is resolved."]
     family: Doc[int, "4 or 6."]
     run: Doc[int, "The run's number."]
     target: Doc[int, "Its number in the shuffled order."]
@@ -76,6 +77,11 @@ class Listed:
     issuer_address: Doc[str | None, "Where that round must meet it."] = None
     issuer_name: Doc[str | None, "And under which name."] = None
     postponed: Doc[str | None, "Why that round waits for the others: `crowded` or `second pass`."] = None
+    second_pass_address: Doc[str | None, "The address that answered the first pass, to which the second keeps."] = None
+    listed_target: Doc[int | None, "For a further address under `--all-addresses`: the target whose name had it."] = (
+        None
+    )
+    resolved_round: Doc[int | None, "And the latest round in which it did."] = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,6 +113,7 @@ TABLES = {
                 "hosts_due ON hosts (run, due, target) WHERE NOT done",
                 "hosts_round ON hosts (run, round) WHERE NOT done",
                 "hosts_postponed ON hosts (run, postponed, target) WHERE postponed NOTNULL",
+                "hosts_further ON hosts (run, listed_target, address) WHERE listed_target NOTNULL",
             ),
         ),
         Table("rounds", studytables.Round, ("run", "round"), "round", placed=False),
@@ -175,6 +182,21 @@ TABLE_OF = {table.row: table for table in TABLES.values()}
 def packed(row: object, place: Place | None = None, time: float | None = None) -> Packed:
     table = TABLE_OF[type(row)]
     return table.name, table.values(row, place, time)
+
+
+@cache
+def _positions(table: str) -> dict[str, int]:
+    return {column.name: at for at, column in enumerate(TABLES[table].columns)}
+
+
+def cell(row: Packed, column: str) -> Any:
+    """A packed row's value as it will be stored, or None if its table has no such column."""
+    at = _positions(row[0]).get(column)
+    return None if at is None else row[1][at]
+
+
+def with_cells(row: Packed, changes: Mapping[str, Any]) -> Packed:
+    return row[0], [changes.get(name, value) for name, value in zip(_positions(row[0]), row[1], strict=True)]
 
 
 def table_named(name: str) -> Table:

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Iterable, MutableMapping
 from typing import Any
 
 from zerortt.errors import InputError
-from zerortt.net.resolver import system_resolvers
+from zerortt.net.resolvconf import system_resolvers
 from zerortt.proposals.resolverless.cache import ScopedCache, subnet_of
 from zerortt.proposals.resolverless.header import FAMILIES, HEADER, Record, pull_records, push_records
 from zerortt.scanners.values import resolver_endpoint

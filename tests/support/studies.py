@@ -1,0 +1,52 @@
+"""Every study with quick settings, and a resolver whose records a test can change."""
+
+import dns.message
+import dns.rcode
+import dns.rrset
+
+from tests.support.isolation import need_program
+from zerortt.lab.nameserver import Front
+
+PSK = ["--mechanisms", "tls13-psk"]
+# For each study: its options, and the table with a row for what it found at each host.
+QUICK = {
+    "scan": (["--probes", "tfo,tls"], "tls13"),
+    "churn": ([*PSK, "--rounds", 1], "churn"),
+    "rotation": ([*PSK, "--rounds", 1], "presentations"),
+    "lifetime": ([*PSK, "--delays", 1], "presentations"),
+    "sharing": (PSK, "traits"),
+    "audit": (["--fail-on", "never"], "findings"),
+    "crawl": (["--settle", "0.2s", "--page-timeout", 15], "pages"),
+}
+
+
+def quick(study):
+    if study == "crawl":
+        need_program("chromium")
+    return [study, *QUICK[study][0], "--per-address", 0]
+
+
+class Records(dict):
+    """Each name has a list of addresses, or another name as its alias."""
+
+    def __call__(self, query):
+        response = dns.message.make_response(query, recursion_available=True)
+        name = query.question[0].name.to_text(omit_final_dot=True)
+        while isinstance(self.get(name), str):
+            response.answer.append(dns.rrset.from_text(f"{name}.", 60, "IN", "CNAME", f"{self[name]}."))
+            name = self[name]
+        if name not in self:
+            response.set_rcode(dns.rcode.NXDOMAIN)
+        elif query.question[0].rdtype == dns.rdatatype.A:
+            # One set for each, since the records of a set are shuffled.
+            response.answer += [dns.rrset.from_text(f"{name}.", 60, "IN", "A", address) for address in self[name]]
+        return response
+
+
+def own_resolver(lab):
+    """Gives its records, which have its `address` and the `option` that selects it."""
+    records = Records()
+    records.address = lab.ground.address()
+    records.option = ["--resolver", records.address]
+    lab.stage.embedded.serve_udp(records.address, 53, Front(records).on_datagram)
+    return records

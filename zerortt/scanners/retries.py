@@ -1,0 +1,106 @@
+"""A visit that repeats lost connections, and keeps account of what it has sent and heard."""
+
+from collections.abc import Awaitable, Callable, Iterator
+from itertools import count
+from typing import TypeVar
+
+from zerortt.mechanisms.base import Outcome
+from zerortt.model import Cause, Credential, Failure, Status
+from zerortt.net.line import Connection, Line
+from zerortt.scanners.context import Context
+from zerortt.scanners.visit import Visit
+from zerortt.store.schema import Ended, Packed, Place
+
+F = TypeVar("F")
+Verb = Callable[[Line], Awaitable[Outcome[F]]]
+
+# The statuses that a host and a fault of our network have in common.
+SILENCES = (Status.TIMEOUT, Status.DNS_ERROR, Status.UNREACHABLE, Status.LOCAL_ERROR)
+
+_TRIES_IF_ALIVE, _TRIES_IF_SILENT = 4, 2
+
+
+class RetryingVisit(Visit):
+    """`spent` names the mechanisms of which a credential may have reached a server. Without `retries` it only notes."""
+
+    def __init__(
+        self, context: Context, place: Place, log: Callable[[Packed], None], failure: Failure | None, *, retries: bool
+    ) -> None:
+        super().__init__(context, place, log, failure)
+        self.spent: set[str] = set()
+        self._retries = retries
+        self._lines: list[tuple[str, Line]] = []
+        self._recovered: set[str] = set()
+        self._given_up: set[tuple[str, str | None]] = set()
+
+    def dialled(self, mechanism: str | None = None) -> Iterator[Connection]:
+        """Every connection so far, also those that are still open or were cut off."""
+        return (c for name, line in self._lines if mechanism in (None, name) for c in line.connections)
+
+    def keep_now(self, row: object) -> None:
+        """A silence waits for the end of the step, when it is known whose it was."""
+        if isinstance(row, Ended) and row.status in SILENCES:
+            self.keep(row)
+        else:
+            super().keep_now(row)
+
+    async def call(
+        self,
+        mechanism: str,
+        purpose: str,
+        work: Verb[F],
+        presented: Credential | None = None,
+        source: str | None = None,
+    ) -> Outcome[F]:
+        async def verb(line: Line) -> Outcome[F]:
+            self._lines.append((mechanism, line))
+            try:
+                return await (self._despite_loss(mechanism, work, line, presented) if self._retries else work(line))
+            finally:
+                if presented and _may_have_arrived(line):
+                    self.spent.add(presented.mechanism)
+
+        return await super().call(mechanism, purpose, verb, presented, source)
+
+    async def _despite_loss(
+        self, mechanism: str, work: Verb[F], line: Line, presented: Credential | None
+    ) -> Outcome[F]:
+        """A presentation that was lost may have used the credential up, so after it only an acceptance counts."""
+        for tries in count(1):
+            may_be_used_up = presented and _may_have_arrived(line)
+            try:
+                outcome = await work(line)
+            except Failure as failure:
+                if self._should_retry(mechanism, failure, line, tries, presented):
+                    continue
+                raise
+            if may_be_used_up and outcome.accepted is False:
+                raise Failure(Status.TIMEOUT, "a presentation went unanswered, and may have used the credential up")
+            was_cut_short = outcome.supported and not outcome.credentials and outcome.accepted is None
+            if not (was_cut_short and self._should_retry(mechanism, outcome.failure, line, tries, presented)):
+                break
+        if tries > 1 and not outcome.failure:
+            self._recovered.add(mechanism)
+        return outcome
+
+    def _should_retry(
+        self, mechanism: str, failure: Failure | None, line: Line, tries: int, presented: Credential | None
+    ) -> bool:
+        """Once a series of tries has failed, the silence is taken for the host's, and later ones are not repeated."""
+        if not failure or failure.cause is not Cause.SILENCE or not line.connections:
+            return False
+        is_datagram, address = line.connections[-1].is_datagram, line.connections[-1].endpoint.address
+        evidence = self.dialled(mechanism if is_datagram else None)
+        is_alive = any(c.endpoint.address == address and (c.heard or not c.failure) for c in evidence)
+        if is_datagram and not (is_alive or presented or self._recovered):
+            return False  # Most hosts ignore UDP.
+        if (series := (address, mechanism if is_alive or is_datagram else None)) in self._given_up:
+            return False
+        if tries < (_TRIES_IF_ALIVE if is_alive else _TRIES_IF_SILENT):
+            return True
+        self._given_up.add(series)
+        return False
+
+
+def _may_have_arrived(line: Line) -> bool:
+    return any(not connection.never_opened for connection in line.connections)
