@@ -1,11 +1,13 @@
 """A certificate authority that lasts as long as the lab."""
 
 import os
+import ssl
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from pathlib import Path
+from typing import cast
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
@@ -13,9 +15,20 @@ from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from zerortt.lab.hosts import LabHost
+from zerortt.lab.oddcertificates import with_quirk
 from zerortt.wire.tls.signatures import SigningKey
 
 _PEM = serialization.Encoding.PEM
+
+
+@dataclass(frozen=True, slots=True)
+class _Unparsed:
+    """A certificate that `cryptography` would not load. pyOpenSSL and aioquic ask of one only its bytes."""
+
+    der: bytes
+
+    def public_bytes(self, encoding: serialization.Encoding) -> bytes:
+        return ssl.DER_cert_to_PEM_cert(self.der).encode() if encoding == _PEM else self.der
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,6 +86,9 @@ class Authority:
             .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key()), False)
             .sign(signer, hashes.SHA256())
         )
+        if host.certificate_quirk:
+            der = with_quirk(certificate.public_bytes(serialization.Encoding.DER), host.certificate_quirk, signer)
+            certificate = cast(x509.Certificate, _Unparsed(der))
         return Identity(certificate, key)
 
 

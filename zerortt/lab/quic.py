@@ -14,7 +14,14 @@ from aioquic.h3.connection import ErrorCode, H3Connection
 from aioquic.h3.events import HeadersReceived
 from aioquic.quic import events
 from aioquic.quic.configuration import QuicConfiguration
-from aioquic.quic.packet import QuicHeader, QuicPacketType, encode_quic_retry, encode_quic_version_negotiation
+from aioquic.quic.packet import (
+    QuicErrorCode,
+    QuicFrameType,
+    QuicHeader,
+    QuicPacketType,
+    encode_quic_retry,
+    encode_quic_version_negotiation,
+)
 
 from zerortt.lab.authority import Identity
 from zerortt.lab.embedded import Peer
@@ -25,8 +32,15 @@ from zerortt.wire.buffer import vector
 from zerortt.wire.quic.adapter import IssuingServer
 from zerortt.wire.quic.packets import CONNECTION_ID_BYTES, headers_in
 from zerortt.wire.quic.versions import MIN_DATAGRAM, V1, V2
+from zerortt.wire.tls.codes import AlertCode
 
 _GOOGLE = [int.from_bytes(b"Q046"), int.from_bytes(b"Q050"), 0xFF00001D]
+_ODD_FIELDS = {"upgrade": [("upgrade", "h2,h2c")], "trailing-space": [("server", "lab ")], None: []}
+_ON_HALF_A_HELLO = {
+    "resets": QuicErrorCode.PROTOCOL_VIOLATION,
+    "alerts": QuicErrorCode.CRYPTO_ERROR + AlertCode.DECODE_ERROR,
+    "hangs": QuicErrorCode.NO_ERROR,  # never sent
+}
 
 
 def retry_packet(header: QuicHeader, token: bytes) -> bytes:
@@ -61,6 +75,7 @@ class QuicServer:
         self._office = office or TokenOffice(host)
         self._tickets: dict[bytes, tls.SessionTicket] = {}
         self._sessions: dict[bytes, _Session] = {}
+        self._retried: set[str] = set()
 
     async def __call__(self, data: bytes, peer: Peer, transport: asyncio.DatagramTransport) -> None:
         if not (header := next(headers_in(data), None)):
@@ -88,7 +103,8 @@ class QuicServer:
         host, office, address = self._host, self._office, peer[0]
         original = office.first_id(header.token, address)
         validated = bool(original) or office.honours(header.token, address)
-        if host.quic == "retry" and not validated and self._unfinished() >= host.retry_from:
+        if not validated and self._wants_retry(address):
+            self._retried.add(address)
             transport.sendto(retry_packet(header, office.retry_token(header.destination_cid, address)), peer)
             return None
         token = office.successor(header.token, address)
@@ -98,7 +114,6 @@ class QuicServer:
             hint_s=host.hint_s,
             early_data=host.early_data != "off",
             validated=validated or host.amplifies,
-            post_quantum=not host.amplifies,
             on_ticket=self._remember if host.tickets else None,
             configuration=self._configuration,
             original_destination_connection_id=original or header.destination_cid,
@@ -106,9 +121,14 @@ class QuicServer:
             session_ticket_fetcher=self._redeem,
         )
         site = self._witness(peer, header.token, token) if self._witness else self._site
-        session = _Session(quic, site, transport, self._sessions, partial(office.note_finished, header.token))
+        session = _Session(host, quic, site, transport, self._sessions, partial(office.note_finished, header.token))
         self._sessions[header.destination_cid] = self._sessions[quic.host_cid] = session
         return session
+
+    def _wants_retry(self, address: str) -> bool:
+        if self._host.retries_once:
+            return address not in self._retried
+        return self._host.quic == "retry" and self._unfinished() >= self._host.retry_from
 
     def _unfinished(self) -> int:
         return len({session for session in self._sessions.values() if not session.established})
@@ -126,6 +146,7 @@ class QuicServer:
 class _Session:
     def __init__(
         self,
+        host: LabHost,
         quic: IssuingServer,
         site: Site,
         transport: asyncio.DatagramTransport,
@@ -134,6 +155,7 @@ class _Session:
     ) -> None:
         self.established = False
         self._on_finished = on_finished
+        self._host = host
         self._quic = quic
         self._site = site
         self._transport = transport
@@ -143,6 +165,10 @@ class _Session:
 
     def receive(self, data: bytes, peer: Peer) -> None:
         self._quic.receive_datagram(data, peer, time.monotonic())
+        if self._host.large_hello != "works" and self._quic.has_half_a_hello:
+            self._quic.close(_ON_HALF_A_HELLO[self._host.large_hello], QuicFrameType.CRYPTO)
+            if self._host.large_hello == "hangs":
+                self._quic.datagrams_to_send(time.monotonic())
         self._advance()
 
     def repeat_token(self) -> None:
@@ -190,6 +216,7 @@ class _Session:
     def _answer(self, http: H3Connection, request: HeadersReceived) -> None:
         fields = dict(request.headers)
         status, headers, body = self._site.answer(fields[b":path"].decode("latin-1"))
+        headers = [*headers, *_ODD_FIELDS[self._host.http3_quirk]]
         head = [(b":status", b"%d" % status), *((name.encode(), value.encode()) for name, value in headers)]
         body = b"" if fields[b":method"] == b"HEAD" else body
         http.send_headers(request.stream_id, head, end_stream=not body)

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import socket
 import struct
 import time
 from hashlib import sha256
@@ -14,10 +15,14 @@ from zerortt.lab.hosts import LabHost
 from zerortt.lab.responders import Responder, Site
 from zerortt.wire.buffer import Reader, WireError, vector
 from zerortt.wire.tls.client13 import Session13
+from zerortt.wire.tls.codes import AlertCode, Content
 from zerortt.wire.tls.groups import Group, group_name
 from zerortt.wire.tls.keys13 import SUITES
 from zerortt.wire.tls.messages import Extensions
+from zerortt.wire.tls.records import push_alert, push_record
 from zerortt.wire.tls.server13 import Remembered, Server13, ServerConfig
+
+_SEGMENT_BYTES = 1400
 
 
 class SealedTickets:
@@ -62,6 +67,11 @@ class SealedTickets:
         return labels[self._host.ticket_layout], AESGCM(material[16:])
 
 
+def _is_large_hello(data: bytes) -> bool:
+    """Whether the bytes begin a cleartext handshake record that does not fit one TCP segment."""
+    return data[0] == Content.HANDSHAKE and int.from_bytes(data[3:5]) > _SEGMENT_BYTES
+
+
 class Tls13Server:
     def __init__(self, host: LabHost, identity: Identity, site: Site, office: SealedTickets | None = None) -> None:
         self._site = site
@@ -84,6 +94,9 @@ class Tls13Server:
         web: Responder | None = None
         owes_ticket, closed = host.tickets, False
         while not tls.peer_closed and (data := await reader.read(65536)):
+            if host.large_hello != "works" and _is_large_hello(data):
+                await self._break(reader, writer)
+                return
             try:
                 tls.receive(data)
             except WireError:
@@ -101,6 +114,16 @@ class Tls13Server:
                 tls.close()
                 closed = True
             writer.write(tls.take_output())
+
+    async def _break(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        if self._host.large_hello == "alerts":
+            writer.write(push_record(Content.ALERT, push_alert(AlertCode.DECODE_ERROR)))
+        elif self._host.large_hello == "resets":
+            writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            writer.transport.abort()
+        else:
+            while await reader.read(65536):
+                pass
 
     def _ticket_extensions(self, tls: Server13, client: str) -> Extensions:
         return {}

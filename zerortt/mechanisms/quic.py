@@ -1,10 +1,9 @@
 """QUIC's address tokens (RFC 9000, 8.1.3) and tickets (RFC 9001, 4.5 and 4.6)."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from cryptography.hazmat.primitives.serialization import Encoding
-
-from zerortt.mechanisms import services
+from zerortt.mechanisms import hellos, services
 from zerortt.mechanisms.base import Outcome, new_credential_id
 from zerortt.mechanisms.quicflow import Flow
 from zerortt.mechanisms.tls import TlsFacts
@@ -13,26 +12,38 @@ from zerortt.net.line import Line
 from zerortt.wire.buffer import uint
 from zerortt.wire.quic.client import Closed, NoCommonVersion, Offer, QuicSession
 from zerortt.wire.quic.packets import describe_parameters
-from zerortt.wire.quic.versions import version_name
+from zerortt.wire.quic.versions import MIN_DATAGRAM, version_name
 from zerortt.wire.tls.codes import Alert, AlertCode
-from zerortt.wire.tls.groups import group_name
+from zerortt.wire.tls.groups import Hello, group_name
 
 NEVER_RETRIES = "the server sends no Retry, so what a token does cannot be seen"
+NO_LONGER_RETRIES = "a connection without a token drew no Retry either, so what a token does cannot be seen"
+MOST_AMPLIFICATION = 3  # RFC 9000, 8.1
 
 _TOKEN = "quic-token"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class QuicFacts(TlsFacts):
-    """One handshake yields tickets and `tokens`. `unsettled` says why one of them may yet have come."""
+    """One handshake yields tickets and `tokens`. `unsettled` says why one of them may yet have come.
+
+    `closed_over_request` says that HTTP/3 or DoQ closed the connection instead of answering.
+    """
 
     retry: bool | None = None
     tokens: tuple[Credential, ...] = ()
     unsettled: Failure | None = None
+    closed_over_request: bool = False
     amplification: float | None = None
     unvalidated_bytes: int | None = None
     parameters: dict[str, int | bool] = field(default_factory=dict)
     versions: tuple[int, ...] | None = None
+
+    @property
+    def may_amplify_a_small_hello(self) -> bool:
+        """Whether the server kept its limit for our two datagrams with a flight that would break it for one."""
+        within_limit = not self.classic_hello and (self.amplification or 0) <= MOST_AMPLIFICATION
+        return within_limit and (self.unvalidated_bytes or 0) > MOST_AMPLIFICATION * MIN_DATAGRAM
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,28 +56,60 @@ class QuicTicket:
     timed: bool = False
 
     async def obtain(self, line: Line, endpoint: Endpoint) -> Outcome[QuicFacts]:
-        return await self.connect(line, endpoint, Offer(), first=True)
+        async def attempt(line: Line, hello: Hello, patience_s: float | None) -> Outcome[QuicFacts]:
+            return await self.connect(line, endpoint, Offer(hello=hello), patience_s, first=True)
+
+        # Most hosts have no QUIC and stay silent, so both hellos share one timeout.
+        outcome = await hellos.obtain_with_either(line, attempt, line.network.timeout_s * (1 - hellos.CHECK_SHARE))
+        facts = outcome.facts
+        if facts and facts.closed_over_request and not (self.timed or (outcome.credentials and facts.tokens)):
+            with suppress(Failure):
+                offer = Offer(hello=Hello.CLASSIC if facts.classic_hello else Hello.HYBRID)
+                unasked = await self.connect(line, endpoint, offer, ask=False)
+                assert unasked.facts
+                facts = replace(facts, tokens=unasked.facts.tokens, unsettled=unasked.facts.unsettled)
+                return replace(unasked, facts=facts)
+        return outcome
 
     async def present(self, line: Line, endpoint: Endpoint, credential: Credential) -> Outcome[QuicFacts]:
-        own_name = endpoint.host == credential.issuer.host
-        if self.early_data and not own_name:
+        if self.early_data and endpoint.host != credential.issuer.host:
             raise Failure(Status.BLOCKED, "early data is never sent under another host's name")
         session = QuicSession.unpack(credential.state)
-        offer = Offer(session.version, b"", credential.token, session, credential.issued_at, self.early_data)
-        outcome = await self.connect(line, endpoint, offer, ask=own_name)
+        offer = Offer(
+            session.version, b"", credential.token, session, credential.issued_at, self.early_data, session.hello
+        )
+        outcome = await self.connect_again(line, endpoint, credential, offer)
         assert outcome.facts
         accepted = outcome.facts.early_data_accepted if self.early_data else outcome.facts.resumed
         return replace(outcome, accepted=accepted, used_up=outcome.facts.resumed)
 
+    async def connect_again(
+        self, line: Line, endpoint: Endpoint, credential: Credential, offer: Offer
+    ) -> Outcome[QuicFacts]:
+        """Connect with the `offer` of a credential. Only its issuer's name gets a request."""
+
+        async def attempt(line: Line, hello: Hello, patience_s: float | None) -> Outcome[QuicFacts]:
+            own_name = endpoint.host == credential.issuer.host
+            return await self.connect(line, endpoint, replace(offer, hello=hello), patience_s, ask=own_name)
+
+        return await hellos.present_with_either(line, endpoint, credential, offer.hello, attempt)
+
     async def connect(
-        self, line: Line, endpoint: Endpoint, offer: Offer, *, ask: bool = True, first: bool = False
+        self,
+        line: Line,
+        endpoint: Endpoint,
+        offer: Offer,
+        patience_s: float | None = None,
+        *,
+        ask: bool = True,
+        first: bool = False,
     ) -> Outcome[QuicFacts]:
         """Only a `first` contact may end in "not supported"; later ones fail instead."""
         request = services.request_for(line.network, endpoint, 2 if first else 1) if ask else None
         async with line.udp(endpoint) as channel:
             flow = Flow(channel, endpoint.host, services.QUIC_ALPN[endpoint.service], request, offer)
             try:
-                await flow.shake_hands(measure_amplification=first and not self.timed)
+                await flow.shake_hands(measure_amplification=first and not self.timed, patience_s=patience_s)
             except NoCommonVersion as error:
                 if not first:
                     raise
@@ -97,10 +140,16 @@ class QuicTicket:
         return Outcome(failure=None if tickets else unsettled, supported=True, credentials=tickets, facts=facts)
 
 
+async def with_small_hello(line: Line, endpoint: Endpoint) -> Outcome[QuicFacts]:
+    """A first contact whose hello fits one datagram, for the amplification that it draws."""
+    return await PSK.connect(line, endpoint, Offer(hello=Hello.CLASSIC), ask=False, first=True)
+
+
 def _facts(line: Line, endpoint: Endpoint, flow: Flow, unsettled: Failure | None) -> QuicFacts:
     client, handshake = flow.client, flow.client.handshake
     assert handshake
-    state = uint(client.quic.version, 4)  # a token is for the version that issued it (RFC 9369, 5)
+    # A token is for the version that issued it (RFC 9369, 5).
+    state = uint(client.quic.version, 4) + uint(client.hello.value, 1)
     tokens = (
         Credential(new_credential_id(), _TOKEN, endpoint, line.source, at, token, state, handshake.alpn_protocol)
         for token, at in zip(client.tokens, flow.token_times, strict=False)
@@ -112,8 +161,10 @@ def _facts(line: Line, endpoint: Endpoint, flow: Flow, unsettled: Failure | None
         group=group_name(client.quic.group),
         alpn=handshake.alpn_protocol,
         handshake_ms=flow.handshake_ms,
-        chain=tuple(certificate.public_bytes(Encoding.DER) for certificate in handshake.peer_certificates),
+        chain=client.quic.chain,
         certificate_requested=client.quic.certificate_requested,
+        hello_retry=client.quic.tls.hello_retry_requested,
+        classic_hello=client.hello is Hello.CLASSIC,
         resumed=handshake.session_resumed,
         early_data_accepted=handshake.early_data_accepted,
         answers=tuple(client.answers),
@@ -121,6 +172,7 @@ def _facts(line: Line, endpoint: Endpoint, flow: Flow, unsettled: Failure | None
         retry=client.retried,
         tokens=tuple(tokens),
         unsettled=unsettled,
+        closed_over_request=flow.closed_over_request,
         amplification=flow.amplification,
         unvalidated_bytes=flow.unvalidated_bytes,
         parameters=describe_parameters(client.quic.peer_parameters),
@@ -138,9 +190,10 @@ class QuicToken:
         return tokens_of(await PSK.obtain(line, endpoint))
 
     async def present(self, line: Line, endpoint: Endpoint, credential: Credential) -> Outcome[QuicFacts]:
-        offer = Offer(int.from_bytes(credential.state), credential.token)
+        version, hello = int.from_bytes(credential.state[:4]), Hello(int.from_bytes(credential.state[4:]))
+        offer = Offer(version, credential.token, hello=hello)
         try:
-            outcome = tokens_of(await PSK.connect(line, endpoint, offer, ask=endpoint.host == credential.issuer.host))
+            outcome = tokens_of(await PSK.connect_again(line, endpoint, credential, offer))
         except Failure as failure:
             if isinstance(failure.__cause__, Closed) and failure.__cause__.invalid_token:
                 return Outcome(accepted=False, note="closed with INVALID_TOKEN")
@@ -148,10 +201,11 @@ class QuicToken:
         assert outcome.facts
         if outcome.facts.retry:
             return replace(outcome, accepted=False)
-        # Servers may retry only under load, so the Retry of the first contact proves nothing about this one.
-        control = await PSK.connect(line.for_control(), endpoint, Offer(offer.version), ask=False)
+        # Servers may retry only under load or once per address, so the first contact proves nothing about this one.
+        hello = Hello.CLASSIC if outcome.facts.classic_hello else Hello.HYBRID
+        control = await PSK.connect(line.for_control(), endpoint, Offer(version, hello=hello), ask=False)
         if not (control.facts and control.facts.retry):
-            raise Failure(Status.REJECTED, NEVER_RETRIES)
+            return Outcome(supported=True, note=NO_LONGER_RETRIES)
         return replace(outcome, accepted=True, used_up=True)
 
 

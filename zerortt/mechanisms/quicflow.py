@@ -24,6 +24,7 @@ class Flow:
         self.handshake_ms: float | None = None
         self.amplification: float | None = None
         self.unvalidated_bytes: int | None = None
+        self.closed_over_request = False
         self.answer_ms: list[float] = []
         self.ticket_times: list[float] = []
         self.token_times: list[float] = []
@@ -36,9 +37,12 @@ class Flow:
         except NotPresented:
             raise Failure(Status.LOCAL_ERROR, "aioquic would not present the ticket") from None
 
-    async def shake_hands(self, *, measure_amplification: bool) -> None:
+    async def shake_hands(self, *, measure_amplification: bool, patience_s: float | None = None) -> None:
+        """The server has `patience_s` for its ServerHello, and until the deadline for the rest."""
         self._measuring = measure_amplification
         try:
+            if patience_s is not None:
+                await self._run(lambda: self.client.quic.has_server_hello, clock.now() + patience_s)
             await self._run(lambda: self.client.handshake is not None)
             await self._flush()
         except TimeoutError:
@@ -77,6 +81,7 @@ class Flow:
                 problem = Failure(Status.TIMEOUT, "no answer to the request, with which a ticket or token may come")
         except (OSError, WireError) as error:
             problem = None if isinstance(error, Closed) and client.answers else failure_of(error)
+            self.closed_over_request = isinstance(error, Closed) and error.by_application and not client.answers
         await self._close()
         return problem
 

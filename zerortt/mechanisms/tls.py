@@ -7,6 +7,7 @@ from typing import Protocol, TypeVar
 
 from zerortt.mechanisms.services import ALPN_OFFERS
 from zerortt.model import Endpoint, Failure, Status
+from zerortt.net import clock
 from zerortt.net.channel import Channel
 from zerortt.wire.exchange import Answer
 from zerortt.wire.tls.codes import Alert, AlertCode
@@ -18,7 +19,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class TlsFacts:
-    """`answer_ms` counts from opening the socket."""
+    """`answer_ms` counts from opening the socket. `classic_hello` says that the hello had no ML-KEM key share."""
 
     version: str | None = None
     cipher: str | None = None
@@ -51,14 +52,16 @@ class SansIo(Protocol):
     def close(self) -> None: ...
 
 
-async def handshake(channel: Channel, client: SansIo, over: Callable[[], bool] = lambda: False) -> float:
+async def handshake(
+    channel: Channel, client: SansIo, over: Callable[[], bool] = lambda: False, patience_s: float | None = None
+) -> float:
     """Run until the client is established or `over`, and give the milliseconds that it took."""
-    started = time.monotonic()
+    started, until = time.monotonic(), None if patience_s is None else clock.now() + patience_s
     while not (client.established or over()):
         if client.peer_closed:
             raise Failure(Status.RESET, "closed in mid-handshake")
         await channel.send(client.take_output())
-        if not (data := await channel.receive()):
+        if not (data := await channel.receive(until)):
             raise Failure(Status.RESET, "closed in mid-handshake")
         client.receive(data)
     return round((time.monotonic() - started) * 1000, 3)

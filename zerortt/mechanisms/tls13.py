@@ -2,9 +2,10 @@
 
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from zerortt.mechanisms import services, tls
+from zerortt.mechanisms import hellos, services, tls
 from zerortt.mechanisms.base import Outcome, new_credential_id
 from zerortt.mechanisms.tls import TlsFacts
 from zerortt.model import Credential, Endpoint, Failure, Service, Status
@@ -15,7 +16,7 @@ from zerortt.wire.buffer import WireError
 from zerortt.wire.exchange import Exchange
 from zerortt.wire.tls.client13 import Client13, OlderVersion, Resumption, Session13, build_hello
 from zerortt.wire.tls.codes import AlertCode
-from zerortt.wire.tls.groups import Group, group_name, new_share
+from zerortt.wire.tls.groups import Hello, group_name
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,31 +29,50 @@ class Tls13:
     timed: bool = False
 
     async def obtain(self, line: Line, endpoint: Endpoint) -> Outcome[TlsFacts]:
-        try:
+        async def attempt(line: Line, hello: Hello, patience_s: float | None) -> Outcome[TlsFacts]:
             return await tls.with_any_alpn(
-                endpoint, lambda alpn: self._full_handshake(line, endpoint, alpn, older=True)
+                endpoint, lambda alpn: self._full_handshake(line, endpoint, alpn, hello, patience_s)
             )
+
+        try:
+            outcome = await hellos.obtain_with_either(line, attempt)
         except Failure as failure:
             if tls.alert_in(failure) == AlertCode.PROTOCOL_VERSION:
                 return Outcome(supported=False, note=failure.detail)
             raise
+        if outcome.facts and outcome.failure and outcome.failure.status == Status.RESET and not self.timed:
+            # The server may have hung up over our request, before it had sent its tickets.
+            alpn = services.alpn_for(endpoint, outcome.facts.alpn)
+            hello = Hello.CLASSIC if outcome.facts.classic_hello else Hello.HYBRID
+            with suppress(Failure):
+                unasked = await self._full_handshake(line, endpoint, alpn, hello, older=False, ask=False)
+                return unasked if unasked.supported else outcome
+        return outcome
 
     async def present(self, line: Line, endpoint: Endpoint, credential: Credential) -> Outcome[TlsFacts]:
-        own_name = endpoint.host == credential.issuer.host
-        if self.early_data and not own_name:
+        if self.early_data and endpoint.host != credential.issuer.host:
             raise Failure(Status.BLOCKED, "early data is never sent under another host's name")
+
+        async def attempt(line: Line, hello: Hello, patience_s: float | None) -> Outcome[TlsFacts]:
+            return await self._resume(line, endpoint, credential, hello, patience_s)
+
+        hello = Session13.unpack(credential.state).hello
+        return await hellos.present_with_either(line, endpoint, credential, hello, attempt)
+
+    async def _resume(
+        self, line: Line, endpoint: Endpoint, credential: Credential, hello: Hello, patience_s: float | None
+    ) -> Outcome[TlsFacts]:
+        own_name = endpoint.host == credential.issuer.host
         exchange = services.new_exchange(line.network, endpoint, credential.alpn)
         early = exchange.opening[: credential.max_early_data] if self.early_data else b""
-        session = Session13.unpack(credential.state)
+        session, alpn = Session13.unpack(credential.state), services.alpn_for(endpoint, credential.alpn)
         async with line.tcp(endpoint) as channel:
-            share = new_share(session.group)
-            hello = build_hello(
-                endpoint.name, services.alpn_for(endpoint, credential.alpn), share, early_data=self.early_data
-            )
+            shares = hello.new_shares(session.group)
+            message = build_hello(endpoint.name, alpn, shares, groups=hello.groups(), early_data=self.early_data)
             # Rounded down: GnuTLS refuses early data if we claim a greater age than it has counted itself.
             age_ms = max(int((time.time() - credential.issued_at) * 1000), 0)
-            client = Client13(hello, share, Resumption(credential.token, session, age_ms, early))
-            handshake_ms = await tls.handshake(channel, client)
+            client = Client13(message, shares, Resumption(credential.token, session, age_ms, early))
+            handshake_ms = await tls.handshake(channel, client, patience_s=patience_s)
             if client.early_data_accepted:
                 exchange.opening = exchange.opening[len(early) :]
             else:
@@ -64,23 +84,32 @@ class Tls13:
         return replace(outcome, failure=failure, accepted=accepted, used_up=client.resumed)
 
     async def _full_handshake(
-        self, line: Line, endpoint: Endpoint, alpn: Sequence[str], *, older: bool
+        self,
+        line: Line,
+        endpoint: Endpoint,
+        alpn: Sequence[str],
+        hello: Hello,
+        patience_s: float | None = None,
+        *,
+        older: bool = True,
+        ask: bool = True,
     ) -> Outcome[TlsFacts]:
         async with line.tcp(endpoint) as channel:
-            share = new_share(Group.X25519)
-            client = Client13(build_hello(endpoint.name, alpn, share, older=older), share)
+            shares = hello.new_shares()
+            client = Client13(build_hello(endpoint.name, alpn, shares, groups=hello.groups(), older=older), shares)
             try:
-                handshake_ms = await tls.handshake(channel, client)
+                handshake_ms = await tls.handshake(channel, client, patience_s=patience_s)
             except OlderVersion as choice:
                 client.close(AlertCode.USER_CANCELED)
                 await tls.close(channel, client)
                 if not (older and choice.knows_tls13):
                     return Outcome(supported=False, note=str(choice))
             else:
-                talk = _Conversation(channel, client, services.new_exchange(line.network, endpoint, client.alpn, 2))
+                exchange = services.new_exchange(line.network, endpoint, client.alpn, 2) if ask else None
+                talk = _Conversation(channel, client, exchange)
                 failure = await talk.hold(needs_answer=self.timed or endpoint.service != Service.WEB)
                 return replace(self._outcome(line, endpoint, talk, handshake_ms), failure=failure)
-        return await self._full_handshake(line, endpoint, alpn, older=False)
+        return await self._full_handshake(line, endpoint, alpn, hello, patience_s, older=False)
 
     def _outcome(self, line: Line, endpoint: Endpoint, talk: "_Conversation", handshake_ms: float) -> Outcome[TlsFacts]:
         client = talk.client
@@ -110,6 +139,7 @@ class Tls13:
             signature_valid=client.signature_valid,
             certificate_requested=client.certificate_requested,
             hello_retry=client.retried,
+            classic_hello=client.hello_kind is Hello.CLASSIC,
             resumed=client.resumed,
             early_data_accepted=client.early_data_accepted,
             answers=tuple(talk.exchange.answers) if talk.exchange else (),

@@ -1,5 +1,6 @@
 """What a certificate says, and whether a chain is valid for a host."""
 
+import re
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,8 +15,10 @@ from cryptography.x509.oid import ExtendedKeyUsageOID
 from OpenSSL import crypto
 
 from zerortt.wire.buffer import WireError
+from zerortt.wire.strictcopy import strict_copy
 
 _UNREADABLE = (
+    WireError,
     ValueError,
     TypeError,
     KeyError,
@@ -24,6 +27,7 @@ _UNREADABLE = (
     x509.DuplicateExtension,
     x509.UnsupportedGeneralNameType,
 )
+_PEM_START = re.compile(rb"(?=-----BEGIN (?:X509 )?CERTIFICATE-----)")
 _SERVER_USES = {ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.ANY_EXTENDED_KEY_USAGE}
 
 
@@ -51,7 +55,7 @@ class Certificate:
 def public_key(der: bytes) -> CertificatePublicKeyTypes:
     try:
         with warnings.catch_warnings(action="ignore"):
-            return x509.load_der_x509_certificate(der).public_key()
+            return x509.load_der_x509_certificate(strict_copy(der)).public_key()
     except _UNREADABLE as error:
         raise WireError("the certificate's key cannot be read") from error
 
@@ -60,9 +64,9 @@ def public_key(der: bytes) -> CertificatePublicKeyTypes:
 def describe(der: bytes) -> Certificate:
     fingerprint = sha256(der).digest()
     try:
-        # Certificates in the wild draw warnings (negative serial numbers, long country names).
+        # Certificates in the wild draw warnings (long country names).
         with warnings.catch_warnings(action="ignore"):
-            parsed = x509.load_der_x509_certificate(der)
+            parsed = x509.load_der_x509_certificate(strict_copy(der))
             names: list[str] = []
             for_servers = True
             for extension in parsed.extensions:
@@ -89,14 +93,14 @@ class Roots:
     """Trust anchors, and OpenSSL's path validation against them."""
 
     def __init__(self, pem: bytes) -> None:
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                anchors = x509.load_pem_x509_certificates(pem)
-        except _UNREADABLE as error:
-            raise WireError("it holds no PEM certificate") from error
+        if not (anchors := _PEM_START.split(pem)[1:]):
+            raise WireError("it holds no PEM certificate")
         self._store = crypto.X509Store()
-        for anchor in anchors:
-            self._store.add_cert(crypto.X509.from_cryptography(anchor))
+        for number, anchor in enumerate(anchors, 1):
+            try:
+                self._store.add_cert(crypto.load_certificate(crypto.FILETYPE_PEM, anchor))
+            except crypto.Error as error:
+                raise WireError(f"its certificate {number} cannot be read") from error
         self._path_problem = lru_cache(maxsize=1024)(self._validate)
         self._parse = lru_cache(maxsize=256)(lambda der: crypto.load_certificate(crypto.FILETYPE_ASN1, der))
 

@@ -96,7 +96,8 @@ class Http1(Exchange):
 
 class Http2(Exchange):
     def __init__(self, request: Request) -> None:
-        self._http = h2.connection.H2Connection(h2.config.H2Configuration(client_side=True))
+        lenient = h2.config.H2Configuration(client_side=True, validate_inbound_headers=False)
+        self._http = h2.connection.H2Connection(lenient)
         self._http.initiate_connection()
         self._unframed = b""
         super().__init__(request)

@@ -1,19 +1,27 @@
 """The only file that touches aioquic's private attributes. Its minor version is pinned for that reason."""
 
 import os
+import ssl
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from aioquic import tls
 from aioquic.buffer import Buffer, encode_uint_var
-from aioquic.h3.connection import H3Connection, H3Stream
-from aioquic.quic.connection import QuicConnection, QuicReceiveContext
-from aioquic.quic.events import ConnectionTerminated
+from aioquic.h3.connection import H3Connection
+from aioquic.h3.events import H3Event, Headers
+from aioquic.quic.connection import QuicConnection, QuicConnectionState, QuicReceiveContext
+from aioquic.quic.events import ConnectionTerminated, StreamDataReceived
+from aioquic.quic.packet import QuicFrameType
 from aioquic.quic.packet_builder import QuicPacketBuilder
+from aioquic.quic.recovery import QuicPacketSpace
+from aioquic.quic.stream import QuicStream
 
 from zerortt.wire.quic.packets import NO_MIGRATION, pull_parameters
+from zerortt.wire.strictcopy import strict_copy
 
 UNLIMITED_EARLY_DATA = 0xFFFFFFFF  # RFC 9001, 4.6.1
+
+_HELLO_START_BYTES = 16
 
 
 class _KeyExchanges(dict[int, tls.KeyExchange]):
@@ -54,11 +62,15 @@ def _with_length(kind: int, value: bytes) -> bytes:
 
 
 class ObservedClient(Extensible):
-    """A client that shows what aioquic keeps to itself. It sends key shares for the first two `groups`."""
+    """A client that shows what aioquic keeps to itself. It sends key shares for the first two `groups`.
+
+    If it does not verify the server's certificates, it keeps them in `chain` as they came.
+    """
 
     def __init__(self, groups: Sequence[int], **arguments: Any) -> None:
         super().__init__(**arguments)
         self.hints_s: list[int] = []
+        self.chain: tuple[bytes, ...] = ()
         self._groups = list(groups)
 
     @property
@@ -92,6 +104,10 @@ class ObservedClient(Extensible):
         return self.tls._certificate_request is not None
 
     @property
+    def has_server_hello(self) -> bool:
+        return self.tls.state != tls.State.CLIENT_EXPECT_SERVER_HELLO
+
+    @property
     def offers_early_data(self) -> bool:
         return self.tls._early_data_offered
 
@@ -99,20 +115,43 @@ class ObservedClient(Extensible):
         super()._initialize(peer_cid)
         self.tls._supported_groups = self._groups
         self.tls._key_exchanges = _KeyExchanges()
-        build = self.tls._build_session_ticket
+        build, set_certificate = self.tls._build_session_ticket, self.tls._set_peer_certificate
 
         def note_hint(new_session_ticket: tls.NewSessionTicket, other_extensions: Any) -> tls.SessionTicket:
             self.hints_s.append(new_session_ticket.ticket_lifetime)  # aioquic cuts it to seven days
             return build(new_session_ticket, other_extensions)
 
+        def note_chain(certificate: tls.Certificate) -> None:
+            self.chain = tuple(der for der, _ in certificate.certificates)
+            set_certificate(tls.Certificate(certificates=[(strict_copy(self.chain[0]), b"")]))
+
         self.tls._build_session_ticket = note_hint  # type: ignore[method-assign]
+        if self.tls._verify_mode == ssl.CERT_NONE:  # aioquic then needs only the key
+            self.tls._set_peer_certificate = note_chain  # type: ignore[method-assign]
+
+    def _write_crypto_frame(self, builder: QuicPacketBuilder, space: QuicPacketSpace, stream: QuicStream) -> bool:
+        """Repeat the hello's first bytes in each of its later packets.
+
+        ngtcp2 answers a packet without them by a Retry, so a lost or overtaken datagram would look like its policy.
+        """
+        sender = stream.sender
+        if self._state == QuicConnectionState.FIRSTFLIGHT and 0 < sender.next_offset < len(sender._buffer):
+            start = _with_length(0, bytes(sender._buffer[:_HELLO_START_BYTES]))
+            builder.start_frame(QuicFrameType.CRYPTO, capacity=1 + len(start)).push_bytes(start)
+        return super()._write_crypto_frame(builder=builder, space=space, stream=stream)
 
 
-class HeadClient(H3Connection):
-    """The answer to HEAD has a content-length and no content (RFC 9114, 4.1.2), which aioquic takes for an error."""
+class LenientHttp3(H3Connection):
+    """An HTTP/3 client that reads only the status and Alt-Svc, and never closes the connection over a fault."""
 
-    def _check_content_length(self, stream: H3Stream) -> None:
-        pass
+    def receive(self, event: StreamDataReceived) -> list[H3Event]:
+        """Raises where `handle_event` would close the connection."""
+        return self._receive_stream_data(event)
+
+    def _decode_headers(self, stream_id: int, frame_data: bytes) -> Headers:
+        """aioquic refuses fields that browsers pass over, such as `Upgrade` and values that end in a space."""
+        fields = [(name.lower(), value.strip()) for name, value in super()._decode_headers(stream_id, frame_data)]
+        return [field for wanted in (b":status", b"alt-svc") for field in fields if field[0] == wanted]
 
 
 class IssuingServer(Extensible):
@@ -120,7 +159,6 @@ class IssuingServer(Extensible):
 
     Its `frames` go out with HANDSHAKE_DONE, and are chosen by the client's transport parameters.
     A client whose token has `validated` its address is not held to the amplification limit.
-    Unless `post_quantum`, it takes a classical key share and so sends no HelloRetryRequest.
     """
 
     def __init__(
@@ -130,14 +168,12 @@ class IssuingServer(Extensible):
         hint_s: int,
         early_data: bool,
         validated: bool,
-        post_quantum: bool,
         on_ticket: Callable[[tls.SessionTicket], None] | None,
         **arguments: Any,
     ) -> None:
         super().__init__(**arguments)
         self._frames = frames
         self._validated = validated
-        self._post_quantum = post_quantum
         self._hint_s = hint_s
         self._early_data = UNLIMITED_EARLY_DATA if early_data else None
         self._on_ticket = on_ticket
@@ -145,8 +181,6 @@ class IssuingServer(Extensible):
     def _initialize(self, peer_cid: bytes) -> None:
         super()._initialize(peer_cid)
         self._network_paths[0].is_validated |= self._validated
-        if not self._post_quantum:
-            self.tls._supported_groups = [tls.Group.X25519]
         finish = self.tls._server_handle_finished
 
         def finish_and_issue(input_buf: Buffer, output_buf: Buffer) -> None:
@@ -157,6 +191,11 @@ class IssuingServer(Extensible):
                 self._on_ticket(self.tls._build_session_ticket(ticket, self.tls.handshake_extensions))
 
         self.tls._server_handle_finished = finish_and_issue  # type: ignore[method-assign]
+
+    @property
+    def has_half_a_hello(self) -> bool:
+        started = self._state != QuicConnectionState.FIRSTFLIGHT
+        return started and self.tls.state == tls.State.SERVER_EXPECT_CLIENT_HELLO and bool(self.tls._receive_buffer)
 
     def repeat_token(self) -> None:
         self._handshake_done_pending |= self._handshake_complete

@@ -15,11 +15,11 @@ from aioquic.quic.packet import QuicErrorCode, QuicPacketType
 
 from zerortt.wire.buffer import Reader, Refusal, WireError, uint, vector
 from zerortt.wire.exchange import Answer, Request, field_section
-from zerortt.wire.quic.adapter import UNLIMITED_EARLY_DATA, HeadClient, ObservedClient
+from zerortt.wire.quic.adapter import UNLIMITED_EARLY_DATA, LenientHttp3, ObservedClient
 from zerortt.wire.quic.packets import RETRY_SOURCE_ID, headers_in
 from zerortt.wire.quic.versions import V1, V2, without_reserved
 from zerortt.wire.tls.codes import Alert
-from zerortt.wire.tls.groups import Group
+from zerortt.wire.tls.groups import Group, Hello
 
 _PEER = ("server", 0)  # the socket is connected, so aioquic needs no real address
 _PARAMETERS = tls.ExtensionType.QUIC_TRANSPORT_PARAMETERS
@@ -36,9 +36,10 @@ class NoCommonVersion(WireError):
 class Closed(Refusal):
     """The server closed the connection, with a transport or application error code."""
 
-    def __init__(self, code: int, reason: str) -> None:
+    def __init__(self, code: int, reason: str, *, by_application: bool) -> None:
         super().__init__(f"closed with error {code:#x}" + (f" ({reason[:100]})" if reason else ""))
-        self.invalid_token = code == QuicErrorCode.INVALID_TOKEN
+        self.invalid_token = code == QuicErrorCode.INVALID_TOKEN and not by_application
+        self.by_application = by_application or code == QuicErrorCode.APPLICATION_ERROR  # RFC 9000, 10.2.3
 
 
 class NotPresented(Exception):
@@ -55,15 +56,18 @@ class QuicSession:
     age_add: int
     parameters: bytes
     psk: bytes = field(repr=False)
+    hello: Hello = Hello.CLASSIC
 
     def pack(self) -> bytes:
-        head = uint(self.version, 4) + uint(self.suite, 2) + uint(self.group, 2) + uint(self.age_add, 4)
+        head = uint(self.version, 4) + self.hello.pack_with(self.suite) + uint(self.group, 2) + uint(self.age_add, 4)
         return head + vector(self.parameters, 2) + self.psk
 
     @classmethod
     def unpack(cls, data: bytes) -> "QuicSession":
         reader = Reader(data)
-        return cls(reader.uint(4), reader.uint(2), reader.uint(2), reader.uint(4), reader.vector(2), reader.rest())
+        version, packed, group = reader.uint(4), reader.uint(2), reader.uint(2)
+        hello, suite = Hello.unpack_with_suite(packed, group)
+        return cls(version, suite, group, reader.uint(4), reader.vector(2), reader.rest(), hello)
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,6 +80,7 @@ class Offer:
     session: QuicSession | None = None
     issued_at: float = 0
     early_data: bool = False
+    hello: Hello = Hello.CLASSIC
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,7 +92,10 @@ class IssuedTicket:
 
 
 class QuicClient:
-    """Speaks HTTP/3 under the ALPN `h3`, and DNS (RFC 9250) otherwise. Without a request it only shakes hands."""
+    """Speaks HTTP/3 under the ALPN `h3`, and DNS (RFC 9250) otherwise. Without a request it only shakes hands.
+
+    An answer that breaks HTTP/3 makes it `done` with fewer `answers`, and leaves the connection open.
+    """
 
     def __init__(self, host: str, alpn: str, request: Request | None, offer: Offer, now: float) -> None:
         self.handshake: events.HandshakeCompleted | None = None
@@ -97,11 +105,12 @@ class QuicClient:
         self.pings_answered = 0
         self.retries_seen = 0
         self.heard: set[QuicPacketType] = set()
+        self.hello = offer.hello
         self._alpn = alpn
         self._request = request
         self._answer = Answer()
         self._stream: int | None = None
-        self._http: HeadClient | None = None
+        self._http: LenientHttp3 | None = None
         self._issued: list[tls.SessionTicket] = []
         self._offered_versions: tuple[int, ...] | None = None
         configuration = QuicConfiguration(
@@ -114,11 +123,8 @@ class QuicClient:
             idle_timeout=3600,  # the channel's deadline decides
             migrate_to_preferred_address=False,  # another address has not passed the blocklist
         )
-        # The session's group spares the HelloRetryRequest that forfeits 0-RTT. Otherwise classical shares keep
-        # the hello in one datagram: ngtcp2 answers a second datagram without its first by a Retry.
-        groups = sorted(Group, key=lambda group: not (offer.session and group == offer.session.group))
         self.quic = ObservedClient(
-            groups,
+            offer.hello.groups(offer.session.group if offer.session else Group.X25519),
             configuration=configuration,
             session_ticket_handler=self._issued.append,
             token_handler=self.tokens.append,
@@ -147,6 +153,7 @@ class QuicClient:
                     issued.age_add,
                     dict(issued.other_extensions).get(_PARAMETERS, b""),
                     issued.resumption_secret,
+                    self.hello,
                 ),
                 hint_s,
                 issued.max_early_data_size or 0,
@@ -182,11 +189,19 @@ class QuicClient:
         self.quic.close(ErrorCode.H3_NO_ERROR if self._http else 0)
 
     def _begin(self) -> None:
-        with _wire_errors():
+        with self._or_give_up_asking():
             if self._alpn == "h3":
-                self._http = HeadClient(self.quic)
+                self._http = LenientHttp3(self.quic)
             if self._request:
                 self._ask(self._request)
+
+    @contextmanager
+    def _or_give_up_asking(self) -> Iterator[None]:
+        """A fault above the transport ends the request. Tickets and tokens may still come."""
+        try:
+            yield
+        except Exception:  # those of aioquic and of its QPACK decoder have no common class
+            self.done = True
 
     def _ask(self, request: Request) -> None:
         self._stream = self.quic.get_next_available_stream_id()
@@ -210,7 +225,7 @@ class QuicClient:
             raise WireError(f"QUIC: {ending.reason_phrase[:100] or hex(ending.error_code)}")
         if ending.frame_type is not None and ending.error_code >> 8 == 1:  # RFC 9001, 4.8
             raise Alert(ending.error_code & 0xFF)
-        raise Closed(ending.error_code, ending.reason_phrase)
+        raise Closed(ending.error_code, ending.reason_phrase, by_application=ending.frame_type is None)
 
     def _on_event(self, event: events.QuicEvent) -> None:
         if isinstance(event, events.HandshakeCompleted):
@@ -221,16 +236,23 @@ class QuicClient:
             self.pings_answered += 1
         elif isinstance(event, events.StreamReset) and event.stream_id == self._stream:
             self.done = True
-        elif self._http:
-            for part in self._http.handle_event(event):
-                if isinstance(part, HeadersReceived) and part.stream_id == self._stream:
-                    self._answer.note_headers(part.headers)
-                    # The answer to HEAD is whole with its headers, and some servers add a body all the same.
-                    self._on_part(b"", part.stream_ended or (self._answer.status or 0) >= 200)
-                elif isinstance(part, DataReceived) and part.stream_id == self._stream:
-                    self._on_part(part.data, part.stream_ended)
-        elif isinstance(event, events.StreamDataReceived) and event.stream_id == self._stream:
-            self._on_part(event.data, event.end_stream)
+        elif isinstance(event, events.StreamDataReceived) and not self.done:
+            with self._or_give_up_asking():
+                self._on_data(event)
+
+    def _on_data(self, event: events.StreamDataReceived) -> None:
+        if not self._http:
+            if event.stream_id == self._stream:
+                self._on_part(event.data, event.end_stream)
+            return
+        for part in self._http.receive(event):
+            if isinstance(part, HeadersReceived) and part.stream_id == self._stream:
+                self._answer.note_headers(part.headers)
+                # The answer to HEAD is whole with its headers, and some servers add a body all the same.
+                self._on_part(b"", part.stream_ended or (self._answer.status or 0) >= 200)
+            elif isinstance(part, DataReceived) and part.stream_id == self._stream:
+                self._on_part(part.data, part.stream_ended)
+        self.done |= event.end_stream and event.stream_id == self._stream
 
     def _on_part(self, data: bytes, last: bool) -> None:
         self._answer.body += data

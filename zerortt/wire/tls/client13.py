@@ -13,7 +13,7 @@ from zerortt.wire.buffer import Reader, WireError, uint, uints, vector
 from zerortt.wire.tls import messages
 from zerortt.wire.tls.channel13 import Channel13
 from zerortt.wire.tls.codes import TLS10, TLS11, TLS12, TLS13, VERSION_NAMES, Extension, Message
-from zerortt.wire.tls.groups import Group, KeyShare, new_share
+from zerortt.wire.tls.groups import Group, Hello, KeyShare, new_share
 from zerortt.wire.tls.keys13 import SUITES, Protection
 from zerortt.wire.tls.messages import ClientHello, NewSessionTicket, ServerHello
 from zerortt.wire.tls.signatures import SCHEMES, signature_is_valid
@@ -38,20 +38,26 @@ class OlderVersion(WireError):
 
 @dataclass(frozen=True, slots=True)
 class Session13:
-    """What resuming takes besides the ticket. `group` spares the HelloRetryRequest that forfeits 0-RTT."""
+    """What resuming takes besides the ticket. `group` spares the HelloRetryRequest that forfeits 0-RTT.
+
+    `hello` is the kind that the issuer is known to take.
+    """
 
     suite: int
     group: int
     age_add: int
     psk: bytes = field(repr=False)
+    hello: Hello = Hello.CLASSIC
 
     def pack(self) -> bytes:
-        return uint(self.suite, 2) + uint(self.group, 2) + uint(self.age_add, 4) + self.psk
+        return self.hello.pack_with(self.suite) + uint(self.group, 2) + uint(self.age_add, 4) + self.psk
 
     @classmethod
     def unpack(cls, data: bytes) -> "Session13":
         reader = Reader(data)
-        return cls(reader.uint(2), reader.uint(2), reader.uint(4), reader.rest())
+        packed, group = reader.uint(2), reader.uint(2)
+        hello, suite = Hello.unpack_with_suite(packed, group)
+        return cls(suite, group, reader.uint(4), reader.rest(), hello)
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,12 +68,23 @@ class Resumption:
     early_data: bytes = b""
 
 
+def _all_of(share: KeyShare | Sequence[KeyShare]) -> Sequence[KeyShare]:
+    return (share,) if isinstance(share, KeyShare) else share
+
+
 def build_hello(
-    name: str | None, alpn: Sequence[str], share: KeyShare, *, older: bool = False, early_data: bool = False
+    name: str | None,
+    alpn: Sequence[str],
+    share: KeyShare | Sequence[KeyShare],
+    *,
+    groups: Sequence[int] = _GROUPS,
+    older: bool = False,
+    early_data: bool = False,
 ) -> ClientHello:
-    """An ordinary first hello. `older` also offers the versions before 1.3."""
+    """An ordinary first hello, with one key share or several. `older` also offers the versions before 1.3."""
     versions = (TLS13, TLS12, TLS11, TLS10) if older else (TLS13,)
-    groups = (share.group, *(group for group in _GROUPS if group != share.group))
+    shares = {each.group: messages.push_key_share(each.group, each.public) for each in _all_of(share)}
+    groups = (*shares, *(group for group in groups if group not in shares))
     extensions: dict[int, bytes] = {Extension.SERVER_NAME: messages.push_server_name(name)} if name else {}
     if older:
         extensions[Extension.EXTENDED_MASTER_SECRET] = b""
@@ -76,7 +93,7 @@ def build_hello(
     if alpn:
         extensions[Extension.ALPN] = messages.push_alpn(alpn)
     extensions[Extension.SUPPORTED_GROUPS] = vector(uints(groups, 2), 2)
-    extensions[Extension.KEY_SHARE] = vector(messages.push_key_share(share.group, share.public), 2)
+    extensions[Extension.KEY_SHARE] = vector(b"".join(shares.values()), 2)
     extensions[Extension.SUPPORTED_VERSIONS] = vector(uints(versions, 2), 1)
     extensions[Extension.SIGNATURE_ALGORITHMS] = vector(uints(SCHEMES, 2), 2)
     extensions[Extension.PSK_KEY_EXCHANGE_MODES] = vector(b"\x01", 1)
@@ -90,7 +107,7 @@ class Client13(Channel13):
     def __init__(
         self,
         hello: ClientHello,
-        share: KeyShare,
+        share: KeyShare | Sequence[KeyShare],
         resumption: Resumption | None = None,
         make_share: Callable[[int], KeyShare] = new_share,
     ) -> None:
@@ -103,7 +120,9 @@ class Client13(Channel13):
         self.certificate_message = b""
         self.signature_valid: bool | None = None
         self.tickets: list[tuple[NewSessionTicket, Session13]] = []
-        self._share = share
+        self._shares = {each.group: each for each in _all_of(share)}
+        self.group = next(iter(self._shares))
+        self.hello_kind = Hello.HYBRID if Group.X25519MLKEM768 in self._shares else Hello.CLASSIC
         self._make_share = make_share
         self._resumption = resumption
         self._request_context: bytes | None = None
@@ -116,10 +135,6 @@ class Client13(Channel13):
             self._appease_middleboxes()
             self._writing = self._keys(self.suite.early_secret(resumption.session.psk), b"c e traffic")
             self.send(resumption.early_data)
-
-    @property
-    def group(self) -> int:
-        return self._share.group
 
     @property
     def certificate_requested(self) -> bool:
@@ -161,10 +176,11 @@ class Client13(Channel13):
             return
         psk = self._chosen_psk(hello)
         shares = messages.pull_key_shares(Reader(hello.extensions.get(Extension.KEY_SHARE, b"")))
-        if self.group not in shares:
+        if len(shares) != 1 or not shares.keys() <= self._shares.keys():
             raise WireError("the server did not answer our key share")
+        [(self.group, public)] = shares.items()
         self._transcript += message
-        self._secret = self.suite.next_secret(self.suite.early_secret(psk), self._share.secret(shares[self.group]))
+        self._secret = self.suite.next_secret(self.suite.early_secret(psk), self._shares[self.group].secret(public))
         self._handshake_keys = self._keys(self._secret, b"c hs traffic")
         self._read_with(self._keys(self._secret, b"s hs traffic"))
         self._expect = Client13._on_encrypted_extensions
@@ -188,15 +204,16 @@ class Client13(Channel13):
         self._writing = None
         if self._resumption and SUITES[self._resumption.session.suite].hash != self.suite.hash:
             self._resumption = None  # RFC 8446, 4.1.2
-        if wanted := retry.extensions.get(Extension.KEY_SHARE):
-            self._share = self._make_share(Reader(wanted).uint(2))
         extensions: dict[int, bytes] = {}
         for kind, value in self._hello.extensions.items():
             if kind == Extension.PSK_KEY_EXCHANGE_MODES and Extension.COOKIE in retry.extensions:
                 extensions[Extension.COOKIE] = retry.extensions[Extension.COOKIE]
             if kind not in (Extension.EARLY_DATA, Extension.PRE_SHARED_KEY):
                 extensions[kind] = value
-        extensions[Extension.KEY_SHARE] = vector(messages.push_key_share(self.group, self._share.public), 2)
+        if wanted := retry.extensions.get(Extension.KEY_SHARE):
+            share = self._make_share(Reader(wanted).uint(2))
+            self._shares = {share.group: share}
+            extensions[Extension.KEY_SHARE] = vector(messages.push_key_share(share.group, share.public), 2)
         self._appease_middleboxes()
         self._send_hello(replace(self._hello, extensions=extensions), TLS12)
 
@@ -248,4 +265,4 @@ class Client13(Channel13):
         ticket = messages.pull_ticket13(message)
         if len(self.tickets) < _MAX_TICKETS:
             psk = self.suite.expand(self._secret, b"resumption", ticket.nonce)
-            self.tickets.append((ticket, Session13(self.suite.code, self.group, ticket.age_add, psk)))
+            self.tickets.append((ticket, Session13(self.suite.code, self.group, ticket.age_add, psk, self.hello_kind)))

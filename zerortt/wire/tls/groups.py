@@ -3,12 +3,12 @@
 import secrets
 from collections.abc import Callable
 from dataclasses import dataclass
-from enum import IntEnum
+from enum import Enum, IntEnum
 
 from cryptography.hazmat.primitives.asymmetric import ec, mlkem, x448, x25519
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
-from zerortt.wire.buffer import WireError
+from zerortt.wire.buffer import WireError, uint
 
 
 class Group(IntEnum):
@@ -18,6 +18,33 @@ class Group(IntEnum):
     P521 = 0x0019
     X448 = 0x001E
     X25519MLKEM768 = 0x11EC
+
+
+class Hello(Enum):
+    """Which key shares a ClientHello has. A browser's is hybrid: X25519MLKEM768 and X25519, in two packets."""
+
+    CLASSIC = 0
+    HYBRID = 1
+
+    def groups(self, earlier: int = Group.X25519) -> tuple[int, ...]:
+        """The groups to offer, those with a key share first.
+
+        A share for the group of an `earlier` handshake spares the HelloRetryRequest that forfeits 0-RTT.
+        """
+        classic = sorted((group for group in Group if group != Group.X25519MLKEM768), key=lambda g: g != earlier)
+        return (Group.X25519MLKEM768, *classic) if self is Hello.HYBRID else tuple(classic)
+
+    def new_shares(self, earlier: int = Group.X25519) -> tuple["KeyShare", ...]:
+        return tuple(map(new_share, self.groups(earlier)[: 2 if self is Hello.HYBRID else 1]))
+
+    def pack_with(self, suite: int) -> bytes:
+        """A cipher suite of TLS 1.3 and this choice, which takes the suite's unused top bit."""
+        return uint(self.value << 15 | suite, 2)
+
+    @classmethod
+    def unpack_with_suite(cls, packed: int, group: int) -> tuple["Hello", int]:
+        """A session that got ML-KEM by a HelloRetryRequest needs the hybrid hello as well."""
+        return cls.HYBRID if group == Group.X25519MLKEM768 else cls(packed >> 15), packed & 0x7FFF
 
 
 _NAMES = {group.value: group.name.replace("P", "P-") for group in Group}
