@@ -9,7 +9,6 @@ import threading
 import time
 from contextlib import contextmanager
 from dataclasses import replace
-from itertools import groupby
 
 import pytest
 from aioquic.buffer import Buffer, encode_uint_var
@@ -95,13 +94,13 @@ def test_a_hint_above_seven_days_is_reported_as_sent(rows):
 
 
 @contextmanager
-def relay(seat, drop=lambda number: False, rewrite=bytes, drop_ours=0, split=lambda data: [data]):
+def relay(seat, drop=lambda number: False, rewrite=bytes, drop_ours=0, swap_ours=False, split=lambda data: [data]):
     """Forwards UDP from a port of its own, loses the chosen answers, and notes the first client's datagram sizes."""
     front, backs, sizes, running = socket.socket(type=socket.SOCK_DGRAM), {}, [], [True]
     front.bind((seat.address, 0))
 
     def forward():
-        answers = 0
+        answers, ours, held = 0, 0, {}
         while running:
             for sock in select.select([front, *backs.values()], [], [], 0.05)[0]:
                 data, peer = sock.recvfrom(65536)
@@ -110,10 +109,14 @@ def relay(seat, drop=lambda number: False, rewrite=bytes, drop_ours=0, split=lam
                     backs[client] = socket.socket(type=socket.SOCK_DGRAM)
                 if client == next(iter(backs)):
                     sizes.append(len(data) if sock is front else -len(data))
-                if sock is front and len(sizes) == drop_ours:
-                    sizes.append(0)
+                if sock is front and (ours := ours + 1) == drop_ours:
+                    continue
+                if sock is front and swap_ours and client not in held:
+                    held[client] = [data]
                 elif sock is front:
-                    backs[client].sendto(rewrite(data), (seat.address, seat.port))
+                    for datagram in (data, *held.get(client, ())):
+                        backs[client].sendto(rewrite(datagram), (seat.address, seat.port))
+                    held[client] = []
                 elif not drop(answers := answers + 1):
                     for part in split(data):
                         front.sendto(part, client)
@@ -138,12 +141,18 @@ def test_a_lost_datagram_turns_no_verdict_false(in_lab, db, lost):
     assert [row[name] for name in ("new_token", "token_skips_retry", "resumed", "early_data_accepted")] == [True] * 4
 
 
-def test_losing_our_first_datagram_draws_no_retry(in_lab, db):
-    listed(in_lab, "ngtcp2.test")
-    with relay(in_lab.seats["ngtcp2.test"], drop_ours=1) as (target, _):
+@pytest.mark.parametrize("name", ["ngtcp2.test", "ngtcp2-retry.test", "caddy.test"])
+@pytest.mark.parametrize("mishap", [{"drop_ours": 1}, {"drop_ours": 2}, {"swap_ours": True}], ids=str)
+def test_half_a_hello_changes_no_verdict_about_retry(in_lab, db, name, mishap):
+    listed(in_lab, name)
+    with relay(in_lab.seats[name], **mishap) as (target, _):
         api.scan(target, db=db, probes="quic", per_address=0)
-    [row] = export(db, "quic")
-    assert (row["status"], row["retry"], row["token_skips_retry"]) == ("ok", False, None)
+    [row], retries = export(db, "quic"), in_lab.seats[name].host.quic == "retry"
+    assert (row["status"], row["retry"], row["token_skips_retry"]) == ("ok", retries, retries or None)
+    # Where our first flight was repeated, only a hello of one datagram can measure it.
+    assert row["amplification"] is None or row["amplification"] in [
+        round(row["unvalidated_bytes"] / sent, 3) for sent in (1200, 2400)
+    ]
 
 
 def packet_by_packet(datagram):
@@ -158,8 +167,9 @@ def test_amplification_is_what_passed_before_our_address_was_proved(in_lab, db, 
     with relay(in_lab.seats["ngtcp2.test"], split=split) as (target, sizes):
         api.scan(target, db=db, probes="quic", tries=0)
     [row] = export(db, "quic")
-    # The relay saw our hello, the server's flight, and then our first reply.
-    hello, flight, *_ = (abs(sum(turn)) for _, turn in groupby(sizes, lambda size: size > 0))
+    # The relay saw our hello's two datagrams, the server's flight, and then our first reply.
+    reply = [at for at, size in enumerate(sizes) if size > 0][2]
+    hello, flight = (sum(abs(size) for size in sizes[:reply] if (size > 0) == ours) for ours in (True, False))
     assert (row["unvalidated_bytes"], row["amplification"]) == (flight, round(flight / hello, 3))
     assert row["unvalidated_bytes"] >= 1200  # RFC 9000, 14.1
 

@@ -6,8 +6,8 @@ import subprocess
 import pytest
 
 from tests.support.isolation import need_program
-from tests.support.running import export, listed, zerortt
-from zerortt.lab.hosts import RESOLVERS, Server
+from tests.support.running import export, lab_of, listed, zerortt
+from zerortt.lab.hosts import RESOLVERS, LabHost, Server
 
 TRANSPORTS = {"udp": "+notcp", "dot": "+tls", "doh": "+https-get", "doq": "+quic"}
 each = pytest.mark.parametrize(
@@ -74,6 +74,17 @@ def test_a_404_is_no_verdict_since_doh_may_have_another_path(lab, db, name):
     )
     [row] = export(db, "resolver")
     assert (row["answered"], row["detail"], row["cold_ms"]) == (None, "HTTP status 404 at /dns-query", None)
+
+
+def test_a_resolver_that_sends_retry_once_per_address_leaves_only_the_token_unknown(tmp_path, db):
+    host = LabHost("once.test", Server.TLS13, ("1.3",), early_data="on", quic="on", retries_once=True)
+    with lab_of(tmp_path, [], [host]) as own:
+        options = ["--probes", "resolver", "--transports", f"doq:{own.dns.ports['doq']}", "--query", host.name]
+        zerortt("scan", own.resolvers_file, "--db", db, *options, "--per-address", 0, lab=own)
+    [row] = export(db, "resolver")
+    assert (row["status"], row["token_skips_retry"]) == ("ok", None)
+    assert [row[name] for name in ("answered", "retry", "new_token", "resumed", "early_data_accepted")] == [True] * 5
+    assert any("drew no Retry either" in (attempt["detail"] or "") for attempt in export(db, "attempts"))
 
 
 def test_a_web_server_is_not_a_doq_resolver(lab, db):

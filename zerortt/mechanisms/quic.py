@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from zerortt.mechanisms import hellos, services
 from zerortt.mechanisms.base import Outcome, new_credential_id
-from zerortt.mechanisms.quicflow import Flow
+from zerortt.mechanisms.quicflow import MOST_AMPLIFICATION, Flow
 from zerortt.mechanisms.tls import TlsFacts
 from zerortt.model import Credential, Endpoint, Failure, Status
 from zerortt.net.line import Line
@@ -18,7 +18,6 @@ from zerortt.wire.tls.groups import Hello, group_name
 
 NEVER_RETRIES = "the server sends no Retry, so what a token does cannot be seen"
 NO_LONGER_RETRIES = "a connection without a token drew no Retry either, so what a token does cannot be seen"
-MOST_AMPLIFICATION = 3  # RFC 9000, 8.1
 
 _TOKEN = "quic-token"
 
@@ -40,10 +39,17 @@ class QuicFacts(TlsFacts):
     versions: tuple[int, ...] | None = None
 
     @property
-    def may_amplify_a_small_hello(self) -> bool:
-        """Whether the server kept its limit for our two datagrams with a flight that would break it for one."""
-        within_limit = not self.classic_hello and (self.amplification or 0) <= MOST_AMPLIFICATION
-        return within_limit and (self.unvalidated_bytes or 0) > MOST_AMPLIFICATION * MIN_DATAGRAM
+    def needs_small_hello(self) -> bool:
+        """Whether a hello of two datagrams left open if the server keeps the amplification limit.
+
+        Either one of them was lost, or the flight was within the limit for two datagrams and beyond it for one.
+        """
+        if self.classic_hello or self.hello_retry or self.version is None:
+            return False
+        if self.amplification is None:
+            return True
+        too_much_for_one = (self.unvalidated_bytes or 0) > MOST_AMPLIFICATION * MIN_DATAGRAM
+        return too_much_for_one and self.amplification <= MOST_AMPLIFICATION
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,7 +84,15 @@ class QuicTicket:
         offer = Offer(
             session.version, b"", credential.token, session, credential.issued_at, self.early_data, session.hello
         )
-        outcome = await self.connect_again(line, endpoint, credential, offer)
+        try:
+            outcome = await self.connect_again(line, endpoint, credential, offer)
+        except Failure as failure:
+            if not (self.early_data and isinstance(failure.__cause__, Closed) and failure.__cause__.by_application):
+                raise
+            # It closed over the early request. That may have used the ticket up, so only an acceptance counts.
+            outcome = await self.connect(line, endpoint, offer, ask=False)
+            if not (outcome.facts and outcome.facts.early_data_accepted):
+                raise
         assert outcome.facts
         accepted = outcome.facts.early_data_accepted if self.early_data else outcome.facts.resumed
         return replace(outcome, accepted=accepted, used_up=outcome.facts.resumed)
@@ -140,9 +154,12 @@ class QuicTicket:
         return Outcome(failure=None if tickets else unsettled, supported=True, credentials=tickets, facts=facts)
 
 
-async def with_small_hello(line: Line, endpoint: Endpoint) -> Outcome[QuicFacts]:
-    """A first contact whose hello fits one datagram, for the amplification that it draws."""
-    return await PSK.connect(line, endpoint, Offer(hello=Hello.CLASSIC), ask=False, first=True)
+async def with_small_hello(line: Line, endpoint: Endpoint, facts: QuicFacts) -> Outcome[QuicFacts]:
+    """The `facts` of a first contact, with the amplification that a hello of one datagram draws, if that is greater."""
+    small = (await PSK.connect(line.for_control(), endpoint, Offer(hello=Hello.CLASSIC), ask=False, first=True)).facts
+    if small and (small.amplification or 0) > (facts.amplification or 0):
+        facts = replace(facts, amplification=small.amplification, unvalidated_bytes=small.unvalidated_bytes)
+    return Outcome(facts=facts)
 
 
 def _facts(line: Line, endpoint: Endpoint, flow: Flow, unsettled: Failure | None) -> QuicFacts:

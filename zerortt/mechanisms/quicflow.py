@@ -14,9 +14,12 @@ from zerortt.wire.buffer import Refusal, WireError
 from zerortt.wire.exchange import Request
 from zerortt.wire.quic.client import Closed, NotPresented, Offer, QuicClient
 
+MOST_AMPLIFICATION = 3  # RFC 9000, 8.1
+
 _QUIET_S = 0.02  # a flight has ended when nothing came for this long
 _STRAGGLER_S = 0.05
 _MAX_KEPT = 255
+_FLIGHT = {QuicPacketType.HANDSHAKE, QuicPacketType.RETRY}
 
 
 class Flow:
@@ -31,7 +34,7 @@ class Flow:
         self._channel = channel
         self._started = time.monotonic()
         self._sent = self._received = self._datagrams_sent = 0
-        self._measuring = False
+        self._measuring = self._hello_repeated = False
         try:
             self.client = QuicClient(host, alpn, request, offer, clock.now())
         except NotPresented:
@@ -119,6 +122,7 @@ class Flow:
         if self._measuring and datagrams and self.client.heard - {QuicPacketType.VERSION_NEGOTIATION}:
             await self._hear_out_the_flight()
             datagrams += self.client.take_datagrams(clock.now())
+        self._hello_repeated |= bool(datagrams and self._sent and not self.client.heard)
         for datagram in datagrams:
             self._sent += len(datagram)
             self._datagrams_sent += 1
@@ -127,7 +131,8 @@ class Flow:
     async def _hear_out_the_flight(self) -> None:
         """Hold our first reply back until the server pauses. The pause is ours, so it is taken off the clock.
 
-        Any reply may prove our address, if only by the server's connection ID (RFC 9000, 8.1).
+        Any reply may prove our address, if only by the server's connection ID (RFC 9000, 8.1). Of a repeated hello,
+        the server may have missed a part, so the ratio is then kept only if it breaks the limit even so.
         """
         self._measuring = False
         with suppress(TimeoutError):
@@ -135,9 +140,9 @@ class Flow:
                 last_heard = time.monotonic()
                 self._take(await self._channel.receive(clock.now() + _QUIET_S))
         self._started += time.monotonic() - last_heard
-        if self.client.heard & {QuicPacketType.HANDSHAKE, QuicPacketType.RETRY}:
-            self.unvalidated_bytes = self._received
-            self.amplification = round(self._received / self._sent, 3)
+        ratio = self._received / self._sent
+        if self.client.heard & _FLIGHT and (ratio > MOST_AMPLIFICATION or not self._hello_repeated):
+            self.unvalidated_bytes, self.amplification = self._received, round(ratio, 3)
 
     async def _close(self) -> None:
         self._measuring = False

@@ -51,11 +51,12 @@ def _extensions(block: Element) -> list[Element]:
     kept = []
     for extension in pull_element(block.content).children():
         kind, *_, value = extension.children()
-        if kind.content in (_ALTERNATIVE_NAMES, _EXTENDED_KEY_USAGE):
-            items = pull_element(value.content).children()
-            if kind.content == _ALTERNATIVE_NAMES:
-                items = [name for name in items if _is_host(name)]
-            kept.append(Element.of(Tag.SEQUENCE, kind, Element.of(Tag.OCTET_STRING, Element.of(Tag.SEQUENCE, *items))))
+        if kind.content not in (_ALTERNATIVE_NAMES, _EXTENDED_KEY_USAGE):
+            continue
+        items = pull_element(value.content).children()
+        if kind.content == _ALTERNATIVE_NAMES and not (items := [name for name in items if _is_host(name)]):
+            continue
+        kept.append(Element.of(Tag.SEQUENCE, kind, Element.of(Tag.OCTET_STRING, Element.of(Tag.SEQUENCE, *items))))
     return kept
 
 

@@ -120,6 +120,7 @@ class QuicClient:
             supported_versions=[offer.version] if offer.version else [V1, V2],
             token=offer.token,
             session_ticket=_session_ticket(host, offer),
+            initial_rtt=0.25,  # the hello is repeated after twice that, which few paths exceed
             idle_timeout=3600,  # the channel's deadline decides
             migrate_to_preferred_address=False,  # another address has not passed the blocklist
         )

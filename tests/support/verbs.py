@@ -1,0 +1,21 @@
+"""Calling a mechanism's verbs directly, as a scan of a lab would."""
+
+from zerortt.lab.ground import ALLOWED
+from zerortt.model import Endpoint, Failure, Service
+from zerortt.net.line import Line
+from zerortt.net.loop import run_blocking
+from zerortt.scanners.context import build_context
+from zerortt.scanners.options import NetworkOptions
+
+
+def endpoint_of(seat, port=None, service=Service.WEB):
+    return Endpoint(seat.host.name, seat.address, port or seat.port, service)
+
+
+def call(verb, *arguments, timeout=3):
+    """Its outcome or its failure, and the connections that it made."""
+    line = Line(build_context(NetworkOptions(allow=",".join(ALLOWED), per_address=0, timeout=timeout)).network)
+    try:
+        return run_blocking(lambda: verb(line, *arguments)), line.connections
+    except Failure as failure:
+        return failure, line.connections
