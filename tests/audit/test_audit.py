@@ -10,12 +10,14 @@ import pytest
 
 import zerortt as api
 from tests.support.data import ROOT
+from tests.support.firewall import firewall
 from tests.support.isolation import need_namespace, need_program
-from tests.support.proposals import HERE, free_port, host_of, on_tcp
+from tests.support.proposals import HERE, free_port, on_tcp
 from tests.support.running import jsonl, lab_of, listed, zerortt
 from zerortt.lab.embedded import Embedded
-from zerortt.lab.hosts import AUDIT_HOSTS, HOSTS, STUDY_HOSTS
+from zerortt.lab.hosts import AUDIT_HOSTS, HOSTS, STUDY_HOSTS, LabHost, Server
 from zerortt.lab.processes import Processes
+from zerortt.lab.toplist import NETWORK_HOSTS, POOL_HOSTS
 from zerortt.proposals.turbotls.splice import both_ways, pump
 from zerortt.scanners.audit.catalogue import KINDS
 from zerortt.wire.tls import grades
@@ -31,12 +33,18 @@ OTHERS = (
     "shop.test",
     "partner.test",
     "ngtcp2-p384.test",
+    "expired.test",
+    "self-signed.test",
+    "other-name.test",
 )
+POOLS = [host for host in POOL_HOSTS if host.pool == 4 or (host.pool, host.balance) == (8, "turns")]
+IPV6_ONLY = next(host for host in NETWORK_HOSTS if not host.ipv4)
 FAST = ["--per-address", 0, "--timeout", 4]
 # A host that raises it, and one that does not.
 CASES = {
     "unreachable": ("closed.test", "sound.test"),
     "inconclusive": ("compresses.test", "sound.test"),
+    "invalid-certificate": ("expired.test", "sound.test"),
     "long-hint": ("caddy.test", "sound.test"),
     "stale-ticket-key": ("shop.test", "sound.test"),
     "shared-state": ("shop.test", "sound.test"),
@@ -93,20 +101,66 @@ def findings(servers, studied):
     }
 
 
-@pytest.mark.parametrize("finding", KINDS)
+def test_every_finding_has_a_test_and_a_line_in_the_manual():
+    assert set(KINDS) - set(CASES) == {"family-unchecked", "tfo-unknown"}  # They follow from the auditor's machine.
+    assert [name for name in KINDS if f"`{name}`" not in (ROOT / "docs" / "tracking.md").read_text()] == []
+
+
+@pytest.mark.parametrize("finding", CASES)
 def test_one_host_raises_it_and_another_does_not(findings, finding):
     raises, spared = CASES[finding]
     assert all(findings[raises, finding][column] for column in ("severity", "evidence", "why", "fix"))
     assert (spared, finding) not in findings
-    assert f"`{finding}`" in (ROOT / "docs" / "tracking.md").read_text()
+
+
+@pytest.mark.parametrize(
+    ("host", "problem"),
+    [("expired.test", "expired"), ("self-signed.test", "self-signed"), ("other-name.test", "does not cover")],
+)
+def test_an_invalid_certificate_fails_the_audit_with_its_reason(findings, host, problem):
+    row = findings[host, "invalid-certificate"]
+    assert (row["severity"], problem in row["evidence"]) == ("high", True)
+
+
+def test_a_pools_operator_hears_of_the_split_and_of_nothing_else(tmp_path, db):
+    with lab_of(tmp_path, POOLS) as lab:
+        rows = audit(lab, db, *(listed(lab, host.name) for host in POOLS))
+    about = {(row["host"], row["finding"]) for row in rows if re.search("resumption|honoured|inconcl", row["finding"])}
+    assert about == {(host.name, "resumption-split") for host in POOLS if not host.ticket_key}
+
+
+def test_both_families_are_checked_and_a_missing_one_is_no_finding(servers, tmp_path, db):
+    assert {row["address"] for row in audit(servers, db, "zero-rtt.test")} == {
+        servers.seats["zero-rtt.test"].address,
+        "::1",
+    }
+    with lab_of(tmp_path, [IPV6_ONLY]) as lab:
+        rows = audit(lab, db, lab.list_file)
+    assert {row["address"] for row in rows} == {"::1"}
+    assert not {"unreachable", "inconclusive"} & grave(rows)
+
+
+def test_a_family_that_this_machine_lacks_is_not_held_against_the_host(servers, db):
+    done = zerortt("audit", "zero-rtt.test", "--source", HERE, "--fail-on", "high", "--db", db, *FAST, lab=servers)
+    assert "zero-rtt.test (::1): not fully checked\n  info    family-unchecked" in done.stdout
+
+
+def test_a_host_is_not_clean_while_a_check_went_unanswered(servers, db):
+    with firewall("tcp flags syn tcp option 34 exists drop"):
+        done = zerortt("audit", "sound.test", "--db", db, "--per-address", 0, "--timeout", 1, lab=servers)
+    assert done.stdout.splitlines()[0].endswith(": not fully checked")
+    assert "tfo-unknown" in done.stdout
 
 
 def test_a_well_configured_host_is_clean_and_leaves_the_scans_tables_alone(servers, db):
     done = zerortt("audit", "sound.test", "--db", db, *FAST, lab=servers)
     assert done.stdout.splitlines()[0].endswith(": clean")
-    assert set(api.load(db).findings.severity) == {"info"}
+    assert set(api.load(db).findings.severity.dropna()) == {"info"}
     assert api.load(db).tls13.empty
-    audit(servers, db, "sound.test", "--fail-on", "info")
+    assert (
+        "clean"
+        not in zerortt("audit", "sound.test", "--fail-on", "info", "--db", db, *FAST, lab=servers, status=1).stdout
+    )
 
 
 def test_one_backend_is_checked_alone(servers, db):
@@ -158,10 +212,10 @@ def test_backends_may_be_listed_and_waived_one_by_one_and_a_skipped_line_fails(s
 
 
 @contextmanager
-def haproxy(settings, *rules):
+def haproxy(lab, settings, *rules):
     with closing(Processes()) as processes:
         folder, port = Path(processes.folder), free_port()
-        pem = host_of("own.test", key="rsa")[1].write(folder / "pem")
+        pem = lab.stage.authority.identity_of(LabHost("own.test", Server.HAPROXY, key="rsa")).write(folder / "pem")
         lines = ["defaults", "mode http", "timeout client 5s", "frontend own"]
         lines += [f"bind {HERE}:{port} ssl crt {pem} {settings}", *rules, "http-request return status 200"]
         (folder / "haproxy.cfg").write_text("\n".join(lines) + "\n")
@@ -177,7 +231,7 @@ def grave(rows):
 def test_a_rate_limit_never_hides_a_finding_in_silence(servers, db, limit):
     rules = ["stick-table type ip size 10 store conn_cnt", "tcp-request connection track-sc0 src"]
     rules += [f"tcp-request connection reject if {{ sc0_conn_cnt gt {limit} }}"]
-    with haproxy("ciphers ECDHE+AESGCM:CAMELLIA128-SHA256", *rules) as host:
+    with haproxy(servers, "ciphers ECDHE+AESGCM:CAMELLIA128-SHA256", *rules) as host:
         found = grave(audit(servers, db, host))
     assert found == {"no-aead", "no-forward-secrecy"} or ("inconclusive" in found and limit < 100)
 

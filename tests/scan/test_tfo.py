@@ -80,7 +80,7 @@ def test_a_port_without_tfo_is_not_credited_with_its_neighbours_cached_cookie(la
     with socket.create_server((seat.address, 0)) as plain:
         for target, has_tfo in (
             (listed(lab, "zero-rtt.test"), True),
-            (f"zero-rtt.test:{plain.getsockname()[1]}", False),
+            (f"zero-rtt.test:{plain.getsockname()[1]}", None),  # It may issue that cookie, and never take data.
         ):
             zerortt("scan", target, "--db", db, "--probes", "tfo", lab=lab, prefix=without_privilege())
             [row] = export(db, "tfo")
@@ -112,8 +112,11 @@ def test_a_pool_whose_servers_take_turns_and_have_keys_of_their_own_is_found(db)
             server.setsockopt(socket.IPPROTO_TCP, socket.TCP_FASTOPEN, 100)
         common = [f"{address}:4440", "--db", db, "--allow", address, "--tfo-method", "raw", "--per-address", 0]
         with firewall(turns, "nat hook output"):
-            zerortt("scan", *common, "--probes", "tfo", "--tries", 3)
+            zerortt("scan", *common, "--probes", "tfo")
+            zerortt("scan", *common, "--probes", "tfo", "--tfo-method", "kernel")
             zerortt("lifetime", *common, "--mechanisms", "tfo", "--delays", 1)
-    assert [row["data_accepted"] for row in export(db, "tfo")] == [True]
+    # The kernel always presents the newest cookie, which is the other server's.
+    found = [(row["data_accepted"], row["pool_seen"]) for run in "12" for row in export(db, "tfo", run)]
+    assert found == [(True, True), (None, True)]
     [row] = export(db, "lifetimes")
     assert (0 < row["hit_rate"] <= 0.5, row["accepted_s"] >= 1, row["refused_s"]) == (True, True, None)

@@ -51,7 +51,7 @@ def test_verdicts_follow_from_the_settings(lab, rows, host):
 
 @each_host
 def test_verdicts_hold_for_an_ordinary_user_with_64_descriptors(lab, rows_without_privilege_or_descriptors, host):
-    assert_as_declared(lab, host, rows_without_privilege_or_descriptors, tries=2)
+    assert_as_declared(lab, host, rows_without_privilege_or_descriptors, tries=None)
     assert rows_without_privilege_or_descriptors["tfo"][host.name]["method"] != "raw"
 
 
@@ -101,9 +101,9 @@ def test_openssl_s_client_agrees(lab, rows, host, tmp_path):
 
 
 def test_a_pool_takes_as_many_presentations_as_it_has_servers(rows, rows_without_privilege_or_descriptors):
-    four, two = rows["tls12"]["pool.test"], rows_without_privilege_or_descriptors["tls12"]["pool.test"]
-    assert (four["ticket_presentations"], four["ticket_acceptances"]) == (4, 1)
-    assert (two["ticket_presentations"], two["ticket_acceptances"]) == (2, 0)
+    for scan in (rows, rows_without_privilege_or_descriptors):
+        row = scan["tls12"]["pool.test"]
+        assert (row["ticket_presentations"], row["ticket_acceptances"]) == (4, 1)
 
 
 @pytest.mark.parametrize("name", ["nginx.test", "haproxy.test", "gnutls.test", "resumes.test"])
@@ -148,13 +148,13 @@ def test_each_certificate_is_stored_once_and_says_why_it_is_invalid(scanned, row
     assert (found["names"], found["issuer"]) == (["elsewhere.test"], "CN=zerortt lab CA")
 
 
-def test_a_faulty_host_gets_a_connection_per_tls_probe_and_pass_and_a_blocked_one_none(scanned):
+def test_a_faulty_host_gets_few_connections_and_a_blocked_one_none(scanned):
+    """One for each TLS probe and pass. A reset is tried three times, since it may be a rate limit."""
     attempts, rows = export(scanned, "attempts"), by_host(scanned, "tls13")
     for host in HOSTS:
         mine = [a for a in attempts if a["host"] == host.name and a["mechanism"].startswith("tls")]
         if host.server == Server.FAULT:
-            passes = 2 if rows[host.name]["status"] == "timeout" else 1
-            assert len(mine) <= 2 * passes
+            assert len(mine) <= 2 * {"timeout": 2, "reset": 3}.get(rows[host.name]["status"], 1)
     assert not [a for a in attempts if a["host"] == "blocked.test"]
 
 

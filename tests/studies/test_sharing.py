@@ -1,16 +1,20 @@
 import random
 from collections import Counter, defaultdict
+from dataclasses import replace
 
 import pytest
 
 from tests.support.isolation import need_namespace, need_program
-from tests.support.running import export, lab_of, spawn, wait_until, zerortt
+from tests.support.running import by_host, export, lab_of, listed, spawn, wait_until, zerortt
 from zerortt.lab.hosts import LabHost, Server
+from zerortt.lab.toplist import POOL_HOSTS, SHARED_POOL_HOSTS
 from zerortt.scanners import candidates
 from zerortt.store.schema import Place
 
 FAST = ["--per-address", 0, "--rate", 0]
 MECHANISMS = ("tls12-id", "tls12-ticket", "tls13-psk")
+# Its own test, eight tests in pairs, and once a credential with five presentations to show that it is one server.
+AT_ONE_SERVER = 2 + 8 + 6
 
 
 def nginx(name, key, certificate, **settings):
@@ -80,7 +84,7 @@ def test_groups_equal_the_truth_of_real_nginx_servers(servers, db, mode):
         assert load(db).total() <= stated
         assert len({(row["issuer"], row["host"]) for row in export(db, "pairs")}) == 6 * 5
     else:
-        assert max(load(db).values()) <= 10
+        assert max(load(db).values()) <= AT_ONE_SERVER
 
 
 def test_no_request_is_sent_under_another_hosts_name(servers, db):
@@ -109,7 +113,7 @@ def test_cookies_tokens_and_single_use_tickets_are_shared_by_the_names_of_one_se
         zerortt("sharing", lab.list_file, "--db", db, "--mechanisms", "tfo,tls13-psk,quic-token", *FAST, lab=lab)
     for mechanism in ("tfo", "tls13-psk", "quic-token"):
         assert groups_in(db, mechanism) == as_groups("a www.a", "b www.b")
-    assert max(load(db).values()) <= 10
+    assert max(load(db).values()) <= 2 * AT_ONE_SERVER  # An honoured token takes a control connection.
 
 
 def names(prefix, count):
@@ -135,7 +139,8 @@ def test_a_thousand_names_fall_into_their_groups_within_the_cap(tmp_path, db):
         zerortt("sharing", lab.list_file, *options, lab=lab)
         assert groups_in(db, "tls13-psk") == truth | as_groups(*(f"alone{n}" for n in range(10)))
         assert len(load(db)) == 1000
-        assert max(load(db).values()) <= 10
+        assert max(count for (host, _), count in load(db).items() if "alone" not in host) <= 10
+        assert max(load(db).values()) <= AT_ONE_SERVER
         assert {row["reason"] for row in export(db, "pairs")} >= {"sample", "key"}
 
 
@@ -167,7 +172,7 @@ def test_the_plan_finds_groups_of_any_size_behind_one_address_and_never_overspen
         truth[target] = group = int(chance.paretovariate(0.7)) % 60
         key, certificate = bytes([group // 2]), bytes([group, chance.randrange(1 + group % 3)])
         place = Place(1, f"n{target}.test", target, 443 + group % 7, "192.0.2.1", 0, 4, None, target)
-        members[target] = candidates.Member(place, key, certificate, 1, 1, 8)
+        members[target] = candidates.Member(place=place, key=key, certificate=certificate, tests=8, budget=8)
     groups = candidates.Groups(members)
     for wave in candidates.waves(groups):
         for pair in wave:
@@ -180,17 +185,47 @@ def test_the_plan_finds_groups_of_any_size_behind_one_address_and_never_overspen
     assert len({(truth[target], groups.group_of(target)) for target in truth}) == len(set(truth.values()))
 
 
-@pytest.mark.parametrize("servers", [2, 6])
-def test_the_names_of_a_pool_are_one_group_or_unresolved_but_never_apart(tmp_path, servers):
-    pool = LabHost("pool.test", Server.OPENSSL, pool=servers, also=("b.test", "c.test"))
-    with lab_of(tmp_path, [pool]) as lab:
-        for name, mode in (("all", ["--exhaustive"]), ("capped", [])):
-            options = ["--db", tmp_path / name, "--mechanisms", "tls13-psk", *mode, "--per-address", 200]
-            zerortt("sharing", lab.list_file, *options, lab=lab)
-    assert {(row["size"], row["resolved"]) for row in export(tmp_path / "all", "groups")} == {(3, True)}
-    assert all(row["size"] == 3 or not row["resolved"] for row in export(tmp_path / "capped", "groups"))
-    assert False not in {row["accepted"] for row in export(tmp_path / "capped", "pairs")}
-    assert max(load(tmp_path / "capped").values()) <= 10
+@pytest.fixture(scope="module")
+def pools(tmp_path_factory):
+    in_vain = LabHost("ids-in-vain.test", Server.NGINX, session_cache=False)
+    with lab_of(tmp_path_factory.mktemp("pools"), [*POOL_HOSTS, *SHARED_POOL_HOSTS, in_vain]) as lab:
+        listed(lab, "front-a.test")
+        yield lab
+
+
+@pytest.mark.parametrize("mode", [[], ["--exhaustive"]])
+def test_the_names_of_a_pool_are_one_group_with_or_without_a_common_key(pools, db, mode):
+    hosts = [host for host in POOL_HOSTS if host.balance == "turns" and (host.pool == 2 or not mode)]
+    names = [f"{name}:{pools.seats[host.name].port}" for host in hosts for name in (host.name, *host.also)]
+    zerortt("sharing", *names, "--db", db, "--mechanisms", ",".join(MECHANISMS), *mode, *FAST, lab=pools)
+    for mechanism in MECHANISMS:
+        assert groups_in(db, mechanism) == {frozenset((host.name, *host.also)) for host in hosts}
+
+
+def test_a_pool_is_not_split_because_its_first_tries_were_lucky(tmp_path, db):
+    """Ten pools of two, each behind two balancers. A refusal after one lucky try would split one in five."""
+    first = [replace(SHARED_POOL_HOSTS[0], name=f"a{n}.test", pool=2, covers=(f"b{n}.test",)) for n in range(10)]
+    second = [replace(host, name=host.covers[0], pool_of=host.name) for host in first]
+    with lab_of(tmp_path, [*first, *second]) as lab:
+        listed(lab, "a0.test")
+        zerortt("sharing", lab.list_file, "--db", db, "--mechanisms", ",".join(MECHANISMS), *FAST, lab=lab)
+    whole = [len(group) == 2 for mechanism in MECHANISMS for group in groups_in(db, mechanism)]
+    assert sum(whole) >= 28  # The rule errs in under 1% of its refusals.
+
+
+def test_a_server_that_issues_ids_and_honours_none_is_resolved(pools, db):
+    zerortt("sharing", listed(pools, "ids-in-vain.test"), "--db", db, "--mechanisms", "tls12-id", *FAST, lab=pools)
+    assert [(row["honours_own"], row["size"], row["resolved"]) for row in export(db, "groups")] == [(False, 1, True)]
+
+
+def test_a_cap_that_ends_the_tries_gives_null_and_is_kept(pools, db):
+    seat = pools.seats["pool-8-turns-own-keys.test"]
+    names = [listed(pools, "ids-in-vain.test"), *(f"{name}:{seat.port}" for name in seat.names)]
+    zerortt("sharing", *names, "--db", db, "--mechanisms", "tls12-id", "--cap", 12, *FAST, lab=pools)
+    row = by_host(db, "groups")["ids-in-vain.test"]
+    assert (row["honours_own"], "--cap" in row["detail"]) == (None, True)
+    assert False not in {row["accepted"] for row in export(db, "pairs")}
+    assert max(load(db).values()) == 12
 
 
 def test_a_host_does_not_share_with_itself_in_the_other_family(lab, db):

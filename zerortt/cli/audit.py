@@ -4,6 +4,7 @@ import shutil
 import sys
 import textwrap
 from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,8 @@ import typer
 from zerortt.cli.output import print_rows, say
 from zerortt.cli.params import Format
 from zerortt.cli.studies import exit_if_in_doubt, study_command
+from zerortt.model import Status
+from zerortt.scanners.audit.catalogue import KINDS, SEVERITIES
 from zerortt.scanners.options import AuditOptions
 from zerortt.store.formats import printable
 from zerortt.store.reader import StoreReader
@@ -22,34 +25,44 @@ if TYPE_CHECKING:
     from zerortt.scanners.runs import Result
 
 _COLUMNS = ("host", "finding", "severity", "evidence", "why", "fix", "waived", "port", "address")
-_UNCHECKED = ("inconclusive", "unreachable")
+_target_of = itemgetter("host", "port", "address", "family")
 
 
 def print_findings(db: Path, result: "Result", form: Format | None) -> None:
-    from zerortt.scanners.audit.catalogue import SEVERITIES
     from zerortt.scanners.audit.policy import read_policy
 
-    run, columns = result.run, TABLES["findings"].select(*_COLUMNS)
+    run, options = result.run, AuditOptions.of(result.run.options)
+    names = (*_COLUMNS, "family", "status")
     with StoreReader(db) as store:
-        rows = [dict(zip(_COLUMNS, row, strict=True)) for row in store.rows(TABLES["findings"], run.run, columns)]
-    if form in (Format.CSV, Format.JSONL):
-        print_rows(columns, (list(row.values()) for row in rows if row["finding"]), form)
-    else:
-        _print_screen(rows)
-    options = AuditOptions.of(run.options)
+        stored = store.rows(TABLES["findings"], run.run, TABLES["findings"].select(*names))
+        rows = [dict(zip(names, row, strict=True)) for row in stored]
+    # A name that has addresses in only one family has nothing to show in the other.
+    rows = [row for row in rows if row["finding"] or row["status"] == Status.OK]
     threshold = options.fail_on or read_policy(options.policy).fail_on
     grave = SEVERITIES[SEVERITIES.index(threshold) :] if threshold in SEVERITIES else ()
     failing = sum(row["severity"] in grave and not row["waived"] for row in rows)
+    if form in (Format.CSV, Format.JSONL):
+        cells = ([row[name] for name in _COLUMNS] for row in rows if row["finding"])
+        print_rows(TABLES["findings"].select(*_COLUMNS), cells, form)
+    else:
+        _print_screen(rows, grave)
     sys.stdout.flush()
     outcome = f"{counted(failing, 'finding')} of severity {threshold} or above" if failing else "nothing that fails it"
-    say(f"run {run.run}: {counted(run.targets, 'target')}, {outcome}; stored in {db}")
+    say(f"run {run.run}: {counted(len(set(map(_target_of, rows))), 'target')}, {outcome}; stored in {db}")
     unread = [f"it skipped {counted(run.skipped_lines, 'line')} of the list"] * bool(run.skipped_lines)
     unread += ["it has not checked every host yet"] * (not run.complete)
     exit_if_in_doubt(list(dict.fromkeys([*result.doubts, *run.doubts, *unread])))
     raise typer.Exit(int(failing > 0))
 
 
-def _print_screen(rows: list[dict[str, Any]]) -> None:
+def _state(found: list[dict[str, Any]], grave: tuple[str, ...]) -> str:
+    """A host is clean if every check was answered, and what it has are trade-offs that do not fail the audit."""
+    if any((row["severity"] != "info" or row["severity"] in grave) and not row["waived"] for row in found):
+        return ""
+    return ": not fully checked" if any(KINDS[row["finding"]].is_unanswered for row in found) else ": clean"
+
+
+def _print_screen(rows: list[dict[str, Any]], grave: tuple[str, ...]) -> None:
     """A finding is explained where it first shows, and a trade-off only by its evidence."""
     width, explained = shutil.get_terminal_size((120, 24)).columns, set()
 
@@ -60,11 +73,10 @@ def _print_screen(rows: list[dict[str, Any]]) -> None:
             )
         )
 
-    for (host, port, address), own in groupby(rows, lambda row: (row["host"], row["port"], row["address"])):
+    for (host, port, address, family), own in groupby(rows, _target_of):
         found = [row for row in own if row["finding"]]
-        is_clean = all(row["severity"] == "info" or row["waived"] for row in found)
-        state = ": clean" if is_clean and all(row["finding"] not in _UNCHECKED for row in found) else ""
-        print(host + f":{port}" * (port != 443) + f" ({address})" * (address not in (None, host)) + state)
+        where = "" if address == host else f" ({address or f'IPv{family}'})"
+        print(host + f":{port}" * (port != 443) + where + _state(found, grave))
         for row in found:
             waiver = f" [waived: {row['waived']}]" if row["waived"] else ""
             show(f"  {row['severity']:8}", f"{row['finding']}: {row['evidence']}{waiver}")

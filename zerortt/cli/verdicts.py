@@ -1,12 +1,15 @@
 """A run's results at a glance."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 from zerortt.cli.output import print_rows, say
 from zerortt.cli.params import Format
 from zerortt.model import Status
+from zerortt.store.probetables import WhyNot
 from zerortt.store.reader import StoreReader
 from zerortt.store.schema import Column, Kind
 from zerortt.store.tables import TABLES, Run
@@ -17,6 +20,24 @@ _HEADINGS = {
     "tls12": {"supported": "tls1.2", "session_id_resumed": "id", "ticket_resumed": "ticket"},
     "tls13": {"supported": "tls1.3", "resumed": "psk", "early_data_accepted": "0-rtt"},
     "quic": {"supported": "quic", "retry": "retry", "token_skips_retry": "token", "early_data_accepted": "q-0rtt"},
+}
+# For each verdict on a credential: the columns that say why it is false, and how often it was presented.
+_EVIDENCE = {
+    ("tfo", "data_accepted"): ("why_not", "presentations"),
+    ("tls12", "session_id_resumed"): ("session_id_why_not", "session_id_presentations"),
+    ("tls12", "ticket_resumed"): ("ticket_why_not", "ticket_presentations"),
+    ("tls13", "resumed"): ("why_not", "presentations"),
+    ("tls13", "early_data_accepted"): ("early_data_why_not", "early_data_presentations"),
+    ("quic", "token_skips_retry"): ("token_why_not", "token_presentations"),
+    ("quic", "early_data_accepted"): ("early_data_why_not", "early_data_presentations"),
+}
+_NO = {WhyNot.NO_PROTOCOL: "n/a", WhyNot.NOTHING_ISSUED: "none", WhyNot.REFUSED: "refused"}
+_LEGEND = {
+    "sometimes": "honoured after a refusal, as at a pool of servers",
+    "n/a": "no such protocol",
+    "none": "nothing issued",
+    "refused": "issued but not honoured",
+    "?": "not established",
 }
 # Tables with several rows per target are shown by themselves.
 _OWN_COLUMNS = {
@@ -38,13 +59,17 @@ _SHORT = {"session_id_resumed": "id", "ticket_resumed": "ticket", "resumed": "ps
 _SHORT |= {"early_data_accepted": "0-rtt", "token_skips_retry": "token"}
 _WHO = ("host", "rank", "port", "address", "family", "round")
 
+Row = dict[str, Any]
+
 
 def print_verdicts(store: StoreReader, run: Run, form: Format) -> None:
     """CSV and JSON lines hold one kind of row: a line per target, or else the first table that the run filled."""
     tables = [name for name in _HEADINGS if name in run.tables]
     others = [name for name in _OWN_COLUMNS if name in run.tables]
-    if tables:
-        _print_targets(store, run, tables, form)
+    if tables and form == Format.TABLE:
+        _print_targets(store, run, tables)
+    elif tables:
+        _print_records(store, run, tables, form)
     if form != Format.TABLE and not tables:
         print_rows(TABLES[others[0]].columns, store.rows(TABLES[others[0]], run.run), form)
     for name in (others if tables else others[1:]) if form != Format.TABLE else ():
@@ -56,43 +81,93 @@ def print_verdicts(store: StoreReader, run: Run, form: Format) -> None:
 
 def _print_own(store: StoreReader, run: Run, name: str) -> None:
     """Records that do not exist are left out."""
-    shown = TABLES[name].select("site" if name == "pages" else "host", *_OWN_COLUMNS[name])
-    rows = (
-        [*cells, (detail or "") if status == Status.OK else f"{status}: {detail}"]
-        for *cells, status, detail in store.rows(
-            TABLES[name], run.run, [*shown, *TABLES[name].select("status", "detail")]
-        )
-        if name != "dns" or status != Status.OK or cells[2] is not None
+    table, first = TABLES[name], "site" if name == "pages" else "host"
+    ambiguous = _ambiguous_hosts(store, run, name) if table.placed else set()
+    wanted = (*(_WHO if table.placed else (first,)), *_OWN_COLUMNS[name], "status", "detail")
+    lines = (
+        [
+            _label(row, ambiguous) if table.placed else row[first],
+            *(row[column] for column in _OWN_COLUMNS[name]),
+            (row["detail"] or "") if row["status"] == Status.OK else f"{row['status']}: {row['detail']}",
+        ]
+        for row in _rows(store, run, name, wanted)
+        if name != "dns" or row["status"] != Status.OK or row["ttl_s"] is not None
     )
-    columns = [replace(column, name=_SHORT.get(column.name, column.name)) for column in shown]
-    print_rows([*columns, Column("note", Kind.TEXT, "")], rows, Format.TABLE)
+    columns = [
+        replace(each, name=_SHORT.get(each.name, each.name)) for each in table.select(first, *_OWN_COLUMNS[name])
+    ]
+    print_rows([*columns, Column("note", Kind.TEXT, "")], lines, Format.TABLE)
 
 
-def _print_targets(store: StoreReader, run: Run, tables: Sequence[str], form: Format) -> None:
-    wanted = {name: TABLES[name].select(*_WHO, "status", "detail", *_HEADINGS[name]) for name in tables}
-    # Every probe table has one row per target, in the same order.
-    targets = zip(*(store.rows(TABLES[name], run.run, wanted[name]) for name in tables), strict=True)
-    who = len(_WHO)
-    if form != Format.TABLE:
-        own = [Column(f"{name}_{c.name}", c.kind, c.doc) for name in tables for c in wanted[name][who:]]
-        rows = ([*parts[0][:who], *(value for part in parts for value in part[who:])] for parts in targets)
-        print_rows([*wanted[tables[0]][:who], *own], rows, form)
-        return
-    verdicts = [Column(heading, Kind.BOOL, "") for name in tables for heading in _HEADINGS[name].values()]
-    columns = [Column("host", Kind.TEXT, ""), *verdicts, Column("problem", Kind.TEXT, "")]
-    print_rows(columns, _lines(tables, targets), form)
+def _print_records(store: StoreReader, run: Run, tables: Sequence[str], form: Format) -> None:
+    """A line for each target. Every probe table has one row per target, in the same order."""
+    own = {name: TABLES[name].select("status", "detail", *_HEADINGS[name]) for name in tables}
+    added = {name: TABLES[name].select(*_why_not_columns(name), "pool_seen") for name in tables}
+    parts = [(name, columns) for group in (own, added) for name, columns in group.items()]
+    who = TABLES[tables[0]].select(*_WHO)
+    sources = [store.rows(TABLES[name], run.run, columns) for name, columns in [(tables[0], who), *parts]]
+    columns = [replace(column, name=f"{name}_{column.name}") for name, wanted in parts for column in wanted]
+    print_rows([*who, *columns], ([*chain(*values)] for values in zip(*sources, strict=True)), form)
 
 
-def _lines(tables: Sequence[str], targets: Iterator[tuple[list[Any], ...]]) -> Iterator[list[Any]]:
-    for parts in targets:
-        host, _, port, _, family, _ = parts[0][: len(_WHO)]
-        label = host if port == 443 else f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-        endings = [(name, *part[len(_WHO) : len(_WHO) + 2]) for name, part in zip(tables, parts, strict=True)]
-        failed = [ending for ending in endings if ending[1] != Status.OK]
-        problem = ""
-        if failed:
-            # The first problem, in full unless it is the everyday one of a host without QUIC.
-            name, status, detail = failed[0]
-            problem = f"quic {status}" if name == "quic" and len(tables) > 1 else f"{status}: {detail}"
-        verdicts = (value for part in parts for value in part[len(_WHO) + 2 :])
-        yield [f"{label} (IPv6)" if family == 6 and ":" not in host else label, *verdicts, problem]
+def _why_not_columns(table: str) -> list[str]:
+    return [why_not for (name, _), (why_not, _) in _EVIDENCE.items() if name == table]
+
+
+def _print_targets(store: StoreReader, run: Run, tables: Sequence[str]) -> None:
+    """A line for each target, and below them what its words mean."""
+    ambiguous, used = _ambiguous_hosts(store, run, tables[0]), set[str]()
+
+    def rows_of(name: str) -> Iterator[Row]:
+        evidence = (column for (table, _), columns in _EVIDENCE.items() if table == name for column in columns)
+        return _rows(store, run, name, (*_WHO, "status", "detail", "pool_seen", *_HEADINGS[name], *evidence))
+
+    def lines() -> Iterator[list[str]]:
+        for parts in zip(*map(rows_of, tables), strict=True):
+            rows = dict(zip(tables, parts, strict=True))
+            used.update(words := [_word(name, column, row) for name, row in rows.items() for column in _HEADINGS[name]])
+            pool = "seen" * any(row["pool_seen"] for row in parts)
+            yield [_label(parts[0], ambiguous), *words, pool, _problem(rows)]
+
+    headings = ("host", *(heading for name in tables for heading in _HEADINGS[name].values()), "pool", "problem")
+    print_rows([Column(heading, Kind.TEXT, "") for heading in headings], lines(), Format.TABLE)
+    if legend := [f"{word}: {meaning}" for word, meaning in _LEGEND.items() if word in used]:
+        sys.stdout.flush()
+        say("; ".join(legend))
+
+
+def _word(table: str, column: str, row: Row) -> str:
+    why_not, presentations = _EVIDENCE.get((table, column), ("", ""))
+    if row[column]:
+        return "sometimes" if row.get(presentations, 0) > 1 else "yes"
+    return "?" if row[column] is None else _NO.get(row.get(why_not, ""), "no")
+
+
+def _problem(rows: dict[str, Row]) -> str:
+    """The first one, in full unless it is the everyday one of a host without QUIC."""
+    for name, row in rows.items():
+        if row["status"] != Status.OK:
+            is_everyday = name == "quic" and len(rows) > 1 and not row["supported"]
+            return f"quic {row['status']}" if is_everyday else f"{row['status']}: {row['detail']}"
+    return ""
+
+
+def _rows(store: StoreReader, run: Run, table: str, names: Sequence[str]) -> Iterator[Row]:
+    rows = store.rows(TABLES[table], run.run, TABLES[table].select(*names))
+    return (dict(zip(names, row, strict=True)) for row in rows)
+
+
+def _ambiguous_hosts(store: StoreReader, run: Run, table: str) -> set[tuple[str, int]]:
+    """The names and ports that have rows at several addresses."""
+    first: dict[tuple[str, int], str] = {}
+    places = _rows(store, run, table, ("host", "port", "address"))
+    listed = (((row["host"], row["port"]), row["address"]) for row in places if row["address"])
+    return {listener for listener, address in listed if first.setdefault(listener, address) != address}
+
+
+def _label(row: Row, ambiguous: set[tuple[str, int]]) -> str:
+    host, port, address = row["host"], row["port"], row["address"]
+    label = host if port == 443 else f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    if address and (host, port) in ambiguous:
+        return f"{label} ({address})"
+    return f"{label} (IPv6)" if row["family"] == 6 and ":" not in host else str(label)

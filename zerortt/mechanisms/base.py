@@ -15,9 +15,9 @@ class Outcome(Generic[Facts]):
     """The result of either verb.
 
     Without a `failure`, no `credentials` means that the server issued none. `supported` is about the
-    protocol beneath the mechanism. `used_up` says that the server saw through the credential presented,
-    so another try needs a fresh one. `replaced` says that it did not, and sent another in its place: its key has
-    changed, or it is another server of a pool.
+    protocol beneath the mechanism. `used_up` says that the server recognised the credential presented, and `withdrawn`
+    that it cannot be presented again for a reason of ours. Either way another try needs a fresh one.
+    A presentation with neither a verdict nor a failure is one whose effect cannot be seen, and its `note` says why.
     """
 
     failure: Failure | None = None
@@ -25,14 +25,10 @@ class Outcome(Generic[Facts]):
     supported: bool | None = None
     accepted: bool | None = None
     used_up: bool = False
-    replaced: bool = False
+    withdrawn: bool = False
     credentials: tuple[Credential, ...] = ()
     facts: Facts | None = None
     age_s: float | None = None
-
-    def calls_for_another(self, misses: int) -> bool:
-        """A replacement is taken only once, or else servers that take turns would never meet their own."""
-        return self.used_up or (self.replaced and misses == 1)
 
     @property
     def issued(self) -> bool | None:

@@ -8,21 +8,31 @@ class Entry:
     """`source` is `MODULE:OBJECT` in this package, so that listing the names loads no protocol.
 
     TFO has none: its method depends on the machine, so the run's context supplies it.
+    Mechanisms with the same `ticket_kind` issue tickets under one key, whose name may tell servers apart.
+    A credential that `is_constant` is the same each time that one server issues it to us.
     """
 
     source: str | None
     early_data: bool = False
+    over_quic: bool = False
+    ticket_kind: str | None = None
+    is_constant: bool = False
     connections_to_obtain: int = 1
     connections_to_present: int = 1
 
+    @property
+    def zero_hint_discards(self) -> bool:
+        """Whether a lifetime of 0 means "discard at once" (RFC 8446, 4.6.1). In TLS 1.2 it means "unspecified"."""
+        return self.ticket_kind in ("tls13", "quic")
+
 
 CATALOGUE = {
-    "tfo": Entry(None, connections_to_obtain=2),
+    "tfo": Entry(None, is_constant=True, connections_to_obtain=2),
     "tls12-id": Entry("tls12:SESSION_ID"),
-    "tls12-ticket": Entry("tls12:TICKET"),
-    "tls13-psk": Entry("tls13:PSK"),
-    "tls13-0rtt": Entry("tls13:ZERO_RTT", early_data=True),
-    "quic-token": Entry("quic:TOKEN", connections_to_present=2),
-    "quic-psk": Entry("quic:PSK"),
-    "quic-0rtt": Entry("quic:ZERO_RTT", early_data=True),
+    "tls12-ticket": Entry("tls12:TICKET", ticket_kind="tls12"),
+    "tls13-psk": Entry("tls13:PSK", ticket_kind="tls13"),
+    "tls13-0rtt": Entry("tls13:ZERO_RTT", early_data=True, ticket_kind="tls13"),
+    "quic-token": Entry("quic:TOKEN", over_quic=True, connections_to_present=2),
+    "quic-psk": Entry("quic:PSK", over_quic=True, ticket_kind="quic"),
+    "quic-0rtt": Entry("quic:ZERO_RTT", early_data=True, over_quic=True, ticket_kind="quic"),
 }

@@ -19,6 +19,9 @@ Method = Literal["raw", "kernel"]
 
 _MAX_LATE_ANSWERS = 3
 _QUEUE_PLACES = 1
+_CACHED_COOKIE = (
+    "took no data with the cookie that the kernel holds for the address; whether it issues cookies takes raw SYNs"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,15 +53,17 @@ class Tfo:
         Only a prompt answer without a cookie is a no: a late one may be a retransmission, which has none.
         """
         noes = late = 0
-        plain_syn_works = False
+        plain_syn_works = sent_cached_cookie = False
         while late < _MAX_LATE_ANSWERS:
             try:
                 answer = await self._send(line, endpoint, FastOpen(experimental=noes > 0))
             except Failure as failure:
                 if not self._may_be_the_option(failure):
                     raise
-                if noes:
+                if noes and not sent_cached_cookie:
                     return Outcome(supported=False, facts=TfoFacts())
+                if noes:
+                    raise
                 if plain_syn_works:
                     return _option_dropped(failure.status)
                 if not (plain_syn_works := await _connect_time_s(line, endpoint) is not None):
@@ -69,11 +74,11 @@ class Tfo:
                 credential = self._credential(line, endpoint, answer.cookie)
                 return Outcome(supported=True, credentials=(credential,), facts=TfoFacts(experimental=experimental))
             noes, late = noes + answer.prompt, late + (not answer.prompt)
+            sent_cached_cookie |= answer.data_sent
             if noes == 2:
-                note = (
-                    "took no cookie that the kernel holds for the address, and sent none" if answer.data_sent else None
-                )
-                return Outcome(supported=False, note=note, facts=TfoFacts())
+                if sent_cached_cookie:
+                    raise Failure(Status.REJECTED, _CACHED_COOKIE)
+                return Outcome(supported=False, facts=TfoFacts())
         # The kernel's retransmitted SYNs are plain ones, so for it a dropped option shows as lateness.
         if self.method == "kernel" and not noes:
             plain_s = await _connect_time_s(line, endpoint)
@@ -90,9 +95,14 @@ class Tfo:
             answer = await self._send(line, endpoint, option)
         if not (answer.data_accepted or answer.prompt):
             raise Failure(Status.TIMEOUT, "the SYN with data, or its answer, was lost")
-        replaced = answer.cookie if answer.cookie and answer.cookie.cookie != credential.token else None
-        renewed = (self._credential(line, endpoint, replaced),) if replaced else ()
-        return Outcome(accepted=answer.data_accepted, replaced=bool(replaced), credentials=renewed)
+        changed = answer.cookie is not None and answer.cookie.cookie != credential.token
+        # The same cookie beside a refusal shows that its issuer refused.
+        issued = answer.cookie if changed or not answer.data_accepted else None
+        return Outcome(
+            accepted=answer.data_accepted,
+            withdrawn=changed and self.method == "kernel",  # The kernel keeps only the newest.
+            credentials=(self._credential(line, endpoint, issued),) if issued else (),
+        )
 
     def _may_be_the_option(self, failure: Failure) -> bool:
         silence_counts = self.method == "raw"

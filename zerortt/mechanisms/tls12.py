@@ -54,15 +54,21 @@ class Tls12:
         async with line.tcp(endpoint) as channel:
             session = Session12.unpack(credential.state)
             client = Replay12(session, endpoint.name, credential.token, by_ticket=self.by_ticket)
-            handshake_ms = await tls.handshake(channel, client, over=lambda: client.declined)
+            handshake_ms = None
+            try:
+                handshake_ms = await tls.handshake(channel, client, over=lambda: client.gives_up)
+            except (Failure, OSError, WireError):
+                if not client.declined:  # The refusal stands, whatever becomes of the full handshake.
+                    raise
             received_at = time.time()
             await tls.close(channel, client)
         renewed: tuple[Credential, ...] = ()
-        if client.established and client.ticket and self.by_ticket:
+        if client.established and client.ticket and client.ticket.ticket and self.by_ticket:
             fresh = replace(credential, id=new_credential_id(), issuer=endpoint, source=line.source)
-            renewed = (replace(fresh, issued_at=received_at, token=client.ticket.ticket, hint_s=client.ticket.hint_s),)
-        facts = TlsFacts(handshake_ms=handshake_ms, resumed=client.established)
-        return Outcome(accepted=client.established, used_up=client.established, credentials=renewed, facts=facts)
+            fresh = replace(fresh, issued_at=received_at, state=client.session.pack())
+            renewed = (replace(fresh, token=client.ticket.ticket, hint_s=client.ticket.hint_s),)
+        facts = TlsFacts(handshake_ms=handshake_ms, resumed=client.resumed)
+        return Outcome(accepted=client.resumed, used_up=client.resumed, credentials=renewed, facts=facts)
 
     async def _full_handshake(self, line: Line, endpoint: Endpoint, alpn: Sequence[str]) -> Outcome[TlsFacts]:
         async with line.tcp(endpoint) as channel:

@@ -1,49 +1,41 @@
 """Measuring how often a host honours its own fresh credentials."""
 
-import time
-from dataclasses import dataclass
+from dataclasses import replace
 
 from zerortt.mechanisms.base import Mechanism, Outcome
-from zerortt.model import Failure
-from zerortt.scanners.hitrate import HitRate
+from zerortt.scanners import hitrate
+from zerortt.scanners.trial import MAX_FAILURES, Plan, Trial, run_trial
 from zerortt.scanners.visit import Visit
 
-_MISSES_PER_FRESH_CREDENTIAL = 8
-_MAX_FAILURES = 2
-_FRESH_S = 1
 
-
-@dataclass(frozen=True, slots=True)
-class Calibration:
-    """`failure` is why there is no verdict, if there is none."""
-
-    rate: HitRate
-    answered: tuple[Outcome[object], ...]
-    failure: Failure | None
-
-    @property
-    def verdict(self) -> bool | None:
-        return True if self.rate.hits else False if self.rate.settled else None
-
-
-async def calibrate(visit: Visit, mechanism: Mechanism[object], first: Outcome[object]) -> Calibration:
-    """`first` is the outcome of obtaining one."""
-    if not first.credentials:
-        return Calibration(HitRate(), (), first.failure)
-    rate, failure, failures, misses = HitRate(), first.failure, 0, 0
-    answered: list[Outcome[object]] = []
-    queued = time.monotonic()
+async def calibrate(visit: Visit, mechanism: Mechanism[object], first: Outcome[object]) -> Trial[object]:
+    """A trial that goes on after its first acceptance, until the hit rate is settled. `first` obtained a credential."""
     async with visit.alone():
-        source = first if time.monotonic() - queued < _FRESH_S else Outcome()
-        while not rate.settled and failures < _MAX_FAILURES:
-            source = source if source.credentials else await visit.obtain(mechanism)
-            outcome = await visit.present(mechanism, source.credentials[-1]) if source.credentials else source
-            if outcome.accepted is None:
-                failure, failures, source = outcome.failure, failures + 1, Outcome()
-                continue
-            answered.append(outcome)
-            rate, misses = rate.after(outcome.accepted), 0 if outcome.accepted else misses + 1
-            # A miss keeps its credential: servers that take turns would never meet their own otherwise.
-            if outcome.accepted or outcome.calls_for_another(misses) or misses % _MISSES_PER_FRESH_CREDENTIAL == 0:
-                source = outcome if outcome.accepted or outcome.replaced else Outcome()
-    return Calibration(rate, tuple(answered), None if rate.hits or rate.settled else failure)
+        whole = latest = await run_trial(visit, mechanism, first, Plan())
+        failures = 0
+        while whole.verdict and not rate_of(whole).settled and failures < MAX_FAILURES:
+            renewal = latest.outcomes[-1] if latest.verdict else Outcome()
+            obtained = renewal if renewal.credentials else await visit.obtain(mechanism)
+            left = hitrate.MAX_PRESENTATIONS - len(whole.outcomes)
+            latest = await run_trial(visit, mechanism, obtained, Plan(tries=left))
+            failures += latest.verdict is None or not latest.outcomes
+            whole = replace(whole, outcomes=whole.outcomes + latest.outcomes)
+    return whole
+
+
+def rate_of(trial: Trial[object]) -> hitrate.HitRate:
+    return hitrate.HitRate(trial.acceptances, len(trial.outcomes))
+
+
+async def count_hits(visit: Visit, mechanism: Mechanism[object], wanted: int) -> Trial[object]:
+    """Present the host's own credentials until `wanted` are honoured in a row, which is true, or one is not."""
+    answered: list[Outcome[object]] = []
+    async with visit.alone():
+        obtained = await visit.obtain(mechanism)
+        while len(answered) < wanted:
+            trial = await run_trial(visit, mechanism, obtained, Plan(tries=1))
+            answered += trial.outcomes
+            if not trial.verdict:
+                return replace(trial, outcomes=tuple(answered))
+            obtained = answered[-1] if answered[-1].credentials else obtained
+    return Trial(verdict=True, outcomes=tuple(answered))

@@ -30,22 +30,26 @@ _SECOND_OPINIONS = (("key",), ("certificate",))
 _SAMPLE_SHARE, _MIN_SAMPLE, _MAX_SAMPLE = 0.1, 20, 3000
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, kw_only=True)
 class Member:
-    """A host that honours its own credentials. `presentation_cost` is the most that a presentation to it takes.
+    """A host that honours its own credentials.
 
-    It is `in_doubt` if `tries` misses may well be chance. It meets only those with whom it is in one of its
-    `circles`, such as the pages that it is on.
+    It may take part in `tests` more tests and get `budget` more connections. Being shown a credential costs it between
+    `least_cost` and `most_cost` of them. `hits` counts its own credentials honoured without a miss, and `at_pool` says
+    that there was one. It meets only those with whom it is in one of its `circles`, such as the pages that it is on.
     """
 
     place: Place
     key: bytes | None
     certificate: bytes | None
-    tries: int
-    presentation_cost: int
+    tests: int
     budget: int
-    in_doubt: bool = False
+    least_cost: int = 1
+    most_cost: int = 1
+    hits: int = 0
+    at_pool: bool = False
     circles: Sequence[int] = (0,)
+    quic_at: tuple[str, int] | None = None
 
     def trait(self, name: str) -> Hashable | None:
         assert self.place.address
@@ -56,7 +60,13 @@ class Member:
 
     @property
     def can_be_tested(self) -> bool:
-        return self.budget >= 1 + self.presentation_cost
+        """A pair is two tests: the host issues one credential and is shown one."""
+        return self.tests >= 2 and self.budget > self.least_cost
+
+    @property
+    def allowance(self) -> int:
+        """The connections that showing it a credential may take."""
+        return min(self.most_cost, self.budget - 1)
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,6 +74,7 @@ class Pair:
     a: Member
     b: Member
     reason: str
+    allowances: tuple[int | None, int | None] = (None, None)
 
 
 class Groups:
@@ -84,6 +95,8 @@ class Groups:
     def note(self, issuer: int, host: int, accepted: bool | None) -> None:
         """Acceptance both ways joins two groups. A refusal either way parts the pair."""
         key = min(issuer, host), max(issuer, host)
+        for target in key:
+            self.members[target].tests -= 1
         if self._tested.get(key) is not False:
             self._tested[key] = accepted
         if accepted:
@@ -152,21 +165,28 @@ def waves(groups: Groups, *, unlike_too: bool = False) -> Iterator[list[Pair]]:
 
 
 def _wave(groups: Groups, level: tuple[str, ...], wanted: int, reach: int) -> list[Pair]:
-    """Every group meets up to `reach` new neighbours on each side. Both ends must be able to pay for the worst."""
+    """Every group meets up to `reach` new neighbours on each side.
+
+    A pair is planned only if both hosts have tests left, and the connections that it may take are set aside for it.
+    """
     refusals, wave = groups.refusals(), []
-    left = {target: member.budget for target, member in groups.members.items()}
+    pairs, reserved = Counter[int](), Counter[int]()
+
+    def is_free(member: Member) -> bool:
+        target = member.place.target
+        return member.tests - 2 * pairs[target] >= 2 and member.budget - reserved[target] > member.allowance
 
     def payer(members: list[Member], other: Member | None = None) -> Member | None:
-        while members and left[members[-1].place.target] < 1 + members[-1].presentation_cost:
+        while members and not is_free(members[-1]):
             members.pop()
-        fitting = (m for m in reversed(members) if left[m.place.target] >= 1 + m.presentation_cost)
+        fitting = filter(is_free, reversed(members))
         return next(
             (m for m in fitting if not other or not groups.was_tested(m.place.target, other.place.target)), None
         )
 
     for found in groups.classes(level):
         able = {
-            group: sorted((m for m in members if m.can_be_tested), key=lambda m: m.budget)
+            group: sorted((m for m in members if m.can_be_tested), key=lambda m: (m.tests, m.budget))
             for group, members in found.items()
         }
         order = sorted((group for group in able if able[group]), key=lambda group: (-len(found[group]), group))
@@ -178,11 +198,12 @@ def _wave(groups: Groups, level: tuple[str, ...], wanted: int, reach: int) -> li
                 if refusals[frozenset((group, other))] >= wanted or not (b := payer(able[other])):
                     continue
                 if a := payer(able[group], b):
-                    wave.append(Pair(a, b, "+".join(level) or "page"))
+                    wave.append(Pair(a, b, "+".join(level) or "page", (a.allowance, b.allowance)))
                     refusals[frozenset((group, other))] = wanted  # so that another circle does not plan them again
                     met += 1
                     for member in (a, b):
-                        left[member.place.target] -= 1 + member.presentation_cost
+                        pairs[member.place.target] += 1
+                        reserved[member.place.target] += 1 + member.allowance
     return wave
 
 
@@ -195,7 +216,7 @@ def sample(groups: Groups, seed: int) -> list[Pair]:
     for a, b in zip(members[::2], members[1::2], strict=False):
         alike = any(a.trait(name) == b.trait(name) is not None for name in ("key", "certificate", "network"))
         if not alike and len(pairs) < size:
-            pairs.append(Pair(a, b, "sample"))
+            pairs.append(Pair(a, b, "sample", (a.allowance, b.allowance)))
     return [
         p
         for p in pairs

@@ -8,6 +8,7 @@ from zerortt.model import Failure
 from zerortt.scanners.job import Work
 from zerortt.scanners.options import ChurnOptions
 from zerortt.scanners.probes.base import Cost, ending
+from zerortt.scanners.quicsearch import obtain_anywhere
 from zerortt.scanners.study import MISSED, Desk, PeriodicStudy, never_met
 from zerortt.scanners.visit import Visit
 from zerortt.store.agenda import Appointment
@@ -25,7 +26,11 @@ class _Look:
         is_new = address not in self.seen if address and self.seen else None
         for name in self.mechanisms:
             mechanism = visit.mechanism(name)
-            outcome = Outcome(failure=mechanism) if isinstance(mechanism, Failure) else await visit.obtain(mechanism)
+            outcome = (
+                Outcome(failure=mechanism)
+                if isinstance(mechanism, Failure)
+                else await obtain_anywhere(visit, mechanism)
+            )
             row = ChurnRound(**ending(outcome.failure), new_address=is_new, mechanism=name, issued=outcome.issued)
             visit.keep(row)
 

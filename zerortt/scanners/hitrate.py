@@ -11,7 +11,6 @@ from math import comb
 ENOUGH_HITS = 8
 MAX_PRESENTATIONS = 40
 MAX_MISSES = 40
-HOPELESS = 16
 
 _CHANCE = 0.05
 
@@ -23,8 +22,7 @@ class HitRate:
 
     @property
     def settled(self) -> bool:
-        hopeless = not self.hits and self.presentations >= HOPELESS
-        return self.hits >= ENOUGH_HITS or self.presentations >= MAX_PRESENTATIONS or hopeless
+        return self.hits >= ENOUGH_HITS or self.presentations >= MAX_PRESENTATIONS
 
     @property
     def misses_for_refusal(self) -> int | None:

@@ -15,7 +15,8 @@ from zerortt.scanners.hitrate import HitRate
 from zerortt.scanners.intervals import AGED, FRESH, RENEWED, interval
 from zerortt.scanners.job import Work
 from zerortt.scanners.options import LifetimeOptions
-from zerortt.scanners.probes.base import Cost, ending
+from zerortt.scanners.probes.base import Cost, ending, pool_seen
+from zerortt.scanners.quicsearch import MOST_ENDPOINTS, obtain_anywhere
 from zerortt.scanners.study import Desk, Study
 from zerortt.scanners.visit import Visit
 from zerortt.store.agenda import Appointment
@@ -53,21 +54,22 @@ class _Obtain:
 
 async def _calibrate(visit: Visit, mechanism: Mechanism[object]) -> bool:
     """Whether the host honours fresh credentials at all."""
-    first = await visit.obtain(mechanism)
+    first = await obtain_anywhere(visit, mechanism)
     found = await calibrate(visit, mechanism, first)
-    hits = [outcome for outcome in found.answered if outcome.accepted]
-    ages = [outcome.age_s or 0 for outcome in hits or found.answered]
+    hits = [outcome for outcome in found.outcomes if outcome.accepted]
+    ages = [outcome.age_s or 0 for outcome in hits or found.outcomes]
     row = Presentation(
-        **ending(found.failure, note=None if first.credentials else "no credential is issued"),
+        **ending(found.failure, note=found.note if first.credentials else "no credential is issued"),
         mechanism=mechanism.name,
         role=FRESH,
         issued=first.issued,
         hint_s=first.credentials[-1].hint_s if first.credentials else None,
         age_s=max(ages) if hits else min(ages, default=None),
-        accepted=found.verdict,
-        presentations=found.rate.presentations,
-        acceptances=found.rate.hits,
+        accepted=found.verdict if first.credentials else None,
+        presentations=len(found.outcomes),
+        acceptances=found.acceptances,
         renewed=any(outcome.credentials for outcome in hits) if hits else None,
+        pool_seen=pool_seen(visit, first),
     )
     visit.keep(row)
     return bool(hits)
@@ -93,10 +95,12 @@ class _Present:
 
     async def _try(self, visit: Visit, credential: Credential, role: str) -> tuple[bool | None, Credential | None]:
         """The verdict, and the credential that resuming yielded. Only a miss is ever repeated."""
+        visit = _at_issuer(visit, credential)
         mechanism, needed = visit.mechanism(credential.mechanism, chosen_cookie=True), self.rates[credential.mechanism]
         limit, misses = needed.misses_for_refusal, 0
         outcome: Outcome[object] = Outcome(failure=mechanism if isinstance(mechanism, Failure) else None)
         # A single presentation cannot fall into step with anything, and should not wait behind a silent host's.
+        visit.urgent = True
         async with visit.alone() if limit != 1 else nullcontext():
             while not isinstance(mechanism, Failure) and misses < (limit or hitrate.MAX_MISSES):
                 outcome = await visit.present(mechanism, credential)
@@ -110,7 +114,7 @@ class _Present:
                 None,
             )
         row = Presentation(
-            **ending(failure),
+            **ending(failure, note=outcome.note if verdict is None else None),
             mechanism=credential.mechanism,
             role=role,
             hint_s=credential.hint_s,
@@ -122,6 +126,15 @@ class _Present:
         )
         visit.keep_now(row)
         return verdict, outcome.credentials[-1] if verdict and outcome.credentials else None
+
+
+def _at_issuer(visit: Visit, credential: Credential) -> Visit:
+    """A host's QUIC may live at another address or port than its TCP."""
+    issuer = credential.issuer
+    there = visit.to(replace(visit.place, address=issuer.address))
+    if CATALOGUE[credential.mechanism].over_quic:
+        there.quic_endpoint = replace(issuer, origin_port=visit.place.port)
+    return there
 
 
 class Lifetime(Study[LifetimeOptions]):
@@ -148,7 +161,7 @@ class Lifetime(Study[LifetimeOptions]):
         for entry in (CATALOGUE[name] for name in self.shortcuts):
             usual += hitrate.ENOUGH_HITS + kept + (hitrate.ENOUGH_HITS + delays) * entry.connections_to_present
             presentations = hitrate.MAX_PRESENTATIONS + 2 * delays * hitrate.MAX_MISSES
-            most += (hitrate.MAX_PRESENTATIONS + kept) * entry.connections_to_obtain
+            most += (hitrate.MAX_PRESENTATIONS + kept) * entry.connections_to_obtain + MOST_ENDPOINTS * entry.over_quic
             most += presentations * entry.connections_to_present
         return Cost(usual, most)
 

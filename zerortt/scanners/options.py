@@ -37,6 +37,11 @@ from zerortt.scanners.values import (
 
 QUERY, DOH_PATH = "zerortt.test", "/dns-query"
 
+Families = Annotated[Literal["4", "6", "both"], BeforeValidator(str)]
+
+_FAMILIES = "The address families to resolve names in."
+_TRIES = "A fixed number of refusals before the answer is no. Default: as many as rule out a pool's chance."
+
 
 def option(default: Any, metavar: str, description: str, *, env: str | None = None, **limits: Any) -> Any:
     """A field that the command line turns into a flag. `zerortt lab` sets the variables named by `env`."""
@@ -131,9 +136,7 @@ class WorkOptions(NetworkOptions):
 
 class StudyOptions(WorkOptions, ListOptions):
     shard: Shard | None = option(None, "I/N", "Only the I-th of N parts of the list, at an N-th of --per-address.")
-    ip: Annotated[Literal["4", "6", "both"], BeforeValidator(str)] = option(
-        "4", "4|6|both", "The address families to resolve names in."
-    )
+    ip: Families = option("4", "4|6|both", _FAMILIES)
     www: bool = option(False, "", "Fall back to www.NAME where NAME has no address.")
     all_addresses: bool = option(False, "", "A row for each address of a name, not only for the first that answers.")
     name: RunName | None = option(None, "RUN", "A name for the run.")
@@ -159,7 +162,7 @@ class ScanOptions(PeriodicOptions):
         QUERY, "NAME", "What the resolver probe asks for. The default needs no recursion."
     )
     doh_path: str = option(DOH_PATH, "PATH", "Where resolvers serve DoH.", pattern=r"^/[A-Za-z0-9._~/%:@+-]*$")
-    tries: int = option(2, "N", "Presentations before the answer is no; 0 only collects.", ge=0, le=100)
+    tries: int | None = option(None, "N", f"{_TRIES} 0 only collects.", ge=0, le=100)
     repeats: int = option(10, "N", "Connections of the timing probe for each protocol.", ge=1, le=1000)
     single_pass: bool = option(False, "", "Do not try again at the end what timed out.")
 
@@ -200,9 +203,13 @@ class SharingOptions(StudyOptions):
         _EVERY_KIND, "M,...", f"Any of {', '.join(name for name, entry in CATALOGUE.items() if not entry.early_data)}."
     )
     exhaustive: bool = option(False, "", "Try all pairs in both directions, not only likely ones.")
-    cap: int = option(
-        10, "N", "The most connections to one host for one mechanism, unless --exhaustive.", ge=6, le=10**6
+    tests: int = option(
+        8, "N", "The most tests in which one host issues or is shown a credential, unless --exhaustive.", ge=2, le=10**6
     )
+    cap: int = option(
+        200, "N", "The most connections to one host for one mechanism, unless --exhaustive.", ge=6, le=10**6
+    )
+    tries: int | None = option(None, "N", _TRIES, ge=1, le=100)
     within_pages: bool = option(
         False, "", "Test the hosts of stored page loads, each against those on the same page. A LIST chooses the sites."
     )
@@ -213,7 +220,8 @@ class AuditOptions(StudyOptions):
     fail_on: Literal["info", "low", "medium", "high", "never"] | None = option(
         None, "SEVERITY", "Exit with 1 from this on: info, low, medium, high or never. Default: the policy's, or low."
     )
-    tries: int = option(6, "N", "Presentations before a credential counts as refused.", ge=1, le=100)
+    ip: Families = option("both", "4|6|both", _FAMILIES)
+    tries: int | None = option(None, "N", _TRIES, ge=1, le=100)
 
 
 class CrawlOptions(StudyOptions):

@@ -3,15 +3,20 @@
 import time
 from dataclasses import dataclass, replace
 
-from zerortt.mechanisms.base import Mechanism
+from zerortt.mechanisms.base import Mechanism, Outcome
+from zerortt.mechanisms.catalogue import CATALOGUE
 from zerortt.model import Credential, Failure
+from zerortt.scanners.calibration import count_hits
 from zerortt.scanners.intervals import AGED, FRESH
 from zerortt.scanners.job import Work
 from zerortt.scanners.keyspans import key_spans
 from zerortt.scanners.options import RotationOptions
-from zerortt.scanners.probes.base import Cost, ending
+from zerortt.scanners.probes.base import Cost, ending, pool_seen
 from zerortt.scanners.probes.handshake import keep_tickets, samples_of
+from zerortt.scanners.quicsearch import MOST_ENDPOINTS, obtain_anywhere
+from zerortt.scanners.serverpools import HITS_FOR_ONE_SERVER
 from zerortt.scanners.study import MISSED, Desk, PeriodicStudy, never_met
+from zerortt.scanners.trial import Plan, Trial, most_presentations, run_trial
 from zerortt.scanners.visit import Visit
 from zerortt.store.agenda import Appointment
 from zerortt.store.probetables import Ticket
@@ -35,7 +40,7 @@ class _Collect:
             if isinstance(mechanism, Failure):
                 visit.keep(Presentation(**ending(mechanism), mechanism=name, role=FRESH))
                 continue
-            first = latest = await visit.obtain(mechanism)
+            first = latest = await obtain_anywhere(visit, mechanism)
             taken = 1
             # A name needs two witnesses, and a pool shows its keys one connection at a time.
             while latest.credentials and taken < MAX_SAMPLES:
@@ -43,28 +48,41 @@ class _Collect:
                     break
                 latest, taken = await visit.obtain(mechanism), taken + 1
             keep_tickets(visit, [name])
-            visit.keep(Presentation(**ending(first.failure), mechanism=name, role=FRESH, issued=first.issued))
+            row = Presentation(**ending(first.failure), mechanism=name, role=FRESH, issued=first.issued)
+            visit.keep(replace(row, pool_seen=pool_seen(visit, first)))
             if older := next((credential for credential in self.older if credential.mechanism == name), None):
-                await _present_older(visit, mechanism, older, first.credentials)
+                await _present_older(visit, mechanism, older)
             if self.hold and latest.credentials:
                 visit.held.append(Held(latest.credentials[-1], visit.place.round + 1, visit.place.round + 1, AGED))
 
 
-async def _present_older(
-    visit: Visit, mechanism: Mechanism[object], older: Credential, fresh: tuple[Credential, ...]
-) -> None:
-    """A refusal tells of the key only within the hint, at the issuer, and while a fresh credential is honoured."""
-    near_its_end = older.hint_s and time.time() - older.issued_at > 0.9 * older.hint_s - 1
-    if near_its_end or older.issuer.address != visit.endpoint.address:
+async def _present_older(visit: Visit, mechanism: Mechanism[object], older: Credential) -> None:
+    """A refusal tells of the key only within the hint, at the issuer, and where it is not a pool's chance."""
+    hint_s = older.hint_s or (0 if CATALOGUE[mechanism.name].zero_hint_discards else None)
+    near_its_end = hint_s is not None and time.time() - older.issued_at > 0.9 * hint_s - 1
+    if near_its_end or older.issuer.address != visit.endpoint_for(mechanism.name).address:
         return
-    outcome = await visit.present(mechanism, older)
-    verdict = outcome.accepted
-    if verdict is False and not (fresh and (await visit.present(mechanism, fresh[-1])).accepted):
-        verdict = None
-    row = Presentation(mechanism=mechanism.name, role=AGED, hint_s=older.hint_s, age_s=outcome.age_s, accepted=verdict)
-    answered = outcome.accepted is not None
-    row = replace(row, presentations=int(answered), acceptances=int(bool(verdict)))
-    visit.keep(replace(row, **ending(None if answered else outcome.failure)))
+    at_pool = visit.pool.seen
+    trial = await run_trial(visit, mechanism, Outcome(credentials=(older,)), Plan(None if at_pool else 1, foreign=True))
+    verdict = trial.verdict
+    if verdict is False:
+        control = count_hits(visit, mechanism, HITS_FOR_ONE_SERVER) if not at_pool else _honours_fresh(visit, mechanism)
+        verdict = False if (await control).verdict else None
+    row = Presentation(
+        **ending(trial.failure, note=trial.note),
+        mechanism=mechanism.name,
+        role=AGED,
+        hint_s=older.hint_s,
+        age_s=trial.outcomes[-1].age_s if trial.outcomes else None,
+        accepted=verdict,
+        presentations=len(trial.outcomes),
+        acceptances=trial.acceptances,
+    )
+    visit.keep(row)
+
+
+async def _honours_fresh(visit: Visit, mechanism: Mechanism[object]) -> Trial[object]:
+    return await run_trial(visit, mechanism, await visit.obtain(mechanism), Plan())
 
 
 class Rotation(PeriodicStudy[RotationOptions]):
@@ -83,7 +101,7 @@ class Rotation(PeriodicStudy[RotationOptions]):
 
     def cost(self, targets: int) -> Cost:
         each = self.rounds * len(self.shortcuts)
-        return Cost(each * (MIN_SAMPLES + 1), each * (MAX_SAMPLES + 4))
+        return Cost(each * (MIN_SAMPLES + 1), each * (MAX_SAMPLES + MOST_ENDPOINTS + 2 + 2 * most_presentations(None)))
 
     def work(self, desk: Desk, appointment: Appointment) -> Work:
         older = tuple(held.credential for held in desk.vault.take(appointment.target.id, appointment.round))

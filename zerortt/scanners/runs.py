@@ -28,6 +28,9 @@ from zerortt.version import __version__
 
 CONTACT_ABOVE = 1000
 
+# They limit the evidence for a verdict, so a campaign that does not name them gains from a better default.
+_FOLLOW_THE_DEFAULT = ("tries", "cap")
+
 _log = logging.getLogger(__name__)
 
 
@@ -163,12 +166,14 @@ def with_changes(run: Run, given: Mapping[str, Any], model: type[StudyOptions], 
     wanted = model.of(given if whole else {**run.options, **given}).model_dump(mode="json")
     if not whole:
         wanted["blocklist"] = list(dict.fromkeys([*run.options["blocklist"], *wanted["blocklist"]]))
+    if "ip" not in given:  # The run's targets have their families, whatever today's default is.
+        wanted["ip"] = run.options["ip"]
     notes = list(run.notes)
     for key in sorted(wanted.keys() & run.options.keys()):
         if wanted[key] == (before := run.options.get(key)):
             continue
-        if key not in WorkOptions.model_fields:
+        if key not in WorkOptions.model_fields and (key in given or key not in _FOLLOW_THE_DEFAULT):
             raise InputError(f"run {run.run} was begun with {flag(key)} {before}: leave the option out to continue it")
-        old, new = map(without_folders, (before, wanted[key]))
+        old, new = ("the default" if value is None else without_folders(value) for value in (before, wanted[key]))
         notes.append(f"{format_time(time.time())}: {flag(key)} changed from {old} to {new}")
     return replace(run, options=wanted, notes=tuple(notes))

@@ -1,18 +1,22 @@
 """One step's dealings with one endpoint: the two verbs, with every connection written down."""
 
+import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable
-from contextlib import AbstractAsyncContextManager
+from collections import defaultdict
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from copy import copy
-from dataclasses import dataclass, replace
-from typing import Any, Generic, TypeVar
+from dataclasses import replace
+from typing import Any, TypeVar
 
 from zerortt.mechanisms.base import Mechanism, Outcome
-from zerortt.model import Credential, Endpoint, Failure, Service, Status
+from zerortt.mechanisms.catalogue import CATALOGUE
+from zerortt.model import Cause, Credential, Endpoint, Failure, Service, Status
 from zerortt.net import clock
 from zerortt.net.line import Connection, Line
 from zerortt.scanners.context import Context
+from zerortt.scanners.serverpools import PoolEvidence
 from zerortt.store.probetables import Attempt
 from zerortt.store.schema import Packed, Place
 from zerortt.store.tables import packed
@@ -20,30 +24,12 @@ from zerortt.store.vault import Held
 
 F = TypeVar("F")
 
+TOO_BUSY = Failure(Status.LOCAL_ERROR, "this machine was too busy to time the answer", Cause.TOO_BUSY)
+
 _log = logging.getLogger(__name__)
 _NOTHING: Outcome[Any] = Outcome()
 _STALL_S = 0.25
-
-
-@dataclass(frozen=True, slots=True)
-class Trial(Generic[F]):
-    """Presenting until the server accepts. `outcomes` are those of the presentations that were answered."""
-
-    verdict: bool | None = None
-    outcomes: tuple[Outcome[F], ...] = ()
-    failure: Failure | None = None
-    age_s: float = 0
-
-    def unless_later_than(self, hint_s: int | None) -> "Trial[F]":
-        """A refusal of what we let expire is not held against the host."""
-        if self.verdict is not False or not 0 < (hint_s or 0) < self.age_s:
-            return self
-        late = Failure(Status.LOCAL_ERROR, "the lifetime hint ran out before we could present the credential")
-        return replace(self, verdict=None, failure=late)
-
-    @property
-    def acceptances(self) -> int:
-        return sum(bool(outcome.accepted) for outcome in self.outcomes)
+_PAUSES_AFTER_RESET_S = (1.1, 2.2)  # rate limits count by the second
 
 
 def as_our_fault(error: Exception) -> Failure:
@@ -59,6 +45,8 @@ class Visit:
     `failure` says why the target has no address that may be contacted. `history` holds every outcome so far;
     those at this endpoint begin at `first_own`, and `first_outcomes` has the first of each mechanism. The step's rows
     take the place of this round's `replaced` ones, named by table and key, and it may ask for a `second_pass`.
+    `quic_endpoint` is set where the host serves QUIC at another address or port. An `urgent` visit does not wait for
+    other names' series of connections.
     """
 
     def __init__(
@@ -76,6 +64,10 @@ class Visit:
         self.dropped: list[str] = []
         self.first_own = 0
         self.first_outcomes: dict[str, Outcome[object]] = {}
+        self.quic_endpoint: Endpoint | None = None
+        self.urgent = False
+        self._pools: dict[tuple[str | None, int], PoolEvidence] = defaultdict(PoolEvidence)
+        self._alone_at: set[tuple[str | None, int]] = set()
         self._service = Service.WEB
         self._log = log
 
@@ -85,25 +77,45 @@ class Visit:
         assert not self.failure
         return Endpoint(self.place.name, self.place.address, self.place.port, self._service)
 
+    @property
+    def pool(self) -> PoolEvidence:
+        return self._pools[self._listener]
+
+    @property
+    def _listener(self) -> tuple[str | None, int]:
+        return self.place.address, self.place.port
+
+    def endpoint_for(self, mechanism: str) -> Endpoint:
+        return self.quic_endpoint if self.quic_endpoint and CATALOGUE[mechanism].over_quic else self.endpoint
+
     def at(self, port: int, service: Service) -> "Visit":
         """The same visit, at another of the host's services."""
         other = copy(self)
         other.place, other._service, other.first_own = replace(self.place, port=port), service, len(self.history)
-        other.first_outcomes = {}
+        other.first_outcomes, other.quic_endpoint = {}, None
         return other
 
     def to(self, place: Place) -> "Visit":
         """The same step, at another host."""
         other = copy(self)
-        other.place = replace(place, vantage=self.place.vantage)
+        other.place, other.quic_endpoint = replace(place, vantage=self.place.vantage), None
         return other
 
-    def alone(self) -> AbstractAsyncContextManager[None]:
-        """Keep other names' series of connections away from this listener meanwhile.
+    @asynccontextmanager
+    async def alone(self) -> AsyncIterator[None]:
+        """Keep other names' connections away from this listener meanwhile.
 
         Interleaved, they fall into step with a pool whose servers take turns, and each always meets the same one.
         """
-        return self.context.network.gates.enter(("series", self.place.address, self.place.port), 1)
+        if self._listener in self._alone_at:
+            yield
+            return
+        async with self.context.network.gates.enter(("series", *self._listener), 1):
+            self._alone_at.add(self._listener)
+            try:
+                yield
+            finally:
+                self._alone_at.remove(self._listener)
 
     def mechanism(self, name: str, *, chosen_cookie: bool = False) -> Mechanism[object] | Failure:
         """Or why it cannot be tried here."""
@@ -117,45 +129,54 @@ class Visit:
         self._log(packed(row, self.place, time.time()))
 
     async def obtain(self, mechanism: Mechanism[F], purpose: str = "obtain") -> Outcome[F]:
-        return await self.call(mechanism.name, purpose, lambda line: mechanism.obtain(line, self.endpoint))
+        endpoint = self.endpoint_for(mechanism.name)
+        return await self._despite_rate_limit(mechanism.name, purpose, lambda line: mechanism.obtain(line, endpoint))
 
     async def present(self, mechanism: Mechanism[F], credential: Credential, source: str | None = None) -> Outcome[F]:
         """A `source` is a change of address on purpose."""
 
         async def verb(line: Line) -> Outcome[F]:
-            outcome = await mechanism.present(line, self.endpoint, credential)
+            outcome = await mechanism.present(line, self.endpoint_for(mechanism.name), credential)
             moved = line.source != credential.source and not source
             if mechanism.address_bound and outcome.accepted is False and moved:
                 raise Failure(Status.LOCAL_ERROR, "our address changed since the credential was issued")
             return outcome
 
-        return await self.call(mechanism.name, "present", verb, credential, source)
+        return await self._despite_rate_limit(mechanism.name, "present", verb, credential, source)
 
-    async def trial(
+    async def _despite_rate_limit(
         self,
-        mechanism: Mechanism[F],
-        obtained: Outcome[F],
-        tries: int,
+        mechanism: str,
+        purpose: str,
+        verb: Callable[[Line], Awaitable[Outcome[F]]],
+        presented: Credential | None = None,
         source: str | None = None,
-        *,
-        same_credential: bool = False,
-    ) -> Trial[F]:
-        """False takes `tries` refusals, or a server that issues nothing. A failure on the way makes it null."""
-        outcomes: list[Outcome[F]] = []
-        while len(outcomes) < tries:
-            if not obtained.credentials:
-                return Trial(None if obtained.failure else False, tuple(outcomes), obtained.failure)
-            credential = obtained.credentials[-1]
-            outcome = await self.present(mechanism, credential, source)
-            if outcome.accepted is None:
-                return Trial(None, tuple(outcomes), outcome.failure)
-            outcomes.append(outcome)
-            if outcome.accepted or len(outcomes) == tries:
-                age_s = outcome.age_s or 0
-                return Trial(outcome.accepted, tuple(outcomes), None, age_s).unless_later_than(credential.hint_s)
-            if outcome.calls_for_another(len(outcomes)) and not same_credential:
-                obtained = outcome if outcome.credentials else await self.obtain(mechanism)
-        return Trial()
+    ) -> Outcome[F]:
+        """Repeat a verb that was cut off as by a rate limit. If that helps, the address is slowed down for everyone."""
+        was_cut_off = False
+        for pause_s in (*_PAUSES_AFTER_RESET_S, None):
+            if not (self.urgent or self._alone_at):
+                async with self.alone():  # Only to wait for the end of another name's series.
+                    pass
+            outcome = await self.call(mechanism, purpose, verb, presented, source)
+            if pause_s is None or not self._looks_rate_limited(mechanism, outcome):
+                break
+            was_cut_off = True
+            await asyncio.sleep(pause_s)
+        if was_cut_off and not outcome.failure:
+            self.context.network.pacer.slow_down(self.endpoint.address)
+        if self.first_outcomes[mechanism].failure and was_cut_off:
+            self.first_outcomes[mechanism] = outcome
+        if outcome.credentials:
+            self.pool.note(outcome.credentials)
+        return outcome
+
+    def _looks_rate_limited(self, mechanism: str, outcome: Outcome[F]) -> bool:
+        """A reset before any verdict, or a closed port that was open a moment ago."""
+        if not outcome.failure or outcome.supported or outcome.accepted is not None or CATALOGUE[mechanism].over_quic:
+            return False
+        was_open = (c.tcp_answered and c.endpoint == self.endpoint for c in self.connections)
+        return outcome.failure.status == Status.RESET or (outcome.failure.status == Status.REFUSED and any(was_open))
 
     async def call(
         self,
@@ -178,7 +199,7 @@ class Visit:
                 and clock.lost_s() - began > _STALL_S
                 and not any(c.failure for c in line.connections)
             ):
-                outcome = Outcome(failure=Failure(Status.LOCAL_ERROR, "this machine was too busy to time the answer"))
+                outcome = Outcome(failure=TOO_BUSY)
             else:
                 outcome = Outcome(failure=failure)
         except Exception as error:

@@ -2,10 +2,31 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from enum import StrEnum
 from typing import Annotated as Doc
 from typing import Any
 
 from zerortt.store.schema import Ended, Time
+
+POOL_SEEN = "Whether the address and port had by then shown several servers; null if it issued nothing."
+
+_WHY_NOT = "Why {} is false: `no_protocol`, `nothing_issued` or `refused`."
+
+
+class WhyNot(StrEnum):
+    """The reason behind a false verdict."""
+
+    NO_PROTOCOL = "no_protocol"
+    NOTHING_ISSUED = "nothing_issued"
+    REFUSED = "refused"
+
+
+class FoundBy(StrEnum):
+    """How a host's QUIC endpoint became known."""
+
+    USUAL_PORT = "usual_port"
+    HTTPS_RECORD = "https_record"
+    ALT_SVC = "alt_svc"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -37,13 +58,17 @@ class Tfo(Ended):
     experimental_option: Doc[bool | None, "Whether the cookie came under option 254, not 34; raw only."] = None
     presentations: Doc[int, "SYNs with data that were answered."] = 0
     acceptances: Doc[int, "How many of them had their data accepted."] = 0
+    why_not: Doc[WhyNot | None, _WHY_NOT.format("`data_accepted`")] = None
+    pool_seen: Doc[bool | None, POOL_SEEN] = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Handshake(Ended):
     supported: Doc[bool | None, "Whether the host speaks this protocol."] = None
     ticket_issued: Doc[bool | None, "Whether a full handshake yields a ticket."] = None
-    ticket_hint_s: Doc[int | None, "The lifetime that the first ticket claims. In TLS 1.2, 0 is unspecified."] = None
+    ticket_hint_s: Doc[int | None, "The first ticket's claimed lifetime. 0 is unspecified in 1.2, discard in 1.3."] = (
+        None
+    )
     ticket_length: Doc[int | None, "Of the first ticket, in bytes."] = None
     ticket_renewed: Doc[bool | None, "Whether resuming by ticket yields a new one."] = None
     key_name: Doc[bytes | None, "The 16 bytes that open tickets from separate connections."] = None
@@ -70,6 +95,9 @@ class Tls12(Handshake):
     ticket_resumed: Doc[bool | None, "Whether a ticket resumed."] = None
     ticket_presentations: Doc[int, "Presentations of a ticket that were answered."] = 0
     ticket_acceptances: Doc[int, "How many of them resumed."] = 0
+    session_id_why_not: Doc[WhyNot | None, _WHY_NOT.format("`session_id_resumed`")] = None
+    ticket_why_not: Doc[WhyNot | None, _WHY_NOT.format("`ticket_resumed`")] = None
+    pool_seen: Doc[bool | None, POOL_SEEN] = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -84,13 +112,16 @@ class Handshake13(Handshake):
     early_data_acceptances: Doc[int, "How many of them had it accepted."] = 0
     early_data_http_status: Doc[int | None, "The answer to that request; 425 means that HTTP refused it."] = None
     http_status: Doc[int | None, "The answer to `HEAD /` after the full handshake."] = None
+    hello_retry: Doc[bool | None, "Whether the full handshake took a HelloRetryRequest."] = None
+    classic_hello: Doc[bool | None, "Whether it breaks on a post-quantum hello, and was sent a classic one."] = None
+    why_not: Doc[WhyNot | None, _WHY_NOT.format("`resumed`")] = None
+    early_data_why_not: Doc[WhyNot | None, _WHY_NOT.format("`early_data_accepted`")] = None
+    pool_seen: Doc[bool | None, POOL_SEEN] = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Tls13(Handshake13):
     """TLS 1.3, one row per target."""
-
-    hello_retry: Doc[bool | None, "Whether the full handshake took a HelloRetryRequest."] = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -112,6 +143,12 @@ class Quic(Handshake13):
     transport_parameters: Doc[Mapping[str, Any] | None, "Numbers by name; `true` for the others."] = None
     https_h3: Doc[bool | None, "Whether the DNS HTTPS record advertises h3."] = None
     alt_svc_h3: Doc[bool | None, "Whether Alt-Svc over TCP advertises h3."] = None
+    token_why_not: Doc[WhyNot | None, _WHY_NOT.format("`token_skips_retry`")] = None
+    https_endpoints: Doc[tuple[str, ...] | None, "Where the HTTPS records put h3, as `HOST:PORT`."] = None
+    alt_svc_endpoints: Doc[tuple[str, ...] | None, "Where Alt-Svc puts it."] = None
+    found_by: Doc[FoundBy | None, "What led to QUIC: `usual_port`, `https_record` or `alt_svc`."] = None
+    quic_address: Doc[str | None, "The address at which QUIC answered."] = None
+    quic_port: Doc[int | None, "And the port."] = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -135,6 +172,7 @@ class Dns(Ended):
     alpn: Doc[tuple[str, ...] | None, "The protocols in the HTTPS records."] = None
     https_alias: Doc[str | None, "The name that an HTTPS record in alias mode points to."] = None
     ech: Doc[bool | None, "Whether they carry an ECH configuration."] = None
+    h3_endpoints: Doc[tuple[str, ...] | None, "Where they put h3, as `HOST:PORT`."] = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -161,6 +199,7 @@ class ResolverTransport(Ended):
     alpn: Doc[str | None, "The application protocol chosen."] = None
     certificate: Doc[bytes | None, "The leaf's SHA-256."] = None
     certificate_valid: Doc[bool | None, "For the name or address as listed."] = None
+    pool_seen: Doc[bool | None, POOL_SEEN] = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

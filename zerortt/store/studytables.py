@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated as Doc
 
+from zerortt.store.probetables import POOL_SEEN
 from zerortt.store.schema import Ended, Time
 
 
@@ -69,6 +70,7 @@ class Presentation(Ended):
     presentations: Doc[int, "Those that were answered."] = 0
     acceptances: Doc[int, "Those that were honoured."] = 0
     renewed: Doc[bool | None, "Whether being honoured yielded a new credential."] = None
+    pool_seen: Doc[bool | None, POOL_SEEN] = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -117,6 +119,9 @@ class Trait(Ended):
     acceptances: Doc[int, "Those that were honoured."] = 0
     key_prefix: Doc[bytes | None, "Its ticket's first 16 bytes, which may or may not be a key name."] = None
     certificate: Doc[bytes | None, "The leaf's SHA-256."] = None
+    pool_seen: Doc[bool | None, POOL_SEEN] = None
+    quic_address: Doc[str | None, "Where QUIC was found, if not at the usual port."] = None
+    quic_port: Doc[int | None, "And the port."] = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -127,9 +132,12 @@ class PairTest(Ended):
     issuer: Doc[str, "The host that issued it."]
     issuer_port: Doc[int, "Its port."]
     issuer_target: Doc[int, "Its target number."]
-    accepted: Doc[bool | None, "Whether `host` honoured it; null after too few misses at a pool."]
+    accepted: Doc[bool | None, "Whether `host` honoured it; null if chance was not ruled out."]
     presentations: Doc[int, "Those that were answered."]
     reason: Doc[str, "The traits in common, `page`, `sample`, or `exhaustive`."]
+    own_presentations: Doc[int, "Presentations of `host`'s own credentials, to see whether it is one server."] = 0
+    own_acceptances: Doc[int, "Those that were honoured."] = 0
+    connections: Doc[int, "All that the test made to `host`."] = 0
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -87,7 +87,7 @@ class BrowserConnection:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Finding(Ended):
-    """One row per finding of an audit, or one without a finding for a host that has none."""
+    """One row per finding of an audit, or one without a finding for a target that has none."""
 
     finding: Doc[str | None, "Its stable id."] = None
     severity: Doc[str | None, "`info`, `low`, `medium` or `high`."] = None

@@ -105,9 +105,10 @@ def _tls13(reading: Reading, run: Run) -> Built:
         Series("1-RTT among TLS 1.3 hosts", "resumed", "1-RTT among TLS 1.3 sites", "supported"),
         Series("0-RTT among TLS 1.3 hosts", "early_data_accepted", "0-RTT among TLS 1.3 sites", "supported"),
     ]
-    notes = f"A host counts as not resuming after {run.options['tries']} refused presentations."
-    if not run.options["tries"]:
-        notes = "This run presented no ticket (--tries 0), so resumption is null throughout."
+    notes = {
+        None: "A host counts as not resuming once its refusals rule out a server pool's chance.",
+        0: "This run presented no ticket (--tries 0), so resumption is null throughout.",
+    }.get(tries := run.options["tries"], f"A host counts as not resuming after {tries} refused presentations.")
     return adoption("sy-tab-5.7", series, reading, run, frame, notes)
 
 

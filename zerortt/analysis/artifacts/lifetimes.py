@@ -87,9 +87,14 @@ def _is_short_of_hint(rows: pd.DataFrame) -> "pd.Series[bool]":
     return rows["accepted_s"] < rows["hint_s"] - _SLACK_S
 
 
+def _states_lifetime(mechanism: str, rows: pd.DataFrame) -> "pd.Series[bool]":
+    """Only TLS 1.2's hint of 0 means unspecified. TLS 1.3's means discard at once (RFC 8446, 4.6.1)."""
+    return rows["hint_s"].fillna(0) > 0 if mechanism.startswith("tls12") else rows["hint_s"].notna()
+
+
 def _against_hints(reading: Reading, run: Run) -> Built:
     every = measured(reading, run, {name: name for name in run.options["mechanisms"]})
-    hinted = {name: rows[(rows["hint_s"].fillna(0) > 0) & rows["accepted_s"].notna()] for name, rows in every.items()}
+    hinted = {name: rows[_states_lifetime(name, rows) & rows["accepted_s"].notna()] for name, rows in every.items()}
     if not (found := {name: rows for name, rows in hinted.items() if len(rows)}):
         raise NoData("no host honoured a ticket that has a hint")
     table = pd.DataFrame(

@@ -10,9 +10,12 @@ Found = tuple[str, str]
 
 @dataclass(frozen=True, slots=True)
 class Kind:
+    """A finding that `is_unanswered` stands for a check that gave no result."""
+
     severity: str
     why: str
     fix: str
+    is_unanswered: bool = False
 
 
 def _in(nginx: str, haproxy: str, caddy: str, apache: str) -> str:
@@ -41,9 +44,32 @@ _UPGRADE = (
 )
 
 KINDS = {
-    "unreachable": Kind("high", "Nothing could be checked.", "check the name, the port and the firewall"),
+    "unreachable": Kind(
+        "high", "Nothing could be checked.", "check the name, the port and the firewall", is_unanswered=True
+    ),
     "inconclusive": Kind(
-        "low", "A finding may be missing.", "run the audit again, with a longer --timeout or a lower --per-address"
+        "low",
+        "A finding may be missing.",
+        "run the audit again, with a longer --timeout or a lower --per-address",
+        is_unanswered=True,
+    ),
+    "invalid-certificate": Kind(
+        "high",
+        "Browsers refuse the connection, or teach their users to click past the warning.",
+        "get a certificate for this name from a public CA and serve it with its chain (for a private CA: --ca-file); "
+        + _in("ssl_certificate", "bind ... crt", "automatic HTTPS, or tls CERT KEY", "SSLCertificateFile"),
+    ),
+    "family-unchecked": Kind(
+        "info",
+        "The host may answer differently in that address family.",
+        "run the audit from a machine that has both families, or choose one with --ip",
+        is_unanswered=True,
+    ),
+    "tfo-unknown": Kind(
+        "info",
+        "Whether the host takes data in a SYN went unchecked.",
+        "run the audit on Linux, as root or with CAP_NET_RAW; zerortt doctor checks the network",
+        is_unanswered=True,
     ),
     "long-hint": Kind(
         "medium",
@@ -80,7 +106,7 @@ KINDS = {
         "Clients show an identifier and still pay for a full handshake.",
         f"turn tickets or the session cache on, and behind a balancer: {_ONE_KEY}",
     ),
-    "resumption-split": Kind("low", "A client that comes back to another address pays for a full handshake.", _ONE_KEY),
+    "resumption-split": Kind("low", "A client that comes back to another server pays for a full handshake.", _ONE_KEY),
     "no-resumption": Kind(
         "info",
         "Every connection pays for a full handshake, and none can be linked by it.",
@@ -138,6 +164,7 @@ KINDS = {
         "info",
         "Any reply may validate our address, so its limit for forged senders went unchecked.",
         "none needed; see that the server's documentation promises the limit of RFC 9000, 8.1",
+        is_unanswered=True,
     ),
     "old-version": Kind("medium", "Versions before TLS 1.2 are retired (RFC 8996).", _VERSIONS),
     "broken-cipher": Kind("high", "Such a connection can be read or forged.", _CIPHERS),

@@ -1,21 +1,28 @@
 """What a host's shortcuts give away, and which it leaves unused."""
 
 from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
-from zerortt.mechanisms import tls12, tls13
+from zerortt.mechanisms import quic, tls12, tls13
 from zerortt.mechanisms.base import Mechanism
-from zerortt.model import Failure, Status
+from zerortt.model import Status
 from zerortt.scanners.audit.catalogue import Found
-from zerortt.scanners.visit import Visit
+from zerortt.scanners.quicsearch import SILENT_OR_CLOSED
 from zerortt.store.probetables import Quic, Tfo, Tls12, Tls13
 from zerortt.units import format_duration
 
-MOST_ADDRESSES = 8
-
 _MOST_AMPLIFICATION = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Resumption:
+    """How one kind of credential fared."""
+
+    label: str
+    mechanism: Mechanism[Any]
+    verdict: bool | None
+    presentations: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,19 +34,24 @@ class Scanned:
     rtt_ms: float | None
 
     @property
-    def resumes_by(self) -> Mechanism[Any] | None:
-        ways = (
-            (self.tls13.resumed, tls13.PSK),
-            (self.tls12.ticket_resumed, tls12.TICKET),
-            (self.tls12.session_id_resumed, tls12.SESSION_ID),
+    def tickets(self) -> tuple[Resumption, ...]:
+        return (
+            Resumption("TLS 1.3", tls13.PSK, self.tls13.resumed, self.tls13.presentations),
+            Resumption("TLS 1.2", tls12.TICKET, self.tls12.ticket_resumed, self.tls12.ticket_presentations),
+            Resumption("QUIC", quic.PSK, self.quic.resumed, self.quic.presentations),
         )
-        return next((mechanism for works, mechanism in ways if works), None)
+
+    @property
+    def resumes_by(self) -> Resumption | None:
+        """The best way to resume over TCP that works."""
+        old = self.tls12
+        by_id = Resumption("TLS 1.2 ID", tls12.SESSION_ID, old.session_id_resumed, old.session_id_presentations)
+        return next((way for way in (*self.tickets[:2], by_id) if way.verdict), None)
 
 
-def _lacks_quic(quic: Quic) -> bool:
+def _lacks_quic(row: Quic) -> bool:
     """Silence on UDP is what a host without QUIC gives."""
-    silences = (Status.TIMEOUT, Status.REFUSED, Status.UNREACHABLE)
-    return quic.supported is False or (quic.supported is None and quic.status in silences)
+    return row.supported is False or (row.supported is None and row.status in SILENT_OR_CLOSED)
 
 
 def given_away(found: Scanned, max_hint_s: float) -> Iterator[Found]:
@@ -49,12 +61,9 @@ def given_away(found: Scanned, max_hint_s: float) -> Iterator[Found]:
     ]
     if hints:
         yield "long-hint", f"{', '.join(hints)}; the limit is {format_duration(max_hint_s)}"
-    trials = {
-        "TLS 1.2": (found.tls12.ticket_resumed, found.tls12.ticket_presentations),
-        "TLS 1.3": (found.tls13.resumed, found.tls13.presentations),
-        "QUIC": (found.quic.resumed, found.quic.presentations),
-    }
-    if refused := [f"{name} {count} times" for name, (verdict, count) in trials.items() if verdict is False and count]:
+    if refused := [
+        f"{way.label} {way.presentations} times" for way in found.tickets if way.verdict is False and way.presentations
+    ]:
         yield "ticket-not-honoured", f"it refused its own fresh ticket: {', '.join(refused)}"
     if early := [name for name, row in (("TLS 1.3", found.tls13), ("QUIC", found.quic)) if row.early_data_accepted]:
         yield "early-data", f"it accepted a request in early data over {' and '.join(early)}"
@@ -63,7 +72,9 @@ def given_away(found: Scanned, max_hint_s: float) -> Iterator[Found]:
         yield "amplification", f"QUIC sent {sent}, {found.quic.amplification:.1f} times ours"
     if found.quic.supported and found.quic.amplification is None:
         yield "amplification-unknown", "QUIC sent its certificate only after our first reply"
-    # TFO is no open end: this machine may have none.
+    # This machine may well have no TFO, so an open end there does not fail the audit.
+    if found.tfo.data_accepted is None and (found.tls12.supported or found.tls13.supported):
+        yield "tfo-unknown", f"{found.tfo.status}: {found.tfo.detail}"
     rows = {name: row for name, row in rows.items() if name != "QUIC" or not _lacks_quic(found.quic)}
     if open_ends := [f"{name}: {row.detail}" for name, row in rows.items() if row.status != Status.OK]:
         yield "inconclusive", "; ".join(open_ends)
@@ -71,7 +82,7 @@ def given_away(found: Scanned, max_hint_s: float) -> Iterator[Found]:
 
 def left_unused(found: Scanned) -> Iterator[Found]:
     cost = "1 round trip" + ("" if found.rtt_ms is None else f" ({found.rtt_ms:.1f} ms from here)")
-    old, new, quic = found.tls12, found.tls13, found.quic
+    old, new = found.tls12, found.tls13
     if new.supported is False:
         yield "no-tls13", f"it has no TLS 1.3, which costs each full handshake {cost}"
     if (new.resumed, old.ticket_resumed, old.session_id_resumed) == (False, False, False):
@@ -80,24 +91,7 @@ def left_unused(found: Scanned) -> Iterator[Found]:
         yield "no-early-data", f"TLS 1.3 takes no early data, which costs a revisit {cost}"
     if found.tfo.data_accepted is False:
         yield "no-tfo", f"it takes no data in a SYN, which costs a revisit {cost}"
-    if _lacks_quic(quic):
-        yield "no-quic", f"we got no HTTP/3 ({quic.detail}), which costs each connection {cost}"
-    if quic.retry and quic.token_skips_retry is False:
+    if _lacks_quic(found.quic):
+        yield "no-quic", f"we got no HTTP/3 ({found.quic.detail}), which costs each connection {cost}"
+    if found.quic.retry and found.quic.token_skips_retry is False:
         yield "retry-every-time", f"no token spares QUIC's Retry, which costs a revisit {cost}"
-
-
-async def across_addresses(visit: Visit, mechanism: Mechanism[Any], tries: int) -> list[Found]:
-    """Fresh credentials of the first address at each other one."""
-    place, others = visit.place, []
-    with suppress(Failure):
-        others = await visit.context.resolver.addresses(place.name or place.host, place.family)
-    refusing, doubts = [], []
-    for address in [each for each in others if each != place.address][: MOST_ADDRESSES - 1]:
-        there = visit.to(replace(place, address=address))
-        trial = await there.trial(mechanism, await visit.obtain(mechanism), tries, same_credential=True)
-        if trial.verdict is False and trial.outcomes:
-            refusing.append(address)
-        elif not trial.verdict:
-            doubts.append(f"resuming at {address}: {trial.failure.detail if trial.failure else 'no credential'}")
-    split = f"a {mechanism.name} credential of {place.address} was refused {tries} times at {', '.join(refusing)}"
-    return [("resumption-split", split)] * bool(refusing) + [("inconclusive", doubt) for doubt in doubts[:1]]

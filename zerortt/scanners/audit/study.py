@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from zerortt.mechanisms.tls12 import SESSION_ID
 from zerortt.mechanisms.tls13 import PSK
 from zerortt.model import Failure, Status
-from zerortt.scanners.audit import advice, shortcuts
+from zerortt.scanners import hitrate
+from zerortt.scanners.audit import advice, shortcuts, splits
 from zerortt.scanners.audit.catalogue import KINDS, SEVERITIES, Found
+from zerortt.scanners.audit.certificates import invalid_certificates
 from zerortt.scanners.audit.history import from_studies
 from zerortt.scanners.audit.policy import AuditPolicy, read_policy
 from zerortt.scanners.job import Work
@@ -14,6 +16,7 @@ from zerortt.scanners.options import AuditOptions
 from zerortt.scanners.probes import quic, tfo, tls12, tls13
 from zerortt.scanners.probes.base import Cost, ending
 from zerortt.scanners.study import Desk, Study
+from zerortt.scanners.trial import most_presentations
 from zerortt.scanners.visit import Visit, as_our_fault
 from zerortt.store.agenda import Appointment
 from zerortt.store.probetables import Tfo, Tls12, Tls13
@@ -22,20 +25,30 @@ from zerortt.store.trackingtables import Finding
 
 @dataclass(frozen=True, slots=True)
 class _Auditing:
-    """A host that is `pinned` to an address is checked there alone."""
+    """A host that is `pinned` to an address is checked there alone. With `both_families`, it is two targets."""
 
     policy: AuditPolicy
-    tries: int
+    tries: int | None
     pinned: bool
+    both_families: bool
     stored: tuple[Found, ...]
 
     async def run(self, visit: Visit) -> None:
         failure, place = None, visit.place
+        lacks_family = visit.failure and visit.failure.status == Status.NO_ADDRESS
+        if lacks_family and await self._is_checked_in_other_family(visit):
+            visit.keep(Finding(**ending(visit.failure)))
+            return
         try:
-            found = await self._examine(visit)
+            unrouted = None if visit.failure else await _why_no_route(visit, visit.endpoint.address)
+            if unrouted and await self._is_checked_in_other_family(visit):
+                found = [("family-unchecked", f"IPv{place.family}: {unrouted}")]
+            else:
+                found = await self._examine(visit)
         except Exception as error:
             failure = error if isinstance(error, Failure) else as_our_fault(error)
-            found = [("unreachable", f"{failure.status}: {failure.detail}")]
+            is_ours = failure.status == Status.LOCAL_ERROR
+            found = [("inconclusive" if is_ours else "unreachable", f"{failure.status}: {failure.detail}")]
         visit.rows.clear()  # The probes' tickets and certificates belong to scans.
         evidence: dict[str, list[str]] = {}
         for name, words in sorted((*found, *self.stored), key=lambda each: -SEVERITIES.index(KINDS[each[0]].severity)):
@@ -46,6 +59,17 @@ class _Auditing:
             visit.keep(Finding(**ending(failure), finding=name, waived=waived, **about))
         if not evidence:
             visit.keep(Finding())
+
+    async def _is_checked_in_other_family(self, visit: Visit) -> bool:
+        """Whether the name has an address there. If this family has one too, we must have a route to that one."""
+        if not self.both_families:
+            return False
+        try:
+            name, family = visit.place.name or visit.place.host, 4 if visit.place.family == 6 else 6
+            addresses = await visit.context.resolver.addresses(name, family)
+        except Failure:
+            return False
+        return bool(visit.failure) or not await _why_no_route(visit, addresses[0])
 
     async def _ask_tls12(self, visit: Visit, new: Tls13) -> Tls12:
         """As with the offers, a hang-up is a refusal if it comes again after a handshake that works."""
@@ -77,9 +101,22 @@ class _Auditing:
         rtts_ms = [1000 * connection.tcp_s for connection in visit.connections if connection.tcp_s]
         fast_open = Tfo() if is_silent else await tfo.ask(visit, self.tries)
         scanned = shortcuts.Scanned(fast_open, old, new, over_quic, min(rtts_ms, default=None))
-        if (mechanism := scanned.resumes_by) and not self.pinned:
-            found += await shortcuts.across_addresses(visit, mechanism, self.tries)
-        return [*found, *of_dtls, *shortcuts.given_away(scanned, self.policy.max_hint), *shortcuts.left_unused(scanned)]
+        found += await splits.behind_one_address(visit, scanned, self.tries)
+        if scanned.resumes_by and not self.pinned:
+            found += await splits.across_addresses(visit, scanned.resumes_by, self.tries)
+        found += [*of_dtls, *invalid_certificates(visit), *shortcuts.given_away(scanned, self.policy.max_hint)]
+        return [*found, *shortcuts.left_unused(scanned)]
+
+
+async def _why_no_route(visit: Visit, address: str) -> str | None:
+    network = visit.context.network
+    if network.sources and not network.sources_for(address):
+        return "no --source is of this family"
+    try:
+        await network.route(address, visit.place.port, next(iter(network.sources_for(address)), None))
+    except Failure as failure:
+        return failure.detail
+    return None
 
 
 class Audit(Study[AuditOptions]):
@@ -100,10 +137,12 @@ class Audit(Study[AuditOptions]):
         usual, most, _ = map(
             sum, zip(*(probe.cost(self.options.tries) for probe in (tfo, tls12, tls13, quic)), strict=True)
         )
-        elsewhere = (shortcuts.MOST_ADDRESSES - 1) * (2 + self.options.tries)
-        return Cost(usual + advice.CONNECTIONS, most + 2 + advice.MOST_CONNECTIONS + elsewhere, 1)
+        elsewhere = (splits.MOST_ADDRESSES - 1) * (2 + most_presentations(self.options.tries))
+        usual, most = usual + 1 + hitrate.ENOUGH_HITS, most + hitrate.ENOUGH_HITS + most_presentations(None)
+        return Cost(usual + advice.CONNECTIONS, most + 2 + advice.MOST_CONNECTIONS + elsewhere, 1 + splits.LOOKUPS)
 
     def work(self, desk: Desk, appointment: Appointment) -> Work:
         target = appointment.target
         stored = tuple(from_studies(desk.store, target, self.policy))
-        return _Auditing(self.policy, self.options.tries, bool(target.address), stored)
+        both_families = self.options.ip == "both" and not target.address
+        return _Auditing(self.policy, self.options.tries, bool(target.address), both_families, stored)

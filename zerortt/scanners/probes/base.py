@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypedDict
 
+from zerortt.mechanisms.base import Outcome
 from zerortt.model import Failure, Status
 from zerortt.scanners.options import ScanOptions
 from zerortt.scanners.visit import Visit
@@ -39,11 +40,16 @@ def ending(*failures: Failure | None, note: str | None = None) -> Ending:
     return Ending(status=failure.status, detail=failure.detail) if failure else Ending(status=Status.OK, detail=note)
 
 
+def pool_seen(visit: Visit, *obtained: Outcome[object]) -> bool | None:
+    """The column of that name."""
+    return visit.pool.seen if any(outcome.credentials for outcome in obtained) else None
+
+
 def single_row(
     tables: tuple[str, ...],
     row: Callable[..., object],
-    ask: Callable[[Visit, int], Awaitable[object]],
-    cost: Callable[[int], Cost],
+    ask: Callable[[Visit, int | None], Awaitable[object]],
+    cost: Callable[[int | None], Cost],
 ) -> Probe:
     """A probe with one row per target, which needs no option but `--tries`."""
 

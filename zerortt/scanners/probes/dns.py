@@ -13,6 +13,7 @@ from zerortt.scanners.options import ScanOptions
 from zerortt.scanners.probes.base import Cost, Probe, ending
 from zerortt.scanners.visit import Visit
 from zerortt.store.probetables import Dns
+from zerortt.wire.alternatives import h3_in_https
 from zerortt.wire.dns import MAX_ALIASES, ecs_scope, https_name, is_malformed, name_text, read_https
 
 _TYPES = (RdataType.A, RdataType.AAAA, RdataType.HTTPS)
@@ -27,7 +28,7 @@ async def _run(visit: Visit, options: ScanOptions) -> Sequence[Dns]:
     for kind in _TYPES:
         try:
             asked = https_name(name, visit.place.port) if kind == RdataType.HTTPS else name
-            row = await _measure(authorities, asked, kind)
+            row = await _measure(authorities, asked, kind, visit.place.port)
             # The name under a port's prefix may be missing while the host exists.
             absent = row.status == Status.NXDOMAIN and asked != name and rows[0].status != Status.NXDOMAIN
             rows.append(replace(row, **ending(), present=False) if absent else row)
@@ -36,7 +37,7 @@ async def _run(visit: Visit, options: ScanOptions) -> Sequence[Dns]:
     return rows
 
 
-async def _measure(authorities: Authorities, name: str, kind: RdataType) -> Dns:
+async def _measure(authorities: Authorities, name: str, kind: RdataType, port: int) -> Dns:
     """Follow aliases one at a time, each at the servers of its own zone."""
     hops: list[tuple[Word, int]] = []
     pointer: Dns | None = None
@@ -50,6 +51,8 @@ async def _measure(authorities: Authorities, name: str, kind: RdataType) -> Dns:
             name, ttl_s = target, records.ttl
         else:
             row = _row(word, kind, records, hops)
+            if records and kind == RdataType.HTTPS:
+                row = replace(row, h3_endpoints=tuple(map(str, h3_in_https(records, port))))
             # A record in alias mode is an HTTPS record, whether or not its target has one too.
             return row if not pointer else replace(row, https_alias=pointer.https_alias) if row.present else pointer
         hops.append((word, ttl_s))

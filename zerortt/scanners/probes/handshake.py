@@ -7,7 +7,8 @@ from typing import TypedDict
 from zerortt.mechanisms.base import Outcome
 from zerortt.mechanisms.tls import TlsFacts
 from zerortt.model import Credential
-from zerortt.scanners.visit import Trial, Visit
+from zerortt.scanners.trial import Trial
+from zerortt.scanners.visit import Visit
 from zerortt.store.probetables import StoredCertificate, Ticket
 from zerortt.store.schema import Time
 from zerortt.wire.certificates import describe
@@ -52,12 +53,16 @@ def handshake_columns(visit: Visit, facts: TlsFacts | None) -> HandshakeColumns:
     if not facts.chain:
         return columns
     fingerprint = keep_certificate(visit, facts.chain[0])
-    problem = visit.context.roots.problem(facts.chain, visit.endpoint.host, time.time())
-    if facts.signature_valid is False:
-        problem = problem or "the handshake is not signed by the certificate's key"
+    problem = certificate_problem(visit, facts)
     return columns | HandshakeColumns(
         certificate=fingerprint, certificate_valid=problem is None, certificate_error=problem
     )
+
+
+def certificate_problem(visit: Visit, facts: TlsFacts) -> str | None:
+    """Why the handshake's chain is not valid for the host, or None."""
+    unsigned = "the handshake is not signed by the certificate's key" if facts.signature_valid is False else None
+    return visit.context.roots.problem(facts.chain, visit.endpoint.host, time.time()) or unsigned
 
 
 def ticket_columns(

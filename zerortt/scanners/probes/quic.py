@@ -2,32 +2,34 @@
 
 from dataclasses import replace
 
-from dns.rdatatype import RdataType
-
-from zerortt.mechanisms import tls12, tls13
 from zerortt.mechanisms.base import Outcome
 from zerortt.mechanisms.quic import NEVER_RETRIES, PSK, TOKEN, ZERO_RTT, QuicFacts, tokens_of
 from zerortt.mechanisms.quicversions import offered_versions
-from zerortt.mechanisms.tls import TlsFacts
 from zerortt.model import Failure, Status
 from zerortt.net.line import Line
-from zerortt.scanners.probes.base import Cost, ending, single_row
+from zerortt.scanners import quicsearch
+from zerortt.scanners.probes.base import Cost, ending, pool_seen, single_row
 from zerortt.scanners.probes.resumption import examine
-from zerortt.scanners.visit import Trial, Visit
-from zerortt.store.probetables import Quic
-from zerortt.wire.dns import https_name, read_https
-from zerortt.wire.exchange import advertises_h3
+from zerortt.scanners.trial import Plan, Trial, most_presentations, run_trial
+from zerortt.scanners.visit import Visit
+from zerortt.store.probetables import FoundBy, Quic
+from zerortt.wire.alternatives import Alternative
 from zerortt.wire.quic.versions import is_google, version_name
 
 _NEGOTIATION_PATIENCE_S = 2  # many servers never negotiate, and this one is known to be awake
-_MAX_HTTPS_ALIASES = 4
 
 
-async def ask(visit: Visit, tries: int) -> Quic:
+async def ask(visit: Visit, tries: int | None) -> Quic:
     """The shortcuts, for any service over QUIC."""
-    first = await visit.obtain(PSK)
+    return await _examine(visit, await quicsearch.obtain_anywhere(visit, PSK), tries)
+
+
+async def _examine(visit: Visit, first: Outcome[QuicFacts], tries: int | None) -> Quic:
     row = Quic(**await examine(visit, first, PSK, ZERO_RTT, tries))
     facts, tokens = first.facts, tokens_of(first)
+    if first.supported is not None:
+        endpoint = visit.endpoint_for(PSK.name)
+        row = replace(row, quic_address=endpoint.address, quic_port=endpoint.port)
     if not (first.supported and facts):
         return replace(row, new_token=first.supported)
     row = replace(
@@ -42,42 +44,62 @@ async def ask(visit: Visit, tries: int) -> Quic:
     )
     if not facts.retry:
         return _with_status(row, tokens.failure, NEVER_RETRIES if tokens.credentials else None)
-    trial = await visit.trial(TOKEN, tokens, tries)
-    row = replace(row, token_skips_retry=trial.verdict, token_presentations=len(trial.outcomes))
-    if not trial.verdict:
-        return _with_status(row, tokens.failure or trial.failure)
-    again = await visit.trial(TOKEN, tokens, tries)
+    row = await _with_token_verdicts(visit, row, tokens, tries)
+    return replace(row, pool_seen=pool_seen(visit, first, tokens))
+
+
+async def _with_token_verdicts(visit: Visit, row: Quic, tokens: Outcome[QuicFacts], tries: int | None) -> Quic:
+    trial = await run_trial(visit, TOKEN, tokens, Plan(tries))
+    row = replace(
+        row, token_skips_retry=trial.verdict, token_presentations=len(trial.outcomes), token_why_not=trial.why_not
+    )
+    if not trial.honoured:
+        return _with_status(row, tokens.failure or trial.failure, trial.note)
+    again = await run_trial(visit, TOKEN, Outcome(credentials=(trial.honoured,)), Plan(tries, same_credential=True))
     elsewhere = await _from_another_address(visit, trial.outcomes[-1], tries)
     bound = None if elsewhere.verdict is None else not elsewhere.verdict
     row = replace(row, token_reusable=again.verdict, token_address_bound=bound)
-    return _with_status(row, again.failure or elsewhere.failure)
+    return _with_status(row, again.failure or elsewhere.failure, again.note or elsewhere.note)
 
 
-async def _from_another_address(visit: Visit, latest: Outcome[QuicFacts], tries: int) -> Trial[QuicFacts]:
+async def _from_another_address(visit: Visit, latest: Outcome[QuicFacts], tries: int | None) -> Trial[QuicFacts]:
     """With a token never presented, so that single use does not pass for binding."""
-    sources = visit.context.network.sources_for(visit.endpoint.address)
+    sources = visit.context.network.sources_for(visit.endpoint_for(TOKEN.name).address)
     if len(set(sources)) < 2:
         return Trial()
     fresh = latest if latest.credentials else await visit.obtain(TOKEN)
     if not fresh.credentials:
         return Trial(failure=fresh.failure)
-    return await visit.trial(TOKEN, fresh, tries, next(source for source in sources if source != sources[0]))
+    other = next(source for source in sources if source != sources[0])
+    return await run_trial(visit, TOKEN, fresh, Plan(tries, same_credential=True, source=other))
 
 
 def _with_status(row: Quic, failure: Failure | None, note: str | None = None) -> Quic:
-    return row if row.status != Status.OK else replace(row, **ending(failure, note=note))
+    return row if row.status != Status.OK else replace(row, **ending(failure, note=note or row.detail))
 
 
-async def _ask_web(visit: Visit, tries: int) -> Quic:
-    row = await ask(visit, tries)
-    versions = await _versions(visit, visit.first_outcomes[PSK.name])
+async def _ask_web(visit: Visit, tries: int | None) -> Quic:
+    advertised = await quicsearch.find_advertised(visit)
+    first = await visit.obtain(PSK)
+    found_by = None if first.supported is None else FoundBy.USUAL_PORT
+    if quicsearch.may_be_elsewhere(visit, first):
+        first, found_by = await quicsearch.obtain_where_advertised(visit, PSK, first, advertised)
+    row = await _examine(visit, first, tries)
+    versions = await _versions(visit, first)
     return replace(
         row,
         versions=None if versions is None else tuple(map(version_name, versions)),
         google_quic=None if versions is None else any(map(is_google, versions)),
-        https_h3=await _https_record_has_h3(visit),
-        alt_svc_h3=await _alt_svc_has_h3(visit),
+        https_h3=None if advertised.https_record is None else bool(advertised.https_record),
+        alt_svc_h3=None if advertised.alt_svc is None else bool(advertised.alt_svc),
+        https_endpoints=_as_text(advertised.https_record),
+        alt_svc_endpoints=_as_text(advertised.alt_svc),
+        found_by=found_by,
     )
+
+
+def _as_text(alternatives: tuple[Alternative, ...] | None) -> tuple[str, ...] | None:
+    return None if alternatives is None else tuple(map(str, alternatives))
 
 
 async def _versions(visit: Visit, first: Outcome[object]) -> tuple[int, ...] | None:
@@ -88,39 +110,14 @@ async def _versions(visit: Visit, first: Outcome[object]) -> tuple[int, ...] | N
         return None
 
     async def negotiate(line: Line) -> Outcome[tuple[int, ...]]:
-        return Outcome(facts=await offered_versions(line, visit.endpoint, _NEGOTIATION_PATIENCE_S))
+        return Outcome(facts=await offered_versions(line, visit.endpoint_for(PSK.name), _NEGOTIATION_PATIENCE_S))
 
     return (await visit.call("quic", "query", negotiate)).facts
 
 
-async def _https_record_has_h3(visit: Visit) -> bool | None:
-    if not visit.place.name:
-        return None
-    name = https_name(visit.place.name, visit.place.port)
-    try:
-        for _ in range(_MAX_HTTPS_ALIASES):
-            records = (await visit.context.resolver.lookup(name, RdataType.HTTPS)).records
-            if not records:
-                return False
-            if not (https := read_https(records)).alias:
-                return "h3" in https.alpn
-            name = https.alias
-    except Failure as failure:
-        return False if failure.status == Status.NXDOMAIN else None
-    return None
-
-
-async def _alt_svc_has_h3(visit: Visit) -> bool | None:
-    """From the answer that the tls13 probe got. Without that probe, or without TLS 1.3, it asks itself."""
-    over_tcp = visit.first_outcomes.get(tls13.PSK.name) or await visit.obtain(tls13.PSK, "query")
-    if over_tcp.supported is False:
-        over_tcp = await visit.obtain(tls12.ASKING, "query")
-    facts = over_tcp.facts
-    return advertises_h3(facts.answers[0].alt_svc) if isinstance(facts, TlsFacts) and facts.answers else None
-
-
-def cost(tries: int) -> Cost:
-    return Cost(5 if tries else 2, 8 + 12 * tries, queries=1)
+def cost(tries: int | None) -> Cost:
+    """Tickets are tried alone and with early data, and tokens in three trials, each with its control."""
+    return Cost(2 if tries == 0 else 5, 17 + quicsearch.MOST_ENDPOINTS + 5 * most_presentations(tries), queries=1)
 
 
 PROBE = single_row(("quic", "tickets", "certificates"), Quic, _ask_web, cost)

@@ -14,6 +14,7 @@ from zerortt.mechanisms import services
 from zerortt.mechanisms.base import Outcome
 from zerortt.mechanisms.tls import TlsFacts
 from zerortt.mechanisms.tls12 import ASKING
+from zerortt.mechanisms.tls13 import PSK
 from zerortt.model import Failure, Service, Status
 from zerortt.net.dnsio import ask_udp
 from zerortt.net.line import Line
@@ -39,7 +40,7 @@ async def _run(visit: Visit, options: ScanOptions) -> Sequence[ResolverTransport
     return rows
 
 
-async def _over_udp(visit: Visit, row: ResolverTransport, tries: int) -> ResolverTransport:
+async def _over_udp(visit: Visit, row: ResolverTransport, tries: int | None) -> ResolverTransport:
     seen: list[tuple[str, float | None]] = []
 
     async def twice(line: Line) -> Outcome[None]:
@@ -65,11 +66,11 @@ async def _over_udp(visit: Visit, row: ResolverTransport, tries: int) -> Resolve
     return replace(row, answered=True, rcode=seen[0][0], cold_ms=seen[0][1], warm_ms=seen[1][1] if seen[1:] else None)
 
 
-async def _over_tls(visit: Visit, row: ResolverTransport, tries: int) -> ResolverTransport:
+async def _over_tls(visit: Visit, row: ResolverTransport, tries: int | None) -> ResolverTransport:
     new = await tls13.ask(visit, tries)
     if new.supported is None:
         return replace(row, status=new.status, detail=new.detail)
-    first = visit.history[visit.first_own] if new.supported else await visit.obtain(ASKING, "query")
+    first = visit.first_outcomes[PSK.name] if new.supported else await visit.obtain(ASKING, "query")
     old, fast_open = await tls12.ask(visit, tries), await tfo.ask(visit, tries)
     row = replace(
         row,
@@ -84,7 +85,7 @@ async def _over_tls(visit: Visit, row: ResolverTransport, tries: int) -> Resolve
     return _with_answers(visit, row, first, new if new.supported else old, parts)
 
 
-async def _over_quic(visit: Visit, row: ResolverTransport, tries: int) -> ResolverTransport:
+async def _over_quic(visit: Visit, row: ResolverTransport, tries: int | None) -> ResolverTransport:
     found = await quic.ask(visit, tries)
     row = replace(
         row,
@@ -107,6 +108,7 @@ def _with_answers(
         alpn=newest.alpn,
         certificate=newest.certificate,
         certificate_valid=newest.certificate_valid,
+        pool_seen=visit.pool.seen if newest.ticket_issued else None,
     )
     facts, worst = first.facts, next((part for part in parts if part.status != Status.OK), Ended())
     if first.supported is False:

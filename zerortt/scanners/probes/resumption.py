@@ -6,8 +6,13 @@ from zerortt.mechanisms.base import Mechanism, Outcome
 from zerortt.mechanisms.tls import TlsFacts
 from zerortt.model import Failure, Status
 from zerortt.scanners.probes import handshake
-from zerortt.scanners.probes.base import Ending, ending
-from zerortt.scanners.visit import Trial, Visit
+from zerortt.scanners.probes.base import Ending, ending, pool_seen
+from zerortt.scanners.serverpools import REFUSALS_BY_ISSUER
+from zerortt.scanners.trial import Plan, Trial, run_trial
+from zerortt.scanners.visit import Visit
+from zerortt.store.probetables import WhyNot
+
+_DISCARDED = "its tickets have a lifetime of 0, which tells clients to discard them"  # RFC 8446, 4.6.1
 
 
 class ResumptionColumns(Ending, handshake.HandshakeColumns, handshake.TicketColumns):
@@ -22,6 +27,11 @@ class ResumptionColumns(Ending, handshake.HandshakeColumns, handshake.TicketColu
     early_data_acceptances: int
     early_data_http_status: int | None
     http_status: int | None
+    hello_retry: bool | None
+    classic_hello: bool | None
+    why_not: WhyNot | None
+    early_data_why_not: WhyNot | None
+    pool_seen: bool | None
 
 
 async def examine(
@@ -29,20 +39,23 @@ async def examine(
     obtained: Outcome[TlsFacts],
     psk: Mechanism[TlsFacts],
     zero_rtt: Mechanism[TlsFacts],
-    tries: int,
+    tries: int | None,
 ) -> ResumptionColumns:
-    plain = await visit.trial(psk, obtained, tries)
-    early = await _try_early_data(visit, obtained, plain, zero_rtt, tries)
+    usable = replace(obtained, credentials=tuple(ticket for ticket in obtained.credentials if ticket.hint_s != 0))
+    note = _DISCARDED if obtained.credentials and not usable.credentials else obtained.note
+    plain = await run_trial(visit, psk, usable, Plan(tries))
+    early = await _try_early_data(visit, usable, plain, zero_rtt, tries)
     resumed_early = any(outcome.used_up for outcome in early.outcomes)
     if early.verdict is False and early.outcomes and not resumed_early and plain.verdict is not False:
         # A pool's miss says nothing about early data.
-        early = replace(early, verdict=None, failure=Failure(Status.REJECTED, "no ticket with early data was resumed"))
+        never_resumed = Failure(Status.REJECTED, "no ticket with early data was resumed")
+        early = Trial(outcomes=early.outcomes, failure=never_resumed)
     mechanisms = [psk.name, zero_rtt.name]
-    if tries and handshake.from_one_connection(visit, mechanisms):
+    if tries != 0 and handshake.from_one_connection(visit, mechanisms):
         await visit.obtain(psk)
     answer = early.outcomes[-1].facts if early.verdict else None
     return ResumptionColumns(
-        **ending(obtained.failure, None if resumed_early else plain.failure, early.failure, note=obtained.note),
+        **ending(obtained.failure, None if resumed_early else plain.failure, early.failure, note=note),
         **handshake.handshake_columns(visit, obtained.facts),
         **handshake.ticket_columns(visit, obtained, plain, mechanisms),
         supported=obtained.supported,
@@ -56,6 +69,11 @@ async def examine(
         early_data_acceptances=early.acceptances,
         early_data_http_status=answer.http_status if answer else None,
         http_status=obtained.facts.http_status if obtained.facts else None,
+        hello_retry=obtained.facts.hello_retry if obtained.supported and obtained.facts else None,
+        classic_hello=obtained.facts.classic_hello if obtained.supported and obtained.facts else None,
+        why_not=None if resumed_early else plain.why_not,
+        early_data_why_not=early.why_not,
+        pool_seen=pool_seen(visit, obtained),
     )
 
 
@@ -64,13 +82,15 @@ async def _try_early_data(
     obtained: Outcome[TlsFacts],
     plain: Trial[TlsFacts],
     zero_rtt: Mechanism[TlsFacts],
-    tries: int,
+    tries: int | None,
 ) -> Trial[TlsFacts]:
     """With a ticket never presented before, since tickets can be single-use."""
     offered = [ticket for outcome in (obtained, *plain.outcomes) for ticket in outcome.credentials]
-    if not tries or not any(ticket.max_early_data for ticket in offered):
-        return await visit.trial(zero_rtt, Outcome(failure=obtained.failure), tries)
+    if tries == 0 or not any(ticket.max_early_data for ticket in offered):
+        return await run_trial(visit, zero_rtt, replace(obtained, credentials=()), Plan(tries))
     # Only the newest connection's tickets will do: some servers drop a session's others when one is used.
     newest = plain.outcomes[-1].credentials if plain.outcomes else ()
     fresh = tuple(ticket for ticket in newest if ticket.max_early_data)
-    return await visit.trial(zero_rtt, Outcome(credentials=fresh) if fresh else await visit.obtain(zero_rtt), tries)
+    # Where nothing resumes, chance has been ruled out already.
+    plan = Plan(tries or REFUSALS_BY_ISSUER) if plain.verdict is False else Plan(tries)
+    return await run_trial(visit, zero_rtt, Outcome(credentials=fresh) if fresh else await visit.obtain(zero_rtt), plan)

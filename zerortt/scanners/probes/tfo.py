@@ -1,12 +1,13 @@
 """Does the host offer a cookie, and does it accept data with it?"""
 
 from zerortt.model import Failure
-from zerortt.scanners.probes.base import Cost, ending, single_row
+from zerortt.scanners.probes.base import Cost, ending, pool_seen, single_row
+from zerortt.scanners.trial import Plan, most_presentations, run_trial
 from zerortt.scanners.visit import Visit
 from zerortt.store.probetables import Tfo
 
 
-async def ask(visit: Visit, tries: int) -> Tfo:
+async def ask(visit: Visit, tries: int | None) -> Tfo:
     mechanism = visit.context.tfo
     if isinstance(mechanism, Failure):
         return Tfo(**ending(mechanism))
@@ -14,7 +15,7 @@ async def ask(visit: Visit, tries: int) -> Tfo:
     width = 1 if mechanism.method == "kernel" else 0
     async with visit.context.network.gates.enter(("tfo", visit.endpoint.address), width):
         obtained = await visit.obtain(mechanism)
-        trial = await visit.trial(mechanism, obtained, tries)
+        trial = await run_trial(visit, mechanism, obtained, Plan(tries))
     return Tfo(
         **ending(obtained.failure, trial.failure, note=obtained.note),
         supported=obtained.supported,
@@ -25,11 +26,13 @@ async def ask(visit: Visit, tries: int) -> Tfo:
         experimental_option=obtained.facts.experimental if obtained.facts else None,
         presentations=len(trial.outcomes),
         acceptances=trial.acceptances,
+        why_not=trial.why_not,
+        pool_seen=pool_seen(visit, obtained),
     )
 
 
-def cost(tries: int) -> Cost:
-    return Cost(2, 6 + tries)
+def cost(tries: int | None) -> Cost:
+    return Cost(2, 6 + most_presentations(tries))
 
 
 PROBE = single_row(("tfo",), Tfo, ask, cost)

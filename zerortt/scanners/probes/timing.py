@@ -11,7 +11,7 @@ from zerortt.model import Failure, Status
 from zerortt.net import clock
 from zerortt.scanners.options import ScanOptions
 from zerortt.scanners.probes.base import Cost, Probe, ending
-from zerortt.scanners.visit import Visit
+from zerortt.scanners.visit import TOO_BUSY, Visit
 from zerortt.store.timingtables import Timing
 
 _PROTOCOLS: dict[str, Mechanism[Any]] = {
@@ -40,7 +40,7 @@ async def _time(visit: Visit, protocol: str, repeat: int) -> Timing:
     if not (outcome.supported and facts and facts.handshake_ms is not None):
         return replace(row, **ending(outcome.failure, note=outcome.note))
     if clock.lost_s() - lost_s > _STALL_S:
-        return replace(row, **ending(Failure(Status.LOCAL_ERROR, "this machine was too busy to time the answer")))
+        return replace(row, **ending(TOO_BUSY))
     unanswered = outcome.failure or Failure(Status.TIMEOUT, "no answer to the request")
     return replace(
         row,

@@ -2,37 +2,42 @@
 
 from zerortt.mechanisms.tls12 import SESSION_ID, TICKET
 from zerortt.scanners.probes import handshake
-from zerortt.scanners.probes.base import Cost, ending, single_row
+from zerortt.scanners.probes.base import Cost, ending, pool_seen, single_row
+from zerortt.scanners.trial import Plan, most_presentations, run_trial
 from zerortt.scanners.visit import Visit
 from zerortt.store.probetables import Tls12
 
 
-async def ask(visit: Visit, tries: int) -> Tls12:
-    with_id = await visit.obtain(SESSION_ID)
-    by_id = await visit.trial(SESSION_ID, with_id, tries)
-    with_ticket = await visit.obtain(TICKET) if with_id.supported and not with_id.failure else with_id
-    if with_ticket.credentials:  # An ID has no hint, but servers give it the lifetime of their tickets.
-        by_id = by_id.unless_later_than(with_ticket.credentials[0].hint_s)
-    by_ticket = await visit.trial(TICKET, with_ticket, tries)
-    if tries and handshake.from_one_connection(visit, [TICKET.name]):
+async def ask(visit: Visit, tries: int | None) -> Tls12:
+    """Tickets go first, because their key names can show a pool and session IDs cannot."""
+    with_ticket = await visit.obtain(TICKET)
+    by_ticket = await run_trial(visit, TICKET, with_ticket, Plan(tries))
+    if tries != 0 and handshake.from_one_connection(visit, [TICKET.name]):
         await visit.obtain(TICKET)
+    with_id = await visit.obtain(SESSION_ID) if with_ticket.supported and not with_ticket.failure else with_ticket
+    # An ID has no hint, but servers give it the lifetime of their tickets.
+    hint_s = with_ticket.credentials[0].hint_s if with_ticket.credentials else None
+    by_id = await run_trial(visit, SESSION_ID, with_id, Plan(tries, hint_s=hint_s))
     return Tls12(
-        **ending(with_id.failure, by_id.failure, with_ticket.failure, by_ticket.failure, note=with_id.note),
-        **handshake.handshake_columns(visit, with_id.facts),
+        **ending(with_ticket.failure, by_ticket.failure, with_id.failure, by_id.failure, note=with_ticket.note),
+        **handshake.handshake_columns(visit, with_ticket.facts),
         **handshake.ticket_columns(visit, with_ticket, by_ticket, [TICKET.name]),
-        supported=with_id.supported,
+        supported=with_ticket.supported,
         session_id_issued=with_id.issued,
         session_id_resumed=by_id.verdict,
         session_id_presentations=len(by_id.outcomes),
         session_id_acceptances=by_id.acceptances,
+        session_id_why_not=by_id.why_not,
         ticket_resumed=by_ticket.verdict,
         ticket_presentations=len(by_ticket.outcomes),
         ticket_acceptances=by_ticket.acceptances,
+        ticket_why_not=by_ticket.why_not,
+        pool_seen=pool_seen(visit, with_ticket, with_id),
     )
 
 
-def cost(tries: int) -> Cost:
-    return Cost(5, 6 + 2 * tries) if tries else Cost(2, 4)
+def cost(tries: int | None) -> Cost:
+    return Cost(2, 4) if tries == 0 else Cost(5, 6 + 2 * most_presentations(tries))
 
 
 PROBE = single_row(("tls12", "tickets", "certificates"), Tls12, ask, cost)

@@ -46,9 +46,12 @@ class Parameters:
         second = _p_hash("sha1", secret[-half:], label_and_seed, length)
         return bytes(a ^ b for a, b in zip(first, second, strict=True))
 
-    def finished(self, master: bytes, label: bytes, transcript: bytes) -> bytes:
+    def digest(self, transcript: bytes) -> bytes:
         hashes = (self.hash,) if self.version == TLS12 else ("md5", "sha1")
-        return self.prf(master, label + b"".join(hashlib.new(h, transcript).digest() for h in hashes), 12)
+        return b"".join(hashlib.new(name, transcript).digest() for name in hashes)
+
+    def finished(self, master: bytes, label: bytes, transcript: bytes) -> bytes:
+        return self.prf(master, label + self.digest(transcript), 12)
 
     def keys(self, master: bytes, client_random: bytes, server_random: bytes) -> tuple["Keys", "Keys"]:
         """The client's keys and the server's."""

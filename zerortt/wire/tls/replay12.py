@@ -1,7 +1,8 @@
 """Resuming a TLS 1.0 to 1.2 session by ID or by ticket (RFC 5246, 7.3; RFC 5077, 3.1).
 
-The handshake decides: `established` once the server's Finished proves that it knows the master secret,
+The handshake decides: `resumed` once the server's Finished proves that it knows the master secret,
 `declined` once it starts a full handshake instead. An echoed ID or a new ticket proves nothing.
+A declined ticket's handshake is finished all the same, since the fresh ticket shows which key the server has.
 """
 
 import hmac
@@ -11,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from zerortt.wire.buffer import Reader, WireError, uint, vector
 from zerortt.wire.tls import messages
 from zerortt.wire.tls.codes import TLS10, AlertCode, Content, Extension, Message
+from zerortt.wire.tls.exchange12 import CLIENT_KEY_EXCHANGE, answer_key_exchange
 from zerortt.wire.tls.keys12 import Keys, Parameters
 from zerortt.wire.tls.messages import NewSessionTicket, ServerHello
 from zerortt.wire.tls.records import (
@@ -45,17 +47,23 @@ class Session12:
 
 
 class Replay12:
+    """`session` is the one presented, until a full handshake replaces it. `gives_up` means that we cancel that."""
+
     def __init__(self, session: Session12, name: str | None, token: bytes, *, by_ticket: bool) -> None:
         self.established = False
         self.declined = False
+        self.gives_up = False
         self.peer_closed = False
         self.ticket: NewSessionTicket | None = None
-        self._session = session
+        self.session = session
+        self._by_ticket = by_ticket
+        self._server_flight: dict[int, bytes] = {}
         self._records = RecordReader()
         self._messages = MessageReader()
         self._server_hello: ServerHello | None = None
         self._parameters = Parameters(session.version, session.cipher)
         self._keys: tuple[Keys, Keys] | None = None
+        self._reading: Keys | None = None
 
         first = messages.pull_client_hello(session.hello)
         extensions: dict[int, bytes] = {Extension.SERVER_NAME: messages.push_server_name(name)} if name else {}
@@ -71,25 +79,29 @@ class Replay12:
         self._transcript = messages.push_client_hello(hello)
         self._output = b"".join(push_record(Content.HANDSHAKE, p, TLS10) for p in fragments(self._transcript))
 
+    @property
+    def resumed(self) -> bool:
+        return self.established and not self.declined
+
     def take_output(self) -> bytes:
         output, self._output = self._output, b""
         return output
 
     def receive(self, data: bytes) -> None:
         for record in self._records.feed(data):
-            if not (self.declined or self.peer_closed):
+            if not (self.gives_up or self.peer_closed):
                 self._on_record(record)
 
     def close(self) -> None:
-        if self.established and self._keys:
+        if self._keys:
             self._output += self._keys[0].seal(Content.ALERT, push_alert(AlertCode.CLOSE_NOTIFY))
             return
-        version = self._server_hello.version if self._server_hello else self._session.version
+        version = self._server_hello.version if self._server_hello else self.session.version
         for code in (AlertCode.USER_CANCELED, AlertCode.CLOSE_NOTIFY):  # RFC 5246, 7.2.2
             self._output += push_record(Content.ALERT, push_alert(code), version)
 
     def _on_record(self, record: Record) -> None:
-        body = self._keys[1].open(record) if self._keys else record.body
+        body = self._reading.open(record) if self._reading else record.body
         if record.kind == Content.ALERT:
             self.peer_closed = pull_alert(body)
         elif self.established:
@@ -98,39 +110,80 @@ class Replay12:
             self._on_change_cipher_spec()
         elif record.kind == Content.HANDSHAKE:
             for message in self._messages.feed(body):
-                if not (self.declined or self.established):
+                if not (self.gives_up or self.established):
                     self._on_message(message)
         else:
             raise WireError("application data inside the handshake")
 
     def _on_message(self, message: bytes) -> None:
+        if self._reading:
+            self._on_finished(message)
+            return
+        self._transcript += message
         if self._server_hello is None:
             self._server_hello = messages.pull_server_hello(message)
-        elif self._keys:
-            self._on_finished(message, self._keys[0])
+            if Extension.ENCRYPT_THEN_MAC in self._server_hello.extensions:
+                self._parameters = replace(self._parameters, encrypt_then_mac=True)
         elif message[0] == Message.NEW_SESSION_TICKET:
             self.ticket = messages.pull_ticket12(message)
+        elif not self.declined:
+            self._on_certificate(self._server_hello, message)
+        elif message[0] == Message.SERVER_HELLO_DONE and not self._keys:
+            self._finish_full_handshake(self._server_hello)
         else:
-            messages.pull_message(message, Message.CERTIFICATE)
-            self.declined = True
-        self._transcript += message
+            self._server_flight[message[0]] = message
+
+    def _on_certificate(self, hello: ServerHello, message: bytes) -> None:
+        messages.pull_message(message, Message.CERTIFICATE)
+        self._server_flight[Message.CERTIFICATE] = message
+        self.declined = True
+        brings_ticket = self._by_ticket and Extension.SESSION_TICKET in hello.extensions
+        self.gives_up = not (brings_ticket and self._has_our_parameters(hello))
+
+    def _has_our_parameters(self, hello: ServerHello) -> bool:
+        return (hello.version, hello.suite) == (self.session.version, self.session.suite)
+
+    def _finish_full_handshake(self, hello: ServerHello) -> None:
+        flight, parameters = self._server_flight, self._parameters
+        certificate = messages.pull_certificate(flight[Message.CERTIFICATE], tls13=False)[0]
+        offered = flight.get(Message.SERVER_KEY_EXCHANGE, b"")[4:]
+        answer, premaster = answer_key_exchange(parameters.cipher, certificate, offered)
+        if Message.CERTIFICATE_REQUEST in flight:
+            self._send(messages.push_message(Message.CERTIFICATE, vector(b"", 3)))
+        self._send(uint(CLIENT_KEY_EXCHANGE, 1) + vector(answer, 3))
+        if Extension.EXTENDED_MASTER_SECRET in hello.extensions:  # RFC 7627, 4
+            seed = b"extended master secret" + parameters.digest(self._transcript)
+        else:
+            seed = b"master secret" + self._random + hello.random
+        self.session = replace(self.session, master=parameters.prf(premaster, seed, 48))
+        self._keys = parameters.keys(self.session.master, self._random, hello.random)
+        self._send_finished(self._keys[0])
 
     def _on_change_cipher_spec(self) -> None:
-        hello, session = self._server_hello, self._session
-        if hello is None or self._keys:
+        hello = self._server_hello
+        if hello is None or self._reading or (self.declined and not self._keys):
             raise WireError("an unexpected ChangeCipherSpec")
-        if (hello.version, hello.suite) != (session.version, session.suite):
+        if not self._has_our_parameters(hello):
             raise WireError("the server resumed with another version or cipher suite")
-        if Extension.ENCRYPT_THEN_MAC in hello.extensions:
-            self._parameters = replace(self._parameters, encrypt_then_mac=True)
-        self._keys = self._parameters.keys(session.master, self._random, hello.random)
+        self._keys = self._keys or self._parameters.keys(self.session.master, self._random, hello.random)
+        self._reading = self._keys[1]
 
-    def _on_finished(self, message: bytes, ours: Keys) -> None:
-        master, proof = self._session.master, messages.pull_message(message, Message.FINISHED).rest()
-        expected = self._parameters.finished(master, b"server finished", self._transcript)
+    def _on_finished(self, message: bytes) -> None:
+        proof = messages.pull_message(message, Message.FINISHED).rest()
+        expected = self._parameters.finished(self.session.master, b"server finished", self._transcript)
         if not hmac.compare_digest(proof, expected):
             raise WireError("the server's Finished does not verify")
-        answer = self._parameters.finished(master, b"client finished", self._transcript + message)
-        self._output += push_record(Content.CHANGE_CIPHER_SPEC, b"\x01", self._session.version)
-        self._output += ours.seal(Content.HANDSHAKE, messages.push_message(Message.FINISHED, answer))
+        self._transcript += message
+        if self._keys and not self.declined:
+            self._send_finished(self._keys[0])
         self.established = True
+
+    def _send(self, message: bytes) -> None:
+        self._transcript += message
+        self._output += push_record(Content.HANDSHAKE, message, self.session.version)
+
+    def _send_finished(self, ours: Keys) -> None:
+        proof = self._parameters.finished(self.session.master, b"client finished", self._transcript)
+        self._transcript += (message := messages.push_message(Message.FINISHED, proof))
+        self._output += push_record(Content.CHANGE_CIPHER_SPEC, b"\x01", self.session.version)
+        self._output += ours.seal(Content.HANDSHAKE, message)

@@ -1,0 +1,116 @@
+"""Finding a host's QUIC: at its usual port, or else where its HTTPS record or its Alt-Svc header says."""
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from ipaddress import ip_address
+from typing import TypeVar
+
+from dns.rdatatype import RdataType
+
+from zerortt.mechanisms import tls12, tls13
+from zerortt.mechanisms.base import Mechanism, Outcome
+from zerortt.mechanisms.catalogue import CATALOGUE
+from zerortt.mechanisms.tls import TlsFacts
+from zerortt.model import Endpoint, Failure, Service, Status
+from zerortt.scanners.visit import Visit
+from zerortt.store.probetables import FoundBy
+from zerortt.wire.alternatives import Alternative, h3_in_alt_svc, h3_in_https
+from zerortt.wire.dns import https_name, read_https
+
+F = TypeVar("F")
+
+MOST_ENDPOINTS = 4
+SILENT_OR_CLOSED = (Status.TIMEOUT, Status.REFUSED, Status.UNREACHABLE)
+
+_MAX_HTTPS_ALIASES = 4
+
+
+@dataclass(frozen=True, slots=True)
+class Advertised:
+    """Where the host says that it serves HTTP/3. None means that we could not ask."""
+
+    https_record: tuple[Alternative, ...] | None = None
+    alt_svc: tuple[Alternative, ...] | None = None
+
+
+async def obtain_anywhere(visit: Visit, mechanism: Mechanism[F]) -> Outcome[F]:
+    """A study's first `obtain` of any mechanism. Once QUIC is found elsewhere, the visit goes there by itself."""
+    outcome = await visit.obtain(mechanism)
+    if CATALOGUE[mechanism.name].over_quic and not visit.quic_endpoint and may_be_elsewhere(visit, outcome):
+        outcome, _ = await obtain_where_advertised(visit, mechanism, outcome, await find_advertised(visit))
+    return outcome
+
+
+def may_be_elsewhere(visit: Visit, outcome: Outcome[object]) -> bool:
+    unheard = outcome.supported is None and outcome.failure and outcome.failure.status in SILENT_OR_CLOSED
+    return bool(unheard) and visit.endpoint.service == Service.WEB
+
+
+async def find_advertised(visit: Visit) -> Advertised:
+    return Advertised(await _in_https_record(visit), await _in_alt_svc(visit))
+
+
+async def obtain_where_advertised(
+    visit: Visit, mechanism: Mechanism[F], at_usual_port: Outcome[F], advertised: Advertised
+) -> tuple[Outcome[F], FoundBy | None]:
+    """The outcome at the first advertised endpoint that answers, which becomes the visit's `quic_endpoint`."""
+    sources = {FoundBy.HTTPS_RECORD: advertised.https_record, FoundBy.ALT_SVC: advertised.alt_svc}
+    tried, failure = {(visit.endpoint.address, visit.endpoint.port)}, at_usual_port.failure
+    for found_by, alternative in ((by, each) for by, listed in sources.items() for each in listed or ()):
+        try:
+            endpoints = await _endpoints_of(visit, alternative)
+        except Failure as unresolved:
+            endpoints, failure = [], _at(alternative, unresolved)
+        for endpoint in endpoints:
+            if (endpoint.address, endpoint.port) in tried or len(tried) > MOST_ENDPOINTS:
+                continue
+            tried.add((endpoint.address, endpoint.port))
+            visit.quic_endpoint = endpoint
+            outcome = await visit.obtain(mechanism)
+            if outcome.supported is not None or not outcome.failure:
+                return outcome, found_by
+            visit.quic_endpoint, failure = None, _at(alternative, outcome.failure)
+    return replace(at_usual_port, failure=failure), None
+
+
+def _at(alternative: Alternative, failure: Failure) -> Failure:
+    return Failure(failure.status, f"at the advertised {alternative}: {failure.detail}", failure.cause)
+
+
+async def _endpoints_of(visit: Visit, alternative: Alternative) -> list[Endpoint]:
+    """The handshake and the request keep the origin's name (RFC 7838, 2.3 and 2.4)."""
+    origin, addresses = visit.endpoint, None
+    with suppress(ValueError):
+        addresses = [str(ip_address(alternative.host))]
+    if alternative.host in (origin.host, https_name(origin.host, origin.port)):
+        addresses = [origin.address]
+    addresses = addresses or await visit.context.resolver.addresses(alternative.host, origin.family)
+    return [replace(origin, address=each, port=alternative.port, origin_port=origin.port) for each in addresses]
+
+
+async def _in_https_record(visit: Visit) -> tuple[Alternative, ...] | None:
+    if not visit.place.name:
+        return None
+    name = https_name(visit.place.name, visit.place.port)
+    try:
+        for _ in range(_MAX_HTTPS_ALIASES):
+            records = (await visit.context.resolver.lookup(name, RdataType.HTTPS)).records
+            if not records:
+                return ()
+            if not (alias := read_https(records).alias):
+                return h3_in_https(records, visit.place.port)
+            name = alias
+    except Failure as failure:
+        return () if failure.status == Status.NXDOMAIN else None
+    return None
+
+
+async def _in_alt_svc(visit: Visit) -> tuple[Alternative, ...] | None:
+    """From the answer that an earlier TLS 1.3 connection got. Without one, or without TLS 1.3, it asks itself."""
+    over_tcp = visit.first_outcomes.get(tls13.PSK.name) or await visit.obtain(tls13.PSK, "query")
+    if over_tcp.supported is False:
+        over_tcp = await visit.obtain(tls12.ASKING, "query")
+    facts = over_tcp.facts
+    if not (isinstance(facts, TlsFacts) and facts.answers):
+        return None
+    return h3_in_alt_svc(facts.answers[0].alt_svc, visit.endpoint.host)

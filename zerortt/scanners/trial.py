@@ -1,0 +1,168 @@
+"""Presenting a credential until the server accepts it, or until its refusals can no longer be chance."""
+
+import time
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, replace
+from typing import Generic, TypeVar
+
+from zerortt.mechanisms.base import Mechanism, Outcome
+from zerortt.mechanisms.catalogue import CATALOGUE
+from zerortt.model import Credential, Failure, Status
+from zerortt.scanners import serverpools
+from zerortt.scanners.serverpools import Decision
+from zerortt.scanners.visit import Visit
+from zerortt.store.probetables import WhyNot
+
+F = TypeVar("F")
+
+MAX_FAILURES = 2
+OVER_CAP = Failure(Status.REJECTED, "--cap ended the tries before a pool's chance was ruled out")
+
+_TOO_LATE = Failure(Status.LOCAL_ERROR, "the lifetime hint ran out before we could present the credential")
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """How a trial is run.
+
+    `tries` fixes the number of refusals behind a false; without it, `serverpools.decide` does.
+    `same_credential` keeps one credential throughout, and a `foreign` one is moreover another listener's.
+    `source` is a change of our address on purpose. `hint_s` is the lifetime of credentials that state none.
+    """
+
+    tries: int | None = None
+    same_credential: bool = False
+    foreign: bool = False
+    at_pool: bool = False
+    source: str | None = None
+    hint_s: int | None = None
+    max_connections: int | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Trial(Generic[F]):
+    """A verdict with the presentations that were answered. A null verdict has a `failure` or a `note`."""
+
+    verdict: bool | None = None
+    outcomes: tuple[Outcome[F], ...] = ()
+    why_not: WhyNot | None = None
+    failure: Failure | None = None
+    note: str | None = None
+    honoured: Credential | None = None
+
+    @property
+    def acceptances(self) -> int:
+        return sum(bool(outcome.accepted) for outcome in self.outcomes)
+
+
+def most_presentations(tries: int | None) -> int:
+    return serverpools.REFUSALS_AT_POOL + MAX_FAILURES if tries is None else tries
+
+
+def without_credential(obtained: Outcome[F]) -> Trial[F]:
+    if obtained.failure:
+        return Trial(failure=obtained.failure)
+    return Trial(verdict=False, why_not=WhyNot.NO_PROTOCOL if obtained.supported is False else WhyNot.NOTHING_ISSUED)
+
+
+async def run_trial(visit: Visit, mechanism: Mechanism[F], obtained: Outcome[F], plan: Plan) -> Trial[F]:
+    """Present the newest credential in `obtained` at the visit's endpoint."""
+    if plan.tries == 0:
+        return Trial()
+    if not obtained.credentials:
+        return without_credential(obtained)
+    series = _Series(visit, mechanism, obtained.credentials[-1], plan)
+    async with AsyncExitStack() as stack:
+        if not (trial := await series.present()):
+            await stack.enter_async_context(visit.alone())
+        while not trial:
+            trial = await series.renew_if_needed() or await series.present()
+    return replace(trial, outcomes=tuple(series.answered))
+
+
+class _Series(Generic[F]):
+    """The state of one trial. Each method gives the trial's result if that is now known."""
+
+    def __init__(self, visit: Visit, mechanism: Mechanism[F], credential: Credential, plan: Plan) -> None:
+        self.answered: list[Outcome[F]] = []
+        self._visit = visit
+        self._mechanism = mechanism
+        self._credential = credential
+        self._plan = plan
+        self._latest: Outcome[F] = Outcome()
+        self._connections_before = len(visit.connections)
+        self._refusals = self._by_issuer = self._misses = self._failures = 0
+
+    async def present(self) -> Trial[F] | None:
+        if self._is_over_cap():
+            return Trial(failure=OVER_CAP)
+        self._latest = outcome = await self._visit.present(self._mechanism, self._credential, self._plan.source)
+        if outcome.accepted is None:
+            return self._on_failure(outcome.failure) if outcome.failure else Trial(note=outcome.note)
+        self.answered.append(outcome)
+        if outcome.accepted:
+            self._visit.pool.missed |= self._misses > 0 and not self._plan.source
+            return Trial(verdict=True, honoured=self._credential)
+        if 0 < self._hint_s < (outcome.age_s or 0):  # A refusal of what we let expire is not held against the host.
+            return self._on_failure(_TOO_LATE)
+        by_issuer = was_refused_by_issuer(self._credential, outcome)
+        self._refusals, self._by_issuer = self._refusals + 1, self._by_issuer + by_issuer
+        self._misses += not by_issuer
+        return self._judge()
+
+    async def renew_if_needed(self) -> Trial[F] | None:
+        """A missed credential is kept, or servers that take turns would never meet their own.
+
+        Unless a pool has shown, it is replaced after eight tries, since its key may just have been retired.
+        """
+        latest = self._latest
+        if self._plan.same_credential or self._plan.foreign:
+            return None
+        is_old = 0 < self._hint_s < 2 * (time.time() - self._credential.issued_at)
+        went_round = latest.credentials and self._refusals % serverpools.MOST_SERVERS == 0 and not self._visit.pool.seen
+        if not (latest.used_up or latest.withdrawn or is_old or went_round):
+            return None
+        is_fresh = latest.credentials and not 0 < self._hint_s < 2 * (time.time() - latest.credentials[-1].issued_at)
+        if not is_fresh and self._is_over_cap(also=CATALOGUE[self._mechanism.name].connections_to_obtain):
+            return Trial(failure=OVER_CAP)
+        source = latest if is_fresh else await self._visit.obtain(self._mechanism)
+        if not source.credentials:
+            return without_credential(source)
+        self._credential = source.credentials[-1]
+        return None
+
+    @property
+    def _hint_s(self) -> int:
+        return self._credential.hint_s or self._plan.hint_s or 0
+
+    def _is_over_cap(self, also: int = 0) -> bool:
+        made, most = len(self._visit.connections) - self._connections_before, self._plan.max_connections
+        return most is not None and made + also + CATALOGUE[self._mechanism.name].connections_to_present > most
+
+    def _on_failure(self, failure: Failure) -> Trial[F] | None:
+        """One lost connection does not void a long series."""
+        self._failures += 1
+        goes_on = self.answered and self._plan.tries is None and self._failures <= MAX_FAILURES
+        return None if goes_on else Trial(failure=failure)
+
+    def _judge(self) -> Trial[F] | None:
+        plan, pool = self._plan, self._visit.pool
+        if plan.tries is not None:
+            decision = Decision.REFUSED if self._refusals >= plan.tries else Decision.TRY_AGAIN
+        else:
+            decision = serverpools.decide(
+                self._refusals,
+                self._by_issuer,
+                at_pool=plan.at_pool or pool.suspected,
+                servers=pool.servers,
+                issuer_would_show=not (plan.foreign or plan.source) and pool.shows_issuer_of(self._credential),
+            )
+        if decision == Decision.POOL_TOO_LARGE:
+            cause = f"a pool of {pool.servers} servers or more, whose issuer none of {self._refusals} tries reached"
+            return Trial(failure=Failure(Status.REJECTED, cause))
+        return Trial(verdict=False, why_not=WhyNot.REFUSED) if decision == Decision.REFUSED else None
+
+
+def was_refused_by_issuer(presented: Credential, refusal: Outcome[object]) -> bool:
+    """Whether the server recognised the credential, or issued a fresh one under the same key."""
+    return refusal.used_up or any(serverpools.have_one_key(presented, fresh) for fresh in refusal.credentials[-1:])
