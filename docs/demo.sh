@@ -4,8 +4,8 @@ set -eu
 lab=$1
 datasets=$(dirname "$0")/../datasets
 
-# Four tries reach every server of the lab's pool. Its hosts may all share 127.0.0.1, hence --per-address.
-common="--tries 4 --timeout 2 --per-address 100"
+# The lab's hosts may all share 127.0.0.1, hence --per-address.
+common="--timeout 2 --per-address 100"
 zerortt scan "$lab/hosts.csv" --db "$lab/zerortt.db" $common --probes tfo,tls,quic,dns --subnet 192.0.2.0/24
 zerortt scan "$lab/resolvers.csv" --db "$lab/zerortt.db" $common --probes resolver
 

@@ -79,7 +79,7 @@ def test_the_demo_works_with_one_address_no_fork_no_tfo_and_no_servers(tmp_path)
         rows = by_host(db, table)
         assert {row["address"] for row in rows.values() if row["supported"]} == {"127.0.0.1"}
         for host in (host for host in HOSTS if host.name in rows):
-            wanted = expected(host, tries=4, tfo_served=False)[table]
+            wanted = expected(host, tries=None, tfo_served=False)[table]
             assert {name: rows[host.name][name] for name in wanted} == wanted
 
 
