@@ -15,10 +15,11 @@ from zerortt.lab.faults import HANDLERS
 from zerortt.lab.hosts import HOSTS, Fault, LabHost, Server
 from zerortt.lab.oddhosts import LARGE_HELLO_HOSTS
 from zerortt.lab.tls13 import Tls13Server
-from zerortt.lab.toplist import STACK_HOSTS
+from zerortt.lab.toplist import NETWORK_HOSTS, STACK_HOSTS
 from zerortt.mechanisms import quic, tls13
-from zerortt.model import Endpoint, Status
+from zerortt.model import Endpoint, Failure, Status
 from zerortt.net.chromium import find_chromium
+from zerortt.net.line import Line
 from zerortt.net.navigation import navigate
 from zerortt.wire.quic.client import Offer
 from zerortt.wire.tls.groups import Hello
@@ -38,9 +39,9 @@ OWN_HOSTS = (
 
 @pytest.fixture(scope="module")
 def own(tmp_path_factory):
-    usual = ("nginx.test", "ngtcp2.test", "ngtcp2-p384.test", "black-hole.test", "closed.test")
+    usual = ("nginx.test", "ngtcp2.test", "ngtcp2-p384.test", "black-hole.test", "closed.test", "three-a-second.test")
     current = (Server.CURRENT_NGINX, Server.CURRENT_CADDY)
-    hosts = [host for host in (*HOSTS, *STACK_HOSTS) if host.name in usual or host.server in current]
+    hosts = [host for host in (*HOSTS, *NETWORK_HOSTS, *STACK_HOSTS) if host.name in usual or host.server in current]
     with lab_of(tmp_path_factory.mktemp("hellos"), [*hosts, *LARGE_HELLO_HOSTS, *OWN_HOSTS]) as lab:
         yield lab
 
@@ -127,6 +128,19 @@ def test_a_host_that_breaks_on_the_large_hello_gets_the_classic_one(own, host, t
 def test_a_ticket_reaches_another_host_that_breaks_on_the_large_hello(own):
     [ticket] = call(tls13.PSK.obtain, at(own, "hybrid.test"))[0].credentials
     assert call(tls13.PSK.present, at(own, "breaks.test"), ticket)[0].accepted
+
+
+def test_a_limit_on_connections_per_second_is_not_blamed_on_the_hello(own):
+    endpoint = at(own, "three-a-second.test")
+
+    async def burst(line):
+        return await asyncio.gather(
+            *(tls13.PSK.obtain(Line(line.network), endpoint) for _ in range(5)), return_exceptions=True
+        )
+
+    results, _ = call(burst)
+    assert {result.status for result in results if isinstance(result, Failure)} == {Status.RESET}
+    assert {result.facts.classic_hello for result in results if not isinstance(result, Failure)} == {False}
 
 
 def taking_turns(*handlers):
