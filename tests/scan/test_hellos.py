@@ -9,7 +9,7 @@ import pytest
 from tests.scan.test_odd_servers import healthy, in_turn, serving
 from tests.support.isolation import need_program
 from tests.support.observer import observer
-from tests.support.running import lab_of, listed
+from tests.support.running import by_host, lab_of, listed, zerortt
 from tests.support.verbs import call, endpoint_of
 from zerortt.lab.faults import HANDLERS
 from zerortt.lab.hosts import HOSTS, Fault, LabHost, Server
@@ -123,6 +123,25 @@ def test_a_host_that_breaks_on_the_large_hello_gets_the_classic_one(own, host, t
         outcome, connections = call(mechanism.present, endpoint, credential)
         assert outcome.accepted
         assert not any(connection.failure for connection in connections)
+
+
+def test_the_rows_say_which_hello_a_host_took(own, db):
+    names = ["large-hello-resets.test", "caddy-current.test"]
+    zerortt(
+        "scan",
+        *(listed(own, name) for name in names),
+        "--db",
+        db,
+        "--probes",
+        "tls13,quic",
+        "--per-address",
+        0,
+        lab=own,
+    )
+    for table in ("tls13", "quic"):
+        rows = [by_host(db, table)[name] for name in names]
+        assert [(row["group"], row["classic_hello"]) for row in rows] == [("X25519", True), (ML_KEM, False)]
+        assert {(row["status"], row["hello_retry"], row["resumed"]) for row in rows} == {("ok", False, True)}
 
 
 def test_a_ticket_reaches_another_host_that_breaks_on_the_large_hello(own):

@@ -17,8 +17,9 @@ from aioquic.quic.packet import pull_quic_header
 
 import zerortt as api
 from tests.support.isolation import need_namespace, need_program
-from tests.support.running import by_host, export, listed, zerortt
-from zerortt.mechanisms.quic import PSK, ZERO_RTT
+from tests.support.running import by_host, export, lab_of, listed, zerortt
+from zerortt.lab.hosts import LabHost, Server
+from zerortt.mechanisms.quic import NO_LONGER_RETRIES, PSK, ZERO_RTT
 from zerortt.model import Endpoint, Failure
 from zerortt.net.line import Line
 from zerortt.net.loop import run_blocking
@@ -87,6 +88,14 @@ def test_a_second_source_shows_whether_a_token_is_bound_to_the_address(lab, rows
     need_namespace()
     listed(lab, name)
     assert rows[name]["token_address_bound"] == bound
+
+
+def test_a_server_that_sends_retry_once_per_address_leaves_only_the_token_unknown(tmp_path, db):
+    with lab_of(tmp_path, [LabHost("once.test", Server.TLS13, early_data="on", quic="on", retries_once=True)]) as own:
+        zerortt("scan", own.list_file, "--db", db, "--probes", "quic", "--per-address", 0, lab=own)
+    [row] = export(db, "quic")
+    assert (row["status"], row["token_skips_retry"], row["detail"]) == ("ok", None, NO_LONGER_RETRIES)
+    assert [row[name] for name in ("retry", "new_token", "resumed", "early_data_accepted")] == [True] * 4
 
 
 def test_a_hint_above_seven_days_is_reported_as_sent(rows):
