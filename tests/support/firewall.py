@@ -7,12 +7,12 @@ from tests.support.isolation import need_namespace, need_program
 
 
 @contextmanager
-def firewall(rule, hook="filter hook input"):
+def firewall(rule, hook="filter hook input", table="fault"):
     need_namespace()
     nft = [need_program("nft"), "-f", "-"]
-    table = f"table inet fault {{ chain in {{ type {hook} priority 0; {rule}; }}; }}"
-    subprocess.run(nft, input=table, text=True, check=True)
+    rules = f"table inet {table} {{ chain in {{ type {hook} priority 0; {rule}; }}; }}"
+    subprocess.run(nft, input=rules, text=True, check=True)
     try:
         yield
     finally:
-        subprocess.run(nft, input="delete table inet fault", text=True, check=True)
+        subprocess.run(nft, input=f"delete table inet {table}", text=True, check=True)

@@ -111,6 +111,10 @@ class LinkCheck:
         """The user vouches for it, so its silence tells of our network where nobody else has answered."""
         self._silent_controls[place.address] = place
 
+    @property
+    def has_nobody_to_ask_yet(self) -> bool:
+        return self._makes_do and not (self.heard_at or self.places())
+
     def places(self) -> list[Place]:
         """Whom to ask, the best first."""
         if known := [*self._controls.values(), *self._witnesses.values()]:

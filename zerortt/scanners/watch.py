@@ -121,6 +121,9 @@ class Watch:
             if not self._patience_s or not (is_wanted or self._is_too_quiet()):
                 self._wanted.clear()
                 continue
+            if self._under_way and not self._lookup_failed and self._link.has_nobody_to_ask_yet:
+                await asyncio.sleep(_SOON_S)  # The other steps will show whether anybody answers.
+                continue
             self._wanted.clear()
             held, self._held, was_down_until = self._held, [], self._down_until
             await self._check(samples=is_wanted and self._silences > _FEW_SILENCES)
@@ -167,12 +170,13 @@ class Watch:
         place = link.places()[0]
         if (first := await link.knock(place)) and not first.silence:
             return None, False
-        (fault, _), second = await asyncio.gather(link.sample(), link.knock(place))
-        if second and not second.silence:
+        if fault := (await link.sample())[0]:
+            return fault, False
+        if (second := await link.knock(place)) and not second.silence:
             self._doubtful_until = time.monotonic()
-        elif not fault:
+        else:
             link.forget(place)
-        return fault, False
+        return None, False
 
     async def _sample_link(self) -> tuple[Fault | None, bool]:
         """It takes two late samples to call the way out saturated, since packet loss often gives one."""
