@@ -83,14 +83,14 @@ def build_context(
         _check_source(source)
     part = 1 / shard[1] if (shard := getattr(options, "shard", None)) else 1
     share = share or Share(part, part)
-    pacer = Pacer(options.rate, options.per_address * share.of_address)
+    pacer = Pacer(options.rate, options.per_address, share=share.of_address)
     servers = (resolver_endpoint(options.resolver),) if options.resolver else system_resolvers()
     resolver = Resolver(servers, policy, options.dns_rate * share.of_resolver, options.timeout)
     network = Network(
         policy,
         resolver,
         pacer,
-        pacer.with_address_rate(options.dns_rate * share.of_name_server),
+        pacer.with_address_rate(options.dns_rate, share=share.of_name_server),
         options.timeout,
         user_agent,
         getattr(options, "query", QUERY),

@@ -75,6 +75,7 @@ async def perform(context: Context, job: Job, log: Callable[[Packed], None]) -> 
     if place.name and job.aliases and job.aliases != aliases.last_known(place.name):
         aliases.put(place.name, job.aliases)
     visit, started = RetryingVisit(context, place, log, job.failure, retries=job.retries), time.time()
+    visit.urgent = job.urgent
     with noting_failed_lookups() as failed_lookups:
         await job.work.run(visit)
     failures = [failure for failure in (*(each.failure for each in visit.history), *failed_lookups) if failure]
