@@ -148,6 +148,7 @@ def test_a_scanners_output_gives_what_it_scanned_with_its_ports_and_has_no_top(t
 @pytest.mark.parametrize(
     "content",
     [
+        "[INF] Current version\n" + lines({"host": "shop.test", "port": "8,443"}, {"host": "news.test"}),
         '["shop.test:8443", "https://news.test/"]',
         json.dumps([{"Domain": "news.test", "rank": 2}, {"host": "shop.test", "port": 8443, "rank": 1}], indent=2),
         lines({"host": "shop.test", "ports": [8443], "peer": {"host": "other.test"}}, {"url": "news.test"})
@@ -174,6 +175,8 @@ def test_what_hosts_prints_can_be_read_again(tmp_path):
     [
         (lines({"subject_an": ["a.test", "other.test", "b.test"]}) * 2, "no key such as host"),
         ('{"log": {"entries": [{"request":\n{"url": "https://other.test/"}\n}]}}', "no key such as host"),
+        ('// names\n{"subject_an": [\n"other.test",\n"else.test",\n"more.test"\n]}', "is not JSON"),
+        (masscan_json(ONE, 443, "ajar"), "unknown protocol or state"),
         ('["a.test", "other.te', "cut short"),
         (NMAP_XML[:-20], "cut short"),
         ('<!DOCTYPE nmaprun [<!ENTITY a "b">]><nmaprun/>', "entities"),

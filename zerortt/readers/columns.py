@@ -123,7 +123,7 @@ def find_columns(rows: Sequence[Row], comment: Row) -> Columns:
     headers = [row for row in rows[:_TITLE_LINES] if _is_header(row)][::-1]
     for header in sorted(headers, key=lambda row: sum(map(bool, row)) < 2):
         below = [row for row in rows[rows.index(header) + 1 :] if row != header]
-        if columns := _under(header, below):
+        if (below or len(rows) == 1) and (columns := _under(header, below)):
             return columns
         if below and sum(map(bool, header)) > 1:
             heading = header[named_columns(header)[0].host]
@@ -139,7 +139,7 @@ def _under(header: Row, rows: Sequence[Row]) -> Columns | None:
     for kinds in ("AH", "AHW"):
         for columns in named_columns(header):
             cells = _column(rows, columns.host)
-            if 2 * sum(kind_of(cell) in kinds for cell in cells) >= max(len(cells), 1):
+            if 2 * sum(kind_of(cell) in kinds for cell in cells) >= len(cells) and (cells or not rows):
                 return columns
     return None
 

@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import dropwhile
 from typing import Any
 
 from zerortt.errors import InputError
@@ -27,7 +27,7 @@ class Malformed:
 
 
 def starts_json(line: str) -> bool:
-    """Whether a file with this first line is JSON. `[2001:db8::1]:443` is not."""
+    """Whether a JSON object or array begins on this line. `[2001:db8::1]:443` is neither."""
     return bool(_START.match(line))
 
 
@@ -36,7 +36,9 @@ def records(text: Text) -> Iterator[tuple[int, Any]]:
 
     JSON lines are streamed, and so is masscan's array, which has a record a line and is often not valid as a whole.
     """
-    first, second, *_ = (*(line for _, line in islice(_filled_lines(text), 2)), "", "")
+    # A log line or two may stand before the first record.
+    lines = dropwhile(lambda line: not starts_json(line), (line for _, line in _filled_lines(text)))
+    first, second = next(lines, ""), next(lines, "")
     is_masscan = _MASSCAN.fullmatch(second if first == "[" else first)
     if is_masscan or (second and isinstance(_value(first), dict)):
         for number, line in _filled_lines(text):

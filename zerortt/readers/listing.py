@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from zerortt.readers.columns import kind_of, parse_rank
 from zerortt.readers.names import BadValue, parse_address, parse_host, parse_port, split_pin
 
 _FOOTERS = ("total", "totals", "sum", "summe", "gesamt", "average", "mean")
@@ -43,6 +44,8 @@ def listed(name: str, port: str = "", address: str = "", rank: int | None = None
         raise BadValue("a spreadsheet's footer, not a host")
     if host.bare and rank is None and not pinned:  # Beside a rank it is taken at its word: Umbrella ranks suffixes.
         raise BadValue("a single word, not a host")
+    if port and kind_of(port) == "N":
+        port = str(parse_rank(port))
     at = host.name if host.is_address else parse_address(pinned) if pinned else None
     return Listed(host.name, host.port or (parse_port(port) if port else None), at, rank, in_order)
 

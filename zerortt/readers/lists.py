@@ -113,7 +113,7 @@ class ListReader:
 def _listing(text: Text) -> Listing:
     head = list(islice((line.strip() for _, line in text.lines() if line.strip()), _HEAD_LINES))
     first = next((line for line in head if not line.startswith("#")), "")
-    if starts_json(first):
+    if any(map(starts_json, head)):
         return read_json(text)
     if first.startswith("<"):
         return read_xml(text)

@@ -15,6 +15,8 @@ from zerortt.readers.text import Text
 
 _log = logging.getLogger(__name__)
 _MAX_LINE_CHARS = 2**24  # A host with every port open is one line.
+_STATES = ("open", "closed", "filtered", "unfiltered", "open|filtered", "closed|filtered", "up")
+_PROTOCOLS = ("tcp", "udp", "sctp", "icmp", "arp", "ip")
 _MASSCAN = (
     re.compile(r"(?P<state>open|closed) +(?P<protocol>\w+) +(?P<port>\d+) +(?P<address>\S+) +\d+"),
     re.compile(r"Discovered (?P<state>open|closed) port (?P<port>\d+)/(?P<protocol>\w+) on (?P<address>\S+)"),
@@ -33,6 +35,9 @@ def is_port_scan(line: str) -> bool:
 
 
 def port_found(address: str, port: str, protocol: str, state: str, name: str = "") -> Item:
+    state, protocol = state.lower(), protocol.lower()
+    if state not in _STATES or protocol not in _PROTOCOLS:
+        return Unreadable("an unknown protocol or state", f"{address} {port}/{protocol} {state}")
     if state != "open" or protocol not in ("tcp", "udp"):
         return NotOpen()
     try:

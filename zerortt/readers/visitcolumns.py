@@ -3,10 +3,11 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import dns.rdatatype
 
-from zerortt.readers.columns import kind_of
+from zerortt.readers.columns import kind_of, parse_rank
 from zerortt.readers.names import BadValue
 
 NO_USER = "none"
@@ -26,13 +27,13 @@ _HEADINGS = {
 }
 # What browsers and their extensions export. Under any other heading, a table without a user column may hide one.
 _HISTORY_HEADINGS = re.compile(
-    r"|order|id|day|title|(page)?transition(type|qualifier)?|(visit|typed)count|(referring)?visitid|lastvisittime"
-    r"(timestamp)?|visittimestamp|faviconurl|islocal|(source|destination)(url|timeusec)|latestvisitwas.*|ptoken"
+    r"|order|id|day|title|transition(type)?|(visit|typed)count|(referring)?visitid|lastvisittime"
+    r"(timestamp)?|visittimestamp|islocal|(source|destination)(url|timeusec)|latestvisitwas.*"
 )
 _TAKEOUT = {"pagetransition", "pagetransitionqualifier"}
 _DNS_TYPE_HEADING = re.compile(r"qt|(q|query|question|rr|record|dns)type(name)?")
 _UNIT = re.compile(r"(utc|[mun]?s|[mun]?sec|seconds|unix|epoch)$")
-_ADDRESS_TYPE = re.compile(r"(A|AAAA|(TYPE)?(1|28)([.,]0+)?)( \(\w+\))?", re.IGNORECASE)
+_ADDRESS_TYPE = re.compile(r"(A|AAAA|(TYPE)?(1|28))( \(\w+\))?", re.IGNORECASE)
 _OTHER_TYPES = {kind.name for kind in dns.rdatatype.RdataType} - {"A", "AAAA"}
 _OTHER_TYPES |= {"ptr", "mx", "txt", "srv", "ns", "soa", "cname"}
 
@@ -71,12 +72,17 @@ class VisitColumns:
         """A row's user, time and host, or None for a query of another type than A or AAAA."""
         cells += [""] * (max(self.user or 0, self.time, self.host, self.day or 0, self.kind or 0) + 1 - len(cells))
         kind = "" if self.kind is None else cells[self.kind]
-        if kind in _OTHER_TYPES or (self.is_dns and not _ADDRESS_TYPE.fullmatch(kind)):
+        if kind in _OTHER_TYPES or (self.is_dns and not _is_address_type(kind)):
             return None
         time = cells[self.time]
         if self.day is not None and (":" in time[:3] or len(time.partition(".")[0]) < 7):
             time = f"{cells[self.day]} {time}"
         return None if self.user is None else cells[self.user], time, cells[self.host]
+
+
+@lru_cache(maxsize=256)
+def _is_address_type(cell: str) -> bool:
+    return bool(_ADDRESS_TYPE.fullmatch(str(parse_rank(cell)) if kind_of(cell) == "N" else cell))
 
 
 def known_headings(cells: Sequence[str], spelling: Spelling) -> int:
@@ -120,11 +126,12 @@ def find_columns(cells: Sequence[str], rows: Sequence[Sequence[str]], spelling: 
 def _is_one_users(headings: Sequence[str], found: dict[str, list[int]], spelling: Spelling) -> bool:
     if spelling.user_column:
         return spelling.user_column.lower() == NO_USER
-    is_takeout = not _TAKEOUT.isdisjoint(headings)  # Its client_id is one of the account's devices.
+    if "timeusec" in headings and not _TAKEOUT.isdisjoint(headings):
+        return True  # Its client_id is one of the account's devices.
     others = (heading for at, heading in enumerate(headings) if at not in found["time"] + found["host"])
     # An `id` is the row's in a browser's export, but may be the user's in a bare table.
     is_bare = "id" in headings and "title" not in headings
-    return not is_bare and all(_HISTORY_HEADINGS.fullmatch(h) or (is_takeout and h == "clientid") for h in others)
+    return not is_bare and all(map(_HISTORY_HEADINGS.fullmatch, others))
 
 
 def _host_column(headings: Sequence[str], columns: list[int], rows: Sequence[Sequence[str]], is_dns: bool) -> int:

@@ -78,7 +78,7 @@ class VisitReader:
             raise InputError(f"{text.label} is empty")
         if any(line.startswith("#fields") for line in head):
             return self._zeek
-        if jsontext.starts_json(head[0]):
+        if jsontext.starts_json(next((line for line in head if not line.startswith(("#", "//", "```"))), "")):
             return self._json()
         if querylogs.is_query_log(head):
             dates = querylogs.Dates(text.label, self._spelling.year, self._note)
