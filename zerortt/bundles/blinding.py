@@ -25,7 +25,7 @@ _FILE_OPTIONS = (
     *("cluster_ca", "cluster_cert", "cluster_key"),
 )
 _SENTENCES = ("detail", "evidence", "flags")
-_TARGETS = ("host", "name", "address", "site", "owner", "zone", "name_server", "name_server_address")
+_TARGETS = ("host", "name", "address", "quic_address", "site", "owner", "zone", "name_server", "name_server_address")
 _MEASUREMENT = re.compile(r"(?<![^\W_])(?:(?<=measurement.)[0-9]{1,12}|[0-9]{7,12})(?![^\W_])")
 
 
