@@ -2,7 +2,7 @@
 
     python -m tests.support.outage_matrix [STUDY ...]
 
-Each case has three servers and a resolver of its own, and all run side by side. Only the schedules are shortened.
+Each case has three servers and a resolver of its own, and twenty run side by side. Only the schedules are shortened.
 A row is blamed if it has a silence for its status, or a no where the same study without an outage found a yes.
 """
 
@@ -25,13 +25,14 @@ from zerortt.lab.hosts import LabHost, Server
 
 SECONDS = (2, 6, 12, 18, 30, 120)
 NAMES = tuple(f"n{n}.test" for n in range(6))
-ROUNDS = ["--rounds", 2, "--every", "200s"]
-# Its options, the tables to judge, and the rows after which a second outage begins.
+ROUNDS = ["--rounds", 2, "--every"]
+AT_ONCE, FIRST_ROUND_S = 20, 40
+# Its options (a schedule lacks its interval), the tables to judge, and the rows after which a second outage begins.
 STUDIES = {
     "scan": ([], ("tfo", "tls12", "tls13", "quic"), None),
     "churn": (ROUNDS, ("churn",), "churn"),
     "rotation": (ROUNDS, ("presentations",), "presentations"),
-    "lifetime": (["--delays", "200s"], ("presentations", "lifetimes"), "presentations WHERE round = 2"),
+    "lifetime": (["--delays"], ("presentations", "lifetimes"), "presentations WHERE round = 2"),
     "sharing": ([], ("traits", "pairs", "groups"), "pairs"),
     "audit": (["--fail-on", "never"], ("findings",), None),
     "crawl": ([], ("pages",), None),
@@ -45,11 +46,13 @@ def run_case(lab, folder, number, study, part, seconds):
     records, db = own_resolver(lab), folder / f"{number}.db"
     records.update({name: [servers[n % 3]] for n, name in enumerate(NAMES[: 3 if study == "crawl" else None])})
     rule = f"ip daddr {{{','.join([records.address, *servers * (part == 'link')])}}} drop"
-    command = [sys.executable, "-m", "zerortt", study, *records, "--db", db, *options, *records.option]
+    interval_s = seconds + FIRST_ROUND_S
+    command = ["nice", sys.executable, "-m", "zerortt", study, *records, "--db", db, *records.option, *options]
+    command += [interval_s] * (study in ("churn", "rotation", "lifetime"))
 
     def once(happened):
         while not happened() and process.poll() is None:
-            time.sleep(0.2)
+            time.sleep(0.3)
 
     def outage(begun=lambda: True):
         with firewall(rule, table=f"case{number}"):
@@ -65,7 +68,7 @@ def run_case(lab, folder, number, study, part, seconds):
             outage()
         if part and second_at:
             if options is ROUNDS:
-                once(lambda: stored(db, f"runs WHERE started + 199 < {time.time()}"))
+                once(lambda: stored(db, f"runs WHERE started + {interval_s - 1} < {time.time()}"))
             else:
                 once(lambda: stored(db, second_at))
             outage()
@@ -88,7 +91,9 @@ def verdict(table, row, usual):
 
 
 def main(studies):
-    cases = [(study, None, 0) for study in studies] + list(product(studies, ("resolver", "link"), SECONDS[::-1]))
+    cases = [(study, None, 0) for study in studies] + [
+        (study, part, seconds) for seconds, part, study in product(SECONDS[::-1], ("resolver", "link"), studies)
+    ]
     hosts = [
         LabHost(f"{letter}{number}.test", Server.OPENSSL, tfo=True, quic="retry", hint_s=3600, covers=NAMES)
         for number in range(len(cases))
@@ -96,11 +101,11 @@ def main(studies):
     ]
     folder = Path(tempfile.mkdtemp())
     print(f"databases and logs are in {folder}", flush=True)
-    with lab_of(folder, hosts) as lab, ThreadPoolExecutor(len(cases)) as threads:
+    with lab_of(folder, hosts) as lab, ThreadPoolExecutor(AT_ONCE) as threads:
         running = []
         for number, case in enumerate(cases):
             running.append(threads.submit(run_case, lab, folder, number, *case))
-            time.sleep(4 if case[0] == "crawl" else 1.5)
+            time.sleep(3)
         usual = {}
         for number, (case, result) in enumerate(zip(cases, running, strict=True)):
             status, rows = result.result()
