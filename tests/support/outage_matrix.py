@@ -37,7 +37,7 @@ STUDIES = {
     "audit": (["--fail-on", "never"], ("findings",), None),
     "crawl": ([], ("pages",), None),
 }
-KEYS = ("host", "site", "mechanism", "role", "finding")
+KEYS = ("host", "site", "issuer", "mechanism", "role", "finding")
 
 
 def run_case(lab, folder, number, study, part, seconds):

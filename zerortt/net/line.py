@@ -53,7 +53,7 @@ class Network:
 class Connection:
     """`tcp_answered` says whether an ordinary SYN was accepted or met silence, and `tcp_s` how soon.
 
-    It is `heard` once the server has sent any bytes. One that `never_opened` has sent nothing but a plain SYN.
+    It is `heard` once the server has sent any bytes.
     """
 
     endpoint: Endpoint
@@ -62,7 +62,6 @@ class Connection:
     control: bool
     is_datagram: bool = False
     heard: bool = False
-    never_opened: bool = False
     source_port: int | None = None
     tcp_answered: bool | None = None
     tcp_s: float = 0
@@ -135,13 +134,12 @@ class Line:
         async with self.dial(endpoint, socket.SOCK_STREAM) as channel:
             channel.limit(patience_s)
             channel.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            self.connections[-1].never_opened = True
             try:
                 await channel.connect(endpoint.address, endpoint.port)
             except TimeoutError:
                 self.connections[-1].tcp_answered = False
                 raise
-            self.connections[-1].tcp_answered, self.connections[-1].never_opened = True, False
+            self.connections[-1].tcp_answered = True
             self.connections[-1].tcp_s = time.monotonic() - channel.opened_at
             yield channel
 

@@ -103,4 +103,5 @@ class RetryingVisit(Visit):
 
 
 def _may_have_arrived(line: Line) -> bool:
-    return any(not connection.never_opened for connection in line.connections)
+    """Whether more than a SYN has left. All that a SYN carries is a TFO cookie, which no server can use up."""
+    return any(connection.is_datagram or connection.tcp_answered for connection in line.connections)
