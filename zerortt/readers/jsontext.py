@@ -15,7 +15,7 @@ MAX_RECORD_CHARS = 2**24
 
 _SPACE = re.compile(r"\s*")
 _START = re.compile(r"""\s*(?:\{\s*(?:["'}]|$)|\[\s*(?:["'{\[\]]|$))""")
-_MASSCAN = re.compile(r'\{\s+"ip": "[^"]+",.*"ports": \[.*\] \},?')
+_MASSCAN = re.compile(r'\{\s+"ip": "[^"]+", +(?:"timestamp": "\w*", +)?"ports": \[.*\] \},?')
 _MASSCAN_FILLER = ("[", "]", ",", "{finished: 1}")
 
 

@@ -12,8 +12,6 @@ from zerortt.readers.text import Text
 _SAMPLE_LINES = 200
 _COMMENT_LINE = re.compile(r"\s*(?:\"?#(?![,;\t]\"?[A-Za-z])|//\s|sep=.\W*$)")
 _COMMENT = re.compile(r"\s#(?:\s|[^\s,;\"]*$)")
-# tlsx and httpx print what they found after the host, in brackets: other hosts' names among it.
-_WITH_FINDINGS = re.compile(r"([^\s,;]*[.:][^\s,;]*(?<![0-9]\.)) \[.*\]\s*")
 
 
 def read_table(text: Text) -> Listing:
@@ -52,8 +50,10 @@ def _content(line: str) -> str:
         return ""
     if "#" in line and (comment := _COMMENT.search(line)) and line.count('"', 0, comment.start()) % 2 == 0:
         line = line[: comment.start()]
-    if " [" in line and (match := _WITH_FINDINGS.fullmatch(line)):
-        return match[1]
+    # tlsx and httpx print what they found after the host, in brackets: other hosts' names among it.
+    host, _, findings = line.partition(" [")
+    if findings.rstrip().endswith("]") and "," not in host and kind_of(host) in "AH":
+        return host
     return line if line.strip(" \t,;|\u00a0") else ""
 
 
