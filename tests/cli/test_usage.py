@@ -63,8 +63,9 @@ def test_a_closed_pipe_is_no_error(tmp_path):
 
 def test_a_few_hosts_print_as_a_table_and_progress_stays_plain(lab, db):
     done = zerortt("scan", listed(lab, "ids-only.test"), "nxdomain.test", "--db", db, "--probes", "tls12", lab=lab)
-    lines = [line.split()[1:5] for line in done.stdout.splitlines()]
-    assert lines == [["tls1.2", "id", "ticket", "problem"], ["yes", "yes", "no"], ["?", "?", "?", "nxdomain:"]]
+    header, *rows = (line.split()[1:] for line in done.stdout.splitlines())
+    assert header == ["tls1.2", "id", "ticket", "pool", "problem"]
+    assert [row[:4] for row in rows] == [["yes", "yes", "none"], ["?", "?", "?", "nxdomain:"]]
     assert "tls12: 1 nxdomain, 1 ok" in done.stderr
     assert "\x1b" not in done.stderr
 
