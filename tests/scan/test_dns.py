@@ -63,9 +63,9 @@ def test_an_alias_is_followed_into_another_zone(rows):
 
 
 def test_every_query_to_a_name_server_is_an_attempt(lab, scan):
-    assert {(a["port"], a["mechanism"], a["verb"]) for a in export(scan, "attempts")} == {
-        (lab.dns.ns_port, "dns", "query")
-    }
+    """Besides them there are only the handshakes that check our own network."""
+    made = {(a["port"], a["mechanism"], a["verb"]) for a in export(scan, "attempts")}
+    assert made - {(lab.dns.ns_port, "tcp", "control")} == {(lab.dns.ns_port, "dns", "query")}
 
 
 @pytest.mark.parametrize("name", ["www.knot.test", "resumes.test"])

@@ -57,7 +57,7 @@ class Watch:
         self._online, self._wanted = asyncio.Event(), asyncio.Event()
         self._online.set()
         self._held: list[asyncio.Future[None]] = []
-        self._lookup_failed = False
+        self._lookup_failed = self._loses_packets = False
         self._under_way = self._silences = self._connections = self._slowdowns = 0
         self._alarmed_at = self._listened_at = self._down_until = self._doubtful_until = 0.0
         self._limit = self._rate = options.rate
@@ -179,11 +179,12 @@ class Watch:
         return None, False
 
     async def _sample_link(self) -> tuple[Fault | None, bool]:
-        """It takes two late samples to call the way out saturated, since packet loss often gives one."""
+        """Late answers at the slowest rate come from packet loss. From then on, saturation takes two late samples."""
         fault, is_late = await self._link.sample()
-        if not is_late or 0 < self._rate <= _SLOWEST:
+        if is_late and 0 < self._rate <= _SLOWEST:
+            self._loses_packets = True
             return fault, False
-        return await self._link.sample()
+        return await self._link.sample() if is_late and self._loses_packets else (fault, is_late)
 
     async def _sit_out(self, fault: Fault) -> None:
         self._online.clear()
