@@ -15,7 +15,7 @@ QUICK = {
     "rotation": ([*PSK, "--rounds", 1], "presentations"),
     "lifetime": ([*PSK, "--delays", 1], "presentations"),
     "sharing": (PSK, "traits"),
-    "audit": (["--fail-on", "never"], "findings"),
+    "audit": (["--fail-on", "never", "--ip", 4], "findings"),
     "crawl": (["--settle", "0.2s", "--page-timeout", 15], "pages"),
 }
 

@@ -160,7 +160,10 @@ class Engine:
         lost_a_lookup = any(failure.cause is not Cause.LOOKUP_FAILED for failure in lookups)
         if health is Health.DOWN or (health is Health.DOUBTFUL and not step.repeatable):
             finished.blame_our_network()
-        if tries.repeats < max(_MAX_REPEATS[health], lost_a_lookup) and await sink.take_back(step, finished):
+        # Close to its limit, a firewall drops too few SYNs for the witnesses to show it.
+        may_be_firewall = self._watch.has_met_saturation and not finished.reached
+        allowed = max(_MAX_REPEATS[health], lost_a_lookup, _MAX_REPEATS[Health.DOUBTFUL] * may_be_firewall)
+        if tries.repeats < allowed and await sink.take_back(step, finished):
             tries.repeats += 1
             return _Next.REPEAT
         return finished

@@ -73,9 +73,10 @@ class LinkCheck:
     `heard_at` is the latest moment, on `time.monotonic`, at which the link is known to have worked.
     """
 
-    def __init__(self, crew: Crew, witnesses: Iterable[Place]) -> None:
+    def __init__(self, crew: Crew, vantage: str, witnesses: Iterable[Place]) -> None:
         self.heard_at = 0.0
         self._crew = crew
+        self._vantage = vantage
         self._witnesses: dict[bytes, Place] = {}
         self._controls: dict[str | None, Place] = {}
         self._silent_controls: dict[str | None, Place] = {}
@@ -124,7 +125,8 @@ class LinkCheck:
 
     async def knock(self, place: Place) -> Finished | None:
         """None if that tells nothing, as when the place has opted out since."""
-        began, finished = time.monotonic(), await self._crew.perform(Job(place, None, _Knock(), urgent=True))
+        job = Job(replace(place, vantage=self._vantage), None, _Knock(), urgent=True)  # A worker adds its own name.
+        began, finished = time.monotonic(), await self._crew.perform(job)
         if finished and not (finished.connections or finished.silence):
             self.forget(place)
             return None

@@ -25,7 +25,7 @@ from zerortt.store.schema import Packed, Place
 from zerortt.units import format_duration
 
 _log = logging.getLogger(__name__)
-_FEW_SILENCES = 20  # too few to come from a firewall that we have saturated
+_FEW_STEPS = 20  # too few to saturate a firewall
 _EVERY_S, _SOON_S, _SURE_FOR_S = 2, 0.1, 1
 _UNCERTAIN_TIMEOUTS = 15
 _SLOWEST, _RECOVERY = 5, 1.1
@@ -53,7 +53,8 @@ class Watch:
         # A handshake survives an outage of half its deadline. At a slow pace, quiet is normal.
         slowest = min((rate for rate in (options.rate, options.per_address) if rate), default=math.inf)
         self._quiet_s = max(options.timeout / 4, 3 / slowest, _SOON_S)
-        self._link, self._resolver = LinkCheck(crew, witnesses), ResolverCheck(context.resolver, witnesses)
+        self._link = LinkCheck(crew, context.vantage, witnesses)
+        self._resolver = ResolverCheck(context.resolver, witnesses)
         self._online, self._wanted = asyncio.Event(), asyncio.Event()
         self._online.set()
         self._held: list[asyncio.Future[None]] = []
@@ -62,6 +63,10 @@ class Watch:
         self._alarmed_at = self._listened_at = self._down_until = self._doubtful_until = 0.0
         self._limit = self._rate = options.rate
         self._usual_rate, self._counted_since = 0.0, time.monotonic()
+
+    @property
+    def has_met_saturation(self) -> bool:
+        return bool(self._slowdowns)
 
     def note_row(self, row: Packed) -> None:
         if row[0] == "attempts":
@@ -126,13 +131,14 @@ class Watch:
                 continue
             self._wanted.clear()
             held, self._held, was_down_until = self._held, [], self._down_until
-            await self._check(samples=is_wanted and self._silences > _FEW_SILENCES)
+            may_saturate = self._silences + self._under_way > _FEW_STEPS
+            await self._check(samples=is_wanted and may_saturate)
             if self._down_until != was_down_until:
                 held, self._held = held + self._held, []
             for check in (check for check in held if not check.done()):
                 check.set_result(None)
             self._online.set()
-            await asyncio.sleep(min(_EVERY_S, self._timeout_s / 2) if self._silences > _FEW_SILENCES else _SOON_S)
+            await asyncio.sleep(min(_EVERY_S, self._timeout_s / 2) if may_saturate else _SOON_S)
 
     async def _next_check(self) -> None:
         self._alarmed_at = time.monotonic()
