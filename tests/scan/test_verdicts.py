@@ -114,6 +114,11 @@ def test_a_key_name_opens_every_ticket_of_a_server_with_one_key(lab, scanned, ro
     assert prefixes == {rows[table][name]["key_name"]}
 
 
+def test_the_tls12_group_is_a_browsers_whatever_the_machines_openssl_prefers(lab, rows):
+    listed(lab, "caddy.test")  # Go takes X25519 whenever it is offered first.
+    assert rows["tls12"]["caddy.test"]["group"] == "X25519"
+
+
 def test_cache_handles_have_no_key_name(lab, rows):
     listed(lab, "nginx-cache.test")
     row = rows["tls13"]["nginx-cache.test"]
@@ -149,12 +154,12 @@ def test_each_certificate_is_stored_once_and_says_why_it_is_invalid(scanned, row
 
 
 def test_a_faulty_host_gets_few_connections_and_a_blocked_one_none(scanned):
-    """One for each TLS probe and pass. A reset is tried three times, since it may be a rate limit."""
+    """TLS 1.2, and TLS 1.3 with either hello. Silence is tried twice in each pass, and a reset three times."""
     attempts, rows = export(scanned, "attempts"), by_host(scanned, "tls13")
     for host in HOSTS:
         mine = [a for a in attempts if a["host"] == host.name and a["mechanism"].startswith("tls")]
         if host.server == Server.FAULT:
-            assert len(mine) <= 2 * {"timeout": 2, "reset": 3}.get(rows[host.name]["status"], 1)
+            assert len(mine) <= 3 * {"timeout": 4, "reset": 3}.get(rows[host.name]["status"], 1)
     assert not [a for a in attempts if a["host"] == "blocked.test"]
 
 

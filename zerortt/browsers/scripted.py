@@ -3,7 +3,6 @@
 import socket
 import ssl
 import subprocess
-import time
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -14,6 +13,7 @@ from zerortt.browsers.programs import find_client, version_of
 from zerortt.mechanisms import quic, tls12, tls13
 from zerortt.mechanisms.base import Mechanism
 from zerortt.model import Credential, Endpoint, Failure
+from zerortt.net import runclock
 from zerortt.net.line import Line
 from zerortt.net.loop import run_blocking
 from zerortt.scanners.context import build_context
@@ -111,7 +111,7 @@ class Partitioned(Linkable):
         return False
 
     def _shows(self, credential: Credential) -> bool:
-        return time.time() - credential.issued_at < (credential.hint_s or self.scene.options.hint)
+        return runclock.now() - credential.issued_at < (credential.hint_s or self.scene.options.hint)
 
 
 class Unlinkable(Partitioned):

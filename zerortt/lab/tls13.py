@@ -102,18 +102,24 @@ class Tls13Server:
             except WireError:
                 writer.write(tls.take_output())
                 return
+            # As with OpenSSL, the ticket precedes the answer, unless it waits for a request.
+            if owes_ticket and tls.established and not host.tickets_after_request:
+                self._send_ticket(tls, writer)
+                owes_ticket = False
             if request := tls.take_data():
                 too_early = tls.early_data_accepted and host.early_data == "425"
                 web = web or Responder(self._site, tls.alpn or host.alpn[0], too_early=too_early)
                 tls.send(web.receive(request))
-            answered = web is not None and web.answered
-            if owes_ticket and tls.established and (answered or not host.tickets_after_request):
-                tls.send_ticket(time.time(), self._ticket_extensions(tls, writer.get_extra_info("peername")[0]))
+            if owes_ticket and tls.established and web and web.answered:
+                self._send_ticket(tls, writer)
                 owes_ticket = False
             if not closed and tls.established and ((web and web.done) or tls.peer_closed):
                 tls.close()
                 closed = True
             writer.write(tls.take_output())
+
+    def _send_ticket(self, tls: Server13, writer: asyncio.StreamWriter) -> None:
+        tls.send_ticket(time.time(), self._ticket_extensions(tls, writer.get_extra_info("peername")[0]))
 
     async def _break(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         if self._host.large_hello == "alerts":

@@ -1,5 +1,6 @@
 """QUIC's address tokens (RFC 9000, 8.1.3) and tickets (RFC 9001, 4.5 and 4.6)."""
 
+import time
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
@@ -8,6 +9,7 @@ from zerortt.mechanisms.base import Outcome, new_credential_id
 from zerortt.mechanisms.quicflow import MOST_AMPLIFICATION, Flow
 from zerortt.mechanisms.tls import TlsFacts
 from zerortt.model import Credential, Endpoint, Failure, Status
+from zerortt.net import runclock
 from zerortt.net.line import Line
 from zerortt.wire.buffer import uint
 from zerortt.wire.quic.client import Closed, NoCommonVersion, Offer, QuicSession
@@ -81,9 +83,9 @@ class QuicTicket:
         if self.early_data and endpoint.host != credential.issuer.host:
             raise Failure(Status.BLOCKED, "early data is never sent under another host's name")
         session = QuicSession.unpack(credential.state)
-        offer = Offer(
-            session.version, b"", credential.token, session, credential.issued_at, self.early_data, session.hello
-        )
+        age_s = runclock.now() - credential.issued_at
+        issued_at = time.time() - age_s  # aioquic takes the age from the wall clock
+        offer = Offer(session.version, b"", credential.token, session, issued_at, self.early_data, session.hello)
         try:
             outcome = await self.connect_again(line, endpoint, credential, offer)
         except Failure as failure:

@@ -8,7 +8,7 @@ from aioquic.quic.packet import QuicPacketType
 
 from zerortt.mechanisms.tls import CLOSE_PATIENCE_S
 from zerortt.model import Failure, Status
-from zerortt.net import clock
+from zerortt.net import clock, runclock
 from zerortt.net.channel import Channel, failure_of
 from zerortt.wire.buffer import Refusal, WireError
 from zerortt.wire.exchange import Request
@@ -115,7 +115,7 @@ class Flow:
                 self.handshake_ms = elapsed_ms
             self.answer_ms += [elapsed_ms] * (len(client.answers) - len(self.answer_ms))
             for times, count in ((self.ticket_times, len(client.quic.hints_s)), (self.token_times, len(client.tokens))):
-                times += [time.time()] * (min(count, _MAX_KEPT) - len(times))
+                times += [runclock.now()] * (min(count, _MAX_KEPT) - len(times))
 
     async def _flush(self) -> None:
         datagrams = self.client.take_datagrams(clock.now())

@@ -1,12 +1,12 @@
 """TCP Fast Open cookies (RFC 7413)."""
 
-import time
 from dataclasses import dataclass
 from typing import Literal
 
 from zerortt.mechanisms.base import Outcome, new_credential_id
 from zerortt.mechanisms.services import alpn_for
 from zerortt.model import Credential, Endpoint, Failure, Status
+from zerortt.net import runclock
 from zerortt.net.kernelsyn import kernel_problem, kernel_syn
 from zerortt.net.line import Line
 from zerortt.net.rawsyn import raw_problem, raw_syn
@@ -120,7 +120,7 @@ class Tfo:
 
     def _credential(self, line: Line, endpoint: Endpoint, option: FastOpen) -> Credential:
         state = b"experimental" if option.experimental else b""
-        return Credential(new_credential_id(), self.name, endpoint, line.source, time.time(), option.cookie, state)
+        return Credential(new_credential_id(), self.name, endpoint, line.source, runclock.now(), option.cookie, state)
 
 
 def _option_dropped(status: Status) -> Outcome[TfoFacts]:

@@ -1,6 +1,5 @@
 """Session IDs and session tickets of TLS 1.0 to 1.2."""
 
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -10,6 +9,7 @@ from zerortt.mechanisms.base import Outcome, new_credential_id
 from zerortt.mechanisms.tls import TlsFacts
 from zerortt.mechanisms.tls13 import PSK
 from zerortt.model import Credential, Endpoint, Failure, Status
+from zerortt.net import runclock
 from zerortt.net.channel import Channel, failure_of
 from zerortt.net.line import Line
 from zerortt.wire.buffer import WireError
@@ -60,7 +60,7 @@ class Tls12:
             except (Failure, OSError, WireError):
                 if not client.declined:  # The refusal stands, whatever becomes of the full handshake.
                     raise
-            received_at = time.time()
+            received_at = runclock.now()
             await tls.close(channel, client)
         renewed: tuple[Credential, ...] = ()
         if client.established and client.ticket and client.ticket.ticket and self.by_ticket:
@@ -80,7 +80,7 @@ class Tls12:
                     raise
                 wanted = Failure(failure_of(alert).status, f"{alert}: the server wants a client certificate")
                 return Outcome(failure=wanted, supported=True, facts=_facts(client, None))
-            received_at, facts = time.time(), _facts(client, handshake_ms)
+            received_at, facts = runclock.now(), _facts(client, handshake_ms)
             if self.asks:
                 facts = await _ask(
                     channel, client, services.new_exchange(line.network, endpoint, client.alpn, 2), facts

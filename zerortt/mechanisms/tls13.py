@@ -1,6 +1,5 @@
 """TLS 1.3 tickets, presented for 1-RTT resumption or with early data."""
 
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -9,7 +8,7 @@ from zerortt.mechanisms import hellos, services, tls
 from zerortt.mechanisms.base import Outcome, new_credential_id
 from zerortt.mechanisms.tls import TlsFacts
 from zerortt.model import Credential, Endpoint, Failure, Service, Status
-from zerortt.net import clock
+from zerortt.net import clock, runclock
 from zerortt.net.channel import Channel, failure_of
 from zerortt.net.line import Line
 from zerortt.wire.buffer import WireError
@@ -70,7 +69,7 @@ class Tls13:
             shares = hello.new_shares(session.group)
             message = build_hello(endpoint.name, alpn, shares, groups=hello.groups(), early_data=self.early_data)
             # Rounded down: GnuTLS refuses early data if we claim a greater age than it has counted itself.
-            age_ms = max(int((time.time() - credential.issued_at) * 1000), 0)
+            age_ms = max(int((runclock.now() - credential.issued_at) * 1000), 0)
             client = Client13(message, shares, Resumption(credential.token, session, age_ms, early))
             handshake_ms = await tls.handshake(channel, client, patience_s=patience_s)
             if client.early_data_accepted:
@@ -206,7 +205,7 @@ class _Conversation:
             self._digest()
 
     def _digest(self) -> None:
-        self.ticket_times += [time.time()] * (len(self.client.tickets) - len(self.ticket_times))
+        self.ticket_times += [runclock.now()] * (len(self.client.tickets) - len(self.ticket_times))
         data = self.client.take_data()
         if data and self.exchange and not self.exchange.done:
             self.client.send(self.exchange.receive(data))

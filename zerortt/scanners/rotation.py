@@ -1,11 +1,11 @@
 """Rotation: how long one ticket key stays in use, from the key names in tickets collected round after round."""
 
-import time
 from dataclasses import dataclass, replace
 
 from zerortt.mechanisms.base import Mechanism, Outcome
 from zerortt.mechanisms.catalogue import CATALOGUE
 from zerortt.model import Credential, Failure
+from zerortt.net import runclock
 from zerortt.scanners.calibration import count_hits
 from zerortt.scanners.intervals import AGED, FRESH
 from zerortt.scanners.job import Work
@@ -59,7 +59,7 @@ class _Collect:
 async def _present_older(visit: Visit, mechanism: Mechanism[object], older: Credential) -> None:
     """A refusal tells of the key only within the hint, at the issuer, and where it is not a pool's chance."""
     hint_s = older.hint_s or (0 if CATALOGUE[mechanism.name].zero_hint_discards else None)
-    near_its_end = hint_s is not None and time.time() - older.issued_at > 0.9 * hint_s - 1
+    near_its_end = hint_s is not None and runclock.now() - older.issued_at > 0.9 * hint_s - 1
     if near_its_end or older.issuer.address != visit.endpoint_for(mechanism.name).address:
         return
     at_pool = visit.pool.seen

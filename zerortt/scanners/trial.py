@@ -1,6 +1,5 @@
 """Presenting a credential until the server accepts it, or until its refusals can no longer be chance."""
 
-import time
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
@@ -8,6 +7,7 @@ from typing import Generic, TypeVar
 from zerortt.mechanisms.base import Mechanism, Outcome
 from zerortt.mechanisms.catalogue import CATALOGUE
 from zerortt.model import Credential, Failure, Status
+from zerortt.net import runclock
 from zerortt.scanners import serverpools
 from zerortt.scanners.serverpools import Decision
 from zerortt.scanners.visit import Visit
@@ -118,11 +118,11 @@ class _Series(Generic[F]):
         latest = self._latest
         if self._plan.same_credential or self._plan.foreign:
             return None
-        is_old = 0 < self._hint_s < 2 * (time.time() - self._credential.issued_at)
+        is_old = 0 < self._hint_s < 2 * (runclock.now() - self._credential.issued_at)
         went_round = latest.credentials and self._refusals % serverpools.MOST_SERVERS == 0 and not self._visit.pool.seen
         if not (latest.used_up or latest.withdrawn or is_old or went_round):
             return None
-        is_fresh = latest.credentials and not 0 < self._hint_s < 2 * (time.time() - latest.credentials[-1].issued_at)
+        is_fresh = latest.credentials and not 0 < self._hint_s < 2 * (runclock.now() - latest.credentials[-1].issued_at)
         if not is_fresh and self._is_over_cap(also=CATALOGUE[self._mechanism.name].connections_to_obtain):
             return Trial(failure=OVER_CAP)
         source = latest if is_fresh else await self._visit.obtain(self._mechanism)

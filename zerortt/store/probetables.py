@@ -71,7 +71,7 @@ class Handshake(Ended):
     )
     ticket_length: Doc[int | None, "Of the first ticket, in bytes."] = None
     ticket_renewed: Doc[bool | None, "Whether resuming by ticket yields a new one."] = None
-    key_name: Doc[bytes | None, "The 16 bytes that open tickets from separate connections."] = None
+    key_name: Doc[bytes | None, "The ticket key's name, 4 or 16 bytes, borne out by two connections."] = None
     ticket_layout: Doc[str | None, "`key_name`, `handle`, `header` or `no_common_name`; null if unknown."] = None
     version: Doc[str | None, "As negotiated."] = None
     cipher: Doc[str | None, "The cipher suite, under OpenSSL's name."] = None

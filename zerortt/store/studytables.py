@@ -117,7 +117,7 @@ class Trait(Ended):
     honours_own: Doc[bool | None, "Whether it honours its own credential."] = None
     presentations: Doc[int, "Presentations of its own that were answered."] = 0
     acceptances: Doc[int, "Those that were honoured."] = 0
-    key_prefix: Doc[bytes | None, "Its ticket's first 16 bytes, which may or may not be a key name."] = None
+    key_prefix: Doc[bytes | None, "The bytes of its ticket where a key name would be; they may not be one."] = None
     certificate: Doc[bytes | None, "The leaf's SHA-256."] = None
     pool_seen: Doc[bool | None, POOL_SEEN] = None
     quic_address: Doc[str | None, "Where QUIC was found, if not at the usual port."] = None

@@ -163,8 +163,3 @@ def field_section(request: Request) -> list[tuple[bytes, bytes]]:
         *request.headers,
     ]
     return [(name.lower().encode(), value.encode()) for name, value in fields]
-
-
-def advertises_h3(alt_svc: str | None) -> bool:
-    """Whether an Alt-Svc value (RFC 7838, 3) names final HTTP/3."""
-    return any(entry.partition("=")[0].strip() == "h3" for entry in (alt_svc or "").split(","))

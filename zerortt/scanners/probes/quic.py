@@ -1,9 +1,10 @@
 """Does the host speak QUIC, and what do its tokens and tickets save?"""
 
 from dataclasses import replace
+from functools import partial
 
 from zerortt.mechanisms.base import Outcome
-from zerortt.mechanisms.quic import NEVER_RETRIES, PSK, TOKEN, ZERO_RTT, QuicFacts, tokens_of
+from zerortt.mechanisms.quic import NEVER_RETRIES, PSK, TOKEN, ZERO_RTT, QuicFacts, tokens_of, with_small_hello
 from zerortt.mechanisms.quicversions import offered_versions
 from zerortt.model import Failure, Status
 from zerortt.net.line import Line
@@ -32,6 +33,9 @@ async def _examine(visit: Visit, first: Outcome[QuicFacts], tries: int | None) -
         row = replace(row, quic_address=endpoint.address, quic_port=endpoint.port)
     if not (first.supported and facts):
         return replace(row, new_token=first.supported)
+    if facts.needs_small_hello:
+        measure = partial(with_small_hello, endpoint=visit.endpoint_for(PSK.name), facts=facts)
+        facts = (await visit.call(PSK.name, "query", measure)).facts or facts
     row = replace(
         row,
         retry=facts.retry,
@@ -116,8 +120,11 @@ async def _versions(visit: Visit, first: Outcome[object]) -> tuple[int, ...] | N
 
 
 def cost(tries: int | None) -> Cost:
-    """Tickets are tried alone and with early data, and tokens in three trials, each with its control."""
-    return Cost(2 if tries == 0 else 5, 17 + quicsearch.MOST_ENDPOINTS + 5 * most_presentations(tries), queries=1)
+    """Tickets are tried alone and with early data, and tokens in three trials, each with its control.
+
+    Each first contact takes up to six connections where the large hello breaks.
+    """
+    return Cost(2 if tries == 0 else 5, 40 + 2 * quicsearch.MOST_ENDPOINTS + 5 * most_presentations(tries), queries=1)
 
 
 PROBE = single_row(("quic", "tickets", "certificates"), Quic, _ask_web, cost)

@@ -13,7 +13,8 @@ async def ask(visit: Visit, tries: int | None) -> Tls13:
 
 
 def cost(tries: int | None) -> Cost:
-    return Cost(1 if tries == 0 else 3, 9 + 2 * most_presentations(tries))
+    """Each of four full handshakes takes up to seven connections where the large hello breaks."""
+    return Cost(1 if tries == 0 else 3, 28 + 2 * most_presentations(tries))
 
 
 PROBE = single_row(("tls13", "tickets", "certificates"), Tls13, ask, cost)

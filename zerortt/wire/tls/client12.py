@@ -9,6 +9,7 @@ from OpenSSL import SSL
 from zerortt.wire.buffer import WireError
 from zerortt.wire.tls import messages
 from zerortt.wire.tls.codes import TLS12, Content, Extension, Message
+from zerortt.wire.tls.exchange12 import NAMED_CURVE
 from zerortt.wire.tls.groups import group_name
 from zerortt.wire.tls.keys12 import CIPHERS
 from zerortt.wire.tls.messages import NewSessionTicket, ServerHello
@@ -17,7 +18,7 @@ from zerortt.wire.tls.replay12 import Session12
 
 ALL_CIPHERS = "ALL:COMPLEMENTOFALL:@SECLEVEL=0"
 
-_NAMED_CURVE = 3  # RFC 8422, 5.4
+_GROUPS = b"X25519:P-256:P-384:P-521:X448"
 
 
 @cache
@@ -26,6 +27,8 @@ def _context(tickets: bool, ciphers: str) -> SSL.Context:
     context.set_min_proto_version(SSL.TLS1_VERSION)
     context.set_max_proto_version(SSL.TLS1_2_VERSION)
     context.set_cipher_list(ciphers.encode())
+    # Or the machine's openssl.cnf would choose. pyOpenSSL has no public call for it.
+    SSL._lib.SSL_CTX_set1_curves_list(context._context, _GROUPS)  # type: ignore[attr-defined]
     context.set_session_cache_mode(SSL.SESS_CACHE_OFF)
     context.set_options(SSL.OP_LEGACY_SERVER_CONNECT | SSL.OP_NO_RENEGOTIATION)
     if not tickets:
@@ -69,7 +72,7 @@ class Client12:
     def group(self) -> str | None:
         """None for RSA key transport."""
         exchange, cipher = self._key_exchange, self.cipher or ""
-        if cipher.startswith("ECDHE") and exchange[:1] == bytes([_NAMED_CURVE]):
+        if cipher.startswith("ECDHE") and exchange[:1] == bytes([NAMED_CURVE]):
             return group_name(int.from_bytes(exchange[1:3]))
         return f"DH-{8 * int.from_bytes(exchange[:2])}" if cipher.startswith("DHE") else None
 

@@ -14,8 +14,8 @@ from zerortt.wire.tls.codes import TLS12
 from zerortt.wire.tls.groups import new_share
 
 CLIENT_KEY_EXCHANGE = 16
+NAMED_CURVE = 3  # RFC 8422, 5.4
 
-_NAMED_CURVE = 3  # RFC 8422, 5.4
 _EXPONENT_BITS = 256
 _MAX_PRIME_BYTES = 1024
 
@@ -24,7 +24,7 @@ def answer_key_exchange(cipher: str, certificate: bytes, server_key_exchange: by
     """The body of ClientKeyExchange, and the premaster secret. `cipher` is under OpenSSL's name."""
     reader = Reader(server_key_exchange)
     if cipher.startswith("ECDHE"):
-        if reader.uint(1) != _NAMED_CURVE:
+        if reader.uint(1) != NAMED_CURVE:
             raise WireError("a curve without a name")
         share = new_share(reader.uint(2))
         return vector(share.public, 1), share.secret(reader.vector(1))

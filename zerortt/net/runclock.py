@@ -1,0 +1,49 @@
+"""The clock of ages and schedules. It reads like the wall clock, but is not moved when that is set.
+
+It is the time since boot, suspend included, plus an offset that is fixed when a run begins or goes on.
+"""
+
+import time
+from contextlib import suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
+from pathlib import Path
+
+# macOS has no CLOCK_BOOTTIME, and its CLOCK_MONOTONIC counts sleep.
+_SINCE_BOOT = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
+
+
+@dataclass(frozen=True, slots=True)
+class Setting:
+    """The offset from the time since boot. It holds only during that `boot`, where the system names its boots."""
+
+    boot: str | None
+    offset_s: float
+
+    def is_of_same_boot(self, other: "Setting") -> bool:
+        return self.boot is not None and self.boot == other.boot
+
+
+def by_wall_clock() -> Setting:
+    boot = None
+    with suppress(OSError):
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    return Setting(boot, time.time() - time.clock_gettime(_SINCE_BOOT))
+
+
+_AT_IMPORT = by_wall_clock()
+_setting = ContextVar("setting", default=_AT_IMPORT)
+
+
+def now() -> float:
+    return time.clock_gettime(_SINCE_BOOT) + _setting.get().offset_s
+
+
+def setting() -> Setting:
+    return _setting.get()
+
+
+def use(chosen: Setting) -> None:
+    """Set the clock for this thread and the tasks that it starts. Another boot's setting gives the wall clock's."""
+    current = by_wall_clock()
+    _setting.set(chosen if chosen.is_of_same_boot(current) else current)
