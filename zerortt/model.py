@@ -106,7 +106,8 @@ class Service(StrEnum):
 class Endpoint:
     """Where to connect, and under which name. An address literal has no name.
 
-    `origin_port` is the port that requests name, where the host has sent us to another one (RFC 7838).
+    Where the host has sent us elsewhere (RFC 7838), `origin_port` is the port that requests name, and `via` the name
+    that led to the address.
     """
 
     name: str | None
@@ -114,6 +115,7 @@ class Endpoint:
     port: int
     service: Service = Service.WEB
     origin_port: int | None = None
+    via: str | None = None
 
     @property
     def host(self) -> str:

@@ -1,6 +1,5 @@
 """Churn, and studies driven from cron."""
 
-import json
 import time
 from collections import Counter
 from dataclasses import replace
@@ -10,6 +9,7 @@ from hashlib import sha256
 import pytest
 
 import zerortt as api
+from tests.support.campaigns import campaign
 from tests.support.data import ROOT
 from tests.support.isolation import need_namespace
 from tests.support.running import by_host, export, jsonl, lab_of, listed, spawn, stored, wait_until, zerortt
@@ -31,13 +31,6 @@ def servers(tmp_path_factory):
     hosts += [LabHost("closed.test", Server.NONE), LabHost("silent.test", Server.FAULT, fault=Fault.SILENT)]
     with lab_of(tmp_path_factory.mktemp("lab"), hosts) as lab:
         yield lab
-
-
-def campaign(folder, **settings):
-    path = folder / "campaign.toml"
-    settings = {"db": "test.db", "per_address": 0} | settings
-    path.write_text("".join(f"{key} = {json.dumps(value)}\n" for key, value in settings.items()))
-    return path
 
 
 def status(db):

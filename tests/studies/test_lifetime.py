@@ -252,7 +252,7 @@ def test_names_of_one_round_robin_pool_do_not_fall_into_step(tmp_path, db):
     ] * 4
 
 
-def test_an_interrupt_keeps_the_answers_so_far_and_marks_the_delay_that_it_cost(tmp_path, db):
+def test_an_interrupt_keeps_the_answers_so_far_and_the_credentials_that_it_had_not_sent(tmp_path, db):
     with lab_of(tmp_path, [LabHost("slow.test", Server.OPENSSL, hint_s=600)]) as lab:
         options = ["--mechanisms", ",".join(TLS), "--delays", "3", "--db", db, "--per-address", 0]
         study = spawn("lifetime", listed(lab, "slow.test"), *options, lab=lab)
@@ -265,7 +265,7 @@ def test_an_interrupt_keeps_the_answers_so_far_and_marks_the_delay_that_it_cost(
         study.communicate()
         zerortt("lifetime", "--continue", "--db", db, lab=lab)
     found = Counter((row["status"], row["accepted_s"] > 2, row["refused_s"]) for row in export(db, "lifetimes"))
-    assert found == {("ok", True, None): 1, ("local_error", False, None): 2}
+    assert found == {("ok", True, None): 3}
 
 
 def test_a_host_renews_even_if_only_its_older_tickets():

@@ -41,7 +41,7 @@ class Blinding:
             **dict.fromkeys(_FILE_OPTIONS, lambda path: pseudonyms.word("file", path)),
             **dict.fromkeys(("allow", "subnet"), pseudonyms.network),
             **dict.fromkeys(("zone", "whoami", "cluster"), pseudonyms.name),
-            "controls": lambda host: pseudonyms.name(host_in(host) or host),
+            **dict.fromkeys(("controls", "tfo_controls"), lambda host: pseudonyms.name(host_in(host) or host)),
             "contact": lambda contact: f"https://{pseudonyms.word('contact', contact)}.invalid",
             "nonce": lambda nonce: pseudonyms.word("nonce", nonce),
             "query": lambda name: name if name == QUERY else pseudonyms.name(name),

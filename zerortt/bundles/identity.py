@@ -15,7 +15,7 @@ from zerortt.store.reader import StoreReader
 from zerortt.store.tables import STORED, Run
 
 ADDRESS_OPTIONS = ("source", "resolver", "server", "listen")
-NAME_OPTIONS = ("zone", "whoami", "controls", "cluster")
+NAME_OPTIONS = ("zone", "whoami", "controls", "tfo_controls", "cluster")
 
 _ADDRESS = re.compile(r"(?<![\w:])(?:[0-9a-fA-F]{0,4}:){2,8}[0-9a-fA-F.]*|(?<![0-9.])[0-9]{1,3}(?:\.[0-9]{1,3}){3}")
 _TOKEN = re.compile(r"[\w-]+(?:\.[\w-]+)*")

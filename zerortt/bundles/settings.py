@@ -16,7 +16,7 @@ from zerortt.version import __version__
 _NOT_TO_REPEAT = {
     *("top", "sample", "shard", "from_run", "where", "within_pages"),
     *("name", "contact", "blocklist", "ca_file", "policy", "save", "chromium", "source", "resolver", "vantage"),
-    *("workers", "cluster", "cluster_ca", "cluster_cert", "cluster_key", "allow", "controls"),
+    *("workers", "cluster", "cluster_ca", "cluster_cert", "cluster_key", "allow", "controls", "tfo_controls"),
 }
 _MAY_BE_PSEUDONYMS = {"subnet", "query"}
 

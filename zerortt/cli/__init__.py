@@ -33,6 +33,7 @@ from zerortt.cli import (
 )
 from zerortt.cli.output import WarningHandler, say
 from zerortt.errors import InputError, ZerorttError
+from zerortt.store.connection import check_sqlite
 from zerortt.version import __version__
 
 app = typer.Typer(
@@ -61,6 +62,7 @@ def _root(
       zerortt lab -- zerortt scan results/lab/hosts.csv
       zerortt report
     """
+    check_sqlite()
 
 
 _STUDIES = (scan.scan, churn.churn, lifetime.lifetime, rotation.rotation, sharing.sharing, crawl.crawl)

@@ -41,10 +41,6 @@ class Mechanism(Protocol[Facts]):
     @property
     def name(self) -> str: ...
 
-    @property
-    def address_bound(self) -> bool:
-        """Whether its credentials hold only from the address that they were issued to."""
-
     async def obtain(self, line: Line, endpoint: Endpoint) -> Outcome[Facts]: ...
 
     async def present(self, line: Line, endpoint: Endpoint, credential: Credential) -> Outcome[Facts]: ...

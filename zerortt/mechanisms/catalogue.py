@@ -9,12 +9,14 @@ class Entry:
 
     TFO has none: its method depends on the machine, so the run's context supplies it.
     Mechanisms with the same `ticket_kind` issue tickets under one key, whose name may tell servers apart.
-    A credential that `is_constant` is the same each time that one server issues it to us.
+    A credential that `is_constant` is the same each time that one server issues it to us. One that is
+    `address_bound` holds only from the address that it was issued to.
     """
 
     source: str | None
     early_data: bool = False
     over_quic: bool = False
+    address_bound: bool = False
     ticket_kind: str | None = None
     is_constant: bool = False
     connections_to_obtain: int = 1
@@ -27,12 +29,12 @@ class Entry:
 
 
 CATALOGUE = {
-    "tfo": Entry(None, is_constant=True, connections_to_obtain=2),
+    "tfo": Entry(None, address_bound=True, is_constant=True, connections_to_obtain=2),
     "tls12-id": Entry("tls12:SESSION_ID"),
     "tls12-ticket": Entry("tls12:TICKET", ticket_kind="tls12"),
     "tls13-psk": Entry("tls13:PSK", ticket_kind="tls13"),
     "tls13-0rtt": Entry("tls13:ZERO_RTT", early_data=True, ticket_kind="tls13"),
-    "quic-token": Entry("quic:TOKEN", over_quic=True, connections_to_present=2),
+    "quic-token": Entry("quic:TOKEN", over_quic=True, address_bound=True, connections_to_present=2),
     "quic-psk": Entry("quic:PSK", over_quic=True, ticket_kind="quic"),
     "quic-0rtt": Entry("quic:ZERO_RTT", early_data=True, over_quic=True, ticket_kind="quic"),
 }

@@ -60,7 +60,6 @@ class QuicTicket:
 
     name: str
     early_data: bool
-    address_bound: bool = False
     timed: bool = False
 
     async def obtain(self, line: Line, endpoint: Endpoint) -> Outcome[QuicFacts]:
@@ -203,7 +202,6 @@ class QuicToken:
     """A token is honoured if it spares the Retry that a connection without one draws."""
 
     name: str = _TOKEN
-    address_bound: bool = True
 
     async def obtain(self, line: Line, endpoint: Endpoint) -> Outcome[QuicFacts]:
         return tokens_of(await PSK.obtain(line, endpoint))

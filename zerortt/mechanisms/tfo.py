@@ -45,7 +45,6 @@ def choose_method(wanted: Method | Literal["auto"]) -> Method:
 class Tfo:
     method: Method
     name: str = "tfo"
-    address_bound: bool = True
 
     async def obtain(self, line: Line, endpoint: Endpoint) -> Outcome[TfoFacts]:
         """Ask under option 34, then under the experimental 254, as Linux does.

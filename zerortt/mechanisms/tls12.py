@@ -31,7 +31,6 @@ class Tls12:
     name: str
     by_ticket: bool
     asks: bool = False
-    address_bound: bool = False
 
     async def obtain(self, line: Line, endpoint: Endpoint) -> Outcome[TlsFacts]:
         try:

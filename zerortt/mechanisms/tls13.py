@@ -24,7 +24,6 @@ class Tls13:
 
     name: str
     early_data: bool
-    address_bound: bool = False
     timed: bool = False
 
     async def obtain(self, line: Line, endpoint: Endpoint) -> Outcome[TlsFacts]:

@@ -71,6 +71,12 @@ def socket_family(address: str) -> socket.AddressFamily:
     return socket.AF_INET6 if family_of(address) == 6 else socket.AF_INET
 
 
+def socket_address(address: str, port: int) -> tuple[str, int] | tuple[str, int, int, int]:
+    """The argument of `connect`. A link-local resolver comes with its interface, as in `fe80::1%eth0`."""
+    host, _, zone = address.partition("%")
+    return (host, port, 0, int(zone) if zone.isdecimal() else socket.if_nametoindex(zone)) if zone else (host, port)
+
+
 async def _despite_shortage(call: Callable[..., T], *arguments: object) -> T:
     """Descriptors and ports come free again."""
     give_up = None
@@ -169,7 +175,7 @@ class Channel:
 
     async def connect(self, address: str, port: int) -> None:
         with suppress(BlockingIOError):
-            await self.with_a_port(self.socket.connect, (address, port))
+            await self.with_a_port(self.socket.connect, socket_address(address, port))
         await self.connected()
 
     async def with_a_port(self, call: Callable[..., T], *arguments: object) -> T:

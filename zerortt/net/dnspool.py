@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from zerortt.model import Endpoint
 from zerortt.net import clock
-from zerortt.net.channel import Channel, open_socket
+from zerortt.net.channel import Channel, open_socket, socket_address
 from zerortt.wire.addresses import answers, push_query
 
 _QUERIES_PER_SOCKET, _SENDS = 100, 3  # few enough that all their answers fit its buffer
@@ -79,7 +79,7 @@ class Questioner:
             return port
         sock = await open_socket(server.address, socket.SOCK_DGRAM)
         try:
-            await Channel(sock, 0).with_a_port(sock.connect, (server.address, server.port))
+            await Channel(sock, 0).with_a_port(sock.connect, socket_address(server.address, server.port))
         except BaseException:
             sock.close()
             raise

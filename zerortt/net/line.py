@@ -4,12 +4,13 @@ import asyncio
 import socket
 import sys
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 
 from zerortt.model import Endpoint, Failure, Service, Status, family_of
-from zerortt.net import clock
+from zerortt.net import clock, runclock
 from zerortt.net.channel import Channel, failure_of, open_socket, route_source
 from zerortt.net.pacer import Gates, Pacer
 from zerortt.net.policy import Policy
@@ -18,6 +19,9 @@ from zerortt.wire.buffer import WireError
 
 _ROUTE_S = 1
 _BIND_ADDRESS_NO_PORT = 24
+
+# What the current task awaits before each connection, with its endpoint and our address.
+before_contact: ContextVar[Callable[[Endpoint, str], Awaitable[None]] | None] = ContextVar("before", default=None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +57,8 @@ class Network:
 class Connection:
     """`tcp_answered` says whether an ordinary SYN was accepted or met silence, and `tcp_s` how soon.
 
-    It is `heard` once the server has sent any bytes.
+    It is `heard` once the server has sent any bytes. `time` is when it began by the system's clock, as other logs
+    would have it, and `began` by the run's.
     """
 
     endpoint: Endpoint
@@ -67,6 +72,7 @@ class Connection:
     tcp_s: float = 0
     duration_s: float = 0
     failure: Failure | None = None
+    began: float = field(default_factory=runclock.now)
 
 
 class Line:
@@ -94,11 +100,13 @@ class Line:
         """An unconnected socket whose turn has come. Whatever goes wrong inside leaves as a `Failure`."""
         network, address = self.network, endpoint.address
         await self._check(endpoint)
-        if await self.wait_turn(endpoint):
-            await self._check(endpoint)
         chosen = self._source or next(iter(network.sources_for(address)), None)
         if network.sources and not chosen:
             raise Failure(Status.LOCAL_ERROR, f"no --source is an IPv{endpoint.family} address")
+        if announce := before_contact.get():
+            await announce(endpoint, await network.route(address, endpoint.port, chosen))
+        if await self.wait_turn(endpoint):
+            await self._check(endpoint)
         source = await network.route(address, endpoint.port, chosen)
         with (
             await open_socket(address, kind, protocol) as sock,
@@ -157,5 +165,5 @@ class Line:
     async def _check(self, endpoint: Endpoint) -> None:
         """Raise `Failure` unless the address, the name and the name's aliases may all be contacted."""
         self.network.policy.check_address(endpoint.address)
-        if endpoint.name:
-            await self.network.resolver.check_opt_outs(endpoint.name, endpoint.family)
+        for name in filter(None, (endpoint.name, endpoint.via)):
+            await self.network.resolver.check_opt_outs(name, endpoint.family)

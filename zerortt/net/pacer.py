@@ -26,6 +26,7 @@ _SLOW_GAP_S, _SLOWEST_GAP_S, _COOL_DOWN_S, _SLOW_FOR_S = 0.5, 2, 1.1, 600
 
 def network_of(address: str) -> bytes:
     """The /24 or /48."""
+    address = address.partition("%")[0]
     return socket.inet_pton(socket.AF_INET6, address)[:6] if ":" in address else socket.inet_aton(address)[:3]
 
 

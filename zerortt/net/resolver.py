@@ -12,7 +12,7 @@ from dns.rdatatype import RdataType
 from zerortt.model import Cause, Endpoint, Failure, Status
 from zerortt.net import clock
 from zerortt.net.aliases import AliasCache
-from zerortt.net.channel import Channel, failure_of, failures, open_socket
+from zerortt.net.channel import Channel, failure_of, failures, open_socket, socket_address
 from zerortt.net.dnsio import ask_tcp, ask_udp
 from zerortt.net.dnspool import Questioner
 from zerortt.net.pacer import Gates, Pacer
@@ -173,7 +173,7 @@ class Resolver:
     async def _exchange(self, server: Endpoint, query: dns.message.Message) -> dns.message.Message:
         await self.pacer.wait(server.address)
         with failures(), await open_socket(server.address, socket.SOCK_DGRAM) as sock, self._timed(sock) as channel:
-            await channel.with_a_port(sock.connect, (server.address, server.port))
+            await channel.with_a_port(sock.connect, socket_address(server.address, server.port))
             answer = await ask_udp(channel, query, lambda: self.pacer.wait(server.address))
         self._ever_answered = True
         if not is_truncated(answer):

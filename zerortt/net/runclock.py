@@ -7,10 +7,12 @@ import time
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
+from hashlib import sha256
 from pathlib import Path
 
 # macOS has no CLOCK_BOOTTIME, and its CLOCK_MONOTONIC counts sleep.
 _SINCE_BOOT = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
+_EARLIEST_BOOT = 10**9  # A boot before 2001 means that one of the two clocks is unset or simulated.
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,10 +27,10 @@ class Setting:
 
 
 def by_wall_clock() -> Setting:
-    boot = None
+    boot, offset_s = None, time.time() - time.clock_gettime(_SINCE_BOOT)
     with suppress(OSError):
-        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-    return Setting(boot, time.time() - time.clock_gettime(_SINCE_BOOT))
+        boot = sha256(Path("/proc/sys/kernel/random/boot_id").read_bytes()).hexdigest()[:16]
+    return Setting(boot if offset_s > _EARLIEST_BOOT else None, offset_s)
 
 
 _AT_IMPORT = by_wall_clock()

@@ -8,7 +8,7 @@ from typing import Any
 
 from zerortt.errors import InputError
 from zerortt.readers.settings import beside, read_settings
-from zerortt.scanners import pause, runs
+from zerortt.scanners import datejumps, pause, runs
 from zerortt.scanners.conduct import Request, conduct
 from zerortt.scanners.ledger import Progress
 from zerortt.scanners.options import PeriodicOptions, WorkOptions, flag
@@ -106,6 +106,9 @@ def _stored(request: Request) -> Run | None:
         return None
     with StoreReader(request.db) as store:
         run = next((run for run in store.runs() if run.campaign and run.name == request.given["name"]), None)
+        run = run and datejumps.reopened(store, run)
+        if run and run.complete:
+            datejumps.drop_credentials(store, run)
     if run is None:
         return None
     if run.parts:

@@ -11,6 +11,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
+from zerortt.model import Endpoint
 from zerortt.net.pacer import network_of
 from zerortt.store.schema import Place
 
@@ -49,7 +50,7 @@ class Member:
     hits: int = 0
     at_pool: bool = False
     circles: Sequence[int] = (0,)
-    quic_at: tuple[str, int] | None = None
+    quic_endpoint: Endpoint | None = None
 
     def trait(self, name: str) -> Hashable | None:
         assert self.place.address

@@ -1,7 +1,6 @@
 """Running a study from its options to its verdict on itself. Commands and campaigns both come through here."""
 
 import logging
-import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
@@ -10,9 +9,10 @@ from typing import Any
 
 from zerortt.errors import InputError, RunError, ZerorttError
 from zerortt.model import Failure
+from zerortt.net import runclock
 from zerortt.net.loop import run_blocking
 from zerortt.readers.selection import Selection
-from zerortt.scanners import runs
+from zerortt.scanners import datejumps, runs
 from zerortt.scanners.context import Context, build_context
 from zerortt.scanners.controls import control_targets
 from zerortt.scanners.doubts import Judged
@@ -21,6 +21,7 @@ from zerortt.scanners.estimate import Estimate, estimate_of, shortfall
 from zerortt.scanners.ledger import Progress
 from zerortt.scanners.lending import LendingVault
 from zerortt.scanners.options import PeriodicOptions, StudyOptions
+from zerortt.scanners.pathfaults import check_path
 from zerortt.scanners.staffing import staffing
 from zerortt.scanners.studies import STUDIES
 from zerortt.scanners.study import Desk, Study
@@ -78,7 +79,8 @@ def conduct(request: Request, run: Run | None, progress: Progress) -> runs.Resul
     """Go on with `run`, or begin a new one."""
     kind = STUDIES[request.study]
     study = kind(kind.model.of(run.options if run else request.given))
-    context, awake_since = build_context(study.options, study.steps_at_once), time.time()
+    runclock.use(runclock.by_wall_clock())
+    context, is_new = build_context(study.options, study.steps_at_once), run is None
     control_targets(study.options)
     judged = _warn_of_missing_tfo(study, context)
     with ExitStack() as stack:
@@ -91,19 +93,25 @@ def conduct(request: Request, run: Run | None, progress: Progress) -> runs.Resul
                 store = stack.enter_context(StoreWriter(request.db))
                 planned = runs.describe(study, selection, context, campaign=request.campaign)
                 run = store.create_run(planned, targets_of(selection.shuffled(), study.options.ip, study.options.shard))
-                awake_since = run.started
         stack.enter_context(claim(request.db, f"run {run.run}"))
         stack.enter_context(_advising_how_to_go_on(request))
         store.update_run(run)
         desk = Desk(store, stack.enter_context(closing(LendingVault(request.db, run.run))), run)
+        doubts = datejumps.set_clock(desk, study)
+        awake_since = run.started if is_new else runclock.now()
+        study.check_credentials(desk)
         refresh = (lambda: _refresh(request, study, desk)) if request.refresh else None
         driver = Driver(
             desk, study, context, staff, progress, follow=request.follow, awake_since=awake_since, before_round=refresh
         )
-        over = run_blocking(driver.run)
+        try:
+            over = run_blocking(driver.run)
+        finally:
+            driver.return_unsent_credentials()
+        doubts += check_path(desk, study, over=over)
         if over:
-            desk.vault.empty()
-        return runs.wrap_up(store, store.run_named(run.run), judged, since=awake_since, over=over)
+            datejumps.drop_credentials(store, run)
+        return runs.wrap_up(store, store.run_named(run.run), judged, doubts, since=awake_since, over=over)
 
 
 @contextmanager
@@ -150,7 +158,7 @@ def _refresh(request: Request, study: Study[StudyOptions], desk: Desk) -> None:
     """Read the list anew once per round. If that fails, the last one stays."""
     options, run = study.options, desk.store.run_named(desk.run.run)
     assert isinstance(options, PeriodicOptions)
-    number = int((time.time() - run.started) // options.every) + 1
+    number = int((runclock.now() - run.started) // options.every) + 1
     if not (run.list_round or 1) < number <= options.rounds:
         return
     store, run = desk.store, replace(run, list_round=number)
@@ -161,4 +169,4 @@ def _refresh(request: Request, study: Study[StudyOptions], desk: Desk) -> None:
     except ZerorttError as error:
         note = f"round {number}: the list could not be refreshed, so the last one stays"
         _log.warning("%s: %s", note, error)
-        store.update_run(replace(run, notes=(*run.notes, f"{format_time(time.time())}: {note}")))
+        store.update_run(replace(run, notes=(*run.notes, f"{format_time(runclock.now())}: {note}")))

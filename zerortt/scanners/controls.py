@@ -1,45 +1,65 @@
 """Hosts that are known to answer. When they do not, the fault is ours and the round cannot be trusted."""
 
 import asyncio
-import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 
 from zerortt.mechanisms.tls13 import PSK
-from zerortt.model import Target
+from zerortt.model import Failure, Status, Target
+from zerortt.net import runclock
 from zerortt.readers.selection import Selection
 from zerortt.scanners.engine import Engine
 from zerortt.scanners.job import Finished
 from zerortt.scanners.ledger import Ledger
 from zerortt.scanners.options import StudyOptions
+from zerortt.scanners.probes.base import ending
 from zerortt.scanners.step import Sink, Step, each_of
+from zerortt.scanners.study import Study
 from zerortt.scanners.targets import targets_of
 from zerortt.scanners.visit import Visit
 from zerortt.store.agenda import Agenda
+from zerortt.store.studytables import TfoControl
 
 _EVERY_S = 60
 _FRESH_S = 1
 
 
-def control_targets(options: StudyOptions) -> list[Target]:
-    if not options.controls:
-        return []
-    with Selection(options.controls, options.port) as selection:
-        return [replace(target, id=0, rank=0) for target in targets_of(selection, options.ip)]
+def control_targets(options: StudyOptions) -> dict[Target, bool]:
+    """Each with whether it is known to have TFO."""
+    found: dict[Target, bool] = {}
+    for hosts, has_tfo in ((options.controls, False), (options.tfo_controls, True)):
+        if hosts:
+            with Selection(hosts, options.port) as selection:
+                found |= {replace(target, id=0, rank=0): has_tfo for target in targets_of(selection, options.ip)}
+    return found
 
 
 @dataclass(frozen=True, slots=True)
 class _Greet:
+    """A TLS handshake, and in a study of TFO a request for a cookie."""
+
+    asks_for_cookie: bool
+    has_tfo: bool
+
     async def run(self, visit: Visit) -> None:
-        if not visit.failure:
-            await visit.obtain(PSK, "control")
+        if visit.failure:
+            return
+        answered = (await visit.obtain(PSK, "control")).supported is not None
+        if answered and self.asks_for_cookie and not isinstance(tfo := visit.mechanism("tfo"), Failure):
+            outcome = await visit.obtain(tfo, "control")
+            # With a cookie in the kernel's cache, a stripped option shows as a refusal without a new cookie.
+            issued = False if outcome.failure and outcome.failure.status == Status.REJECTED else outcome.issued
+            visit.keep_now(TfoControl(**ending(outcome.failure), issued=issued, expected=self.has_tfo))
 
 
 class Controls(Sink):
-    def __init__(self, engine: Engine, options: StudyOptions, run: int, ledger: Ledger, agenda: Agenda) -> None:
+    def __init__(self, engine: Engine, study: Study[StudyOptions], run: int, ledger: Ledger, agenda: Agenda) -> None:
         self._engine = engine
-        self._steps = [Step(run, target, _Greet()) for target in control_targets(options)]
+        self._steps = [
+            Step(run, target, _Greet(study.asks_for_cookies, has_tfo))
+            for target, has_tfo in control_targets(study.options).items()
+        ]
         self._ledger = ledger
         self._agenda = agenda
         self._answers: dict[int, list[bool]] = {}
@@ -51,7 +71,7 @@ class Controls(Sink):
         if not self._steps:
             yield
             return
-        if time.time() - self._checked_at > _FRESH_S:
+        if runclock.now() - self._checked_at > _FRESH_S:
             await self._check()
         over = asyncio.Event()
 
@@ -78,7 +98,7 @@ class Controls(Sink):
         self._answers = {}
         await self._engine.run(each_of(self._steps), self)
         self._passed = bool(self._answers) and all(sum(each) > len(each) / 2 for each in self._answers.values())
-        self._checked_at = time.time()
+        self._checked_at = runclock.now()
 
     def finish(self, step: Step, finished: Finished) -> None:
         if not finished.no_address:

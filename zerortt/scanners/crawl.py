@@ -2,13 +2,13 @@
 
 import json
 import logging
-import time
 from dataclasses import dataclass, replace
 
 from zerortt.errors import InputError
 from zerortt.ingest.pages import TABLES, Digested, digest
 from zerortt.mechanisms.base import Outcome
 from zerortt.model import Failure, Status, family_of
+from zerortt.net import runclock
 from zerortt.net.chromium import Chromium, find_chromium, record
 from zerortt.net.line import Line
 from zerortt.net.proxy import Call, proxy
@@ -93,7 +93,7 @@ class _Load:
 
     async def run(self, visit: Visit) -> None:
         place = visit.place
-        blank = Page(run=0, page=0, site=place.host, time=Time(time.time()), recording="Chromium")
+        blank = Page(run=0, page=0, site=place.host, time=Time(runclock.now()), recording="Chromium")
         try:
             if visit.failure:
                 raise visit.failure

@@ -6,14 +6,16 @@ import zlib
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import count
 from typing import Protocol
 
 from zerortt.errors import RunError
 from zerortt.model import OptOuts
 from zerortt.net.pacer import network_of
+from zerortt.scanners.contacts import PendingContacts
 from zerortt.scanners.context import Context
-from zerortt.scanners.hand import Kit, Orders, Report
+from zerortt.scanners.hand import Announcement, Kit, Orders, Report
 from zerortt.scanners.job import Finished, Job, perform
 from zerortt.store.schema import Packed
 
@@ -37,17 +39,32 @@ class Worker(Protocol):
 
 
 class Crew:
-    """This process alone. `log` takes attempts as they happen."""
+    """This process alone. `log` takes attempts as they happen, and `contacts` each address before them.
+
+    `logged_everything` turns false if a worker ends without having handed in its attempts.
+    """
 
     size = 1
 
-    def __init__(self, context: Context, log: Log) -> None:
+    def __init__(self, context: Context, log: Log, contacts: PendingContacts | None = None) -> None:
+        self.logged_everything = True
+        self._contacts = contacts
+        self._numbers = count()
         self._context = context
         self._log = log
 
     async def perform(self, job: Job) -> Finished | None:
         """None if its worker was lost. The job may then have been done in part or in whole."""
-        return await perform(self._context, job, self._log)
+        number = next(self._numbers)
+        announce = partial(self._contacts.announce, number) if self._contacts else None
+        try:
+            return await perform(self._context, job, self._log, announce)
+        finally:
+            self._end(number)
+
+    def _end(self, number: int) -> None:
+        if self._contacts:
+            self._contacts.end(number)
 
     def set_rate(self, rate: float) -> None:
         self._context.network.pacer.set_rate(rate)
@@ -67,6 +84,7 @@ class _Post:
     task: asyncio.Task[None] | None = None
     outbox: list[tuple[int, Job]] = field(default_factory=list)
     pending: dict[int, asyncio.Future[Finished | None]] = field(default_factory=dict)
+    stored: list[Announcement] = field(default_factory=list)
     wanted: asyncio.Event = field(default_factory=asyncio.Event)
     opt_outs: OptOuts | None = None
     dns_rate: float | None = None
@@ -75,8 +93,16 @@ class _Post:
 class WorkerCrew(Crew):
     """`hire` blocks, and gives a worker for a post: at its first job, and again after a loss."""
 
-    def __init__(self, context: Context, log: Log, size: int, kit: Kit, hire: Callable[[int, Kit], Worker]) -> None:
-        super().__init__(context, log)
+    def __init__(
+        self,
+        context: Context,
+        log: Log,
+        contacts: PendingContacts,
+        size: int,
+        kit: Kit,
+        hire: Callable[[int, Kit], Worker],
+    ) -> None:
+        super().__init__(context, log, contacts)
         self.size = size
         self._kit = kit
         self._hire = hire
@@ -84,7 +110,6 @@ class WorkerCrew(Crew):
         self._posts = [_Post() for _ in range(size)]
         self._in_use = size
         self._dns_rate: float | None = None
-        self._numbers = count()
         self._threads = ThreadPoolExecutor(2 * size)
 
     async def perform(self, job: Job) -> Finished | None:
@@ -129,11 +154,8 @@ class WorkerCrew(Crew):
                     await asyncio.wait([waiter := asyncio.create_task(post.wanted.wait())], timeout=_IDLE_EXCHANGE_S)
                     waiter.cancel()
         except asyncio.CancelledError:
-            post.outbox, post.pending = [], {}
-            if post.worker:
-                if call:
-                    self._take(post, await asyncio.wait_for(call, _IDLE_EXCHANGE_S))
-                self._take(post, await asyncio.wait_for(self._exchange(post, stop=True), _IDLE_EXCHANGE_S))
+            unfinished, post.outbox, post.pending = list(post.pending), [], {}
+            await self._stop(post, call, unfinished)
         except (WorkerLost, TimeoutError) as loss:
             _log.warning("a worker was lost (%s); its %d steps go to another", loss or "silent", len(post.pending))
             self._give_back(post, None)
@@ -144,20 +166,45 @@ class WorkerCrew(Crew):
                 post.worker = None
                 worker.dismiss()
 
+    async def _stop(self, post: _Post, call: asyncio.Future[Report] | None, unfinished: list[int]) -> None:
+        if not post.worker:
+            return
+        has_stopped = False
+        try:
+            if call:
+                self._take(post, await asyncio.wait_for(call, _IDLE_EXCHANGE_S))
+            self._take(post, last := await asyncio.wait_for(self._exchange(post, stop=True), _IDLE_EXCHANGE_S))
+            has_stopped = last.has_stopped
+        finally:
+            self.logged_everything &= has_stopped
+        for number in unfinished if has_stopped else ():
+            self._end(number)
+
     def _exchange(self, post: _Post, *, stop: bool) -> asyncio.Future[Report]:
         assert post.worker
         opt_outs, jobs, post.outbox = self._context.network.policy.opt_outs, post.outbox, []
         dns_rate = None if self._dns_rate == post.dns_rate else self._dns_rate
         orders = Orders(
-            jobs, self._rate / self._in_use, None if opt_outs is post.opt_outs else opt_outs, stop, dns_rate
+            jobs,
+            self._rate / self._in_use,
+            None if opt_outs is post.opt_outs else opt_outs,
+            stop,
+            dns_rate,
+            post.stored,
         )
+        post.stored = []
         post.opt_outs, post.dns_rate = opt_outs, self._dns_rate
         return asyncio.get_running_loop().run_in_executor(self._threads, post.worker.exchange, orders)
 
     def _take(self, post: _Post, report: Report) -> None:
         for row in report.rows:
             self._log(row)
+        for announcement, row in report.announced:
+            assert self._contacts
+            stored = self._contacts.announce(announcement.job, row)
+            stored.add_done_callback(partial(_pass_on, post, announcement))
         for number, finished in report.finished:
+            self._end(number)
             if (result := post.pending.pop(number, None)) and not result.done():
                 result.set_result(finished)
         if report.error:
@@ -170,3 +217,7 @@ class WorkerCrew(Crew):
                 result.set_exception(error)
             else:
                 result.set_result(None)
+
+
+def _pass_on(post: _Post, announcement: Announcement, _: object) -> None:
+    post.stored.append(announcement)

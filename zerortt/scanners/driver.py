@@ -2,10 +2,10 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import suppress
 
+from zerortt.net import runclock
 from zerortt.scanners import pause
 from zerortt.scanners.context import Context
 from zerortt.scanners.controls import Controls
@@ -20,7 +20,7 @@ from zerortt.store.agenda import Agenda, Appointment
 from zerortt.store.schema import Packed
 
 _log = logging.getLogger(__name__)
-_BEAT_S = 0.1
+_BEAT_S, _SHORTEST_BEAT_S = 0.1, 0.03
 _IDLE_S = 1.0
 _ASLEEP_S = 120  # a longer gap between two beats was a suspended machine
 _SLACK_SHARE, _MAX_SLACK_S = 0.02, 60
@@ -52,10 +52,10 @@ class Driver:
         self._agenda = Agenda(desk.store, desk.run.run, desk.run.started)
         self._ledger = Ledger(desk, self._agenda, study, progress)
         self._ledger.awake_since = awake_since
-        self._crew = staff(self._log, desk.run.targets)
+        self._crew = staff(self._log, self._ledger.contacts, desk.run.targets)
         self._watch = Watch(context, self._crew, study.options.outage, desk.store.lately_reached(desk.run.run))
         self._engine = Engine(context, self._crew, self._watch)
-        self._controls = Controls(self._engine, study.options, desk.run.run, self._ledger, self._agenda)
+        self._controls = Controls(self._engine, study, desk.run.run, self._ledger, self._agenda)
         self._beginning, self._all_begun, self._handing_out = True, False, False
 
     def _log(self, row: Packed) -> None:
@@ -65,16 +65,16 @@ class Driver:
     async def run(self) -> bool:
         """Whether the study is over. What has finished is stored however this ends."""
         await self._ledger.flush()
-        work, watch, beating = asyncio.create_task(self._work()), asyncio.create_task(self._watch.run()), time.time()
+        work, watch, beating = asyncio.create_task(self._work()), asyncio.create_task(self._watch.run()), runclock.now()
         try:
             while not work.done():
-                await asyncio.wait([work], timeout=_BEAT_S)
+                await self._beat(work)
                 if watch.done():
                     watch.result()
                 await self._ledger.flush()
-                if time.time() - beating > _ASLEEP_S and not self._ledger.open:
-                    self._ledger.awake_since = time.time()
-                beating = time.time()
+                if runclock.now() - beating > _ASLEEP_S and not self._ledger.open:
+                    self._ledger.awake_since = runclock.now()
+                beating = runclock.now()
                 self._ledger.halted |= pause.pause_file(self._desk.store.path) is not None
             return work.result()
         finally:
@@ -83,6 +83,20 @@ class Driver:
             await asyncio.gather(work, watch, return_exceptions=True)
             await self._crew.close()
             await self._ledger.flush()
+
+    async def _beat(self, work: asyncio.Task[bool]) -> None:
+        """Wait until the next flush, which comes sooner if a job waits for its address to be stored."""
+        await asyncio.wait([work], timeout=_SHORTEST_BEAT_S)
+        wanted = asyncio.create_task(self._ledger.contacts.wanted.wait())
+        try:
+            await asyncio.wait([work, wanted], timeout=_BEAT_S - _SHORTEST_BEAT_S, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            wanted.cancel()
+
+    def return_unsent_credentials(self) -> None:
+        """Call it once `run` has ended and its threads with it. An interrupt then costs only what was in flight."""
+        if self._crew.logged_everything:
+            self._desk.vault.give_back_all()
 
     async def _work(self) -> bool:
         while True:
@@ -99,7 +113,7 @@ class Driver:
                 return False
             while pause.pause_file(self._desk.store.path):
                 await asyncio.sleep(_IDLE_S)
-            self._ledger.halted, self._ledger.awake_since = False, time.time()
+            self._ledger.halted, self._ledger.awake_since = False, runclock.now()
 
     def _raise_if_paused(self) -> None:
         if self._ledger.halted or pause.pause_file(self._desk.store.path):
@@ -109,7 +123,7 @@ class Driver:
         """Whether the last round is over. Each burst of work lies between two checks of the control hosts."""
         self._beginning, self._all_begun = bool(await asyncio.to_thread(self._agenda.first_round, 0)), False
         while (due := 0 if self._beginning else await asyncio.to_thread(self._agenda.next_due)) is not None:
-            if (wait_s := due - time.time()) > 0:
+            if (wait_s := due - runclock.now()) > 0:
                 if not self._follow and wait_s > self._slack_s():
                     return False
                 await asyncio.sleep(min(wait_s, _IDLE_S))
@@ -138,7 +152,7 @@ class Driver:
             busy = self._beginning or bool(ledger.open)
             if self._before_round and not busy:
                 await asyncio.to_thread(self._before_round)
-            async for step in self._paged(lambda last: self._agenda.due(time.time(), last)):
+            async for step in self._paged(lambda last: self._agenda.due(runclock.now(), last)):
                 busy = self._handing_out = True
                 yield step
             self._handing_out = False
@@ -179,12 +193,12 @@ class Driver:
             if appointment.target.id in self._ledger.open:
                 continue
             if window_s is not None and appointment.due + window_s <= self._ledger.awake_since + _slack_of(window_s):
-                self._ledger.miss(appointment)
+                self._ledger.lapse(appointment)
             else:
                 yield self._ledger.hand_out(appointment)
 
     def _slack_s(self) -> float:
-        windows = [self._study.window_s(number) for number in range(1, min(self._study.rounds, 3) + 1)]
+        windows = [self._study.window_s(number) for number in range(1, min(self._study.rounds, 4))]
         return _slack_of(min((window for window in windows if window), default=0))
 
     async def _run_extra(self, steps: Iterable[Step], watcher: Callable[[Sequence[Packed]], None]) -> None:

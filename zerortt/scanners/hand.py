@@ -4,12 +4,16 @@ import asyncio
 import threading
 import time
 from collections import deque
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from functools import partial
+from itertools import count
+from typing import NamedTuple, TypeVar
 
 from zerortt.errors import ZerorttError
 from zerortt.model import OptOuts
+from zerortt.net import runclock
 from zerortt.net.loop import run_blocking
 from zerortt.scanners.context import Context, Share, build_context
 from zerortt.scanners.job import Finished, Job, perform
@@ -29,6 +33,14 @@ class Kit:
     share: Share
     roots_pem: bytes
     steps_at_once: int | None
+    clock: runclock.Setting
+
+
+class Announcement(NamedTuple):
+    """Names one pending row of a job, for which the job waits until the coordinator has stored it."""
+
+    job: int
+    number: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,12 +52,15 @@ class Orders:
     opt_outs: OptOuts | None
     stop: bool
     dns_rate: float | None = None
+    stored: Sequence[Announcement] = ()
 
 
 @dataclass(frozen=True, slots=True)
 class Report:
     rows: list[Packed]
     finished: list[tuple[int, Finished]]
+    announced: list[tuple[Announcement, Packed]]
+    has_stopped: bool
     error: str | None = None
 
 
@@ -57,6 +72,7 @@ class Hand:
         self._orders: deque[Orders] = deque()
         self._rows: deque[Packed] = deque()
         self._finished: deque[tuple[int, Finished]] = deque()
+        self._announced: deque[tuple[Announcement, Packed]] = deque()
         self._error: str | None = None
         self._heard = time.monotonic()
         self._thread = threading.Thread(target=self._run, args=[kit], daemon=True)
@@ -71,11 +87,13 @@ class Hand:
         self._heard = time.monotonic()
         if orders.stop:
             self._thread.join(3)
+        has_stopped = not self._thread.is_alive()
         finished = _drained(self._finished)  # first, so that no job is reported before its attempts
-        return Report(_drained(self._rows), finished, self._error)
+        return Report(_drained(self._rows), finished, _drained(self._announced), has_stopped, self._error)
 
     def _run(self, kit: Kit) -> None:
         try:
+            runclock.use(kit.clock)
             context = build_context(kit.options, kit.steps_at_once, kit.share, kit.roots_pem)
             run_blocking(lambda: self._serve(context))
         except Exception as error:
@@ -84,11 +102,20 @@ class Hand:
     async def _serve(self, context: Context) -> None:
         slots, running = asyncio.Semaphore(context.concurrency), set[asyncio.Task[None]]()
 
+        waiting: dict[Announcement, asyncio.Future[None]] = {}
+        numbers = count()
+
+        def announce(job: int, row: Packed) -> asyncio.Future[None]:
+            waiting[announcement := Announcement(job, next(numbers))] = stored = asyncio.Future[None]()
+            self._announced.append((announcement, row))
+            return stored
+
         async def do(number: int, job: Job) -> None:
             if self._vantage:
                 job.place = replace(job.place, vantage=f"{job.place.vantage}/{self._vantage}")
             async with nullcontext() if job.urgent else slots:
-                self._finished.append((number, await perform(context, job, self._rows.append)))
+                finished = await perform(context, job, self._rows.append, partial(announce, number))
+            self._finished.append((number, finished))
 
         async with asyncio.TaskGroup() as tasks:
             stop = False
@@ -100,6 +127,8 @@ class Hand:
                         context.network.policy.adopt(orders.opt_outs)
                     if orders.dns_rate is not None:
                         context.resolver.set_rate(orders.dns_rate)
+                    for announcement in waiting.keys() & orders.stored if orders.stored else ():
+                        waiting.pop(announcement).set_result(None)
                     for numbered in orders.jobs:
                         running.add(task := tasks.create_task(do(*numbered)))
                         task.add_done_callback(running.discard)

@@ -1,14 +1,14 @@
 """A step's work at its address: what goes to a worker, and what comes back. Both are plain data."""
 
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
 from zerortt.model import Cause, Failure, Service, Status
-from zerortt.net import clock
-from zerortt.net.line import Connection
+from zerortt.net import clock, runclock
+from zerortt.net.line import Connection, before_contact
 from zerortt.net.resolver import noting_failed_lookups
+from zerortt.scanners.contacts import Announce, announcer
 from zerortt.scanners.context import Context
 from zerortt.scanners.retries import RetryingVisit
 from zerortt.scanners.visit import Visit
@@ -68,16 +68,21 @@ class Finished:
         self.rows = [with_cells(row, ours) if cell(row, "status") in _HOSTS_SILENCES else row for row in self.rows]
 
 
-async def perform(context: Context, job: Job, log: Callable[[Packed], None]) -> Finished:
+async def perform(context: Context, job: Job, log: Callable[[Packed], None], announce: Announce | None) -> Finished:
     if not job.urgent:
         await clock.capacity()
     place, aliases = job.place, context.resolver.aliases
     if place.name and job.aliases and job.aliases != aliases.last_known(place.name):
         aliases.put(place.name, job.aliases)
-    visit, started = RetryingVisit(context, place, log, job.failure, retries=job.retries), time.time()
+    visit, started = RetryingVisit(context, place, log, job.failure, retries=job.retries), runclock.now()
     visit.urgent = job.urgent
-    with noting_failed_lookups() as failed_lookups:
-        await job.work.run(visit)
+    # An urgent job checks on an address that is in `attempts` already, and must not wait for the store.
+    earlier = before_contact.set(announcer(place, announce) if announce and not job.urgent else None)
+    try:
+        with noting_failed_lookups() as failed_lookups:
+            await job.work.run(visit)
+    finally:
+        before_contact.reset(earlier)
     failures = [failure for failure in (*(each.failure for each in visit.history), *failed_lookups) if failure]
     connections = list(visit.dialled())
     own = [c for c in connections if c.endpoint.address == place.address and c.endpoint.service != Service.NAME_SERVER]

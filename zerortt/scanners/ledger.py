@@ -1,14 +1,16 @@
 """Carrying a run's results to the store in batches, and booking each target's next appointment."""
 
 import asyncio
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+from zerortt.net import runclock
+from zerortt.scanners.contacts import Changes, PendingContacts
 from zerortt.scanners.job import Finished, Work
 from zerortt.scanners.options import StudyOptions
 from zerortt.scanners.step import Sink, Step
 from zerortt.scanners.study import Desk, Study
+from zerortt.store import lapses
 from zerortt.store.agenda import CROWDED, SECOND_PASS, Agenda, Appointment, FurtherAddress, Tally
 from zerortt.store.schema import Packed
 from zerortt.store.tables import TABLES, cell
@@ -23,6 +25,7 @@ class _Batch:
     rows: list[Packed] = field(default_factory=list)
     settled: list[tuple[Appointment, Finished | None, Tally]] = field(default_factory=list)
     postponed: list[tuple[int, str, str | None]] = field(default_factory=list)
+    lapsed: list[Appointment] = field(default_factory=list)
     further: list[FurtherAddress] = field(default_factory=list)
     replaced: list[tuple[str, tuple[object, ...]]] = field(default_factory=list)
 
@@ -33,6 +36,7 @@ class Ledger(Sink):
     def __init__(self, desk: Desk, agenda: Agenda, study: Study[StudyOptions], progress: Progress) -> None:
         self.open: dict[int, Appointment] = {}
         self.touched_rounds: set[int] = set()
+        self.contacts = PendingContacts()
         self.halted = False
         self.awake_since = 0.0
         self.watcher: Callable[[Sequence[Packed]], None] = lambda _: None
@@ -68,6 +72,12 @@ class Ledger(Sink):
         kept_at = appointment.due if appointment.postponed == SECOND_PASS else None
         self._batch.settled.append((appointment, None, Tally(appointment.round, appointment.due, kept_at, kept_at)))
 
+    def lapse(self, appointment: Appointment) -> None:
+        """Miss one because the clock says that its time has passed. That is undone if the clock was wrong."""
+        if appointment.postponed != SECOND_PASS:
+            self._batch.lapsed.append(appointment)
+        self.miss(appointment)
+
     def postpone(self, step: Step) -> None:
         self._batch.postponed.append((step.target.id, CROWDED, None))
 
@@ -94,6 +104,8 @@ class Ledger(Sink):
         return step.repeatable or bool(unsent)
 
     def log(self, row: Packed) -> None:
+        if row[0] == "attempts" and self._desk.vault.has_lent and cell(row, "verb") == "present":
+            self._desk.vault.note_sent(cell(row, "target"), cell(row, "mechanism"))
         self._batch.rows.append(row)
 
     def finish(self, step: Step, finished: Finished) -> None:
@@ -111,7 +123,7 @@ class Ledger(Sink):
             may_move = finished.address_is_dead and not step.all_addresses
             batch.postponed.append((target, SECOND_PASS, None if may_move else place.address))
             return
-        now, window_s = time.time(), self._study.window_s(step.round)
+        now, window_s = runclock.now(), self._study.window_s(step.round)
         # Beginning late is cron's doing. A round overruns if the work itself outlasts the interval.
         overran = window_s is not None and now - max(appointment.due, self.awake_since) > window_s
         batch.settled.append(
@@ -124,14 +136,15 @@ class Ledger(Sink):
 
     async def _flush(self) -> None:
         async with self._flushing:
-            batch, self._batch = self._batch, _Batch()
-            if batch.rows or batch.settled or batch.postponed:
-                self._over += await asyncio.to_thread(self._store, batch)
+            batch, self._batch, contacts = self._batch, _Batch(), self.contacts.take_changes()
+            if batch.rows or batch.settled or batch.postponed or contacts:
+                self._over += await asyncio.to_thread(self._store, batch, contacts)
+            contacts.release_jobs()
             for target in (*(was.target.id for was, _, _ in batch.settled), *(each[0] for each in batch.postponed)):
                 del self.open[target]
             self._progress(min(self._over, self._total), self._total)
 
-    def _store(self, batch: _Batch) -> int:
+    def _store(self, batch: _Batch, contacts: Changes) -> int:
         """Credentials first: a crash in between repeats the step. Gives how many rounds of targets it ended."""
         desk, study = self._desk, self._study
         desk.vault.put([(was.target.id, done.held, done.dropped) for was, done, _ in batch.settled if done])
@@ -141,11 +154,16 @@ class Ledger(Sink):
                 where = " AND ".join(f"{column} = ?" for column in TABLES[table].key)
                 desk.store.fetch(f"DELETE FROM {table} WHERE {where}", *key)
             desk.store.insert_packed(batch.rows)
+            contacts.store(desk.store, desk.run.run)
+            kept = [was.target.id for was, done, _ in batch.settled if done]
+            lapses.note(desk.store, desk.run.run, batch.lapsed, kept, runclock.now())
             self._agenda.postpone(batch.postponed)
             self._agenda.add_addresses(batch.further)
             recalled = {was.target.listed_target for was, _ in moves} | {each.listed_target for each in batch.further}
             tallies = [tally for _, _, tally in batch.settled]
-            self._agenda.advance([(was.target.id, to) for was, to in moves], tallies, filter(None, recalled))
+            self._agenda.advance(
+                [(was.target.id, to) for was, to in moves], tallies, filter(None, recalled), runclock.now()
+            )
             for appointment, following in moves:
                 study.conclude(desk, appointment, last=following is None)
         return sum(

@@ -13,6 +13,15 @@ class LendingVault(Vault):
     def __init__(self, db: Path, run: int) -> None:
         super().__init__(db, run)
         self._lent: dict[int, list[Held]] = {}
+        self._sent: dict[int, set[str]] = {}
+
+    @property
+    def has_lent(self) -> bool:
+        return bool(self._lent)
+
+    def note_sent(self, target: int, mechanism: str) -> None:
+        if target in self._lent:
+            self._sent.setdefault(target, set()).add(mechanism)
 
     def take(self, target: int, round: int) -> list[Held]:
         taken = super().take(target, round)
@@ -21,9 +30,18 @@ class LendingVault(Vault):
 
     def give_back(self, target: int, spent: Collection[str]) -> set[str]:
         """Hold the credentials again, for the same round, except those of `spent` mechanisms. Gives the mechanisms."""
-        unsent = [held for held in self._lent.pop(target, ()) if held.credential.mechanism not in spent]
-        self.put([(target, unsent, ())])
+        self.put([(target, unsent := self._unsent(target, spent), ())])
         return {held.credential.mechanism for held in unsent}
+
+    def give_back_all(self) -> None:
+        """Hold again what the steps of an interrupted run had not sent. Every connection must have been noted."""
+        self.put([(target, self._unsent(target, self._sent.get(target, ())), ()) for target in list(self._lent)])
 
     def write_off(self, target: int) -> None:
         self._lent.pop(target, None)
+        self._sent.pop(target, None)
+
+    def _unsent(self, target: int, spent: Collection[str]) -> list[Held]:
+        unsent = [held for held in self._lent.get(target, ()) if held.credential.mechanism not in spent]
+        self.write_off(target)
+        return unsent

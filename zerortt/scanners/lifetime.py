@@ -19,10 +19,12 @@ from zerortt.scanners.probes.base import Cost, ending, pool_seen
 from zerortt.scanners.quicsearch import MOST_ENDPOINTS, obtain_anywhere
 from zerortt.scanners.study import Desk, Study
 from zerortt.scanners.visit import Visit
-from zerortt.store.agenda import Appointment
+from zerortt.store.agenda import Agenda, Appointment
 from zerortt.store.studytables import Presentation
 from zerortt.store.tables import Observation
 from zerortt.store.vault import Held
+
+_LEAST_LAST_WINDOW_S = 7 * 86400
 
 
 @dataclass(frozen=True, slots=True)
@@ -133,7 +135,7 @@ def _at_issuer(visit: Visit, credential: Credential) -> Visit:
     issuer = credential.issuer
     there = visit.to(replace(visit.place, address=issuer.address))
     if CATALOGUE[credential.mechanism].over_quic:
-        there.quic_endpoint = replace(issuer, origin_port=visit.place.port)
+        there.quic_endpoint = issuer
     return there
 
 
@@ -169,13 +171,23 @@ class Lifetime(Study[LifetimeOptions]):
         return round == 1
 
     def window_s(self, round: int) -> float | None:
-        """A delay is missed once the next one is due, since both would then measure the same age."""
+        """A delay is missed once the next one is due, since both would then measure the same age.
+
+        The last one is missed too in the end, or a date far ahead would pass for the age of its credential.
+        """
         delays = self.options.delays
-        return delays[round - 1] - delays[round - 2] if 2 <= round <= len(delays) else None
+        if round > len(delays):
+            return max(delays[-1], _LEAST_LAST_WINDOW_S)
+        return delays[round - 1] - delays[round - 2] if round >= 2 else None
+
+    def check_credentials(self, desk: Desk) -> None:
+        if Agenda(desk.store, desk.run.run, desk.run.started).has_later_rounds():
+            desk.vault.require()
 
     def work(self, desk: Desk, appointment: Appointment) -> Work | None:
         if appointment.round == 1:
             return _Obtain(self.options)
+        desk.vault.require()
         held = desk.vault.take(appointment.target.id, appointment.round)
         if not any(each.role == AGED for each in held):
             return None  # spent by a process that died before it could store the answer

@@ -1,10 +1,10 @@
 """Finding the addresses at which a step's target may be met."""
 
 import ipaddress
-import time
 from dataclasses import dataclass, field, replace
 
 from zerortt.model import Failure, Status
+from zerortt.net import runclock
 from zerortt.net.policy import Policy
 from zerortt.scanners.context import Context
 from zerortt.scanners.step import Step
@@ -30,7 +30,7 @@ async def locate(context: Context, step: Step) -> Location:
     target, policy = step.target, context.network.policy
     name = None if target.host == target.address else step.name or target.host
     about = (target.family, name, target.id, step.round, context.vantage)
-    place = Place(step.run, target.host, target.rank, target.port, target.address, Time(time.time()), *about)
+    place = Place(step.run, target.host, target.rank, target.port, target.address, Time(runclock.now()), *about)
     try:
         if not target.address:
             name, addresses = await _resolve(context, step)

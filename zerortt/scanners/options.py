@@ -132,6 +132,9 @@ class WorkOptions(NetworkOptions):
     controls: Annotated[tuple[str, ...], Words] = option(
         (), "HOST,...", "Hosts known to answer TLS. When half of them fail, the round is marked untrustworthy."
     )
+    tfo_controls: Annotated[tuple[str, ...], Words] = option(
+        (), "HOST,...", "Control hosts known to have TFO. While one gives no cookie, our path is taken to strip it."
+    )
 
 
 class StudyOptions(WorkOptions, ListOptions):

@@ -56,6 +56,7 @@ class OwnTest:
             pool_seen=pool_seen(visit, obtained),
             quic_address=elsewhere.address if elsewhere else None,
             quic_port=elsewhere.port if elsewhere else None,
+            quic_name=elsewhere.via if elsewhere else None,
         )
 
 
@@ -113,9 +114,7 @@ class CrossTest:
 
 def _visit_of(visit: Visit, member: Member) -> Visit:
     there = visit.to(member.place)
-    if member.quic_at and not there.failure:
-        address, port = member.quic_at
-        there.quic_endpoint = replace(there.endpoint, address=address, port=port, origin_port=member.place.port)
+    there.quic_endpoint = member.quic_endpoint
     return there
 
 

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import signal
 import subprocess
 import sys
 from contextlib import suppress
@@ -47,6 +48,8 @@ class Process:
 
 
 def serve() -> None:
+    # A shutdown sends SIGTERM to every process. The coordinator needs our last report, and then stops us.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
     back, hand = os.fdopen(os.dup(1), "wb"), None
     os.dup2(2, 1)
     with suppress(EOFError, OSError, pickle.UnpicklingError):

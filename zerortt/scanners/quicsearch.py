@@ -84,8 +84,10 @@ async def _endpoints_of(visit: Visit, alternative: Alternative) -> list[Endpoint
         addresses = [str(ip_address(alternative.host))]
     if alternative.host in (origin.host, https_name(origin.host, origin.port)):
         addresses = [origin.address]
+    via = None if addresses else alternative.host
     addresses = addresses or await visit.context.resolver.addresses(alternative.host, origin.family)
-    return [replace(origin, address=each, port=alternative.port, origin_port=origin.port) for each in addresses]
+    there = replace(origin, port=alternative.port, origin_port=origin.port, via=via)
+    return [replace(there, address=address) for address in addresses]
 
 
 async def _in_https_record(visit: Visit) -> tuple[Alternative, ...] | None:

@@ -1,5 +1,6 @@
 """Rotation: how long one ticket key stays in use, from the key names in tickets collected round after round."""
 
+import logging
 from dataclasses import dataclass, replace
 
 from zerortt.mechanisms.base import Mechanism, Outcome
@@ -26,6 +27,8 @@ from zerortt.store.vault import Held
 from zerortt.wire.tickets import all_named
 
 MIN_SAMPLES, MAX_SAMPLES = 2, 12
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,6 +105,11 @@ class Rotation(PeriodicStudy[RotationOptions]):
     def cost(self, targets: int) -> Cost:
         each = self.rounds * len(self.shortcuts)
         return Cost(each * (MIN_SAMPLES + 1), each * (MAX_SAMPLES + MOST_ENDPOINTS + 2 + 2 * most_presentations(None)))
+
+    def check_credentials(self, desk: Desk) -> None:
+        """Key names need none, so a missing file costs less than the rounds that waiting for it would."""
+        if self.rounds > 1 and desk.store.has_rows("tickets", desk.run.run) and not desk.vault.knows_run():
+            _log.warning("%s lacks the last round's tickets, so the next round presents none", desk.vault.path)
 
     def work(self, desk: Desk, appointment: Appointment) -> Work:
         older = tuple(held.credential for held in desk.vault.take(appointment.target.id, appointment.round))

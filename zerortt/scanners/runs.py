@@ -10,8 +10,10 @@ from typing import Any
 
 from zerortt.errors import InputError
 from zerortt.model import Ranking
+from zerortt.net import runclock
 from zerortt.readers.selection import Selection
 from zerortt.readers.settings import without_folders
+from zerortt.scanners import datejumps
 from zerortt.scanners.context import Context
 from zerortt.scanners.doubts import Judged, doubts_about
 from zerortt.scanners.options import Options, StudyOptions, WorkOptions, flag
@@ -53,7 +55,7 @@ def to_continue(
         return None
     with StoreReader(db) as store:
         runs = [
-            run
+            datejumps.reopened(store, run)
             for run in store.runs()
             if not (run.campaign or run.parts) and run.study == study and given.get("name", run.name) == run.name
         ]
@@ -99,15 +101,15 @@ def _about(selection: Selection) -> dict[str, Any]:
     }
 
 
-def wrap_up(store: StoreWriter, run: Run, judged: Judged, *, since: float, over: bool) -> Result:
+def wrap_up(store: StoreWriter, run: Run, judged: Judged, known: Sequence[str], *, since: float, over: bool) -> Result:
     """A tick is judged by what was done `since`, so that one bad day does not fail every later one; the last by all."""
     since = since if run.campaign else 0
-    doubts = list(doubts_about(store, run, judged, 0 if over else since, over=over))
+    doubts = [*known, *doubts_about(store, run, judged, 0 if over else since, over=over)]
     if over:
         source = ",".join(sorted(store.distinct(TABLES["attempts"], "source", run.run))) or run.source
-        run = replace(run, complete=True, finished=Time(time.time()), source=source, doubts=tuple(doubts))
-    query = "SELECT round FROM rounds WHERE run = ? AND trustworthy = 0 AND finished >= ? ORDER BY round"
-    if spoilt := store.fetch(query, run.run, since):
+        run = replace(run, complete=True, finished=Time(runclock.now()), source=source, doubts=tuple(doubts))
+    query = "SELECT round FROM rounds WHERE run = ? AND trustworthy = 0 AND finished BETWEEN ? AND ? ORDER BY round"
+    if spoilt := store.fetch(query, run.run, since, runclock.now()):
         doubts.append(f"the control hosts did not answer during round {', '.join(str(n) for (n,) in spoilt)}")
     store.update_run(run := replace(run, notes=(*run.notes, *(doubt for doubt in doubts if doubt not in run.doubts))))
     return Result(run, tuple(doubts))
@@ -115,13 +117,14 @@ def wrap_up(store: StoreWriter, run: Run, judged: Judged, *, since: float, over:
 
 def describe(study: Study[StudyOptions], selection: Selection, context: Context, *, campaign: bool) -> Run:
     options = study.options
+    has_tfo_controls = study.asks_for_cookies and bool(options.controls or options.tfo_controls)
     return Run(
         name=options.name,
         study=study.name,
         rounds=study.rounds,
         campaign=campaign,
-        started=Time(time.time()),
-        tables=("hosts", "rounds", "attempts", *study.tables),
+        started=Time(runclock.now()),
+        tables=("hosts", "rounds", "attempts", *study.tables, *["tfo_controls"] * has_tfo_controls),
         version=__version__,
         options=options.model_dump(mode="json"),
         resolver=",".join(
@@ -175,5 +178,5 @@ def with_changes(run: Run, given: Mapping[str, Any], model: type[StudyOptions], 
         if key not in WorkOptions.model_fields and (key in given or key not in _FOLLOW_THE_DEFAULT):
             raise InputError(f"run {run.run} was begun with {flag(key)} {before}: leave the option out to continue it")
         old, new = ("the default" if value is None else without_folders(value) for value in (before, wanted[key]))
-        notes.append(f"{format_time(time.time())}: {flag(key)} changed from {old} to {new}")
+        notes.append(f"{format_time(runclock.now())}: {flag(key)} changed from {old} to {new}")
     return replace(run, options=wanted, notes=tuple(notes))

@@ -1,11 +1,11 @@
 """The scan: obtain at each host, and present there at once."""
 
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
 from zerortt.model import Cause, Status
+from zerortt.net import runclock
 from zerortt.net.resolver import noting_failed_lookups
 from zerortt.scanners.job import Work
 from zerortt.scanners.options import ScanOptions
@@ -37,7 +37,7 @@ class _FirstPass:
 
     async def run(self, visit: Visit) -> None:
         for name in self.options.probes:
-            started, calls = time.time(), len(visit.history)
+            started, calls = runclock.now(), len(visit.history)
             with noting_failed_lookups() as failed_lookups:
                 rows = await _ask(visit, name, self.options)
             failures = (visit.failure, *failed_lookups, *(outcome.failure for outcome in visit.history[calls:]))
@@ -64,7 +64,7 @@ class _SecondPass:
             has_moved = PROBES[name].needs_address and not visit.failure and visit.place.address != self.address
             if not (has_moved or any(map(_is_unsettled, earlier))):
                 continue
-            started, by_key = time.time(), {_key(name, row): row for row in earlier}
+            started, by_key = runclock.now(), {_key(name, row): row for row in earlier}
             for row in await _ask(visit, name, self.options):
                 if has_moved or should_replace(by_key.get(_key(name, row)), row):
                     visit.replaced.append((name, _key(name, row)))

@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import partial
 
 from zerortt.mechanisms.catalogue import CATALOGUE
-from zerortt.model import Target
+from zerortt.model import Endpoint, Target
 from zerortt.scanners import candidates
 from zerortt.scanners.candidates import Groups, Member, Pair
 from zerortt.scanners.engine import Step
@@ -115,7 +115,7 @@ class Sharing(Study[SharingOptions]):
                 hits=max(hits[key] for key in _same_servers(place, row)),
                 at_pool=(place.address, place.port) in pools or row.acceptances < row.presentations,
                 circles=(0,) if pages is None else pages[place.host, place.port],
-                quic_at=(row.quic_address, row.quic_port) if row.quic_address and row.quic_port else None,
+                quic_endpoint=_quic_elsewhere(place, row),
             )
             self._price(member, name)
         groups = Groups(members)
@@ -158,6 +158,12 @@ class Sharing(Study[SharingOptions]):
         with desk.store.writing():
             desk.store.fetch("DELETE FROM groups WHERE run = ? AND mechanism = ?", desk.run.run, name)
             desk.store.insert(conclusions)
+
+
+def _quic_elsewhere(place: Place, trait: Trait) -> Endpoint | None:
+    if not (trait.quic_address and trait.quic_port):
+        return None
+    return Endpoint(place.name, trait.quic_address, trait.quic_port, origin_port=place.port, via=trait.quic_name)
 
 
 def _same_servers(place: Place, trait: Trait) -> list[Hashable]:

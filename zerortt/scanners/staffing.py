@@ -4,7 +4,9 @@ import os
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 
+from zerortt.net import runclock
 from zerortt.scanners.cluster import Cluster
+from zerortt.scanners.contacts import PendingContacts
 from zerortt.scanners.context import Context, Share, roots_pem
 from zerortt.scanners.crew import Crew, Log, WorkerCrew
 from zerortt.scanners.hand import Kit
@@ -15,7 +17,7 @@ from zerortt.scanners.study import Study
 _WORTH_WORKERS = 5000  # targets; fewer are done before processes have paid for their start
 _STRAY_QUERIES = 0.01
 
-Staffing = Callable[[Log, int], Crew]
+Staffing = Callable[[Log, PendingContacts, int], Crew]
 
 
 def staffing(study: Study[StudyOptions], context: Context, stack: ExitStack) -> Staffing:
@@ -23,11 +25,11 @@ def staffing(study: Study[StudyOptions], context: Context, stack: ExitStack) -> 
     options = study.options
     cluster = stack.enter_context(closing(Cluster(options))) if options.cluster else None
 
-    def crew(log: Log, targets: int) -> Crew:
+    def crew(log: Log, contacts: PendingContacts, targets: int) -> Crew:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         size = cluster.size if cluster else options.workers or (cores if targets > _WORTH_WORKERS else 1)
         if not cluster and (size == 1 or study.steps_at_once):
-            return Crew(context, log)
+            return Crew(context, log, contacts)
         # The coordinator resolves the targets' names, and the workers whatever else the probes look up.
         queries = study.cost(targets).queries / study.rounds
         theirs = queries / (1 + queries) if queries else _STRAY_QUERIES
@@ -38,8 +40,9 @@ def staffing(study: Study[StudyOptions], context: Context, stack: ExitStack) -> 
             share,
             roots_pem(options),
             study.steps_at_once,
+            runclock.setting(),
         )
-        made = WorkerCrew(context, log, size, kit, cluster.hire if cluster else Process)
+        made = WorkerCrew(context, log, contacts, size, kit, cluster.hire if cluster else Process)
         if study.steps_at_once:
             made.keep_together()
         return made

@@ -66,6 +66,15 @@ class Study(ABC, Generic[Options]):
         return None
 
     @property
+    def harmless_jump_s(self) -> float:
+        """How far the date may jump between two ticks and still be followed."""
+        return 0
+
+    @property
+    def asks_for_cookies(self) -> bool:
+        return not {"tfo", "resolver"}.isdisjoint(self.shortcuts)
+
+    @property
     def judged(self) -> tuple[str, ...]:
         return (self.result,)
 
@@ -77,6 +86,9 @@ class Study(ABC, Generic[Options]):
     @abstractmethod
     def cost(self, targets: int) -> Cost:
         """For one target, over all rounds. `targets` are those that it may be paired with, and itself."""
+
+    def check_credentials(self, desk: Desk) -> None:
+        """Called before each tick. Raise `InputError` if it cannot go on with those that it has."""
 
     def check_size(self, targets: int) -> None:
         """Raise `InputError` if it must not be run on that many."""
@@ -114,6 +126,11 @@ class PeriodicStudy(Study[Periodic]):
     @property
     def rounds(self) -> int:
         return self.options.rounds
+
+    @property
+    def harmless_jump_s(self) -> float:
+        """Two intervals are sure to cost a round."""
+        return 2 * self.options.every
 
     def window_s(self, round: int) -> float | None:
         return self.options.every if self.rounds > 1 else None

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
@@ -10,10 +9,11 @@ from copy import copy
 from dataclasses import replace
 from typing import Any, TypeVar
 
+from zerortt.errors import InputError
 from zerortt.mechanisms.base import Mechanism, Outcome
 from zerortt.mechanisms.catalogue import CATALOGUE
 from zerortt.model import Cause, Credential, Endpoint, Failure, Service, Status
-from zerortt.net import clock
+from zerortt.net import clock, runclock
 from zerortt.net.line import Connection, Line
 from zerortt.scanners.context import Context
 from zerortt.scanners.serverpools import PoolEvidence
@@ -33,7 +33,9 @@ _PAUSES_AFTER_RESET_S = (1.1, 2.2)  # rate limits count by the second
 
 
 def as_our_fault(error: Exception) -> Failure:
-    """A bug that one odd host brings out must not end a million-host run."""
+    """A bug that one odd host brings out must not end a million-host run. An unreadable opt-out must."""
+    if isinstance(error, InputError):
+        raise error
     _log.debug("a step failed", exc_info=error)
     return Failure(Status.LOCAL_ERROR, f"a bug in zerortt: {error!r}")
 
@@ -122,11 +124,11 @@ class Visit:
         return self.failure or self.context.mechanism(name, chosen_cookie=chosen_cookie)
 
     def keep(self, row: object, started: float | None = None) -> None:
-        self.rows.append(packed(row, self.place, started or time.time()))
+        self.rows.append(packed(row, self.place, started or runclock.now()))
 
     def keep_now(self, row: object) -> None:
         """For what a repeat of the step could not observe again, so that an interrupt does not lose it."""
-        self._log(packed(row, self.place, time.time()))
+        self._log(packed(row, self.place, runclock.now()))
 
     async def obtain(self, mechanism: Mechanism[F], purpose: str = "obtain") -> Outcome[F]:
         endpoint = self.endpoint_for(mechanism.name)
@@ -138,7 +140,7 @@ class Visit:
         async def verb(line: Line) -> Outcome[F]:
             outcome = await mechanism.present(line, self.endpoint_for(mechanism.name), credential)
             moved = line.source != credential.source and not source
-            if mechanism.address_bound and outcome.accepted is False and moved:
+            if CATALOGUE[mechanism.name].address_bound and outcome.accepted is False and moved:
                 raise Failure(Status.LOCAL_ERROR, "our address changed since the credential was issued")
             return outcome
 
@@ -207,7 +209,7 @@ class Visit:
         finally:
             self._log_attempts(line, mechanism, purpose, outcome, presented)
         if presented and (sent := next((c for c in reversed(line.connections) if not c.control), None)):
-            outcome = replace(outcome, age_s=round(max(sent.time - presented.issued_at, 0), 3))
+            outcome = replace(outcome, age_s=round(max(sent.began - presented.issued_at, 0), 3))
         self.history.append(outcome)
         self.connections += line.connections
         self.first_outcomes.setdefault(mechanism, outcome)
@@ -229,7 +231,7 @@ class Visit:
                 mechanism=mechanism,
                 verb="control" if connection.control else purpose,
                 credential_id=credential.id if credential else None,
-                age_s=round(max(connection.time - shown.issued_at, 0), 3) if shown else None,
+                age_s=round(max(connection.began - shown.issued_at, 0), 3) if shown else None,
                 accepted=result.accepted,
                 source_port=connection.source_port,
                 duration_ms=round(connection.duration_s * 1000, 3),

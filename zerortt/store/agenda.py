@@ -1,7 +1,6 @@
 """What is due: each target's next round, and the tally of every round."""
 
 import json
-import time
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from itertools import groupby
@@ -120,6 +119,25 @@ class Agenda:
         [(due,)] = self._store.fetch("SELECT min(due) FROM hosts WHERE run = ? AND NOT done AND due > 0", self._run)
         return None if due is None else float(due)
 
+    def has_later_rounds(self) -> bool:
+        """Whether any target is past its first round and has more to come."""
+        return bool(
+            self._store.fetch("SELECT 1 FROM hosts WHERE run = ? AND NOT done AND round > 1 LIMIT 1", self._run)
+        )
+
+    def latest_of(self, targets: Iterable[int], *, done: bool) -> list[Appointment]:
+        """The next appointment of each of those targets that has one, or the last one of each that is `done`."""
+        query = f"{_PENDING} WHERE run = ? AND done = ? AND target IN (SELECT value FROM json_each(?))"
+        return self._appointments(query, self._run, done, json.dumps(list(targets)))
+
+    def take_finished_rounds(self) -> list[int]:
+        """The rounds whose work is over and whose path has not been checked. They count as checked from now on."""
+        unchecked = "run = ? AND status != 'open' AND done AND path_checked IS NULL"
+        with self._store.writing():
+            numbers = self._store.fetch(f"SELECT round FROM rounds WHERE {unchecked}", self._run)
+            self._store.fetch(f"UPDATE rounds SET path_checked = 1 WHERE {unchecked}", self._run)
+        return [number for (number,) in numbers]
+
     def progress(self, rounds: int) -> tuple[int, int]:
         """Rounds of listed targets that are over, and in all."""
         query = "SELECT coalesce(sum(iif(done, ?, coalesce(round, 1) - 1)), 0), count(*) FROM hosts WHERE run = ?"
@@ -127,7 +145,11 @@ class Agenda:
         return over, targets * rounds
 
     def advance(
-        self, moves: Sequence[tuple[int, Appointment | None]], tallies: Sequence[Tally], recalled: Iterable[int] = ()
+        self,
+        moves: Sequence[tuple[int, Appointment | None]],
+        tallies: Sequence[Tally],
+        recalled: Iterable[int],
+        now: float,
     ) -> None:
         """Give targets their next appointment, or none. Call it inside the transaction that stores their rows.
 
@@ -148,7 +170,7 @@ class Agenda:
         store.execute_many(
             "UPDATE hosts INDEXED BY hosts_further SET done = 0, round = resolved_round, due = ?"
             " WHERE run = ? AND listed_target = ? AND done AND round < resolved_round",
-            ((time.time(), run, target) for target in recalled),
+            ((now, run, target) for target in recalled),
         )
         store.execute_many(
             "INSERT INTO rounds (run, round, due, started, finished, done, missed, overran, status)"

@@ -8,6 +8,7 @@ from typing import Any
 
 from zerortt.store.schema import Ended, Time
 
+PENDING = "pending"
 POOL_SEEN = "Whether the address and port had by then shown several servers; null if it issued nothing."
 
 _WHY_NOT = "Why {} is false: `no_protocol`, `nothing_issued` or `refused`."
@@ -37,7 +38,8 @@ class Attempt(Ended):
     mechanism: Doc[str, "The shortcut it was made for."]
     verb: Doc[
         str,
-        "`obtain`, `present`, `query`, `ping`, a crawl's `load`, or `control` for one that checks another's result.",
+        "`obtain`, `present`, `query`, `ping`, a crawl's `load`, or `control` for one that checks another's result. "
+        "`pending` stands for the connections of a step that is under way, or was killed.",
     ]
     credential_id: Doc[str | None, "The credential presented, or the last one obtained."] = None
     age_s: Doc[float | None, "The credential's age when the connection began."] = None

@@ -111,7 +111,9 @@ class StoreReader:
             _log.warning("do not trust run %d: %s", chosen.run, doubt)
         if spoilt := self.untrustworthy_rounds(chosen.run):
             _log.warning(
-                "do not trust run %d in round %s: its controls failed", chosen.run, ", ".join(map(str, spoilt))
+                "do not trust run %d in round %s: its controls failed, or its date was wrong",
+                chosen.run,
+                ", ".join(map(str, spoilt)),
             )
         if largest.targets > chosen.targets:
             message = "using run %d with %d targets, though run %d has %d: choose with --run"
@@ -157,6 +159,9 @@ class StoreReader:
         with database_errors(self.path):
             for (value,) in self._db.execute(f'SELECT DISTINCT "{column}" FROM {table.name} WHERE run = ?', (run,)):
                 yield value
+
+    def has_rows(self, table: str, run: int) -> bool:
+        return bool(self.fetch(f"SELECT 1 FROM {table} WHERE run = ? LIMIT 1", run))
 
     def status_counts(self, table: str, run: int) -> dict[str, int]:
         """The commonest first."""

@@ -20,7 +20,17 @@ class Round:
     done: Doc[int, "Targets that kept it."]
     missed: Doc[int, "Targets for which nothing ran in time."]
     overran: Doc[bool, "Whether the work outlasted the interval."]
-    trustworthy: Doc[bool | None, "Whether the control hosts answered throughout; null without any."]
+    trustworthy: Doc[bool | None, "Whether the control hosts answered, null without any; false if the date was ahead."]
+    path_checked: Doc[bool | None, "Whether its rows have been searched for faults of our own path."] = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Clock:
+    """How a run's clock was set at its latest tick, so that the next one notices if the date has jumped."""
+
+    run: Doc[int, "The run's number."]
+    boot: Doc[str | None, "Tells the machine's boots apart."]
+    offset_s: Doc[float, "The run's time less the time since that boot."]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -34,6 +44,14 @@ class RoundList:
     list_id: Doc[str | None, "As in `runs`."]
     listed: Doc[int, "As in `runs`."]
     targets: Doc[int, "How many targets it gave. In `runs` that counts those of all lists."]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class TfoControl(Ended):
+    """One row each time that a control host was asked for a cookie, to see whether our path carries the option."""
+
+    issued: Doc[bool | None, "Whether a cookie came."]
+    expected: Doc[bool, "Whether `--tfo-controls` names the host."]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -71,6 +89,7 @@ class Presentation(Ended):
     acceptances: Doc[int, "Those that were honoured."] = 0
     renewed: Doc[bool | None, "Whether being honoured yielded a new credential."] = None
     pool_seen: Doc[bool | None, POOL_SEEN] = None
+    ended_together: Doc[bool | None, "True where a refusal is null because our public address may have changed."] = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -122,6 +141,7 @@ class Trait(Ended):
     pool_seen: Doc[bool | None, POOL_SEEN] = None
     quic_address: Doc[str | None, "Where QUIC was found, if not at the usual port."] = None
     quic_port: Doc[int | None, "And the port."] = None
+    quic_name: Doc[str | None, "And the name that led there, if it is not the host's."] = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -82,6 +82,11 @@ class Listed:
         None
     )
     resolved_round: Doc[int | None, "And the latest round in which it did."] = None
+    lapsed_round: Doc[int | None, "The first of its latest rounds that were missed because their time had passed."] = (
+        None
+    )
+    lapsed_due: Doc[Time | None, "When that round was due."] = None
+    lapsed_at: Doc[Time | None, "What the clock said then. A tick at an earlier time opens those rounds again."] = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,6 +116,7 @@ TABLES = {
             placed=False,
             indexes=(
                 "hosts_due ON hosts (run, due, target) WHERE NOT done",
+                "hosts_lapsed ON hosts (run, lapsed_at) WHERE lapsed_at NOTNULL",
                 "hosts_round ON hosts (run, round) WHERE NOT done",
                 "hosts_postponed ON hosts (run, postponed, target) WHERE postponed NOTNULL",
                 "hosts_further ON hosts (run, listed_target, address) WHERE listed_target NOTNULL",
@@ -118,6 +124,8 @@ TABLES = {
         ),
         Table("rounds", studytables.Round, ("run", "round"), "round", placed=False),
         Table("lists", studytables.RoundList, ("run", "round"), "round", placed=False),
+        Table("clocks", studytables.Clock, ["run"], "run", placed=False),
+        Table("tfo_controls", studytables.TfoControl),
         Table("attempts", probetables.Attempt, order="time"),
         Table("tfo", probetables.Tfo, _PER_TARGET),
         Table("tls12", probetables.Tls12, _PER_TARGET),

@@ -6,21 +6,30 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from zerortt.errors import InputError
-from zerortt.model import Credential, Endpoint
+from zerortt.model import Credential, Endpoint, Service
 from zerortt.store.connection import database_errors, transaction
 
 _APPLICATION_ID = int.from_bytes(b"0RTk")
-_VERSION = 1
-_SCHEMA = """
+_ANY_RUN = 0
+_FORMAT_1 = """
     CREATE TABLE IF NOT EXISTS held (
         run, target, first_round, last_round, role,
         id, mechanism, name, address, port, source, issued_at, token, state, alpn, hint_s, max_early_data
     )
 """
+# The statements that lead to each format from the one before. `runs` has those that have put credentials here.
+_MIGRATIONS = (
+    (_FORMAT_1, "CREATE INDEX IF NOT EXISTS held_key ON held (run, target)"),
+    (
+        *(f"ALTER TABLE held ADD COLUMN {name}" for name in ("service", "origin_port", "via")),
+        "CREATE TABLE runs (run PRIMARY KEY)",
+    ),
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +54,26 @@ class Vault:
         self._run = run
         self._mutex = threading.Lock()
         self._db: sqlite3.Connection | None = None
+        self._is_needed = False
+
+    @property
+    def path(self) -> Path:
+        return self._path
+
+    def knows_run(self) -> bool:
+        """Whether the file is the one in which this run has put credentials."""
+        if not self._path.exists() or not self._path.stat().st_size:
+            return False
+        with self._mutex, database_errors(self._path):
+            return bool(
+                self._open().execute("SELECT 1 FROM runs WHERE run IN (?, ?)", (self._run, _ANY_RUN)).fetchone()
+            )
+
+    def require(self) -> None:
+        """Raise `InputError` unless the run's credentials are there, now and whenever they are used from now on."""
+        if not (self._is_needed or self.knows_run()):
+            raise self._missing()
+        self._is_needed = True
 
     def close(self) -> None:
         with self._mutex:
@@ -54,18 +83,19 @@ class Vault:
 
     def put(self, changes: Sequence[tuple[int, Sequence[Held], Sequence[str]]]) -> None:
         """For each target: credentials to hold, and the mechanisms whose earlier ones are no longer wanted."""
-        if not any(held or (dropped and self._path.exists()) for _, held, dropped in changes):
+        if not any(held or (dropped and self._exists()) for _, held, dropped in changes):
             return
         with self._writing() as db:
+            db.execute("INSERT OR IGNORE INTO runs VALUES (?)", (self._run,))
             for target, held, dropped in changes:
                 keys = ((self._run, target, name) for name in dropped)
                 db.executemany("DELETE FROM held WHERE run = ? AND target = ? AND mechanism = ?", keys)
                 rows = ((self._run, target, *_values(each)) for each in held)
-                db.executemany(f"INSERT INTO held VALUES ({', '.join('?' * 17)})", rows)
+                db.executemany(f"INSERT INTO held VALUES ({', '.join('?' * 20)})", rows)
 
     def take(self, target: int, round: int) -> list[Held]:
         """The credentials for a round. They are spent on disk before they are returned, let alone sent."""
-        if not self._path.exists():
+        if not self._exists():
             return []
         mine, keys = "run = :run AND target = :target", {"run": self._run, "target": target, "round": round}
         with self._writing() as db:
@@ -77,7 +107,7 @@ class Vault:
 
     def next(self, target: int, role: str, after_round: int) -> Held | None:
         """Of those for the earliest round, the one issued last."""
-        if not self._path.exists():
+        if not self._exists():
             return None
         query = (
             "SELECT * FROM held WHERE run = ? AND target = ? AND role = ? AND last_round > ?"
@@ -87,14 +117,35 @@ class Vault:
             row = self._open().execute(query, (self._run, target, role, after_round)).fetchone()
         return _held(row) if row else None
 
+    def shift_issue_times(self, by_s: float) -> None:
+        """Keep the credentials' ages true when the run's clock is moved."""
+        if self._exists():
+            with self._writing() as db:
+                db.execute("UPDATE held SET issued_at = issued_at + ? WHERE run = ?", (by_s, self._run))
+
     def empty(self) -> None:
         """Drop the run's credentials, and overwrite the space that they took."""
-        if self._path.exists():
+        if self._exists():
             with self._writing() as db:
                 db.execute("DELETE FROM held WHERE run = ?", (self._run,))
 
+    def _exists(self) -> bool:
+        """A file that was moved away is closed, so that nothing more is written to it."""
+        if self._path.exists() and self._path.stat().st_size:
+            return True
+        self.close()
+        if self._is_needed:
+            raise self._missing()
+        return False
+
+    def _missing(self) -> InputError:
+        return InputError(
+            f"the credentials of run {self._run} are not in {self._path}: put that file back, and the run can go on"
+        )
+
     @contextmanager
     def _writing(self) -> Iterator[sqlite3.Connection]:
+        self._exists()
         with self._mutex, database_errors(self._path), transaction(db := self._open()):
             yield db
 
@@ -105,27 +156,36 @@ class Vault:
         # No WAL: it would keep deleted keys around. The journal inherits the file's mode.
         db = sqlite3.connect(self._path, timeout=300, isolation_level=None, check_same_thread=False)
         application, version = db.execute("SELECT * FROM pragma_application_id, pragma_user_version").fetchone()
-        if application not in (0, _APPLICATION_ID) or version > _VERSION:
+        if application not in (0, _APPLICATION_ID) or version > len(_MIGRATIONS):
             db.close()
             raise InputError(f"{self._path} is not a credential file of this zerortt: upgrade, or move it away")
         self._path.chmod(0o600)
         db.execute("PRAGMA secure_delete = ON")
-        if not version:
-            with transaction(db):
-                db.execute(_SCHEMA)
-                db.execute("CREATE INDEX IF NOT EXISTS held_key ON held (run, target)")
-                db.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
-                db.execute(f"PRAGMA user_version = {_VERSION}")
+        if version < len(_MIGRATIONS):
+            _migrate(db)
         self._db = db
         return db
 
 
+def _migrate(db: sqlite3.Connection) -> None:
+    with transaction(db):
+        [(version,)] = db.execute("PRAGMA user_version")  # Another process may have been first.
+        for statement in chain.from_iterable(_MIGRATIONS[version:]):
+            db.execute(statement)
+        if version == 1:  # That format does not say which runs used it.
+            db.execute("INSERT INTO runs VALUES (?)", (_ANY_RUN,))
+        db.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+        db.execute(f"PRAGMA user_version = {len(_MIGRATIONS)}")
+
+
 def _held(row: Sequence[Any]) -> Held:
-    _, _, first, last, role, identifier, mechanism, name, address, port, *rest = row
-    return Held(Credential(identifier, mechanism, Endpoint(name, address, port), *rest), first, last, role)
+    _, _, first, last, role, identifier, mechanism, name, address, port, *rest, service, origin_port, via = row
+    issuer = Endpoint(name, address, port, Service(service or Service.WEB), origin_port, via)
+    return Held(Credential(identifier, mechanism, issuer, *rest), first, last, role)
 
 
 def _values(held: Held) -> tuple[object, ...]:
     c, at = held.credential, held.credential.issuer
     whose = (c.id, c.mechanism, at.name, at.address, at.port, c.source, c.issued_at)
-    return (held.first_round, held.last_round, held.role, *whose, c.token, c.state, c.alpn, c.hint_s, c.max_early_data)
+    what = (c.token, c.state, c.alpn, c.hint_s, c.max_early_data)
+    return (held.first_round, held.last_round, held.role, *whose, *what, at.service.value, at.origin_port, at.via)

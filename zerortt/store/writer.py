@@ -1,5 +1,6 @@
 """Writing a run. A step's rows and its target's next appointment share a transaction, so a crash splits nothing."""
 
+import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ from typing import Any
 
 from zerortt.model import Target
 from zerortt.store.connection import database_errors, open_for_writing, transaction
+from zerortt.store.probetables import PENDING
 from zerortt.store.reader import StoreReader
 from zerortt.store.schema import Packed
 from zerortt.store.tables import TABLE_OF, TABLES, Listed, Observation, Run, packed
@@ -47,6 +49,18 @@ class StoreWriter(StoreReader):
         with self.writing():
             for table, batch in batches.items():
                 self._insert_many(TABLES[table].insert, batch)
+
+    def add_pending(self, attempts: Sequence[Packed]) -> range:
+        """Store attempts that stand for connections to come. Gives their row IDs."""
+        with self.writing():
+            [(last,)] = self.fetch("SELECT coalesce(max(rowid), 0) FROM attempts")
+            self.insert_packed(attempts)
+        return range(last + 1, last + 1 + len(attempts))
+
+    def delete_pending(self, run: int, row_ids: Sequence[int]) -> None:
+        query = "DELETE FROM attempts WHERE rowid IN (SELECT value FROM json_each(?)) AND +run = ? AND verb = ?"
+        with self.writing():
+            self.fetch(query, json.dumps(row_ids), run, PENDING)
 
     def _insert_many(self, insert: str, rows: Sequence[Sequence[Any]]) -> None:
         """Many rows to a statement: each statement gives up the GIL, and must then win it back from the loop."""

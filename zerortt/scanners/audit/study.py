@@ -133,6 +133,10 @@ class Audit(Study[AuditOptions]):
     def shortcuts(self) -> tuple[str, ...]:
         return ()
 
+    @property
+    def asks_for_cookies(self) -> bool:
+        return True
+
     def cost(self, targets: int) -> Cost:
         usual, most, _ = map(
             sum, zip(*(probe.cost(self.options.tries) for probe in (tfo, tls12, tls13, quic)), strict=True)

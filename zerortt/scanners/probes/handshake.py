@@ -1,12 +1,12 @@
 """The columns that all TLS probes share, and the tickets and certificates stored beside them."""
 
-import time
 from collections.abc import Sequence
 from typing import TypedDict
 
 from zerortt.mechanisms.base import Outcome
 from zerortt.mechanisms.tls import TlsFacts
 from zerortt.model import Credential
+from zerortt.net import runclock
 from zerortt.scanners.trial import Trial
 from zerortt.scanners.visit import Visit
 from zerortt.store.probetables import StoredCertificate, Ticket
@@ -62,7 +62,7 @@ def handshake_columns(visit: Visit, facts: TlsFacts | None) -> HandshakeColumns:
 def certificate_problem(visit: Visit, facts: TlsFacts) -> str | None:
     """Why the handshake's chain is not valid for the host, or None."""
     unsigned = "the handshake is not signed by the certificate's key" if facts.signature_valid is False else None
-    return visit.context.roots.problem(facts.chain, visit.endpoint.host, time.time()) or unsigned
+    return visit.context.roots.problem(facts.chain, visit.endpoint.host, runclock.now()) or unsigned
 
 
 def ticket_columns(

@@ -1,0 +1,132 @@
+"""Faults of our own path that look like answers of the hosts, and show only across many of them.
+
+A path that strips the TFO option makes every host look as if it had no TFO. A change of our public address behind NAT
+ends every cookie and token at once.
+"""
+
+import math
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+from operator import attrgetter
+
+from zerortt.mechanisms.catalogue import CATALOGUE
+from zerortt.net.pacer import network_of
+from zerortt.scanners.options import StudyOptions
+from zerortt.scanners.study import Desk, Study
+from zerortt.store import retractions
+from zerortt.store.agenda import Agenda
+from zerortt.store.retractions import AgedPresentation, Span, TfoAnswer
+from zerortt.store.writer import StoreWriter
+
+NETWORKS_WITHOUT_COOKIE = 200
+NETWORKS_ENDING_TOGETHER = 3
+
+_CONTROL_GAVE_NONE = "a control host known to have TFO gave no cookie, so our path may strip the option"
+_NOBODY_GAVE_ONE = f"no host in {NETWORKS_WITHOUT_COOKIE} networks gave a cookie, so our path may strip the TFO option"
+_ENDED_TOGETHER = "cookies and tokens of unrelated networks ended together, so our public address may have changed"
+
+
+@dataclass(slots=True)
+class Retracted:
+    """The targets whose verdicts were changed, and the reasons to doubt the run."""
+
+    targets: set[int] = field(default_factory=set)
+    doubts: list[str] = field(default_factory=list)
+
+
+def check_path(desk: Desk, study: Study[StudyOptions], *, over: bool) -> list[str]:
+    """Search the rounds that have ended for both faults, and draw the conclusions anew. Gives the doubts."""
+    store, run = desk.store, desk.run.run
+    if not (over or study.rounds > 1):  # What follows a single round derives more rows from it.
+        return []
+    agenda = Agenda(store, run, desk.run.started)
+    with store.writing():
+        rounds = agenda.take_finished_rounds()
+        found = [retract_stripped_tfo(store, run, number) for number in rounds if study.asks_for_cookies]
+        if rounds and "presentations" in study.tables:
+            found.append(
+                retract_common_ends(store, run, (name for name in study.shortcuts if CATALOGUE[name].address_bound))
+            )
+        targets = {target for each in found for target in each.targets}
+        for done in (False, True):
+            for appointment in agenda.latest_of(targets, done=done):
+                study.conclude(desk, appointment, last=done)
+    return list(dict.fromkeys(doubt for each in found for doubt in each.doubts))
+
+
+def retract_stripped_tfo(store: StoreWriter, run: int, round: int) -> Retracted:
+    """Make null the "no cookie" verdicts of a finished round that our path may have caused."""
+    found = Retracted()
+    for (vantage, family), answers in retractions.tfo_answers(store, run, round).items():
+        for since, until, reason in stripped_spans(answers):
+            if targets := retractions.retract_tfo(store, run, round, Span(vantage, family, since, until), reason):
+                found.targets |= targets
+                found.doubts.append(f"round {round}, IPv{family}: {reason}")
+    return found
+
+
+def stripped_spans(answers: Sequence[TfoAnswer]) -> Iterator[tuple[float, float, str]]:
+    """Each time from one cookie to the next in which a control host gave none. Or all of it, if nobody gave one."""
+    cookies = [-math.inf, *(answer.time for answer in answers if answer.gave_cookie), math.inf]
+    failed = {bisect_right(cookies, each.time) for each in answers if each.is_control and not each.gave_cookie}
+    for following in sorted(failed):
+        yield cookies[following - 1], cookies[following], _CONTROL_GAVE_NONE
+    if len(cookies) == 2 and not failed and _networks(each.address for each in answers) >= NETWORKS_WITHOUT_COOKIE:
+        yield -math.inf, math.inf, _NOBODY_GAVE_ONE
+
+
+def retract_common_ends(store: StoreWriter, run: int, mechanisms: Iterable[str]) -> Retracted:
+    """Make null the refusals that a change of our address may have caused, and restore those that it cannot have."""
+    by_family = defaultdict(list)
+    for presentation in retractions.aged_presentations(store, run, mechanisms):
+        by_family[presentation.family].append(presentation)
+    found = Retracted()
+    for family, presentations in by_family.items():
+        suspect = ended_together(presentations)
+        changed = [each for each in presentations if each.retracted != (each in suspect)]
+        retractions.retract_refusals(store, (each.row for each in changed if not each.retracted), _ENDED_TOGETHER)
+        retractions.restore_refusals(store, (each.row for each in changed if each.retracted))
+        found.targets |= {each.target for each in changed}
+        found.doubts += [f"IPv{family}: {_ENDED_TOGETHER}"] * any(not each.retracted for each in changed)
+    return found
+
+
+def ended_together(presentations: Sequence[AgedPresentation]) -> set[AgedPresentation]:
+    """The refusals that span a time which no honoured credential outlived, and in which several networks' ended.
+
+    An honoured credential proves that our address stood from its issue to its presentation.
+    """
+    starts, ends = _proven_times(each for each in presentations if each.accepted)
+    refusals, first_refusals = defaultdict(list), defaultdict[int, list[str]](list)
+    owner = attrgetter("target", "mechanism")
+    for _, own in groupby(sorted(presentations, key=owner), owner):
+        was_alive = True
+        for each in own:
+            # Gap i lies before proven time i.
+            for gap in range(bisect_right(starts, each.issued), bisect_right(ends, each.presented) + 1):
+                if not each.accepted:
+                    refusals[gap].append(each)
+                    first_refusals[gap] += [each.address] * was_alive
+            was_alive = each.accepted
+    common = (gap for gap, addresses in first_refusals.items() if _networks(addresses) >= NETWORKS_ENDING_TOGETHER)
+    return {each for gap in common for each in refusals[gap]}
+
+
+def _proven_times(accepted: Iterable[AgedPresentation]) -> tuple[list[float], list[float]]:
+    """The starts and the ends of the times that honoured credentials cover without a gap."""
+    starts: list[float] = []
+    ends: list[float] = []
+    for each in sorted(accepted, key=attrgetter("issued")):
+        if ends and each.issued <= ends[-1]:
+            ends[-1] = max(ends[-1], each.presented)
+        else:
+            starts.append(each.issued)
+            ends.append(each.presented)
+    return starts, ends
+
+
+def _networks(addresses: Iterable[str]) -> int:
+    return len(set(map(network_of, addresses)))

@@ -1,0 +1,150 @@
+"""Turning stored verdicts into nulls, once a whole round shows that our own path was behind them."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cache, partial
+from typing import NamedTuple
+
+from zerortt.model import Status
+from zerortt.store.writer import StoreWriter
+
+_CHECK_S = 1  # the control hosts of one check are asked within about this time
+
+
+@dataclass(frozen=True, slots=True)
+class _TfoRows:
+    """How a table says that a host gave a cookie or none, and the columns to set if the latter was our path's doing."""
+
+    with_cookie: str
+    without: str
+    nulls: tuple[str, ...]
+    values: Mapping[str, str] = field(default_factory=dict)
+
+
+_TFO = "mechanism = 'tfo' AND"
+_TFO_ROWS = {
+    "tfo": _TfoRows("supported", "NOT supported", ("supported", "data_accepted", "why_not")),
+    "resolver": _TfoRows("tfo", "NOT tfo", ("tfo",)),
+    "churn": _TfoRows(f"{_TFO} issued", f"{_TFO} NOT issued", ("issued",)),
+    "presentations": _TfoRows(f"{_TFO} issued", f"{_TFO} NOT issued", ("issued",)),
+    "traits": _TfoRows(f"{_TFO} presentations", f"{_TFO} NOT presentations AND NOT honours_own", ("honours_own",)),
+    "groups": _TfoRows("0", f"{_TFO} NOT honours_own", ("honours_own", "group", "size", "resolved")),
+    "findings": _TfoRows("0", "finding = 'no-tfo'", ("fix",), {"finding": "tfo-unknown", "evidence": "see the doubts"}),
+}
+
+
+class TfoAnswer(NamedTuple):
+    time: float
+    address: str
+    gave_cookie: bool
+    is_control: bool
+
+
+class Span(NamedTuple):
+    """A time between two moments, as seen over one path: from one vantage point, in one address family."""
+
+    vantage: str | None
+    family: int
+    since: float
+    until: float
+
+
+def tfo_answers(store: StoreWriter, run: int, round: int) -> dict[tuple[str | None, int], list[TfoAnswer]]:
+    """Who gave a cookie in a round and who did not, by vantage point and family, in the order of time.
+
+    A control host's no is among them only if it is known to have TFO.
+    """
+    found: dict[tuple[str | None, int], list[TfoAnswer]] = {}
+    columns = "vantage, family, time, address"
+    rows = [
+        row
+        for table, kind in _TFO_ROWS.items()
+        if table != "groups"  # They repeat `traits`.
+        for row in store.fetch(
+            f"SELECT {columns}, coalesce({kind.with_cookie}, 0), 0 FROM {table} WHERE run = ? AND round = ?"
+            f" AND (({kind.with_cookie}) OR ({kind.without}))",
+            run,
+            round,
+        )
+    ]
+    controls = store.fetch(
+        f"SELECT {columns}, issued, expected, host, port FROM tfo_controls"
+        " WHERE run = ? AND issued NOTNULL AND time BETWEEN ? AND ?",
+        run,
+        *_time_of_round(store, run, round),
+    )
+    has_given_cookie = cache(partial(_has_given_cookie, store))
+    for vantage, family, time, address, issued, expected, host, port in controls:
+        if issued or expected or has_given_cookie(host, port, family):
+            rows.append((vantage, family, time, address, issued, True))
+    for vantage, family, time, address, gave_cookie, is_control in sorted(rows, key=lambda row: row[2]):
+        found.setdefault((vantage, family), []).append(TfoAnswer(time, address, bool(gave_cookie), bool(is_control)))
+    return found
+
+
+def _time_of_round(store: StoreWriter, run: int, round: int) -> tuple[float, float]:
+    """From the check of the control hosts before it to the one after it."""
+    [(since, until)] = store.fetch(
+        "SELECT (SELECT max(time) FROM tfo_controls WHERE run = ?1 AND time < started),"
+        " (SELECT min(time) FROM tfo_controls WHERE run = ?1 AND time > finished)"
+        " FROM rounds WHERE run = ?1 AND round = ?2",
+        run,
+        round,
+    )
+    return (since or 0) - _CHECK_S, (until or float("inf")) + _CHECK_S
+
+
+def _has_given_cookie(store: StoreWriter, host: str, port: int, family: int) -> bool:
+    """Whether any run in the database got a cookie from the host."""
+    same = "host = ?1 AND port = ?2 AND family = ?3"
+    query = f"SELECT 1 FROM tfo_controls WHERE {same} AND issued UNION ALL SELECT 1 FROM tfo WHERE {same} AND supported"
+    return bool(store.fetch(f"{query} LIMIT 1", host, port, family))
+
+
+def retract_tfo(store: StoreWriter, run: int, round: int, span: Span, detail: str) -> set[int]:
+    """Make null every "no cookie" of that round and span. Gives the targets."""
+    targets: set[int] = set()
+    for table, kind in _TFO_ROWS.items():
+        where = f"run = ? AND round = ? AND vantage IS ? AND family = ? AND time BETWEEN ? AND ? AND {kind.without}"
+        values = {**dict.fromkeys(kind.nulls), **kind.values, "status": Status.LOCAL_ERROR.value, "detail": detail}
+        changes = ", ".join(f'"{name}" = ?' for name in values)
+        targets |= {target for (target,) in store.fetch(f"SELECT target FROM {table} WHERE {where}", run, round, *span)}
+        store.fetch(f"UPDATE {table} SET {changes} WHERE {where}", *values.values(), run, round, *span)
+    return targets
+
+
+class AgedPresentation(NamedTuple):
+    """The verdict on a credential that is bound to our address. `row` identifies it in the store."""
+
+    row: int
+    target: int
+    mechanism: str
+    family: int
+    address: str
+    issued: float
+    presented: float
+    accepted: bool
+    retracted: bool
+
+
+def aged_presentations(store: StoreWriter, run: int, mechanisms: Iterable[str]) -> Iterator[AgedPresentation]:
+    """Those with a verdict, or with one that was retracted, in the order of time for each mechanism."""
+    for mechanism in mechanisms:
+        for *values, accepted, retracted in store.fetch(
+            "SELECT rowid, target, mechanism, family, address, time - age_s, time, accepted, ended_together"
+            " FROM presentations WHERE run = ? AND mechanism = ? AND role != 'fresh'"
+            " AND (accepted NOTNULL OR ended_together) ORDER BY time",
+            run,
+            mechanism,
+        ):
+            yield AgedPresentation._make([*values, bool(accepted), bool(retracted)])
+
+
+def retract_refusals(store: StoreWriter, rows: Iterable[int], detail: str) -> None:
+    query = "UPDATE presentations SET accepted = NULL, ended_together = 1, status = ?, detail = ? WHERE rowid = ?"
+    store.execute_many(query, ((Status.LOCAL_ERROR.value, detail, row) for row in rows))
+
+
+def restore_refusals(store: StoreWriter, rows: Iterable[int]) -> None:
+    query = "UPDATE presentations SET accepted = 0, ended_together = NULL, status = ?, detail = NULL WHERE rowid = ?"
+    store.execute_many(query, ((Status.OK.value, row) for row in rows))
