@@ -17,8 +17,6 @@ from zerortt.scanners.step import Sink, Step
 from zerortt.scanners.watch import Health, Watch
 from zerortt.store.schema import Place
 
-__all__ = ["Engine", "Step"]
-
 # Steps that wait for a busy address hold no socket, so many more may wait than run.
 _MAX_WAITING = 10_000
 _MAX_LOSSES = 5

@@ -13,13 +13,13 @@ from zerortt.mechanisms.catalogue import CATALOGUE
 from zerortt.model import Endpoint, Target
 from zerortt.scanners import candidates
 from zerortt.scanners.candidates import Groups, Member, Pair
-from zerortt.scanners.engine import Step
 from zerortt.scanners.job import Work
 from zerortt.scanners.options import SharingOptions
 from zerortt.scanners.pairtests import CrossTest, OwnTest, most_connections
 from zerortt.scanners.probes.base import Cost
 from zerortt.scanners.quicsearch import MOST_ENDPOINTS
 from zerortt.scanners.serverpools import HITS_FOR_ONE_SERVER
+from zerortt.scanners.step import Step
 from zerortt.scanners.study import Desk, RunSteps, Study
 from zerortt.scanners.trial import most_presentations
 from zerortt.store.agenda import Appointment
@@ -95,7 +95,8 @@ class Sharing(Study[SharingOptions]):
 
     def _known(self, desk: Desk, name: str) -> Groups:
         """Everything comes from the store, so an interrupted run goes on where it was."""
-        query = "SELECT target, count(*) FROM attempts WHERE run = ? AND mechanism = ? GROUP BY target"
+        arrived = "status NOT IN ('timeout', 'unreachable', 'refused')"  # An outage must not use up the cap.
+        query = f"SELECT target, count(*) FROM attempts WHERE run = ? AND mechanism = ? AND {arrived} GROUP BY target"
         used, members = dict(desk.store.fetch(query, desk.run.run, name)), {}
         traits = desk.store.observations(Trait, desk.run.run, mechanism=name)
         # One name's miss gives a pool away, also for the names that were lucky at it.
