@@ -272,7 +272,10 @@ def test_a_refreshed_list_keeps_its_tiers_and_each_round_names_its_own(db, monke
     with StoreWriter(db) as store, store.writing():
         store.fetch("UPDATE tfo SET round = 2 WHERE rank <= 100")
         store.fetch("UPDATE hosts SET rank = 100 WHERE rank > 100")  # They have left from the end of the list.
-        store.fetch("INSERT INTO rounds VALUES (1, 2, 'complete', 0, 1800000000, 1800000001, 100, 0, 0, NULL)")
+        store.fetch(
+            "INSERT INTO rounds (run, round, status, due, started, finished, done, missed, overran)"
+            " VALUES (1, 2, 'complete', 0, 1800000000, 1800000001, 100, 0, 0)"
+        )
         about = {"run": run.run, "lists": ("top.csv",), "list_sha256": bytes(32), "listed": 100, "targets": 100}
         store.add([RoundList(round=1, list_id="FIRST", **about), RoundList(round=2, list_id="LATER", **about)])
     monkeypatch.setattr("zerortt.analysis.origin.is_internet", lambda *_: True)

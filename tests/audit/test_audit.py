@@ -4,6 +4,7 @@ import asyncio
 import re
 import subprocess
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -33,6 +34,7 @@ OTHERS = (
     "shop.test",
     "partner.test",
     "ngtcp2-p384.test",
+    "first-closed.test",
     "expired.test",
     "self-signed.test",
     "other-name.test",
@@ -50,6 +52,7 @@ CASES = {
     "shared-state": ("shop.test", "sound.test"),
     "ticket-not-honoured": ("nginx-off.test", "no-ticket.test"),
     "resumption-split": ("split.test", "dtls.test"),
+    "address-down": ("first-closed.test", "dtls.test"),
     "no-resumption": ("nginx-off.test", "sound.test"),
     "no-tls13": ("legacy.test", "sound.test"),
     "no-early-data": ("sound.test", "zero-rtt.test"),
@@ -74,7 +77,11 @@ CASES = {
 @pytest.fixture(scope="module")
 def servers(tmp_path_factory):
     need_namespace()
-    hosts = [*AUDIT_HOSTS, *(host for host in (*HOSTS, *STUDY_HOSTS) if host.name in OTHERS)]
+    # The one IPv6 address is left to the lab that all tests share.
+    hosts = [
+        *AUDIT_HOSTS,
+        *(replace(host, ipv6=False) for host in (*HOSTS, *STUDY_HOSTS, *NETWORK_HOSTS) if host.name in OTHERS),
+    ]
     with lab_of(tmp_path_factory.mktemp("lab"), hosts) as lab:
         for host in hosts:
             listed(lab, host.name)
@@ -129,19 +136,19 @@ def test_a_pools_operator_hears_of_the_split_and_of_nothing_else(tmp_path, db):
     assert about == {(host.name, "resumption-split") for host in POOLS if not host.ticket_key}
 
 
-def test_both_families_are_checked_and_a_missing_one_is_no_finding(servers, tmp_path, db):
-    assert {row["address"] for row in audit(servers, db, "zero-rtt.test")} == {
-        servers.seats["zero-rtt.test"].address,
-        "::1",
-    }
+def test_a_host_with_ipv6_alone_is_checked_there_and_not_called_unreachable(tmp_path, db):
     with lab_of(tmp_path, [IPV6_ONLY]) as lab:
-        rows = audit(lab, db, lab.list_file)
+        rows = audit(lab, db, listed(lab, IPV6_ONLY.name))
     assert {row["address"] for row in rows} == {"::1"}
     assert not {"unreachable", "inconclusive"} & grave(rows)
 
 
-def test_a_family_that_this_machine_lacks_is_not_held_against_the_host(servers, db):
-    done = zerortt("audit", "zero-rtt.test", "--source", HERE, "--fail-on", "high", "--db", db, *FAST, lab=servers)
+def test_both_families_are_checked(lab, db):
+    assert {row["address"] for row in audit(lab, db, "zero-rtt.test")} == {lab.seats["zero-rtt.test"].address, "::1"}
+
+
+def test_a_family_that_this_machine_lacks_is_not_held_against_the_host(lab, db):
+    done = zerortt("audit", "zero-rtt.test", "--source", HERE, "--fail-on", "high", "--db", db, *FAST, lab=lab)
     assert "zero-rtt.test (::1): not fully checked\n  info    family-unchecked" in done.stdout
 
 

@@ -55,6 +55,25 @@ def test_a_resolver_outage_blames_no_host(servers, records, db, study):
     assert statuses(db, QUICK[study][1]) == {(name, "ok") for name in names}
 
 
+@pytest.mark.parametrize("denies_from_cache", [False, True])
+@pytest.mark.parametrize("study", ["scan", "lifetime"])
+def test_a_resolver_that_answers_only_from_its_cache_blames_no_host(servers, records, db, study, denies_from_cache):
+    records.fail = lambda name: name != NAMES[0] and (name in NAMES or not denies_from_cache)
+    process = spawn(*quick(study), *NAMES, "--db", db, "--timeout", 2, *records.option, lab=servers)
+    assert "SERVFAIL" in said(process, "paused")
+    del records.fail
+    finish(process)
+    assert statuses(db, QUICK[study][1]) == {(name, "ok") for name in NAMES}
+
+
+def test_a_link_that_is_down_from_the_start_does_not_end_a_study_of_one_host(servers, records, db):
+    with firewall(f"{servers.link} drop"):
+        process = spawn(*quick("lifetime"), NAMES[0], "--db", db, "--timeout", 1, *records.option, lab=servers)
+        said(process, "paused")
+    finish(process)
+    assert statuses(db, "lifetimes") == {(NAMES[0], "ok")}
+
+
 @pytest.mark.parametrize("study", QUICK)
 def test_a_link_outage_blames_no_host(servers, records, db, study):
     names = NAMES[:3] if study == "crawl" else NAMES

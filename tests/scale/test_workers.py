@@ -15,6 +15,8 @@ import pytest
 
 from tests.support.isolation import need_program
 from tests.support.running import export, listed, spawn, stored, wait_until, zerortt
+from tests.support.stored import store_run
+from zerortt.store.probetables import Tfo
 
 pytestmark = pytest.mark.slow
 
@@ -162,6 +164,13 @@ def test_merging_into_a_shards_own_database_keeps_every_row_with_its_host(farm, 
     hosts = {row["target"]: row["host"] for row in export(tmp_path / "1.db", "hosts")}
     assert sorted(hosts.values()) == sorted(farm.names)
     assert all(hosts[row["target"]] == row["host"] for row in export(tmp_path / "1.db", "tickets"))
+
+
+def test_a_shard_that_lacks_a_newer_option_joins_the_others(db, tmp_path):
+    for number, options in ((1, {}), (2, {"all_addresses": False})):
+        store_run(tmp_path / f"{number}.db", {number: [Tfo(supported=True)]}, options={"shard": [number, 2], **options})
+    zerortt("merge", tmp_path / "1.db", tmp_path / "2.db", "--db", db)
+    assert [(run["complete"], run["targets"]) for run in export(db, "runs")] == [(True, 2)]
 
 
 def test_a_hosts_shard_does_not_depend_on_the_rest_of_the_list(farm, tmp_path):

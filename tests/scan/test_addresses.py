@@ -37,7 +37,7 @@ def addresses(servers, words):
 @pytest.mark.parametrize("study", [name for name in QUICK if name != "crawl"])
 def test_every_study_goes_on_to_the_address_that_answers(servers, records, db, study):
     records.update({name: addresses(servers, f"{fault} a") for name, fault in zip(NAMES, FAULTS, strict=False)})
-    zerortt(*quick(study), *records, "--db", db, "--timeout", 1, *records.option, lab=servers)
+    zerortt(*quick(study), *records, "--db", db, "--ip", 4, "--timeout", 1, *records.option, lab=servers)
     rows = export(db, QUICK[study][1])
     assert {(row["host"], row["address"], row["status"]) for row in rows} == {
         (n, servers.at["a"], "ok") for n in records
@@ -86,7 +86,7 @@ def test_a_control_host_goes_on_to_the_address_that_answers(servers, records, db
 @pytest.mark.parametrize("study", ["scan", "rotation", "lifetime", "sharing", "audit"])
 def test_all_addresses_gives_a_row_for_each(servers, records, db, study):
     records["n0.test"] = addresses(servers, "c closed a b")
-    options = ["--all-addresses", "--workers", 1 + (study == "scan"), *records.option]
+    options = ["--all-addresses", "--ip", 4, "--workers", 1 + (study == "scan"), *records.option]
     command = spawn(*quick(study), "n0.test", "--db", db, *options, lab=servers)
     assert "Traceback" not in command.communicate()[1]
     found = {(row["address"], row["status"]) for row in export(db, QUICK[study][1])}

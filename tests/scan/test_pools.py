@@ -2,12 +2,15 @@
 
 import random
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
+from tests.support.firewall import firewall
 from tests.support.isolation import need_namespace, without_privilege
 from tests.support.running import by_host, export, jsonl, lab_of, listed, zerortt
 from zerortt.lab.hosts import LabHost, Server
+from zerortt.lab.stage import Stage
 from zerortt.lab.toplist import NETWORK_HOSTS, POOL_HOSTS
 from zerortt.model import Credential, Endpoint
 from zerortt.scanners.serverpools import Decision, PoolEvidence, decide, have_one_key
@@ -19,6 +22,7 @@ OTHERS = [
     LabHost("ids-in-vain.test", Server.NGINX, session_cache=False),
     LabHost("handles-in-vain.test", Server.NGINX, session_cache=False, tickets=False),
     LabHost("tls13-only.test", Server.NGINX, ("1.3",)),
+    LabHost("twenty.test", Server.OPENSSL, pool=20),
     LabHost("fifty.test", Server.OPENSSL, ("1.3",), pool=50),
     LabHost("refuses.test", Server.TLS13, ("1.3",), False, honoured_s=1e-9),
     LabHost("discarded.test", Server.TLS13, ("1.3",), False, hint_s=0, honoured_s=300, early_data="on"),
@@ -90,6 +94,49 @@ def test_a_pool_too_large_for_the_tries_is_null_with_that_cause(scan):
     row = scan[2]["fifty.test"]
     assert (row["resumed"], row["status"], row["pool_seen"]) == (None, "rejected", True)
     assert "a pool of 41 servers or more" in row["detail"]
+
+
+def test_a_pool_that_only_a_later_probe_shows_gives_no_false_in_an_earlier_one(scan):
+    """TLS 1.2 brings one ticket a connection, and twenty different ones look like tickets without a key name."""
+    row = scan[1]["twenty.test"]
+    assert False not in (row["ticket_resumed"], row["session_id_resumed"])
+    tickets = [ticket["credential_id"] for ticket in export(scan[0], "tickets")]
+    assert len(tickets) == len(set(tickets))
+
+
+@pytest.mark.parametrize(
+    ("settings", "odd"),
+    [
+        ({"pool": 4}, {"tickets": False, "session_cache": False}),
+        ({"pool": 4}, {"versions": ("1.2",)}),
+        ({"pool": 2, "ticket_key": "common"}, {"early_data": "off"}),
+    ],
+    ids=["no resumption", "no TLS 1.3", "no early data"],
+)
+def test_one_server_that_lacks_a_shortcut_does_not_speak_for_its_pool(tmp_path, db, monkeypatch, settings, odd):
+    """There is one pool for each place in the turn that the odd server can have."""
+    hosts = [LabHost(f"at{n}.test", Server.NGINX, early_data="on", **settings) for n in range(settings["pool"])]
+    start = Stage.start_programs
+
+    def start_with_odd_one(stage, seats):
+        at = int(seats[0].host.name[2])
+        start(stage, [replace(s, host=replace(s.host, **odd)) if n == at else s for n, s in enumerate(seats)])
+
+    monkeypatch.setattr(Stage, "start_programs", start_with_odd_one)
+    with lab_of(tmp_path, hosts) as lab:
+        zerortt("scan", *(listed(lab, host.name) for host in hosts), "--probes", "tls", "--db", db, *FAST, lab=lab)
+    for old, new in zip(export(db, "tls12"), export(db, "tls13"), strict=True):
+        assert [old["session_id_resumed"], old["ticket_resumed"], new["resumed"], new["early_data_accepted"]] == [
+            True
+        ] * 4
+
+
+def test_a_limit_that_refuses_the_syn_costs_no_name_its_verdicts(servers, db):
+    seat = servers.seats["single.test"]
+    rule = f"ip daddr {seat.address} tcp flags syn limit rate over 3/second burst 3 packets reject with tcp reset"
+    with firewall(rule):
+        zerortt("scan", *(f"n{n}.test@{seat.address}" for n in range(6)), "--probes", "tls13", "--db", db, lab=servers)
+    assert [row["early_data_accepted"] for row in export(db, "tls13")] == [True] * 6
 
 
 def test_a_no_says_which_kind_it_is(scan):

@@ -1,9 +1,15 @@
 """QUIC on the port and at the address that Alt-Svc or an HTTPS record names."""
 
+import asyncio
+
 import dns.rrset
 import pytest
 
-from tests.support.running import by_host, export, jsonl, lab_of, listed, zerortt
+import zerortt as api
+from tests.support.campaigns import campaign
+from tests.support.running import by_host, export, jsonl, lab_of, listed, stored, zerortt
+from zerortt.lab.embedded import listener
+from zerortt.lab.programs import nginx_with
 from zerortt.lab.toplist import NETWORK_HOSTS
 from zerortt.wire.alternatives import h3_in_alt_svc, h3_in_https
 
@@ -38,6 +44,28 @@ def test_the_audit_does_not_miss_it(servers, db):
     assert {row["finding"] for row in jsonl(done)} & {"no-quic", "inconclusive", "early-data"} == {"early-data"}
 
 
+def test_a_slow_answer_does_not_hide_the_alt_svc_header(servers, db):
+    seat = servers.seats["quic-alt-svc.test"]
+    slow = f"""
+        listen {seat.address}:4443 ssl; ssl_protocols TLSv1.3; ssl_certificate {{pem}}; ssl_certificate_key {{pem}};
+        add_header Alt-Svc 'h3=":{seat.quic_endpoint[1]}"' always;
+        location / {{{{ proxy_pass http://{seat.address}:4444; }}}}
+    """
+
+    async def answer_late(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        await asyncio.sleep(2.5)
+        writer.write(b"HTTP/1.0 200 OK\r\n\r\n")
+
+    stage = servers.stage
+    stage.embedded.serve_tcp(listener(seat.address, 4444), answer_late)
+    nginx, folder = stage.prepare("nginx", "slow")
+    pem = stage.authority.identity_of(seat.host).write(folder / "pem")
+    stage.processes.start([nginx, *nginx_with(folder, slow.format(pem=pem))], folder, seat.address, 4443)
+    zerortt("scan", "quic-alt-svc.test:4443", "--probes", "tls13,quic", "--db", db, *FAST, lab=servers)
+    assert [(row["supported"], row["found_by"]) for row in export(db, "quic")] == [(True, "alt_svc")]
+
+
 def test_every_study_finds_it(servers, db):
     common = [servers.list_file, "--db", db, *FAST, "--mechanisms"]
     zerortt("churn", *common, "quic-psk", "--rounds", 1, lab=servers)
@@ -63,6 +91,19 @@ def test_an_advertised_endpoint_is_refused_like_any_other(servers, db, tmp_path,
     zerortt("scan", listed(servers, name), "--probes", "quic", "--db", db, *options, *FAST, lab=servers)
     assert [(row["status"], row["supported"]) for row in export(db, "quic")] == [("blocked", None)]
     assert address not in {attempt["address"] for attempt in export(db, "attempts")}
+
+
+def test_an_endpoint_whose_name_opts_out_later_gets_no_credential_and_leaves_the_bundle(servers, db, tmp_path):
+    name, opt_outs = "quic-https-record.test", tmp_path / "opt-outs.txt"
+    opt_outs.touch()
+    settings = {"lists": [listed(servers, name)], "mechanisms": "quic-psk", "delays": [4], "blocklist": opt_outs.name}
+    zerortt("run", path := campaign(tmp_path, study="lifetime", **settings), lab=servers)
+    [via] = {attempt["via"] for attempt in export(db, "attempts")} - {None}
+    opt_outs.write_text(via)
+    zerortt("run", path, "--follow", lab=servers)
+    assert [row["status"] for row in export(db, "presentations") if row["role"] == "aged"] == ["blocked"]
+    bundled = api.export_bundle(db) / "zerortt.db"
+    assert [stored(bundled, table) for table in ("attempts", "clocks", "runs")] == [0, 0, 1]
 
 
 @pytest.mark.parametrize(

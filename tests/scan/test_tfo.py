@@ -1,6 +1,7 @@
 """TCP Fast Open against the Linux kernel, across a link."""
 
 import socket
+from contextlib import closing
 
 import pytest
 
@@ -8,7 +9,7 @@ from tests.support.firewall import firewall
 from tests.support.isolation import need_namespace, need_program, without_privilege
 from tests.support.link import link
 from tests.support.running import export, jsonl, listed, zerortt
-from zerortt.lab.embedded import listener
+from zerortt.lab.embedded import Embedded, listener
 
 METHODS = ["raw", "kernel"]
 
@@ -106,10 +107,15 @@ def test_a_pool_whose_servers_take_turns_and_have_keys_of_their_own_is_found(db)
     need_namespace()
     address, set_key = "127.0.0.77", 33
     turns = f"ip daddr {address} tcp dport 4440 dnat ip to {address} : numgen inc mod 2 map {{ 0 : 4441, 1 : 4442 }}"
-    with listener(address, 4441, tfo=True) as one, listener(address, 4442, tfo=True) as two:
-        for number, server in enumerate((one, two), 1):
+
+    async def hang_up(reader, writer):
+        await reader.read()
+
+    with closing(Embedded()) as embedded:
+        for number, server in enumerate((listener(address, port, tfo=True) for port in (4441, 4442)), 1):
             server.setsockopt(socket.IPPROTO_TCP, set_key, bytes([number]) * 16)
             server.setsockopt(socket.IPPROTO_TCP, socket.TCP_FASTOPEN, 100)
+            embedded.serve_tcp(server, hang_up)
         common = [f"{address}:4440", "--db", db, "--allow", address, "--tfo-method", "raw", "--per-address", 0]
         with firewall(turns, "nat hook output"):
             zerortt("scan", *common, "--probes", "tfo")

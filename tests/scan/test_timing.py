@@ -40,7 +40,7 @@ def test_a_browser_is_timed_with_quic_on_and_off(lab, db):
     }
     good = [row for row in rows if row["status"] == "ok"]
     assert all(row["connect_end_ms"] <= row["response_start_ms"] <= row["response_end_ms"] for row in good)
-    assert len(export(db, "attempts")) == len(rows)
+    assert sum(attempt["verb"] == "load" for attempt in export(db, "attempts")) == len(rows)
     assert all(api.exhibit(f"gaminara-fig-4.{number}", db).figure for number in (2, 3, 4))
 
 

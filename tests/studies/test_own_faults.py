@@ -79,19 +79,26 @@ def test_a_rotation_says_that_its_tickets_are_gone_and_keeps_its_rounds(servers,
     assert {row["rounds_seen"] for row in export(db, "keys")} == {2}
 
 
-@pytest.mark.parametrize("workers", [1, 2])
-def test_sigterm_costs_a_lifetime_study_only_what_was_in_flight(servers, tmp_path, db, workers):
+@pytest.mark.parametrize(("how", "workers"), [(signal.SIGTERM, 1), (signal.SIGTERM, 2), (signal.SIGHUP, 1)])
+def test_a_shutdown_costs_a_lifetime_study_only_what_was_in_flight(servers, tmp_path, db, how, workers):
     port = servers.seats["n0.test"].port
     settings = {"study": "lifetime", "lists": [f"{name}:{port}" for name in NAMES], "mechanisms": TLS, "delays": [8]}
     zerortt("run", campaign(tmp_path, **settings), lab=servers)
     tick = spawn("run", campaign(tmp_path, **settings, rate=2 * workers, workers=workers), "--follow", lab=servers)
     wait_until(lambda: aged(db))
-    tick.send_signal(signal.SIGTERM)
+    tick.send_signal(how)
     tick.communicate()
     zerortt("run", campaign(tmp_path, **settings), "--follow", lab=servers)
-    presented = [a for a in export(db, "attempts") if a["round"] == 2]
+    presented = [a for a in export(db, "attempts") if a["round"] == 2 and a["verb"] == "present"]
     assert Counter(Counter(a["credential_id"] for a in presented).values()) == {1: len(NAMES) * len(TLS)}
     assert len([row for row in aged(db) if row["accepted"]]) >= len(NAMES) * len(TLS) - 1
+
+
+def test_a_lifetime_study_that_lost_its_last_delay_at_many_hosts_is_doubted(servers, tmp_path, db):
+    port = servers.seats["n0.test"].port
+    settings = {"lists": [f"{name}:{port}" for name in NAMES], "mechanisms": "tls13-psk", "delays": "1h"}
+    ticks(campaign(tmp_path, study="lifetime", **settings), servers, (None, "+0", 0), ("second", "+40d", 3))
+    assert "11 of 11 lifetimes" in export(db, "runs")[0]["doubts"][0]
 
 
 @pytest.mark.parametrize("workers", [1, 2])
@@ -134,29 +141,59 @@ def test_a_date_that_is_set_in_mid_run_changes_no_age(servers, tmp_path, db, stu
     assert [(row["accepted"], 2 < row["age_s"] < time.monotonic() - began) for row in aged(db)] == [(True, True)]
 
 
-@pytest.mark.parametrize("rebooted", [False, True], ids=["same boot", "rebooted"])
+@pytest.mark.parametrize(("ahead_in", "right_in"), [(None, None), ("second", "second"), ("second", "third")])
 @pytest.mark.parametrize("study", ["rotation", "churn", "scan", "lifetime"])
-def test_a_campaign_survives_a_tick_with_the_date_forty_days_ahead(servers, tmp_path, db, study, rebooted):
+def test_a_campaign_survives_a_tick_with_the_date_forty_days_ahead(servers, tmp_path, db, study, ahead_in, right_in):
     (clock := tmp_path / "clock").write_text("+40d")
     settings = {"delays": [8]} if study == "lifetime" else {"rounds": 2, "every": "8s"}
     settings |= {"probes": "tls13"} if study == "scan" else {"mechanisms": "tls13-psk"}
     path, began = campaign(tmp_path, study=study, lists=[listed(servers, "n0.test")], **settings), time.monotonic()
     zerortt("run", path, lab=servers)
-    zerortt("run", path, lab=servers, prefix=wrong_date(clock, rebooted=rebooted))
-    zerortt("run", path, "--follow", lab=servers)
+    zerortt("run", path, lab=servers, prefix=wrong_date(clock, ahead_in))
+    clock.write_text("+0")
+    zerortt("run", path, "--follow", lab=servers, prefix=wrong_date(clock, right_in))
     assert [(row["status"], row["done"], row["missed"]) for row in export(db, "rounds")] == [("complete", 1, 0)] * 2
     if study in ("lifetime", "rotation"):
         assert [(row["accepted"], row["age_s"] < time.monotonic() - began) for row in aged(db)] == [(True, True)]
 
 
-def test_a_round_that_ran_under_a_date_ahead_is_distrusted_afterwards(servers, tmp_path, db):
-    (clock := tmp_path / "clock").write_text("+3d")
-    path = campaign(tmp_path, study="churn", lists=[listed(servers, "n0.test")], mechanisms="tls13-psk", every="1d")
-    zerortt("run", path, lab=servers)
-    zerortt("run", path, lab=servers, prefix=wrong_date(clock, rebooted=True))
-    assert "round 4 ran while the date was ahead" in zerortt("run", path, lab=servers, status=3).stderr
-    assert [row["trustworthy"] for row in export(db, "rounds")] == [None, None, None, False]
-    zerortt("run", path, lab=servers)
+def ticks(path, lab, *dates):
+    """Run a tick in each boot and at each date, and expect each status."""
+    for boot, offset, status in dates:
+        (clock := path.with_name("clock")).write_text(offset)
+        zerortt("run", path, lab=lab, prefix=wrong_date(clock, boot), status=status)
+
+
+@pytest.mark.parametrize("later", ["second", "third"])
+def test_a_rotation_whose_last_round_ran_under_a_wrong_date_goes_on_without_it(servers, tmp_path, db, later):
+    settings = {"lists": [listed(servers, "n0.test")], "mechanisms": "tls13-psk", "rounds": 4, "every": "1d"}
+    path = campaign(tmp_path, study="rotation", **settings)
+    ticks(path, servers, (None, "+0", 0), ("second", "+3d", 0), (later, "+0", 3), (later, "+0", 0))
+    assert [row["in_use_s"] < 60 for row in export(db, "keys")] == [True]
+    ticks(path, servers, ("fourth", "+1d", 0), ("fifth", "+2d", 0), ("sixth", "+3d", 0))
+    rounds = [(row["status"], row["done"], row["trustworthy"]) for row in export(db, "rounds")]
+    assert rounds == [("complete", 1, None)] * 3 + [("complete", 1, False)]
+    assert [(row["rounds_seen"], round(row["in_use_s"] / 86400)) for row in export(db, "keys")] == [(3, 2)]
+
+
+@pytest.mark.parametrize("ahead", ["+3d", "+7300"])
+def test_an_age_that_was_measured_by_a_wrong_date_becomes_null(servers, tmp_path, db, ahead):
+    settings = {"lists": [listed(servers, "n0.test")], "mechanisms": "tls13-psk", "delays": "1h,2h"}
+    ticks(path := campaign(tmp_path, study="lifetime", **settings), servers, (None, "+0", 0), ("second", ahead, 0))
+    assert export(db, "lifetimes")[0]["accepted_s"] > 7200
+    ticks(path, servers, ("second", "+0", 3))
+    assert [row["accepted_s"] < 60 for row in export(db, "lifetimes")] == [True]
+    ticks(path, servers, ("third", "+1h", 3))  # The run as a whole has lost a delay.
+    assert [row["accepted"] for row in aged(db)] == [True, None]
+
+
+def test_a_date_that_is_corrected_soon_after_a_boot_is_followed(servers, tmp_path, db):
+    settings = {"lists": [listed(servers, "n0.test")], "mechanisms": "tls13-psk", "delays": [8]}
+    path, began = campaign(tmp_path, study="lifetime", **settings), time.monotonic()
+    ticks(path, servers, (None, "+0", 0), ("second", "-50", 0))
+    (clock := tmp_path / "clock").write_text("+0")
+    zerortt("run", path, "--follow", lab=servers, prefix=wrong_date(clock, "second"))
+    assert time.monotonic() - began - 8 < aged(db)[0]["age_s"] < time.monotonic() - began
 
 
 @pytest.mark.parametrize("study", [["lifetime", "--delays", "1,7"], ["rotation", "--rounds", 2, "--every", 7]], ids=str)
@@ -196,9 +233,10 @@ def ladder(lifetimes, delays=(10, 20, 40, 80)):
         ([30, 30, 30], 6),
         ([15, 30, 30, 30], 8),  # The first one ended earlier, and only its later refusals are in doubt.
         ([30, 30, 30, 1000], 0),
+        ([1000, 30, 30, 30, 30], 8),  # One server in five does not bind its credentials.
         ([30, 30], 0),
         ([5, 15, 30], 0),
     ],
 )
-def test_refusals_are_suspect_only_where_no_credential_outlived_those_of_three_networks(lifetimes, suspect):
+def test_refusals_are_suspect_only_where_hardly_any_credential_outlived_those_of_three_networks(lifetimes, suspect):
     assert len(ended_together(ladder(lifetimes))) == suspect

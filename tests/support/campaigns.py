@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from tests.support.isolation import unavailable
+from tests.support.isolation import need_namespace, need_program, unavailable
 
 
 def campaign(folder, **settings):
@@ -13,13 +13,19 @@ def campaign(folder, **settings):
     return path
 
 
-def wrong_date(clock_file, *, rebooted=False):
+def wrong_date(clock_file, boot=None):
     """A prefix for commands whose date is off by what `clock_file` says, such as +3h.
 
-    If `rebooted`, the time since boot moves with it, so that it gives nothing away.
+    A `boot` is a name for a later boot of the machine.
     """
     library = next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"), None) or unavailable(
         "libfaketime is missing"
     )
-    settings = [f"FAKETIME_TIMESTAMP_FILE={clock_file}", "FAKETIME_NO_CACHE=1", "NO_FAKE_STAT=1"]
-    return ["env", f"LD_PRELOAD={library}", *settings, f"FAKETIME_DONT_FAKE_MONOTONIC={int(not rebooted)}"]
+    settings = [f"FAKETIME_TIMESTAMP_FILE={clock_file}", "FAKETIME_NO_CACHE=1", "FAKETIME_DONT_FAKE_MONOTONIC=1"]
+    faked = ["env", f"LD_PRELOAD={library}", "NO_FAKE_STAT=1", *settings]
+    if not boot:
+        return faked
+    need_namespace()
+    (boot_id := clock_file.with_name(boot)).write_text(boot)
+    mount = 'mount --bind "$0" /proc/sys/kernel/random/boot_id && exec "$@"'
+    return [need_program("unshare"), "-m", "sh", "-c", mount, str(boot_id), *faked]

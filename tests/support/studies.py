@@ -27,7 +27,10 @@ def quick(study):
 
 
 class Records(dict):
-    """Each name has a list of addresses, or another name as its alias."""
+    """Each name has a list of addresses, or another name as its alias. For names that `fail`, it gives SERVFAIL."""
+
+    def fail(self, name):
+        return False
 
     def __call__(self, query):
         response = dns.message.make_response(query, recursion_available=True)
@@ -35,7 +38,9 @@ class Records(dict):
         while isinstance(self.get(name), str):
             response.answer.append(dns.rrset.from_text(f"{name}.", 60, "IN", "CNAME", f"{self[name]}."))
             name = self[name]
-        if name not in self:
+        if self.fail(name):
+            response.set_rcode(dns.rcode.SERVFAIL)
+        elif name not in self:
             response.set_rcode(dns.rcode.NXDOMAIN)
         elif query.question[0].rdtype == dns.rdatatype.A:
             # One set for each, since the records of a set are shuffled.

@@ -16,7 +16,7 @@ from zerortt.store.tables import STORED, TABLES
 from zerortt.store.writer import StoreWriter
 
 _WORD = re.compile(r"(?:[0-9a-fA-F]*:){2,}[0-9a-fA-F.]*|[\w-]+(?:\.[\w-]+)+")  # an address or a name
-_ABOUT_A_TARGET = ("host", "name", "address", "issuer_address", "issuer_name")
+_ABOUT_A_TARGET = ("host", "name", "address", "issuer_address", "issuer_name", "via", "quic_name")
 _FREE_TEXT = {"runs": ("name", "lists", "options", "notes", "doubts"), "lists": ("lists",), "pages": ("recording",)}
 _ATLAS_ADDRESSES = {"resolver_rtts": ("resolver", "outward"), "server_rtts": ("resolver",)}
 

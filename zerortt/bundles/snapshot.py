@@ -42,6 +42,7 @@ def take_snapshot(
             for run in kept:
                 store.update_run(without_paths(run))
             store.fetch("UPDATE browser_connections SET client = ''")
+            store.fetch("DELETE FROM clocks")  # They tell when the author's machine was booted.
             gone = withholding.apply()
             for run in (run for run in store.runs() if gone[run.run]):
                 note = f"left out of the bundle for having opted out: {gone[run.run]:,} of its targets"

@@ -102,7 +102,7 @@ def _print_own(store: StoreReader, run: Run, name: str) -> None:
 def _print_records(store: StoreReader, run: Run, tables: Sequence[str], form: Format) -> None:
     """A line for each target. Every probe table has one row per target, in the same order."""
     own = {name: TABLES[name].select("status", "detail", *_HEADINGS[name]) for name in tables}
-    added = {name: TABLES[name].select(*_why_not_columns(name), "pool_seen") for name in tables}
+    added = {name: TABLES[name].select(*_evidence_columns(name), "pool_seen") for name in tables}
     parts = [(name, columns) for group in (own, added) for name, columns in group.items()]
     who = TABLES[tables[0]].select(*_WHO)
     sources = [store.rows(TABLES[name], run.run, columns) for name, columns in [(tables[0], who), *parts]]
@@ -110,8 +110,8 @@ def _print_records(store: StoreReader, run: Run, tables: Sequence[str], form: Fo
     print_rows([*who, *columns], ([*chain(*values)] for values in zip(*sources, strict=True)), form)
 
 
-def _why_not_columns(table: str) -> list[str]:
-    return [why_not for (name, _), (why_not, _) in _EVIDENCE.items() if name == table]
+def _evidence_columns(table: str) -> list[str]:
+    return [column for (name, _), columns in _EVIDENCE.items() if name == table for column in columns]
 
 
 def _print_targets(store: StoreReader, run: Run, tables: Sequence[str]) -> None:
@@ -119,8 +119,9 @@ def _print_targets(store: StoreReader, run: Run, tables: Sequence[str]) -> None:
     ambiguous, used = _ambiguous_hosts(store, run, tables[0]), set[str]()
 
     def rows_of(name: str) -> Iterator[Row]:
-        evidence = (column for (table, _), columns in _EVIDENCE.items() if table == name for column in columns)
-        return _rows(store, run, name, (*_WHO, "status", "detail", "pool_seen", *_HEADINGS[name], *evidence))
+        return _rows(
+            store, run, name, (*_WHO, "status", "detail", "pool_seen", *_HEADINGS[name], *_evidence_columns(name))
+        )
 
     def lines() -> Iterator[list[str]]:
         for parts in zip(*map(rows_of, tables), strict=True):

@@ -1,5 +1,7 @@
 """Starting HAProxy in TCP mode before a host's servers."""
 
+import random
+import socket
 from collections.abc import Sequence
 
 from zerortt.lab.hosts import Seat
@@ -10,6 +12,7 @@ from zerortt.lab.stage import Stage
 _BALANCE = {"turns": "roundrobin", "random": "random(1)"}
 # HAProxy draws from a ring with 16 points for each unit of weight. Only many points give the servers equal shares.
 _WEIGHT = 256
+_MOST_DRAWS = 100
 
 
 def start_balancer(stage: Stage, seat: Seat) -> None:
@@ -27,6 +30,9 @@ def start_balancer(stage: Stage, seat: Seat) -> None:
     ready_port = ground.port(seat.address)
     command = [program, "-db", "-f", write(folder / "haproxy.cfg", _config(seat, behind, ready_port))]
     stage.processes.start(command, folder, seat.address, ready_port)
+    # Every HAProxy draws the same numbers, so each is moved to another place in them.
+    for _ in range(random.randrange(_MOST_DRAWS) if host.balance == "random" else 0):
+        socket.create_connection((seat.address, seat.port)).close()
 
 
 def _config(seat: Seat, servers: Sequence[Seat], ready_port: int) -> str:

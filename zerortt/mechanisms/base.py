@@ -17,6 +17,7 @@ class Outcome(Generic[Facts]):
     Without a `failure`, no `credentials` means that the server issued none. `supported` is about the
     protocol beneath the mechanism. `used_up` says that the server recognised the credential presented, and `withdrawn`
     that it cannot be presented again for a reason of ours. Either way another try needs a fresh one.
+    A server that `lacks_mechanism` recognised the credential, but issues none of its kind, and so is not its issuer.
     A presentation with neither a verdict nor a failure is one whose effect cannot be seen, and its `note` says why.
     """
 
@@ -26,6 +27,7 @@ class Outcome(Generic[Facts]):
     accepted: bool | None = None
     used_up: bool = False
     withdrawn: bool = False
+    lacks_mechanism: bool = False
     credentials: tuple[Credential, ...] = ()
     facts: Facts | None = None
     age_s: float | None = None

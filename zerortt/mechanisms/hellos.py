@@ -17,7 +17,8 @@ Attempt = Callable[[Line, Hello, float | None], Awaitable[T]]
 CHECK_SHARE = 1 / 3  # of the timeout, for each hello after the first
 
 _PAUSE_S = 1.1  # outlasts a limit on connections per second
-_REPEATS = 2  # in a row, so that a pool with a dead server among those that take turns is not blamed on the hello
+# Failures in a row, so that a pool's dead server is not taken for the hello. Resets are quick, so they get more.
+_REPEATS, _REPEATS_AFTER_RESET = 2, 6
 _BREAKS = (Status.RESET, Status.TIMEOUT, Status.REJECTED, Status.PROTOCOL_ERROR)
 _ABOUT_OTHER_THINGS = (AlertCode.NO_APPLICATION_PROTOCOL, AlertCode.UNRECOGNIZED_NAME)
 
@@ -30,9 +31,10 @@ async def obtain_with_either(line: Line, attempt: Attempt[T], patience_s: float 
     except Failure as failure:
         if not _may_be_the_hello(line, failure):
             raise
+        repeats = _REPEATS_AFTER_RESET if failure.status == Status.RESET else _REPEATS
         await _classic_or(failure, attempt(line.for_control(), Hello.CLASSIC, check_s))
     await asyncio.sleep(_PAUSE_S)
-    for _ in range(_REPEATS):
+    for _ in range(repeats):
         try:
             return await attempt(line, Hello.HYBRID, check_s)
         except Failure as failure:

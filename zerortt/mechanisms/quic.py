@@ -32,6 +32,7 @@ class QuicFacts(TlsFacts):
     """
 
     retry: bool | None = None
+    has_tickets: bool = False
     tokens: tuple[Credential, ...] = ()
     unsettled: Failure | None = None
     closed_over_request: bool = False
@@ -96,7 +97,8 @@ class QuicTicket:
                 raise
         assert outcome.facts
         accepted = outcome.facts.early_data_accepted if self.early_data else outcome.facts.resumed
-        return replace(outcome, accepted=accepted, used_up=outcome.facts.resumed)
+        lacks = outcome.facts.resumed and not accepted and outcome.facts.has_tickets and not outcome.credentials
+        return replace(outcome, accepted=accepted, used_up=outcome.facts.resumed, lacks_mechanism=lacks)
 
     async def connect_again(
         self, line: Line, endpoint: Endpoint, credential: Credential, offer: Offer
@@ -188,6 +190,7 @@ def _facts(line: Line, endpoint: Endpoint, flow: Flow, unsettled: Failure | None
         answers=tuple(client.answers),
         answer_ms=tuple(flow.answer_ms),
         retry=client.retried,
+        has_tickets=bool(flow.ticket_times),
         tokens=tuple(tokens),
         unsettled=unsettled,
         closed_over_request=flow.closed_over_request,

@@ -79,7 +79,8 @@ class Tls13:
             failure = await talk.hold(needs_answer=client.early_data_accepted or endpoint.service != Service.WEB)
         accepted = client.early_data_accepted if self.early_data else client.resumed
         outcome = self._outcome(line, endpoint, talk, handshake_ms)
-        return replace(outcome, failure=failure, accepted=accepted, used_up=client.resumed)
+        lacks = client.resumed and not accepted and bool(client.tickets) and not outcome.credentials
+        return replace(outcome, failure=failure, accepted=accepted, used_up=client.resumed, lacks_mechanism=lacks)
 
     async def _full_handshake(
         self,

@@ -18,6 +18,7 @@ from zerortt.net.resolver import Resolver
 from zerortt.wire.buffer import WireError
 
 _ROUTE_S = 1
+_OPEN_PORTS = 16384
 _BIND_ADDRESS_NO_PORT = 24
 
 # What the current task awaits before each connection, with its endpoint and our address.
@@ -38,6 +39,7 @@ class Network:
     doh_path: str
     sources: Sequence[str] = ()
     gates: Gates = field(default_factory=Gates)
+    open_ports: set[tuple[str | None, int]] = field(default_factory=set)
     _routes: dict[int, dict[tuple[str, str | None], str]] = field(default_factory=dict)
 
     async def route(self, address: str, port: int, wanted: str | None) -> str:
@@ -48,6 +50,12 @@ class Network:
         if (address, wanted) not in known:
             known[address, wanted] = await route_source(address, port, wanted)
         return known[address, wanted]
+
+    def note_open(self, endpoint: Endpoint) -> None:
+        """Remember the latest ports that took TCP."""
+        if len(self.open_ports) >= _OPEN_PORTS:
+            self.open_ports.clear()
+        self.open_ports.add((endpoint.address, endpoint.port))
 
     def sources_for(self, address: str) -> list[str]:
         return [source for source in self.sources if family_of(source) == family_of(address)]

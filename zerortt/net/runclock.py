@@ -22,6 +22,9 @@ class Setting:
     boot: str | None
     offset_s: float
 
+    def now(self) -> float:
+        return time.clock_gettime(_SINCE_BOOT) + self.offset_s
+
     def is_of_same_boot(self, other: "Setting") -> bool:
         return self.boot is not None and self.boot == other.boot
 
@@ -38,7 +41,7 @@ _setting = ContextVar("setting", default=_AT_IMPORT)
 
 
 def now() -> float:
-    return time.clock_gettime(_SINCE_BOOT) + _setting.get().offset_s
+    return _setting.get().now()
 
 
 def setting() -> Setting:

@@ -7,8 +7,8 @@ merges along a chain at two tests per host, and the large group's members share 
 
 import random
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from itertools import combinations
 
 from zerortt.model import Endpoint
@@ -31,13 +31,24 @@ _SECOND_OPINIONS = (("key",), ("certificate",))
 _SAMPLE_SHARE, _MIN_SAMPLE, _MAX_SAMPLE = 0.1, 20, 3000
 
 
+@dataclass(slots=True)
+class Servers:
+    """What is known of the servers behind the names that have one listener and one certificate.
+
+    `hits` counts their own credentials honoured without a miss.
+    """
+
+    hits: int = 0
+    is_pool: bool = False
+
+
 @dataclass(slots=True, kw_only=True)
 class Member:
     """A host that honours its own credentials.
 
     It may take part in `tests` more tests and get `budget` more connections. Being shown a credential costs it between
-    `least_cost` and `most_cost` of them. `hits` counts its own credentials honoured without a miss, and `at_pool` says
-    that there was one. It meets only those with whom it is in one of its `circles`, such as the pages that it is on.
+    `least_cost` and `most_cost` of them. It meets only those with whom it is in one of its `circles`, such as the pages
+    that it is on.
     """
 
     place: Place
@@ -46,9 +57,8 @@ class Member:
     tests: int
     budget: int
     least_cost: int = 1
-    most_cost: int = 1
-    hits: int = 0
-    at_pool: bool = False
+    most_cost: Callable[[Servers], int] = field(default=lambda _: 1)
+    servers: Servers = field(default_factory=Servers)
     circles: Sequence[int] = (0,)
     quic_endpoint: Endpoint | None = None
 
@@ -67,7 +77,7 @@ class Member:
     @property
     def allowance(self) -> int:
         """The connections that showing it a credential may take."""
-        return min(self.most_cost, self.budget - 1)
+        return min(self.most_cost(self.servers), self.budget - 1)
 
 
 @dataclass(frozen=True, slots=True)

@@ -81,7 +81,7 @@ def conduct(request: Request, run: Run | None, progress: Progress) -> runs.Resul
     study = kind(kind.model.of(run.options if run else request.given))
     runclock.use(runclock.by_wall_clock())
     context, is_new = build_context(study.options, study.steps_at_once), run is None
-    control_targets(study.options)
+    has_controls = bool(control_targets(study.options))
     judged = _warn_of_missing_tfo(study, context)
     with ExitStack() as stack:
         staff = staffing(study, context, stack)
@@ -95,6 +95,8 @@ def conduct(request: Request, run: Run | None, progress: Progress) -> runs.Resul
                 run = store.create_run(planned, targets_of(selection.shuffled(), study.options.ip, study.options.shard))
         stack.enter_context(claim(request.db, f"run {run.run}"))
         stack.enter_context(_advising_how_to_go_on(request))
+        if study.asks_for_cookies and has_controls and "tfo_controls" not in run.tables:
+            run = replace(run, tables=(*run.tables, "tfo_controls"))
         store.update_run(run)
         desk = Desk(store, stack.enter_context(closing(LendingVault(request.db, run.run))), run)
         doubts = datejumps.set_clock(desk, study)

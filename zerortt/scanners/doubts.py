@@ -7,7 +7,7 @@ from zerortt.model import Status
 from zerortt.store.reader import StoreReader
 from zerortt.store.tables import Run
 
-_LOCAL_ERROR_SHARE, _MANY = 0.01, 100
+_LOCAL_ERROR_SHARE, _HANDFUL, _MANY = 0.01, 10, 100
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +26,11 @@ def doubts_about(store: StoreReader, run: Run, judged: Judged, since: float, *, 
         ours = [(detail, count) for status, detail, count in counts if status == Status.LOCAL_ERROR]
         if (failed := sum(count for _, count in ours)) > _LOCAL_ERROR_SHARE * (total := sum(row[2] for row in counts)):
             yield f"{failed} of {total} {table} rows failed on our side, most with: {ours[0][0]}"
+    if over and "lifetimes" in run.tables:  # A delay that was missed leaves no row in `presentations`.
+        query = "SELECT count(*), total(status = ?) FROM lifetimes WHERE run = ? AND accepted_s NOTNULL"
+        [(total, open_ends)] = store.fetch(query, Status.LOCAL_ERROR, run.run)
+        if open_ends > max(_LOCAL_ERROR_SHARE * total, _HANDFUL):
+            yield f"{open_ends:,.0f} of {total:,} lifetimes were left open through a fault on our side"
     for table in {"dns", "resolver"} & set(judged.tables):  # Without TCP the run has no control hosts of its own.
         latest = store.fetch(f"SELECT status FROM {table} WHERE run = ? ORDER BY time DESC LIMIT {_MANY}", run.run)
         if latest == [(Status.TIMEOUT,)] * _MANY:

@@ -16,6 +16,7 @@ from zerortt.scanners.staffing import Staffing
 from zerortt.scanners.step import Step, each_of
 from zerortt.scanners.study import Desk, Study
 from zerortt.scanners.watch import Watch
+from zerortt.store import lapses
 from zerortt.store.agenda import Agenda, Appointment
 from zerortt.store.schema import Packed
 
@@ -50,10 +51,14 @@ class Driver:
         self._follow = follow
         self._before_round = before_round
         self._agenda = Agenda(desk.store, desk.run.run, desk.run.started)
+        self._wrongly_dated = lapses.wrongly_dated(desk.store, desk.run.run)
         self._ledger = Ledger(desk, self._agenda, study, progress)
         self._ledger.awake_since = awake_since
         self._crew = staff(self._log, self._ledger.contacts, desk.run.targets)
-        self._watch = Watch(context, self._crew, study.options.outage, desk.store.lately_reached(desk.run.run))
+        witnesses = desk.store.lately_reached(desk.run.run)
+        # Who waits for one look at a few hosts can see that none answered, and try again.
+        is_one_look = study.is_one_look and not desk.run.campaign
+        self._watch = Watch(context, self._crew, study.options.outage, witnesses, trusts_silence=is_one_look)
         self._engine = Engine(context, self._crew, self._watch)
         self._controls = Controls(self._engine, study, desk.run.run, self._ledger, self._agenda)
         self._beginning, self._all_begun, self._handing_out = True, False, False
@@ -192,7 +197,9 @@ class Driver:
             window_s = self._study.window_s(appointment.round)
             if appointment.target.id in self._ledger.open:
                 continue
-            if window_s is not None and appointment.due + window_s <= self._ledger.awake_since + _slack_of(window_s):
+            if appointment.round in self._wrongly_dated:
+                self._ledger.skip(appointment)
+            elif window_s is not None and appointment.due + window_s <= self._ledger.awake_since + _slack_of(window_s):
                 self._ledger.lapse(appointment)
             else:
                 yield self._ledger.hand_out(appointment)

@@ -12,6 +12,8 @@ from zerortt.scanners.study import Study
 from zerortt.scanners.targets import targets_of
 from zerortt.units import format_duration
 
+_AT_DEAD_ADDRESS = 40  # connections to an address that takes them and says nothing, before the next one is tried
+
 
 @dataclass(frozen=True, slots=True)
 class Estimate:
@@ -38,8 +40,8 @@ def estimate_of(study: Study[StudyOptions], selection: Selection) -> Estimate:
         (max(addresses.values(), default=1) * usual, options.per_address / (options.shard or (1, 1))[1]),
     )
     duration_s = max((count / rate for count, rate in loads if rate), default=0)
-    at_most = most * (targets - names + names * MAX_ADDRESSES)
-    per_host = study.cost(max(peers)).most * (MAX_ADDRESSES if names else 1)
+    at_dead = (MAX_ADDRESSES - 1) * _AT_DEAD_ADDRESS * study.rounds
+    at_most, per_host = most * targets + names * at_dead, study.cost(max(peers)).most + (at_dead if names else 0)
     return Estimate(targets, targets * usual, at_most, queries, round(duration_s, 1), per_host)
 
 

@@ -1,6 +1,7 @@
 """Checking our own link and resolver, by asking for what has worked before."""
 
 import asyncio
+import secrets
 import time
 from collections import deque
 from collections.abc import Iterable, Sequence
@@ -23,6 +24,7 @@ from zerortt.store.tables import TABLES, cell
 _WITNESSES, _KNOCKS, _SILENT_NETWORKS = 50, 5, 3
 _RETRANSMISSION_S, _KNOCK_S = 0.95, 4
 _SUSPECT_LOOKUPS, _FAILED_LOOKUPS = 10, 200
+_RECENT_LOOKUPS, _FEWEST_ERRORS, _SUSPECT_SHARE = 30, 5, 1 / 3
 
 
 class Part(Enum):
@@ -69,12 +71,14 @@ class _Knock:
 class LinkCheck:
     """Knocks at witnesses: the control hosts, and one place that took TCP in each of the latest networks.
 
-    While there is none, it makes do with places that answered anything, or with those of several silent networks.
+    While there is none, it makes do with places that answered anything, or with silent ones: those of several
+    networks, if it `trusts_silence`.
     `heard_at` is the latest moment, on `time.monotonic`, at which the link is known to have worked.
     """
 
-    def __init__(self, crew: Crew, vantage: str, witnesses: Iterable[Place]) -> None:
+    def __init__(self, crew: Crew, vantage: str, witnesses: Iterable[Place], *, trusts_silence: bool) -> None:
         self.heard_at = 0.0
+        self._fewest_silent = _SILENT_NETWORKS if trusts_silence else 1
         self._crew = crew
         self._vantage = vantage
         self._witnesses: dict[bytes, Place] = {}
@@ -120,7 +124,7 @@ class LinkCheck:
         """Whom to ask, the best first."""
         if known := [*self._controls.values(), *self._witnesses.values()]:
             return known
-        silent = self._silent if len(self._silent) >= _SILENT_NETWORKS else {}
+        silent = self._silent if len(self._silent) >= self._fewest_silent else {}
         return list((self._answering or self._silent_controls or silent).values())
 
     async def knock(self, place: Place) -> Finished | None:
@@ -174,7 +178,7 @@ class LinkCheck:
 
 
 class ResolverCheck:
-    """Asks for names that resolved before, and for one that needs no recursion."""
+    """Asks for names that resolved before, for one that needs no recursion, and for some that cannot be cached."""
 
     def __init__(self, resolver: Resolver, earlier: Iterable[Place]) -> None:
         self._resolver = resolver
@@ -182,6 +186,8 @@ class ResolverCheck:
         self._unresolved: deque[tuple[str, int]] = deque(maxlen=_KNOCKS)
         self._failed_in_a_row, self._resolved_at = 0, 0.0
         self._suspect_from = _SUSPECT_LOOKUPS
+        self._recent_errors: deque[tuple[str, int] | None] = deque(maxlen=_RECENT_LOOKUPS)
+        self._checks_recursion, self._has_recursed = True, False
         for place in earlier:
             self._remember(place)
 
@@ -190,6 +196,9 @@ class ResolverCheck:
         return bool(self._known)
 
     def note(self, place: Place, failure: Failure | None, began: float, *, is_new: bool) -> None:
+        if is_new:
+            is_error = failure and failure.cause is Cause.LOOKUP_FAILED
+            self._recent_errors.append((place.host, place.family) if is_error else None)
         if failure and failure.cause.may_pass:
             # Timeouts end last, so only those count that began after the latest look-up that worked.
             if is_new and began > self._resolved_at:
@@ -200,7 +209,25 @@ class ResolverCheck:
             self._failed_in_a_row, self._resolved_at = 0, max(self._resolved_at, began)
 
     async def fault(self) -> Fault | None:
-        """A resolver that has lost its own way out still has the known names in its cache, but fails all new ones."""
+        return await self._fails_known_names() or await self._fails_new_names()
+
+    async def _fails_new_names(self) -> Fault | None:
+        """A resolver that has lost its own way out still answers from its cache, and gives errors for the rest."""
+        errors = [name for name in self._recent_errors if name]
+        if not (errors and self._checks_recursion):
+            return None
+        top_levels = {name.rpartition(".")[2] for name, _ in (*errors[-2:], *self._known)}
+        failure = await self._ask([(f"zerortt-{secrets.token_hex(6)}.{top_level}", 4) for top_level in top_levels])
+        if failure and failure.cause is Cause.LOOKUP_FAILED:
+            return Fault(Part.RESOLVER, failure.detail, is_certain=self._has_recursed or len(top_levels) > 1)
+        self._has_recursed |= not failure
+        # Some resolvers can deny a name from their cache, too. Then only the share of errors tells.
+        if len(errors) < max(_FEWEST_ERRORS, _SUSPECT_SHARE * len(self._recent_errors)):
+            return None
+        failure = await self._ask(errors[-_KNOCKS:])
+        return Fault(Part.RESOLVER, failure.detail, is_certain=False) if failure else None
+
+    async def _fails_known_names(self) -> Fault | None:
         fails_all = self._failed_in_a_row >= self._suspect_from
         names = list(self._unresolved if fails_all else self._known)
         local, failures = await asyncio.gather(self._ask([(QUERY, 4)]), self._ask(names))
@@ -215,6 +242,7 @@ class ResolverCheck:
 
     def give_up(self) -> None:
         """Take the lasting failure of the few names for their own."""
+        self._checks_recursion = False
         if self._failed_in_a_row >= self._suspect_from:
             self._suspect_from = _FAILED_LOOKUPS
         else:

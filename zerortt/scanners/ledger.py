@@ -23,7 +23,7 @@ class _Batch:
     """A settled appointment has what kept it, or nothing if it was missed. `replaced` is a table and a key."""
 
     rows: list[Packed] = field(default_factory=list)
-    settled: list[tuple[Appointment, Finished | None, Tally]] = field(default_factory=list)
+    settled: list[tuple[Appointment, Finished | None, Tally | None]] = field(default_factory=list)
     postponed: list[tuple[int, str, str | None]] = field(default_factory=list)
     lapsed: list[Appointment] = field(default_factory=list)
     further: list[FurtherAddress] = field(default_factory=list)
@@ -77,6 +77,11 @@ class Ledger(Sink):
         if appointment.postponed != SECOND_PASS:
             self._batch.lapsed.append(appointment)
         self.miss(appointment)
+
+    def skip(self, appointment: Appointment) -> None:
+        """Pass over a round that has its rows and its tally already, from a tick under a wrong date."""
+        self.open[appointment.target.id] = appointment
+        self._batch.settled.append((appointment, None, None))
 
     def postpone(self, step: Step) -> None:
         self._batch.postponed.append((step.target.id, CROWDED, None))
@@ -155,12 +160,11 @@ class Ledger(Sink):
                 desk.store.fetch(f"DELETE FROM {table} WHERE {where}", *key)
             desk.store.insert_packed(batch.rows)
             contacts.store(desk.store, desk.run.run)
-            kept = [was.target.id for was, done, _ in batch.settled if done]
-            lapses.note(desk.store, desk.run.run, batch.lapsed, kept, runclock.now())
+            lapses.note(desk.store, desk.run.run, batch.lapsed, runclock.now())
             self._agenda.postpone(batch.postponed)
             self._agenda.add_addresses(batch.further)
             recalled = {was.target.listed_target for was, _ in moves} | {each.listed_target for each in batch.further}
-            tallies = [tally for _, _, tally in batch.settled]
+            tallies = [tally for _, _, tally in batch.settled if tally]
             self._agenda.advance(
                 [(was.target.id, to) for was, to in moves], tallies, filter(None, recalled), runclock.now()
             )

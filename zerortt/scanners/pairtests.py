@@ -7,7 +7,7 @@ from zerortt.mechanisms.catalogue import CATALOGUE
 from zerortt.mechanisms.tls import TlsFacts
 from zerortt.model import Failure, Status
 from zerortt.scanners.calibration import count_hits
-from zerortt.scanners.candidates import Member
+from zerortt.scanners.candidates import Member, Servers
 from zerortt.scanners.probes.base import ending, pool_seen
 from zerortt.scanners.probes.handshake import keep_certificate
 from zerortt.scanners.quicsearch import obtain_anywhere
@@ -125,9 +125,9 @@ async def _present(
 
     One refusal is enough from a server that has the credential's key, and from a host shown to be one server.
     """
-    if plan.tries or member.at_pool:
+    if plan.tries or member.servers.is_pool:
         return await run_trial(host, mechanism, obtained, plan), Trial()
-    before, wanted = len(host.connections), HITS_FOR_ONE_SERVER - member.hits
+    before, wanted = len(host.connections), HITS_FOR_ONE_SERVER - member.servers.hits
     first = await run_trial(host, mechanism, obtained, replace(plan, tries=1))
     if first.verdict is not False or wanted <= 0 or was_refused_by_issuer(obtained.credentials[-1], first.outcomes[0]):
         return first, Trial()
@@ -144,13 +144,14 @@ async def _present(
     return replace(rest, outcomes=first.outcomes + rest.outcomes), own
 
 
-def most_connections(mechanism: str, tries: int | None, hits: int = 0, *, at_pool: bool = False) -> int:
+def most_connections(mechanism: str, tries: int | None, servers: Servers) -> int:
     """What one test can cost the host that is shown the credential. Only an acceptance may need a control."""
     one = CATALOGUE[mechanism].connections_to_present
     series = most_presentations(tries) + one - 1
-    if tries or at_pool:
+    if tries or servers.is_pool:
         return series
-    return one if hits >= HITS_FOR_ONE_SERVER else 1 + _cost_of_hits(mechanism, HITS_FOR_ONE_SERVER - hits) + series
+    wanted = HITS_FOR_ONE_SERVER - servers.hits
+    return 1 + _cost_of_hits(mechanism, wanted) + series if wanted > 0 else one
 
 
 def _cost_of_hits(mechanism: str, hits: int) -> int:

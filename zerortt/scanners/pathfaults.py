@@ -5,17 +5,16 @@ ends every cookie and token at once.
 """
 
 import math
-from bisect import bisect_right
-from collections import defaultdict
+from bisect import bisect_left, bisect_right
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
-from operator import attrgetter
+from itertools import pairwise
 
 from zerortt.mechanisms.catalogue import CATALOGUE
 from zerortt.net.pacer import network_of
 from zerortt.scanners.options import StudyOptions
-from zerortt.scanners.study import Desk, Study
+from zerortt.scanners.study import Desk, Study, conclude_again
 from zerortt.store import retractions
 from zerortt.store.agenda import Agenda
 from zerortt.store.retractions import AgedPresentation, Span, TfoAnswer
@@ -24,6 +23,7 @@ from zerortt.store.writer import StoreWriter
 NETWORKS_WITHOUT_COOKIE = 200
 NETWORKS_ENDING_TOGETHER = 3
 
+_ENDS_PER_SURVIVOR = 3
 _CONTROL_GAVE_NONE = "a control host known to have TFO gave no cookie, so our path may strip the option"
 _NOBODY_GAVE_ONE = f"no host in {NETWORKS_WITHOUT_COOKIE} networks gave a cookie, so our path may strip the TFO option"
 _ENDED_TOGETHER = "cookies and tokens of unrelated networks ended together, so our public address may have changed"
@@ -50,10 +50,7 @@ def check_path(desk: Desk, study: Study[StudyOptions], *, over: bool) -> list[st
             found.append(
                 retract_common_ends(store, run, (name for name in study.shortcuts if CATALOGUE[name].address_bound))
             )
-        targets = {target for each in found for target in each.targets}
-        for done in (False, True):
-            for appointment in agenda.latest_of(targets, done=done):
-                study.conclude(desk, appointment, last=done)
+        conclude_again(desk, study, {target for each in found for target in each.targets})
     return list(dict.fromkeys(doubt for each in found for doubt in each.doubts))
 
 
@@ -95,37 +92,45 @@ def retract_common_ends(store: StoreWriter, run: int, mechanisms: Iterable[str])
 
 
 def ended_together(presentations: Sequence[AgedPresentation]) -> set[AgedPresentation]:
-    """The refusals that span a time which no honoured credential outlived, and in which several networks' ended.
-
-    An honoured credential proves that our address stood from its issue to its presentation.
-    """
-    starts, ends = _proven_times(each for each in presentations if each.accepted)
-    refusals, first_refusals = defaultdict(list), defaultdict[int, list[str]](list)
-    owner = attrgetter("target", "mechanism")
-    for _, own in groupby(sorted(presentations, key=owner), owner):
-        was_alive = True
-        for each in own:
-            # Gap i lies before proven time i.
-            for gap in range(bisect_right(starts, each.issued), bisect_right(ends, each.presented) + 1):
-                if not each.accepted:
-                    refusals[gap].append(each)
-                    first_refusals[gap] += [each.address] * was_alive
-            was_alive = each.accepted
-    common = (gap for gap, addresses in first_refusals.items() if _networks(addresses) >= NETWORKS_ENDING_TOGETHER)
-    return {each for gap in common for each in refusals[gap]}
+    """The refusals that span a time in which several networks' credentials ended, and hardly any outlived."""
+    times = list(_times_of_common_end(presentations))
+    starts, ends = [start for start, _ in times], [end for _, end in times]
+    return {
+        each
+        for each in presentations
+        if not each.accepted and bisect_right(ends, each.issued) < bisect_left(starts, each.presented)
+    }
 
 
-def _proven_times(accepted: Iterable[AgedPresentation]) -> tuple[list[float], list[float]]:
-    """The starts and the ends of the times that honoured credentials cover without a gap."""
-    starts: list[float] = []
-    ends: list[float] = []
-    for each in sorted(accepted, key=attrgetter("issued")):
-        if ends and each.issued <= ends[-1]:
-            ends[-1] = max(ends[-1], each.presented)
-        else:
-            starts.append(each.issued)
-            ends.append(each.presented)
-    return starts, ends
+def _times_of_common_end(presentations: Sequence[AgedPresentation]) -> Iterator[tuple[float, float]]:
+    """One survivor proves little, since some servers do not bind their credentials. A quarter of one kind does."""
+    events = sorted(
+        (moment, change, each)
+        for since, each in _tested_spans(presentations)
+        for moment, change in ((since, 1), (each.presented, -1))
+    )
+    ended, survived, networks = Counter[str](), Counter[str](), Counter[bytes]()
+    for (moment, change, each), (following, _, _) in pairwise(events):
+        (survived if each.accepted else ended)[each.mechanism] += change
+        if not each.accepted:
+            networks[network := network_of(each.address)] += change
+            if not networks[network]:
+                del networks[network]
+        hardly_any = all(not count or _ENDS_PER_SURVIVOR * count < ended[kind] for kind, count in survived.items())
+        if len(networks) >= NETWORKS_ENDING_TOGETHER and hardly_any and moment < following:
+            yield moment, following
+
+
+def _tested_spans(presentations: Iterable[AgedPresentation]) -> Iterator[tuple[float, AgedPresentation]]:
+    """Each acceptance, and each first refusal, with the time from which on it tested the host's credentials."""
+    known_good: dict[tuple[int, str], float | None] = {}
+    for each in presentations:
+        if each.is_renewal:
+            yield from [(each.issued, each)] * each.accepted
+            continue
+        if (since := known_good.get(owner := (each.target, each.mechanism), each.issued)) is not None or each.accepted:
+            yield max(since or 0, each.issued), each
+        known_good[owner] = each.presented if each.accepted else None
 
 
 def _networks(addresses: Iterable[str]) -> int:

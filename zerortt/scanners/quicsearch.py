@@ -23,6 +23,7 @@ MOST_ENDPOINTS = 4
 SILENT_OR_CLOSED = (Status.TIMEOUT, Status.REFUSED, Status.UNREACHABLE)
 
 _MAX_HTTPS_ALIASES = 4
+_WAITING = replace(tls13.PSK, timed=True)
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,6 +113,8 @@ async def _in_alt_svc(visit: Visit) -> tuple[Alternative, ...] | None:
     over_tcp = visit.first_outcomes.get(tls13.PSK.name) or await visit.obtain(tls13.PSK, "query")
     if over_tcp.supported is False:
         over_tcp = await visit.obtain(tls12.ASKING, "query")
+    elif isinstance(over_tcp.facts, TlsFacts) and not over_tcp.facts.answers and not over_tcp.failure:
+        over_tcp = await visit.obtain(_WAITING, "query")  # The tickets came, and we left before a slow answer did.
     facts = over_tcp.facts
     if not (isinstance(facts, TlsFacts) and facts.answers):
         return None

@@ -19,6 +19,7 @@ from zerortt.scanners.serverpools import HITS_FOR_ONE_SERVER
 from zerortt.scanners.study import MISSED, Desk, PeriodicStudy, never_met
 from zerortt.scanners.trial import Plan, Trial, most_presentations, run_trial
 from zerortt.scanners.visit import Visit
+from zerortt.store import lapses
 from zerortt.store.agenda import Appointment
 from zerortt.store.probetables import Ticket
 from zerortt.store.studytables import KeySpan, LifetimeInterval, Presentation
@@ -117,7 +118,11 @@ class Rotation(PeriodicStudy[RotationOptions]):
 
     def conclude(self, desk: Desk, appointment: Appointment, *, last: bool) -> None:
         store, run, target = desk.store, desk.run.run, appointment.target.id
-        tickets, presentations = store.observations(Ticket, run, target), store.observations(Presentation, run, target)
+        left_out = lapses.wrongly_dated(store, run)
+        tickets = [seen for seen in store.observations(Ticket, run, target) if seen[0].round not in left_out]
+        presentations = [
+            seen for seen in store.observations(Presentation, run, target) if seen[0].round not in left_out
+        ]
         if not presentations:
             blanks = (KeySpan(**ending(MISSED), mechanism=name) for name in self.shortcuts)
             store.replace("keys", run, target, [Observation(never_met(desk, appointment), row) for row in blanks])

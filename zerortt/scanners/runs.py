@@ -108,8 +108,8 @@ def wrap_up(store: StoreWriter, run: Run, judged: Judged, known: Sequence[str], 
     if over:
         source = ",".join(sorted(store.distinct(TABLES["attempts"], "source", run.run))) or run.source
         run = replace(run, complete=True, finished=Time(runclock.now()), source=source, doubts=tuple(doubts))
-    query = "SELECT round FROM rounds WHERE run = ? AND trustworthy = 0 AND finished BETWEEN ? AND ? ORDER BY round"
-    if spoilt := store.fetch(query, run.run, since, runclock.now()):
+    query = "SELECT round FROM rounds WHERE run = ? AND trustworthy = 0 AND wrong_date IS NULL AND finished >= ?"
+    if spoilt := store.fetch(f"{query} ORDER BY round", run.run, since):
         doubts.append(f"the control hosts did not answer during round {', '.join(str(n) for (n,) in spoilt)}")
     store.update_run(run := replace(run, notes=(*run.notes, *(doubt for doubt in doubts if doubt not in run.doubts))))
     return Result(run, tuple(doubts))
@@ -117,14 +117,13 @@ def wrap_up(store: StoreWriter, run: Run, judged: Judged, known: Sequence[str], 
 
 def describe(study: Study[StudyOptions], selection: Selection, context: Context, *, campaign: bool) -> Run:
     options = study.options
-    has_tfo_controls = study.asks_for_cookies and bool(options.controls or options.tfo_controls)
     return Run(
         name=options.name,
         study=study.name,
         rounds=study.rounds,
         campaign=campaign,
         started=Time(runclock.now()),
-        tables=("hosts", "rounds", "attempts", *study.tables, *["tfo_controls"] * has_tfo_controls),
+        tables=("hosts", "rounds", "attempts", *study.tables),
         version=__version__,
         options=options.model_dump(mode="json"),
         resolver=",".join(

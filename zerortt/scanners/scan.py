@@ -10,7 +10,7 @@ from zerortt.net.resolver import noting_failed_lookups
 from zerortt.scanners.job import Work
 from zerortt.scanners.options import ScanOptions
 from zerortt.scanners.probes import PROBES
-from zerortt.scanners.probes.base import Cost
+from zerortt.scanners.probes.base import Cost, was_judged_too_soon
 from zerortt.scanners.retries import SILENCES
 from zerortt.scanners.study import Desk, PeriodicStudy
 from zerortt.scanners.visit import Visit, as_our_fault
@@ -36,16 +36,23 @@ class _FirstPass:
     options: ScanOptions
 
     async def run(self, visit: Visit) -> None:
-        for name in self.options.probes:
-            started, calls = runclock.now(), len(visit.history)
-            with noting_failed_lookups() as failed_lookups:
-                rows = await _ask(visit, name, self.options)
-            failures = (visit.failure, *failed_lookups, *(outcome.failure for outcome in visit.history[calls:]))
-            fault_may_pass = any(f.cause.may_pass and f.cause is not Cause.LOOKUP_FAILED for f in failures if f)
+        found = {name: await self._ask(visit, name) for name in self.options.probes}
+        for name, (_, rows, _) in found.items():
+            if any(was_judged_too_soon(visit, row, self.options.tries) for row in rows):
+                found[name] = await self._ask(visit, name)
+        for started, rows, fault_may_pass in found.values():
             for row in rows:
                 visit.keep(row, started)
                 if not self.options.single_pass and _is_unsettled(row):
                     visit.second_pass |= fault_may_pass or getattr(row, "status", None) in _UNANSWERED
+
+    async def _ask(self, visit: Visit, name: str) -> tuple[float, Sequence[object], bool]:
+        """When the probe began, its rows, and whether a fault of ours may be behind a failure."""
+        started, calls = runclock.now(), len(visit.history)
+        with noting_failed_lookups() as failed_lookups:
+            rows = await _ask(visit, name, self.options)
+        failures = (visit.failure, *failed_lookups, *(outcome.failure for outcome in visit.history[calls:]))
+        return started, rows, any(f.cause.may_pass and f.cause is not Cause.LOOKUP_FAILED for f in failures if f)
 
 
 @dataclass(frozen=True, slots=True)

@@ -71,8 +71,7 @@ class PoolEvidence:
 
     def note(self, credentials: Sequence[Credential]) -> None:
         """Call it with the credentials of each connection that brought any."""
-        entry = _entry(newest := credentials[-1])
-        if entry.is_constant or (entry.ticket_kind and candidate_key(newest.token)):
+        if _may_show_key(newest := credentials[-1]):
             self._keys[_kind(newest)].note(credentials)
 
     @property
@@ -90,11 +89,16 @@ class PoolEvidence:
 
     def shows_issuer_of(self, credential: Credential) -> bool:
         """Whether a refusal by the server that issued it would be known as such."""
-        return self._keys[_kind(credential)].count > 0
+        return _may_show_key(credential) and self._keys[_kind(credential)].count > 0
 
 
 def _entry(credential: Credential) -> Entry:
     return CATALOGUE[credential.mechanism]
+
+
+def _may_show_key(credential: Credential) -> bool:
+    entry = _entry(credential)
+    return entry.is_constant or bool(entry.ticket_kind and candidate_key(credential.token))
 
 
 def _kind(credential: Credential) -> str:

@@ -4,7 +4,7 @@ Round 1 asks whether each host honours its own, and notes its traits. Pairs are 
 """
 
 import asyncio
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -12,7 +12,7 @@ from functools import partial
 from zerortt.mechanisms.catalogue import CATALOGUE
 from zerortt.model import Endpoint, Target
 from zerortt.scanners import candidates
-from zerortt.scanners.candidates import Groups, Member, Pair
+from zerortt.scanners.candidates import Groups, Member, Pair, Servers
 from zerortt.scanners.job import Work
 from zerortt.scanners.options import SharingOptions
 from zerortt.scanners.pairtests import CrossTest, OwnTest, most_connections
@@ -29,6 +29,8 @@ from zerortt.store.studytables import Grouped, PairTest, Trait
 from zerortt.store.tables import TABLES, Observation
 
 _USUAL_CONNECTIONS = 2 + 4 + HITS_FOR_ONE_SERVER  # its own test, two pairs, and the proof that it is one server
+# Names that are met together can fall into step with servers that take turns, so their first tries prove too little.
+_HITS_ALONE = 2
 
 
 class Sharing(Study[SharingOptions]):
@@ -42,6 +44,10 @@ class Sharing(Study[SharingOptions]):
         return ("traits", "pairs")
 
     @property
+    def is_one_look(self) -> bool:
+        return False
+
+    @property
     def shortcuts(self) -> tuple[str, ...]:
         return self.options.mechanisms
 
@@ -52,7 +58,9 @@ class Sharing(Study[SharingOptions]):
         each = [CATALOGUE[name].connections_to_present for name in names]
         usual = sum(2 + HITS_FOR_ONE_SERVER * cost + (targets - 1) * (1 + cost) for cost in each)
         own = 8 + MOST_ENDPOINTS + most_presentations(options.tries)
-        return Cost(usual, sum(own + (targets - 1) * (2 + most_connections(name, options.tries)) for name in names))
+        return Cost(
+            usual, sum(own + (targets - 1) * (2 + most_connections(name, options.tries, Servers())) for name in names)
+        )
 
     def work(self, desk: Desk, appointment: Appointment) -> Work:
         return self.usual_work(appointment)
@@ -89,7 +97,7 @@ class Sharing(Study[SharingOptions]):
     def _steps(self, desk: Desk, name: str, pairs: Iterable[Pair]) -> Iterator[Step]:
         for pair in pairs:
             at = pair.a.place
-            work = CrossTest(name, replace(pair.a), replace(pair.b), pair.allowances, self.options.tries, pair.reason)
+            work = CrossTest(name, pair.a, pair.b, pair.allowances, self.options.tries, pair.reason)
             target = Target(at.target, at.rank, at.host, at.port, at.family, at.address)
             yield Step(desk.run.run, target, work, name=at.name)
 
@@ -99,26 +107,21 @@ class Sharing(Study[SharingOptions]):
         query = f"SELECT target, count(*) FROM attempts WHERE run = ? AND mechanism = ? AND {arrived} GROUP BY target"
         used, members = dict(desk.store.fetch(query, desk.run.run, name)), {}
         traits = desk.store.observations(Trait, desk.run.run, mechanism=name)
-        # One name's miss gives a pool away, also for the names that were lucky at it.
-        pools = {(at.address, at.port) for at, row in traits if row.pool_seen and row.acceptances < row.presentations}
-        hits = Counter[Hashable]()
-        for place, row in traits:
-            hits.update(dict.fromkeys(_same_servers(place, row), row.acceptances))
+        servers = _servers_of(traits)
         pages = self._pages(desk) if self.options.within_pages else None
         for place, row in (seen for seen in traits if seen[1].honours_own):
-            members[place.target] = member = Member(
+            members[place.target] = Member(
                 place=place,
                 key=row.key_prefix,
                 certificate=row.certificate,
                 tests=self.options.tests,
                 budget=self.options.cap - used.get(place.target, 0),
                 least_cost=CATALOGUE[name].connections_to_present,
-                hits=max(hits[key] for key in _same_servers(place, row)),
-                at_pool=(place.address, place.port) in pools or row.acceptances < row.presentations,
+                most_cost=partial(most_connections, name, self.options.tries),
+                servers=servers[place.address, place.port, row.certificate],
                 circles=(0,) if pages is None else pages[place.host, place.port],
                 quic_endpoint=_quic_elsewhere(place, row),
             )
-            self._price(member, name)
         groups = Groups(members)
         for place, pair in desk.store.observations(PairTest, desk.run.run, mechanism=name):
             self._note(groups, place, pair)
@@ -133,13 +136,9 @@ class Sharing(Study[SharingOptions]):
 
     def _note(self, groups: Groups, place: Place, test: PairTest) -> None:
         groups.note(test.issuer_target, place.target, test.accepted)
-        host = groups.members[place.target]
-        host.hits += test.own_acceptances or 0
-        host.at_pool |= test.own_acceptances != test.own_presentations
-        self._price(host, test.mechanism)
-
-    def _price(self, member: Member, name: str) -> None:
-        member.most_cost = most_connections(name, self.options.tries, member.hits, at_pool=member.at_pool)
+        servers = groups.members[place.target].servers
+        servers.hits += test.own_acceptances or 0
+        servers.is_pool |= test.own_acceptances != test.own_presentations
 
     def _conclude(self, desk: Desk, name: str, groups: Groups) -> None:
         unresolved = groups.without_a_verdict() if self.options.exhaustive else groups.unresolved()
@@ -167,7 +166,17 @@ def _quic_elsewhere(place: Place, trait: Trait) -> Endpoint | None:
     return Endpoint(place.name, trait.quic_address, trait.quic_port, origin_port=place.port, via=trait.quic_name)
 
 
-def _same_servers(place: Place, trait: Trait) -> list[Hashable]:
-    """Names at one listener with the same certificate or key are taken to have the same servers behind them."""
-    listener = place.address, place.port
-    return [(listener, trait.certificate), *([(listener, trait.key_prefix)] if trait.key_prefix else [])]
+def _servers_of(traits: Sequence[tuple[Place, Trait]]) -> dict[Hashable, Servers]:
+    """By address, port and certificate. One name's miss gives a pool away, also for the names that were lucky at it."""
+    pools = {(at.address, at.port) for at, row in traits if row.acceptances < row.presentations and row.pool_seen}
+    alike = defaultdict(list)
+    for place, row in traits:
+        alike[place.address, place.port, row.certificate].append(row)
+    found: dict[Hashable, Servers] = {}
+    for (address, port, certificate), rows in alike.items():
+        keys = [row.key_prefix for row in rows if row.key_prefix]
+        has_missed = any(0 < row.acceptances < row.presentations for row in rows)
+        is_pool = (address, port) in pools or has_missed or 1 < len(set(keys)) < len(keys)
+        hits = min(sum(row.acceptances for row in rows), HITS_FOR_ONE_SERVER - _HITS_ALONE)
+        found[address, port, certificate] = Servers(hits, is_pool)
+    return found

@@ -23,7 +23,7 @@ class Standing:
     done: Doc[int, "Rounds that every target kept."]
     missed: Doc[int, "Rounds that some or all targets missed."]
     overran: Doc[int, "Rounds that outlasted their interval."]
-    untrustworthy: Doc[int, "Rounds during which the control hosts failed, or the date was ahead."]
+    untrustworthy: Doc[int, "Rounds during which the control hosts failed, or the date was wrong."]
     due: Doc[int, "Targets that are due now."]
     next_due: Doc[Time | None, "When the next one is, or was."]
 

@@ -1,7 +1,7 @@
 """What a study must say so that the driver can run it, in the foreground or from cron."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar, Generic, TypeVar
 
@@ -11,7 +11,7 @@ from zerortt.scanners.lending import LendingVault
 from zerortt.scanners.options import PeriodicOptions, StudyOptions
 from zerortt.scanners.probes.base import Cost
 from zerortt.scanners.step import Step
-from zerortt.store.agenda import Appointment
+from zerortt.store.agenda import Agenda, Appointment
 from zerortt.store.schema import Packed, Place, Time
 from zerortt.store.tables import Run
 from zerortt.store.writer import StoreWriter
@@ -64,6 +64,11 @@ class Study(ABC, Generic[Options]):
     def steps_at_once(self) -> int | None:
         """None leaves that to the rates. Steps that are limited here are done by one process."""
         return None
+
+    @property
+    def is_one_look(self) -> bool:
+        """Whether each target is met once, and nothing follows from that."""
+        return self.rounds == 1
 
     @property
     def harmless_jump_s(self) -> float:
@@ -141,3 +146,11 @@ class PeriodicStudy(Study[Periodic]):
             return None
         due = desk.run.started + appointment.round * self.options.every
         return replace(appointment, round=appointment.round + 1, due=due)
+
+
+def conclude_again(desk: Desk, study: Study[StudyOptions], targets: Collection[int]) -> None:
+    """Draw the conclusions about targets whose observations have been corrected."""
+    agenda = Agenda(desk.store, desk.run.run, desk.run.started)
+    for done in (False, True):
+        for appointment in agenda.latest_of(targets, done=done):
+            study.conclude(desk, appointment, last=done)

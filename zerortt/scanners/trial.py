@@ -16,6 +16,7 @@ from zerortt.store.probetables import WhyNot
 F = TypeVar("F")
 
 MAX_FAILURES = 2
+_RENEWALS = 2
 OVER_CAP = Failure(Status.REJECTED, "--cap ended the tries before a pool's chance was ruled out")
 
 _TOO_LATE = Failure(Status.LOCAL_ERROR, "the lifetime hint ran out before we could present the credential")
@@ -56,13 +57,24 @@ class Trial(Generic[F]):
 
 
 def most_presentations(tries: int | None) -> int:
-    return serverpools.REFUSALS_AT_POOL + MAX_FAILURES if tries is None else tries
+    """With the connections that replace a credential at a pool."""
+    return serverpools.REFUSALS_AT_POOL + MAX_FAILURES + _RENEWALS if tries is None else tries
 
 
 def without_credential(obtained: Outcome[F]) -> Trial[F]:
     if obtained.failure:
         return Trial(failure=obtained.failure)
     return Trial(verdict=False, why_not=WhyNot.NO_PROTOCOL if obtained.supported is False else WhyNot.NOTHING_ISSUED)
+
+
+async def again_at_pool(visit: Visit, mechanism: Mechanism[F], obtained: Outcome[F]) -> Outcome[F]:
+    """One server of a pool may lack what the others have, so an `obtain` that brought nothing is repeated there."""
+    for _ in range(serverpools.MOST_SERVERS - 1):
+        if obtained.credentials or obtained.failure or not visit.pool.seen:
+            break
+        again = await visit.obtain(mechanism)
+        obtained = again if again.credentials or (again.supported and not again.failure) else obtained
+    return obtained
 
 
 async def run_trial(visit: Visit, mechanism: Mechanism[F], obtained: Outcome[F], plan: Plan) -> Trial[F]:
@@ -108,28 +120,46 @@ class _Series(Generic[F]):
         by_issuer = was_refused_by_issuer(self._credential, outcome)
         self._refusals, self._by_issuer = self._refusals + 1, self._by_issuer + by_issuer
         self._misses += not by_issuer
+        self._visit.pool.missed |= outcome.lacks_mechanism
         return self._judge()
 
     async def renew_if_needed(self) -> Trial[F] | None:
         """A missed credential is kept, or servers that take turns would never meet their own.
 
-        Unless a pool has shown, it is replaced after eight tries, since its key may just have been retired.
+        Unless a pool has shown, a refusal's fresh one replaces it after eight tries, as its key may have been retired.
+        At a pool it is replaced after sixteen if it names no server, as it may come from one that honours nothing.
         """
-        latest = self._latest
+        latest, pool = self._latest, self._visit.pool
         if self._plan.same_credential or self._plan.foreign:
             return None
-        is_old = 0 < self._hint_s < 2 * (runclock.now() - self._credential.issued_at)
-        went_round = latest.credentials and self._refusals % serverpools.MOST_SERVERS == 0 and not self._visit.pool.seen
-        if not (latest.used_up or latest.withdrawn or is_old or went_round):
+        went_round = latest.accepted is False and self._refusals % serverpools.MOST_SERVERS == 0
+        went_round_twice = went_round and self._refusals % (2 * serverpools.MOST_SERVERS) == 0
+        if went_round_twice and pool.suspected and not pool.shows_issuer_of(self._credential):
+            return await self._obtain()
+        is_spent = latest.used_up or latest.withdrawn or self._is_old(self._credential)
+        if not (is_spent or (went_round and latest.credentials and not pool.seen)):
             return None
-        is_fresh = latest.credentials and not 0 < self._hint_s < 2 * (runclock.now() - latest.credentials[-1].issued_at)
-        if not is_fresh and self._is_over_cap(also=CATALOGUE[self._mechanism.name].connections_to_obtain):
+        if latest.credentials and not self._is_old(latest.credentials[-1]):
+            self._credential = latest.credentials[-1]
+            return None
+        trial = await self._obtain()
+        if not trial and latest.lacks_mechanism and self._refusals % 2:
+            await self._visit.obtain(self._mechanism)  # or two servers in turn would always split the two verbs alike
+        return trial
+
+    async def _obtain(self) -> Trial[F] | None:
+        if self._is_over_cap(also=CATALOGUE[self._mechanism.name].connections_to_obtain):
             return Trial(failure=OVER_CAP)
-        source = latest if is_fresh else await self._visit.obtain(self._mechanism)
-        if not source.credentials:
-            return without_credential(source)
-        self._credential = source.credentials[-1]
+        obtained = await self._visit.obtain(self._mechanism)
+        if self._plan.max_connections is None:
+            obtained = await again_at_pool(self._visit, self._mechanism, obtained)
+        if not obtained.credentials:
+            return without_credential(obtained)
+        self._credential = obtained.credentials[-1]
         return None
+
+    def _is_old(self, credential: Credential) -> bool:
+        return 0 < self._hint_s < 2 * (runclock.now() - credential.issued_at)
 
     @property
     def _hint_s(self) -> int:
@@ -165,4 +195,6 @@ class _Series(Generic[F]):
 
 def was_refused_by_issuer(presented: Credential, refusal: Outcome[object]) -> bool:
     """Whether the server recognised the credential, or issued a fresh one under the same key."""
+    if refusal.lacks_mechanism:
+        return False
     return refusal.used_up or any(serverpools.have_one_key(presented, fresh) for fresh in refusal.credentials[-1:])

@@ -30,6 +30,7 @@ _log = logging.getLogger(__name__)
 _NOTHING: Outcome[Any] = Outcome()
 _STALL_S = 0.25
 _PAUSES_AFTER_RESET_S = (1.1, 2.2)  # rate limits count by the second
+_QUICK_REPEATS = (0.1,) * 5  # at a listener that works, since one server of its pool may be dead
 
 
 def as_our_fault(error: Exception) -> Failure:
@@ -68,6 +69,8 @@ class Visit:
         self.first_outcomes: dict[str, Outcome[object]] = {}
         self.quic_endpoint: Endpoint | None = None
         self.urgent = False
+        self.kept_tickets: set[str] = set()
+        self._gave_up_at: set[tuple[str | None, int]] = set()
         self._pools: dict[tuple[str | None, int], PoolEvidence] = defaultdict(PoolEvidence)
         self._alone_at: set[tuple[str | None, int]] = set()
         self._service = Service.WEB
@@ -155,8 +158,9 @@ class Visit:
         source: str | None = None,
     ) -> Outcome[F]:
         """Repeat a verb that was cut off as by a rate limit. If that helps, the address is slowed down for everyone."""
-        was_cut_off = False
-        for pause_s in (*_PAUSES_AFTER_RESET_S, None):
+        was_cut_off, works = False, any(c.heard and c.endpoint == self.endpoint for c in self.connections)
+        quick = _QUICK_REPEATS if works and self._listener not in self._gave_up_at else ()
+        for pause_s in (*_PAUSES_AFTER_RESET_S, *quick, None):
             if not (self.urgent or self._alone_at):
                 async with self.alone():  # Only to wait for the end of another name's series.
                     pass
@@ -167,6 +171,8 @@ class Visit:
             await asyncio.sleep(pause_s)
         if was_cut_off and not outcome.failure:
             self.context.network.pacer.slow_down(self.endpoint.address)
+        elif was_cut_off:
+            self._gave_up_at.add(self._listener)
         if self.first_outcomes[mechanism].failure and was_cut_off:
             self.first_outcomes[mechanism] = outcome
         if outcome.credentials:
@@ -177,8 +183,8 @@ class Visit:
         """A reset before any verdict, or a closed port that was open a moment ago."""
         if not outcome.failure or outcome.supported or outcome.accepted is not None or CATALOGUE[mechanism].over_quic:
             return False
-        was_open = (c.tcp_answered and c.endpoint == self.endpoint for c in self.connections)
-        return outcome.failure.status == Status.RESET or (outcome.failure.status == Status.REFUSED and any(was_open))
+        was_open = self._listener in self.context.network.open_ports
+        return outcome.failure.status == Status.RESET or (outcome.failure.status == Status.REFUSED and was_open)
 
     async def call(
         self,
@@ -212,6 +218,8 @@ class Visit:
             outcome = replace(outcome, age_s=round(max(sent.began - presented.issued_at, 0), 3))
         self.history.append(outcome)
         self.connections += line.connections
+        for connection in (connection for connection in line.connections if connection.tcp_answered):
+            self.context.network.note_open(connection.endpoint)
         self.first_outcomes.setdefault(mechanism, outcome)
         return outcome
 
@@ -235,6 +243,7 @@ class Visit:
                 accepted=result.accepted,
                 source_port=connection.source_port,
                 duration_ms=round(connection.duration_s * 1000, 3),
+                via=connection.endpoint.via,
             )
             to = connection.endpoint
             is_here = (to.address, to.port) == (self.place.address, self.place.port)

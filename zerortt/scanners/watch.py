@@ -45,7 +45,15 @@ class Watch:
     Its moments are on `time.monotonic`.
     """
 
-    def __init__(self, context: Context, crew: Crew, patience_s: float, witnesses: Sequence[Place]) -> None:
+    def __init__(
+        self,
+        context: Context,
+        crew: Crew,
+        patience_s: float,
+        witnesses: Sequence[Place],
+        *,
+        trusts_silence: bool = True,
+    ) -> None:
         options = context.options
         self._crew = crew
         self._patience_s = patience_s
@@ -53,7 +61,7 @@ class Watch:
         # A handshake survives an outage of half its deadline. At a slow pace, quiet is normal.
         slowest = min((rate for rate in (options.rate, options.per_address) if rate), default=math.inf)
         self._quiet_s = max(options.timeout / 4, 3 / slowest, _SOON_S)
-        self._link = LinkCheck(crew, context.vantage, witnesses)
+        self._link = LinkCheck(crew, context.vantage, witnesses, trusts_silence=trusts_silence)
         self._resolver = ResolverCheck(context.resolver, witnesses)
         self._online, self._wanted = asyncio.Event(), asyncio.Event()
         self._online.set()

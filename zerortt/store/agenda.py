@@ -181,7 +181,7 @@ class Agenda:
             " done = done + :done, missed = missed + :missed",
             ({"run": run, **_summed(list(same))} for _, same in groupby(sorted(tallies, key=_round), _round)),
         )
-        if tallies:
+        if moves:
             store.fetch(
                 "UPDATE rounds SET status = iif(missed, iif(done, 'partial', 'missed'), 'complete')"
                 " WHERE run = ?1 AND status = 'open' AND NOT EXISTS (SELECT 1 FROM hosts INDEXED BY hosts_round"

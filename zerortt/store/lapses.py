@@ -1,55 +1,72 @@
-"""Rounds that targets missed because their time had passed, kept so that a wrong date can be undone."""
+"""What a run missed and did by its clock, kept so that the work of a wrong date can be undone."""
 
-import json
 from collections.abc import Sequence
 
+from zerortt.model import Status
 from zerortt.store.agenda import Appointment
 from zerortt.store.reader import StoreReader
 from zerortt.store.writer import StoreWriter
 
-_FORGET = "lapsed_round = NULL, lapsed_due = NULL, lapsed_at = NULL"
 
-
-def note(store: StoreWriter, run: int, lapsed: Sequence[Appointment], kept: Sequence[int], now: float) -> None:
-    """Only a target's latest lapses count: one that has `kept` a round cannot go back behind it."""
+def note(store: StoreWriter, run: int, lapsed: Sequence[Appointment], now: float) -> None:
+    """Record rounds missed because their time had passed. Each target keeps its latest unbroken run of them."""
+    goes_on = "lapsed_until = :round - 1"
     store.execute_many(
-        "UPDATE hosts SET lapsed_round = coalesce(lapsed_round, ?), lapsed_due = coalesce(lapsed_due, ?), lapsed_at = ?"
-        " WHERE run = ? AND target = ?",
-        ((each.round, each.due, now, run, each.target.id) for each in lapsed),
+        f"UPDATE hosts SET lapsed_round = iif({goes_on}, lapsed_round, :round), lapsed_until = :round,"
+        f" lapsed_due = iif({goes_on}, lapsed_due, :due), lapsed_at = :now WHERE run = :run AND target = :target",
+        ({"round": each.round, "due": each.due, "now": now, "run": run, "target": each.target.id} for each in lapsed),
     )
-    if kept and latest(store, run):
-        targets = "target IN (SELECT value FROM json_each(?))"
-        store.fetch(
-            f"UPDATE hosts SET {_FORGET} WHERE run = ? AND {targets} AND +lapsed_at NOTNULL", run, json.dumps(kept)
-        )
 
 
-def latest(store: StoreReader, run: int) -> float | None:
-    """What the clock said at the latest lapse that can still be undone."""
-    [(moment,)] = store.fetch("SELECT max(lapsed_at) FROM hosts WHERE run = ? AND lapsed_at NOTNULL", run)
-    return None if moment is None else float(moment)
+def first_after(store: StoreReader, run: int, moment: float) -> float | None:
+    """What the clock said at the first lapse after that time."""
+    [(first,)] = store.fetch("SELECT min(lapsed_at) FROM hosts WHERE run = ? AND lapsed_at > ?", run, moment)
+    return None if first is None else float(first)
 
 
-def undo(store: StoreWriter, run: int, later_than: float) -> None:
-    """Put targets back to where they stood before the lapses that were noted after that time."""
-    undone, keys = "hosts.run = :run AND lapsed_at > :time", [{"run": run, "time": later_than}]
-    its_round = "rounds.round BETWEEN lapsed_round AND hosts.round - 1 + hosts.done"
+def latest_work(store: StoreReader, run: int, before: float) -> float:
+    """When the latest round before that time had its last step, or 0."""
+    [(moment,)] = store.fetch("SELECT max(finished) FROM rounds WHERE run = ? AND finished < ?", run, before)
+    return float(moment or 0)
+
+
+def undo(store: StoreWriter, run: int, since: float) -> None:
+    """Open again the rounds that lapsed from that time on."""
+    undone, keys = "hosts.run = :run AND lapsed_at >= :time", [{"run": run, "time": since}]
+    its_round = "rounds.round BETWEEN lapsed_round AND lapsed_until"
+    forget = "lapsed_round = NULL, lapsed_until = NULL, lapsed_due = NULL, lapsed_at = NULL"
     with store.writing():
         for statement in (
             f"UPDATE rounds SET missed = missed - (SELECT count(*) FROM hosts WHERE {undone} AND {its_round}),"
             f" status = 'open' WHERE run = :run AND round >= (SELECT min(lapsed_round) FROM hosts WHERE {undone})",
             "DELETE FROM rounds WHERE run = :run AND NOT done AND missed <= 0",
-            f"UPDATE hosts SET done = 0, round = lapsed_round, due = lapsed_due, {_FORGET} WHERE {undone}",
-            "UPDATE runs SET complete = 0, finished = NULL, doubts = '[]' WHERE run = :run",
+            f"UPDATE hosts SET done = 0, round = lapsed_round, due = lapsed_due, {forget} WHERE {undone}",
         ):
             store.execute_many(statement, keys)
 
 
-def distrust_early_rounds(store: StoreWriter, run: int, later_than: float) -> list[int]:
-    """Mark the rounds that were kept after that time, and after a gap, as they are under a date that is ahead."""
-    after_gap = "round > (SELECT min(round) FROM rounds WHERE run = ?1 AND missed)"
-    early = f"run = ?1 AND started > ?2 AND trustworthy IS NOT 0 AND {after_gap}"
+def retract_work(store: StoreWriter, run: int, since: float) -> tuple[list[int], set[int]]:
+    """Distrust the rounds with work from that time on, and make null the ages that it measured.
+
+    Gives those rounds, and the targets whose conclusions may rest on them. `attempts` keeps what the servers answered.
+    """
+    worked, later = "run = ?1 AND finished >= ?2 AND wrong_date IS NULL", "run = ?1 AND time >= ?2"
     with store.writing():
-        numbers = [number for (number,) in store.fetch(f"SELECT round FROM rounds WHERE {early}", run, later_than)]
-        store.fetch(f"UPDATE rounds SET trustworthy = 0 WHERE {early}", run, later_than)
-    return numbers
+        numbers = [number for (number,) in store.fetch(f"SELECT round FROM rounds WHERE {worked}", run, since)]
+        targets = {target for (target,) in store.fetch(f"SELECT target FROM presentations WHERE {later}", run, since)}
+        store.fetch(
+            f"UPDATE rounds SET trustworthy = 0, wrong_date = nullif(started >= ?2, 0) WHERE {worked}", run, since
+        )
+        store.fetch(
+            "UPDATE presentations SET age_s = NULL, accepted = NULL, ended_together = NULL, status = ?3,"
+            f" detail = 'the date was wrong' WHERE {later} AND role != 'fresh'",
+            run,
+            since,
+            Status.LOCAL_ERROR.value,
+        )
+    return numbers, targets
+
+
+def wrongly_dated(store: StoreReader, run: int) -> set[int]:
+    """The rounds that ran wholly under a wrong date."""
+    return {number for (number,) in store.fetch("SELECT round FROM rounds WHERE run = ? AND wrong_date", run)}

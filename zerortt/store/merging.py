@@ -51,7 +51,7 @@ def _take(reader: StoreReader, run: Run, store: StoreWriter, may_differ: Sequenc
         each
         for each, own in present.values()
         if run.options.get("shard")
-        and _study(each, may_differ) == _study(run, may_differ)
+        and _is_same_study(each, run, may_differ)
         and len({each.name, run.name} - {None}) < 2
         and not _shards(own) & _shards(parts)
     ]
@@ -108,9 +108,15 @@ def _shards(parts: Sequence[str]) -> set[str]:
     return {part.split()[1] for part in parts}
 
 
-def _study(run: Run, may_differ: Sequence[str]) -> object:
-    options = {key: value for key, value in run.options.items() if key not in (*may_differ, "shard", "name")}
-    return run.study, run.list_sha256, run.lab, options, (run.options.get("shard") or (0, 0))[1]
+def _is_same_study(a: Run, b: Run, may_differ: Sequence[str]) -> bool:
+    """An option that only one of them has did not exist when the other ran."""
+    keys = (a.options.keys() & b.options.keys()) - {*may_differ, "shard", "name"}
+
+    def study(run: Run) -> object:
+        shards = (run.options.get("shard") or (0, 0))[1]
+        return run.study, run.list_sha256, run.lab, {key: run.options[key] for key in keys}, shards
+
+    return study(a) == study(b)
 
 
 def _joined(whole: Run, shard: Run, parts: tuple[str, ...]) -> Run:

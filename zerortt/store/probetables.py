@@ -46,6 +46,7 @@ class Attempt(Ended):
     accepted: Doc[bool | None, "Whether the server honoured the credential."] = None
     source_port: Doc[int | None, "The local port."] = None
     duration_ms: Doc[float, "From opening the socket to closing it."]
+    via: Doc[str | None, "The name that Alt-Svc or an HTTPS record gave for this address."] = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -125,19 +125,20 @@ class AgedPresentation(NamedTuple):
     presented: float
     accepted: bool
     retracted: bool
+    is_renewal: bool = False
 
 
 def aged_presentations(store: StoreWriter, run: int, mechanisms: Iterable[str]) -> Iterator[AgedPresentation]:
     """Those with a verdict, or with one that was retracted, in the order of time for each mechanism."""
     for mechanism in mechanisms:
-        for *values, accepted, retracted in store.fetch(
-            "SELECT rowid, target, mechanism, family, address, time - age_s, time, accepted, ended_together"
+        for *values, accepted, retracted, role in store.fetch(
+            "SELECT rowid, target, mechanism, family, address, time - age_s, time, accepted, ended_together, role"
             " FROM presentations WHERE run = ? AND mechanism = ? AND role != 'fresh'"
             " AND (accepted NOTNULL OR ended_together) ORDER BY time",
             run,
             mechanism,
         ):
-            yield AgedPresentation._make([*values, bool(accepted), bool(retracted)])
+            yield AgedPresentation._make([*values, bool(accepted), bool(retracted), role == "renewed"])
 
 
 def retract_refusals(store: StoreWriter, rows: Iterable[int], detail: str) -> None:

@@ -20,8 +20,9 @@ class Round:
     done: Doc[int, "Targets that kept it."]
     missed: Doc[int, "Targets for which nothing ran in time."]
     overran: Doc[bool, "Whether the work outlasted the interval."]
-    trustworthy: Doc[bool | None, "Whether the control hosts answered, null without any; false if the date was ahead."]
+    trustworthy: Doc[bool | None, "Whether the control hosts answered, null without any; false after a wrong date."]
     path_checked: Doc[bool | None, "Whether its rows have been searched for faults of our own path."] = None
+    wrong_date: Doc[bool | None, "True if it ran under a wrong date. No conclusion is drawn from its times."] = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -31,6 +32,7 @@ class Clock:
     run: Doc[int, "The run's number."]
     boot: Doc[str | None, "Tells the machine's boots apart."]
     offset_s: Doc[float, "The run's time less the time since that boot."]
+    unproven_since: Doc[Time | None, "When the run took this setting from the date after a reboot."]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -82,10 +82,9 @@ class Listed:
         None
     )
     resolved_round: Doc[int | None, "And the latest round in which it did."] = None
-    lapsed_round: Doc[int | None, "The first of its latest rounds that were missed because their time had passed."] = (
-        None
-    )
-    lapsed_due: Doc[Time | None, "When that round was due."] = None
+    lapsed_round: Doc[int | None, "The first of its latest run of rounds missed because their time had passed."] = None
+    lapsed_until: Doc[int | None, "The last of them."] = None
+    lapsed_due: Doc[Time | None, "When the first was due."] = None
     lapsed_at: Doc[Time | None, "What the clock said then. A tick at an earlier time opens those rounds again."] = None
 
 

@@ -98,11 +98,13 @@ class Vault:
         if not self._exists():
             return []
         mine, keys = "run = :run AND target = :target", {"run": self._run, "target": target, "round": round}
+        its_round = ":round BETWEEN first_round AND last_round"
         with self._writing() as db:
-            rows = db.execute(f"SELECT * FROM held WHERE {mine} AND :round BETWEEN first_round AND last_round", keys)
+            rows = db.execute(f"SELECT * FROM held WHERE {mine} AND {its_round}", keys)
             taken = [_held(row) for row in rows]
-            db.execute(f"DELETE FROM held WHERE {mine} AND last_round <= :round", keys)
-            db.execute(f"UPDATE held SET first_round = :round + 1 WHERE {mine} AND first_round <= :round", keys)
+            # Those of missed rounds stay, in case the date was wrong.
+            db.execute(f"DELETE FROM held WHERE {mine} AND last_round = :round", keys)
+            db.execute(f"UPDATE held SET first_round = :round + 1 WHERE {mine} AND {its_round}", keys)
         return taken
 
     def next(self, target: int, role: str, after_round: int) -> Held | None:
@@ -122,6 +124,12 @@ class Vault:
         if self._exists():
             with self._writing() as db:
                 db.execute("UPDATE held SET issued_at = issued_at + ? WHERE run = ?", (by_s, self._run))
+
+    def drop_issued_since(self, moment: float) -> None:
+        """Drop the credentials whose time of issue was taken from a wrong date."""
+        if self._exists():
+            with self._writing() as db:
+                db.execute("DELETE FROM held WHERE run = ? AND issued_at >= ?", (self._run, moment))
 
     def empty(self) -> None:
         """Drop the run's credentials, and overwrite the space that they took."""

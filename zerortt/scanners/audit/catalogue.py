@@ -107,6 +107,11 @@ KINDS = {
         f"turn tickets or the session cache on, and behind a balancer: {_ONE_KEY}",
     ),
     "resumption-split": Kind("low", "A client that comes back to another server pays for a full handshake.", _ONE_KEY),
+    "address-down": Kind(
+        "low",
+        "Clients that try that address first wait, and some give up.",
+        "start the server there, or take the address out of DNS",
+    ),
     "no-resumption": Kind(
         "info",
         "Every connection pays for a full handshake, and none can be linked by it.",

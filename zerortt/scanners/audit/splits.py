@@ -7,6 +7,7 @@ from zerortt.model import Failure
 from zerortt.scanners.audit.catalogue import Found
 from zerortt.scanners.audit.shortcuts import Resumption, Scanned
 from zerortt.scanners.calibration import calibrate
+from zerortt.scanners.quicsearch import SILENT_OR_CLOSED
 from zerortt.scanners.trial import Plan, run_trial
 from zerortt.scanners.visit import Visit
 
@@ -34,14 +35,20 @@ async def across_addresses(visit: Visit, way: Resumption, tries: int | None) -> 
     with suppress(Failure):
         for _ in range(LOOKUPS):
             others += await visit.context.resolver.addresses(place.name or place.host, place.family)
-    refusing, doubts = [], []
+    refusing, doubts, down = [], [], []
     for address in [each for each in dict.fromkeys(others) if each != place.address][: MOST_ADDRESSES - 1]:
         there = visit.to(replace(place, address=address))
         plan = Plan(tries, foreign=True, at_pool=visit.pool.suspected)
         trial = await run_trial(there, mechanism, await visit.obtain(mechanism), plan)
         if trial.verdict is False and trial.outcomes:
             refusing.append(f"{len(trial.outcomes)} times at {address}")
+        elif trial.failure and trial.failure.status in SILENT_OR_CLOSED and not _has_answered(there):
+            down.append(("address-down", f"{address}: {trial.failure.detail}"))
         elif not trial.verdict:
             doubts.append(f"resuming at {address}: {trial.failure.detail if trial.failure else 'no credential'}")
     split = f"a {mechanism.name} credential of {place.address} was refused {', '.join(refusing)}"
-    return [("resumption-split", split)] * bool(refusing) + [("inconclusive", doubt) for doubt in doubts[:1]]
+    return [("resumption-split", split)] * bool(refusing) + down + [("inconclusive", doubt) for doubt in doubts[:1]]
+
+
+def _has_answered(visit: Visit) -> bool:
+    return any(connection.heard and connection.endpoint == visit.endpoint for connection in visit.connections)

@@ -14,7 +14,7 @@ from zerortt.scanners.audit.policy import AuditPolicy, read_policy
 from zerortt.scanners.job import Work
 from zerortt.scanners.options import AuditOptions
 from zerortt.scanners.probes import quic, tfo, tls12, tls13
-from zerortt.scanners.probes.base import Cost, ending
+from zerortt.scanners.probes.base import Cost, ending, was_judged_too_soon
 from zerortt.scanners.study import Desk, Study
 from zerortt.scanners.trial import most_presentations
 from zerortt.scanners.visit import Visit, as_our_fault
@@ -90,6 +90,8 @@ class _Auditing:
         is_silent = visit.connections and not any(connection.tcp_answered for connection in visit.connections)
         ended = Failure(new.status, new.detail or "")
         old = Tls12(**ending(ended)) if is_silent else await self._ask_tls12(visit, new)
+        if was_judged_too_soon(visit, new, self.tries):
+            new = await tls13.ask(visit, self.tries)
         control = PSK if new.supported else SESSION_ID if old.supported else None
         asking = advice.against_advice(visit, self.policy.min_dh_bits, control)
         found = [] if is_silent else [each async for each in asking]

@@ -8,6 +8,7 @@ from zerortt.mechanisms.base import Outcome
 from zerortt.model import Failure, Status
 from zerortt.scanners.options import ScanOptions
 from zerortt.scanners.visit import Visit
+from zerortt.store.probetables import Tls12, Tls13
 
 
 class Cost(NamedTuple):
@@ -43,6 +44,13 @@ def ending(*failures: Failure | None, note: str | None = None) -> Ending:
 def pool_seen(visit: Visit, *obtained: Outcome[object]) -> bool | None:
     """The column of that name."""
     return visit.pool.seen if any(outcome.credentials for outcome in obtained) else None
+
+
+def was_judged_too_soon(visit: Visit, row: object, tries: int | None) -> bool:
+    """Whether a TLS row has a no from before a later probe showed a pool, at which a no takes more evidence."""
+    if tries is not None or not isinstance(row, Tls12 | Tls13) or row.pool_seen or not visit.pool.seen:
+        return False
+    return False in ((row.resumed,) if isinstance(row, Tls13) else (row.ticket_resumed, row.session_id_resumed))
 
 
 def single_row(

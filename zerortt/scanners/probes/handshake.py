@@ -84,6 +84,9 @@ def ticket_columns(
 
 def keep_tickets(visit: Visit, mechanisms: Sequence[str]) -> None:
     for connection, ticket in tickets_of(visit, mechanisms):
+        if ticket.id in visit.kept_tickets:
+            continue
+        visit.kept_tickets.add(ticket.id)
         row = Ticket(
             mechanism=ticket.mechanism,
             credential_id=ticket.id,

@@ -8,7 +8,7 @@ from zerortt.model import Failure, Status
 from zerortt.scanners.probes import handshake
 from zerortt.scanners.probes.base import Ending, ending, pool_seen
 from zerortt.scanners.serverpools import REFUSALS_BY_ISSUER
-from zerortt.scanners.trial import Plan, Trial, run_trial
+from zerortt.scanners.trial import Plan, Trial, again_at_pool, run_trial
 from zerortt.scanners.visit import Visit
 from zerortt.store.probetables import WhyNot
 
@@ -93,4 +93,7 @@ async def _try_early_data(
     fresh = tuple(ticket for ticket in newest if ticket.max_early_data)
     # Where nothing resumes, chance has been ruled out already.
     plan = Plan(tries or REFUSALS_BY_ISSUER) if plain.verdict is False else Plan(tries)
-    return await run_trial(visit, zero_rtt, Outcome(credentials=fresh) if fresh else await visit.obtain(zero_rtt), plan)
+    source = Outcome(credentials=fresh) if fresh else await visit.obtain(zero_rtt)
+    if not (source.credentials or source.failure):  # An earlier server allowed early data, and this one does not.
+        visit.pool.missed = True
+    return await run_trial(visit, zero_rtt, await again_at_pool(visit, zero_rtt, source), plan)

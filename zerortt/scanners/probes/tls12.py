@@ -1,23 +1,27 @@
 """Does the host resume TLS 1.2 sessions, by ID and by ticket?"""
 
+from zerortt.mechanisms.base import Outcome
+from zerortt.mechanisms.tls import TlsFacts
 from zerortt.mechanisms.tls12 import SESSION_ID, TICKET
 from zerortt.scanners.probes import handshake
 from zerortt.scanners.probes.base import Cost, ending, pool_seen, single_row
-from zerortt.scanners.trial import Plan, most_presentations, run_trial
+from zerortt.scanners.trial import Plan, Trial, again_at_pool, most_presentations, run_trial
 from zerortt.scanners.visit import Visit
 from zerortt.store.probetables import Tls12
 
 
 async def ask(visit: Visit, tries: int | None) -> Tls12:
     """Tickets go first, because their key names can show a pool and session IDs cannot."""
-    with_ticket = await visit.obtain(TICKET)
-    by_ticket = await run_trial(visit, TICKET, with_ticket, Plan(tries))
-    if tries != 0 and handshake.from_one_connection(visit, [TICKET.name]):
-        await visit.obtain(TICKET)
-    with_id = await visit.obtain(SESSION_ID) if with_ticket.supported and not with_ticket.failure else with_ticket
+    with_ticket, by_ticket = await _try_tickets(visit, tries)
+    knew_of_pool = visit.pool.seen
+    with_id = with_ticket
+    if with_ticket.supported and not with_ticket.failure:
+        with_id = await again_at_pool(visit, SESSION_ID, await visit.obtain(SESSION_ID))
     # An ID has no hint, but servers give it the lifetime of their tickets.
     hint_s = with_ticket.credentials[0].hint_s if with_ticket.credentials else None
     by_id = await run_trial(visit, SESSION_ID, with_id, Plan(tries, hint_s=hint_s))
+    if tries is None and by_ticket.verdict is False and visit.pool.seen and not knew_of_pool:
+        with_ticket, by_ticket = await _try_tickets(visit, tries)
     return Tls12(
         **ending(with_ticket.failure, by_ticket.failure, with_id.failure, by_id.failure, note=with_ticket.note),
         **handshake.handshake_columns(visit, with_ticket.facts),
@@ -36,8 +40,17 @@ async def ask(visit: Visit, tries: int | None) -> Tls12:
     )
 
 
+async def _try_tickets(visit: Visit, tries: int | None) -> tuple[Outcome[TlsFacts], Trial[TlsFacts]]:
+    obtained = await again_at_pool(visit, TICKET, await visit.obtain(TICKET))
+    trial = await run_trial(visit, TICKET, obtained, Plan(tries))
+    if tries != 0 and handshake.from_one_connection(visit, [TICKET.name]):
+        await visit.obtain(TICKET)
+    return obtained, trial
+
+
 def cost(tries: int | None) -> Cost:
-    return Cost(2, 4) if tries == 0 else Cost(5, 6 + 2 * most_presentations(tries))
+    """At worst, both kinds are refused before a pool shows, and again after."""
+    return Cost(2, 4) if tries == 0 else Cost(5, 26 + 3 * most_presentations(tries))
 
 
 PROBE = single_row(("tls12", "tickets", "certificates"), Tls12, ask, cost)
