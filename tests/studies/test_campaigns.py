@@ -169,13 +169,14 @@ def test_a_tick_beside_a_running_one_and_a_tick_with_nothing_due_send_nothing(se
     assert "new name" in zerortt("run", changed, lab=servers, status=2).stderr
 
 
-def test_a_campaign_that_does_not_name_its_tries_adopts_the_default_and_notes_it(servers, tmp_path, db):
-    settings = {"study": "scan", "lists": [listed(servers, "plain.test")], "probes": "tls13", "rounds": 2}
+def test_a_campaign_without_tries_adopts_the_default_and_is_not_compared_across_that(servers, tmp_path, db):
+    settings = {"study": "scan", "lists": [listed(servers, "plain.test")], "probes": "tls13", "rounds": 2, "every": 8}
     zerortt("run", campaign(tmp_path, **settings, tries=2), lab=servers)
     assert "new name" in zerortt("run", campaign(tmp_path, **settings, tries=3), lab=servers, status=2).stderr
-    zerortt("run", campaign(tmp_path, **settings), lab=servers)
+    zerortt("run", campaign(tmp_path, **settings), "--follow", lab=servers)
     [run] = export(db, "runs")
     assert (run["options"]["tries"], "--tries changed from 2 to the default" in run["notes"][0]) == (None, True)
+    assert set(api.exhibit("adoption-over-time", db).table["round"]) == {2}
 
 
 def test_a_pause_file_stops_a_campaign_and_the_rounds_that_pass_are_missed(servers, tmp_path, db):

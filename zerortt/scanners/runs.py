@@ -178,4 +178,6 @@ def with_changes(run: Run, given: Mapping[str, Any], model: type[StudyOptions], 
             raise InputError(f"run {run.run} was begun with {flag(key)} {before}: leave the option out to continue it")
         old, new = ("the default" if value is None else without_folders(value) for value in (before, wanted[key]))
         notes.append(f"{format_time(runclock.now())}: {flag(key)} changed from {old} to {new}")
+    if run.options.get("tries", wanted.get("tries")) != wanted.get("tries"):
+        run = replace(run, rule_changed=Time(time.time()))
     return replace(run, options=wanted, notes=tuple(notes))

@@ -50,6 +50,9 @@ class Run:
     list_round: Doc[int | None, "The latest round for which the list was refreshed."] = None
     notes: Doc[tuple[str, ...], "Changes of options, and what went wrong on the way."] = ()
     doubts: Doc[tuple[str, ...], "Reasons to distrust it as a whole. Those about single rounds are in `rounds`."] = ()
+    rule_changed: Doc[Time | None, "When `--tries` changed. Verdicts from before do not compare with later ones."] = (
+        None
+    )
 
     @property
     def shards(self) -> str | None:

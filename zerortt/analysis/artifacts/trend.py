@@ -39,10 +39,10 @@ def _build(reading: Reading, model: Run) -> Built:
         query = (
             f"SELECT round, min(time), count(*), total({column}), count({column}) FROM {table} WHERE run = ?1"
             " AND round IN (SELECT round FROM rounds WHERE run = ?1 AND status = 'complete' AND trustworthy IS NOT 0)"
-            f"{one_family(model)} GROUP BY round"
+            f"{one_family(model)} GROUP BY round HAVING min(time) >= ?2"
         )
         for run in runs:
-            for number, time, targets, yes, answered in reading.store.fetch(query, run.run):
+            for number, time, targets, yes, answered in reading.store.fetch(query, run.run, run.rule_changed or 0):
                 if answered:
                     shares = percent(yes, targets), percent(yes, answered)
                     rows.append(
@@ -68,6 +68,8 @@ def _build(reading: Reading, model: Run) -> Built:
         f"Every complete, trustworthy round of the scans whose list is within a tenth of run {model.run}'s size and "
         "was cut and probed the same way, from the same vantage point. The hosts on such lists may still differ."
     )
+    if any(run.rule_changed for run in runs):
+        notes += " Rounds from before a change of --tries are left out, as the change would look like adoption."
     used = tuple(run for run in runs if run.run in set(data["run"]) and run.run != model.run)
     return Built(data.tail(_MOST_SHOWN), draw, notes, data, used, of_all_rounds=True)
 
