@@ -93,6 +93,16 @@ def test_a_link_that_is_down_from_the_start_blames_no_host(servers, records, db)
     assert statuses(db, "churn") == {(name, "ok") for name in NAMES}
 
 
+def test_a_silence_from_before_anybody_had_answered_is_tried_again(servers, records, db):
+    """One host's timeouts end during the outage, and the other's retransmitted SYN outlives it."""
+    options = ["--db", db, "--timeout", 8, "--single-pass", "--probes", "tls13", "--rate", 0.5, *records.option]
+    with firewall(f"{servers.link} drop"):
+        process = spawn("scan", *NAMES[:2], *options, lab=servers)
+        wait_until(lambda: stored(db, "attempts WHERE status = 'timeout'"))
+    finish(process)
+    assert statuses(db, "tls13") == {(name, "ok") for name in NAMES[:2]}
+
+
 def test_an_outage_that_is_over_before_the_step_does_not_pass_for_missing_quic(servers, records, db):
     """Only a knock in the middle of the step can show it, since witnesses answer again before QUIC times out."""
     options = ["--probes", "tls13,quic", "--tries", 0, "--timeout", 12, "--single-pass", *records.option]

@@ -68,7 +68,7 @@ class Watch:
         self._held: list[asyncio.Future[None]] = []
         self._lookup_failed = self._loses_packets = False
         self._under_way = self._silences = self._connections = self._slowdowns = 0
-        self._alarmed_at = self._listened_at = self._down_until = self._doubtful_until = 0.0
+        self._alarmed_at = self._listened_at = self._down_until = self._doubtful_until = self._unwitnessed_until = 0.0
         self._limit = self._rate = options.rate
         self._usual_rate, self._counted_since = 0.0, time.monotonic()
 
@@ -117,13 +117,11 @@ class Watch:
         if self._patience_s and began > self._down_until:
             self._lookup_failed |= lookup_failed
             await self._next_check()
-        return (
-            Health.DOWN
-            if began <= self._down_until
-            else Health.DOUBTFUL
-            if began <= self._doubtful_until
-            else Health.UP
-        )
+        if began <= self._down_until:
+            return Health.DOWN
+        # The link works now, but was quiet during the step while there was nobody to ask.
+        was_unwitnessed = began <= self._unwitnessed_until < self._link.heard_at
+        return Health.DOUBTFUL if began <= self._doubtful_until or was_unwitnessed else Health.UP
 
     async def run(self) -> None:
         """Check whenever it is called for, until it is cancelled."""
@@ -134,6 +132,8 @@ class Watch:
             if not self._patience_s or not (is_wanted or self._is_too_quiet()):
                 self._wanted.clear()
                 continue
+            if self._link.has_nobody_to_ask_yet and self._is_too_quiet():
+                self._unwitnessed_until = time.monotonic() - self._quiet_s
             if self._under_way and not self._lookup_failed and self._link.has_nobody_to_ask_yet:
                 await asyncio.sleep(_SOON_S)  # The other steps will show whether anybody answers.
                 continue
