@@ -94,13 +94,13 @@ def test_a_link_that_is_down_from_the_start_blames_no_host(servers, records, db)
 
 
 def test_a_silence_from_before_anybody_had_answered_is_tried_again(servers, records, db):
-    """One host's timeouts end during the outage, and the other's retransmitted SYN outlives it."""
-    options = ["--db", db, "--timeout", 8, "--single-pass", "--probes", "tls13", "--rate", 0.5, *records.option]
+    """Two names at one address go one after the other. The second one's retransmitted SYN outlives the outage."""
+    names, options = NAMES[::3], ["--timeout", 6, "--single-pass", "--probes", "tls13", "--per-address", 1]
     with firewall(f"{servers.link} drop"):
-        process = spawn("scan", *NAMES[:2], *options, lab=servers)
+        process = spawn("scan", *names, "--db", db, *options, *records.option, lab=servers)
         wait_until(lambda: stored(db, "attempts WHERE status = 'timeout'"))
     finish(process)
-    assert statuses(db, "tls13") == {(name, "ok") for name in NAMES[:2]}
+    assert statuses(db, "tls13") == {(name, "ok") for name in names}
 
 
 def test_an_outage_that_is_over_before_the_step_does_not_pass_for_missing_quic(servers, records, db):
