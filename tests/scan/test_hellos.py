@@ -115,7 +115,8 @@ def test_a_host_that_breaks_on_the_large_hello_gets_the_classic_one(own, host, t
     zero_rtt, endpoint = MECHANISMS[transport].ZERO_RTT, at(own, host.name)
     first, connections = call(zero_rtt.obtain, endpoint, timeout=1.5)
     assert (first.failure, first.facts.classic_hello, first.facts.group) == (None, True, "X25519")
-    assert [bool(connection.failure) for connection in connections] == [True, False, True, True, False]
+    repeats = 6 if (host.large_hello, transport) == ("resets", "tcp") else 2
+    assert [bool(connection.failure) for connection in connections] == [True, False, *[True] * repeats, False]
     presented = [(zero_rtt, first.credentials[-1])]
     if transport == "quic":
         presented.append((quic.TOKEN, first.facts.tokens[-1]))
