@@ -9,7 +9,9 @@ from tests.support.running import by_host, export, lab_of, listed, spawn, wait_u
 from zerortt.lab.hosts import LabHost, Server
 from zerortt.lab.toplist import POOL_HOSTS, SHARED_POOL_HOSTS
 from zerortt.scanners import candidates
+from zerortt.scanners.sharing import _servers_of
 from zerortt.store.schema import Place
+from zerortt.store.studytables import Trait
 
 FAST = ["--per-address", 0, "--rate", 0]
 MECHANISMS = ("tls12-id", "tls12-ticket", "tls13-psk")
@@ -220,6 +222,14 @@ def test_names_that_fall_into_step_with_servers_in_turn_are_one_group(tmp_path, 
         listed(lab, "two.test")
         zerortt("sharing", lab.list_file, "--db", db, "--mechanisms", mechanism, "--per-address", 2, lab=lab)
     assert {row["size"] for row in export(db, "groups")} == {6}
+
+
+@pytest.mark.parametrize(("other", "is_pool"), [(b"name", False), (b"else" * 4, True)])
+def test_a_key_name_that_is_cut_short_is_not_another_servers(other, is_pool):
+    place = Place(1, "a.test", 1, 443, "192.0.2.1", 0, 4, None, 1)
+    rows = [Trait(mechanism="tls13-psk", key_prefix=key) for key in (b"name" * 4, b"name" * 4, other)]
+    [servers] = _servers_of([(place, row) for row in rows]).values()
+    assert servers.is_pool == is_pool
 
 
 def test_a_server_that_issues_ids_and_honours_none_is_resolved(pools, db):

@@ -174,7 +174,8 @@ def _servers_of(traits: Sequence[tuple[Place, Trait]]) -> dict[Hashable, Servers
         alike[place.address, place.port, row.certificate].append(row)
     found: dict[Hashable, Servers] = {}
     for (address, port, certificate), rows in alike.items():
-        keys = [row.key_prefix for row in rows if row.key_prefix]
+        # One ticket in 65,536 looks like mbedTLS's by chance, and then gives only four bytes of its name.
+        keys = [row.key_prefix[:4] for row in rows if row.key_prefix]
         has_missed = any(0 < row.acceptances < row.presentations for row in rows)
         is_pool = (address, port) in pools or has_missed or 1 < len(set(keys)) < len(keys)
         hits = min(sum(row.acceptances for row in rows), HITS_FOR_ONE_SERVER - _HITS_ALONE)
