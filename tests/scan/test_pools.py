@@ -1,8 +1,11 @@
 """Verdicts at pools of real servers, and what the rule for presenting costs elsewhere."""
 
+import asyncio
 import random
 from collections import Counter
+from contextlib import nullcontext
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
@@ -12,8 +15,11 @@ from tests.support.running import by_host, export, jsonl, lab_of, listed, zerort
 from zerortt.lab.hosts import LabHost, Server
 from zerortt.lab.stage import Stage
 from zerortt.lab.toplist import NETWORK_HOSTS, POOL_HOSTS
+from zerortt.mechanisms.base import Outcome
+from zerortt.mechanisms.tls13 import PSK
 from zerortt.model import Credential, Endpoint
 from zerortt.scanners.serverpools import Decision, PoolEvidence, decide, have_one_key
+from zerortt.scanners.trial import Plan, run_trial
 
 FAST = ["--per-address", 0, "--rate", 0]
 IN_TURN = [host for host in POOL_HOSTS if host.balance == "turns"]
@@ -199,6 +205,19 @@ def test_a_refused_tls12_ticket_ends_in_a_full_handshake_whose_ticket_resumes(tm
     [row] = export(db, "tls12")
     assert (row["ticket_resumed"], row["ticket_presentations"]) == (True, 8 + 9)
     assert len({ticket["prefix"][:32] for ticket in export(db, "tickets")}) == 9
+
+
+def test_a_host_that_stops_issuing_after_one_refusal_gets_no_verdict():
+    async def present(*_):
+        return Outcome(accepted=False, used_up=True)
+
+    async def obtain(_):
+        return Outcome(supported=True)
+
+    visit = SimpleNamespace(present=present, obtain=obtain, alone=nullcontext, pool=PoolEvidence(), connections=[])
+    first = Outcome(credentials=(ticket(random.Random(1), b""),))
+    trial = asyncio.run(run_trial(visit, PSK, first, Plan()))
+    assert (trial.verdict, len(trial.outcomes), trial.failure.status) == (None, 1, "rejected")
 
 
 def ticket(chance, name):

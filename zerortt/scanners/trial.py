@@ -19,6 +19,7 @@ MAX_FAILURES = 2
 _RENEWALS = 2
 OVER_CAP = Failure(Status.REJECTED, "--cap ended the tries before a pool's chance was ruled out")
 
+_NO_SECOND_CREDENTIAL = Failure(Status.REJECTED, "no further credential was issued before chance was ruled out")
 _TOO_LATE = Failure(Status.LOCAL_ERROR, "the lifetime hint ran out before we could present the credential")
 
 
@@ -135,7 +136,8 @@ class _Series(Generic[F]):
         went_round = latest.accepted is False and self._refusals % serverpools.MOST_SERVERS == 0
         went_round_twice = went_round and self._refusals % (2 * serverpools.MOST_SERVERS) == 0
         if went_round_twice and pool.suspected and not pool.shows_issuer_of(self._credential):
-            return await self._obtain()
+            await self._obtain()  # If that brings none, the old one still serves.
+            return None
         is_spent = latest.used_up or latest.withdrawn or self._is_old(self._credential)
         if not (is_spent or (went_round and latest.credentials and not pool.seen)):
             return None
@@ -154,7 +156,7 @@ class _Series(Generic[F]):
         if self._plan.max_connections is None:
             obtained = await again_at_pool(self._visit, self._mechanism, obtained)
         if not obtained.credentials:
-            return without_credential(obtained)
+            return Trial(failure=obtained.failure or _NO_SECOND_CREDENTIAL)
         self._credential = obtained.credentials[-1]
         return None
 
