@@ -14,12 +14,12 @@ from zerortt.analysis.results import Reading, Results, Wishes, located
 from zerortt.atlas import commands
 from zerortt.browsers.conduct import examine
 from zerortt.bundles.writing import write_bundle
+from zerortt.engine.run import Request, start_or_resume
+from zerortt.engine.runrecord import Result
 from zerortt.errors import InputError
 from zerortt.ingest import atlas, captures, httparchive, pages, synthetic, visits
+from zerortt.options.base import WorkOptions
 from zerortt.readers.visits import Spelling
-from zerortt.scanners.conduct import Request, start_or_resume
-from zerortt.scanners.options import WorkOptions
-from zerortt.scanners.runs import Result
 from zerortt.store import merging
 from zerortt.store.connection import check_sqlite
 from zerortt.store.reader import DEFAULT_DB, StoreReader

@@ -5,6 +5,7 @@ from enum import StrEnum
 from ipaddress import IPv4Network, IPv6Network
 
 IpNetwork = IPv4Network | IPv6Network
+Peer = tuple[str, int]  # an address and a port, as sockets take them
 
 
 class Status(StrEnum):

@@ -6,13 +6,13 @@ from tests.support.firewall import firewall
 from tests.support.isolation import need_namespace
 from tests.support.running import export, lab_of, spawn, stored, wait_until, zerortt
 from tests.support.studies import PSK, QUICK, own_resolver, quick
+from zerortt.engine.context import build_context
 from zerortt.lab.hosts import LabHost, Server
 from zerortt.model import Cause, Endpoint, Failure, OptOuts, Status
 from zerortt.net import aliases
-from zerortt.net.line import Line
+from zerortt.net.dialer import Dialer
 from zerortt.net.loop import run_blocking
-from zerortt.scanners.context import build_context
-from zerortt.scanners.options import NetworkOptions
+from zerortt.options.base import NetworkOptions
 
 NAMES = ("shop.test", "blog.test", "news.test")
 
@@ -91,14 +91,14 @@ def test_every_connection_is_checked_by_the_last_known_aliases_and_none_is_made_
     def connect(name):
         async def attempt():
             try:
-                async with line.tcp(Endpoint(name, servers.address, 443)):
+                async with dialer.tcp(Endpoint(name, servers.address, 443)):
                     return None
             except Failure as failure:
                 return failure
 
-        line = Line(context.network)
+        dialer = Dialer(context.network)
         failure = run_blocking(attempt)
-        assert len(line.connections) == (failure is None)
+        assert len(dialer.connections) == (failure is None)
         return failure
 
     assert connect("shop.test") is None

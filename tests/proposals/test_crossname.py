@@ -5,7 +5,7 @@ from tests.support.running import listed
 from tests.support.sniffer import payload
 from zerortt import trees
 from zerortt.analysis.models.pageloads import Trust, page_figures
-from zerortt.lab.clients.https import Https, NotAuthenticated
+from zerortt.clients.https import Https, NotAuthenticated
 from zerortt.proposals.crossname import CrossNameClient, CrossNameServer
 from zerortt.wire.certificates import Roots
 from zerortt.wire.tls.codes import Extension

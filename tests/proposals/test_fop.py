@@ -10,7 +10,7 @@ import zerortt as api
 from tests.support.isolation import need_namespace, need_program
 from tests.support.proposals import HERE, SITE, host_of, https, later, on_tcp
 from tests.support.sniffer import syns
-from zerortt.lab.clients.stream import tcp_socket
+from zerortt.clients.stream import tcp_socket
 from zerortt.lab.embedded import Embedded
 from zerortt.lab.tls13 import Tls13Server
 from zerortt.proposals.fop.client import FopClient

@@ -13,7 +13,7 @@ from scapy.layers.inet import UDP
 from tests.support.proposals import HERE, ROOTS, front, host_of, on_dns, on_tcp, proxy, start_ngtcp2
 from tests.support.running import wait_until, zerortt
 from tests.support.sniffer import datagrams, payload
-from zerortt.lab.clients.http3 import Http3
+from zerortt.clients.http3 import Http3
 from zerortt.lab.quic import QuicServer
 from zerortt.lab.responders import Site
 from zerortt.proposals.quicsocks import flows, socks

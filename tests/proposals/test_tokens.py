@@ -11,9 +11,9 @@ from aioquic.quic.packet import QuicPacketType
 
 from tests.support.proposals import HERE, ROOTS, SITE, front, host_of, later, on_dns, start_ngtcp2
 from tests.support.sniffer import datagrams
-from zerortt.lab.clients.http3 import Http3
-from zerortt.lab.clients.jar import PRIVATE, Token, TokenPolicy
-from zerortt.lab.clients.quic import Route
+from zerortt.clients.http3 import Http3
+from zerortt.clients.jar import PRIVATE, Token, TokenPolicy
+from zerortt.clients.quic import Route
 from zerortt.lab.quic import QuicServer
 from zerortt.proposals.codes import QUICTOKEN
 from zerortt.proposals.tokens.client import SharingClient

@@ -8,8 +8,8 @@ from zlib import crc32
 
 from tests.support.isolation import need_program
 from tests.support.running import spawn
+from zerortt.clients.https import Https
 from zerortt.lab.authority import Authority
-from zerortt.lab.clients.https import Https
 from zerortt.lab.embedded import listener
 from zerortt.lab.hosts import LabHost, Server
 from zerortt.lab.nameserver import Authoritative, CachingResolver, Front

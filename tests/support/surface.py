@@ -10,10 +10,10 @@ from zerortt.analysis.artifacts import ARTIFACTS
 from zerortt.atlas.settings import AtlasSettings
 from zerortt.cli import app
 from zerortt.mechanisms.catalogue import CATALOGUE
-from zerortt.scanners.audit.catalogue import KINDS
+from zerortt.options.values import PROBE_NAMES
+from zerortt.scanners.audit.findings import KINDS
 from zerortt.scanners.audit.policy import AuditPolicy, Waiver
 from zerortt.scanners.studies import STUDIES
-from zerortt.scanners.values import PROBE_NAMES
 from zerortt.store.tables import TABLES
 from zerortt.testbed.stacks import STACKS
 

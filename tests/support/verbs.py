@@ -1,11 +1,11 @@
 """Calling a mechanism's verbs directly, as a scan of a lab would."""
 
+from zerortt.engine.context import build_context
 from zerortt.lab.ground import ALLOWED
 from zerortt.model import Endpoint, Failure, Service
-from zerortt.net.line import Line
+from zerortt.net.dialer import Dialer
 from zerortt.net.loop import run_blocking
-from zerortt.scanners.context import build_context
-from zerortt.scanners.options import NetworkOptions
+from zerortt.options.base import NetworkOptions
 
 
 def endpoint_of(seat, port=None, service=Service.WEB):
@@ -14,8 +14,8 @@ def endpoint_of(seat, port=None, service=Service.WEB):
 
 def call(verb, *arguments, timeout=3):
     """Its outcome or its failure, and the connections that it made."""
-    line = Line(build_context(NetworkOptions(allow=",".join(ALLOWED), per_address=0, timeout=timeout)).network)
+    dialer = Dialer(build_context(NetworkOptions(allow=",".join(ALLOWED), per_address=0, timeout=timeout)).network)
     try:
-        return run_blocking(lambda: verb(line, *arguments)), line.connections
+        return run_blocking(lambda: verb(dialer, *arguments)), dialer.connections
     except Failure as failure:
-        return failure, line.connections
+        return failure, dialer.connections

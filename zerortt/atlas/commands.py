@@ -16,6 +16,7 @@ from zerortt.atlas.journal import Journal
 from zerortt.atlas.purchases import Purchases
 from zerortt.atlas.settings import AtlasSettings, read_atlas_settings
 from zerortt.atlas.stages import Stages
+from zerortt.engine.context import build_context
 from zerortt.errors import InputError
 from zerortt.ingest import atlas as ingest
 from zerortt.ingest.runs import Intake
@@ -25,7 +26,6 @@ from zerortt.net.loop import run_blocking
 from zerortt.net.ping import ping_socket_kind
 from zerortt.readers.atlas import Reply, error_words, replies_in
 from zerortt.readers.prefixes import Prefixes
-from zerortt.scanners.context import build_context
 from zerortt.store.atlastables import AtlasProbe
 from zerortt.store.locks import claim
 from zerortt.store.reader import DEFAULT_DB, StoreReader

@@ -4,10 +4,10 @@ import time
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from zerortt.engine.pause import pause_file
 from zerortt.errors import RunError
 from zerortt.ingest.atlas import classified
 from zerortt.readers.prefixes import Prefixes
-from zerortt.scanners.pause import pause_file
 from zerortt.store.atlastables import AtlasMeasurement, AtlasProbe, ResolverRtt
 from zerortt.store.tables import TABLE_OF
 from zerortt.store.writer import StoreWriter

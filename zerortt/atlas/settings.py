@@ -10,11 +10,11 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from zerortt.errors import InputError
 from zerortt.net.atlasapi import AtlasApi
+from zerortt.options.base import NetworkOptions
+from zerortt.options.values import Address, Duration, File, Files, RunName, Words
 from zerortt.readers.atlas import error_words, is_private
 from zerortt.readers.names import parse_name
 from zerortt.readers.settings import beside, read_settings
-from zerortt.scanners.options import NetworkOptions
-from zerortt.scanners.values import Address, Duration, File, Files, RunName, Words
 
 PACKETS = 5
 # What is measured. All else may change while a campaign is under way.

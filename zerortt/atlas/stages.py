@@ -11,18 +11,18 @@ from zerortt.atlas import plan
 from zerortt.atlas.journal import Journal
 from zerortt.atlas.purchases import Purchases
 from zerortt.atlas.settings import PACKETS, AtlasSettings
+from zerortt.engine.context import Context
+from zerortt.engine.visit import Visit
 from zerortt.errors import RunError
 from zerortt.ingest.atlas import row_of
 from zerortt.mechanisms.base import Outcome
 from zerortt.model import Status, family_of
-from zerortt.net.line import Line
+from zerortt.net.dialer import Dialer
 from zerortt.net.ping import ping
 from zerortt.readers.atlas import replies_in
 from zerortt.readers.prefixes import Prefixes
-from zerortt.scanners.context import Context
-from zerortt.scanners.visit import Visit
 from zerortt.store.atlastables import AtlasFailure, AtlasMeasurement, Method, ResolverRtt, ServerRtt
-from zerortt.store.schema import Packed, Place, Time
+from zerortt.store.schema import PackedRow, Place, Time
 
 _FEWEST_ANSWERING = 0.2
 _PINGS_AT_ONCE = 16  # few enough that the event loop adds next to nothing to their times
@@ -117,11 +117,11 @@ class Stages:
         done |= {row.target for row in store.records(AtlasFailure, run) if row.probe_id is None}
         room = asyncio.Semaphore(_PINGS_AT_ONCE)
         rows: list[object] = []
-        attempts: list[Packed] = []
+        attempts: list[PackedRow] = []
 
         async def one(address: str) -> None:
-            async def echoes(line: Line) -> Outcome[list[float]]:
-                return Outcome(facts=await ping(line, address, PACKETS))
+            async def echoes(dialer: Dialer) -> Outcome[list[float]]:
+                return Outcome(facts=await ping(dialer, address, PACKETS))
 
             async with room:
                 self._journal.stop_if_paused()

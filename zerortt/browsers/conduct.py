@@ -17,14 +17,14 @@ from zerortt.browsers.options import SCENARIOS, BrowserOptions
 from zerortt.browsers.programs import find_client
 from zerortt.browsers.theatre import Theatre
 from zerortt.browsers.visitor import Visitor
+from zerortt.engine.results import Progress
+from zerortt.engine.runrecord import Result, lab_run
 from zerortt.errors import InputError
 from zerortt.lab.embedded import Embedded, listener
 from zerortt.lab.nameserver import Authoritative, Front
 from zerortt.lab.processes import Processes
 from zerortt.lab.remote import Remote
 from zerortt.lab.responders import Responder, Site
-from zerortt.scanners.ledger import Progress
-from zerortt.scanners.runs import Result, lab_run
 from zerortt.store.locks import claim
 from zerortt.store.schema import Time
 from zerortt.store.trackingtables import BrowserConnection, BrowserTest

@@ -12,13 +12,14 @@ from typing import Any, cast
 
 from zerortt.browsers.names import ONE
 from zerortt.lab.authority import Identity
-from zerortt.lab.embedded import Embedded, Peer, StreamHandler, listener
+from zerortt.lab.embedded import Embedded, StreamHandler, listener
 from zerortt.lab.hosts import LabHost, Server
 from zerortt.lab.openssl import OpenSslServer, context_of
 from zerortt.lab.pages import Answer
 from zerortt.lab.quic import QuicServer
 from zerortt.lab.responders import Site
 from zerortt.lab.tls13 import SealedTickets, Tls13Server
+from zerortt.model import Peer
 from zerortt.wire.buffer import WireError
 from zerortt.wire.passive.clues import Clue, Greeting
 from zerortt.wire.passive.frames import pull_packet

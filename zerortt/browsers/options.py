@@ -2,8 +2,8 @@
 
 from typing import Annotated
 
-from zerortt.scanners.options import Options, option
-from zerortt.scanners.values import Address, Delays, Duration, RunName, Texts, Words, among
+from zerortt.options.base import Options, option
+from zerortt.options.values import Address, Delays, Duration, RunName, Texts, Words, among
 
 CLIENTS = ("chromium", "firefox", "curl", "linkable", "partitioned", "unlinkable")
 MECHANISMS = ("tfo", "tls12-id", "tls12-ticket", "tls13-psk", "quic-token")

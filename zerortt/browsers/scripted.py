@@ -10,14 +10,14 @@ from typing import Any
 from zerortt.browsers.clients import Client, NotApplicable, Scene
 from zerortt.browsers.names import Call
 from zerortt.browsers.programs import find_client, version_of
+from zerortt.engine.context import build_context
 from zerortt.mechanisms import quic, tls12, tls13
 from zerortt.mechanisms.base import Mechanism
 from zerortt.model import Credential, Endpoint, Failure
 from zerortt.net import runclock
-from zerortt.net.line import Line
+from zerortt.net.dialer import Dialer
 from zerortt.net.loop import run_blocking
-from zerortt.scanners.context import build_context
-from zerortt.scanners.options import NetworkOptions
+from zerortt.options.base import NetworkOptions
 from zerortt.version import __version__
 from zerortt.wire.quic.client import Offer
 
@@ -68,13 +68,13 @@ class Linkable(Client):
         return True
 
     async def _connect(self, name: str, endpoint: Endpoint, key: object) -> None:
-        line, held = Line(self._network), self._held.get(key)
+        dialer, held = Dialer(self._network), self._held.get(key)
         if held and self._shows(held):
             if name in _TLS:
-                await _TLS[name].present(line, endpoint, held)
+                await _TLS[name].present(dialer, endpoint, held)
             else:  # The mechanism's own `present` adds a connection without the token.
-                await quic.PSK.connect(line, endpoint, Offer(token=held.token))
-        elif credentials := (await _TLS.get(name, quic.TOKEN).obtain(line, endpoint)).credentials:
+                await quic.PSK.connect(dialer, endpoint, Offer(token=held.token))
+        elif credentials := (await _TLS.get(name, quic.TOKEN).obtain(dialer, endpoint)).credentials:
             self._held[key] = credentials[-1]
 
     def _ask(self, endpoint: Endpoint, *, fast_open: bool) -> None:

@@ -14,7 +14,7 @@ from typing import Any
 
 from zerortt.bundles.identity import ADDRESS_OPTIONS, Identity, Scrubber, addresses_in, host_in, texts_in, words_in
 from zerortt.bundles.pseudonyms import Pseudonyms
-from zerortt.scanners.options import QUERY, flag
+from zerortt.options.base import QUERY, flag
 from zerortt.store.schema import Kind, Table
 from zerortt.store.tables import STORED, Run
 from zerortt.store.writer import StoreWriter

@@ -14,15 +14,15 @@ from zerortt.cli.output import print_rows, say
 from zerortt.cli.params import Format
 from zerortt.cli.studies import exit_if_in_doubt, study_command
 from zerortt.model import Status
-from zerortt.scanners.audit.catalogue import KINDS, SEVERITIES
-from zerortt.scanners.options import AuditOptions
+from zerortt.options.studies import AuditOptions
+from zerortt.scanners.audit.findings import KINDS, SEVERITIES
 from zerortt.store.formats import printable
 from zerortt.store.reader import StoreReader
 from zerortt.store.tables import TABLES
 from zerortt.units import counted
 
 if TYPE_CHECKING:
-    from zerortt.scanners.runs import Result
+    from zerortt.engine.runrecord import Result
 
 _COLUMNS = ("host", "finding", "severity", "evidence", "why", "fix", "waived", "port", "address")
 _target_of = itemgetter("host", "port", "address", "family")

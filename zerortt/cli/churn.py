@@ -1,7 +1,7 @@
 """`zerortt churn`"""
 
 from zerortt.cli.studies import study_command
-from zerortt.scanners.options import ChurnOptions
+from zerortt.options.studies import ChurnOptions
 
 
 @study_command(ChurnOptions)

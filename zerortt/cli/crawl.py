@@ -1,7 +1,7 @@
 """`zerortt crawl`"""
 
 from zerortt.cli.studies import study_command
-from zerortt.scanners.options import CrawlOptions
+from zerortt.options.studies import CrawlOptions
 
 
 @study_command(CrawlOptions)

@@ -6,7 +6,7 @@ import typer
 
 from zerortt.cli.output import print_records
 from zerortt.cli.params import Format, RowFormat, with_options
-from zerortt.scanners.options import DoctorOptions
+from zerortt.options.base import DoctorOptions
 
 
 @with_options(DoctorOptions)
@@ -28,6 +28,6 @@ def doctor(
       zerortt doctor
       zerortt doctor example.com example.net
     """
-    from zerortt.scanners.doctor import Check, examine
+    from zerortt.doctor import Check, examine
 
     print_records(Check, examine(hosts or [], DoctorOptions.of(given)), form)

@@ -10,8 +10,8 @@ import typer
 from zerortt.cli.output import print_rows, say
 from zerortt.cli.params import Format, Lists, RowFormat, with_options
 from zerortt.errors import InputError
+from zerortt.options.base import ListOptions
 from zerortt.readers.selection import Selection
-from zerortt.scanners.options import ListOptions
 from zerortt.store.tables import TABLES
 
 _FETCH_PREVIEW = 10
@@ -42,7 +42,7 @@ def hosts(
     if date and not fetch:
         raise InputError("--date goes with --fetch tranco")
     if fetch:
-        from zerortt.scanners.tranco import fetch_tranco
+        from zerortt.ingest.tranco import fetch_tranco
 
         sources.append(fetch_tranco(date, Path("datasets")))
         say(f"saved {sources[-1]}")

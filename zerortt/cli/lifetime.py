@@ -1,7 +1,7 @@
 """`zerortt lifetime`"""
 
 from zerortt.cli.studies import study_command
-from zerortt.scanners.options import LifetimeOptions
+from zerortt.options.studies import LifetimeOptions
 
 
 @study_command(LifetimeOptions)

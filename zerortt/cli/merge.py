@@ -7,7 +7,7 @@ import typer
 
 from zerortt.cli.output import say
 from zerortt.cli.params import Db
-from zerortt.scanners.options import WorkOptions
+from zerortt.options.base import WorkOptions
 from zerortt.store import merging
 from zerortt.store.reader import DEFAULT_DB
 from zerortt.units import counted

@@ -9,7 +9,7 @@ from typing import Annotated, Any, get_origin
 
 import typer
 
-from zerortt.scanners.options import Options, flag
+from zerortt.options.base import Options, flag
 
 
 class Format(StrEnum):

@@ -1,7 +1,7 @@
 """`zerortt rotation`"""
 
 from zerortt.cli.studies import study_command
-from zerortt.scanners.options import RotationOptions
+from zerortt.options.studies import RotationOptions
 
 
 @study_command(RotationOptions)

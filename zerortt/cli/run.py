@@ -24,7 +24,7 @@ def run(
     Example, in a crontab:
       * * * * *  zerortt run /srv/zerortt/configs/lifetime.toml
     """
-    from zerortt.scanners.campaign import advance, read_campaign
+    from zerortt.engine.campaign import advance, read_campaign
 
     request = read_campaign(campaign, db)
     if dry_run:

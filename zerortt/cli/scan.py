@@ -1,7 +1,7 @@
 """`zerortt scan`"""
 
 from zerortt.cli.studies import study_command
-from zerortt.scanners.options import ScanOptions
+from zerortt.options.studies import ScanOptions
 
 
 @study_command(ScanOptions)

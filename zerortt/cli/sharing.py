@@ -1,7 +1,7 @@
 """`zerortt sharing`"""
 
 from zerortt.cli.studies import study_command
-from zerortt.scanners.options import SharingOptions
+from zerortt.options.studies import SharingOptions
 
 
 @study_command(SharingOptions)

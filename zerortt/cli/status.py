@@ -2,7 +2,7 @@
 
 from zerortt.cli.output import print_records
 from zerortt.cli.params import Db, Format, RowFormat
-from zerortt.scanners.standing import Standing, standings
+from zerortt.engine.status import RunStatus, statuses
 from zerortt.store.reader import DEFAULT_DB, StoreReader
 
 
@@ -15,4 +15,4 @@ def status(db: Db = DEFAULT_DB, form: RowFormat = Format.TABLE) -> None:
       zerortt export rounds --run lifetime
     """
     with StoreReader(db) as store:
-        print_records(Standing, standings(store), form)
+        print_records(RunStatus, statuses(store), form)

@@ -12,12 +12,12 @@ from zerortt.cli.progress import meter
 from zerortt.cli.summary import print_summary
 from zerortt.cli.verdicts import print_verdicts
 from zerortt.errors import InputError
-from zerortt.scanners.options import StudyOptions
+from zerortt.options.base import StudyOptions
 from zerortt.store.reader import DEFAULT_DB, StoreReader
 
 if TYPE_CHECKING:
-    from zerortt.scanners.conduct import Request
-    from zerortt.scanners.runs import Result
+    from zerortt.engine.run import Request
+    from zerortt.engine.runrecord import Result
 
 FEW_TARGETS = 100
 
@@ -41,7 +41,7 @@ def study_command(model: type[StudyOptions], show: Show | None = None) -> Callab
             *,
             given: dict[str, Any],
         ) -> None:
-            from zerortt.scanners.conduct import Request, start_or_resume
+            from zerortt.engine.run import Request, start_or_resume
 
             request = Request(described.__name__, lambda: list(lists or ()), given, db)
             if dry_run and resume:
@@ -64,8 +64,8 @@ def study_command(model: type[StudyOptions], show: Show | None = None) -> Callab
 
 
 def print_estimate(request: "Request", form: Format | None) -> None:
-    from zerortt.scanners.conduct import dry_run
-    from zerortt.scanners.estimate import Estimate
+    from zerortt.engine.estimate import Estimate
+    from zerortt.engine.run import dry_run
 
     print_records(Estimate, [dry_run(request)], form or Format.TABLE)
 

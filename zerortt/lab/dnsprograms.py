@@ -4,9 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from zerortt.lab import zones
-from zerortt.lab.embedded import TFO_QUEUE, Peer
+from zerortt.lab.embedded import TFO_QUEUE
 from zerortt.lab.hosts import Seat, Server
 from zerortt.lab.programs import Command, write
+from zerortt.model import Peer
 
 
 def knot(address: str, port: int, folder: Path, zone_file: str, seats: Sequence[Seat]) -> Command:

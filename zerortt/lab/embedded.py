@@ -11,13 +11,13 @@ from typing import Any, TypeVar, cast
 
 import uvloop
 
+from zerortt.model import Peer
 from zerortt.net.channel import socket_family
 
 TFO_QUEUE = 16
 _TCP_FASTOPEN_KEY = 33
 
 T = TypeVar("T")
-Peer = tuple[str, int]
 StreamHandler = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]
 DatagramHandler = Callable[[bytes, Peer, asyncio.DatagramTransport], Awaitable[None]]
 

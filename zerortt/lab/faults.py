@@ -5,9 +5,10 @@ import os
 import socket
 import struct
 
-from zerortt.lab.embedded import DatagramHandler, Peer, StreamHandler
+from zerortt.lab.embedded import DatagramHandler, StreamHandler
 from zerortt.lab.hosts import Fault
 from zerortt.lab.quic import retry_packet
+from zerortt.model import Peer
 from zerortt.wire.quic.packets import headers_in
 from zerortt.wire.quic.versions import V1, V2
 from zerortt.wire.tls.codes import AlertCode, Content, Message

@@ -19,8 +19,8 @@ from dns.rcode import Rcode
 from dns.rdatatype import RdataType
 
 from zerortt.lab import zones
-from zerortt.lab.embedded import Peer
 from zerortt.lab.hosts import Fault, LabHost
+from zerortt.model import Peer
 from zerortt.wire.buffer import vector
 from zerortt.wire.dns import MAX_ALIASES, name_text
 

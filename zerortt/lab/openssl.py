@@ -12,9 +12,10 @@ from OpenSSL import SSL
 
 from zerortt.lab.authority import Identity
 from zerortt.lab.dhgroups import use_dh_group
-from zerortt.lab.embedded import DatagramHandler, Peer
+from zerortt.lab.embedded import DatagramHandler
 from zerortt.lab.hosts import LabHost
 from zerortt.lab.responders import Responder, Site
+from zerortt.model import Peer
 from zerortt.wire.tls.codes import DTLS12
 
 _VERSIONS = {

@@ -24,10 +24,10 @@ from aioquic.quic.packet import (
 )
 
 from zerortt.lab.authority import Identity
-from zerortt.lab.embedded import Peer
 from zerortt.lab.hosts import LabHost
 from zerortt.lab.responders import Site
 from zerortt.lab.tokens import TokenOffice
+from zerortt.model import Peer
 from zerortt.wire.buffer import vector
 from zerortt.wire.quic.adapter import IssuingServer
 from zerortt.wire.quic.packets import CONNECTION_ID_BYTES, headers_in

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
 from zerortt.model import Credential, Endpoint, Failure
-from zerortt.net.line import Line
+from zerortt.net.dialer import Dialer
 
 Facts = TypeVar("Facts", covariant=True)
 
@@ -43,9 +43,9 @@ class Mechanism(Protocol[Facts]):
     @property
     def name(self) -> str: ...
 
-    async def obtain(self, line: Line, endpoint: Endpoint) -> Outcome[Facts]: ...
+    async def obtain(self, dialer: Dialer, endpoint: Endpoint) -> Outcome[Facts]: ...
 
-    async def present(self, line: Line, endpoint: Endpoint, credential: Credential) -> Outcome[Facts]: ...
+    async def present(self, dialer: Dialer, endpoint: Endpoint, credential: Credential) -> Outcome[Facts]: ...
 
 
 def new_credential_id() -> str:

@@ -6,13 +6,13 @@ from typing import TypeVar
 
 from zerortt.mechanisms.tls import alert_in
 from zerortt.model import Credential, Endpoint, Failure, Status
-from zerortt.net.line import Line
+from zerortt.net.dialer import Dialer
 from zerortt.wire.tls.codes import AlertCode
 from zerortt.wire.tls.groups import Hello
 
 T = TypeVar("T")
 # One try at a handshake. The number is how many seconds the server has to answer the hello, if not the whole timeout.
-Attempt = Callable[[Line, Hello, float | None], Awaitable[T]]
+Attempt = Callable[[Dialer, Hello, float | None], Awaitable[T]]
 
 CHECK_SHARE = 1 / 3  # of the timeout, for each hello after the first
 
@@ -23,36 +23,36 @@ _BREAKS = (Status.RESET, Status.TIMEOUT, Status.REJECTED, Status.PROTOCOL_ERROR)
 _ABOUT_OTHER_THINGS = (AlertCode.NO_APPLICATION_PROTOCOL, AlertCode.UNRECOGNIZED_NAME)
 
 
-async def obtain_with_either(line: Line, attempt: Attempt[T], patience_s: float | None = None) -> T:
+async def obtain_with_either(dialer: Dialer, attempt: Attempt[T], patience_s: float | None = None) -> T:
     """Use the classic hello only if the hybrid one fails, the classic one works, and the hybrid one keeps failing."""
-    check_s = line.network.timeout_s * CHECK_SHARE
+    check_s = dialer.network.timeout_s * CHECK_SHARE
     try:
-        return await attempt(line, Hello.HYBRID, patience_s)
+        return await attempt(dialer, Hello.HYBRID, patience_s)
     except Failure as failure:
-        if not _may_be_the_hello(line, failure):
+        if not _may_be_the_hello(dialer, failure):
             raise
         repeats = _REPEATS_AFTER_RESET if failure.status == Status.RESET else _REPEATS
-        await _classic_or(failure, attempt(line.for_control(), Hello.CLASSIC, check_s))
+        await _classic_or(failure, attempt(dialer.for_control(), Hello.CLASSIC, check_s))
     await asyncio.sleep(_PAUSE_S)
     for _ in range(repeats):
         try:
-            return await attempt(line, Hello.HYBRID, check_s)
+            return await attempt(dialer, Hello.HYBRID, check_s)
         except Failure as failure:
-            if not _may_be_the_hello(line, failure):
+            if not _may_be_the_hello(dialer, failure):
                 raise
-    return await attempt(line, Hello.CLASSIC, None)
+    return await attempt(dialer, Hello.CLASSIC, None)
 
 
 async def present_with_either(
-    line: Line, endpoint: Endpoint, credential: Credential, hello: Hello, attempt: Attempt[T]
+    dialer: Dialer, endpoint: Endpoint, credential: Credential, hello: Hello, attempt: Attempt[T]
 ) -> T:
     """Use the `hello` that obtained the credential. Another host than its issuer may need the classic one."""
     try:
-        return await attempt(line, hello, None)
+        return await attempt(dialer, hello, None)
     except Failure as failure:
-        if hello is Hello.CLASSIC or endpoint == credential.issuer or not _may_be_the_hello(line, failure):
+        if hello is Hello.CLASSIC or endpoint == credential.issuer or not _may_be_the_hello(dialer, failure):
             raise
-        return await _classic_or(failure, attempt(line, Hello.CLASSIC, line.network.timeout_s * CHECK_SHARE))
+        return await _classic_or(failure, attempt(dialer, Hello.CLASSIC, dialer.network.timeout_s * CHECK_SHARE))
 
 
 async def _classic_or(first: Failure, classic: Awaitable[T]) -> T:
@@ -65,7 +65,7 @@ async def _classic_or(first: Failure, classic: Awaitable[T]) -> T:
     raise first
 
 
-def _may_be_the_hello(line: Line, failure: Failure) -> bool:
+def _may_be_the_hello(dialer: Dialer, failure: Failure) -> bool:
     if failure.status not in _BREAKS or alert_in(failure) in _ABOUT_OTHER_THINGS:
         return False
-    return bool(line.connections) and line.connections[-1].tcp_answered is not False
+    return bool(dialer.connections) and dialer.connections[-1].tcp_answered is not False

@@ -10,7 +10,7 @@ from zerortt.mechanisms.quicflow import MOST_AMPLIFICATION, Flow
 from zerortt.mechanisms.tls import TlsFacts
 from zerortt.model import Credential, Endpoint, Failure, Status
 from zerortt.net import runclock
-from zerortt.net.line import Line
+from zerortt.net.dialer import Dialer
 from zerortt.wire.buffer import uint
 from zerortt.wire.quic.client import Closed, NoCommonVersion, Offer, QuicSession
 from zerortt.wire.quic.packets import describe_parameters
@@ -63,23 +63,23 @@ class QuicTicket:
     early_data: bool
     timed: bool = False
 
-    async def obtain(self, line: Line, endpoint: Endpoint) -> Outcome[QuicFacts]:
-        async def attempt(line: Line, hello: Hello, patience_s: float | None) -> Outcome[QuicFacts]:
-            return await self.connect(line, endpoint, Offer(hello=hello), patience_s, first=True)
+    async def obtain(self, dialer: Dialer, endpoint: Endpoint) -> Outcome[QuicFacts]:
+        async def attempt(dialer: Dialer, hello: Hello, patience_s: float | None) -> Outcome[QuicFacts]:
+            return await self.connect(dialer, endpoint, Offer(hello=hello), patience_s, first=True)
 
         # Most hosts have no QUIC and stay silent, so both hellos share one timeout.
-        outcome = await hellos.obtain_with_either(line, attempt, line.network.timeout_s * (1 - hellos.CHECK_SHARE))
+        outcome = await hellos.obtain_with_either(dialer, attempt, dialer.network.timeout_s * (1 - hellos.CHECK_SHARE))
         facts = outcome.facts
         if facts and facts.closed_over_request and not (self.timed or (outcome.credentials and facts.tokens)):
             with suppress(Failure):
                 offer = Offer(hello=Hello.CLASSIC if facts.classic_hello else Hello.HYBRID)
-                unasked = await self.connect(line, endpoint, offer, ask=False)
+                unasked = await self.connect(dialer, endpoint, offer, ask=False)
                 assert unasked.facts
                 facts = replace(facts, tokens=unasked.facts.tokens, unsettled=unasked.facts.unsettled)
                 return replace(unasked, facts=facts)
         return outcome
 
-    async def present(self, line: Line, endpoint: Endpoint, credential: Credential) -> Outcome[QuicFacts]:
+    async def present(self, dialer: Dialer, endpoint: Endpoint, credential: Credential) -> Outcome[QuicFacts]:
         if self.early_data and endpoint.host != credential.issuer.host:
             raise Failure(Status.BLOCKED, "early data is never sent under another host's name")
         session = QuicSession.unpack(credential.state)
@@ -87,12 +87,12 @@ class QuicTicket:
         issued_at = time.time() - age_s  # aioquic takes the age from the wall clock
         offer = Offer(session.version, b"", credential.token, session, issued_at, self.early_data, session.hello)
         try:
-            outcome = await self.connect_again(line, endpoint, credential, offer)
+            outcome = await self.connect_again(dialer, endpoint, credential, offer)
         except Failure as failure:
             if not (self.early_data and isinstance(failure.__cause__, Closed) and failure.__cause__.by_application):
                 raise
             # It closed over the early request. That may have used the ticket up, so only an acceptance counts.
-            outcome = await self.connect(line, endpoint, offer, ask=False)
+            outcome = await self.connect(dialer, endpoint, offer, ask=False)
             if not (outcome.facts and outcome.facts.early_data_accepted):
                 raise
         assert outcome.facts
@@ -101,19 +101,19 @@ class QuicTicket:
         return replace(outcome, accepted=accepted, used_up=outcome.facts.resumed, lacks_mechanism=lacks)
 
     async def connect_again(
-        self, line: Line, endpoint: Endpoint, credential: Credential, offer: Offer
+        self, dialer: Dialer, endpoint: Endpoint, credential: Credential, offer: Offer
     ) -> Outcome[QuicFacts]:
         """Connect with the `offer` of a credential. Only its issuer's name gets a request."""
 
-        async def attempt(line: Line, hello: Hello, patience_s: float | None) -> Outcome[QuicFacts]:
+        async def attempt(dialer: Dialer, hello: Hello, patience_s: float | None) -> Outcome[QuicFacts]:
             own_name = endpoint.host == credential.issuer.host
-            return await self.connect(line, endpoint, replace(offer, hello=hello), patience_s, ask=own_name)
+            return await self.connect(dialer, endpoint, replace(offer, hello=hello), patience_s, ask=own_name)
 
-        return await hellos.present_with_either(line, endpoint, credential, offer.hello, attempt)
+        return await hellos.present_with_either(dialer, endpoint, credential, offer.hello, attempt)
 
     async def connect(
         self,
-        line: Line,
+        dialer: Dialer,
         endpoint: Endpoint,
         offer: Offer,
         patience_s: float | None = None,
@@ -122,8 +122,8 @@ class QuicTicket:
         first: bool = False,
     ) -> Outcome[QuicFacts]:
         """Only a `first` contact may end in "not supported"; later ones fail instead."""
-        request = services.request_for(line.network, endpoint, 2 if first else 1) if ask else None
-        async with line.udp(endpoint) as channel:
+        request = services.request_for(dialer.network, endpoint, 2 if first else 1) if ask else None
+        async with dialer.udp(endpoint) as channel:
             flow = Flow(channel, endpoint.host, services.QUIC_ALPN[endpoint.service], request, offer)
             try:
                 await flow.shake_hands(measure_amplification=first and not self.timed, patience_s=patience_s)
@@ -142,7 +142,7 @@ class QuicTicket:
                 new_credential_id(),
                 self.name,
                 endpoint,
-                line.source,
+                dialer.source,
                 received_at,
                 issued.ticket,
                 issued.session.pack(),
@@ -153,25 +153,25 @@ class QuicTicket:
             for issued, received_at in zip(flow.client.tickets, flow.ticket_times, strict=False)
             if issued.max_early_data or not self.early_data
         )
-        facts = _facts(line, endpoint, flow, unsettled)
+        facts = _facts(dialer, endpoint, flow, unsettled)
         return Outcome(failure=None if tickets else unsettled, supported=True, credentials=tickets, facts=facts)
 
 
-async def with_small_hello(line: Line, endpoint: Endpoint, facts: QuicFacts) -> Outcome[QuicFacts]:
+async def with_small_hello(dialer: Dialer, endpoint: Endpoint, facts: QuicFacts) -> Outcome[QuicFacts]:
     """The `facts` of a first contact, with the amplification that a hello of one datagram draws, if that is greater."""
-    small = (await PSK.connect(line.for_control(), endpoint, Offer(hello=Hello.CLASSIC), ask=False, first=True)).facts
+    small = (await PSK.connect(dialer.for_control(), endpoint, Offer(hello=Hello.CLASSIC), ask=False, first=True)).facts
     if small and (small.amplification or 0) > (facts.amplification or 0):
         facts = replace(facts, amplification=small.amplification, unvalidated_bytes=small.unvalidated_bytes)
     return Outcome(facts=facts)
 
 
-def _facts(line: Line, endpoint: Endpoint, flow: Flow, unsettled: Failure | None) -> QuicFacts:
+def _facts(dialer: Dialer, endpoint: Endpoint, flow: Flow, unsettled: Failure | None) -> QuicFacts:
     client, handshake = flow.client, flow.client.handshake
     assert handshake
     # A token is for the version that issued it (RFC 9369, 5).
     state = uint(client.quic.version, 4) + uint(client.hello.value, 1)
     tokens = (
-        Credential(new_credential_id(), _TOKEN, endpoint, line.source, at, token, state, handshake.alpn_protocol)
+        Credential(new_credential_id(), _TOKEN, endpoint, dialer.source, at, token, state, handshake.alpn_protocol)
         for token, at in zip(client.tokens, flow.token_times, strict=False)
         if token
     )
@@ -206,14 +206,14 @@ class QuicToken:
 
     name: str = _TOKEN
 
-    async def obtain(self, line: Line, endpoint: Endpoint) -> Outcome[QuicFacts]:
-        return tokens_of(await PSK.obtain(line, endpoint))
+    async def obtain(self, dialer: Dialer, endpoint: Endpoint) -> Outcome[QuicFacts]:
+        return tokens_of(await PSK.obtain(dialer, endpoint))
 
-    async def present(self, line: Line, endpoint: Endpoint, credential: Credential) -> Outcome[QuicFacts]:
+    async def present(self, dialer: Dialer, endpoint: Endpoint, credential: Credential) -> Outcome[QuicFacts]:
         version, hello = int.from_bytes(credential.state[:4]), Hello(int.from_bytes(credential.state[4:]))
         offer = Offer(version, credential.token, hello=hello)
         try:
-            outcome = tokens_of(await PSK.connect_again(line, endpoint, credential, offer))
+            outcome = tokens_of(await PSK.connect_again(dialer, endpoint, credential, offer))
         except Failure as failure:
             if isinstance(failure.__cause__, Closed) and failure.__cause__.invalid_token:
                 return Outcome(accepted=False, note="closed with INVALID_TOKEN")
@@ -223,7 +223,7 @@ class QuicToken:
             return replace(outcome, accepted=False)
         # Servers may retry only under load or once per address, so the first contact proves nothing about this one.
         hello = Hello.CLASSIC if outcome.facts.classic_hello else Hello.HYBRID
-        control = await PSK.connect(line.for_control(), endpoint, Offer(version, hello=hello), ask=False)
+        control = await PSK.connect(dialer.for_control(), endpoint, Offer(version, hello=hello), ask=False)
         if not (control.facts and control.facts.retry):
             return Outcome(supported=True, note=NO_LONGER_RETRIES)
         return replace(outcome, accepted=True, used_up=True)

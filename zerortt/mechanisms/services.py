@@ -7,7 +7,7 @@ from dns.rcode import Rcode
 from dns.rdatatype import RdataType
 
 from zerortt.model import Endpoint, Service
-from zerortt.net.line import Network
+from zerortt.net.dialer import Network
 from zerortt.wire.buffer import WireError
 from zerortt.wire.dns import make_query, pull_answer
 from zerortt.wire.exchange import Answer, DnsStream, Exchange, Http1, Http2, Request

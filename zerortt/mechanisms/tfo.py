@@ -7,8 +7,8 @@ from zerortt.mechanisms.base import Outcome, new_credential_id
 from zerortt.mechanisms.services import alpn_for
 from zerortt.model import Credential, Endpoint, Failure, Status
 from zerortt.net import runclock
+from zerortt.net.dialer import Dialer
 from zerortt.net.kernelsyn import kernel_problem, kernel_syn
-from zerortt.net.line import Line
 from zerortt.net.rawsyn import raw_problem, raw_syn
 from zerortt.net.syn import PROMPT_S, SynAnswer
 from zerortt.wire.tcp import FastOpen
@@ -46,7 +46,7 @@ class Tfo:
     method: Method
     name: str = "tfo"
 
-    async def obtain(self, line: Line, endpoint: Endpoint) -> Outcome[TfoFacts]:
+    async def obtain(self, dialer: Dialer, endpoint: Endpoint) -> Outcome[TfoFacts]:
         """Ask under option 34, then under the experimental 254, as Linux does.
 
         Only a prompt answer without a cookie is a no: a late one may be a retransmission, which has none.
@@ -55,7 +55,7 @@ class Tfo:
         plain_syn_works = sent_cached_cookie = False
         while late < _MAX_LATE_ANSWERS:
             try:
-                answer = await self._send(line, endpoint, FastOpen(experimental=noes > 0))
+                answer = await self._send(dialer, endpoint, FastOpen(experimental=noes > 0))
             except Failure as failure:
                 if not self._may_be_the_option(failure):
                     raise
@@ -65,12 +65,12 @@ class Tfo:
                     raise
                 if plain_syn_works:
                     return _option_dropped(failure.status)
-                if not (plain_syn_works := await _connect_time_s(line, endpoint) is not None):
+                if not (plain_syn_works := await _connect_time_s(dialer, endpoint) is not None):
                     raise
                 continue
             if answer.cookie:
                 experimental = answer.cookie.experimental if self.method == "raw" else None
-                credential = self._credential(line, endpoint, answer.cookie)
+                credential = self._credential(dialer, endpoint, answer.cookie)
                 return Outcome(supported=True, credentials=(credential,), facts=TfoFacts(experimental=experimental))
             noes, late = noes + answer.prompt, late + (not answer.prompt)
             sent_cached_cookie |= answer.data_sent
@@ -80,18 +80,18 @@ class Tfo:
                 return Outcome(supported=False, facts=TfoFacts())
         # The kernel's retransmitted SYNs are plain ones, so for it a dropped option shows as lateness.
         if self.method == "kernel" and not noes:
-            plain_s = await _connect_time_s(line, endpoint)
+            plain_s = await _connect_time_s(dialer, endpoint)
             if plain_s is not None and plain_s < PROMPT_S:
                 if answer.data_sent:
                     raise Failure(Status.TIMEOUT, "answers a plain SYN, but not one with the kernel's cookie and data")
                 return _option_dropped(Status.TIMEOUT)
         raise Failure(Status.TIMEOUT, "answered only after retransmissions, which carry no cookie")
 
-    async def present(self, line: Line, endpoint: Endpoint, credential: Credential) -> Outcome[TfoFacts]:
+    async def present(self, dialer: Dialer, endpoint: Endpoint, credential: Credential) -> Outcome[TfoFacts]:
         option = FastOpen(credential.token, experimental=bool(credential.state))
         # Each SYN with data holds a place in the listener's queue for a round trip, whatever the rates allow.
-        async with line.network.gates.enter(("tfo queue", endpoint.address, endpoint.port), _QUEUE_PLACES):
-            answer = await self._send(line, endpoint, option)
+        async with dialer.network.semaphores.enter(("tfo queue", endpoint.address, endpoint.port), _QUEUE_PLACES):
+            answer = await self._send(dialer, endpoint, option)
         if not (answer.data_accepted or answer.prompt):
             raise Failure(Status.TIMEOUT, "the SYN with data, or its answer, was lost")
         changed = answer.cookie is not None and answer.cookie.cookie != credential.token
@@ -100,14 +100,14 @@ class Tfo:
         return Outcome(
             accepted=answer.data_accepted,
             withdrawn=changed and self.method == "kernel",  # The kernel keeps only the newest.
-            credentials=(self._credential(line, endpoint, issued),) if issued else (),
+            credentials=(self._credential(dialer, endpoint, issued),) if issued else (),
         )
 
     def _may_be_the_option(self, failure: Failure) -> bool:
         silence_counts = self.method == "raw"
         return failure.status == Status.REFUSED or (failure.status == Status.TIMEOUT and silence_counts)
 
-    async def _send(self, line: Line, endpoint: Endpoint, option: FastOpen) -> SynAnswer:
+    async def _send(self, dialer: Dialer, endpoint: Endpoint, option: FastOpen) -> SynAnswer:
         """The data is an ordinary ClientHello."""
         hello = b""
         if option.cookie or self.method == "kernel":
@@ -115,11 +115,11 @@ class Tfo:
             hello = Client13(
                 build_hello(endpoint.name, alpn_for(endpoint, None), share, older=True), share
             ).take_output()
-        return await (raw_syn if self.method == "raw" else kernel_syn)(line, endpoint, option, hello)
+        return await (raw_syn if self.method == "raw" else kernel_syn)(dialer, endpoint, option, hello)
 
-    def _credential(self, line: Line, endpoint: Endpoint, option: FastOpen) -> Credential:
+    def _credential(self, dialer: Dialer, endpoint: Endpoint, option: FastOpen) -> Credential:
         state = b"experimental" if option.experimental else b""
-        return Credential(new_credential_id(), self.name, endpoint, line.source, runclock.now(), option.cookie, state)
+        return Credential(new_credential_id(), self.name, endpoint, dialer.source, runclock.now(), option.cookie, state)
 
 
 def _option_dropped(status: Status) -> Outcome[TfoFacts]:
@@ -127,11 +127,11 @@ def _option_dropped(status: Status) -> Outcome[TfoFacts]:
     return Outcome(failure=failure, facts=TfoFacts(option_dropped=True))
 
 
-async def _connect_time_s(line: Line, endpoint: Endpoint) -> float | None:
+async def _connect_time_s(dialer: Dialer, endpoint: Endpoint) -> float | None:
     """How long a plain SYN takes to be answered, or None if it is not."""
     try:
-        async with line.for_control().tcp(endpoint):
+        async with dialer.for_control().tcp(endpoint):
             pass
     except Failure:
         return None
-    return line.connections[-1].duration_s
+    return dialer.connections[-1].duration_s

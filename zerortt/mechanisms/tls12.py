@@ -11,7 +11,7 @@ from zerortt.mechanisms.tls13 import PSK
 from zerortt.model import Credential, Endpoint, Failure, Status
 from zerortt.net import runclock
 from zerortt.net.channel import Channel, failure_of
-from zerortt.net.line import Line
+from zerortt.net.dialer import Dialer
 from zerortt.wire.buffer import WireError
 from zerortt.wire.exchange import Exchange
 from zerortt.wire.tls.client12 import ALL_CIPHERS, Client12
@@ -32,9 +32,9 @@ class Tls12:
     by_ticket: bool
     asks: bool = False
 
-    async def obtain(self, line: Line, endpoint: Endpoint) -> Outcome[TlsFacts]:
+    async def obtain(self, dialer: Dialer, endpoint: Endpoint) -> Outcome[TlsFacts]:
         try:
-            return await tls.with_any_alpn(endpoint, lambda alpn: self._full_handshake(line, endpoint, alpn))
+            return await tls.with_any_alpn(endpoint, lambda alpn: self._full_handshake(dialer, endpoint, alpn))
         except Failure as failure:
             alert = tls.alert_in(failure)
             if alert == AlertCode.PROTOCOL_VERSION:
@@ -42,15 +42,15 @@ class Tls12:
             if alert not in _AMBIGUOUS_ALERTS:
                 raise
             # The alert also answers suites that the server lacks, and a name that it does not know.
-            if await _takes_other_suites(line.for_control(), endpoint):
+            if await _takes_other_suites(dialer.for_control(), endpoint):
                 narrow = Failure(Status.REJECTED, "the server has only cipher suites that zerortt cannot resume")
                 return Outcome(failure=narrow, supported=True)
-            if await _speaks_tls13(line.for_control(), endpoint):
+            if await _speaks_tls13(dialer.for_control(), endpoint):
                 return Outcome(supported=False, note=f"{failure.detail}, while TLS 1.3 works")
             raise
 
-    async def present(self, line: Line, endpoint: Endpoint, credential: Credential) -> Outcome[TlsFacts]:
-        async with line.tcp(endpoint) as channel:
+    async def present(self, dialer: Dialer, endpoint: Endpoint, credential: Credential) -> Outcome[TlsFacts]:
+        async with dialer.tcp(endpoint) as channel:
             session = Session12.unpack(credential.state)
             client = Replay12(session, endpoint.name, credential.token, by_ticket=self.by_ticket)
             handshake_ms = None
@@ -63,14 +63,14 @@ class Tls12:
             await tls.close(channel, client)
         renewed: tuple[Credential, ...] = ()
         if client.established and client.ticket and client.ticket.ticket and self.by_ticket:
-            fresh = replace(credential, id=new_credential_id(), issuer=endpoint, source=line.source)
+            fresh = replace(credential, id=new_credential_id(), issuer=endpoint, source=dialer.source)
             fresh = replace(fresh, issued_at=received_at, state=client.session.pack())
             renewed = (replace(fresh, token=client.ticket.ticket, hint_s=client.ticket.hint_s),)
         facts = TlsFacts(handshake_ms=handshake_ms, resumed=client.resumed)
         return Outcome(accepted=client.resumed, used_up=client.resumed, credentials=renewed, facts=facts)
 
-    async def _full_handshake(self, line: Line, endpoint: Endpoint, alpn: Sequence[str]) -> Outcome[TlsFacts]:
-        async with line.tcp(endpoint) as channel:
+    async def _full_handshake(self, dialer: Dialer, endpoint: Endpoint, alpn: Sequence[str]) -> Outcome[TlsFacts]:
+        async with dialer.tcp(endpoint) as channel:
             client = Client12(endpoint.name, alpn, tickets=self.by_ticket)
             try:
                 handshake_ms = await tls.handshake(channel, client)
@@ -82,7 +82,7 @@ class Tls12:
             received_at, facts = runclock.now(), _facts(client, handshake_ms)
             if self.asks:
                 facts = await _ask(
-                    channel, client, services.new_exchange(line.network, endpoint, client.alpn, 2), facts
+                    channel, client, services.new_exchange(dialer.network, endpoint, client.alpn, 2), facts
                 )
             await tls.close(channel, client)
         assert client.server_hello
@@ -95,7 +95,7 @@ class Tls12:
             new_credential_id(),
             self.name,
             endpoint,
-            line.source,
+            dialer.source,
             received_at,
             token,
             state,
@@ -132,11 +132,11 @@ async def _ask(channel: Channel, client: Client12, exchange: Exchange, facts: Tl
     return replace(facts, answers=tuple(exchange.answers), answer_ms=tuple(answer_ms[: len(exchange.answers)]))
 
 
-async def _takes_other_suites(line: Line, endpoint: Endpoint) -> bool:
+async def _takes_other_suites(dialer: Dialer, endpoint: Endpoint) -> bool:
     """Only another alert is a no. Any other failure leaves the question open, and is raised."""
     client = Client12(endpoint.name, (), tickets=False, ciphers=ALL_CIPHERS)
     try:
-        async with line.tcp(endpoint) as channel:
+        async with dialer.tcp(endpoint) as channel:
             await tls.handshake(channel, client)
             await tls.close(channel, client)
     except Failure as failure:
@@ -145,9 +145,9 @@ async def _takes_other_suites(line: Line, endpoint: Endpoint) -> bool:
     return client.server_hello is not None
 
 
-async def _speaks_tls13(line: Line, endpoint: Endpoint) -> bool:
+async def _speaks_tls13(dialer: Dialer, endpoint: Endpoint) -> bool:
     try:
-        return bool((await PSK.obtain(line, endpoint)).supported)
+        return bool((await PSK.obtain(dialer, endpoint)).supported)
     except Failure:
         return False
 

@@ -10,7 +10,7 @@ from zerortt.mechanisms.tls import TlsFacts
 from zerortt.model import Credential, Endpoint, Failure, Service, Status
 from zerortt.net import clock, runclock
 from zerortt.net.channel import Channel, failure_of
-from zerortt.net.line import Line
+from zerortt.net.dialer import Dialer
 from zerortt.wire.buffer import WireError
 from zerortt.wire.exchange import Exchange
 from zerortt.wire.tls.client13 import Client13, OlderVersion, Resumption, Session13, build_hello
@@ -26,14 +26,14 @@ class Tls13:
     early_data: bool
     timed: bool = False
 
-    async def obtain(self, line: Line, endpoint: Endpoint) -> Outcome[TlsFacts]:
-        async def attempt(line: Line, hello: Hello, patience_s: float | None) -> Outcome[TlsFacts]:
+    async def obtain(self, dialer: Dialer, endpoint: Endpoint) -> Outcome[TlsFacts]:
+        async def attempt(dialer: Dialer, hello: Hello, patience_s: float | None) -> Outcome[TlsFacts]:
             return await tls.with_any_alpn(
-                endpoint, lambda alpn: self._full_handshake(line, endpoint, alpn, hello, patience_s)
+                endpoint, lambda alpn: self._full_handshake(dialer, endpoint, alpn, hello, patience_s)
             )
 
         try:
-            outcome = await hellos.obtain_with_either(line, attempt)
+            outcome = await hellos.obtain_with_either(dialer, attempt)
         except Failure as failure:
             if tls.alert_in(failure) == AlertCode.PROTOCOL_VERSION:
                 return Outcome(supported=False, note=failure.detail)
@@ -43,28 +43,28 @@ class Tls13:
             alpn = services.alpn_for(endpoint, outcome.facts.alpn)
             hello = Hello.CLASSIC if outcome.facts.classic_hello else Hello.HYBRID
             with suppress(Failure):
-                unasked = await self._full_handshake(line, endpoint, alpn, hello, older=False, ask=False)
+                unasked = await self._full_handshake(dialer, endpoint, alpn, hello, older=False, ask=False)
                 return unasked if unasked.supported else outcome
         return outcome
 
-    async def present(self, line: Line, endpoint: Endpoint, credential: Credential) -> Outcome[TlsFacts]:
+    async def present(self, dialer: Dialer, endpoint: Endpoint, credential: Credential) -> Outcome[TlsFacts]:
         if self.early_data and endpoint.host != credential.issuer.host:
             raise Failure(Status.BLOCKED, "early data is never sent under another host's name")
 
-        async def attempt(line: Line, hello: Hello, patience_s: float | None) -> Outcome[TlsFacts]:
-            return await self._resume(line, endpoint, credential, hello, patience_s)
+        async def attempt(dialer: Dialer, hello: Hello, patience_s: float | None) -> Outcome[TlsFacts]:
+            return await self._resume(dialer, endpoint, credential, hello, patience_s)
 
         hello = Session13.unpack(credential.state).hello
-        return await hellos.present_with_either(line, endpoint, credential, hello, attempt)
+        return await hellos.present_with_either(dialer, endpoint, credential, hello, attempt)
 
     async def _resume(
-        self, line: Line, endpoint: Endpoint, credential: Credential, hello: Hello, patience_s: float | None
+        self, dialer: Dialer, endpoint: Endpoint, credential: Credential, hello: Hello, patience_s: float | None
     ) -> Outcome[TlsFacts]:
         own_name = endpoint.host == credential.issuer.host
-        exchange = services.new_exchange(line.network, endpoint, credential.alpn)
+        exchange = services.new_exchange(dialer.network, endpoint, credential.alpn)
         early = exchange.opening[: credential.max_early_data] if self.early_data else b""
         session, alpn = Session13.unpack(credential.state), services.alpn_for(endpoint, credential.alpn)
-        async with line.tcp(endpoint) as channel:
+        async with dialer.tcp(endpoint) as channel:
             shares = hello.new_shares(session.group)
             message = build_hello(endpoint.name, alpn, shares, groups=hello.groups(), early_data=self.early_data)
             # Rounded down: GnuTLS refuses early data if we claim a greater age than it has counted itself.
@@ -74,17 +74,17 @@ class Tls13:
             if client.early_data_accepted:
                 exchange.opening = exchange.opening[len(early) :]
             else:
-                exchange = services.new_exchange(line.network, endpoint, client.alpn)
+                exchange = services.new_exchange(dialer.network, endpoint, client.alpn)
             talk = _Conversation(channel, client, exchange if own_name else None)
             failure = await talk.hold(needs_answer=client.early_data_accepted or endpoint.service != Service.WEB)
         accepted = client.early_data_accepted if self.early_data else client.resumed
-        outcome = self._outcome(line, endpoint, talk, handshake_ms)
+        outcome = self._outcome(dialer, endpoint, talk, handshake_ms)
         lacks = client.resumed and not accepted and bool(client.tickets) and not outcome.credentials
         return replace(outcome, failure=failure, accepted=accepted, used_up=client.resumed, lacks_mechanism=lacks)
 
     async def _full_handshake(
         self,
-        line: Line,
+        dialer: Dialer,
         endpoint: Endpoint,
         alpn: Sequence[str],
         hello: Hello,
@@ -93,7 +93,7 @@ class Tls13:
         older: bool = True,
         ask: bool = True,
     ) -> Outcome[TlsFacts]:
-        async with line.tcp(endpoint) as channel:
+        async with dialer.tcp(endpoint) as channel:
             shares = hello.new_shares()
             client = Client13(build_hello(endpoint.name, alpn, shares, groups=hello.groups(), older=older), shares)
             try:
@@ -104,20 +104,22 @@ class Tls13:
                 if not (older and choice.knows_tls13):
                     return Outcome(supported=False, note=str(choice))
             else:
-                exchange = services.new_exchange(line.network, endpoint, client.alpn, 2) if ask else None
+                exchange = services.new_exchange(dialer.network, endpoint, client.alpn, 2) if ask else None
                 talk = _Conversation(channel, client, exchange)
                 failure = await talk.hold(needs_answer=self.timed or endpoint.service != Service.WEB)
-                return replace(self._outcome(line, endpoint, talk, handshake_ms), failure=failure)
-        return await self._full_handshake(line, endpoint, alpn, hello, patience_s, older=False)
+                return replace(self._outcome(dialer, endpoint, talk, handshake_ms), failure=failure)
+        return await self._full_handshake(dialer, endpoint, alpn, hello, patience_s, older=False)
 
-    def _outcome(self, line: Line, endpoint: Endpoint, talk: "_Conversation", handshake_ms: float) -> Outcome[TlsFacts]:
+    def _outcome(
+        self, dialer: Dialer, endpoint: Endpoint, talk: "_Conversation", handshake_ms: float
+    ) -> Outcome[TlsFacts]:
         client = talk.client
         credentials = tuple(
             Credential(
                 new_credential_id(),
                 self.name,
                 endpoint,
-                line.source,
+                dialer.source,
                 received_at,
                 ticket.ticket,
                 session.pack(),

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from zerortt.model import Endpoint, Failure, Status
 from zerortt.net.cookiecache import cached_cookie, metrics_family
-from zerortt.net.line import Line
+from zerortt.net.dialer import Dialer
 from zerortt.net.syn import PROMPT_S, SynAnswer
 from zerortt.wire.tcp import FastOpen
 
@@ -44,10 +44,10 @@ def kernel_problem() -> str | None:
     return None
 
 
-async def kernel_syn(line: Line, endpoint: Endpoint, option: FastOpen, data: bytes) -> SynAnswer:
+async def kernel_syn(dialer: Dialer, endpoint: Endpoint, option: FastOpen, data: bytes) -> SynAnswer:
     """Connect with Fast Open. A cookie in `option` must be the one that the kernel holds."""
-    async with line.dial(endpoint, socket.SOCK_STREAM) as channel:
-        before = cached_cookie(line.source, endpoint.address)
+    async with dialer.dial(endpoint, socket.SOCK_STREAM) as channel:
+        before = cached_cookie(dialer.source, endpoint.address)
         if option.cookie and option.cookie != before:
             raise Failure(Status.LOCAL_ERROR, "the kernel holds another cookie; choosing one needs raw sockets")
         started, sent = time.monotonic(), 0
@@ -56,9 +56,9 @@ async def kernel_syn(line: Line, endpoint: Endpoint, option: FastOpen, data: byt
                 channel.socket.sendto, data, _MSG_FASTOPEN, (endpoint.address, endpoint.port)
             )
         await channel.connected()
-        elapsed_s, line.connections[-1].tcp_answered = time.monotonic() - started, True
+        elapsed_s, dialer.connections[-1].tcp_answered = time.monotonic() - started, True
         info = channel.socket.getsockopt(socket.IPPROTO_TCP, _TCP_INFO, _TCP_INFO_FIELDS.size)
-        after = cached_cookie(line.source, endpoint.address)
+        after = cached_cookie(dialer.source, endpoint.address)
         await channel.hang_up(data[sent:] if sent else b"", patience_s=1)
         options, bits, retransmissions = _TCP_INFO_FIELDS.unpack(info)
         accepted, client_fail = bool(options & _SYN_DATA), bits >> 1 & 3

@@ -77,12 +77,12 @@ class Pacer:
         self._shared = SharedLimits("targets") if per_address and per_network is None else None
         self._overall = _Calendar(rate)
         self._departures = _Calendar(rate)  # the overall rate again, after other runs have delayed some
-        self._turns = Gates()
+        self._turns = Semaphores()
         self._networks: dict[bytes, _Calendar] = {}
         self._address_free_at: dict[str, float] = {}
         self._slowed: dict[str, tuple[float, float]] = {}  # the gap between departures, and since when
         self._bookings = 0
-        self._gates = Gates()
+        self._gates = Semaphores()
         self._queued: Counter[str | bytes] = Counter()
 
     def with_address_rate(self, rate: float, *, share: float = 1) -> "Pacer":
@@ -218,7 +218,7 @@ class Pacer:
         }
 
 
-class Gates:
+class Semaphores:
     """A semaphore for each key, kept only while it is in use."""
 
     def __init__(self) -> None:

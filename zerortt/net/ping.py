@@ -9,7 +9,7 @@ from contextlib import suppress
 from zerortt.model import Endpoint, Failure, Status
 from zerortt.net import clock
 from zerortt.net.channel import socket_family
-from zerortt.net.line import Line
+from zerortt.net.dialer import Dialer
 from zerortt.wire.tcp import checksum
 
 _PROTOCOLS = {4: socket.IPPROTO_ICMP, 6: socket.IPPROTO_ICMPV6}
@@ -24,15 +24,15 @@ def ping_socket_kind(address: str) -> socket.SocketKind:
     raise Failure(Status.LOCAL_ERROR, "pinging needs root, CAP_NET_RAW, or a group in net.ipv4.ping_group_range")
 
 
-async def ping(line: Line, address: str, packets: int) -> list[float]:
+async def ping(dialer: Dialer, address: str, packets: int) -> list[float]:
     """The times of the echoes in ms. Each request waits for the pacer, like a connection."""
     endpoint, times = Endpoint(None, address, 0), []
-    family, patience_s = endpoint.family, min(_PATIENCE_S, line.network.timeout_s)
-    async with line.dial(endpoint, ping_socket_kind(address), _PROTOCOLS[family]) as channel:
+    family, patience_s = endpoint.family, min(_PATIENCE_S, dialer.network.timeout_s)
+    async with dialer.dial(endpoint, ping_socket_kind(address), _PROTOCOLS[family]) as channel:
         channel.socket.connect((address, 0))
         for sequence in range(packets):
             if sequence:
-                await line.wait_turn(endpoint)
+                await dialer.wait_turn(endpoint)
             token = os.urandom(_TOKEN_BYTES)
             body = struct.pack("!HH", os.getpid() & 0xFFFF, sequence) + token
             head = bytes([_REQUEST[family], 0])

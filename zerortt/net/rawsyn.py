@@ -20,7 +20,7 @@ from functools import lru_cache
 from zerortt.model import Endpoint, Failure, Status
 from zerortt.net import clock
 from zerortt.net.channel import Channel, open_socket
-from zerortt.net.line import Line
+from zerortt.net.dialer import Dialer
 from zerortt.net.syn import PROMPT_S, SynAnswer
 from zerortt.wire.buffer import WireError
 from zerortt.wire.tcp import ACK, FIN, RST, SYN, FastOpen, Segment, ipv4_payload, pull_segment, push_segment
@@ -45,16 +45,16 @@ def raw_problem() -> str | None:
     return None
 
 
-async def raw_syn(line: Line, endpoint: Endpoint, option: FastOpen, data: bytes) -> SynAnswer:
+async def raw_syn(dialer: Dialer, endpoint: Endpoint, option: FastOpen, data: bytes) -> SynAnswer:
     """Send the option, and `data` too if the option holds a cookie."""
     data = data if option.cookie else b""
-    async with line.dial(endpoint, socket.SOCK_RAW, socket.IPPROTO_TCP) as channel:
+    async with dialer.dial(endpoint, socket.SOCK_RAW, socket.IPPROTO_TCP) as channel:
         with await open_socket(endpoint.address, socket.SOCK_STREAM) as guard:
-            port = await _hold_port(channel, guard, line.source, endpoint.family)
-            line.connections[-1].source_port = port
-            flow = _Flow(channel, line.source, port, endpoint)
+            port = await _hold_port(channel, guard, dialer.source, endpoint.family)
+            dialer.connections[-1].source_port = port
+            flow = _Flow(channel, dialer.source, port, endpoint)
             answer = await flow.run(option, data)
-            line.connections[-1].tcp_answered = True
+            dialer.connections[-1].tcp_answered = True
             return answer
 
 

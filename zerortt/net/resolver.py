@@ -15,7 +15,7 @@ from zerortt.net.aliases import AliasCache
 from zerortt.net.channel import Channel, failure_of, failures, open_socket, socket_address
 from zerortt.net.dnsio import ask_tcp, ask_udp
 from zerortt.net.dnspool import Questioner
-from zerortt.net.pacer import Gates, Pacer
+from zerortt.net.pacer import Pacer, Semaphores
 from zerortt.net.policy import Policy
 from zerortt.wire.addresses import Addresses, pull_addresses, push_question
 from zerortt.wire.buffer import WireError
@@ -50,7 +50,7 @@ class Resolver:
     def __init__(self, servers: Sequence[Endpoint], policy: Policy, rate: float, timeout_s: float) -> None:
         self.pacer = Pacer(0, rate, per_network=0)
         self.aliases = AliasCache()
-        self._refreshing = Gates()
+        self._refreshing = Semaphores()
         self._servers = list(servers)
         self._policy = policy
         self._timeout_s = timeout_s

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from zerortt.clients.https import Https, Reply, Ticket
 from zerortt.lab.authority import Identity
-from zerortt.lab.clients.https import Https, Reply, Ticket
-from zerortt.lab.embedded import Peer
 from zerortt.lab.hosts import LabHost
 from zerortt.lab.responders import Site
 from zerortt.lab.tls13 import Tls13Server
+from zerortt.model import Peer
 from zerortt.proposals.codes import RESUMPTION_ACROSS_SNI
 from zerortt.wire.buffer import Reader, WireError, vector
 

@@ -7,7 +7,7 @@ import dns.exception
 import dns.resolver
 
 from zerortt.errors import InputError
-from zerortt.lab.embedded import Peer
+from zerortt.model import Peer
 from zerortt.wire.dns import UDP_PAYLOAD
 
 R = TypeVar("R", bound=dns.resolver.BaseResolver)

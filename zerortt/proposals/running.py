@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 
 from zerortt.errors import InputError
-from zerortt.lab.embedded import Embedded, Peer, StreamHandler, listener
+from zerortt.lab.embedded import Embedded, StreamHandler, listener
+from zerortt.model import Peer
 from zerortt.readers.names import BadValue, is_address, parse_host
 
 Listen = Callable[[Embedded, str, int], int]

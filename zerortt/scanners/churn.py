@@ -2,16 +2,16 @@
 
 from dataclasses import dataclass, replace
 
+from zerortt.engine.step import Work
+from zerortt.engine.study import MISSED, PeriodicStudy, RunState, never_met
+from zerortt.engine.visit import Visit
 from zerortt.mechanisms.base import Outcome
 from zerortt.mechanisms.catalogue import CATALOGUE
 from zerortt.model import Failure
-from zerortt.scanners.job import Work
-from zerortt.scanners.options import ChurnOptions
+from zerortt.options.studies import ChurnOptions
 from zerortt.scanners.probes.base import Cost, ending
 from zerortt.scanners.quicsearch import obtain_anywhere
-from zerortt.scanners.study import MISSED, Desk, PeriodicStudy, never_met
-from zerortt.scanners.visit import Visit
-from zerortt.store.agenda import Appointment
+from zerortt.store.schedule import DueTarget
 from zerortt.store.studytables import ChurnHost, ChurnRound
 from zerortt.store.tables import Observation
 
@@ -53,13 +53,13 @@ class Churn(PeriodicStudy[ChurnOptions]):
         usual = self.rounds * sum(CATALOGUE[name].connections_to_obtain for name in self.shortcuts)
         return Cost(usual, 3 * usual)
 
-    def work(self, desk: Desk, appointment: Appointment) -> Work:
-        rounds = desk.store.observations(ChurnRound, desk.run.run, appointment.target.id)
+    def work(self, state: RunState, due: DueTarget) -> Work:
+        rounds = state.store.observations(ChurnRound, state.run.run, due.target.id)
         return _Look(self.shortcuts, frozenset(place.address for place, _ in rounds if place.address))
 
-    def conclude(self, desk: Desk, appointment: Appointment, *, last: bool) -> None:
-        target = appointment.target.id
-        rounds, conclusions = desk.store.observations(ChurnRound, desk.run.run, target), []
+    def conclude(self, state: RunState, due: DueTarget, *, last: bool) -> None:
+        target = due.target.id
+        rounds, conclusions = state.store.observations(ChurnRound, state.run.run, target), []
         for name in self.shortcuts:
             mine = [(place, row) for place, row in rounds if row.mechanism == name]
             verdicts = [row.issued for _, row in mine if row.issued is not None]
@@ -75,5 +75,5 @@ class Churn(PeriodicStudy[ChurnOptions]):
                 row = replace(row, **ending(MISSED))
             elif not verdicts:
                 row = replace(row, status=mine[-1][1].status, detail=mine[-1][1].detail)
-            conclusions.append(Observation(mine[0][0] if mine else never_met(desk, appointment), row))
-        desk.store.replace("churn_hosts", desk.run.run, target, conclusions)
+            conclusions.append(Observation(mine[0][0] if mine else never_met(state, due), row))
+        state.store.replace("churn_hosts", state.run.run, target, conclusions)

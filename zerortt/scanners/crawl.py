@@ -2,29 +2,77 @@
 
 import json
 import logging
+import socket
 from dataclasses import dataclass, replace
 
+from zerortt.engine.executor import MAX_ADDRESSES
+from zerortt.engine.step import Work
+from zerortt.engine.study import RunState, Study
+from zerortt.engine.visit import Visit, as_our_fault
 from zerortt.errors import InputError
 from zerortt.ingest.pages import TABLES, Digested, digest
 from zerortt.mechanisms.base import Outcome
 from zerortt.model import Failure, Status, family_of
 from zerortt.net import runclock
 from zerortt.net.chromium import Chromium, find_chromium, record
-from zerortt.net.line import Line
+from zerortt.net.dialer import Dialer
+from zerortt.net.navigation import navigate
 from zerortt.net.proxy import Call, proxy
 from zerortt.net.recording import Recording
+from zerortt.options.studies import CrawlOptions
 from zerortt.readers.devtools import as_har, requests_of
 from zerortt.readers.loads import Load, located, origin_of
-from zerortt.scanners.job import Work
-from zerortt.scanners.locating import MAX_ADDRESSES
-from zerortt.scanners.navigations import MOST_HOSTS, Navigating
-from zerortt.scanners.options import CrawlOptions
 from zerortt.scanners.probes.base import Cost, ending
-from zerortt.scanners.study import Desk, Study
-from zerortt.scanners.visit import Visit, as_our_fault
-from zerortt.store.agenda import Appointment
 from zerortt.store.imported import Page
+from zerortt.store.schedule import DueTarget
 from zerortt.store.schema import Time
+from zerortt.store.timingtables import Navigation
+
+MOST_HOSTS = 10
+
+_TIMES = {
+    "lookup_end_ms": "domainLookupEnd",
+    "connect_start_ms": "connectStart",
+    "connect_end_ms": "connectEnd",
+    "request_start_ms": "requestStart",
+    "response_start_ms": "responseStart",
+    "response_end_ms": "responseEnd",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Navigating:
+    options: CrawlOptions
+    chromium: Chromium
+
+    async def run(self, visit: Visit) -> None:
+        """A way that fails at first is not repeated."""
+        ways = [False, True]
+        for repeat in range(1, self.options.repeats + 1):
+            rows = [await self._load(visit, Navigation(quic=quic, repeat=repeat)) for quic in ways]
+            ways = [row.quic for row in reversed(rows) if repeat > 1 or row.status == Status.OK]
+            for row in rows:
+                visit.keep(row)
+
+    async def _load(self, visit: Visit, blank: Navigation) -> Navigation:
+        async def load(dialer: Dialer) -> Outcome[Navigation]:
+            # The socket stays unused. Dialling puts the load through the blocklist and the pacer, and into `attempts`.
+            async with dialer.dial(visit.endpoint, socket.SOCK_STREAM):
+                agent, timeout_s = dialer.network.user_agent, self.options.page_timeout
+                entry, browser = await navigate(self.chromium, visit.endpoint, agent, timeout_s, quic=blank.quic)
+            if (entry["nextHopProtocol"] == "h3") != blank.quic:
+                raise Failure(Status.REJECTED, f"the browser used {entry['nextHopProtocol']}")
+            if entry["redirectCount"]:
+                raise Failure(Status.REJECTED, "the document came after a redirect, on a connection that was open")
+            row = replace(
+                blank, protocol=entry["nextHopProtocol"], http_status=entry["responseStatus"], browser=browser
+            )
+            times = {column: round(entry[name], 3) for column, name in _TIMES.items()}
+            return Outcome(facts=replace(row, transfer_bytes=entry["transferSize"], **times))
+
+        outcome = Outcome(failure=visit.failure) if visit.failure else await visit.call("page", "load", load)
+        return outcome.facts or replace(blank, **ending(outcome.failure))
+
 
 _log = logging.getLogger(__name__)
 _USUAL_CONNECTIONS, _MAX_CONNECTIONS = 30, 1000
@@ -63,11 +111,11 @@ class _Switchboard:
             replace(self._visit.place, name=None if host == address else host, address=address, port=call.port)
         )
 
-        async def relay(line: Line) -> Outcome[object]:
+        async def relay(dialer: Dialer) -> Outcome[object]:
             def note_answer() -> None:
-                line.connections[-1].heard = True
+                dialer.connections[-1].heard = True
 
-            async with line.tcp(there.endpoint) as channel:
+            async with dialer.tcp(there.endpoint) as channel:
                 if host != address:  # The page's further connections begin with this one.
                     self._addresses[host] = list(dict.fromkeys((address, *self._addresses[host])))
                 await call.relay(channel.socket, note_answer)
@@ -193,5 +241,5 @@ class Crawl(Study[CrawlOptions]):
             return Cost(2 * self.options.repeats, 14 * self.options.repeats)
         return Cost(_USUAL_CONNECTIONS, _MAX_CONNECTIONS, _USUAL_CONNECTIONS)
 
-    def work(self, desk: Desk, appointment: Appointment) -> Work:
+    def work(self, state: RunState, due: DueTarget) -> Work:
         return (Navigating if self.options.timing else _Load)(self.options, self._chromium)

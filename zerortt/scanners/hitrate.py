@@ -5,8 +5,12 @@ believed at its first miss. Any other needs as many misses in a row as Fisher's 
 Whatever the true hit rate, chance then passes for a refusal in less than 5% of cases.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import comb
+
+from zerortt.engine.visit import Visit
+from zerortt.mechanisms.base import Mechanism, Outcome
+from zerortt.scanners.trial import MAX_FAILURES, Plan, Trial, run_trial
 
 ENOUGH_HITS = 8
 MAX_PRESENTATIONS = 40
@@ -35,3 +39,36 @@ class HitRate:
 
     def after(self, hit: bool) -> "HitRate":
         return HitRate(self.hits + hit, self.presentations + 1)
+
+
+async def calibrate(visit: Visit, mechanism: Mechanism[object], first: Outcome[object]) -> Trial[object]:
+    """A trial that goes on after its first acceptance, until the hit rate is settled. `first` obtained a credential."""
+    async with visit.alone():
+        whole = latest = await run_trial(visit, mechanism, first, Plan())
+        failures = 0
+        while whole.verdict and not rate_of(whole).settled and failures < MAX_FAILURES:
+            renewal = latest.outcomes[-1] if latest.verdict else Outcome()
+            obtained = renewal if renewal.credentials else await visit.obtain(mechanism)
+            left = MAX_PRESENTATIONS - len(whole.outcomes)
+            latest = await run_trial(visit, mechanism, obtained, Plan(tries=left))
+            failures += latest.verdict is None or not latest.outcomes
+            whole = replace(whole, outcomes=whole.outcomes + latest.outcomes)
+    return whole
+
+
+def rate_of(trial: Trial[object]) -> HitRate:
+    return HitRate(trial.acceptances, len(trial.outcomes))
+
+
+async def count_hits(visit: Visit, mechanism: Mechanism[object], wanted: int) -> Trial[object]:
+    """Present the host's own credentials until `wanted` are honoured in a row, which is true, or one is not."""
+    answered: list[Outcome[object]] = []
+    async with visit.alone():
+        obtained = await visit.obtain(mechanism)
+        while len(answered) < wanted:
+            trial = await run_trial(visit, mechanism, obtained, Plan(tries=1))
+            answered += trial.outcomes
+            if not trial.verdict:
+                return replace(trial, outcomes=tuple(answered))
+            obtained = answered[-1] if answered[-1].credentials else obtained
+    return Trial(verdict=True, outcomes=tuple(answered))

@@ -3,26 +3,71 @@
 Round 1 measures each mechanism's hit rate and obtains the credentials. Round k + 1 presents those for the k-th delay.
 """
 
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
+from zerortt.engine.step import Work
+from zerortt.engine.study import RunState, Study
+from zerortt.engine.visit import Visit
 from zerortt.mechanisms.base import Mechanism, Outcome
 from zerortt.mechanisms.catalogue import CATALOGUE
 from zerortt.model import Credential, Failure, Status
+from zerortt.options.studies import LifetimeOptions
 from zerortt.scanners import hitrate
-from zerortt.scanners.calibration import calibrate
-from zerortt.scanners.hitrate import HitRate
-from zerortt.scanners.intervals import AGED, FRESH, RENEWED, interval
-from zerortt.scanners.job import Work
-from zerortt.scanners.options import LifetimeOptions
+from zerortt.scanners.hitrate import HitRate, calibrate
 from zerortt.scanners.probes.base import Cost, ending, pool_seen
 from zerortt.scanners.quicsearch import MOST_ENDPOINTS, obtain_anywhere
-from zerortt.scanners.study import Desk, Study
-from zerortt.scanners.visit import Visit
-from zerortt.store.agenda import Agenda, Appointment
-from zerortt.store.studytables import Presentation
+from zerortt.store.schedule import DueTarget, Schedule
+from zerortt.store.studytables import AGED, FRESH, RENEWED, LifetimeInterval, Presentation
 from zerortt.store.tables import Observation
-from zerortt.store.vault import Held
+from zerortt.store.vault import StoredCredential
+
+
+def interval(presentations: Sequence[Presentation], method: str, *, cut_short: bool = False) -> LifetimeInterval:
+    """`cut_short` says that the study is over and never tried the longest delay."""
+    fresh = next(row for row in presentations if row.role == FRESH)
+    own = [row for row in presentations if row.role != RENEWED and row.age_s is not None]
+    accepted_s = max((row.age_s or 0 for row in own if row.accepted), default=None)
+    refusals = (row.age_s or 0 for row in own if row.accepted is False)
+    refused_s = min((age for age in refusals if accepted_s is None or age > accepted_s), default=None)
+    row = LifetimeInterval(
+        status=fresh.status,
+        detail=fresh.detail,
+        mechanism=fresh.mechanism,
+        hint_s=fresh.hint_s,
+        accepted_s=accepted_s,
+        refused_s=refused_s,
+        issued=fresh.issued,
+        method=method,
+        hit_rate=round(fresh.acceptances / fresh.presentations, 3) if fresh.presentations else None,
+        misses_for_refusal=HitRate(fresh.acceptances, fresh.presentations).misses_for_refusal,
+    )
+    if accepted_s is None:
+        return row
+    # Some servers renew only what an earlier key has sealed.
+    renews = any(each.renewed for each in presentations) or fresh.renewed
+    row = replace(row, renews=renews, prolongs=_prolongs(presentations, accepted_s, refused_s))
+    latest = [each for each in presentations if each.role == AGED][-1:]
+    # An open end must not pass for "honoured to the last" when the last presentation only failed.
+    if refused_s is None and latest and latest[0].status != Status.OK:
+        return replace(row, status=latest[0].status, detail=latest[0].detail)
+    if refused_s is None and cut_short:
+        return replace(row, status=Status.LOCAL_ERROR, detail="the longest delay was missed")
+    return row
+
+
+def _prolongs(presentations: Sequence[Presentation], accepted_s: float, refused_s: float | None) -> bool | None:
+    """A renewed credential is tried when its elder is refused. Its own refusal counts only at an age known to work."""
+    if not any(row.renewed is not False for row in presentations if row.accepted):
+        return False
+    # Before the last acceptance, an elder's refusal was a miss after all.
+    last = max((at for at, row in enumerate(presentations) if row.role == AGED and row.accepted), default=-1)
+    children = [row for row in presentations[last + 1 :] if row.role == RENEWED and refused_s is not None]
+    if any(row.accepted for row in children):
+        return True
+    return False if any(row.accepted is False and (row.age_s or 0) <= accepted_s for row in children) else None
+
 
 _LEAST_LAST_WINDOW_S = 7 * 86400
 
@@ -48,7 +93,7 @@ class _Obtain:
                 async with visit.alone():
                     outcome = await visit.obtain(mechanism)
                 if outcome.credentials:
-                    visit.held.append(Held(outcome.credentials[-1], first_round, last_round, AGED))
+                    visit.held.append(StoredCredential(outcome.credentials[-1], first_round, last_round, AGED))
                 else:
                     failure = outcome.failure or Failure(Status.REJECTED, "no credential was issued this time")
                     visit.keep(Presentation(**ending(failure), mechanism=mechanism.name, role=AGED))
@@ -79,7 +124,7 @@ async def _calibrate(visit: Visit, mechanism: Mechanism[object]) -> bool:
 
 @dataclass(frozen=True, slots=True)
 class _Present:
-    held: tuple[Held, ...]
+    held: tuple[StoredCredential, ...]
     rates: dict[str, HitRate]
     last_round: int
 
@@ -93,7 +138,7 @@ class _Present:
             if verdict is False and held.last_round > number:
                 visit.dropped.append(name)  # the replayed credential is dead
             elif fresh and number < self.last_round:
-                visit.held.append(Held(fresh, number + 1, number + 1, RENEWED))
+                visit.held.append(StoredCredential(fresh, number + 1, number + 1, RENEWED))
 
     async def _try(self, visit: Visit, credential: Credential, role: str) -> tuple[bool | None, Credential | None]:
         """The verdict, and the credential that resuming yielded. Only a miss is ever repeated."""
@@ -180,34 +225,34 @@ class Lifetime(Study[LifetimeOptions]):
             return max(delays[-1], _LEAST_LAST_WINDOW_S)
         return delays[round - 1] - delays[round - 2] if round >= 2 else None
 
-    def check_credentials(self, desk: Desk) -> None:
-        if Agenda(desk.store, desk.run.run, desk.run.started).has_later_rounds():
-            desk.vault.require()
+    def check_credentials(self, state: RunState) -> None:
+        if Schedule(state.store, state.run.run, state.run.started).has_later_rounds():
+            state.vault.require()
 
-    def work(self, desk: Desk, appointment: Appointment) -> Work | None:
-        if appointment.round == 1:
+    def work(self, state: RunState, due: DueTarget) -> Work | None:
+        if due.round == 1:
             return _Obtain(self.options)
-        desk.vault.require()
-        held = desk.vault.take(appointment.target.id, appointment.round)
+        state.vault.require()
+        held = state.vault.take(due.target.id, due.round)
         if not any(each.role == AGED for each in held):
             return None  # spent by a process that died before it could store the answer
-        seen = desk.store.observations(Presentation, desk.run.run, appointment.target.id)
+        seen = state.store.observations(Presentation, state.run.run, due.target.id)
         rates = {row.mechanism: HitRate(row.acceptances, row.presentations) for _, row in seen if row.role == FRESH}
         return _Present(tuple(held), rates, self.rounds)
 
-    def after(self, desk: Desk, appointment: Appointment) -> Appointment | None:
-        target = appointment.target
-        if not (held := desk.vault.next(target.id, AGED, after_round=appointment.round)):
+    def after(self, state: RunState, due: DueTarget) -> DueTarget | None:
+        target = due.target
+        if not (held := state.vault.next(target.id, AGED, after_round=due.round)):
             return None
-        number, credential = max(held.first_round, appointment.round + 1), held.credential
-        due = credential.issued_at + self.options.delays[number - 2]
-        return Appointment(replace(target, address=credential.issuer.address), number, due, credential.issuer.name)
+        number, credential = max(held.first_round, due.round + 1), held.credential
+        at = credential.issued_at + self.options.delays[number - 2]
+        return DueTarget(replace(target, address=credential.issuer.address), number, at, credential.issuer.name)
 
-    def conclude(self, desk: Desk, appointment: Appointment, *, last: bool) -> None:
-        seen, conclusions = desk.store.observations(Presentation, desk.run.run, appointment.target.id), []
+    def conclude(self, state: RunState, due: DueTarget, *, last: bool) -> None:
+        seen, conclusions = state.store.observations(Presentation, state.run.run, due.target.id), []
         for name in self.shortcuts:
             mine = [(place, row) for place, row in seen if row.mechanism == name]
             cut_short = last and all(place.round < self.rounds for place, _ in mine)
             found = interval([row for _, row in mine], self.options.method, cut_short=cut_short)
             conclusions.append(Observation(seen[0][0], found))
-        desk.store.replace("lifetimes", desk.run.run, appointment.target.id, conclusions)
+        state.store.replace("lifetimes", state.run.run, due.target.id, conclusions)

@@ -11,13 +11,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 
+from zerortt.engine.study import RunState, Study, conclude_again
 from zerortt.mechanisms.catalogue import CATALOGUE
 from zerortt.net.pacer import network_of
-from zerortt.scanners.options import StudyOptions
-from zerortt.scanners.study import Desk, Study, conclude_again
+from zerortt.options.base import StudyOptions
 from zerortt.store import retractions
-from zerortt.store.agenda import Agenda
 from zerortt.store.retractions import AgedPresentation, Span, TfoAnswer
+from zerortt.store.schedule import Schedule
 from zerortt.store.writer import StoreWriter
 
 NETWORKS_WITHOUT_COOKIE = 200
@@ -37,20 +37,20 @@ class Retracted:
     doubts: list[str] = field(default_factory=list)
 
 
-def check_path(desk: Desk, study: Study[StudyOptions], *, over: bool) -> list[str]:
+def check_path(state: RunState, study: Study[StudyOptions], *, over: bool) -> list[str]:
     """Search the rounds that have ended for both faults, and draw the conclusions anew. Gives the doubts."""
-    store, run = desk.store, desk.run.run
+    store, run = state.store, state.run.run
     if not (over or study.rounds > 1):  # What follows a single round derives more rows from it.
         return []
-    agenda = Agenda(store, run, desk.run.started)
+    schedule = Schedule(store, run, state.run.started)
     with store.writing():
-        rounds = agenda.take_finished_rounds()
+        rounds = schedule.take_finished_rounds()
         found = [retract_stripped_tfo(store, run, number) for number in rounds if study.asks_for_cookies]
         if rounds and "presentations" in study.tables:
             found.append(
                 retract_common_ends(store, run, (name for name in study.shortcuts if CATALOGUE[name].address_bound))
             )
-        conclude_again(desk, study, {target for each in found for target in each.targets})
+        conclude_again(state, study, {target for each in found for target in each.targets})
     return list(dict.fromkeys(doubt for each in found for doubt in each.doubts))
 
 

@@ -7,12 +7,12 @@ from typing import TypeVar
 
 from dns.rdatatype import RdataType
 
+from zerortt.engine.visit import Visit
 from zerortt.mechanisms import tls12, tls13
 from zerortt.mechanisms.base import Mechanism, Outcome
 from zerortt.mechanisms.catalogue import CATALOGUE
 from zerortt.mechanisms.tls import TlsFacts
 from zerortt.model import Endpoint, Failure, Service, Status
-from zerortt.scanners.visit import Visit
 from zerortt.store.probetables import FoundBy
 from zerortt.wire.alternatives import Alternative, h3_in_alt_svc, h3_in_https
 from zerortt.wire.dns import https_name, read_https

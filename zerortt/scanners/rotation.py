@@ -1,31 +1,122 @@
 """Rotation: how long one ticket key stays in use, from the key names in tickets collected round after round."""
 
 import logging
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
+from typing import Final
 
+from zerortt.engine.step import Work
+from zerortt.engine.study import MISSED, PeriodicStudy, RunState, never_met
+from zerortt.engine.visit import Visit
 from zerortt.mechanisms.base import Mechanism, Outcome
 from zerortt.mechanisms.catalogue import CATALOGUE
+from zerortt.mechanisms.serverpools import HITS_FOR_ONE_SERVER
 from zerortt.model import Credential, Failure
 from zerortt.net import runclock
-from zerortt.scanners.calibration import count_hits
-from zerortt.scanners.intervals import AGED, FRESH
-from zerortt.scanners.job import Work
-from zerortt.scanners.keyspans import key_spans
-from zerortt.scanners.options import RotationOptions
+from zerortt.options.studies import RotationOptions
+from zerortt.scanners.hitrate import count_hits
 from zerortt.scanners.probes.base import Cost, ending, pool_seen
 from zerortt.scanners.probes.handshake import keep_tickets, samples_of
 from zerortt.scanners.quicsearch import MOST_ENDPOINTS, obtain_anywhere
-from zerortt.scanners.serverpools import HITS_FOR_ONE_SERVER
-from zerortt.scanners.study import MISSED, Desk, PeriodicStudy, never_met
 from zerortt.scanners.trial import Plan, Trial, most_presentations, run_trial
-from zerortt.scanners.visit import Visit
 from zerortt.store import lapses
-from zerortt.store.agenda import Appointment
 from zerortt.store.probetables import Ticket
-from zerortt.store.studytables import KeySpan, LifetimeInterval, Presentation
+from zerortt.store.schedule import DueTarget
+from zerortt.store.schema import Place
+from zerortt.store.studytables import AGED, FRESH, KeySpan, LifetimeInterval, Presentation
 from zerortt.store.tables import Observation
-from zerortt.store.vault import Held
-from zerortt.wire.tickets import all_named
+from zerortt.store.vault import StoredCredential
+from zerortt.wire.tickets import Layout, Sample, all_named, changing_short_names, infer_key_name, name_by_sample
+
+_WHY_NO_NAME = {
+    Layout.HANDLE: "the tickets are handles into a cache, and have no key",
+    Layout.HEADER: "the tickets open with a constant header, which says nothing of the key",
+    Layout.NO_COMMON_NAME: "the tickets carry no key name",
+    None: "too few tickets to tell whether they carry a key name",
+}
+_BYTE_ORDERS: Final = ("big", "little")
+_CLOCK_ERROR_S = 8 * 86400  # the time may be that of expiry, up to seven days ahead
+_OUTLIVED = "the tickets open alike while older ones are refused within their hint: a header, or a short lifetime"
+
+
+def key_spans(
+    mechanism: str,
+    tickets: Sequence[tuple[Place, Ticket]],
+    presentations: Sequence[tuple[Place, Presentation]],
+    lifetime: LifetimeInterval | None,
+) -> list[KeySpan]:
+    """A row for each key, or one row that says why there is none."""
+    older = [row for _, row in presentations if row.role == AGED]
+    blank = KeySpan(
+        mechanism=mechanism,
+        honoured_s=max((row.age_s or 0 for row in older if row.accepted), default=None),
+        lifetime_accepted_s=lifetime.accepted_s if lifetime else None,
+        lifetime_refused_s=lifetime.refused_s if lifetime else None,
+    )
+    if not tickets:
+        looks = [row for _, row in presentations if row.role == FRESH]
+        if any(row.issued is False for row in looks):
+            return [replace(blank, detail="no ticket is issued")]
+        return [replace(blank, status=looks[-1].status, detail=looks[-1].detail)]
+    samples = [Sample(place.round * 1000 + row.connection, row.length, row.prefix) for place, row in tickets]
+    name_of = name_by_sample(samples) or _unless_clock(changing_short_names(samples), tickets[0][0].time)
+    named = [(place, name_of[sample]) for (place, _), sample in zip(tickets, samples, strict=True) if sample in name_of]
+    sightings: dict[bytes, list[Place]] = {}
+    for place, name in named:
+        sightings.setdefault(name, []).append(place)
+    if not sightings:
+        layout, _ = infer_key_name(samples[-24:])
+        layout = Layout.HEADER if layout == Layout.KEY_NAME else layout
+        return [replace(blank, ticket_layout=layout, detail=_WHY_NO_NAME[layout])]
+    refused, honoured = (sum(row.accepted is verdict for row in older) for verdict in (False, True))
+    # One refusal among acceptances is a restart or a new certificate, and does not speak against the key.
+    if len(sightings) == 1 and (refused > 1 or refused > honoured):
+        return [replace(blank, ticket_layout=Layout.HEADER, detail=_OUTLIVED)]
+    rounds = sorted({place.round for place, _ in tickets})
+    # In a pool, a key may just not have come up, so only a host with one key at a time bounds its use.
+    one_at_a_time = len(list(groupby(name for _, name in named))) == len(sightings)
+    spans, server_of = [], _servers(sightings.values())
+    for name, places in sightings.items():
+        first, last = min(place.time for place in places), max(place.time for place in places)
+        others = [[place.time for place in other] for key, other in sightings.items() if key != name]
+        alongside = sum(min(times) < last and max(times) > first for times in others)
+        # Another key at an address that never shared one with these may be another server's, and no rotation.
+        here = [at.time for seen in sightings.values() for at in seen if at.address in server_of[places[0].address]]
+        before = max((time for time in here if time < first), default=None)
+        after = min((time for time in here if time > last), default=None)
+        seen_in = {place.round for place in places}
+        span = replace(
+            blank,
+            key_name=name,
+            first_seen=first,
+            last_seen=last,
+            ticket_layout=Layout.KEY_NAME,
+            in_use_s=round(last - first, 3),
+            at_most_s=round(after - before, 3) if one_at_a_time and after and before else None,
+            rounds_seen=len(seen_in),
+            since_first_round=rounds[0] in seen_in,
+            until_last_round=rounds[-1] in seen_in,
+            alongside=alongside,
+        )
+        spans.append(span)
+    return sorted(spans, key=lambda span: span.first_seen or 0)
+
+
+def _unless_clock(names: dict[Sample, bytes], began: float) -> dict[Sample, bytes]:
+    """Tickets that open with the time of day change their start too, under one key."""
+    times = (int.from_bytes(name, order) for name in names.values() for order in _BYTE_ORDERS)
+    return {} if any(abs(time - began) < _CLOCK_ERROR_S for time in times) else names
+
+
+def _servers(sightings: Iterable[Sequence[Place]]) -> dict[str | None, set[str | None]]:
+    """For each address, those that common keys tie it to."""
+    tied: dict[str | None, set[str | None]] = {}
+    for places in sightings:
+        joined = {address for place in places for address in tied.get(place.address, {place.address})}
+        tied |= dict.fromkeys(joined, joined)
+    return tied
+
 
 MIN_SAMPLES, MAX_SAMPLES = 2, 12
 
@@ -57,7 +148,9 @@ class _Collect:
             if older := next((credential for credential in self.older if credential.mechanism == name), None):
                 await _present_older(visit, mechanism, older)
             if self.hold and latest.credentials:
-                visit.held.append(Held(latest.credentials[-1], visit.place.round + 1, visit.place.round + 1, AGED))
+                visit.held.append(
+                    StoredCredential(latest.credentials[-1], visit.place.round + 1, visit.place.round + 1, AGED)
+                )
 
 
 async def _present_older(visit: Visit, mechanism: Mechanism[object], older: Credential) -> None:
@@ -107,17 +200,17 @@ class Rotation(PeriodicStudy[RotationOptions]):
         each = self.rounds * len(self.shortcuts)
         return Cost(each * (MIN_SAMPLES + 1), each * (MAX_SAMPLES + MOST_ENDPOINTS + 2 + 2 * most_presentations(None)))
 
-    def check_credentials(self, desk: Desk) -> None:
+    def check_credentials(self, state: RunState) -> None:
         """Key names need none, so a missing file costs less than the rounds that waiting for it would."""
-        if self.rounds > 1 and desk.store.has_rows("tickets", desk.run.run) and not desk.vault.knows_run():
-            _log.warning("%s lacks the last round's tickets, so the next round presents none", desk.vault.path)
+        if self.rounds > 1 and state.store.has_rows("tickets", state.run.run) and not state.vault.knows_run():
+            _log.warning("%s lacks the last round's tickets, so the next round presents none", state.vault.path)
 
-    def work(self, desk: Desk, appointment: Appointment) -> Work:
-        older = tuple(held.credential for held in desk.vault.take(appointment.target.id, appointment.round))
-        return _Collect(self.shortcuts, older, hold=appointment.round < self.rounds)
+    def work(self, state: RunState, due: DueTarget) -> Work:
+        older = tuple(held.credential for held in state.vault.take(due.target.id, due.round))
+        return _Collect(self.shortcuts, older, hold=due.round < self.rounds)
 
-    def conclude(self, desk: Desk, appointment: Appointment, *, last: bool) -> None:
-        store, run, target = desk.store, desk.run.run, appointment.target.id
+    def conclude(self, state: RunState, due: DueTarget, *, last: bool) -> None:
+        store, run, target = state.store, state.run.run, due.target.id
         left_out = lapses.wrongly_dated(store, run)
         tickets = [seen for seen in store.observations(Ticket, run, target) if seen[0].round not in left_out]
         presentations = [
@@ -125,7 +218,7 @@ class Rotation(PeriodicStudy[RotationOptions]):
         ]
         if not presentations:
             blanks = (KeySpan(**ending(MISSED), mechanism=name) for name in self.shortcuts)
-            store.replace("keys", run, target, [Observation(never_met(desk, appointment), row) for row in blanks])
+            store.replace("keys", run, target, [Observation(never_met(state, due), row) for row in blanks])
             return
         place = presentations[0][0]
         lifetimes = store.observations_of_host(LifetimeInterval, place)

@@ -4,18 +4,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
+from zerortt.engine.retries import SILENCES
+from zerortt.engine.step import Work
+from zerortt.engine.study import PeriodicStudy, RunState
+from zerortt.engine.visit import Visit, as_our_fault
 from zerortt.model import Cause, Status
 from zerortt.net import runclock
 from zerortt.net.resolver import noting_failed_lookups
-from zerortt.scanners.job import Work
-from zerortt.scanners.options import ScanOptions
+from zerortt.options.studies import ScanOptions
 from zerortt.scanners.probes import PROBES
 from zerortt.scanners.probes.base import Cost, was_judged_too_soon
-from zerortt.scanners.retries import SILENCES
-from zerortt.scanners.study import Desk, PeriodicStudy
-from zerortt.scanners.visit import Visit, as_our_fault
-from zerortt.store.agenda import SECOND_PASS, Appointment
 from zerortt.store.probetables import Quic, ResolverTransport
+from zerortt.store.schedule import SECOND_PASS, DueTarget
 from zerortt.store.schema import Place
 from zerortt.store.tables import TABLES
 from zerortt.store.timingtables import Timing
@@ -144,19 +144,17 @@ class Scan(PeriodicStudy[ScanOptions]):
         usual, most, queries = (self.rounds * sum(parts) for parts in zip(*costs, strict=True))
         return Cost(usual, most * (1 if self.options.single_pass else 2), queries)
 
-    def usual_work(self, appointment: Appointment) -> Work | None:
-        return None if appointment.postponed == SECOND_PASS else self._first_pass
+    def usual_work(self, due: DueTarget) -> Work | None:
+        return None if due.postponed == SECOND_PASS else self._first_pass
 
-    def work(self, desk: Desk, appointment: Appointment) -> Work:
-        if usual := self.usual_work(appointment):
+    def work(self, state: RunState, due: DueTarget) -> Work:
+        if usual := self.usual_work(due):
             return usual
         earlier: dict[str, list[object]] = {}
         address = None
         for name in self.options.probes:
-            found: list[tuple[Place, Any]] = desk.store.observations(
-                TABLES[name].row, desk.run.run, appointment.target.id
-            )
-            for place, row in (seen for seen in found if seen[0].round == appointment.round):
+            found: list[tuple[Place, Any]] = state.store.observations(TABLES[name].row, state.run.run, due.target.id)
+            for place, row in (seen for seen in found if seen[0].round == due.round):
                 earlier.setdefault(name, []).append(row)
                 address = place.address
         return _SecondPass(self.options, earlier, address)

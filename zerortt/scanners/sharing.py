@@ -6,27 +6,173 @@ Round 1 asks whether each host honours its own, and notes its traits. Pairs are 
 import asyncio
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
+from zerortt.engine.step import Step, Work
+from zerortt.engine.study import RunState, RunSteps, Study
+from zerortt.engine.visit import Visit
+from zerortt.mechanisms.base import Mechanism, Outcome
 from zerortt.mechanisms.catalogue import CATALOGUE
-from zerortt.model import Endpoint, Target
-from zerortt.scanners import candidates
-from zerortt.scanners.candidates import Groups, Member, Pair, Servers
-from zerortt.scanners.job import Work
-from zerortt.scanners.options import SharingOptions
-from zerortt.scanners.pairtests import CrossTest, OwnTest, most_connections
-from zerortt.scanners.probes.base import Cost
-from zerortt.scanners.quicsearch import MOST_ENDPOINTS
-from zerortt.scanners.serverpools import HITS_FOR_ONE_SERVER
-from zerortt.scanners.step import Step
-from zerortt.scanners.study import Desk, RunSteps, Study
-from zerortt.scanners.trial import most_presentations
-from zerortt.store.agenda import Appointment
+from zerortt.mechanisms.serverpools import HITS_FOR_ONE_SERVER
+from zerortt.mechanisms.tls import TlsFacts
+from zerortt.model import Endpoint, Failure, Status, Target
+from zerortt.options.studies import SharingOptions
+from zerortt.scanners import pairing
+from zerortt.scanners.hitrate import count_hits
+from zerortt.scanners.pairing import Groups, Member, Pair, Servers
+from zerortt.scanners.probes.base import Cost, ending, pool_seen
+from zerortt.scanners.probes.handshake import keep_certificate
+from zerortt.scanners.quicsearch import MOST_ENDPOINTS, obtain_anywhere
+from zerortt.scanners.trial import OVER_CAP, Plan, Trial, most_presentations, run_trial, was_refused_by_issuer
 from zerortt.store.pagehosts import Listener, hosts_by_page
-from zerortt.store.schema import Packed, Place
+from zerortt.store.schedule import DueTarget
+from zerortt.store.schema import PackedRow, Place
 from zerortt.store.studytables import Grouped, PairTest, Trait
 from zerortt.store.tables import TABLES, Observation
+from zerortt.wire.tickets import candidate_key
+
+_WANTS_CERTIFICATE = Failure(Status.BLOCKED, "left out, as it asks for a client certificate")
+_NOT_ISSUED = Failure(Status.REJECTED, "no credential was issued this time")
+
+
+@dataclass(frozen=True, slots=True)
+class OwnTest:
+    """Finds whether a host honours its own credentials, and notes its traits. `cap` limits the connections."""
+
+    mechanisms: tuple[str, ...]
+    tries: int | None
+    cap: int | None
+
+    async def run(self, visit: Visit) -> None:
+        for name in self.mechanisms:
+            mechanism = visit.mechanism(name, chosen_cookie=True)
+            if isinstance(mechanism, Failure):
+                visit.keep(Trait(**ending(mechanism), mechanism=name))
+            else:
+                visit.keep(await self._ask(visit, mechanism))
+
+    async def _ask(self, visit: Visit, mechanism: Mechanism[object]) -> Trait:
+        before, obtained = len(visit.connections), await obtain_anywhere(visit, mechanism)
+        facts = obtained.facts if isinstance(obtained.facts, TlsFacts) else TlsFacts()
+        if facts.certificate_requested:
+            return Trait(**ending(_WANTS_CERTIFICATE), mechanism=mechanism.name)
+        left = self.cap and max(self.cap - (len(visit.connections) - before), 0)
+        trial = await run_trial(visit, mechanism, obtained, Plan(self.tries, max_connections=left))
+        elsewhere = visit.quic_endpoint if CATALOGUE[mechanism.name].over_quic else None
+        return Trait(
+            **ending(obtained.failure, trial.failure, note=trial.note),
+            mechanism=mechanism.name,
+            honours_own=trial.verdict,
+            presentations=len(trial.outcomes),
+            acceptances=trial.acceptances,
+            key_prefix=candidate_key(obtained.credentials[-1].token) if obtained.credentials else None,
+            certificate=keep_certificate(visit, facts.chain[0]) if facts.chain else None,
+            pool_seen=pool_seen(visit, obtained),
+            quic_address=elsewhere.address if elsewhere else None,
+            quic_port=elsewhere.port if elsewhere else None,
+            quic_name=elsewhere.via if elsewhere else None,
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class CrossTest:
+    """Shows `a`'s credential to `b`, and then the reverse. The step's own host is `a`.
+
+    Every credential is obtained for the one test, as it may be single-use. `allowances` are the connections that the
+    presentations to `a` and to `b` may take.
+    """
+
+    mechanism: str
+    a: Member
+    b: Member
+    allowances: tuple[int | None, int | None]
+    tries: int | None
+    reason: str
+
+    async def run(self, visit: Visit) -> None:
+        at_a, at_b = _visit_of(visit, self.a), _visit_of(visit, self.b)
+        for issuer, host, member, allowance in (
+            (at_a, at_b, self.b, self.allowances[1]),
+            (at_b, at_a, self.a, self.allowances[0]),
+        ):
+            row = await self._one_way(issuer, host, member, allowance)
+            host.keep(row)
+            # Sharing is mutual, so one refusal settles a candidate. Only --exhaustive pays for the other direction.
+            if not row.accepted and self.reason != "exhaustive":
+                return
+
+    async def _one_way(self, issuer: Visit, host: Visit, member: Member, allowance: int | None) -> PairTest:
+        mechanism = issuer.mechanism(self.mechanism, chosen_cookie=True)
+        obtained = Outcome(failure=mechanism) if isinstance(mechanism, Failure) else await issuer.obtain(mechanism)
+        before = len(host.connections)
+        own: Trial[object] = Trial()
+        if isinstance(mechanism, Failure) or not obtained.credentials:
+            trial = replace(own, failure=obtained.failure or _NOT_ISSUED)
+        else:
+            plan = Plan(self.tries, foreign=True, at_pool=True, max_connections=allowance)
+            trial, own = await _present(host, member, mechanism, obtained, plan)
+        return PairTest(
+            **ending(trial.failure, note=trial.note),
+            mechanism=self.mechanism,
+            issuer=issuer.place.host,
+            issuer_port=issuer.place.port,
+            issuer_target=issuer.place.target,
+            accepted=trial.verdict,
+            presentations=len(trial.outcomes),
+            reason=self.reason,
+            own_presentations=len(own.outcomes),
+            own_acceptances=own.acceptances,
+            connections=len(host.connections) - before,
+        )
+
+
+def _visit_of(visit: Visit, member: Member) -> Visit:
+    there = visit.to(member.place)
+    there.quic_endpoint = member.quic_endpoint
+    return there
+
+
+async def _present(
+    host: Visit, member: Member, mechanism: Mechanism[object], obtained: Outcome[object], plan: Plan
+) -> tuple[Trial[object], Trial[object]]:
+    """The verdict on another host's credential, and the presentations of the host's own that back it.
+
+    One refusal is enough from a server that has the credential's key, and from a host shown to be one server.
+    """
+    if plan.tries or member.servers.is_pool:
+        return await run_trial(host, mechanism, obtained, plan), Trial()
+    before, wanted = len(host.connections), HITS_FOR_ONE_SERVER - member.servers.hits
+    first = await run_trial(host, mechanism, obtained, replace(plan, tries=1))
+    if first.verdict is not False or wanted <= 0 or was_refused_by_issuer(obtained.credentials[-1], first.outcomes[0]):
+        return first, Trial()
+
+    def left() -> int | None:
+        return None if plan.max_connections is None else plan.max_connections - (len(host.connections) - before)
+
+    if (spare := left()) is not None and spare < _cost_of_hits(mechanism.name, wanted):
+        return Trial(outcomes=first.outcomes, failure=OVER_CAP), Trial()
+    own = await count_hits(host, mechanism, wanted)
+    if own.verdict:
+        return first, own
+    rest = await run_trial(host, mechanism, obtained, replace(plan, max_connections=left()))
+    return replace(rest, outcomes=first.outcomes + rest.outcomes), own
+
+
+def most_connections(mechanism: str, tries: int | None, servers: Servers) -> int:
+    """What one test can cost the host that is shown the credential. Only an acceptance may need a control."""
+    one = CATALOGUE[mechanism].connections_to_present
+    series = most_presentations(tries) + one - 1
+    if tries or servers.is_pool:
+        return series
+    wanted = HITS_FOR_ONE_SERVER - servers.hits
+    return 1 + _cost_of_hits(mechanism, wanted) + series if wanted > 0 else one
+
+
+def _cost_of_hits(mechanism: str, hits: int) -> int:
+    entry = CATALOGUE[mechanism]
+    return entry.connections_to_obtain + hits * entry.connections_to_present
+
 
 _USUAL_CONNECTIONS = 2 + 4 + HITS_FOR_ONE_SERVER  # its own test, two pairs, and the proof that it is one server
 # Names that are met together can fall into step with servers that take turns, so their first tries prove too little.
@@ -62,53 +208,53 @@ class Sharing(Study[SharingOptions]):
             usual, sum(own + (targets - 1) * (2 + most_connections(name, options.tries, Servers())) for name in names)
         )
 
-    def work(self, desk: Desk, appointment: Appointment) -> Work:
-        return self.usual_work(appointment)
+    def work(self, state: RunState, due: DueTarget) -> Work:
+        return self.usual_work(due)
 
-    def usual_work(self, appointment: Appointment) -> Work:
+    def usual_work(self, due: DueTarget) -> Work:
         return OwnTest(self.shortcuts, self.options.tries, None if self.options.exhaustive else self.options.cap)
 
-    async def finale(self, desk: Desk, run_steps: RunSteps) -> None:
+    async def finale(self, state: RunState, run_steps: RunSteps) -> None:
         for name in self.shortcuts:
-            groups = await asyncio.to_thread(self._known, desk, name)
+            groups = await asyncio.to_thread(self._known, state, name)
             plans = self._plans(groups)
             while (pairs := await asyncio.to_thread(next, plans, None)) is not None:
-                await run_steps(self._steps(desk, name, pairs), partial(self._learn, groups))
-            await asyncio.to_thread(self._conclude, desk, name, groups)
+                await run_steps(self._steps(state, name, pairs), partial(self._learn, groups))
+            await asyncio.to_thread(self._conclude, state, name, groups)
 
     def _plans(self, groups: Groups) -> Iterator[Iterable[Pair]]:
         if self.options.exhaustive:
-            yield candidates.everyone(groups)
+            yield pairing.everyone(groups)
             return
         # The sample goes first, while every host can still afford to be drawn.
         if not self.options.within_pages:
-            yield candidates.sample(groups, self.options.seed)
-        yield from candidates.waves(groups, unlike_too=self.options.within_pages)
+            yield pairing.sample(groups, self.options.seed)
+        yield from pairing.waves(groups, unlike_too=self.options.within_pages)
 
-    def _pages(self, desk: Desk) -> dict[Listener, list[int]]:
+    def _pages(self, state: RunState) -> dict[Listener, list[int]]:
         found = defaultdict(list)
         for (page, _), hosts in hosts_by_page(
-            desk.store, desk.store.run_named(self.options.from_run or "").run
+            state.store, state.store.run_named(self.options.from_run or "").run
         ).items():
             for host in hosts:
                 found[host].append(page)
         return found
 
-    def _steps(self, desk: Desk, name: str, pairs: Iterable[Pair]) -> Iterator[Step]:
+    def _steps(self, state: RunState, name: str, pairs: Iterable[Pair]) -> Iterator[Step]:
         for pair in pairs:
             at = pair.a.place
             work = CrossTest(name, pair.a, pair.b, pair.allowances, self.options.tries, pair.reason)
             target = Target(at.target, at.rank, at.host, at.port, at.family, at.address)
-            yield Step(desk.run.run, target, work, name=at.name)
+            yield Step(state.run.run, target, work, name=at.name)
 
-    def _known(self, desk: Desk, name: str) -> Groups:
+    def _known(self, state: RunState, name: str) -> Groups:
         """Everything comes from the store, so an interrupted run goes on where it was."""
         arrived = "status NOT IN ('timeout', 'unreachable', 'refused')"  # An outage must not use up the cap.
         query = f"SELECT target, count(*) FROM attempts WHERE run = ? AND mechanism = ? AND {arrived} GROUP BY target"
-        used, members = dict(desk.store.fetch(query, desk.run.run, name)), {}
-        traits = desk.store.observations(Trait, desk.run.run, mechanism=name)
+        used, members = dict(state.store.fetch(query, state.run.run, name)), {}
+        traits = state.store.observations(Trait, state.run.run, mechanism=name)
         servers = _servers_of(traits)
-        pages = self._pages(desk) if self.options.within_pages else None
+        pages = self._pages(state) if self.options.within_pages else None
         for place, row in (seen for seen in traits if seen[1].honours_own):
             members[place.target] = Member(
                 place=place,
@@ -123,11 +269,11 @@ class Sharing(Study[SharingOptions]):
                 quic_endpoint=_quic_elsewhere(place, row),
             )
         groups = Groups(members)
-        for place, pair in desk.store.observations(PairTest, desk.run.run, mechanism=name):
+        for place, pair in state.store.observations(PairTest, state.run.run, mechanism=name):
             self._note(groups, place, pair)
         return groups
 
-    def _learn(self, groups: Groups, rows: Sequence[Packed]) -> None:
+    def _learn(self, groups: Groups, rows: Sequence[PackedRow]) -> None:
         for place, row in (TABLES[table].observation(values) for table, values in rows):
             if isinstance(row, PairTest):
                 self._note(groups, place, row)
@@ -140,12 +286,12 @@ class Sharing(Study[SharingOptions]):
         servers.hits += test.own_acceptances or 0
         servers.is_pool |= test.own_acceptances != test.own_presentations
 
-    def _conclude(self, desk: Desk, name: str, groups: Groups) -> None:
+    def _conclude(self, state: RunState, name: str, groups: Groups) -> None:
         unresolved = groups.without_a_verdict() if self.options.exhaustive else groups.unresolved()
         hosts, conclusions = defaultdict(set), []
         for target, member in groups.members.items():
             hosts[groups.group_of(target)].add(member.place.host)
-        for place, trait in desk.store.observations(Trait, desk.run.run, mechanism=name):
+        for place, trait in state.store.observations(Trait, state.run.run, mechanism=name):
             row = Grouped(status=trait.status, detail=trait.detail, mechanism=name, honours_own=trait.honours_own)
             if trait.honours_own:
                 group = groups.group_of(place.target)
@@ -155,9 +301,9 @@ class Sharing(Study[SharingOptions]):
                 sure = not trait.presentations or trait.pool_seen is not None
                 row = replace(row, group=place.target, size=1, resolved=sure)
             conclusions.append(Observation(place, row))
-        with desk.store.writing():
-            desk.store.fetch("DELETE FROM groups WHERE run = ? AND mechanism = ?", desk.run.run, name)
-            desk.store.insert(conclusions)
+        with state.store.writing():
+            state.store.fetch("DELETE FROM groups WHERE run = ? AND mechanism = ?", state.run.run, name)
+            state.store.insert(conclusions)
 
 
 def _quic_elsewhere(place: Place, trait: Trait) -> Endpoint | None:

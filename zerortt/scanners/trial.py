@@ -4,13 +4,13 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
+from zerortt.engine.visit import Visit
+from zerortt.mechanisms import serverpools
 from zerortt.mechanisms.base import Mechanism, Outcome
 from zerortt.mechanisms.catalogue import CATALOGUE
+from zerortt.mechanisms.serverpools import Decision
 from zerortt.model import Credential, Failure, Status
 from zerortt.net import runclock
-from zerortt.scanners import serverpools
-from zerortt.scanners.serverpools import Decision
-from zerortt.scanners.visit import Visit
 from zerortt.store.probetables import WhyNot
 
 F = TypeVar("F")

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import Annotated as Doc
 from typing import Any
 
-from zerortt.store.schema import Ended, Time
+from zerortt.store.schema import Row, Time
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Page(Ended):
+class Page(Row):
     """One row per page load. Counts and depths are of the hosts that answered over TLS."""
 
     run: Doc[int, "The run's number."]

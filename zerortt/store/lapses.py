@@ -3,18 +3,18 @@
 from collections.abc import Sequence
 
 from zerortt.model import Status
-from zerortt.store.agenda import Appointment
 from zerortt.store.reader import StoreReader
+from zerortt.store.schedule import DueTarget
 from zerortt.store.writer import StoreWriter
 
 
-def note(store: StoreWriter, run: int, lapsed: Sequence[Appointment], now: float) -> None:
+def note(store: StoreWriter, run: int, lapsed: Sequence[DueTarget], now: float) -> None:
     """Record rounds missed because their time had passed. Each target keeps its latest unbroken run of them."""
     goes_on = "lapsed_until = :round - 1"
     store.execute_many(
         f"UPDATE hosts SET lapsed_round = iif({goes_on}, lapsed_round, :round), lapsed_until = :round,"
         f" lapsed_due = iif({goes_on}, lapsed_due, :due), lapsed_at = :now WHERE run = :run AND target = :target",
-        ({"round": each.round, "due": each.due, "now": now, "run": run, "target": each.target.id} for each in lapsed),
+        ({"round": each.round, "due": each.at, "now": now, "run": run, "target": each.target.id} for each in lapsed),
     )
 
 

@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import Annotated as Doc
 from typing import Any
 
-from zerortt.store.schema import Ended, Time
+from zerortt.store.schema import Row, Time
 
 PENDING = "pending"
 POOL_SEEN = "Whether the address and port had by then shown several servers; null if it issued nothing."
@@ -31,7 +31,7 @@ class FoundBy(StrEnum):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Attempt(Ended):
+class Attempt(Row):
     """One row per connection."""
 
     source: Doc[str, "The local address."]
@@ -50,7 +50,7 @@ class Attempt(Ended):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Tfo(Ended):
+class Tfo(Row):
     """TCP Fast Open, one row per target."""
 
     supported: Doc[bool | None, "Whether the host offers a cookie."] = None
@@ -66,7 +66,7 @@ class Tfo(Ended):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Handshake(Ended):
+class Handshake(Row):
     supported: Doc[bool | None, "Whether the host speaks this protocol."] = None
     ticket_issued: Doc[bool | None, "Whether a full handshake yields a ticket."] = None
     ticket_hint_s: Doc[int | None, "The first ticket's claimed lifetime. 0 is unspecified in 1.2, discard in 1.3."] = (
@@ -155,7 +155,7 @@ class Quic(Handshake13):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Dns(Ended):
+class Dns(Row):
     """What the authoritative servers say, one row per target and record type."""
 
     type: Doc[str, "`A`, `AAAA` or `HTTPS`."]
@@ -179,7 +179,7 @@ class Dns(Ended):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class ResolverTransport(Ended):
+class ResolverTransport(Row):
     """Resolvers, one row per target and transport. A mechanism that the transport lacks is null."""
 
     transport: Doc[str, "`udp`, `dot`, `doh` or `doq`."]

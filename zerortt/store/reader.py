@@ -26,6 +26,16 @@ class StoreReader:
         self._db = db or open_for_reading(path)
         self._mutex = threading.RLock()
 
+    @property
+    def tables(self) -> Mapping[str, Table]:
+        """Every table that this database can have, by name: the built-in ones, and those of its runs' plug-ins."""
+        return TABLES
+
+    @property
+    def stored_tables(self) -> list[Table]:
+        """Those of `tables` that exist in SQL, which leaves out the ones that are packed in another."""
+        return [table for table in self.tables.values() if not table.packed_in]
+
     def __enter__(self) -> Self:
         return self
 

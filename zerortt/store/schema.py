@@ -83,7 +83,7 @@ def columns_of(row: Any) -> tuple[Column, ...]:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Ended:
+class Row:
     status: Annotated[Status, "`ok`, or why something was not established."] = Status.OK
     detail: Annotated[str | None, "The cause in words."] = None
 
@@ -109,7 +109,7 @@ _PLACE = columns_of(Place)
 _BEFORE, _AFTER = (attrgetter(*(column.name for column in part)) for part in (_PLACE[:5], _PLACE[6:]))
 
 # A row on its way to the store, as plain data: its table's name and its values.
-Packed = tuple[str, list[Any]]
+PackedRow = tuple[str, list[Any]]
 
 
 @dataclass(frozen=True)

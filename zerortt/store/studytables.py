@@ -4,7 +4,10 @@ from dataclasses import dataclass
 from typing import Annotated as Doc
 
 from zerortt.store.probetables import POOL_SEEN
-from zerortt.store.schema import Ended, Time
+from zerortt.store.schema import Row, Time
+
+# The roles of a presentation.
+FRESH, AGED, RENEWED = "fresh", "aged", "renewed"
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -49,7 +52,7 @@ class RoundList:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class TfoControl(Ended):
+class TfoControl(Row):
     """One row each time that a control host was asked for a cookie, to see whether our path carries the option."""
 
     issued: Doc[bool | None, "Whether a cookie came."]
@@ -57,7 +60,7 @@ class TfoControl(Ended):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class ChurnRound(Ended):
+class ChurnRound(Row):
     """One row per target, round and mechanism."""
 
     new_address: Doc[bool | None, "Whether no earlier round met this address; null for the first address."] = None
@@ -66,7 +69,7 @@ class ChurnRound(Ended):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class ChurnHost(Ended):
+class ChurnHost(Row):
     """Derived from `churn`, one row per target and mechanism."""
 
     mechanism: Doc[str, "The shortcut asked for."]
@@ -78,7 +81,7 @@ class ChurnHost(Ended):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Presentation(Ended):
+class Presentation(Row):
     """What `lifetime` and `rotation` observed, one row per credential tried and one for the fresh ones together."""
 
     mechanism: Doc[str, "The shortcut."]
@@ -95,7 +98,7 @@ class Presentation(Ended):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class LifetimeInterval(Ended):
+class LifetimeInterval(Row):
     """Derived from `presentations`, one row per target and mechanism. The lifetime lies between the two ages."""
 
     mechanism: Doc[str, "The shortcut."]
@@ -111,7 +114,7 @@ class LifetimeInterval(Ended):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class KeySpan(Ended):
+class KeySpan(Row):
     """Derived from `tickets`, one row per key; or one without a name, whose `detail` says why."""
 
     mechanism: Doc[str, "The shortcut."]
@@ -131,7 +134,7 @@ class KeySpan(Ended):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Trait(Ended):
+class Trait(Row):
     """What makes hosts candidates for sharing, one row per target and mechanism."""
 
     mechanism: Doc[str, "The shortcut."]
@@ -147,7 +150,7 @@ class Trait(Ended):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class PairTest(Ended):
+class PairTest(Row):
     """One row per credential of `issuer` that was presented to `host`, under the latter's name."""
 
     mechanism: Doc[str, "The shortcut."]
@@ -163,7 +166,7 @@ class PairTest(Ended):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Grouped(Ended):
+class Grouped(Row):
     """Derived from `pairs`, one row per target and mechanism."""
 
     mechanism: Doc[str, "The shortcut."]

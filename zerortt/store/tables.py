@@ -12,7 +12,7 @@ from typing import Any
 from zerortt.errors import InputError
 from zerortt.model import Ranking
 from zerortt.store import atlastables, imported, probetables, studytables, testbedtables, timingtables, trackingtables
-from zerortt.store.schema import Packed, Place, Table, Time
+from zerortt.store.schema import PackedRow, Place, Table, Time
 
 VERSION = 2
 
@@ -189,7 +189,7 @@ STORED = [table for table in TABLES.values() if not table.packed_in]
 TABLE_OF = {table.row: table for table in TABLES.values()}
 
 
-def packed(row: object, place: Place | None = None, time: float | None = None) -> Packed:
+def packed(row: object, place: Place | None = None, time: float | None = None) -> PackedRow:
     table = TABLE_OF[type(row)]
     return table.name, table.values(row, place, time)
 
@@ -199,13 +199,13 @@ def _positions(table: str) -> dict[str, int]:
     return {column.name: at for at, column in enumerate(TABLES[table].columns)}
 
 
-def cell(row: Packed, column: str) -> Any:
+def cell(row: PackedRow, column: str) -> Any:
     """A packed row's value as it will be stored, or None if its table has no such column."""
     at = _positions(row[0]).get(column)
     return None if at is None else row[1][at]
 
 
-def with_cells(row: Packed, changes: Mapping[str, Any]) -> Packed:
+def with_cells(row: PackedRow, changes: Mapping[str, Any]) -> PackedRow:
     return row[0], [changes.get(name, value) for name, value in zip(_positions(row[0]), row[1], strict=True)]
 
 

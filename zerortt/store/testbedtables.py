@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Annotated as Doc
 
-from zerortt.store.schema import Ended, Time
+from zerortt.store.schema import Row, Time
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class _OnLink(Ended):
+class _OnLink(Row):
     run: Doc[int, "The run's number."]
     time: Doc[Time, "When it began."]
     profile: Doc[str | None, "The link's name, if it has one."]

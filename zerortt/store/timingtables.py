@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Annotated as Doc
 
-from zerortt.store.schema import Ended
+from zerortt.store.schema import Row
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Timing(Ended):
+class Timing(Row):
     """One row per full handshake of the `timing` probe. A protocol that fails at first is not repeated."""
 
     protocol: Doc[str, "`tls12` (or older), `tls13` or `quic`."]
@@ -20,7 +20,7 @@ class Timing(Ended):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Navigation(Ended):
+class Navigation(Row):
     """One row per load of `crawl --timing`. Times are the document's Navigation Timing, since the navigation began."""
 
     quic: Doc[bool, "Whether the browser was made to use QUIC, or kept from it."]

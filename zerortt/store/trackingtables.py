@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated as Doc
 
-from zerortt.store.schema import Ended, Time
+from zerortt.store.schema import Row, Time
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -86,7 +86,7 @@ class BrowserConnection:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Finding(Ended):
+class Finding(Row):
     """One row per finding of an audit, or one without a finding for a target that has none."""
 
     finding: Doc[str | None, "Its stable id."] = None

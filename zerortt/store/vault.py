@@ -33,7 +33,7 @@ _MIGRATIONS = (
 
 
 @dataclass(frozen=True, slots=True)
-class Held:
+class StoredCredential:
     """A credential kept to be presented once in each round from `first_round` to `last_round`."""
 
     credential: Credential
@@ -81,7 +81,7 @@ class Vault:
                 self._db.close()
             self._db = None
 
-    def put(self, changes: Sequence[tuple[int, Sequence[Held], Sequence[str]]]) -> None:
+    def put(self, changes: Sequence[tuple[int, Sequence[StoredCredential], Sequence[str]]]) -> None:
         """For each target: credentials to hold, and the mechanisms whose earlier ones are no longer wanted."""
         if not any(held or (dropped and self._exists()) for _, held, dropped in changes):
             return
@@ -93,7 +93,7 @@ class Vault:
                 rows = ((self._run, target, *_values(each)) for each in held)
                 db.executemany(f"INSERT INTO held VALUES ({', '.join('?' * 20)})", rows)
 
-    def take(self, target: int, round: int) -> list[Held]:
+    def take(self, target: int, round: int) -> list[StoredCredential]:
         """The credentials for a round. They are spent on disk before they are returned, let alone sent."""
         if not self._exists():
             return []
@@ -107,7 +107,7 @@ class Vault:
             db.execute(f"UPDATE held SET first_round = :round + 1 WHERE {mine} AND {its_round}", keys)
         return taken
 
-    def next(self, target: int, role: str, after_round: int) -> Held | None:
+    def next(self, target: int, role: str, after_round: int) -> StoredCredential | None:
         """Of those for the earliest round, the one issued last."""
         if not self._exists():
             return None
@@ -186,13 +186,13 @@ def _migrate(db: sqlite3.Connection) -> None:
         db.execute(f"PRAGMA user_version = {len(_MIGRATIONS)}")
 
 
-def _held(row: Sequence[Any]) -> Held:
+def _held(row: Sequence[Any]) -> StoredCredential:
     _, _, first, last, role, identifier, mechanism, name, address, port, *rest, service, origin_port, via = row
     issuer = Endpoint(name, address, port, Service(service or Service.WEB), origin_port, via)
-    return Held(Credential(identifier, mechanism, issuer, *rest), first, last, role)
+    return StoredCredential(Credential(identifier, mechanism, issuer, *rest), first, last, role)
 
 
-def _values(held: Held) -> tuple[object, ...]:
+def _values(held: StoredCredential) -> tuple[object, ...]:
     c, at = held.credential, held.credential.issuer
     whose = (c.id, c.mechanism, at.name, at.address, at.port, c.source, c.issued_at)
     what = (c.token, c.state, c.alpn, c.hint_s, c.max_early_data)

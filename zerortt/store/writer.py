@@ -13,7 +13,7 @@ from zerortt.model import Target
 from zerortt.store.connection import database_errors, open_for_writing, transaction
 from zerortt.store.probetables import PENDING
 from zerortt.store.reader import StoreReader
-from zerortt.store.schema import Packed
+from zerortt.store.schema import PackedRow
 from zerortt.store.tables import TABLE_OF, TABLES, Listed, Observation, Run, packed
 
 _ROWS_PER_STATEMENT = (64, 16, 4, 1)
@@ -42,7 +42,7 @@ class StoreWriter(StoreReader):
     def insert(self, observations: Sequence[Observation]) -> None:
         self.insert_packed(packed(observation.row, observation.place) for observation in observations)
 
-    def insert_packed(self, rows: Iterable[Packed]) -> None:
+    def insert_packed(self, rows: Iterable[PackedRow]) -> None:
         batches: dict[str, list[list[Any]]] = defaultdict(list)
         for table, values in rows:
             batches[table].append(values)
@@ -50,7 +50,7 @@ class StoreWriter(StoreReader):
             for table, batch in batches.items():
                 self._insert_many(TABLES[table].insert, batch)
 
-    def add_pending(self, attempts: Sequence[Packed]) -> range:
+    def add_pending(self, attempts: Sequence[PackedRow]) -> range:
         """Store attempts that stand for connections to come. Gives their row IDs."""
         with self.writing():
             [(last,)] = self.fetch("SELECT coalesce(max(rowid), 0) FROM attempts")

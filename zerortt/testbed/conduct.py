@@ -11,11 +11,11 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+from zerortt.engine.results import Progress
+from zerortt.engine.runrecord import Result, lab_run
 from zerortt.errors import RunError
 from zerortt.lab.remote import Remote
 from zerortt.model import Status
-from zerortt.scanners.ledger import Progress
-from zerortt.scanners.runs import Result, lab_run
 from zerortt.store.locks import claim
 from zerortt.store.schema import Time
 from zerortt.store.testbedtables import Calibration, Sample

@@ -7,7 +7,7 @@ from typing import cast
 
 from OpenSSL import SSL
 
-from zerortt.lab.embedded import Peer
+from zerortt.model import Peer
 from zerortt.testbed.content import content
 
 CHUNK_BYTES, NUMBER_BYTES = 1400, 4

@@ -3,8 +3,8 @@
 import re
 from typing import Annotated, Literal
 
-from zerortt.scanners.options import Options, option
-from zerortt.scanners.values import RunName, Words, among, each
+from zerortt.options.base import Options, option
+from zerortt.options.values import RunName, Words, among, each
 from zerortt.testbed.content import PAGES
 from zerortt.testbed.shapes import PROFILES
 

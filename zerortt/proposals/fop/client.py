@@ -4,9 +4,9 @@ import socket
 import time
 from dataclasses import dataclass, replace
 
-from zerortt.lab.clients.https import Https, Reply, Ticket
-from zerortt.lab.clients.stream import tcp_socket
-from zerortt.lab.embedded import Peer
+from zerortt.clients.https import Https, Reply, Ticket
+from zerortt.clients.stream import tcp_socket
+from zerortt.model import Peer
 from zerortt.proposals.codes import FOP_COOKIE
 from zerortt.proposals.fop.cookies import COOKIE_BYTES
 from zerortt.proposals.fop.queue import NO_COOKIE, SynQueue

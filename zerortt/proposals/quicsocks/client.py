@@ -2,8 +2,8 @@
 
 import socket
 
-from zerortt.lab.clients.quic import Route
-from zerortt.lab.embedded import Peer
+from zerortt.clients.quic import Route
+from zerortt.model import Peer
 from zerortt.net.channel import socket_family
 from zerortt.proposals.quicsocks import socks
 from zerortt.wire.buffer import Reader, Refusal

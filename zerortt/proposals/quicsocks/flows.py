@@ -5,8 +5,8 @@ import logging
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from zerortt.lab.embedded import Peer, open_datagrams
-from zerortt.model import Failure
+from zerortt.lab.embedded import open_datagrams
+from zerortt.model import Failure, Peer
 from zerortt.proposals.quicsocks import socks
 from zerortt.proposals.quicsocks.retry import RetryAnswerer, initial_in
 from zerortt.wire.quic.packets import headers_in

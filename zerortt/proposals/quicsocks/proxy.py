@@ -7,8 +7,8 @@ from contextlib import suppress
 
 import dns.asyncresolver
 
-from zerortt.lab.embedded import Peer, open_datagrams
-from zerortt.model import OptOuts
+from zerortt.lab.embedded import open_datagrams
+from zerortt.model import OptOuts, Peer
 from zerortt.net.policy import Policy
 from zerortt.proposals.lookups import await_address, resolver_at
 from zerortt.proposals.quicsocks import socks

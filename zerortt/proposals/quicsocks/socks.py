@@ -2,7 +2,7 @@
 
 import ipaddress
 
-from zerortt.lab.embedded import Peer
+from zerortt.model import Peer
 from zerortt.readers.names import is_address
 from zerortt.wire.buffer import Reader, WireError, uint, vector
 

@@ -12,8 +12,7 @@ import dns.exception
 from dns.rcode import Rcode
 from dns.rdatatype import RdataType
 
-from zerortt.lab.embedded import Peer
-from zerortt.model import IpNetwork
+from zerortt.model import IpNetwork, Peer
 from zerortt.proposals.resolverless.header import Record
 from zerortt.wire.buffer import WireError
 from zerortt.wire.dns import ecs_scope, follow, make_query

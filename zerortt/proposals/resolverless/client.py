@@ -18,10 +18,9 @@ from urllib.parse import urlsplit
 import dns.exception
 import dns.resolver
 
-from zerortt.lab.clients.https import Https, Reply
-from zerortt.lab.clients.stream import Clear, Conversation, Download, tcp_socket
-from zerortt.lab.embedded import Peer
-from zerortt.model import Failure, OptOuts
+from zerortt.clients.https import Https, Reply
+from zerortt.clients.stream import Clear, Conversation, Download, tcp_socket
+from zerortt.model import Failure, OptOuts, Peer
 from zerortt.net.policy import Policy
 from zerortt.proposals.lookups import resolver_at
 from zerortt.proposals.resolverless.header import pull_records

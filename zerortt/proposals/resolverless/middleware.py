@@ -6,9 +6,9 @@ from typing import Any
 
 from zerortt.errors import InputError
 from zerortt.net.resolvconf import system_resolvers
+from zerortt.options.values import resolver_endpoint
 from zerortt.proposals.resolverless.cache import ScopedCache, subnet_of
 from zerortt.proposals.resolverless.header import FAMILIES, HEADER, Record, pull_records, push_records
-from zerortt.scanners.values import resolver_endpoint
 
 Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]

@@ -11,9 +11,9 @@ import dns.exception
 from cryptography.hazmat.primitives.serialization import Encoding
 from dns.rdatatype import RdataType
 
-from zerortt.lab.clients.http3 import Http3
-from zerortt.lab.clients.jar import Token
-from zerortt.lab.embedded import Peer
+from zerortt.clients.http3 import Http3
+from zerortt.clients.jar import Token
+from zerortt.model import Peer
 from zerortt.net.channel import route_source
 from zerortt.net.loop import run_blocking
 from zerortt.proposals.codes import EXTERNAL_TOKEN, QUICTOKEN, VALIDATION_GROUP

@@ -9,8 +9,8 @@ import dns.message
 import dns.rdata
 import dns.rrset
 
-from zerortt.lab.embedded import Peer
 from zerortt.lab.nameserver import Front
+from zerortt.model import Peer
 from zerortt.proposals.codes import QUICTOKEN
 from zerortt.proposals.tokens.issuers import IssuerKey
 from zerortt.wire.dns import name_text

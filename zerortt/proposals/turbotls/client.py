@@ -8,7 +8,8 @@ from contextlib import AsyncExitStack, suppress
 import dns.asyncresolver
 import dns.exception
 
-from zerortt.lab.embedded import Peer, open_datagrams
+from zerortt.lab.embedded import open_datagrams
+from zerortt.model import Peer
 from zerortt.proposals.codes import TURBOTLS_KEY
 from zerortt.proposals.lookups import await_address, resolver_at
 from zerortt.proposals.turbotls import framing

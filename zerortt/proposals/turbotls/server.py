@@ -4,7 +4,8 @@ import asyncio
 import logging
 from contextlib import suppress
 
-from zerortt.lab.embedded import Embedded, Peer, listener
+from zerortt.lab.embedded import Embedded, listener
+from zerortt.model import Peer
 from zerortt.proposals.spent import Spent
 from zerortt.proposals.turbotls import framing
 from zerortt.proposals.turbotls.framing import HEADER_BYTES, LINGER_S, PAYLOAD_BYTES

@@ -3,12 +3,12 @@
 from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
+from zerortt.engine.visit import Visit
 from zerortt.mechanisms import tls
 from zerortt.mechanisms.base import Mechanism, Outcome
 from zerortt.model import Failure, Status
-from zerortt.net.line import Line
-from zerortt.scanners.audit.catalogue import Found
-from zerortt.scanners.visit import Visit
+from zerortt.net.dialer import Dialer
+from zerortt.scanners.audit.findings import Found
 from zerortt.units import counted
 from zerortt.wire.tls import grades, offers
 from zerortt.wire.tls.codes import TLS11, TLS12, VERSION_NAMES, Extension
@@ -28,7 +28,7 @@ async def against_advice(visit: Visit, min_dh_bits: int, control: Mechanism[Any]
 
     async def ask(suites: Sequence[int], version: int, compress: bool) -> tuple[Choice | None, Failure | None]:
         offer = Offer12(visit.endpoint.name, suites, version, compress=compress)
-        failure = (await visit.call("tls12", "query", lambda line: _make(line, visit, offer))).failure
+        failure = (await visit.call("tls12", "query", lambda dialer: _make(dialer, visit, offer))).failure
         return offer.choice, failure
 
     async def choice(suites: Sequence[int], version: int = TLS12, *, compress: bool = False) -> Choice | None:
@@ -65,8 +65,8 @@ async def against_advice(visit: Visit, min_dh_bits: int, control: Mechanism[Any]
 async def dtls_findings(visit: Visit) -> tuple[bool, list[Found]]:
     """And whether the port speaks DTLS."""
 
-    async def ask(line: Line) -> Outcome[bool]:
-        async with line.udp(visit.endpoint) as channel:
+    async def ask(dialer: Dialer) -> Outcome[bool]:
+        async with dialer.udp(visit.endpoint) as channel:
             channel.limit(_DTLS_PATIENCE_S)
             return Outcome(facts=await channel.ask(offers.push_dtls_hello(visit.endpoint.name), offers.asks_for_cookie))
 
@@ -74,8 +74,8 @@ async def dtls_findings(visit: Visit) -> tuple[bool, list[Found]]:
     return asks is not None, [("dtls-without-cookie", "it answered a first hello with its own")] * (asks is False)
 
 
-async def _make(line: Line, visit: Visit, offer: Offer12) -> Outcome[None]:
-    async with line.tcp(visit.endpoint) as channel:
+async def _make(dialer: Dialer, visit: Visit, offer: Offer12) -> Outcome[None]:
+    async with dialer.tcp(visit.endpoint) as channel:
         await tls.handshake(channel, offer)
         await tls.close(channel, offer)
     return Outcome()

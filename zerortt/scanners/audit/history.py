@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from zerortt.model import Target
-from zerortt.scanners.audit.catalogue import Found
+from zerortt.scanners.audit.findings import Found
 from zerortt.scanners.audit.policy import AuditPolicy
 from zerortt.store.reader import StoreReader
 from zerortt.units import format_duration, format_time

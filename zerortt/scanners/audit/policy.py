@@ -8,11 +8,11 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field
 
 from zerortt.errors import InputError
+from zerortt.options.base import Options
+from zerortt.options.values import Duration, Words
 from zerortt.readers.names import parse_name
 from zerortt.readers.settings import read_settings
-from zerortt.scanners.audit.catalogue import KINDS
-from zerortt.scanners.options import Options
-from zerortt.scanners.values import Duration, Words
+from zerortt.scanners.audit.findings import KINDS
 
 Threshold = Literal["info", "low", "medium", "high", "never"]
 

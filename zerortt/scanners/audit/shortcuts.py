@@ -1,14 +1,18 @@
 """What a host's shortcuts give away, and which it leaves unused."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
+from zerortt.engine.visit import Visit
 from zerortt.mechanisms import quic, tls12, tls13
 from zerortt.mechanisms.base import Mechanism
-from zerortt.model import Status
-from zerortt.scanners.audit.catalogue import Found
+from zerortt.model import Failure, Status
+from zerortt.scanners.audit.findings import Found
+from zerortt.scanners.hitrate import calibrate
 from zerortt.scanners.quicsearch import SILENT_OR_CLOSED
+from zerortt.scanners.trial import Plan, run_trial
 from zerortt.store.probetables import Quic, Tfo, Tls12, Tls13
 from zerortt.units import format_duration
 
@@ -95,3 +99,46 @@ def left_unused(found: Scanned) -> Iterator[Found]:
         yield "no-quic", f"we got no HTTP/3 ({found.quic.detail}), which costs each connection {cost}"
     if found.quic.retry and found.quic.token_skips_retry is False:
         yield "retry-every-time", f"no token spares QUIC's Retry, which costs a revisit {cost}"
+
+
+MOST_ADDRESSES = 8
+LOOKUPS = 3  # some zones give one address at a time
+
+
+async def behind_one_address(visit: Visit, found: Scanned, tries: int | None) -> list[Found]:
+    """The best way to resume is tried until its hit rate is known, because a pool's first tries may be lucky."""
+    best, evidence = found.resumes_by, []
+    for way in dict.fromkeys(filter(None, (best, *found.tickets))):
+        presented, honoured = way.presentations, int(bool(way.verdict))
+        if way == best and tries is None:
+            more = await calibrate(visit, way.mechanism, await visit.obtain(way.mechanism))
+            presented, honoured = presented + len(more.outcomes), honoured + more.acceptances
+        if visit.pool.seen and way.verdict is not False and honoured < presented:
+            evidence.append(f"{way.label} {honoured} of {presented} times")
+    split = f"several servers answer at {visit.place.address}, and it resumed only sometimes: {', '.join(evidence)}"
+    return [("resumption-split", split)] * bool(evidence)
+
+
+async def across_addresses(visit: Visit, way: Resumption, tries: int | None) -> list[Found]:
+    """Fresh credentials of the first address at each other one."""
+    place, mechanism, others = visit.place, way.mechanism, []
+    with suppress(Failure):
+        for _ in range(LOOKUPS):
+            others += await visit.context.resolver.addresses(place.name or place.host, place.family)
+    refusing, doubts, down = [], [], []
+    for address in [each for each in dict.fromkeys(others) if each != place.address][: MOST_ADDRESSES - 1]:
+        there = visit.to(replace(place, address=address))
+        plan = Plan(tries, foreign=True, at_pool=visit.pool.suspected)
+        trial = await run_trial(there, mechanism, await visit.obtain(mechanism), plan)
+        if trial.verdict is False and trial.outcomes:
+            refusing.append(f"{len(trial.outcomes)} times at {address}")
+        elif trial.failure and trial.failure.status in SILENT_OR_CLOSED and not _has_answered(there):
+            down.append(("address-down", f"{address}: {trial.failure.detail}"))
+        elif not trial.verdict:
+            doubts.append(f"resuming at {address}: {trial.failure.detail if trial.failure else 'no credential'}")
+    split = f"a {mechanism.name} credential of {place.address} was refused {', '.join(refusing)}"
+    return [("resumption-split", split)] * bool(refusing) + down + [("inconclusive", doubt) for doubt in doubts[:1]]
+
+
+def _has_answered(visit: Visit) -> bool:
+    return any(connection.heard and connection.endpoint == visit.endpoint for connection in visit.connections)

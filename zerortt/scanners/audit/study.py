@@ -2,25 +2,33 @@
 
 from dataclasses import dataclass
 
+from zerortt.engine.step import Work
+from zerortt.engine.study import RunState, Study
+from zerortt.engine.visit import Visit, as_our_fault
+from zerortt.mechanisms.tls import TlsFacts
 from zerortt.mechanisms.tls12 import SESSION_ID
 from zerortt.mechanisms.tls13 import PSK
 from zerortt.model import Failure, Status
+from zerortt.options.studies import AuditOptions
 from zerortt.scanners import hitrate
-from zerortt.scanners.audit import advice, shortcuts, splits
-from zerortt.scanners.audit.catalogue import KINDS, SEVERITIES, Found
-from zerortt.scanners.audit.certificates import invalid_certificates
+from zerortt.scanners.audit import advice, shortcuts
+from zerortt.scanners.audit.findings import KINDS, SEVERITIES, Found
 from zerortt.scanners.audit.history import from_studies
 from zerortt.scanners.audit.policy import AuditPolicy, read_policy
-from zerortt.scanners.job import Work
-from zerortt.scanners.options import AuditOptions
 from zerortt.scanners.probes import quic, tfo, tls12, tls13
 from zerortt.scanners.probes.base import Cost, ending, was_judged_too_soon
-from zerortt.scanners.study import Desk, Study
+from zerortt.scanners.probes.handshake import certificate_problem
 from zerortt.scanners.trial import most_presentations
-from zerortt.scanners.visit import Visit, as_our_fault
-from zerortt.store.agenda import Appointment
 from zerortt.store.probetables import Tfo, Tls12, Tls13
+from zerortt.store.schedule import DueTarget
 from zerortt.store.trackingtables import Finding
+
+
+def invalid_certificates(visit: Visit) -> list[Found]:
+    """Those of every full handshake so far, since each protocol and each server of a pool may have its own."""
+    shown = (outcome.facts for outcome in visit.history if isinstance(outcome.facts, TlsFacts) and outcome.facts.chain)
+    problems = dict.fromkeys(filter(None, (certificate_problem(visit, facts) for facts in shown)))
+    return [("invalid-certificate", problem) for problem in problems]
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,9 +111,9 @@ class _Auditing:
         rtts_ms = [1000 * connection.tcp_s for connection in visit.connections if connection.tcp_s]
         fast_open = Tfo() if is_silent else await tfo.ask(visit, self.tries)
         scanned = shortcuts.Scanned(fast_open, old, new, over_quic, min(rtts_ms, default=None))
-        found += await splits.behind_one_address(visit, scanned, self.tries)
+        found += await shortcuts.behind_one_address(visit, scanned, self.tries)
         if scanned.resumes_by and not self.pinned:
-            found += await splits.across_addresses(visit, scanned.resumes_by, self.tries)
+            found += await shortcuts.across_addresses(visit, scanned.resumes_by, self.tries)
         found += [*of_dtls, *invalid_certificates(visit), *shortcuts.given_away(scanned, self.policy.max_hint)]
         return [*found, *shortcuts.left_unused(scanned)]
 
@@ -143,12 +151,12 @@ class Audit(Study[AuditOptions]):
         usual, most, _ = map(
             sum, zip(*(probe.cost(self.options.tries) for probe in (tfo, tls12, tls13, quic)), strict=True)
         )
-        elsewhere = (splits.MOST_ADDRESSES - 1) * (2 + most_presentations(self.options.tries))
+        elsewhere = (shortcuts.MOST_ADDRESSES - 1) * (2 + most_presentations(self.options.tries))
         usual, most = usual + 1 + hitrate.ENOUGH_HITS, most + hitrate.ENOUGH_HITS + most_presentations(None)
-        return Cost(usual + advice.CONNECTIONS, most + 2 + advice.MOST_CONNECTIONS + elsewhere, 1 + splits.LOOKUPS)
+        return Cost(usual + advice.CONNECTIONS, most + 2 + advice.MOST_CONNECTIONS + elsewhere, 1 + shortcuts.LOOKUPS)
 
-    def work(self, desk: Desk, appointment: Appointment) -> Work:
-        target = appointment.target
-        stored = tuple(from_studies(desk.store, target, self.policy))
+    def work(self, state: RunState, due: DueTarget) -> Work:
+        target = due.target
+        stored = tuple(from_studies(state.store, target, self.policy))
         both_families = self.options.ip == "both" and not target.address
         return _Auditing(self.policy, self.options.tries, bool(target.address), both_families, stored)

@@ -4,10 +4,10 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypedDict
 
+from zerortt.engine.visit import Visit
 from zerortt.mechanisms.base import Outcome
 from zerortt.model import Failure, Status
-from zerortt.scanners.options import ScanOptions
-from zerortt.scanners.visit import Visit
+from zerortt.options.studies import ScanOptions
 from zerortt.store.probetables import Tls12, Tls13
 
 

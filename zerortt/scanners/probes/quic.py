@@ -3,16 +3,16 @@
 from dataclasses import replace
 from functools import partial
 
+from zerortt.engine.visit import Visit
 from zerortt.mechanisms.base import Outcome
 from zerortt.mechanisms.quic import NEVER_RETRIES, PSK, TOKEN, ZERO_RTT, QuicFacts, tokens_of, with_small_hello
 from zerortt.mechanisms.quicversions import offered_versions
 from zerortt.model import Failure, Status
-from zerortt.net.line import Line
+from zerortt.net.dialer import Dialer
 from zerortt.scanners import quicsearch
 from zerortt.scanners.probes.base import Cost, ending, pool_seen, single_row
-from zerortt.scanners.probes.resumption import examine
+from zerortt.scanners.probes.handshake import examine
 from zerortt.scanners.trial import Plan, Trial, most_presentations, run_trial
-from zerortt.scanners.visit import Visit
 from zerortt.store.probetables import FoundBy, Quic
 from zerortt.wire.alternatives import Alternative
 from zerortt.wire.quic.versions import is_google, version_name
@@ -113,8 +113,8 @@ async def _versions(visit: Visit, first: Outcome[object]) -> tuple[int, ...] | N
     if first.failure and not first.supported and first.failure.status not in (Status.REJECTED, Status.PROTOCOL_ERROR):
         return None
 
-    async def negotiate(line: Line) -> Outcome[tuple[int, ...]]:
-        return Outcome(facts=await offered_versions(line, visit.endpoint_for(PSK.name), _NEGOTIATION_PATIENCE_S))
+    async def negotiate(dialer: Dialer) -> Outcome[tuple[int, ...]]:
+        return Outcome(facts=await offered_versions(dialer, visit.endpoint_for(PSK.name), _NEGOTIATION_PATIENCE_S))
 
     return (await visit.call("quic", "query", negotiate)).facts
 

@@ -10,21 +10,21 @@ from dataclasses import replace
 from dns.rcode import Rcode
 from dns.rdatatype import RdataType
 
+from zerortt.engine.visit import Visit
 from zerortt.mechanisms import services
 from zerortt.mechanisms.base import Outcome
 from zerortt.mechanisms.tls import TlsFacts
 from zerortt.mechanisms.tls12 import ASKING
 from zerortt.mechanisms.tls13 import PSK
 from zerortt.model import Failure, Service, Status
+from zerortt.net.dialer import Dialer
 from zerortt.net.dnsio import ask_udp
-from zerortt.net.line import Line
-from zerortt.scanners.options import ScanOptions
+from zerortt.options.studies import ScanOptions
+from zerortt.options.values import TRANSPORT_PORTS, transport_ports
 from zerortt.scanners.probes import quic, tfo, tls12, tls13
 from zerortt.scanners.probes.base import Cost, Probe, ending
-from zerortt.scanners.values import TRANSPORT_PORTS, transport_ports
-from zerortt.scanners.visit import Visit
 from zerortt.store.probetables import Handshake, ResolverTransport
-from zerortt.store.schema import Ended
+from zerortt.store.schema import Row
 from zerortt.wire.dns import make_query
 
 
@@ -43,15 +43,15 @@ async def _run(visit: Visit, options: ScanOptions) -> Sequence[ResolverTransport
 async def _over_udp(visit: Visit, row: ResolverTransport, tries: int | None) -> ResolverTransport:
     seen: list[tuple[str, float | None]] = []
 
-    async def twice(line: Line) -> Outcome[None]:
-        async with line.udp(visit.endpoint) as channel:
+    async def twice(dialer: Dialer) -> Outcome[None]:
+        async with dialer.udp(visit.endpoint) as channel:
             for _ in range(2):
-                query, resent, started = make_query(line.network.query, RdataType.A), False, time.monotonic()
+                query, resent, started = make_query(dialer.network.query, RdataType.A), False, time.monotonic()
 
                 async def before_resend() -> None:
                     nonlocal resent
                     resent = True
-                    await line.wait_turn(visit.endpoint)
+                    await dialer.wait_turn(visit.endpoint)
 
                 answer = await ask_udp(channel, query, before_resend)
                 # After a resend, the time is our own timer's.
@@ -99,7 +99,7 @@ async def _over_quic(visit: Visit, row: ResolverTransport, tries: int | None) ->
 
 
 def _with_answers(
-    visit: Visit, row: ResolverTransport, first: Outcome[object], newest: Handshake, parts: Sequence[Ended]
+    visit: Visit, row: ResolverTransport, first: Outcome[object], newest: Handshake, parts: Sequence[Row]
 ) -> ResolverTransport:
     row = replace(
         row,
@@ -110,7 +110,7 @@ def _with_answers(
         certificate_valid=newest.certificate_valid,
         pool_seen=visit.pool.seen if newest.ticket_issued else None,
     )
-    facts, worst = first.facts, next((part for part in parts if part.status != Status.OK), Ended())
+    facts, worst = first.facts, next((part for part in parts if part.status != Status.OK), Row())
     if first.supported is False:
         return replace(row, answered=False, detail=first.note)
     if not isinstance(facts, TlsFacts) or not facts.answers:

@@ -1,9 +1,9 @@
 """Does the host offer a cookie, and does it accept data with it?"""
 
+from zerortt.engine.visit import Visit
 from zerortt.model import Failure
 from zerortt.scanners.probes.base import Cost, ending, pool_seen, single_row
 from zerortt.scanners.trial import Plan, most_presentations, run_trial
-from zerortt.scanners.visit import Visit
 from zerortt.store.probetables import Tfo
 
 
@@ -13,7 +13,7 @@ async def ask(visit: Visit, tries: int | None) -> Tfo:
         return Tfo(**ending(mechanism))
     # The kernel has one cookie per address, so two targets there would take each other's.
     width = 1 if mechanism.method == "kernel" else 0
-    async with visit.context.network.gates.enter(("tfo", visit.endpoint.address), width):
+    async with visit.context.network.semaphores.enter(("tfo", visit.endpoint.address), width):
         obtained = await visit.obtain(mechanism)
         trial = await run_trial(visit, mechanism, obtained, Plan(tries))
     return Tfo(

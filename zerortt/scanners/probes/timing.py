@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from zerortt.engine.visit import TOO_BUSY, Visit
 from zerortt.mechanisms import quic, tls12, tls13
 from zerortt.mechanisms.base import Mechanism
 from zerortt.mechanisms.quic import QuicFacts
 from zerortt.model import Failure, Status
 from zerortt.net import clock
-from zerortt.scanners.options import ScanOptions
+from zerortt.options.studies import ScanOptions
 from zerortt.scanners.probes.base import Cost, Probe, ending
-from zerortt.scanners.visit import TOO_BUSY, Visit
 from zerortt.store.timingtables import Timing
 
 _PROTOCOLS: dict[str, Mechanism[Any]] = {

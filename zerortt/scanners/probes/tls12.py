@@ -1,12 +1,12 @@
 """Does the host resume TLS 1.2 sessions, by ID and by ticket?"""
 
+from zerortt.engine.visit import Visit
 from zerortt.mechanisms.base import Outcome
 from zerortt.mechanisms.tls import TlsFacts
 from zerortt.mechanisms.tls12 import SESSION_ID, TICKET
 from zerortt.scanners.probes import handshake
 from zerortt.scanners.probes.base import Cost, ending, pool_seen, single_row
 from zerortt.scanners.trial import Plan, Trial, again_at_pool, most_presentations, run_trial
-from zerortt.scanners.visit import Visit
 from zerortt.store.probetables import Tls12
 
 

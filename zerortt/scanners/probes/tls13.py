@@ -1,10 +1,10 @@
 """Does the host speak TLS 1.3, resume it, and accept early data?"""
 
+from zerortt.engine.visit import Visit
 from zerortt.mechanisms.tls13 import PSK, ZERO_RTT
 from zerortt.scanners.probes.base import Cost, single_row
-from zerortt.scanners.probes.resumption import examine
+from zerortt.scanners.probes.handshake import examine
 from zerortt.scanners.trial import again_at_pool, most_presentations
-from zerortt.scanners.visit import Visit
 from zerortt.store.probetables import Tls13
 
 

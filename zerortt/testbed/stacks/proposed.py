@@ -5,11 +5,11 @@ from contextlib import ExitStack, closing
 
 import dns.resolver
 
-from zerortt.lab.clients.http3 import Http3, Visit
-from zerortt.lab.clients.https import Https, Reply, Ticket
-from zerortt.lab.clients.jar import PRIVATE
-from zerortt.lab.clients.quic import Route
-from zerortt.lab.clients.stream import unwatched
+from zerortt.clients.http3 import Http3, Visit
+from zerortt.clients.https import Https, Reply, Ticket
+from zerortt.clients.jar import PRIVATE
+from zerortt.clients.quic import Route
+from zerortt.clients.stream import unwatched
 from zerortt.proposals.crossname import CrossNameClient
 from zerortt.proposals.fop.client import FopClient
 from zerortt.proposals.lookups import address_of, resolver_at

@@ -9,7 +9,7 @@ import aioquic
 from aioquic import tls
 from aioquic.quic.configuration import QuicConfiguration
 
-from zerortt.lab.clients.quic import Route, Session
+from zerortt.clients.quic import Route, Session
 from zerortt.testbed.content import NAME, path_of
 from zerortt.testbed.devices import enlarge_buffer
 from zerortt.testbed.services import GROUPS, Kind, Post, Service

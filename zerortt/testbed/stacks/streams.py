@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from OpenSSL import SSL
 
-from zerortt.lab.clients.stream import Clear, Conversation, Download, Layer, tcp_socket
+from zerortt.clients.stream import Clear, Conversation, Download, Layer, tcp_socket
 from zerortt.testbed.content import NAME, path_of
 from zerortt.testbed.services import GROUPS, Kind, Post, Service
 from zerortt.testbed.stacks.base import Stopwatch

@@ -1,0 +1,171 @@
+"""What this machine can measure, and whether its network would falsify the results."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Annotated as Doc
+
+from zerortt.engine.context import Context, build_context, concurrency_for_rate
+from zerortt.engine.executor import Executor
+from zerortt.engine.step import Sink, Step, each_of
+from zerortt.engine.targets import targets_of
+from zerortt.engine.visit import Visit
+from zerortt.engine.workers import Crew
+from zerortt.errors import InputError
+from zerortt.mechanisms.base import Outcome
+from zerortt.mechanisms.quicversions import offered_versions
+from zerortt.mechanisms.tls13 import PSK
+from zerortt.model import Failure, Status
+from zerortt.net import limits
+from zerortt.net.dialer import Dialer
+from zerortt.net.kernelsyn import kernel_problem
+from zerortt.net.loop import run_blocking
+from zerortt.net.rawsyn import raw_problem
+from zerortt.options.base import DoctorOptions
+from zerortt.readers.selection import Selection
+from zerortt.scanners.probes import PROBES
+from zerortt.scanners.probes.handshake import handshake_columns
+from zerortt.scanners.probes.tfo import ask as ask_tfo
+
+OK, WARNING, PROBLEM, UNKNOWN = "ok", "warning", "problem", "unknown"
+
+_MAX_HOSTS = 50
+_TIME_WAIT_S = 60  # how long Linux holds a closed connection's port
+_CONNTRACK_S = 120  # and its conntrack entry
+
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    check: Doc[str, "What was looked at."]
+    result: Doc[str, "`ok`, `warning`, `problem` or `unknown`."]
+    detail: Doc[str, "The evidence, or the remedy."]
+
+
+def examine(hosts: Sequence[str], options: DoctorOptions) -> list[Check]:
+    context = build_context(options)
+    return [*_probes(context), *_headroom(context), *_network(context, hosts, options.port)]
+
+
+def _probes(context: Context) -> Iterator[Check]:
+    raw, kernel = raw_problem(), kernel_problem()
+    if isinstance(context.tfo, Failure):
+        yield Check("probe tfo", PROBLEM, context.tfo.detail)
+    else:
+        caveat = raw if context.tfo.method == "kernel" else kernel
+        yield Check("probe tfo", OK, f"method {context.tfo.method}" + (f"; {caveat}" if caveat else ""))
+    for name in PROBES:
+        if name != "tfo":
+            yield Check(f"probe {name}", OK, "needs no privilege")
+    if not context.resolvers:
+        yield Check("resolver", PROBLEM, "none is configured: name one with --resolver")
+
+
+def _headroom(context: Context) -> Iterator[Check]:
+    rate, wanted = context.options.rate, concurrency_for_rate(context.options.rate)
+    detail = f"{limits.free_descriptors():,} free, for {context.concurrency:,} targets at once"
+    if context.concurrency < wanted:
+        yield Check("descriptors", WARNING, f"{detail}; the rate could use {wanted:,}: raise ulimit -n")
+    else:
+        yield Check("descriptors", OK, detail)
+    tables = (
+        (
+            "ports",
+            limits.local_ports(),
+            _TIME_WAIT_S,
+            "net.ipv4.ip_local_port_range",
+            "this system does not say",
+        ),
+        (
+            "conntrack",
+            limits.free_conntrack_entries(),
+            _CONNTRACK_S,
+            "nf_conntrack_max",
+            "not tracked on this machine",
+        ),
+    )
+    for name, free, held_s, setting, absent in tables:
+        if free is None:
+            yield Check(name, UNKNOWN, absent)
+            continue
+        # A port is held only towards the same destination, unless --source binds it.
+        demand = (context.options.per_address or rate) if name == "ports" and not context.options.source else rate
+        detail = f"{free:,} free, enough for {free // held_s:,} connections a second"
+        short = not demand or demand * held_s > free
+        yield (
+            Check(name, WARNING, f"{detail}: lower the rate or raise {setting}") if short else Check(name, OK, detail)
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class _Finding:
+    """One host's evidence on one check. `passed` is None if the host could not tell."""
+
+    check: str
+    passed: bool | None
+    evidence: str
+
+
+_SYMPTOMS = {
+    "network tfo": "this network strips or drops TFO",
+    "network udp": "this network blocks UDP",
+    "network tls": "this network intercepts TLS",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class _KnownGood:
+    findings: list[tuple[str, _Finding]]
+
+    async def run(self, visit: Visit) -> None:
+        def keep(finding: _Finding) -> None:
+            self.findings.append((visit.place.host, finding))
+
+        if visit.failure:
+            for check in _SYMPTOMS:
+                keep(_Finding(check, None, visit.failure.detail))
+            return
+        tfo = await ask_tfo(visit, 2)
+        failed_with_option = tfo.option_dropped or (tfo.supported and tfo.status == Status.TIMEOUT)
+        evidence = "SYN data accepted" if tfo.data_accepted else "SYN data refused" if tfo.supported else "no cookie"
+        keep(_Finding("network tfo", False if failed_with_option else tfo.data_accepted, tfo.detail or evidence))
+
+        tls = await visit.obtain(PSK)
+        columns = handshake_columns(visit, tls.facts)
+        evidence = (
+            tls.failure.detail if tls.failure else tls.note or columns.get("certificate_error") or "valid certificate"
+        )
+        keep(_Finding("network tls", columns.get("certificate_valid"), evidence))
+
+        udp = await visit.call("quic", "query", lambda dialer: _ask_quic(dialer, visit))
+        silent = udp.failure is not None and udp.failure.status in (
+            Status.TIMEOUT,
+            Status.UNREACHABLE,
+            Status.REFUSED,
+        )
+        # Silence on UDP tells of the network only if TCP gets through.
+        passed = True if not udp.failure else False if silent and tls.supported is not None else None
+        keep(_Finding("network udp", passed, udp.failure.detail if udp.failure else "QUIC answers"))
+
+
+async def _ask_quic(dialer: Dialer, visit: Visit) -> Outcome[None]:
+    await offered_versions(dialer, visit.endpoint)
+    return Outcome(supported=True)
+
+
+def _network(context: Context, hosts: Sequence[str], port: int) -> Iterator[Check]:
+    if not hosts:
+        yield from (Check(check, UNKNOWN, "name known-good hosts to test it") for check in _SYMPTOMS)
+        return
+    findings: list[tuple[str, _Finding]] = []
+    with Selection(hosts, port) as selection:
+        if len(selection) > _MAX_HOSTS:
+            raise InputError(f"doctor takes at most {_MAX_HOSTS} known-good hosts; use zerortt scan for a list")
+        steps = [Step(0, target, _KnownGood(findings), retries=False) for target in targets_of(selection, "4")]
+    run_blocking(lambda: Executor(context, Crew(context, lambda _: None)).run(each_of(steps), Sink()))
+    for check, symptom in _SYMPTOMS.items():
+        seen = [(host, finding) for host, finding in findings if finding.check == check]
+        host, best = max(seen, key=lambda pair: {True: 2, False: 1, None: 0}[pair[1].passed])
+        evidence = f"{host}: {best.evidence}"
+        if best.passed is False:
+            yield Check(check, PROBLEM, f"if the hosts are as good as you say, {symptom} ({evidence})")
+        else:
+            yield Check(check, OK if best.passed else UNKNOWN, evidence)

@@ -1,0 +1,138 @@
+"""Campaigns: a study described by a file, and advanced by whoever calls `zerortt run`."""
+
+import difflib
+import logging
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from zerortt.engine import pause, runrecord
+from zerortt.engine.health import datejumps
+from zerortt.engine.results import Progress
+from zerortt.engine.run import Request, run_study
+from zerortt.engine.targets import Lists, unprobed
+from zerortt.errors import InputError
+from zerortt.ingest.tranco import fetch_tranco
+from zerortt.options.base import PeriodicOptions, WorkOptions, flag
+from zerortt.readers.settings import beside, read_settings
+from zerortt.scanners.studies import STUDIES
+from zerortt.store.locks import Busy, claim
+from zerortt.store.reader import DEFAULT_DB, StoreReader
+from zerortt.store.tables import Run
+
+_log = logging.getLogger(__name__)
+_OWN_KEYS: dict[str, type | tuple[type, ...]] = {
+    "study": str,
+    "lists": (list, str),
+    "fetch": str,
+    "refresh": bool,
+    "db": str,
+}
+_FILE_KEYS = ("blocklist", "ca_file", "policy", "save", "cluster_ca", "cluster_cert", "cluster_key")
+
+
+def read_campaign(path: Path, db: Path | None = None) -> Request:
+    """Paths in the file are relative to it, since cron starts in the home folder."""
+    settings = read_settings(path)
+    name = settings.get("study")
+    known = {
+        *_OWN_KEYS,
+        *(
+            key
+            for kind, study in STUDIES.items()
+            if kind == name or name not in STUDIES
+            for key in study.model.model_fields
+        ),
+    }
+    for key, value in settings.items():
+        if key not in known:
+            nearest = difflib.get_close_matches(key, sorted(known), n=1, cutoff=0)[0]
+            raise InputError(f"{path}: there is no key {key!r}; the nearest is {nearest!r}")
+        if key in _OWN_KEYS and not isinstance(value, _OWN_KEYS[key]):
+            raise InputError(f"{path}: {key} = {value!r} is of the wrong type")
+    if name not in STUDIES:
+        raise InputError(f"{path}: study must be one of {', '.join(STUDIES)}" + (f", not {name!r}" if name else ""))
+    folder, model = path.absolute().parent, STUDIES[name].model
+    given = {"name": path.stem} | {key: value for key, value in settings.items() if key not in _OWN_KEYS}
+    for key in (key for key in _FILE_KEYS if key in given):
+        given[key] = beside(path, given[key])
+    try:
+        model.of(given, spell=str)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    fetch, refresh = settings.get("fetch"), settings.get("refresh", False)
+    sources = sum(map(bool, (fetch, settings.get("lists"), given.get("from_run"))))
+    if fetch not in (None, "tranco") or (sources != 1 and not given.get("within_pages")):
+        raise InputError(f'{path}: give exactly one of lists = ["FILE"], fetch = "tranco" and from_run = "RUN"')
+    if refresh and not issubclass(model, PeriodicOptions):
+        raise InputError(f"{path}: {name} follows its hosts from start to end, so its list cannot be refreshed")
+    db = db or (Path(beside(path, settings["db"])) if "db" in settings else DEFAULT_DB)
+
+    def lists() -> Lists:
+        if fetch:
+            return [fetch_tranco(None, db.parent / "lists")]
+        return [_list_beside(folder, str(item)) for item in _listed(settings.get("lists", []))]
+
+    return Request(name, lists, given, db, campaign=True, follow=False, refresh=refresh)
+
+
+def advance(request: Request, progress: Progress, *, follow: bool) -> runrecord.Result | None:
+    """Do what is due. None if another tick is at it, or if a pause kept the campaign from beginning."""
+    request, name = request.inheriting(), request.given["name"]
+    try:
+        with claim(request.db, f"campaign {name}"):
+            run = _stored(request)
+            if run and run.complete:
+                return runrecord.Result(run)
+            if not (run or follow) and (file := pause.pause_file(request.db)):
+                _log.warning("paused for as long as %s exists", file)
+                return None
+            if not run and (earlier := request.given.get("from_run")):
+                _require_first_round(request.db, earlier)
+            return run_study(replace(request, follow=follow), run, progress)
+    except Busy:
+        _log.warning("campaign %s is still going in another process, so this tick does nothing", name)
+        return None
+
+
+def _require_first_round(db: Path, choice: str) -> None:
+    """A campaign pins its targets for weeks, and under cron nobody reads a warning."""
+    with StoreReader(db) as store:
+        if gap := unprobed(store, store.run_named(choice)):
+            raise InputError(f"{gap}: the campaign can begin once it has")
+
+
+def _stored(request: Request) -> Run | None:
+    if not request.db.exists():
+        return None
+    with StoreReader(request.db) as store:
+        run = next((run for run in store.runs() if run.campaign and run.name == request.given["name"]), None)
+        run = run and datejumps.reopened(store, run)
+        if run and run.complete:
+            datejumps.drop_credentials(store, run)
+    if run is None:
+        return None
+    if run.parts:
+        raise InputError(f"run {run.run} of {request.db} is a merged copy: run the campaign in its own database")
+    change = f"as a {run.study} study"
+    if run.study == request.study:
+        model = STUDIES[run.study].model
+        try:
+            return run if run.complete else runrecord.with_changes(run, request.given, model, whole=True)
+        except InputError:
+            wanted = model.of(request.given).model_dump(mode="json")
+            keys = sorted(wanted.keys() & run.options.keys() - WorkOptions.model_fields.keys())
+            change = "with " + ", ".join(f"{flag(k)} {run.options[k]}" for k in keys if wanted[k] != run.options[k])
+    raise InputError(
+        f"campaign {run.name}: run {run.run} was begun {change}. Undo the change, or give the file a new name."
+    )
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _list_beside(folder: Path, item: str) -> str | Path:
+    """A host stays a host. Anything with the look of a file is one, so that a missing file is reported as such."""
+    path = folder / Path(item).expanduser()
+    return path if "://" not in item and (path.exists() or "/" in item) else item

@@ -1,0 +1,154 @@
+"""What a process needs to run steps, built from a run's options."""
+
+import math
+import socket
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import cast
+
+import certifi
+
+from zerortt.errors import InputError
+from zerortt.mechanisms.base import Mechanism
+from zerortt.mechanisms.catalogue import CATALOGUE
+from zerortt.mechanisms.tfo import Tfo, choose_method
+from zerortt.model import Endpoint, Failure, Status
+from zerortt.net.channel import socket_family
+from zerortt.net.dialer import Network
+from zerortt.net.limits import free_descriptors
+from zerortt.net.pacer import Pacer
+from zerortt.net.policy import Policy
+from zerortt.net.resolvconf import system_resolvers
+from zerortt.net.resolver import Resolver
+from zerortt.net.zones import Zones
+from zerortt.options.base import DOH_PATH, QUERY, NetworkOptions
+from zerortt.options.values import resolver_endpoint
+from zerortt.readers.optouts import read_opt_outs, reread_opt_outs
+from zerortt.version import __version__
+from zerortt.wire.buffer import WireError
+from zerortt.wire.certificates import Roots
+
+_MAX_CONCURRENCY = 2000
+_DESCRIPTORS_PER_STEP = 2
+_RESERVED_DESCRIPTORS = 24  # the loop, the database, the opt-out file, late imports
+
+
+@dataclass(frozen=True, slots=True)
+class Share:
+    """This process's part of the rates to one address, to one name server and to the resolver."""
+
+    of_address: float = 1
+    of_name_server: float = 1
+    of_resolver: float = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    """`tfo` is the mechanism, or why this machine has none."""
+
+    options: NetworkOptions
+    network: Network
+    resolver: Resolver
+    zones: Zones
+    resolvers: tuple[Endpoint, ...]
+    roots: Roots
+    tfo: Tfo | Failure
+    concurrency: int
+    share: Share
+    vantage: str
+
+    def mechanism(self, name: str, *, chosen_cookie: bool = False) -> Mechanism[object] | Failure:
+        """`chosen_cookie` is for studies that present a cookie later or elsewhere, which the kernel cannot."""
+        if source := CATALOGUE[name].source:
+            return _load(source)
+        if chosen_cookie and isinstance(self.tfo, Tfo) and self.tfo.method != "raw":
+            return Failure(Status.LOCAL_ERROR, "presenting a chosen cookie needs raw SYNs: root or CAP_NET_RAW")
+        return self.tfo
+
+
+@cache
+def _load(source: str) -> Mechanism[object]:
+    return cast(Mechanism[object], resolve_name(f"zerortt.mechanisms.{source}"))
+
+
+def build_context(
+    options: NetworkOptions, steps_at_once: int | None = None, share: Share | None = None, pem: bytes | None = None
+) -> Context:
+    """Sends nothing, and raises `InputError` for whatever in the options cannot work."""
+    policy = Policy(options.allow, read_opt_outs(options.blocklist), partial(reread_opt_outs, options.blocklist))
+    user_agent = f"zerortt/{__version__}" + (f" (+{options.contact})" if options.contact else "")
+    for source in options.source:
+        _check_source(source)
+    part = 1 / shard[1] if (shard := getattr(options, "shard", None)) else 1
+    share = share or Share(part, part)
+    pacer = Pacer(options.rate, options.per_address, share=share.of_address)
+    servers = (resolver_endpoint(options.resolver),) if options.resolver else system_resolvers()
+    resolver = Resolver(servers, policy, options.dns_rate * share.of_resolver, options.timeout)
+    network = Network(
+        policy,
+        resolver,
+        pacer,
+        pacer.with_address_rate(options.dns_rate, share=share.of_name_server),
+        options.timeout,
+        user_agent,
+        getattr(options, "query", QUERY),
+        getattr(options, "doh_path", DOH_PATH),
+        options.source,
+    )
+    roots = _roots(options, pem or roots_pem(options))
+    width = steps_at_once or _concurrency(options.rate)
+    return Context(
+        options,
+        network,
+        resolver,
+        Zones(resolver),
+        servers,
+        roots,
+        _tfo(options),
+        width,
+        share,
+        options.vantage or socket.gethostname(),
+    )
+
+
+def concurrency_for_rate(rate: float) -> int:
+    """Steps at once. More than a few seconds' worth of the rate would only age credentials in the queue."""
+    return min(math.ceil(4 * rate), _MAX_CONCURRENCY) if rate else _MAX_CONCURRENCY
+
+
+def _concurrency(rate: float) -> int:
+    affordable = (free_descriptors() - _RESERVED_DESCRIPTORS) // _DESCRIPTORS_PER_STEP
+    return max(min(concurrency_for_rate(rate), affordable), 1)
+
+
+def _tfo(options: NetworkOptions) -> Tfo | Failure:
+    try:
+        return Tfo(choose_method(options.tfo_method))
+    except Failure as failure:
+        if options.tfo_method != "auto":
+            raise InputError(f"--tfo-method {options.tfo_method}: {failure.detail}") from None
+        return failure
+
+
+def _check_source(source: str) -> None:
+    try:
+        with socket.socket(socket_family(source), socket.SOCK_DGRAM) as sock:
+            sock.bind((source, 0))
+    except OSError:
+        raise InputError(f"--source {source} is not an address of this machine") from None
+
+
+def roots_pem(options: NetworkOptions) -> bytes:
+    try:
+        return (options.ca_file or Path(certifi.where())).read_bytes()
+    except OSError as error:
+        raise InputError(f"--ca-file {options.ca_file}: {error.strerror}") from error
+
+
+def _roots(options: NetworkOptions, pem: bytes) -> Roots:
+    try:
+        return Roots(pem)
+    except WireError as error:
+        raise InputError(f"--ca-file {options.ca_file}: {error}") from error

@@ -1,0 +1,91 @@
+"""A trace of each address, stored before the first packet goes there, so that it outlives a kill.
+
+It is a row of `attempts` with the verb `pending`, and is deleted once the job's own connections are stored.
+"""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+
+from zerortt.model import Endpoint, Status
+from zerortt.store.probetables import PENDING, Attempt
+from zerortt.store.schema import PackedRow, Place
+from zerortt.store.tables import packed
+from zerortt.store.writer import StoreWriter
+
+# Takes a pending row, and ends when it is stored.
+Announce = Callable[[PackedRow], Awaitable[object]]
+
+_UNFINISHED = "a step began to connect here and has not ended, so its connections may be missing"
+
+
+def announcer(place: Place, announce: Announce) -> Callable[[Endpoint, str], Awaitable[None]]:
+    """What a job at `place` awaits before each connection. Only the first to each address has to wait."""
+    stored: dict[str, asyncio.Future[object]] = {}
+
+    async def before_contact(endpoint: Endpoint, source: str) -> None:
+        if endpoint.address not in stored:
+            row = Attempt(
+                status=Status.LOCAL_ERROR, detail=_UNFINISHED, source=source, mechanism="", verb=PENDING, duration_ms=0
+            )
+            there = replace(place, address=endpoint.address, port=endpoint.port)
+            stored[endpoint.address] = asyncio.ensure_future(announce(packed(row, there, time.time())))
+        if not stored[endpoint.address].done():
+            await asyncio.shield(stored[endpoint.address])
+
+    return before_contact
+
+
+class PendingContacts:
+    """The coordinator's side. Jobs are known by their numbers, and `wanted` is set while one waits for the store."""
+
+    def __init__(self) -> None:
+        self.wanted = asyncio.Event()
+        self._announced: list[tuple[int, PackedRow, asyncio.Future[None]]] = []
+        self._ended: list[int] = []
+        self._row_ids: dict[int, list[int]] = {}
+
+    def announce(self, job: int, row: PackedRow) -> asyncio.Future[None]:
+        self._announced.append((job, row, stored := asyncio.Future[None]()))
+        self.wanted.set()
+        return stored
+
+    def end(self, job: int) -> None:
+        """Call it once all of the job's connections have been logged."""
+        self._ended.append(job)
+
+    def take_changes(self) -> "Changes":
+        changes = Changes(self._announced, self._ended, self._row_ids)
+        self._announced, self._ended = [], []
+        self.wanted.clear()
+        return changes
+
+
+class Changes:
+    """The pending rows to add and to delete in one transaction."""
+
+    def __init__(
+        self,
+        announced: list[tuple[int, PackedRow, asyncio.Future[None]]],
+        ended: list[int],
+        row_ids: dict[int, list[int]],
+    ) -> None:
+        self._announced = announced
+        self._ended = ended
+        self._row_ids = row_ids
+
+    def __bool__(self) -> bool:
+        return bool(self._announced or self._ended)
+
+    def store(self, store: StoreWriter, run: int) -> None:
+        row_ids = store.add_pending([row for _, row, _ in self._announced])
+        for (job, _, _), row_id in zip(self._announced, row_ids, strict=True):
+            self._row_ids.setdefault(job, []).append(row_id)
+        store.delete_pending(run, [row_id for job in self._ended for row_id in self._row_ids.pop(job, ())])
+
+    def release_jobs(self) -> None:
+        """Call it once the transaction is committed."""
+        for _, _, stored in self._announced:
+            if not stored.done():
+                stored.set_result(None)

@@ -1,0 +1,130 @@
+"""A run's targets: from lists, or from the results of an earlier run."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+from zerortt.errors import InputError
+from zerortt.model import Entry, Ranking, Target, family_of
+from zerortt.options.base import StudyOptions
+from zerortt.readers.lists import ListReader, Source
+from zerortt.readers.names import parse_host
+from zerortt.readers.selection import Selection
+from zerortt.store.conditions import entries_where
+from zerortt.store.pagehosts import Listener, hosts_by_page, pages_run
+from zerortt.store.reader import StoreReader
+from zerortt.store.tables import Run
+
+Lists = Sequence[str | Path]
+
+_log = logging.getLogger(__name__)
+
+
+class _EarlierRun(ListReader):
+    def __init__(self, db: Path, choice: str, conditions: Sequence[str]) -> None:
+        super().__init__(())
+        with StoreReader(db) as store:
+            run = store.run_named(choice)
+            self._entries = list(entries_where(store, run, conditions))
+            gap = unprobed(store, run) if conditions else None
+        if gap:
+            _log.warning("%s, so --where leaves those out", gap)
+        if run.options.get("ip") != "both":
+            self._entries = [replace(entry, family=None) for entry in self._entries]
+        label = f"run {run.run}" + (f" where {' and '.join(conditions)}" if conditions else "")
+        label += " (unfinished)" * bool(gap)
+        if not self._entries:
+            raise InputError(f"{label} has no target: check --where against zerortt export")
+        self.sources = [Source(label, sha256(run.list_sha256 + label.encode()).digest(), run.list_id)]
+        self.has_ranks, self.is_unranked = True, run.ranking == Ranking.UNRANKED
+
+    def __iter__(self) -> Iterator[Entry]:
+        return iter(self._entries)
+
+
+class _PageHosts(ListReader):
+    """`peers` has, for each host, how many hosts it shares a page with, itself included."""
+
+    def __init__(self, db: Path, choice: str, sites: Lists) -> None:
+        super().__init__(())
+        reader = ListReader(sites)
+        wanted = {entry.host.removeprefix("www.") for entry in reader} if sites else None
+        with StoreReader(db) as store:
+            run = pages_run(store, choice)
+            pages = hosts_by_page(store, run.run)
+        self._together: dict[Listener, set[Listener]] = defaultdict(set)
+        for (_, site), hosts in pages.items():
+            for host in hosts if wanted is None or site.removeprefix("www.") in wanted else ():
+                self._together[host].update(hosts)
+        if not self._together:
+            raise InputError(f"run {run.run} has no page{' of those sites' * bool(sites)} that loaded over TLS")
+        self.peers = [len(hosts) for hosts in self._together.values()]
+        self.sources = [Source(f"the pages of run {run.run}", run.list_sha256, None), *reader.sources]
+        self.is_unranked = True
+
+    def __iter__(self) -> Iterator[Entry]:
+        for rank, (host, port) in enumerate(self._together, 1):
+            yield Entry(rank, host, port, host if parse_host(host).is_address else None)
+
+
+def unprobed(store: StoreReader, run: Run) -> str | None:
+    """Says so if some of its targets have no result yet."""
+    [(count,)] = store.fetch("SELECT count(*) FROM hosts WHERE run = ? AND round = 1 AND NOT done", run.run)
+    return f"run {run.run} has not yet probed {count:,} of its targets" if count and not run.complete else None
+
+
+def with_inherited(db: Path, given: Mapping[str, Any], *, all_addresses: bool) -> Mapping[str, Any]:
+    """An earlier run's targets are found as it found them, unless the options say otherwise.
+
+    `all_addresses` says whether the new study can take that option.
+    """
+    if not (given.get("from_run") or given.get("within_pages")):
+        return given
+    with StoreReader(db) as store:
+        earlier = store.run_named(given["from_run"]) if given.get("from_run") else pages_run(store, None)
+    inherited = {key: earlier.options[key] for key in ("www", "ip") if key in earlier.options}
+    if all_addresses and earlier.options.get("all_addresses"):
+        inherited["all_addresses"] = True
+    return {**inherited, **given, "from_run": given.get("from_run") or str(earlier.run)}
+
+
+def select(db: Path, lists: Lists, options: StudyOptions) -> Selection:
+    if options.from_run and (
+        getattr(options, "within_pages", False) or (not lists and _is_import(db, options.from_run))
+    ):
+        if options.where:
+            raise InputError("--where does not apply to the hosts of page loads: leave it out")
+        return Selection(
+            _PageHosts(db, options.from_run, lists), options.port, options.top, options.sample, options.seed
+        )
+    if options.from_run and lists:
+        raise InputError("give either a list or --from-run, not both")
+    if options.where and not options.from_run:
+        raise InputError("--where chooses among the targets of --from-run RUN: name that run")
+    source = _EarlierRun(db, options.from_run, options.where) if options.from_run else lists
+    return Selection(source, options.port, options.top, options.sample, options.seed)
+
+
+def _is_import(db: Path, choice: str) -> bool:
+    with StoreReader(db) as store:
+        return "hosts" not in store.run_named(choice).tables
+
+
+def targets_of(entries: Iterable[Entry], ip: str, shard: tuple[int, int] | None = None) -> Iterator[Target]:
+    """An entry with an address has that address's family, whatever `ip` says.
+
+    A host's shard follows from its name alone, and targets are numbered as in the whole list.
+    """
+    families, number = (4, 6) if ip == "both" else (int(ip),), 0
+    for entry in entries:
+        assert entry.port
+        wanted = (entry.family,) if entry.family and ip == "both" else families
+        for family in (family_of(entry.address),) if entry.address else wanted:
+            number += 1
+            if shard and int.from_bytes(sha256(entry.host.encode()).digest()[:8]) % shard[1] != shard[0] - 1:
+                continue
+            yield Target(number, entry.rank, entry.host, entry.port, family, entry.address)

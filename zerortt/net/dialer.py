@@ -1,0 +1,177 @@
+"""Dialling: every connection passes the policy and the pacer, gets one deadline, and is written down."""
+
+import asyncio
+import socket
+import sys
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+
+from zerortt.model import Endpoint, Failure, Service, Status, family_of
+from zerortt.net import clock, runclock
+from zerortt.net.channel import Channel, failure_of, open_socket, route_source
+from zerortt.net.pacer import Pacer, Semaphores
+from zerortt.net.policy import Policy
+from zerortt.net.resolver import Resolver
+from zerortt.wire.buffer import WireError
+
+_ROUTE_S = 1
+_OPEN_PORTS = 16384
+_BIND_ADDRESS_NO_PORT = 24
+
+# What the current task awaits before each connection, with its endpoint and our address.
+before_contact: ContextVar[Callable[[Endpoint, str], Awaitable[None]] | None] = ContextVar("before", default=None)
+
+
+@dataclass(frozen=True, slots=True)
+class Network:
+    """What all connections of a run share. `query` is the name that resolvers are asked for."""
+
+    policy: Policy
+    resolver: Resolver
+    pacer: Pacer
+    name_server_pacer: Pacer
+    timeout_s: float
+    user_agent: str
+    query: str
+    doh_path: str
+    sources: Sequence[str] = ()
+    semaphores: Semaphores = field(default_factory=Semaphores)
+    open_ports: set[tuple[str | None, int]] = field(default_factory=set)
+    _routes: dict[int, dict[tuple[str, str | None], str]] = field(default_factory=dict)
+
+    async def route(self, address: str, port: int, wanted: str | None) -> str:
+        """The local address towards `address`, remembered for up to a second."""
+        if (second := int(time.monotonic() / _ROUTE_S)) not in self._routes:
+            self._routes.clear()
+        known = self._routes.setdefault(second, {})
+        if (address, wanted) not in known:
+            known[address, wanted] = await route_source(address, port, wanted)
+        return known[address, wanted]
+
+    def note_open(self, endpoint: Endpoint) -> None:
+        """Remember the latest ports that took TCP."""
+        if len(self.open_ports) >= _OPEN_PORTS:
+            self.open_ports.clear()
+        self.open_ports.add((endpoint.address, endpoint.port))
+
+    def sources_for(self, address: str) -> list[str]:
+        return [source for source in self.sources if family_of(source) == family_of(address)]
+
+
+@dataclass(slots=True)
+class Connection:
+    """`tcp_answered` says whether an ordinary SYN was accepted or met silence, and `tcp_s` how soon.
+
+    It is `heard` once the server has sent any bytes. `time` is when it began by the system's clock, as other logs
+    would have it, and `began` by the run's.
+    """
+
+    endpoint: Endpoint
+    source: str
+    time: float
+    control: bool
+    is_datagram: bool = False
+    heard: bool = False
+    source_port: int | None = None
+    tcp_answered: bool | None = None
+    tcp_s: float = 0
+    duration_s: float = 0
+    failure: Failure | None = None
+    began: float = field(default_factory=runclock.now)
+
+
+class Dialer:
+    """The connections made for one purpose, such as presenting one credential."""
+
+    def __init__(self, network: Network, source: str | None = None) -> None:
+        self.network = network
+        self._source = source
+        self.connections: list[Connection] = []
+        self._control = False
+
+    def for_control(self) -> "Dialer":
+        """The same line, for connections that only check what another one's result means."""
+        dialer = Dialer(self.network, self._source)
+        dialer.connections, dialer._control = self.connections, True
+        return dialer
+
+    @property
+    def source(self) -> str:
+        """Where the latest connection left from."""
+        return self.connections[-1].source
+
+    @asynccontextmanager
+    async def dial(self, endpoint: Endpoint, kind: socket.SocketKind, protocol: int = 0) -> AsyncIterator[Channel]:
+        """An unconnected socket whose turn has come. Whatever goes wrong inside leaves as a `Failure`."""
+        network, address = self.network, endpoint.address
+        await self._check(endpoint)
+        chosen = self._source or next(iter(network.sources_for(address)), None)
+        if network.sources and not chosen:
+            raise Failure(Status.LOCAL_ERROR, f"no --source is an IPv{endpoint.family} address")
+        if announce := before_contact.get():
+            await announce(endpoint, await network.route(address, endpoint.port, chosen))
+        if await self.wait_turn(endpoint):
+            await self._check(endpoint)
+        source = await network.route(address, endpoint.port, chosen)
+        with (
+            await open_socket(address, kind, protocol) as sock,
+            Channel(sock, clock.now() + network.timeout_s) as channel,
+        ):
+            started = time.monotonic()
+            connection = Connection(endpoint, source, time.time(), self._control, kind == socket.SOCK_DGRAM)
+            self.connections.append(connection)
+            try:
+                if chosen:
+                    if kind == socket.SOCK_STREAM and sys.platform == "linux":
+                        # Or each connection would have a port to itself until a minute after its end.
+                        sock.setsockopt(socket.IPPROTO_IP, _BIND_ADDRESS_NO_PORT, 1)
+                    await channel.with_a_port(sock.bind, (chosen, 0))
+                yield channel
+            except (OSError, WireError) as error:
+                connection.failure = failure_of(error)
+                raise connection.failure from error
+            except Failure as failure:
+                connection.failure = failure
+                raise
+            except asyncio.CancelledError:
+                connection.failure = Failure(Status.LOCAL_ERROR, "interrupted")
+                raise
+            finally:
+                connection.duration_s = time.monotonic() - started
+                connection.heard |= channel.has_received and not protocol
+                if kind != socket.SOCK_RAW:
+                    connection.source_port = sock.getsockname()[1] or None
+
+    @asynccontextmanager
+    async def tcp(self, endpoint: Endpoint, patience_s: float | None = None) -> AsyncIterator[Channel]:
+        async with self.dial(endpoint, socket.SOCK_STREAM) as channel:
+            channel.limit(patience_s)
+            channel.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            try:
+                await channel.connect(endpoint.address, endpoint.port)
+            except TimeoutError:
+                self.connections[-1].tcp_answered = False
+                raise
+            self.connections[-1].tcp_answered = True
+            self.connections[-1].tcp_s = time.monotonic() - channel.opened_at
+            yield channel
+
+    @asynccontextmanager
+    async def udp(self, endpoint: Endpoint) -> AsyncIterator[Channel]:
+        async with self.dial(endpoint, socket.SOCK_DGRAM) as channel:
+            await channel.with_a_port(channel.socket.connect, (endpoint.address, endpoint.port))
+            yield channel
+
+    async def wait_turn(self, endpoint: Endpoint) -> bool:
+        """Whether it had to wait."""
+        is_name_server = endpoint.service == Service.NAME_SERVER
+        return await (self.network.name_server_pacer if is_name_server else self.network.pacer).wait(endpoint.address)
+
+    async def _check(self, endpoint: Endpoint) -> None:
+        """Raise `Failure` unless the address, the name and the name's aliases may all be contacted."""
+        self.network.policy.check_address(endpoint.address)
+        for name in filter(None, (endpoint.name, endpoint.via)):
+            await self.network.resolver.check_opt_outs(name, endpoint.family)

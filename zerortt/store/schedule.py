@@ -1,0 +1,232 @@
+"""What is due: each target's next round, and the tally of every round."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass
+from itertools import groupby
+from operator import attrgetter
+
+from zerortt.model import Target
+from zerortt.store.writer import StoreWriter
+
+CROWDED, SECOND_PASS = "crowded", "second pass"
+
+_PAGE = 500
+_PENDING = (
+    "SELECT target, rank, host, port, family, coalesce(issuer_address, address), listed_target,"
+    " round, due, issuer_name, postponed, second_pass_address FROM hosts"
+)
+
+
+@dataclass(frozen=True, slots=True)
+class DueTarget:
+    """`name` and the target's address are set where it must be met at the server that issued its credentials."""
+
+    target: Target
+    round: int
+    at: float
+    name: str | None = None
+    postponed: str | None = None
+    second_pass_address: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class FurtherAddress:
+    """An address that a listed target's `name` had in a round, besides the one at which that target was met."""
+
+    listed_target: int
+    name: str | None
+    address: str
+    round: int
+    due: float
+
+
+@dataclass(frozen=True, slots=True)
+class TargetRound:
+    """One target's part in a round. It was missed if it has no `started`."""
+
+    round: int
+    due: float
+    started: float | None = None
+    finished: float | None = None
+    overran: bool = False
+
+
+_round = attrgetter("round")
+
+
+def _summed(tallies: Sequence[TargetRound]) -> dict[str, float | None]:
+    kept = [tally for tally in tallies if tally.started]
+    return {
+        "round": tallies[0].round,
+        "due": min(tally.due for tally in tallies),
+        "started": min((tally.started or 0 for tally in kept), default=None),
+        "finished": max((tally.finished or 0 for tally in kept), default=None),
+        "done": len(kept),
+        "missed": len(tallies) - len(kept),
+        "overran": any(tally.overran for tally in tallies),
+    }
+
+
+class Schedule:
+    def __init__(self, store: StoreWriter, run: int, started: float) -> None:
+        self._store = store
+        self._run = run
+        self._started = started
+
+    def first_round(self, after: int) -> list[DueTarget]:
+        """A page of the targets that have not begun, in their shuffled order."""
+        query = f"{_PENDING} WHERE run = ? AND target > ? AND NOT done AND due IS NULL AND +postponed IS NULL"
+        return self._due_targets(f"{query} ORDER BY target LIMIT {_PAGE}", self._run, after)
+
+    def postponed(self, after: DueTarget | None = None) -> list[DueTarget]:
+        """A page of those that wait for the others, the crowded ones first."""
+        query = f"{_PENDING} WHERE run = ? AND postponed NOTNULL AND (postponed, target) > (?, ?) AND NOT done"
+        position = (after.postponed, after.target.id) if after else ("", 0)
+        return self._due_targets(f"{query} ORDER BY postponed, target LIMIT {_PAGE}", self._run, *position)
+
+    def postpone(self, reasons: Iterable[tuple[int, str, str | None]]) -> None:
+        """For each target: why, and the address to which its second pass must keep."""
+        rows = ((reason, address, self._run, target) for target, reason, address in reasons)
+        query = "UPDATE hosts SET postponed = ?, second_pass_address = ? WHERE run = ? AND target = ?"
+        self._store.execute_many(query, rows)
+
+    def add_addresses(self, addresses: Sequence[FurtherAddress]) -> None:
+        """Make a target of each address that is new, and note the round for those that are known."""
+        store, rows = self._store, [{"run": self._run, **asdict(each)} for each in addresses]
+        known = "run = :run AND listed_target = :listed_target AND address = :address"
+        store.execute_many(f"UPDATE hosts SET resolved_round = :round, issuer_name = :name WHERE {known}", rows)
+        added = store.execute_many(
+            "INSERT INTO hosts (rank, host, port, address, family, run, target, done, round, due, issuer_name,"
+            " listed_target, resolved_round) SELECT rank, host, port, :address, family, run,"
+            " (SELECT max(target) + 1 FROM hosts WHERE run = :run), 0, :round, :due, :name, target, :round FROM hosts"
+            f" WHERE run = :run AND target = :listed_target AND NOT EXISTS (SELECT 1 FROM hosts WHERE {known})",
+            rows,
+        )
+        if added > 0:
+            store.fetch("UPDATE runs SET targets = targets + ? WHERE run = ?", added, self._run)
+
+    def due(self, now: float, after: DueTarget | None) -> list[DueTarget]:
+        """A page of the later rounds, the longest overdue first."""
+        query = f"{_PENDING} WHERE run = ? AND NOT done AND due <= ? AND (due, target) > (?, ?)"
+        query += " AND +postponed IS NULL ORDER BY due, target"
+        position = (after.at, after.target.id) if after else (0, 0)
+        return self._due_targets(f"{query} LIMIT {_PAGE}", self._run, now, *position)
+
+    def next_due(self) -> float | None:
+        if self.postponed():
+            return self._started
+        [(due,)] = self._store.fetch("SELECT min(due) FROM hosts WHERE run = ? AND NOT done AND due > 0", self._run)
+        return None if due is None else float(due)
+
+    def has_later_rounds(self) -> bool:
+        """Whether any target is past its first round and has more to come."""
+        return bool(
+            self._store.fetch("SELECT 1 FROM hosts WHERE run = ? AND NOT done AND round > 1 LIMIT 1", self._run)
+        )
+
+    def latest_of(self, targets: Iterable[int], *, done: bool) -> list[DueTarget]:
+        """The next appointment of each of those targets that has one, or the last one of each that is `done`."""
+        query = f"{_PENDING} WHERE run = ? AND done = ? AND target IN (SELECT value FROM json_each(?))"
+        return self._due_targets(query, self._run, done, json.dumps(list(targets)))
+
+    def take_finished_rounds(self) -> list[int]:
+        """The rounds whose work is over and whose path has not been checked. They count as checked from now on."""
+        unchecked = "run = ? AND status != 'open' AND done AND path_checked IS NULL"
+        with self._store.writing():
+            numbers = self._store.fetch(f"SELECT round FROM rounds WHERE {unchecked}", self._run)
+            self._store.fetch(f"UPDATE rounds SET path_checked = 1 WHERE {unchecked}", self._run)
+        return [number for (number,) in numbers]
+
+    def progress(self, rounds: int) -> tuple[int, int]:
+        """Rounds of listed targets that are over, and in all."""
+        query = "SELECT coalesce(sum(iif(done, ?, coalesce(round, 1) - 1)), 0), count(*) FROM hosts WHERE run = ?"
+        [(over, targets)] = self._store.fetch(f"{query} AND listed_target IS NULL", rounds, self._run)
+        return over, targets * rounds
+
+    def advance(
+        self,
+        moves: Sequence[tuple[int, DueTarget | None]],
+        tallies: Sequence[TargetRound],
+        recalled: Iterable[int],
+        now: float,
+    ) -> None:
+        """Give targets their next appointment, or none. Call it inside the transaction that stores their rows.
+
+        The further addresses of the `recalled` listed targets are due again if a later round has found them.
+        """
+        store, run = self._store, self._run
+        store.fetch(
+            "UPDATE hosts SET done = 1, postponed = NULL, second_pass_address = NULL"
+            " WHERE run = ? AND target IN (SELECT value FROM json_each(?))",
+            run,
+            json.dumps([target for target, to in moves if to is None]),
+        )
+        store.execute_many(
+            "UPDATE hosts SET round = ?, due = ?, issuer_address = ?, issuer_name = ?, postponed = NULL,"
+            " second_pass_address = NULL WHERE run = ? AND target = ?",
+            ((to.round, to.at, to.target.address, to.name, run, target) for target, to in moves if to),
+        )
+        store.execute_many(
+            "UPDATE hosts INDEXED BY hosts_further SET done = 0, round = resolved_round, due = ?"
+            " WHERE run = ? AND listed_target = ? AND done AND round < resolved_round",
+            ((now, run, target) for target in recalled),
+        )
+        store.execute_many(
+            "INSERT INTO rounds (run, round, due, started, finished, done, missed, overran, status)"
+            " VALUES (:run, :round, :due, :started, :finished, :done, :missed, :overran, 'open')"
+            " ON CONFLICT (run, round) DO UPDATE SET due = min(due, :due), overran = overran OR :overran,"
+            " started = coalesce(min(started, :started), started, :started),"
+            " finished = coalesce(max(finished, :finished), finished, :finished),"
+            " done = done + :done, missed = missed + :missed",
+            ({"run": run, **_summed(list(same))} for _, same in groupby(sorted(tallies, key=_round), _round)),
+        )
+        if moves:
+            store.fetch(
+                "UPDATE rounds SET status = iif(missed, iif(done, 'partial', 'missed'), 'complete')"
+                " WHERE run = ?1 AND status = 'open' AND NOT EXISTS (SELECT 1 FROM hosts INDEXED BY hosts_round"
+                " WHERE run = ?1 AND NOT done AND hosts.round <= rounds.round)",
+                run,
+            )
+
+    def judge(self, rounds: Iterable[int], trustworthy: bool) -> None:
+        """One failed check spoils a round for good."""
+        with self._store.writing():
+            self._store.execute_many(
+                "UPDATE rounds SET trustworthy = coalesce(trustworthy, 1) AND ? WHERE run = ? AND round = ?",
+                ((trustworthy, self._run, number) for number in rounds),
+            )
+
+    def renew_list(self, targets: Iterable[Target], round: int, due: float) -> int:
+        """From `round` on, the run's targets are these, whose number it gives. Those that left keep their rows."""
+        store, same = self._store, "(hosts.host, hosts.port, hosts.family) = (new.host, new.port, new.family)"
+        match = f"hosts.run = :run AND {same} AND hosts.address IS new.address AND listed_target IS NULL"
+        keys = {"run": self._run, "round": round, "due": due}
+        with store.writing():
+            store.fetch("CREATE TEMP TABLE new (rank, host, port, family, address, target)")
+            rows = ((t.rank, t.host, t.port, t.family, t.address) for t in targets)
+            store.execute_many("INSERT INTO new VALUES (?, ?, ?, ?, ?, NULL)", rows)
+            store.fetch("CREATE INDEX temp.new_key ON new (host)")
+            for statement in (
+                f"UPDATE new SET target = hosts.target FROM hosts WHERE {match}",
+                "UPDATE hosts SET done = 1 WHERE run = :run"
+                " AND coalesce(listed_target, target) NOT IN (SELECT target FROM new WHERE target)",
+                "UPDATE hosts SET rank = new.rank FROM new WHERE hosts.run = :run AND hosts.target = new.target",
+                "UPDATE hosts SET rank = new.rank FROM new WHERE hosts.run = :run AND listed_target = new.target",
+                "UPDATE hosts SET done = 0, round = :round, due = :due"
+                " WHERE run = :run AND done AND round < :round AND target IN (SELECT target FROM new)",
+                "INSERT INTO hosts (rank, host, port, address, family, run, target, done, round, due)"
+                " SELECT rank, host, port, address, family, :run,"
+                " (SELECT max(target) FROM hosts WHERE run = :run) + row_number() OVER (), 0, :round, :due"
+                " FROM new WHERE target IS NULL",
+            ):
+                store.execute_many(statement, [keys])
+            [(count,)] = store.fetch("SELECT count(*) FROM new")
+            store.fetch("DROP TABLE new")
+        return int(count)
+
+    def _due_targets(self, query: str, *parameters: object) -> list[DueTarget]:
+        return [
+            DueTarget(Target(*target), round or 1, due or self._started, name, postponed, address)
+            for *target, round, due, name, postponed, address in self._store.fetch(query, *parameters)
+        ]
