@@ -11,6 +11,7 @@ from zerortt.engine.targets import targets_of
 from zerortt.engine.visit import Visit
 from zerortt.engine.workers import Crew
 from zerortt.errors import InputError
+from zerortt.ingest.selection import Selection
 from zerortt.mechanisms.base import Outcome
 from zerortt.mechanisms.quicversions import offered_versions
 from zerortt.mechanisms.tls13 import PSK
@@ -21,7 +22,6 @@ from zerortt.net.kernelsyn import kernel_problem
 from zerortt.net.loop import run_blocking
 from zerortt.net.rawsyn import raw_problem
 from zerortt.options.base import DoctorOptions
-from zerortt.readers.selection import Selection
 from zerortt.scanners.probes import PROBES
 from zerortt.scanners.probes.handshake import handshake_columns
 from zerortt.scanners.probes.tfo import ask as ask_tfo

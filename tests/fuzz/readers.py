@@ -7,12 +7,12 @@ from pathlib import Path
 
 from tests.support.har import entry
 from zerortt.ingest.pages import digest
+from zerortt.ingest.selection import Selection
 from zerortt.readers.atlas import read_replies
 from zerortt.readers.captures import read_frames
 from zerortt.readers.optouts import read_opt_outs
 from zerortt.readers.pages import read_loads
 from zerortt.readers.prefixes import Prefixes
-from zerortt.readers.selection import Selection
 from zerortt.readers.text import open_text
 from zerortt.readers.visits import Spelling, VisitReader
 from zerortt.wire.passive.flows import Flows

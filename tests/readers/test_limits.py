@@ -5,9 +5,10 @@ import pytest
 
 from tests.support.running import zerortt
 from zerortt.errors import InputError
-from zerortt.readers import selection, text
+from zerortt.ingest import selection
+from zerortt.ingest.selection import Selection
+from zerortt.readers import text
 from zerortt.readers.jsontext import documents
-from zerortt.readers.selection import Selection
 
 
 def hosts_in(path):

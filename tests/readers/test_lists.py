@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from tests.support.data import shared
 from zerortt.errors import InputError
+from zerortt.ingest.selection import Selection
 from zerortt.model import Ranking
-from zerortt.readers.selection import Selection
 
 CLEAN = [(1, "a.test", 443, None), (2, "b.test", 443, None), (1000, "xn--fa-hia.test", 443, None)]
 

@@ -7,8 +7,8 @@ import pytest
 from tests.support.data import shared
 from tests.support.running import jsonl, zerortt
 from zerortt.errors import InputError
+from zerortt.ingest.selection import Selection
 from zerortt.model import Ranking
-from zerortt.readers.selection import Selection
 
 ONE, TWO = "192.0.2.2", "192.0.2.3"
 NAMES = [("shop.test", 8443, None), ("news.test", 443, None)]

@@ -10,8 +10,8 @@ import typer
 from zerortt.cli.output import print_rows, say
 from zerortt.cli.params import Format, Lists, RowFormat, with_options
 from zerortt.errors import InputError
+from zerortt.ingest.selection import Selection
 from zerortt.options.base import ListOptions
-from zerortt.readers.selection import Selection
 from zerortt.store.tables import TABLES
 
 _FETCH_PREVIEW = 10

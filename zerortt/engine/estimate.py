@@ -8,8 +8,8 @@ from typing import Annotated as Doc
 from zerortt.engine.executor import MAX_ADDRESSES
 from zerortt.engine.study import Study
 from zerortt.engine.targets import targets_of
+from zerortt.ingest.selection import Selection
 from zerortt.options.base import PeriodicOptions, StudyOptions
-from zerortt.readers.selection import Selection
 from zerortt.units import format_duration
 
 _AT_DEAD_ADDRESS = 40  # connections to an address that takes them and says nothing, before the next one is tried

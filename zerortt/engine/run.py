@@ -19,11 +19,11 @@ from zerortt.engine.staffing import staffing
 from zerortt.engine.study import RunState, Study
 from zerortt.engine.targets import Lists, select, targets_of, with_inherited
 from zerortt.errors import InputError, RunError, ZerorttError
+from zerortt.ingest.selection import Selection
 from zerortt.model import Failure
 from zerortt.net import runclock
 from zerortt.net.loop import run_blocking
 from zerortt.options.base import PeriodicOptions, StudyOptions
-from zerortt.readers.selection import Selection
 from zerortt.scanners.pathfaults import check_path
 from zerortt.scanners.studies import STUDIES
 from zerortt.store.lending import LendingVault

@@ -14,10 +14,10 @@ from zerortt.engine.health.doubts import Judged, doubts_about
 from zerortt.engine.study import Study
 from zerortt.engine.targets import select, targets_of
 from zerortt.errors import InputError
+from zerortt.ingest.selection import Selection
 from zerortt.model import Ranking
 from zerortt.net import runclock
 from zerortt.options.base import Options, StudyOptions, WorkOptions, flag
-from zerortt.readers.selection import Selection
 from zerortt.readers.settings import without_folders
 from zerortt.store.reader import StoreReader
 from zerortt.store.schedule import Schedule

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from zerortt.errors import InputError
+from zerortt.ingest.selection import Selection
 from zerortt.model import Entry, Ranking, Target, family_of
 from zerortt.options.base import StudyOptions
 from zerortt.readers.lists import ListReader, Source
 from zerortt.readers.names import parse_host
-from zerortt.readers.selection import Selection
 from zerortt.store.conditions import entries_where
 from zerortt.store.pagehosts import Listener, hosts_by_page, pages_run
 from zerortt.store.reader import StoreReader

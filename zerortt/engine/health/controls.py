@@ -11,11 +11,11 @@ from zerortt.engine.step import Finished, Sink, Step, each_of
 from zerortt.engine.study import Study
 from zerortt.engine.targets import targets_of
 from zerortt.engine.visit import Visit
+from zerortt.ingest.selection import Selection
 from zerortt.mechanisms.tls13 import PSK
 from zerortt.model import Failure, Status, Target
 from zerortt.net import runclock
 from zerortt.options.base import StudyOptions
-from zerortt.readers.selection import Selection
 from zerortt.scanners.probes.base import ending
 from zerortt.store.schedule import Schedule
 from zerortt.store.studytables import TfoControl
