@@ -4,8 +4,9 @@ import tests.support.isolation  # noqa: F401  (first, before anything starts a t
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.isolation import need_namespace, unavailable
 from tests.support.running import lab_of, zerortt
-from zerortt.lab.hosts import HOSTS, RESOLVERS
+from zerortt.lab.hosts import HOSTS, RESOLVERS, LabHost, Server
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=150, suppress_health_check=list(HealthCheck)
@@ -38,3 +39,19 @@ def in_lab(lab, monkeypatch):
     for name, value in lab.environment.items():
         monkeypatch.setenv(name, value)
     return lab
+
+
+@pytest.fixture(scope="module")
+def nginx_lab(tmp_path_factory):
+    """240 names on eight nginx servers, each in a network of its own. All resume and take early data."""
+    need_namespace()
+    hosts = [
+        LabHost(f"s{s}.test", Server.NGINX, early_data="on", tfo=True, also=tuple(f"n{n}.s{s}.test" for n in range(29)))
+        for s in range(8)
+    ]
+    with lab_of(tmp_path_factory.mktemp("nginx"), hosts) as lab:
+        if lab.left_out:
+            unavailable(lab.left_out["s0.test"])
+        lab.names = [name for seat in lab.seats.values() for name in seat.names]
+        lab.servers = "{" + ",".join(seat.address for seat in lab.seats.values()) + "}"
+        yield lab

@@ -66,10 +66,10 @@ def adapted(line):
 
 
 @pytest.fixture(scope="module")
-def desk(lab, tmp_path_factory):
+def workspace(lab, tmp_path_factory):
     """A folder with the files that the manual speaks of, and the environment of the lab and the stand-ins."""
     need_namespace()
-    folder = tmp_path_factory.mktemp("desk")
+    folder = tmp_path_factory.mktemp("workspace")
     shutil.copytree(ROOT / "datasets", folder / "datasets", ignore=shutil.ignore_patterns("tranco_*"))
     shutil.copytree(ROOT / "datasets" / "lab-pages", folder / "recordings")
     for path in shutil.copytree(ROOT / "configs", folder / "configs").iterdir():
@@ -124,8 +124,8 @@ def run_block(block, folder, env, adapt=adapted):
 @pytest.mark.slow
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize("page", [page for page in PAGES if page.stem != "atlas"], ids=lambda page: page.stem)
-def test_a_pages_commands_and_programs_run(desk, page):
-    folder, env = desk
+def test_a_pages_commands_and_programs_run(workspace, page):
+    folder, env = workspace
     for block in blocks(page, "sh"):
         run_block(block, folder, env)
     for program in blocks(page, "python"):
@@ -133,8 +133,8 @@ def test_a_pages_commands_and_programs_run(desk, page):
 
 
 @pytest.mark.slow
-def test_the_atlas_commands_run_against_the_stand_in(desk):
-    folder, env = desk
+def test_the_atlas_commands_run_against_the_stand_in(workspace):
+    folder, env = workspace
     probe = Probe(1, "192.0.2.1", 64496, [Resolver("192.168.1.1", "198.51.100.53", 5)], tags=("system-ipv4-works",))
     with serving(stand_in := StandIn([probe], "203.0.113.53"), folder) as atlas:
         for block in blocks(ROOT / "docs" / "atlas.md", "sh"):

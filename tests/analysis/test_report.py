@@ -5,8 +5,8 @@ import pytest
 
 import zerortt as api
 from tests.support.data import ROOT
+from tests.support.databases import store_run
 from tests.support.running import zerortt
-from tests.support.stored import store_run
 from zerortt.analysis.artifacts import ARTIFACTS
 from zerortt.analysis.intervals import wilson
 from zerortt.analysis.results import Reading

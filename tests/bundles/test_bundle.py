@@ -10,8 +10,8 @@ import pytest
 
 import zerortt as api
 from tests.support.data import ROOT
-from tests.support.running import ZERORTT, export, listed, zerortt
-from tests.support.stored import store_run
+from tests.support.databases import store_run
+from tests.support.running import ZERORTT, export, list_entry, zerortt
 from zerortt.engine.campaign import read_campaign
 from zerortt.store.probetables import Dns, Tfo
 from zerortt.store.studytables import PairTest
@@ -25,7 +25,7 @@ def study(lab, tmp_path_factory):
     """ids-only.test opted out before it, and nginx.test and a page's third party afterwards."""
     folder = tmp_path_factory.mktemp("study")
     db, opt_outs = folder / "study.db", folder / "opt-outs.txt"
-    hosts = [listed(lab, name) for name in ("zero-rtt.test", "resumes.test", "nginx.test", "ids-only.test")]
+    hosts = [list_entry(lab, name) for name in ("zero-rtt.test", "resumes.test", "nginx.test", "ids-only.test")]
     opt_outs.write_text("ids-only.test\n")
     common = [*hosts, "--db", db, "--blocklist", opt_outs, *FAST]
     zerortt("scan", *common, lab=lab)
@@ -128,8 +128,8 @@ def test_opt_outs_that_are_gone_must_be_named_anew(lab, db, tmp_path):
     (old := tmp_path / "old.txt").write_text("elsewhere.test\n")
     zerortt(
         "scan",
-        listed(lab, "resumes.test"),
-        listed(lab, "ids-only.test"),
+        list_entry(lab, "resumes.test"),
+        list_entry(lab, "ids-only.test"),
         "--probes",
         "tls13",
         "--db",
@@ -158,7 +158,7 @@ def test_file_names_notes_and_urls_give_nothing_away(lab, db, tmp_path):
         shutil.copy(ROOT / "datasets" / "lab-pages" / f"{source}.har", private / name)
     (private / "broken.har").write_text("{")
     api.import_pages(private, db=db, name="news.test-check")
-    url = f"https://alice:hunter2@{listed(lab, 'resumes.test')}/inbox?token=abc"
+    url = f"https://alice:hunter2@{list_entry(lab, 'resumes.test')}/inbox?token=abc"
     zerortt("scan", url, "--probes", "tls13", "--db", db, lab=lab)
     (opt_outs := tmp_path / "opt-outs.txt").write_text("news.test\nbücher.test\n")
     bundle = api.export_bundle(db, blocklist=opt_outs)

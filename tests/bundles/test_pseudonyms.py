@@ -13,8 +13,8 @@ import pytest
 
 import zerortt as api
 from tests.support.atlas import ZONE, Probe, Resolver, StandIn, serving
-from tests.support.running import export, listed, zerortt
-from tests.support.stored import store_run
+from tests.support.databases import store_run
+from tests.support.running import export, list_entry, zerortt
 from zerortt.store.probetables import Tfo
 
 SOURCE = "127.201.202.203"
@@ -45,8 +45,10 @@ def sql(db, statement, *values):
 def study(lab, tmp_path_factory):
     """A database of real runs, and the values in it that tell of its author."""
     (folder := tmp_path_factory.mktemp("study") / "home" / "mallory").mkdir(parents=True)
-    db, control = folder / "study.db", listed(lab, "ids-only.test")
-    (hosts := folder / "mallory-top.txt").write_text(f"{listed(lab, 'zero-rtt.test')}\n{listed(lab, 'resumes.test')}\n")
+    db, control = folder / "study.db", list_entry(lab, "ids-only.test")
+    (hosts := folder / "mallory-top.txt").write_text(
+        f"{list_entry(lab, 'zero-rtt.test')}\n{list_entry(lab, 'resumes.test')}\n"
+    )
     (opt_outs := folder / "wonderland-opt-outs.txt").write_text("elsewhere.test\n")
     common = [hosts, "--db", db, "--per-address", 0, "--source", SOURCE, "--blocklist", opt_outs, "--controls", control]
     common += ["--contact", "https://scans.wonderland.test/about", "--allow", "127.0.0.0/8,10.77.0.0/16"]

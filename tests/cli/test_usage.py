@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from tests.support.running import ZERORTT, jsonl, listed, zerortt
+from tests.support.running import ZERORTT, jsonl, list_entry, zerortt
 
 
 def test_help_loads_neither_pandas_nor_scapy():
@@ -19,13 +19,6 @@ def test_help_loads_neither_pandas_nor_scapy():
     [
         ("scan", "no list"),
         ("scan hosts.csv", "no such file"),
-        ("scan a.test --probes tls14", "choose from"),
-        ("scan a.test --rate -1", "--rate"),
-        ("scan a.test --rate nan", "--rate"),
-        ("scan a.test --timeout soon", "duration"),
-        ("scan a.test --allow nonsense", "--allow"),
-        ("scan a.test --resolver dns.test", "IP address"),
-        ("scan a.test --contact x@a.test\r\nEvil:1", "--contact"),
         ("scan a.test --source 192.0.2.99", "not an address of this machine"),
         ("scan a.test --ca-file none.pem", "--ca-file"),
         ("scan a.test --blocklist none.txt", "none.txt"),
@@ -62,22 +55,9 @@ def test_a_closed_pipe_is_no_error(tmp_path):
 
 
 def test_a_few_hosts_print_as_a_table_and_progress_stays_plain(lab, db):
-    done = zerortt("scan", listed(lab, "ids-only.test"), "nxdomain.test", "--db", db, "--probes", "tls12", lab=lab)
+    done = zerortt("scan", list_entry(lab, "ids-only.test"), "nxdomain.test", "--db", db, "--probes", "tls12", lab=lab)
     header, *rows = (line.split()[1:] for line in done.stdout.splitlines())
     assert header == ["tls1.2", "id", "ticket", "pool", "problem"]
     assert [row[:4] for row in rows] == [["yes", "yes", "none"], ["?", "?", "?", "nxdomain:"]]
     assert "tls12: 1 nxdomain, 1 ok" in done.stderr
     assert "\x1b" not in done.stderr
-
-
-def test_the_doctor_tells_a_valid_certificate_from_an_intercepted_one(lab):
-    def checks(*hosts):
-        done = zerortt("doctor", *(listed(lab, host) for host in hosts), "--format", "jsonl", "--timeout", 1, lab=lab)
-        return {check["check"]: check["result"] for check in jsonl(done)}
-
-    assert checks()["network tls"] == "unknown"
-    assert checks("self-signed.test")["network tls"] == "problem"
-    assert checks("self-signed.test", "resumes.test")["network tls"] == "ok"
-    assert checks("closed.test")["network udp"] == "unknown"
-    assert checks("resumes.test")["network udp"] == "problem"
-    assert checks("resumes.test", "zero-rtt.test")["network udp"] == "ok"

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support.isolation import need_namespace
-from tests.support.running import export, jsonl, lab_of, spawn, stored, wait_until, zerortt
+from tests.support.running import count_rows, export, jsonl, lab_of, spawn, wait_until, zerortt
 from tests.support.studies import QUICK, own_resolver, quick
 from zerortt.lab.hosts import Fault, LabHost, Server
 
@@ -114,7 +114,7 @@ def test_each_round_has_the_addresses_and_the_list_of_its_own_time(servers, reco
         records[name] = addresses(servers, words)
         expected += [(number, name, address) for address in records[name]]
         campaign = campaign or spawn("run", path, "--follow", lab=servers)
-        wait_until(lambda expected=expected: stored(db) >= len(expected))
+        wait_until(lambda expected=expected: count_rows(db) >= len(expected))
     assert (campaign.communicate(), campaign.returncode)[1] == 0
     assert sorted((row["round"], row["host"], row["address"]) for row in export(db, "tls13")) == expected
     assert [(row["status"], row["done"]) for row in export(db, "rounds")] == [("complete", n) for n in (2, 2, 2, 3)]
@@ -126,7 +126,7 @@ def test_all_addresses_survives_a_kill_shards_and_a_later_run(servers, records, 
     for shard in (1, 2):
         command = ["scan", *NAMES, "--db", tmp_path / f"{shard}.db", *ONE_HANDSHAKE, "--shard", f"{shard}/2"]
         scan = spawn(*command, "--all-addresses", "--rate", 3, *records.option, lab=servers)
-        wait_until(lambda shard=shard: stored(tmp_path / f"{shard}.db"))
+        wait_until(lambda shard=shard: count_rows(tmp_path / f"{shard}.db"))
         scan.kill()
         scan.communicate()
         zerortt(*command, "--continue", "--rate", 0, lab=servers)

@@ -12,7 +12,7 @@ import zerortt as api
 from tests.support.campaigns import campaign
 from tests.support.data import ROOT
 from tests.support.isolation import need_namespace
-from tests.support.running import by_host, export, jsonl, lab_of, listed, spawn, stored, wait_until, zerortt
+from tests.support.running import by_host, count_rows, export, jsonl, lab_of, list_entry, spawn, wait_until, zerortt
 from zerortt.engine.campaign import read_campaign
 from zerortt.engine.estimate import Estimate, shortfall
 from zerortt.errors import InputError
@@ -127,7 +127,7 @@ def test_attempts_are_found_by_range_and_time(servers, earlier):
 def test_separate_ticks_one_killed_and_one_skipped_still_hold_the_truth(tmp_path, db):
     hosts = [LabHost("nginx.test", Server.NGINX, hint_s=30, also=tuple(f"n{n}.test" for n in range(9)))]
     with lab_of(tmp_path, [*hosts, own("single-use.test", hint_s=30, single_use=True)]) as lab:
-        listed(lab, "nginx.test")
+        list_entry(lab, "nginx.test")
         settings = {"study": "lifetime", "lists": ["hosts.csv"], "mechanisms": ["tls13-psk"], "delays": [6, 16, 22, 36]}
         zerortt("run", path := campaign(tmp_path, **settings), lab=lab)
         assert (status(db)["state"], status(db)["done"]) == ("waiting", 1)
@@ -155,7 +155,7 @@ def test_separate_ticks_one_killed_and_one_skipped_still_hold_the_truth(tmp_path
 
 def test_a_tick_beside_a_running_one_and_a_tick_with_nothing_due_send_nothing(servers, tmp_path, db):
     path = campaign(
-        tmp_path, study="scan", lists=[listed(servers, "plain.test")], probes="tls13", tries=0, rounds=2, every="1h"
+        tmp_path, study="scan", lists=[list_entry(servers, "plain.test")], probes="tls13", tries=0, rounds=2, every="1h"
     )
     following = spawn("run", path, "--follow", lab=servers)
     wait_until(lambda: db.exists() and export(db, "tls13"))
@@ -170,7 +170,13 @@ def test_a_tick_beside_a_running_one_and_a_tick_with_nothing_due_send_nothing(se
 
 
 def test_a_campaign_without_tries_adopts_the_default_and_is_not_compared_across_that(servers, tmp_path, db):
-    settings = {"study": "scan", "lists": [listed(servers, "plain.test")], "probes": "tls13", "rounds": 2, "every": 8}
+    settings = {
+        "study": "scan",
+        "lists": [list_entry(servers, "plain.test")],
+        "probes": "tls13",
+        "rounds": 2,
+        "every": 8,
+    }
     zerortt("run", campaign(tmp_path, **settings, tries=2), lab=servers)
     assert "new name" in zerortt("run", campaign(tmp_path, **settings, tries=3), lab=servers, status=2).stderr
     zerortt("run", campaign(tmp_path, **settings), "--follow", lab=servers)
@@ -180,7 +186,7 @@ def test_a_campaign_without_tries_adopts_the_default_and_is_not_compared_across_
 
 
 def test_a_pause_file_stops_a_campaign_and_the_rounds_that_pass_are_missed(servers, tmp_path, db):
-    settings = {"study": "scan", "lists": [listed(servers, "plain.test")], "probes": "tls13", "tries": 0}
+    settings = {"study": "scan", "lists": [list_entry(servers, "plain.test")], "probes": "tls13", "tries": 0}
     path, pause = campaign(tmp_path, **settings, rounds=5, every="2s"), tmp_path / "PAUSE"
     pause.touch()
     assert "paused" in zerortt("run", path, lab=servers).stderr
@@ -204,13 +210,13 @@ def test_a_refreshed_list_changes_the_targets_and_a_pinned_one_does_not(servers,
     for refresh, last_round in ((True, {"plain.test", "moves.test"}), (False, {"still.test", "plain.test"})):
         folder = tmp_path / str(refresh)
         folder.mkdir()
-        (folder / "list").write_text(f"{listed(servers, 'still.test')}\n{listed(servers, 'plain.test')}\n")
+        (folder / "list").write_text(f"{list_entry(servers, 'still.test')}\n{list_entry(servers, 'plain.test')}\n")
         path = campaign(
             folder, study="scan", lists="list", refresh=refresh, probes="tls13", tries=0, rounds=2, every="3s"
         )
         following, db = spawn("run", path, "--follow", lab=servers), folder / "test.db"
         wait_until(lambda db=db: db.exists() and export(db, "hosts"))
-        (folder / "list").write_text(f"{listed(servers, 'plain.test')}\n{listed(servers, 'moves.test')}\n")
+        (folder / "list").write_text(f"{list_entry(servers, 'plain.test')}\n{list_entry(servers, 'moves.test')}\n")
         following.communicate()
         assert {row["host"] for row in export(db, "tls13") if row["round"] == 2} == last_round
         assert [row["status"] for row in export(db, "rounds")] == ["complete"] * 2
@@ -226,7 +232,7 @@ def test_a_refreshed_list_changes_the_targets_and_a_pinned_one_does_not(servers,
 
 def test_a_round_that_outlasts_its_interval_is_reported(servers, db):
     options = ["--mechanisms", "tls13-psk", "--rounds", 2, "--every", "0.3s", "--timeout", 1, "--per-address", 0]
-    done = zerortt("churn", listed(servers, "silent.test"), "--db", db, *options, lab=servers)
+    done = zerortt("churn", list_entry(servers, "silent.test"), "--db", db, *options, lab=servers)
     assert "outlasted the interval: round 1, 2" in done.stderr
     assert [(row["status"], row["overran"]) for row in export(db, "rounds")] == [("complete", True)] * 2
 
@@ -249,9 +255,9 @@ def test_control_hosts_decide_whether_a_round_is_trusted(servers, db, controls, 
         "--every",
         "0.5s",
         "--controls",
-        ",".join(listed(servers, c) for c in controls),
+        ",".join(list_entry(servers, c) for c in controls),
     ]
-    zerortt("churn", listed(servers, "plain.test"), "--db", db, *options, lab=servers, status=0 if trusted else 3)
+    zerortt("churn", list_entry(servers, "plain.test"), "--db", db, *options, lab=servers, status=0 if trusted else 3)
     assert [row["trustworthy"] for row in export(db, "rounds")] == [trusted] * 2
     assert status(db)["untrustworthy"] == (0 if trusted else 2)
 
@@ -299,7 +305,7 @@ def test_the_shipped_campaigns_are_valid_and_feasible_for_their_size(name):
 @pytest.mark.parametrize(("study", "table"), [("churn", "churn_hosts"), ("rotation", "keys")])
 def test_targets_that_missed_every_round_get_a_row_and_fail_the_run(servers, tmp_path, db, study, table):
     settings = {"study": study, "mechanisms": "tls13-psk", "rounds": 2, "every": "0.5s"}
-    path = campaign(tmp_path, lists=[listed(servers, "silent.test")], **settings)
+    path = campaign(tmp_path, lists=[list_entry(servers, "silent.test")], **settings)
     tick = spawn("run", path, lab=servers)
     wait_until(lambda: db.exists() and export(db, "hosts"))
     tick.kill()
@@ -310,9 +316,9 @@ def test_targets_that_missed_every_round_get_a_row_and_fail_the_run(servers, tmp
 
 
 def test_a_campaign_does_not_pin_the_targets_of_a_scan_that_is_under_way(servers, tmp_path, db):
-    hosts = [listed(servers, name) for name in ("plain.test", "silent.test")]
+    hosts = [list_entry(servers, name) for name in ("plain.test", "silent.test")]
     with spawn("scan", *hosts, "--probes", "tls13", "--timeout", 100, "--db", db, lab=servers) as scan:
-        wait_until(lambda: stored(db))
+        wait_until(lambda: count_rows(db))
         scan.kill()
     path = campaign(tmp_path, study="churn", from_run="1", where="tls13.resumed")
     assert "not yet probed 1 of its targets" in zerortt("run", path, lab=servers, status=2).stderr
@@ -322,7 +328,7 @@ def test_a_campaign_does_not_pin_the_targets_of_a_scan_that_is_under_way(servers
 
 
 def test_a_control_without_an_ipv6_address_spoils_no_round(servers, db):
-    host = listed(servers, "plain.test")
+    host = list_entry(servers, "plain.test")
     zerortt("scan", host, "--probes", "tls13", "--ip", "both", "--controls", host, "--db", db, lab=servers)
     assert sorted(row["status"] for row in export(db, "tls13")) == ["no_address", "ok"]
     assert [row["trustworthy"] for row in export(db, "rounds")] == [True]
@@ -330,7 +336,7 @@ def test_a_control_without_an_ipv6_address_spoils_no_round(servers, db):
 
 def test_an_audit_as_a_campaign_fails_by_the_policy_beside_it(servers, tmp_path):
     (tmp_path / "policy.toml").write_text('max_hint = "1m"\nfail_on = "medium"')
-    path = campaign(tmp_path, study="audit", lists=[listed(servers, "plain.test")], policy="policy.toml")
+    path = campaign(tmp_path, study="audit", lists=[list_entry(servers, "plain.test")], policy="policy.toml")
     assert "long-hint" in zerortt("run", path, lab=servers, status=1).stdout
     with StoreWriter(tmp_path / "test.db") as store:
         store.update_run(replace(store.run_named(1), doubts=("our disk was full",)))

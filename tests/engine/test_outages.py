@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.firewall import firewall
 from tests.support.isolation import need_namespace
-from tests.support.running import export, lab_of, spawn, stored, wait_until, zerortt
+from tests.support.running import count_rows, export, lab_of, spawn, wait_for_line, wait_until, zerortt
 from tests.support.studies import PSK, QUICK, own_resolver, quick
 from zerortt.lab.hosts import LabHost, Server
 
@@ -37,10 +37,6 @@ def finish(process):
     assert process.returncode == 0, warnings
 
 
-def said(process, words):
-    return next(line for line in process.stderr if words in line)
-
-
 def statuses(db, table):
     return {(row.get("host") or row["site"], row["status"]) for row in export(db, table)}
 
@@ -50,7 +46,7 @@ def test_a_resolver_outage_blames_no_host(servers, records, db, study):
     names = NAMES[:2] if study == "crawl" else NAMES
     with firewall(f"ip daddr {records.address} drop"):
         process = spawn(*quick(study), *names, "--db", db, "--timeout", 1, *records.option, lab=servers)
-        assert "resolver seems down" in said(process, "paused")
+        assert "resolver seems down" in wait_for_line(process, "paused")
     finish(process)
     assert statuses(db, QUICK[study][1]) == {(name, "ok") for name in names}
 
@@ -60,7 +56,7 @@ def test_a_resolver_outage_blames_no_host(servers, records, db, study):
 def test_a_resolver_that_answers_only_from_its_cache_blames_no_host(servers, records, db, study, denies_from_cache):
     records.fail = lambda name: name != NAMES[0] and (name in NAMES or not denies_from_cache)
     process = spawn(*quick(study), *NAMES, "--db", db, "--timeout", 2, *records.option, lab=servers)
-    assert "SERVFAIL" in said(process, "paused")
+    assert "SERVFAIL" in wait_for_line(process, "paused")
     del records.fail
     finish(process)
     assert statuses(db, QUICK[study][1]) == {(name, "ok") for name in NAMES}
@@ -69,7 +65,7 @@ def test_a_resolver_that_answers_only_from_its_cache_blames_no_host(servers, rec
 def test_a_link_that_is_down_from_the_start_does_not_end_a_study_of_one_host(servers, records, db):
     with firewall(f"{servers.link} drop"):
         process = spawn(*quick("lifetime"), NAMES[0], "--db", db, "--timeout", 1, *records.option, lab=servers)
-        said(process, "paused")
+        wait_for_line(process, "paused")
     finish(process)
     assert statuses(db, "lifetimes") == {(NAMES[0], "ok")}
 
@@ -78,9 +74,9 @@ def test_a_link_that_is_down_from_the_start_does_not_end_a_study_of_one_host(ser
 def test_a_link_outage_blames_no_host(servers, records, db, study):
     names = NAMES[:3] if study == "crawl" else NAMES
     process = spawn(*quick(study), *names, "--db", db, "--timeout", 1, "--rate", 4, *records.option, lab=servers)
-    wait_until(lambda: stored(db, "attempts WHERE status = 'ok'"))
+    wait_until(lambda: count_rows(db, "attempts WHERE status = 'ok'"))
     with firewall(f"{servers.link} drop"):
-        assert "network seems down" in said(process, "paused")
+        assert "network seems down" in wait_for_line(process, "paused")
     finish(process)
     assert statuses(db, QUICK[study][1]) == {(name, "ok") for name in names}
 
@@ -88,7 +84,7 @@ def test_a_link_outage_blames_no_host(servers, records, db, study):
 def test_a_link_that_is_down_from_the_start_blames_no_host(servers, records, db):
     with firewall(f"{servers.link} drop"):
         process = spawn(*quick("churn"), *NAMES, "--db", db, "--timeout", 1, *records.option, lab=servers)
-        said(process, "paused")
+        wait_for_line(process, "paused")
     finish(process)
     assert statuses(db, "churn") == {(name, "ok") for name in NAMES}
 
@@ -98,7 +94,7 @@ def test_a_silence_from_before_anybody_had_answered_is_tried_again(servers, reco
     names, options = NAMES[::3], ["--timeout", 6, "--single-pass", "--probes", "tls13", "--per-address", 1]
     with firewall(f"{servers.link} drop"):
         process = spawn("scan", *names, "--db", db, *options, *records.option, lab=servers)
-        wait_until(lambda: stored(db, "attempts WHERE status = 'timeout'"))
+        wait_until(lambda: count_rows(db, "attempts WHERE status = 'timeout'"))
     finish(process)
     assert statuses(db, "tls13") == {(name, "ok") for name in names}
 
@@ -108,10 +104,10 @@ def test_an_outage_that_is_over_before_the_step_does_not_pass_for_missing_quic(s
     options = ["--probes", "tls13,quic", "--tries", 0, "--timeout", 12, "--single-pass", *records.option]
     with firewall(f"{servers.link} udp dport 443 drop"):
         process = spawn("scan", NAMES[0], "--db", db, *options, lab=servers)
-        wait_until(lambda: stored(db, "attempts"))
+        wait_until(lambda: count_rows(db, "attempts"))
         with firewall(f"{servers.link} drop", table="link"):
-            wait_until(lambda: stored(db, "attempts WHERE verb = 'control' AND status = 'timeout'"))
-        wait_until(lambda: stored(db, "attempts WHERE mechanism LIKE 'quic%'"))
+            wait_until(lambda: count_rows(db, "attempts WHERE verb = 'control' AND status = 'timeout'"))
+        wait_until(lambda: count_rows(db, "attempts WHERE mechanism LIKE 'quic%'"))
     finish(process)
     assert [row["supported"] for row in export(db, "quic")] == [True]
 
@@ -119,9 +115,9 @@ def test_an_outage_that_is_over_before_the_step_does_not_pass_for_missing_quic(s
 def test_an_outage_during_the_pairs_leaves_the_group_whole(servers, records, db):
     options = ["--exhaustive", "--timeout", 1, "--rate", 20, *records.option]
     process = spawn(*quick("sharing"), *NAMES, "--db", db, *options, lab=servers)
-    wait_until(lambda: stored(db, "traits") == len(NAMES))
+    wait_until(lambda: count_rows(db, "traits") == len(NAMES))
     with firewall(f"{servers.link} drop"):
-        said(process, "paused")
+        wait_for_line(process, "paused")
     finish(process)
     assert {(row["status"], row["accepted"]) for row in export(db, "pairs")} == {("ok", True)}
     assert {row["size"] for row in export(db, "groups")} == {len(NAMES)}
@@ -131,9 +127,9 @@ def test_a_credential_that_an_outage_kept_from_leaving_is_presented_after_it(ser
     """The knock before the presentation gets through, and nothing after it."""
     options = [*PSK, "--delays", 4, "--timeout", 1, *records.option]
     process = spawn("lifetime", NAMES[0], "--db", db, *options, lab=servers)
-    wait_until(lambda: stored(db, "lifetimes"))
+    wait_until(lambda: count_rows(db, "lifetimes"))
     with firewall(f"{servers.link} {SYN} numgen inc mod 1000 > 0 drop"):
-        wait_until(lambda: stored(db, "attempts WHERE round = 2 AND verb = 'present'"))
+        wait_until(lambda: count_rows(db, "attempts WHERE round = 2 AND verb = 'present'"))
     finish(process)
     assert [(row["role"], row["accepted"]) for row in export(db, "presentations")] == [("fresh", True), ("aged", True)]
 
@@ -150,7 +146,7 @@ def test_lost_lookups_and_connections_drop_no_host_from_a_lifetime_study(servers
 def test_the_only_host_is_blamed_in_the_end_if_it_stays_silent_while_the_resolver_answers(servers, records, db):
     options = [*PSK, "--rounds", 2, "--every", 3, "--timeout", 0.3, *records.option]
     process = spawn("churn", NAMES[0], "--db", db, *options, lab=servers)
-    wait_until(lambda: stored(db, "churn"))
+    wait_until(lambda: count_rows(db, "churn"))
     with firewall(f"{servers.link} drop"):
         finish(process)
     assert [row["status"] for row in export(db, "churn")] == ["ok", "timeout"]

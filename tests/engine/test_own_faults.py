@@ -9,10 +9,8 @@ import pytest
 from tests.support.campaigns import campaign, wrong_date
 from tests.support.firewall import firewall
 from tests.support.isolation import need_namespace
-from tests.support.running import export, lab_of, listed, spawn, wait_until, zerortt
+from tests.support.running import export, lab_of, list_entry, spawn, wait_until, zerortt
 from zerortt.lab.hosts import Fault, LabHost, Server
-from zerortt.scanners.pathfaults import ended_together
-from zerortt.store.retractions import AgedPresentation
 
 TLS = ["tls12-id", "tls12-ticket", "tls13-psk"]
 NAMES = tuple(f"n{number}.test" for number in range(1, 12))
@@ -33,7 +31,12 @@ def aged(db):
 
 @pytest.mark.parametrize("loss", ["missing", "empty", "another campaign's"])
 def test_a_lifetime_campaign_waits_for_its_credential_file(servers, tmp_path, db, loss):
-    settings = {"study": "lifetime", "lists": [listed(servers, "n0.test")], "mechanisms": ["tls13-psk"], "delays": [3]}
+    settings = {
+        "study": "lifetime",
+        "lists": [list_entry(servers, "n0.test")],
+        "mechanisms": ["tls13-psk"],
+        "delays": [3],
+    }
     zerortt("run", path := campaign(tmp_path, **settings), lab=servers)
     file = tmp_path / "test.db-credentials"
     kept = file.rename(tmp_path / "kept")
@@ -52,7 +55,7 @@ def test_a_lifetime_campaign_waits_for_its_credential_file(servers, tmp_path, db
 def test_a_credential_file_that_goes_in_mid_run_stops_it(servers, tmp_path, db):
     study = spawn(
         "lifetime",
-        listed(servers, "n0.test"),
+        list_entry(servers, "n0.test"),
         "--mechanisms",
         "tls13-psk",
         "--delays",
@@ -72,7 +75,7 @@ def test_a_credential_file_that_goes_in_mid_run_stops_it(servers, tmp_path, db):
 
 
 def test_a_rotation_says_that_its_tickets_are_gone_and_keeps_its_rounds(servers, tmp_path, db):
-    path = campaign(tmp_path, study="rotation", lists=[listed(servers, "n0.test")], rounds=2, every="4s")
+    path = campaign(tmp_path, study="rotation", lists=[list_entry(servers, "n0.test")], rounds=2, every="4s")
     zerortt("run", path, lab=servers)
     (tmp_path / "test.db-credentials").unlink()
     assert "test.db-credentials" in zerortt("run", path, "--follow", lab=servers).stderr
@@ -107,7 +110,7 @@ def test_a_kill_leaves_a_trace_of_every_address(servers, db, study, workers):
     """The silent host holds the first connection open, so that none has ended."""
     seat, options = servers.seats["silent.test"], ["--db", db, "--workers", workers, "--timeout", 60]
     options += {"scan": ["--probes", "tls13"], "audit": []}.get(study, ["--mechanisms", "tls13-psk"])
-    run = spawn(study, listed(servers, "silent.test"), *options, lab=servers)
+    run = spawn(study, list_entry(servers, "silent.test"), *options, lab=servers)
     wait_until(lambda: db.exists() and export(db, "attempts"), 30)
     run.kill()
     run.communicate()
@@ -118,7 +121,7 @@ def test_a_kill_leaves_a_trace_of_every_address(servers, db, study, workers):
 
 @pytest.mark.parametrize("workers", [1, 2])
 def test_a_run_that_ends_in_order_leaves_no_pending_row(servers, db, workers):
-    hosts = [listed(servers, name) for name in ("n0.test", "silent.test")]
+    hosts = [list_entry(servers, name) for name in ("n0.test", "silent.test")]
     run = spawn("scan", *hosts, "--db", db, "--workers", workers, "--timeout", 60, "--per-address", 0, lab=servers)
     wait_until(lambda: db.exists() and export(db, "tls13"))
     run.terminate()
@@ -134,7 +137,7 @@ def test_a_date_that_is_set_in_mid_run_changes_no_age(servers, tmp_path, db, stu
     (clock := tmp_path / "clock").write_text("+0")
     options = ["--mechanisms", "tls13-psk", "--per-address", 0, "--db", db]
     began = time.monotonic()
-    run = spawn(*study, listed(servers, "n0.test"), *options, lab=servers, prefix=wrong_date(clock))
+    run = spawn(*study, list_entry(servers, "n0.test"), *options, lab=servers, prefix=wrong_date(clock))
     wait_until(lambda: db.exists() and export(db, "presentations"))
     clock.write_text(step)
     run.communicate(timeout=60)
@@ -147,7 +150,7 @@ def test_a_campaign_survives_a_tick_with_the_date_forty_days_ahead(servers, tmp_
     (clock := tmp_path / "clock").write_text("+40d")
     settings = {"delays": [8]} if study == "lifetime" else {"rounds": 2, "every": "8s"}
     settings |= {"probes": "tls13"} if study == "scan" else {"mechanisms": "tls13-psk"}
-    path, began = campaign(tmp_path, study=study, lists=[listed(servers, "n0.test")], **settings), time.monotonic()
+    path, began = campaign(tmp_path, study=study, lists=[list_entry(servers, "n0.test")], **settings), time.monotonic()
     zerortt("run", path, lab=servers)
     zerortt("run", path, lab=servers, prefix=wrong_date(clock, ahead_in))
     clock.write_text("+0")
@@ -166,7 +169,7 @@ def ticks(path, lab, *dates):
 
 @pytest.mark.parametrize("later", ["second", "third"])
 def test_a_rotation_whose_last_round_ran_under_a_wrong_date_goes_on_without_it(servers, tmp_path, db, later):
-    settings = {"lists": [listed(servers, "n0.test")], "mechanisms": "tls13-psk", "rounds": 4, "every": "1d"}
+    settings = {"lists": [list_entry(servers, "n0.test")], "mechanisms": "tls13-psk", "rounds": 4, "every": "1d"}
     path = campaign(tmp_path, study="rotation", **settings)
     ticks(path, servers, (None, "+0", 0), ("second", "+3d", 0), (later, "+0", 3), (later, "+0", 0))
     assert [row["in_use_s"] < 60 for row in export(db, "keys")] == [True]
@@ -178,7 +181,7 @@ def test_a_rotation_whose_last_round_ran_under_a_wrong_date_goes_on_without_it(s
 
 @pytest.mark.parametrize("ahead", ["+3d", "+7300"])
 def test_an_age_that_was_measured_by_a_wrong_date_becomes_null(servers, tmp_path, db, ahead):
-    settings = {"lists": [listed(servers, "n0.test")], "mechanisms": "tls13-psk", "delays": "1h,2h"}
+    settings = {"lists": [list_entry(servers, "n0.test")], "mechanisms": "tls13-psk", "delays": "1h,2h"}
     ticks(path := campaign(tmp_path, study="lifetime", **settings), servers, (None, "+0", 0), ("second", ahead, 0))
     assert export(db, "lifetimes")[0]["accepted_s"] > 7200
     ticks(path, servers, ("second", "+0", 3))
@@ -188,7 +191,7 @@ def test_an_age_that_was_measured_by_a_wrong_date_becomes_null(servers, tmp_path
 
 
 def test_a_date_that_is_corrected_soon_after_a_boot_is_followed(servers, tmp_path, db):
-    settings = {"lists": [listed(servers, "n0.test")], "mechanisms": "tls13-psk", "delays": [8]}
+    settings = {"lists": [list_entry(servers, "n0.test")], "mechanisms": "tls13-psk", "delays": [8]}
     path, began = campaign(tmp_path, study="lifetime", **settings), time.monotonic()
     ticks(path, servers, (None, "+0", 0), ("second", "-50", 0))
     (clock := tmp_path / "clock").write_text("+0")
@@ -213,30 +216,3 @@ def test_a_new_public_address_does_not_pass_for_the_end_of_cookies_and_tokens(se
     assert (run.returncode, "public address" in errors) == (3, True)
     if study[0] == "lifetime":
         assert {row["refused_s"] for row in export(db, "lifetimes")} == {None}
-
-
-def ladder(lifetimes, delays=(10, 20, 40, 80)):
-    """One host in a network of its own for each lifetime, with credentials that were all issued at time 0."""
-    row = AgedPresentation(0, 0, "tfo", 4, "", 0, 0, False, False)
-    return [
-        row._replace(
-            row=100 * n + delay, target=n, address=f"10.0.{n}.1", presented=delay + n / 10, accepted=delay < end
-        )
-        for delay in delays
-        for n, end in enumerate(lifetimes)
-    ]
-
-
-@pytest.mark.parametrize(
-    ("lifetimes", "suspect"),
-    [
-        ([30, 30, 30], 6),
-        ([15, 30, 30, 30], 8),  # The first one ended earlier, and only its later refusals are in doubt.
-        ([30, 30, 30, 1000], 0),
-        ([1000, 30, 30, 30, 30], 8),  # One server in five does not bind its credentials.
-        ([30, 30], 0),
-        ([5, 15, 30], 0),
-    ],
-)
-def test_refusals_are_suspect_only_where_hardly_any_credential_outlived_those_of_three_networks(lifetimes, suspect):
-    assert len(ended_together(ladder(lifetimes))) == suspect

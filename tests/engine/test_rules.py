@@ -1,6 +1,5 @@
 """The rules of measurement, as a user meets them."""
 
-import asyncio
 import hashlib
 import signal
 import socket
@@ -10,11 +9,8 @@ import pytest
 
 import zerortt as api
 from tests.support.isolation import need_namespace, unavailable
-from tests.support.running import by_host, export, jsonl, lab_of, listed, spawn, stored, wait_until, zerortt
+from tests.support.running import by_host, count_rows, export, jsonl, lab_of, list_entry, spawn, wait_until, zerortt
 from zerortt.lab.hosts import LabHost, Server
-from zerortt.model import Status
-from zerortt.scanners.scan import should_replace
-from zerortt.store.probetables import Tfo, Tls13
 
 
 @pytest.fixture
@@ -28,13 +24,13 @@ def many(lab, tmp_path):
 @pytest.mark.parametrize(("how", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 130), (signal.SIGKILL, -9)])
 def test_an_interrupted_run_is_continued_with_every_target_stored_once(lab, db, many, how, status):
     scan = spawn("scan", many, "--db", db, "--probes", "tls", "--per-address", 60, lab=lab)
-    wait_until(lambda: stored(db))
+    wait_until(lambda: count_rows(db))
     assert "incomplete" in zerortt("export", "tls13", "--db", db).stderr
     assert "another process" in zerortt("scan", "--continue", "--db", db, status=2).stderr
     scan.send_signal(how)
     scan.communicate()
     assert scan.returncode == status
-    assert stored(db) < 300
+    assert count_rows(db) < 300
     zerortt("scan", "--continue", "--db", db, "--per-address", 0)
     for table in ("tls12", "tls13"):
         assert Counter(row["host"] for row in export(db, table)) == {f"n{n}.test": 1 for n in range(300)}
@@ -47,7 +43,7 @@ def test_an_interrupted_run_is_continued_with_every_target_stored_once(lab, db, 
 
 def test_continuing_refuses_to_change_what_is_measured(lab, db, many):
     scan = spawn("scan", many, "--db", db, "--probes", "tls13", lab=lab)
-    wait_until(lambda: stored(db))
+    wait_until(lambda: count_rows(db))
     scan.kill()
     scan.communicate()
     assert "--tries" in zerortt("scan", "--continue", "--db", db, "--tries", 5, status=2).stderr
@@ -63,7 +59,7 @@ def test_with_64_descriptors_no_healthy_host_is_blamed(lab, db, many):
 def test_an_opt_out_wins_over_allow_by_name_alias_and_address(lab, db, tmp_path):
     blocklist = tmp_path / "opt-outs.txt"
     blocklist.write_text(f"Zero-RTT.test.  # by mail\nresumes.cdn.test\n{lab.seats['pool.test'].address}/32\n")
-    hosts = [listed(lab, name) for name in ("zero-rtt.test", "resumes.test", "pool.test")]
+    hosts = [list_entry(lab, name) for name in ("zero-rtt.test", "resumes.test", "pool.test")]
     zerortt("scan", *hosts, "www.zero-rtt.test", "--db", db, "--blocklist", blocklist, lab=lab)
     assert {(row["status"], row["supported"]) for row in export(db, "tls13")} == {("blocked", None)}
     assert export(db, "attempts") == []
@@ -82,7 +78,9 @@ def test_loopback_is_refused_unless_allowed(db):
 def test_both_families_are_separate_targets(lab, db):
     if not lab.seats["zero-rtt.test"].address6:
         unavailable("there is no IPv6 loopback")
-    zerortt("scan", listed(lab, "zero-rtt.test"), listed(lab, "resumes.test"), "--db", db, "--ip", "both", lab=lab)
+    zerortt(
+        "scan", list_entry(lab, "zero-rtt.test"), list_entry(lab, "resumes.test"), "--db", db, "--ip", "both", lab=lab
+    )
     assert [(row["host"], row["family"], row["status"], row["resumed"]) for row in export(db, "tls13")] == [
         ("zero-rtt.test", 4, "ok", True),
         ("zero-rtt.test", 6, "ok", True),
@@ -103,7 +101,7 @@ def test_www_is_a_fallback_and_is_recorded(tmp_path, db):
 
 def test_connections_leave_from_the_source_given(lab, db):
     need_namespace()
-    zerortt("scan", listed(lab, "zero-rtt.test"), "--db", db, "--source", "127.9.9.9", lab=lab)
+    zerortt("scan", list_entry(lab, "zero-rtt.test"), "--db", db, "--source", "127.9.9.9", lab=lab)
     assert {attempt["source"] for attempt in export(db, "attempts")} == {"127.9.9.9"}
     assert export(db, "tfo")[0]["data_accepted"] is True
 
@@ -142,24 +140,3 @@ def test_a_run_records_its_provenance(lab, scanned):
     assert (run["options"]["tries"], run["source"]) == (4, "127.0.0.1")
     order = [row["target"] for row in export(scanned, "hosts")]
     assert sorted(order) == list(range(1, len(lab.seats) + 1)) != order
-
-
-def test_the_api_scans_from_inside_a_running_loop(in_lab, db):
-    async def cell():
-        return api.scan([listed(in_lab, "zero-rtt.test"), "nxdomain.test"], db=db, probes="tls13", name="first")
-
-    frame = asyncio.run(cell()).tls13
-    assert str(frame["resumed"].dtype) == "boolean"
-    assert frame["resumed"].isna().tolist() == [False, True]
-    assert str(frame["time"].dt.tz) == "UTC"
-    assert api.load(db, run="first").tls13.equals(frame)
-    with pytest.raises(api.InputError, match="per_address"):
-        api.scan("a.test", db=db, per_adress=1)
-
-
-def test_a_second_pass_does_not_undo_a_yes():
-    first = Tls13(status=Status.TIMEOUT, detail="", supported=True, resumed=True)
-    assert should_replace(first, Tls13(supported=True, resumed=True, early_data_accepted=False))
-    assert not should_replace(first, Tls13(supported=True, resumed=False, early_data_accepted=False))
-    dropped = Tfo(status=Status.TIMEOUT, detail="", option_dropped=True)
-    assert should_replace(dropped, Tfo(supported=True, data_accepted=True, option_dropped=False))

@@ -14,9 +14,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.isolation import need_program
-from tests.support.running import export, listed, spawn, stored, wait_until, zerortt
-from tests.support.stored import store_run
-from zerortt.store.probetables import Tfo
+from tests.support.running import count_rows, export, list_entry, spawn, wait_until, zerortt
 
 pytestmark = pytest.mark.slow
 
@@ -53,9 +51,9 @@ def workers_of(process):
 
 
 @pytest.fixture(scope="module")
-def alone(farm, tmp_path_factory):
+def one_process_db(nginx_lab, tmp_path_factory):
     db = tmp_path_factory.mktemp("alone") / "alone.db"
-    zerortt("scan", farm.list_file, "--db", db, "--probes", "tfo,tls", *UNPACED, "--workers", 1, lab=farm)
+    zerortt("scan", nginx_lab.list_file, "--db", db, "--probes", "tfo,tls", *UNPACED, "--workers", 1, lab=nginx_lab)
     assert {row["early_data_accepted"] for row in export(db, "tls13")} == {True}
     return db
 
@@ -86,13 +84,13 @@ def test_two_workers_agree_with_one_process_on_the_whole_lab(lab, scanned, db):
     assert verdicts(db, tables) == verdicts(scanned, tables)
 
 
-def test_the_rates_hold_across_workers_and_a_crowded_address_stalls_nobody(farm, db, tmp_path):
-    cdn = farm.seats["s0.test"].address
+def test_the_rates_hold_across_workers_and_a_crowded_address_stalls_nobody(nginx_lab, db, tmp_path):
+    cdn = nginx_lab.seats["s0.test"].address
     pinned = [f"{cdn},cdn{n}.test" for n in range(150)]
-    others = [f"{seat.address},{name}" for seat in list(farm.seats.values())[1:] for name in seat.names[:15]]
+    others = [f"{seat.address},{name}" for seat in list(nginx_lab.seats.values())[1:] for name in seat.names[:15]]
     (path := tmp_path / "list.csv").write_text("\n".join(pinned + others))
     options = ["--probes", "tls13", "--tries", 0, "--rate", 60, "--per-address", 12, "--workers", 3]
-    zerortt("scan", path, "--db", db, *options, lab=farm)
+    zerortt("scan", path, "--db", db, *options, lab=nginx_lab)
     attempts = export(db, "attempts")
     assert Counter(row["status"] for row in export(db, "tls13")) == {"ok": 255}
     assert_paced(attempts, 60)
@@ -100,21 +98,31 @@ def test_the_rates_hold_across_workers_and_a_crowded_address_stalls_nobody(farm,
     assert times(row for row in attempts if row["address"] != cdn)[-1] < times(crowded)[110]
 
 
-def test_a_lost_workers_steps_are_stored_once(farm, alone, db):
+def test_a_lost_workers_steps_are_stored_once(nginx_lab, one_process_db, db):
     scan = spawn(
-        "scan", farm.list_file, "--db", db, "--probes", "tfo,tls", "--per-address", 0, "--workers", 2, lab=farm
+        "scan",
+        nginx_lab.list_file,
+        "--db",
+        db,
+        "--probes",
+        "tfo,tls",
+        "--per-address",
+        0,
+        "--workers",
+        2,
+        lab=nginx_lab,
     )
-    wait_until(lambda: stored(db, "attempts") > 200)
+    wait_until(lambda: count_rows(db, "attempts") > 200)
     os.kill(workers_of(scan)[0], signal.SIGKILL)
     assert "a worker was lost" in scan.communicate()[1]
     assert scan.returncode == 0
-    assert verdicts(db) == verdicts(alone)
+    assert verdicts(db) == verdicts(one_process_db)
 
 
-def test_no_credential_is_presented_again_after_its_worker_was_lost(farm, db):
+def test_no_credential_is_presented_again_after_its_worker_was_lost(nginx_lab, db):
     options = ["--mechanisms", "tls13-psk", "--delays", "2,4", "--per-address", 0, "--rate", 150, "--workers", 2]
-    study = spawn("lifetime", farm.list_file, "--top", 120, "--db", db, *options, lab=farm)
-    wait_until(lambda: stored(db, "presentations WHERE round > 1"))
+    study = spawn("lifetime", nginx_lab.list_file, "--top", 120, "--db", db, *options, lab=nginx_lab)
+    wait_until(lambda: count_rows(db, "presentations WHERE round > 1"))
     os.kill(workers_of(study)[0], signal.SIGKILL)
     assert "a worker was lost" in study.communicate()[1]
     assert presented_twice(db) == []
@@ -123,9 +131,9 @@ def test_no_credential_is_presented_again_after_its_worker_was_lost(farm, db):
     assert {row["refused_s"] for row in rows} == {None}
 
 
-def test_workers_end_with_a_killed_coordinator(farm, db):
-    scan = spawn("scan", farm.list_file, "--db", db, "--probes", "tls", "--workers", 2, lab=farm)
-    wait_until(lambda: stored(db, "attempts") and len(workers_of(scan)) == 2)
+def test_workers_end_with_a_killed_coordinator(nginx_lab, db):
+    scan = spawn("scan", nginx_lab.list_file, "--db", db, "--probes", "tls", "--workers", 2, lab=nginx_lab)
+    wait_until(lambda: count_rows(db, "attempts") and len(workers_of(scan)) == 2)
     workers = workers_of(scan)
     scan.kill()
     scan.communicate()  # They share its standard error, so this waits for them.
@@ -133,11 +141,22 @@ def test_workers_end_with_a_killed_coordinator(farm, db):
     assert all(not (stat := Path(f"/proc/{pid}/stat")).exists() or " Z " in stat.read_text() for pid in workers)
 
 
-def test_shards_are_disjoint_divide_the_rate_and_merge_into_one_run(farm, alone, db, tmp_path):
+def test_shards_are_disjoint_divide_the_rate_and_merge_into_one_run(nginx_lab, one_process_db, db, tmp_path):
     shards = [tmp_path / f"{number}.db" for number in (1, 2, 3)]
     options = ["--probes", "tfo,tls", "--per-address", 45]
     scans = [
-        spawn("scan", farm.list_file, "--db", shard, *options, "--shard", f"{n}/3", "--vantage", f"v{n}", lab=farm)
+        spawn(
+            "scan",
+            nginx_lab.list_file,
+            "--db",
+            shard,
+            *options,
+            "--shard",
+            f"{n}/3",
+            "--vantage",
+            f"v{n}",
+            lab=nginx_lab,
+        )
         for n, shard in enumerate(shards, 1)
     ]
     assert [(scan.communicate(), scan.returncode)[1] for scan in scans] == [0, 0, 0]
@@ -145,66 +164,41 @@ def test_shards_are_disjoint_divide_the_rate_and_merge_into_one_run(farm, alone,
     assert not export(db, "runs")[0]["complete"]
     zerortt("merge", *shards, "--db", db)
     [run] = export(db, "runs")
-    assert (run["complete"], run["targets"]) == (True, len(farm.names))
-    assert verdicts(db) == verdicts(alone)
+    assert (run["complete"], run["targets"]) == (True, len(nginx_lab.names))
+    assert verdicts(db) == verdicts(one_process_db)
     assert {row["vantage"] for row in export(db, "tls13")} == {"v1", "v2", "v3"}
-    assert len({row["target"] for row in export(db, "hosts")}) == len(farm.names)
+    assert len({row["target"] for row in export(db, "hosts")}) == len(nginx_lab.names)
     for shard in shards:
-        assert_paced([row for row in export(shard, "attempts") if row["address"] == farm.seats["s0.test"].address], 15)
+        assert_paced(
+            [row for row in export(shard, "attempts") if row["address"] == nginx_lab.seats["s0.test"].address], 15
+        )
     zerortt("report", "--db", db, "--out", tmp_path / "report")
 
 
-def test_merging_into_a_shards_own_database_keeps_every_row_with_its_host(farm, tmp_path):
-    options = ["--probes", "tls13", "--tries", 0, *UNPACED]
-    for n in (1, 2):
-        zerortt("scan", farm.list_file, "--db", tmp_path / f"{n}.db", *options, "--shard", f"{n}/2", lab=farm)
-    zerortt("merge", tmp_path / "2.db", "--db", tmp_path / "1.db")
-    [run] = export(tmp_path / "1.db", "runs")
-    assert (run["complete"], len(run["parts"])) == (True, 2)
-    hosts = {row["target"]: row["host"] for row in export(tmp_path / "1.db", "hosts")}
-    assert sorted(hosts.values()) == sorted(farm.names)
-    assert all(hosts[row["target"]] == row["host"] for row in export(tmp_path / "1.db", "tickets"))
-
-
-def test_a_shard_that_lacks_a_newer_option_joins_the_others(db, tmp_path):
-    for number, options in ((1, {}), (2, {"all_addresses": False})):
-        store_run(tmp_path / f"{number}.db", {number: [Tfo(supported=True)]}, options={"shard": [number, 2], **options})
-    zerortt("merge", tmp_path / "1.db", tmp_path / "2.db", "--db", db)
-    assert [(run["complete"], run["targets"]) for run in export(db, "runs")] == [(True, 2)]
-
-
-def test_a_hosts_shard_does_not_depend_on_the_rest_of_the_list(farm, tmp_path):
+def test_a_hosts_shard_does_not_depend_on_the_rest_of_the_list(nginx_lab, tmp_path):
     def shard(name, *options):
         options = ["--probes", "tls13", "--tries", 0, *UNPACED, "--shard", "2/3", *options]
-        zerortt("scan", farm.list_file, "--db", tmp_path / name, *options, lab=farm)
+        zerortt("scan", nginx_lab.list_file, "--db", tmp_path / name, *options, lab=nginx_lab)
         return {row["host"] for row in export(tmp_path / name, "hosts") if row["rank"] <= 100}
 
     assert shard("all") == shard("top", "--top", 100, "--seed", 5) != set()
-
-
-def test_vantage_points_stay_runs_of_their_own(farm, db, tmp_path):
-    for place in ("home", "campus"):
-        zerortt("scan", "s1.test", "--db", tmp_path / place, "--probes", "tls13", "--vantage", place, lab=farm)
-    zerortt("merge", tmp_path / "home", tmp_path / "campus", "--db", db)
-    assert [[row["vantage"] for row in export(db, "tls13", run)] for run in (1, 2)] == [["home"], ["campus"]]
-    assert len(export(db, "certificates", 2)) == 1
 
 
 def test_sharing_refuses_shards(db):
     assert "cannot be split" in zerortt("sharing", "a.test", "--db", db, "--shard", "1/2", status=2).stderr
 
 
-def test_a_cluster_that_loses_one_of_two_workers_agrees_with_one_process(farm, alone, db, tmp_path):
+def test_a_cluster_that_loses_one_of_two_workers_agrees_with_one_process(nginx_lab, one_process_db, db, tmp_path):
     with dask(tmp_path, 8786) as (address, workers):
         options = ["--probes", "tfo,tls", "--per-address", 0, "--rate", 300, "--cluster", address, "--vantage", "lab"]
-        scan = spawn("scan", farm.list_file, "--db", db, *options, lab=farm)
-        wait_until(lambda: stored(db, "attempts") > 400)
+        scan = spawn("scan", nginx_lab.list_file, "--db", db, *options, lab=nginx_lab)
+        wait_until(lambda: count_rows(db, "attempts") > 400)
         workers[0].kill()
         warnings = scan.communicate()[1]
     assert scan.returncode == 0, warnings
     assert "a worker was lost" in warnings
     assert "unencrypted" in warnings
-    assert verdicts(db) == verdicts(alone)
+    assert verdicts(db) == verdicts(one_process_db)
     assert {row["vantage"] for row in export(db, "attempts")} == {"lab/a", "lab/b"}
     assert_paced(export(db, "attempts"), 300)
 
@@ -213,7 +207,7 @@ def test_every_study_runs_on_a_cluster_over_tls(lab, db, tmp_path):
     pem = tmp_path / "dask.pem"
     issue = ["req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=dask.test", "-keyout", pem, "-out", pem]
     subprocess.run([need_program("openssl"), *issue], check=True, capture_output=True)
-    hosts = [listed(lab, name) for name in ("nginx.test", "haproxy.test")]
+    hosts = [list_entry(lab, name) for name in ("nginx.test", "haproxy.test")]
     with dask(tmp_path, 8787, ["--tls-ca-file", pem, "--tls-cert", pem]) as (address, _):
         scan = ["scan", *hosts, "--db", db, "--cluster", address]
         assert "--cluster-ca" in zerortt(*scan, lab=lab, status=2).stderr

@@ -13,7 +13,7 @@ import zerortt as api
 from tests.support import tshark
 from tests.support.data import shared
 from tests.support.isolation import need_namespace, need_program
-from tests.support.running import export, listed, wait_until, zerortt
+from tests.support.running import export, list_entry, wait_until, zerortt
 from zerortt.wire.passive import flows
 from zerortt.wire.tls.client13 import Client13, Resumption, Session13, build_hello
 from zerortt.wire.tls.groups import Group, new_share
@@ -56,7 +56,7 @@ def test_a_server_configs_time_to_live_is_tsharks(db, name):
 
 def test_lab_traffic_links_as_in_tshark(lab, db, tmp_path):
     need_namespace()
-    hosts, path = [listed(lab, name) for name in ("nginx.test", "ngtcp2-retry.test")], tmp_path / "lab.pcapng"
+    hosts, path = [list_entry(lab, name) for name in ("nginx.test", "ngtcp2-retry.test")], tmp_path / "lab.pcapng"
     only = " or ".join(f"host {lab.seats[name].address}" for name in ("nginx.test", "ngtcp2-retry.test"))
     command = [need_program("dumpcap"), "-i", "lo", "-B", "32", "-f", only, "-w", "-"]
     with path.open("wb") as file, subprocess.Popen(command, stdout=file, stderr=subprocess.DEVNULL) as dump:

@@ -10,7 +10,7 @@ import dns.message
 import dns.query
 import pytest
 
-from tests.support.running import lab_of, listed
+from tests.support.running import lab_of, list_entry
 from zerortt.lab.toplist import NETWORK_HOSTS, POOL_HOSTS, SHARED_POOL_HOSTS
 from zerortt.wire.dns import https_name
 
@@ -30,7 +30,7 @@ def client(lab):
 
 def visit(lab, client, name, session=None):
     """The response's headers, the session, and whether it was resumed."""
-    listed(lab, name)
+    list_entry(lab, name)
     seat = lab.seats[name]
     with (
         socket.create_connection((seat.address, seat.port), 10) as sock,
@@ -100,7 +100,7 @@ def test_an_ipv6_only_host_has_no_a_record(lab, client):
 
 def test_one_source_alone_says_where_quic_is(lab, client):
     by_header, by_record = "quic-alt-svc.test", "quic-https-record.test"
-    listed(lab, by_header), listed(lab, by_record)
+    list_entry(lab, by_header), list_entry(lab, by_record)
     assert f'h3=":{lab.seats[by_header].quic_endpoint[1]}"' in visit(lab, client, by_header)[0]["Alt-Svc"]
     assert not resolve(lab, https_name(by_header, lab.seats[by_header].port), "HTTPS")
     assert "Alt-Svc" not in visit(lab, client, by_record)[0]
@@ -110,7 +110,7 @@ def test_one_source_alone_says_where_quic_is(lab, client):
 
 
 def test_a_burst_gets_three_connections_and_the_rest_are_reset(lab, client):
-    listed(lab, "three-a-second.test")
+    list_entry(lab, "three-a-second.test")
     seat, outcomes = lab.seats["three-a-second.test"], []
     socks = [socket.socket() for _ in range(6)]
     for sock in socks:
@@ -128,7 +128,7 @@ def test_a_burst_gets_three_connections_and_the_rest_are_reset(lab, client):
 
 @pytest.mark.parametrize(("keys", "all_accepted"), [("own-keys", False), ("common-key", True)])
 def test_listeners_with_their_own_keys_refuse_each_others_cookies(lab, keys, all_accepted):
-    listed(lab, f"tfo-pool-4-{keys}.test")
+    list_entry(lab, f"tfo-pool-4-{keys}.test")
     if not lab.tfo_served:
         pytest.skip("this kernel does not serve TFO")
     seat, accepted = lab.seats[f"tfo-pool-4-{keys}.test"], []

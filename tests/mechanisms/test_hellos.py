@@ -6,11 +6,11 @@ from itertools import cycle
 
 import pytest
 
-from tests.scanners.test_odd_servers import healthy, in_turn, serving
+from tests.support.handlers import healthy, in_turn, serving
 from tests.support.isolation import need_program
-from tests.support.observer import observer
-from tests.support.running import by_host, lab_of, listed, zerortt
-from tests.support.verbs import call, endpoint_of
+from tests.support.mechanisms import call, endpoint_of
+from tests.support.relay import observing_relay
+from tests.support.running import by_host, lab_of, list_entry, zerortt
 from zerortt.lab.faults import HANDLERS
 from zerortt.lab.hosts import HOSTS, Fault, LabHost, Server
 from zerortt.lab.oddhosts import LARGE_HELLO_HOSTS
@@ -47,7 +47,7 @@ def own(tmp_path_factory):
 
 
 def at(lab, name):
-    listed(lab, name)
+    list_entry(lab, name)
     return endpoint_of(lab.seats[name])
 
 
@@ -130,7 +130,7 @@ def test_the_rows_say_which_hello_a_host_took(own, db):
     names = ["large-hello-resets.test", "caddy-current.test"]
     zerortt(
         "scan",
-        *(listed(own, name) for name in names),
+        *(list_entry(own, name) for name in names),
         "--db",
         db,
         "--probes",
@@ -203,12 +203,12 @@ def test_silence_on_udp_gets_both_hellos_within_one_timeout(own, monkeypatch):
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "transport"), PREFER_ML_KEM)
 def test_group_hello_retry_and_round_trips_equal_chromiums(own, name, transport):
-    listed(own, name)
+    list_entry(own, name)
     seat, chromium = own.seats[name], find_chromium(need_program("chromium"), own.ca_file)
     relayed = endpoint_of(seat, own.ground.port(seat.address))
-    with observer(seat, relayed.port) as by_chromium:
+    with observing_relay(seat, relayed.port) as by_chromium:
         asyncio.run(navigate(chromium, relayed, "test", 30, quic=transport == "quic"))
-    with observer(seat, relayed.port) as by_us:
+    with observing_relay(seat, relayed.port) as by_us:
         facts = call(MECHANISMS[transport].PSK.obtain, relayed, timeout=10)[0].facts
     assert by_us[transport][0].summary == by_chromium[transport][0].summary == (ML_KEM, False, 1)
     assert (facts.group, facts.hello_retry) == (ML_KEM, False)

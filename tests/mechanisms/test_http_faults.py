@@ -4,8 +4,8 @@ import pytest
 from aioquic.h3.connection import ErrorCode, FrameType, encode_frame
 
 import zerortt as api
-from tests.scanners.test_odd_servers import healthy, scan
-from tests.support.running import export, lab_of, listed
+from tests.support.handlers import healthy, scan
+from tests.support.running import export, lab_of, list_entry
 from zerortt.lab.hosts import LabHost, Server
 from zerortt.lab.oddhosts import HTTP3_HOSTS
 from zerortt.lab.responders import Responder
@@ -48,7 +48,7 @@ def quic_row(own, db, monkeypatch):
             monkeypatch.setattr(
                 "zerortt.lab.quic._Session._answer", lambda _, http, asked: fault(http, asked.stream_id)
             )
-        api.scan(listed(own, host.name), db=db, probes="quic", per_address=0, timeout=3, single_pass=True)
+        api.scan(list_entry(own, host.name), db=db, probes="quic", per_address=0, timeout=3, single_pass=True)
         [row] = export(db, "quic")
         return row
 

@@ -17,7 +17,7 @@ from aioquic.quic.packet import pull_quic_header
 
 import zerortt as api
 from tests.support.isolation import need_namespace, need_program
-from tests.support.running import by_host, export, lab_of, listed, zerortt
+from tests.support.running import by_host, export, lab_of, list_entry, zerortt
 from zerortt.engine.context import build_context
 from zerortt.lab.hosts import LabHost, Server
 from zerortt.mechanisms.quic import NO_LONGER_RETRIES, PSK, ZERO_RTT
@@ -58,7 +58,7 @@ def with_token(datagram, token):
     "name", ["ngtcp2.test", "ngtcp2-retry.test", "caddy.test", "zero-rtt.test", "no-ticket.test", "early-declined.test"]
 )
 def test_gtlsclient_agrees(lab, rows, tmp_path, name):
-    listed(lab, name)
+    list_entry(lab, name)
     seat, row, saved = lab.seats[name], rows[name], tmp_path / "token"
     files = [f"--{kind}-file={tmp_path / kind}" for kind in ("session", "tp", "token")]
 
@@ -86,7 +86,7 @@ def test_gtlsclient_agrees(lab, rows, tmp_path, name):
 )
 def test_a_second_source_shows_whether_a_token_is_bound_to_the_address(lab, rows, name, bound):
     need_namespace()
-    listed(lab, name)
+    list_entry(lab, name)
     assert rows[name]["token_address_bound"] == bound
 
 
@@ -143,7 +143,7 @@ def relay(seat, drop=lambda number: False, rewrite=bytes, drop_ours=0, swap_ours
 
 @pytest.mark.parametrize("lost", range(1, 9))
 def test_a_lost_datagram_turns_no_verdict_false(in_lab, db, lost):
-    listed(in_lab, "ngtcp2-retry.test")
+    list_entry(in_lab, "ngtcp2-retry.test")
     with relay(in_lab.seats["ngtcp2-retry.test"], lambda number: number == lost) as (target, _):
         api.scan(target, db=db, probes="quic", per_address=0)
     [row] = export(db, "quic")
@@ -153,7 +153,7 @@ def test_a_lost_datagram_turns_no_verdict_false(in_lab, db, lost):
 @pytest.mark.parametrize("name", ["ngtcp2.test", "ngtcp2-retry.test", "caddy.test"])
 @pytest.mark.parametrize("mishap", [{"drop_ours": 1}, {"drop_ours": 2}, {"swap_ours": True}], ids=str)
 def test_half_a_hello_changes_no_verdict_about_retry(in_lab, db, name, mishap):
-    listed(in_lab, name)
+    list_entry(in_lab, name)
     with relay(in_lab.seats[name], **mishap) as (target, _):
         api.scan(target, db=db, probes="quic", per_address=0)
     [row], retries = export(db, "quic"), in_lab.seats[name].host.quic == "retry"
@@ -172,7 +172,7 @@ def packet_by_packet(datagram):
 
 @pytest.mark.parametrize("split", [lambda datagram: [datagram], packet_by_packet], ids=["coalesced", "apart"])
 def test_amplification_is_what_passed_before_our_address_was_proved(in_lab, db, split):
-    listed(in_lab, "ngtcp2.test")
+    list_entry(in_lab, "ngtcp2.test")
     with relay(in_lab.seats["ngtcp2.test"], split=split) as (target, sizes):
         api.scan(target, db=db, probes="quic", tries=0)
     [row] = export(db, "quic")
@@ -184,7 +184,7 @@ def test_amplification_is_what_passed_before_our_address_was_proved(in_lab, db, 
 
 
 def test_amplification_is_null_if_the_flight_needs_a_reply_first(in_lab, rows):
-    listed(in_lab, "ngtcp2-p384.test")
+    list_entry(in_lab, "ngtcp2-p384.test")
     row = rows["ngtcp2-p384.test"]
     assert (row["supported"], row["amplification"], row["unvalidated_bytes"]) == (True, None, None)
 
@@ -202,6 +202,6 @@ def test_a_ticket_is_presented_past_its_hint_and_under_another_name_but_never_wi
 
 def test_no_ticket_is_not_established_while_the_request_is_unanswered(in_lab, db, monkeypatch):
     monkeypatch.setattr("zerortt.lab.quic._Session._answer", lambda *_: None)
-    api.scan(listed(in_lab, "no-ticket.test"), db=db, probes="quic", per_address=0, timeout=3, single_pass=True)
+    api.scan(list_entry(in_lab, "no-ticket.test"), db=db, probes="quic", per_address=0, timeout=3, single_pass=True)
     [row] = export(db, "quic")
     assert (row["supported"], row["resumed"], row["status"]) == (True, None, "timeout")

@@ -8,7 +8,7 @@ import pytest
 from tests.support.firewall import firewall
 from tests.support.isolation import need_namespace, need_program, without_privilege
 from tests.support.link import link
-from tests.support.running import export, jsonl, listed, zerortt
+from tests.support.running import export, list_entry, zerortt
 from zerortt.lab.embedded import Embedded, listener
 
 METHODS = ["raw", "kernel"]
@@ -80,7 +80,7 @@ def test_a_port_without_tfo_is_not_credited_with_its_neighbours_cached_cookie(la
     seat = lab.seats["zero-rtt.test"]
     with socket.create_server((seat.address, 0)) as plain:
         for target, has_tfo in (
-            (listed(lab, "zero-rtt.test"), True),
+            (list_entry(lab, "zero-rtt.test"), True),
             (f"zero-rtt.test:{plain.getsockname()[1]}", None),  # It may issue that cookie, and never take data.
         ):
             zerortt("scan", target, "--db", db, "--probes", "tfo", lab=lab, prefix=without_privilege())
@@ -95,12 +95,6 @@ def test_an_icmp_error_for_one_port_leaves_the_others_alone(db):
         targets = [f"{wire.address[4]}:{port}" for port in (443, 444)]
         rows = probe(db, wire, "raw", *targets, options=["--per-address", 30, "--timeout", 2])
     assert [(row["status"], row["data_accepted"]) for row in rows] == [("ok", True), ("unreachable", None)]
-
-
-def test_the_doctor_notices_a_network_that_strips_tfo():
-    with link(middlebox="strip") as wire:
-        checks = jsonl(zerortt("doctor", wire.address[4], *wire.allow, "--timeout", 1, "--format", "jsonl"))
-    assert {check["check"]: check["result"] for check in checks}["network tfo"] == "problem"
 
 
 def test_a_pool_whose_servers_take_turns_and_have_keys_of_their_own_is_found(db):

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.firewall import firewall
 from tests.support.isolation import need_namespace
-from tests.support.running import export, lab_of, spawn, stored, wait_until, zerortt
+from tests.support.running import count_rows, export, lab_of, spawn, wait_until, zerortt
 from tests.support.studies import PSK, QUICK, own_resolver, quick
 from zerortt.engine.context import build_context
 from zerortt.lab.hosts import LabHost, Server
@@ -62,25 +62,25 @@ def test_an_alias_that_appears_between_a_hosts_turn_and_its_pairs_ends_them(serv
     records["shop.test"] = [servers.address]
     command = [*quick("sharing"), *NAMES, "--exhaustive", "--db", db, "--workers", workers, *records.option]
     sharing = spawn(*command, "--rate", 10, lab=servers)
-    wait_until(lambda: stored(db, "traits") == len(NAMES))
+    wait_until(lambda: count_rows(db, "traits") == len(NAMES))
     sharing.kill()
     sharing.communicate()
-    before = stored(db, "attempts WHERE name = 'shop.test'")
+    before = count_rows(db, "attempts WHERE name = 'shop.test'")
     records["shop.test"] = "edge.cdn.test"
     zerortt(*command, "--continue", "--rate", 0, lab=servers)
-    assert stored(db, "attempts WHERE name = 'shop.test'") == before
+    assert count_rows(db, "attempts WHERE name = 'shop.test'") == before
     assert {row["status"] for row in export(db, "pairs")} == {"ok", "blocked"}
 
 
 def test_a_credential_waits_while_its_hosts_aliases_cannot_be_known(servers, records, db):
     command = ["lifetime", "blog.test", *PSK, "--delays", 4, "--db", db, "--timeout", 0.5, *records.option]
     study = spawn(*command, lab=servers)
-    wait_until(lambda: stored(db, "lifetimes"))
+    wait_until(lambda: count_rows(db, "lifetimes"))
     study.kill()
     study.communicate()
     with firewall(f"ip daddr {records.address} drop"):
         zerortt(*command, "--continue", "--outage", 1, lab=servers, status=3)
-    assert stored(db, "attempts WHERE round = 2") == 0
+    assert count_rows(db, "attempts WHERE round = 2") == 0
     zerortt(*command, "--continue", lab=servers)
     assert [row["accepted"] for row in export(db, "presentations")] == [True, True]
 

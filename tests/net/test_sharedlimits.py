@@ -16,7 +16,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.support.isolation import need_namespace, need_program
-from tests.support.running import export, listed, spawn
+from tests.support.running import export, list_entry, spawn
 from zerortt.net import sharedlimits
 from zerortt.net.pacer import Pacer, network_of
 from zerortt.net.sharedlimits import SharedLimits
@@ -205,7 +205,7 @@ STUDIES = {
 )
 def test_three_commands_with_their_own_databases_share_an_address(lab, tmp_path, study):
     """The second has cron's bare environment, and the third has workers."""
-    hosts = [listed(lab, "zero-rtt.test"), listed(lab, "resumes.test")]
+    hosts = [list_entry(lab, "zero-rtt.test"), list_entry(lab, "resumes.test")]
     kept = {**lab.environment, "PYTHONPATH": os.environ.get("PYTHONPATH", "")}
     bare = ["env", "-i", *(f"{name}={value}" for name, value in kept.items())]
     dbs = [tmp_path / str(number) / "own.db" for number in range(3)]

@@ -1,7 +1,7 @@
 import pytest
 
-from tests.support.proposals import SITE, host_of, https, on_tcp
-from tests.support.running import listed
+from tests.support.proposals import SITE, host_and_identity, https, serve_tcp
+from tests.support.running import list_entry
 from tests.support.sniffer import payload
 from zerortt import trees
 from zerortt.analysis.models.pageloads import Trust, page_figures
@@ -32,8 +32,8 @@ def test_a_pages_full_handshakes_are_the_simulations(embedded, sniffer):
     peers, certified = {}, {}
     for group in GROUPS:
         for name in group:
-            host, identity = host_of(group[0], f"*.{group[0]}", ticket_key=group[0])
-            peers[name] = on_tcp(embedded, CrossNameServer(host, identity, SITE, group))
+            host, identity = host_and_identity(group[0], f"*.{group[0]}", ticket_key=group[0])
+            peers[name] = serve_tcp(embedded, CrossNameServer(host, identity, SITE, group))
             certified[name] = host.covers
     client = CrossNameClient(https())
     full = {name for name in PAGE if not client.get(name, peers[name], "/").resumed}
@@ -45,8 +45,8 @@ def test_a_pages_full_handshakes_are_the_simulations(embedded, sniffer):
 
 
 def test_a_listed_name_outside_the_certificate_and_an_unlisted_one_inside_it_get_no_ticket(embedded, sniffer):
-    server = CrossNameServer(*host_of("a.test", "b.test", "c.test"), SITE, ["b.test", "bank.test"])
-    peer, client = on_tcp(embedded, server), CrossNameClient(https())
+    server = CrossNameServer(*host_and_identity("a.test", "b.test", "c.test"), SITE, ["b.test", "bank.test"])
+    peer, client = serve_tcp(embedded, server), CrossNameClient(https())
     client.get("a.test", peer, "/")
     with pytest.raises(NotAuthenticated, match="does not cover"):
         client.get("bank.test", peer, "/")
@@ -56,11 +56,11 @@ def test_a_listed_name_outside_the_certificate_and_an_unlisted_one_inside_it_get
 
 
 def test_only_a_client_that_asks_is_sent_the_list(embedded):
-    peer = on_tcp(embedded, CrossNameServer(*host_of("a.test", "b.test"), SITE, ["b.test"]))
+    peer = serve_tcp(embedded, CrossNameServer(*host_and_identity("a.test", "b.test"), SITE, ["b.test"]))
     assert https().get("a.test", peer, "/").leaf_extensions == {}
 
 
 def test_nginx_ignores_the_offer_and_resumes_under_its_own_name(lab):
-    port = int(listed(lab, "nginx.test").partition(":")[2])
+    port = int(list_entry(lab, "nginx.test").partition(":")[2])
     client, peer = CrossNameClient(Https(Roots(lab.ca_file.read_bytes()))), (lab.seats["nginx.test"].address, port)
     assert [client.get("nginx.test", peer, "/").resumed for _ in range(2)] == [False, True]

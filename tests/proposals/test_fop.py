@@ -8,7 +8,7 @@ from scapy.utils import wrpcap
 
 import zerortt as api
 from tests.support.isolation import need_namespace, need_program
-from tests.support.proposals import HERE, SITE, host_of, https, later, on_tcp
+from tests.support.proposals import HERE, SITE, advance_clock, host_and_identity, https, serve_tcp
 from tests.support.sniffer import syns
 from zerortt.clients.stream import tcp_socket
 from zerortt.lab.embedded import Embedded
@@ -26,7 +26,7 @@ NAME, OTHER = "fop.test", "127.0.0.2"
 def port():
     need_namespace()
     need_program("iptables")
-    server = FopServer(*host_of(NAME, "alias.test"), SITE, Mint(b"secret", 60))
+    server = FopServer(*host_and_identity(NAME, "alias.test"), SITE, Mint(b"secret", 60))
     with closing(server), closing(Embedded()) as embedded:
         yield server.listen(embedded, [HERE, OTHER])
 
@@ -65,7 +65,7 @@ def test_a_bad_cookie_falls_back_to_a_plain_handshake(client, port, sniffer, mon
         "another client's": Mint(b"secret", 60).issue(OTHER),
         "expired": held.cookie,
     }[flaw]
-    later(monkeypatch, 62 * (flaw == "expired"))
+    advance_clock(monkeypatch, 62 * (flaw == "expired"))
     client.passes[NAME, ""] = replace(held, cookie=cookie, expires_at=float("inf"))
     sniffer.take()
     reply, packets = client.get(NAME, (HERE, port), "/still"), sniffer.take(port)
@@ -90,12 +90,12 @@ def test_a_cookie_stays_with_its_name_and_context_and_a_chain_ends(client, port,
 
     assert [is_linked(), is_linked(context="shop.test"), is_linked("alias.test"), is_linked()] == [0, 0, 0, 1]
     for seconds, linked in ((45, True), (45, True), (15, False), (61, False)):
-        later(monkeypatch, seconds)
+        advance_clock(monkeypatch, seconds)
         assert is_linked() == linked
 
 
 def test_an_observer_links_the_tfo_trace_and_not_this_one(client, port, embedded, sniffer, tmp_path):
-    plain, ticket = on_tcp(embedded, Tls13Server(*host_of(NAME), SITE), "127.0.0.77"), None
+    plain, ticket = serve_tcp(embedded, Tls13Server(*host_and_identity(NAME), SITE), "127.0.0.77"), None
     for _ in range(4):
         reply = https().get(NAME, plain, "/", ticket=ticket, fast_open=True)
         ticket, private = reply.tickets[0], client.get(NAME, (HERE, port), "/")

@@ -10,7 +10,16 @@ from aioquic.quic.events import HandshakeCompleted
 from aioquic.quic.packet import QuicPacketType
 from scapy.layers.inet import UDP
 
-from tests.support.proposals import HERE, ROOTS, front, host_of, on_dns, on_tcp, proxy, start_ngtcp2
+from tests.support.proposals import (
+    HERE,
+    ROOTS,
+    dns_handler,
+    host_and_identity,
+    proxy,
+    serve_dns,
+    serve_tcp,
+    start_ngtcp2,
+)
 from tests.support.running import wait_until, zerortt
 from tests.support.sniffer import datagrams, payload
 from zerortt.clients.http3 import Http3
@@ -29,12 +38,12 @@ NAME, SERVER = "far.test", "127.0.0.5"
 
 @pytest.fixture
 def resolver(embedded):
-    return on_dns(embedded, front(f"far A {SERVER}\ninner A 127.0.0.6").on_datagram)
+    return serve_dns(embedded, dns_handler(f"far A {SERVER}\ninner A 127.0.0.6").on_datagram)
 
 
 @pytest.fixture
 def relay(embedded, resolver):
-    return on_tcp(embedded, QuicSocksProxy(resolver, [f"{HERE}/32"], [f"{SERVER}/32"]))
+    return serve_tcp(embedded, QuicSocksProxy(resolver, [f"{HERE}/32"], [f"{SERVER}/32"]))
 
 
 def first_flight(*groups):
@@ -73,7 +82,7 @@ def test_one_flight_through_another_socks_client_brings_the_address_the_retry_an
 def test_data_flows_directly_afterwards(resolver, processes, embedded, sniffer, server):
     if server == "embedded":
         site = Site(pages=lambda path: (200, [], bytes(int(path[1:]))))
-        port = embedded.serve_udp(SERVER, 0, QuicServer(*host_of(NAME, quic="retry"), site))
+        port = embedded.serve_udp(SERVER, 0, QuicServer(*host_and_identity(NAME, quic="retry"), site))
     else:
         port = start_ngtcp2(processes, NAME, *["--validate-addr"] * ("Retry" in server), address=SERVER)
     with (
@@ -135,7 +144,7 @@ def test_a_target_that_is_not_allowed_or_has_no_address_is_reported(relay, sniff
 
 
 def test_a_failed_lookup_is_tried_again_for_the_same_socket(embedded):
-    zone, is_down = front(f"far A {SERVER}"), True
+    zone, is_down = dns_handler(f"far A {SERVER}"), True
 
     async def answer(data, peer, transport):
         if is_down:
@@ -143,7 +152,7 @@ def test_a_failed_lookup_is_tried_again_for_the_same_socket(embedded):
         else:
             await zone.on_datagram(data, peer, transport)
 
-    relay = on_tcp(embedded, QuicSocksProxy(on_dns(embedded, answer), allow=[SERVER]))
+    relay = serve_tcp(embedded, QuicSocksProxy(serve_dns(embedded, answer), allow=[SERVER]))
     with closing(QuicSocks(relay)) as via, closing(via.route(NAME, 4433)) as route:
         route.socket.settimeout(10)
         route.send(first_flight()[1][0])

@@ -9,7 +9,17 @@ import pytest
 
 import zerortt as api
 from tests.support.isolation import need_program
-from tests.support.proposals import HERE, SITE, free_port, front, host_of, https, later, on_dns, on_tcp
+from tests.support.proposals import (
+    HERE,
+    SITE,
+    advance_clock,
+    dns_handler,
+    free_port,
+    host_and_identity,
+    https,
+    serve_dns,
+    serve_tcp,
+)
 from tests.support.running import wait_until
 from tests.support.sniffer import datagrams, payload, syns
 from zerortt.lab.responders import Responder, Site
@@ -51,13 +61,15 @@ def names_asked(packets, port):
 
 @pytest.fixture
 def resolver(embedded):
-    return on_dns(embedded, front(ZONE).on_datagram)
+    return serve_dns(embedded, dns_handler(ZONE).on_datagram)
 
 
 @pytest.fixture
 def page(embedded, tmp_path):
     def serve(app):
-        return f"https://page.test:{serve_asgi(embedded, app, host_of('page.test')[1].write(tmp_path / 'pem'))}/"
+        return (
+            f"https://page.test:{serve_asgi(embedded, app, host_and_identity('page.test')[1].write(tmp_path / 'pem'))}/"
+        )
 
     return serve
 
@@ -81,7 +93,7 @@ def test_a_silent_resolver_costs_the_header_and_not_the_page(embedded):
         await asyncio.sleep(0)
 
     assert (
-        header_for(serve_asgi(embedded, filled("hostname=img.test", on_dns(embedded, silent), wait_s=0.05), None))
+        header_for(serve_asgi(embedded, filled("hostname=img.test", serve_dns(embedded, silent), wait_s=0.05), None))
         is None
     )
 
@@ -111,14 +123,14 @@ def test_an_answer_serves_the_clients_of_the_scope_that_knot_gives_it(embedded, 
 def test_the_clients_resolver_sees_only_the_pages_own_name_until_the_records_expire(
     embedded, resolver, page, sniffer, monkeypatch
 ):
-    url = page(filled("hostname=img.test, hostname=fonts.test", on_dns(embedded, front(ZONE).on_datagram)))
-    _, port = on_tcp(embedded, Tls13Server(*host_of("img.test", "fonts.test"), SITE), TRUE)
+    url = page(filled("hostname=img.test, hostname=fonts.test", serve_dns(embedded, dns_handler(ZONE).on_datagram)))
+    _, port = serve_tcp(embedded, Tls13Server(*host_and_identity("img.test", "fonts.test"), SITE), TRUE)
     client = ResolverlessClient(https(), resolver, allow=["127.0.0.0/8"])
     client.get(url)
     for name in ("img.test", "fonts.test"):
         assert client.get(f"https://{name}:{port}/a?b", "page.test").body == b"/a?b"
     assert names_asked(sniffer.take(resolver[1]), resolver[1]) == ["page.test."]
-    later(monkeypatch, 61)
+    advance_clock(monkeypatch, 61)
     client.get(f"https://fonts.test:{port}/", "page.test")
     assert names_asked(sniffer.take(resolver[1]), resolver[1]) == ["fonts.test."]
 
@@ -145,8 +157,8 @@ def test_a_forged_record_never_receives_application_data(embedded, resolver, pag
     sites = {TRUE: SITE, FORGED: Site(pages=stolen.append)}
     port = free_port()
     for address, settings in ((TRUE, {"name": "img.test"}), (FORGED, impostor)):
-        handler = Tls13Server(*host_of(**settings), sites[address]) if impostor else plain(sites[address])
-        on_tcp(embedded, handler, address, port)
+        handler = Tls13Server(*host_and_identity(**settings), sites[address]) if impostor else plain(sites[address])
+        serve_tcp(embedded, handler, address, port)
     client = ResolverlessClient(https(), resolver, allow=["127.0.0.0/8"])
     client.get(page(naming(f"hostname=img.test; A={FORGED}; A_TTL=60")))
     assert client.get(f"{scheme}://img.test:{port}/secret", site).body == b"/secret"
@@ -161,7 +173,7 @@ def test_a_forged_record_never_receives_application_data(embedded, resolver, pag
 def test_a_true_record_starts_the_connection_that_plain_http_then_uses(
     embedded, resolver, page, sniffer, trusted, lookups
 ):
-    _, port = on_tcp(embedded, plain(SITE), TRUE)
+    _, port = serve_tcp(embedded, plain(SITE), TRUE)
     client = ResolverlessClient(https(), resolver, allow=["127.0.0.0/8"], trusted=trusted)
     client.get(page(naming(f"hostname=img.test; A={TRUE}; A_TTL=60")))
     sniffer.take()
@@ -173,7 +185,7 @@ def test_a_true_record_starts_the_connection_that_plain_http_then_uses(
 
 @pytest.mark.parametrize(("allow", "age"), [([], b"0"), (["127.0.0.0/8"], b"60")], ids=["inward", "stale in a cache"])
 def test_a_record_that_points_inwards_or_is_stale_is_not_tried(embedded, resolver, page, sniffer, allow, age):
-    _, port = on_tcp(embedded, Tls13Server(*host_of("img.test"), SITE), TRUE)
+    _, port = serve_tcp(embedded, Tls13Server(*host_and_identity("img.test"), SITE), TRUE)
     client = ResolverlessClient(https(), resolver, allow=allow)
     client.get(page(naming(f"hostname=img.test; A={FORGED}; A_TTL=60", (b"age", age))))
     client.get(f"https://img.test:{port}/", "page.test")

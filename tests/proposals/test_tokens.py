@@ -9,7 +9,16 @@ import dns.query
 import pytest
 from aioquic.quic.packet import QuicPacketType
 
-from tests.support.proposals import HERE, ROOTS, SITE, front, host_of, later, on_dns, start_ngtcp2
+from tests.support.proposals import (
+    HERE,
+    ROOTS,
+    SITE,
+    advance_clock,
+    dns_handler,
+    host_and_identity,
+    serve_dns,
+    start_ngtcp2,
+)
 from tests.support.sniffer import datagrams
 from zerortt.clients.http3 import Http3
 from zerortt.clients.jar import PRIVATE, Token, TokenPolicy
@@ -29,7 +38,7 @@ NONE, SKIPS, REFUSED = (False, 1), (True, 0), (True, 1)  # whether a token was s
 @pytest.fixture
 def serve(embedded):
     def start(*names, settings=None, **options):
-        host, identity = host_of(*names, quic="retry", **settings or {})
+        host, identity = host_and_identity(*names, quic="retry", **settings or {})
         office = SharingOffice(host, **options)
         return embedded.serve_udp(HERE, 0, QuicServer(host, identity, SITE, office=office)), office
 
@@ -82,7 +91,7 @@ def test_without_the_parameter_a_token_stays_with_its_name(serve, visit):
 def test_a_resolvers_token_is_not_cached_and_lets_the_first_connection_skip_retry(serve, visit, embedded):
     issuer, client = IssuerKey(), SharingClient(ROOTS)
     port, _ = serve("b.test", issuers=[issuer])
-    resolver = on_dns(embedded, TokenResolver(front(f"b A {HERE}\nc A {HERE}"), {"b.test": issuer}))
+    resolver = serve_dns(embedded, TokenResolver(dns_handler(f"b A {HERE}\nc A {HERE}"), {"b.test": issuer}))
     answers = [
         dns.query.udp(dns.message.make_query("b.test", QUICTOKEN), HERE, 10, resolver[1]).answer[0] for _ in "12"
     ]
@@ -113,7 +122,7 @@ def test_a_bad_token_costs_the_one_retry_that_none_would(serve, visit, monkeypat
         return visit(client, "b.test", port)
 
     token = (replace(issuer, key=bytes(16)) if flaw == "forged" else issuer).issue("127.0.0.2" if "'" in flaw else HERE)
-    later(monkeypatch, 61 * (flaw == "expired"))
+    advance_clock(monkeypatch, 61 * (flaw == "expired"))
     if flaw == "replayed":
         assert present(token) == SKIPS
     if flaw == "revoked":
@@ -141,7 +150,7 @@ def test_ngtcp2_ignores_the_offer_and_takes_a_foreign_token_for_none(processes, 
 def test_a_clients_tokens_expire(serve, visit, monkeypatch, policy, third):
     (port, _), client, found = serve("a.test"), Http3(ROOTS, policy), []
     for seconds in (0, 400, 400, 601):
-        later(monkeypatch, seconds)
+        advance_clock(monkeypatch, seconds)
         found.append(visit(client, "a.test", port))
     assert found == [NONE, SKIPS, third, NONE]
 
@@ -151,7 +160,7 @@ def test_tokens_from_out_of_band_prolong_no_private_chain(serve, visit, monkeypa
     port, _ = serve("a.test", issuers=[issuer], issues_for={"a.test": issuer})
     for _ in range(14):
         found.append(visit(client, "a.test", port))
-        later(monkeypatch, 49)
+        advance_clock(monkeypatch, 49)
     assert found == [NONE, *[SKIPS] * (600 // 49), NONE]
 
 
@@ -159,7 +168,7 @@ def test_tokens_from_out_of_band_prolong_no_private_chain(serve, visit, monkeypa
 def test_a_server_need_not_prolong_its_tokens(serve, visit, monkeypatch, prolongs, third):
     (port, _), client, found = serve("a.test", settings={"token_s": 600, "prolongs_tokens": prolongs}), Http3(ROOTS), []
     for seconds in (0, 400, 400):
-        later(monkeypatch, seconds)
+        advance_clock(monkeypatch, seconds)
         found.append(visit(client, "a.test", port))
     assert found == [NONE, SKIPS, third]
 

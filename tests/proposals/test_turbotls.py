@@ -5,11 +5,11 @@ from contextlib import closing
 
 import pytest
 
-from tests.support.curlrig import CurlRig
 from tests.support.isolation import need_namespace, need_program
-from tests.support.proposals import HERE, SITE, front, host_of, https, on_dns, on_tcp, proxy
+from tests.support.proposals import HERE, SITE, dns_handler, host_and_identity, https, proxy, serve_dns, serve_tcp
 from tests.support.running import wait_until
 from tests.support.sniffer import datagrams
+from tests.support.stockclients import StockClients
 from zerortt.lab.remote import Remote
 from zerortt.lab.responders import Site
 from zerortt.lab.tls13 import Tls13Server
@@ -29,21 +29,21 @@ def rig():
     need_namespace()
     need_program("nginx")
     # The system's settings may choose a key share that costs a HelloRetryRequest.
-    with closing(Remote(CurlRig, {"OPENSSL_CONF": os.devnull})) as remote:
-        assert remote.call(CurlRig.start).startswith("nginx")
+    with closing(Remote(StockClients, {"OPENSSL_CONF": os.devnull})) as remote:
+        assert remote.call(StockClients.start).startswith("nginx")
         yield remote
 
 
 def flights(rig, kind, curl):
     """A stall of this machine can add one, and never take one away."""
-    fetched = [rig.call(CurlRig.fetch, kind, curl and need_program("curl")) for _ in range(2)]
+    fetched = [rig.call(StockClients.fetch, kind, curl and need_program("curl")) for _ in range(2)]
     assert {body for body, _, _ in fetched} == {content(16)}
     return min(count for _, count, _ in fetched), fetched[0][2]
 
 
 @pytest.mark.parametrize("curl", [True, False], ids=["curl", "post-quantum hello"])
 def test_an_unmodified_client_takes_one_round_trip_less_to_nginx(rig, curl):
-    rig.call(CurlRig.firewall, need_program("nft"), "input", "")
+    rig.call(StockClients.firewall, need_program("nft"), "input", "")
     (direct, _), (turbo, packets) = flights(rig, "tls13", curl), flights(rig, "turbotls-client", curl)
     assert (direct, turbo) == (3, 2)
     assert any(MLKEM in packet.payload for packet in packets if packet.protocol == UDP) != curl
@@ -55,7 +55,7 @@ def test_an_unmodified_client_takes_one_round_trip_less_to_nginx(rig, curl):
     ids=["UDP blocked", "half the hello", "every answer", "the first answer"],
 )
 def test_without_its_datagrams_it_takes_the_round_trips_of_tls(rig, hook, lost):
-    rig.call(CurlRig.firewall, need_program("nft"), hook, f"meta l4proto udp {lost} drop")
+    rig.call(StockClients.firewall, need_program("nft"), hook, f"meta l4proto udp {lost} drop")
     assert flights(rig, "turbotls-client", False)[0] == 3
 
 
@@ -66,14 +66,16 @@ def hello():
 
 @pytest.fixture
 def backend(embedded):
-    return on_tcp(embedded, Tls13Server(*host_of(NAME, *LONG), Site(pages=lambda path: (200, [], bytes(300_000)))))
+    return serve_tcp(
+        embedded, Tls13Server(*host_and_identity(NAME, *LONG), Site(pages=lambda path: (200, [], bytes(300_000))))
+    )
 
 
 @pytest.mark.parametrize("requests", [1, 3, 20])
 @pytest.mark.parametrize("wait_s", [0, 0.2])
 def test_never_more_datagrams_go_out_than_came_in_and_tcp_brings_the_rest(embedded, backend, sniffer, requests, wait_s):
     port = TurboServer(backend).listen(embedded)
-    near = on_tcp(embedded, TurboClient((HERE, port), requests=requests, wait_s=wait_s))
+    near = serve_tcp(embedded, TurboClient((HERE, port), requests=requests, wait_s=wait_s))
     first = https().get(NAME, near, "/")
     packets = sniffer.take(port)
     asked, answered = datagrams(packets, to=port), datagrams(packets, of=port)
@@ -109,7 +111,7 @@ def test_a_flood_fills_only_its_table_which_empties_again_and_clients_are_served
     with socket.socket(type=socket.SOCK_DGRAM) as sock:
         for _ in range(50):
             sock.sendto(framing.push_header(framing.new_id(), 1) + hello(), (HERE, port))
-    assert https().get(NAME, on_tcp(embedded, TurboClient((HERE, port))), "/").status == 200
+    assert https().get(NAME, serve_tcp(embedded, TurboClient((HERE, port))), "/").status == 200
     assert len(turbo.sessions) == 10
     wait_until(lambda: not turbo.sessions)
 
@@ -134,13 +136,13 @@ def test_a_datagram_that_comes_after_its_connection_begins_no_second_handshake(e
 
 
 def test_only_a_name_with_the_flag_gets_datagrams_and_ordinary_tls_passes(embedded, sniffer):
-    backend = on_tcp(embedded, Tls13Server(*host_of(NAME), SITE))
+    backend = serve_tcp(embedded, Tls13Server(*host_and_identity(NAME), SITE))
     with proxy("turbotls-server", "{}:{}".format(*backend)) as (_, port):
         records = (
             f"turbo A {HERE}\nplain A {HERE}\n_{port}._https.turbo HTTPS 1 . key65330\n_{port}._https.plain HTTPS 1 ."
         )
-        resolver = on_dns(embedded, front(records).on_datagram)
-        assert https().get(NAME, on_tcp(embedded, TurboClient(("plain.test", port), resolver)), "/").status == 200
+        resolver = serve_dns(embedded, dns_handler(records).on_datagram)
+        assert https().get(NAME, serve_tcp(embedded, TurboClient(("plain.test", port), resolver)), "/").status == 200
         assert datagrams(sniffer.take(port)) == []
         with proxy(
             "turbotls-client", f"{NAME}:{port}", "--resolver", "{}:{}".format(*resolver), "--requests", 5
@@ -151,7 +153,7 @@ def test_only_a_name_with_the_flag_gets_datagrams_and_ordinary_tls_passes(embedd
 
 def test_a_flag_that_comes_too_late_serves_the_next_connections(embedded, backend, sniffer):
     port, late = TurboServer(backend).listen(embedded), asyncio.Event()
-    zone = front(f"turbo A {HERE}\n_{port}._https.turbo HTTPS 1 . key65330")
+    zone = dns_handler(f"turbo A {HERE}\n_{port}._https.turbo HTTPS 1 . key65330")
 
     async def answer(data, peer, transport):
         if b"_https" in data:
@@ -166,7 +168,7 @@ def test_a_flag_that_comes_too_late_serves_the_next_connections(embedded, backen
         assert https().get(NAME, near, "/").status == 200
         return bool(datagrams(sniffer.take(port), to=port))
 
-    near = on_tcp(embedded, TurboClient((NAME, port), on_dns(embedded, answer)))
+    near = serve_tcp(embedded, TurboClient((NAME, port), serve_dns(embedded, answer)))
     assert not is_turbo()
     embedded.call(release())
     wait_until(is_turbo, 5)

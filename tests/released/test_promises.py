@@ -24,7 +24,7 @@ each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: pat
 
 
 @pytest.fixture
-def stored(release, tmp_path):
+def count_rows(release, tmp_path):
     for packed in release.glob("*.gz"):
         (tmp_path / packed.stem).write_bytes(gzip.decompress(packed.read_bytes()))
     for campaign in release.glob("*.toml"):

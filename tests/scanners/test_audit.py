@@ -14,7 +14,7 @@ from tests.support.data import ROOT
 from tests.support.firewall import firewall
 from tests.support.isolation import need_namespace, need_program
 from tests.support.proposals import HERE, free_port, on_tcp
-from tests.support.running import jsonl, lab_of, listed, zerortt
+from tests.support.running import jsonl, lab_of, list_entry, zerortt
 from zerortt.lab.embedded import Embedded
 from zerortt.lab.hosts import AUDIT_HOSTS, HOSTS, STUDY_HOSTS, LabHost, Server
 from zerortt.lab.processes import Processes
@@ -84,7 +84,7 @@ def servers(tmp_path_factory):
     ]
     with lab_of(tmp_path_factory.mktemp("lab"), hosts) as lab:
         for host in hosts:
-            listed(lab, host.name)
+            list_entry(lab, host.name)
         yield lab
 
 
@@ -131,14 +131,14 @@ def test_an_invalid_certificate_fails_the_audit_with_its_reason(findings, host, 
 
 def test_a_pools_operator_hears_of_the_split_and_of_nothing_else(tmp_path, db):
     with lab_of(tmp_path, POOLS) as lab:
-        rows = audit(lab, db, *(listed(lab, host.name) for host in POOLS))
+        rows = audit(lab, db, *(list_entry(lab, host.name) for host in POOLS))
     about = {(row["host"], row["finding"]) for row in rows if re.search("resumption|honoured|inconcl", row["finding"])}
     assert about == {(host.name, "resumption-split") for host in POOLS if not host.ticket_key}
 
 
 def test_a_host_with_ipv6_alone_is_checked_there_and_not_called_unreachable(tmp_path, db):
     with lab_of(tmp_path, [IPV6_ONLY]) as lab:
-        rows = audit(lab, db, listed(lab, IPV6_ONLY.name))
+        rows = audit(lab, db, list_entry(lab, IPV6_ONLY.name))
     assert {row["address"] for row in rows} == {"::1"}
     assert not {"unreachable", "inconclusive"} & grave(rows)
 

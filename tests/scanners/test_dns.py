@@ -9,7 +9,7 @@ from dns.rcode import Rcode
 
 import zerortt as api
 from tests.support.isolation import need_namespace
-from tests.support.running import export, lab_of, listed, wait_until, zerortt
+from tests.support.running import export, lab_of, list_entry, wait_until, zerortt
 from zerortt.lab import zones
 from zerortt.lab.hosts import HOSTS, Fault, LabHost, Server
 from zerortt.lab.nameserver import Front
@@ -36,7 +36,7 @@ def rows(scan):
 
 @pytest.mark.parametrize("host", HOSTS, ids=lambda host: host.name)
 def test_records_equal_the_zone(lab, rows, host):
-    listed(lab, host.name)
+    list_entry(lab, host.name)
     seat, (a, aaaa, https) = lab.seats[host.name], (rows[host.name, kind] for kind in ("A", "AAAA", "HTTPS"))
     if host.fault in NO_RECORD:
         assert (a["status"], a["ttl_s"]) == (NO_RECORD[host.fault], None)
@@ -70,9 +70,9 @@ def test_every_query_to_a_name_server_is_an_attempt(lab, scan):
 
 @pytest.mark.parametrize("name", ["www.knot.test", "resumes.test"])
 def test_the_ttl_is_the_zones_although_unbound_has_run_it_down(lab, db, name):
-    listed(lab, "unbound.test")
+    list_entry(lab, "unbound.test")
     cache, port, ttl_s = lab.resolvers["unbound.test"].address, lab.dns.ports["udp"], lab.seats[name].host.ttl_s
-    target = listed(lab, name)
+    target = list_entry(lab, name)
     wait_until(lambda: dns.query.udp(dns.message.make_query(name, "A"), cache, 5, port).answer[-1].ttl < ttl_s)
     zerortt("scan", target, "--db", db, "--probes", "dns", "--resolver", f"{cache}:{port}", lab=lab)
     assert export(db, "dns")[0]["ttl_s"] == ttl_s

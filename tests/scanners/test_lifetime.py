@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.isolation import need_namespace, need_program, unavailable, without_privilege
-from tests.support.running import export, lab_of, listed, spawn, wait_until, zerortt
+from tests.support.running import export, lab_of, list_entry, spawn, wait_until, zerortt
 from zerortt.lab.hosts import LabHost, Server
 from zerortt.scanners.hitrate import HitRate
 from zerortt.scanners.lifetime import interval
@@ -74,12 +74,12 @@ def assert_holds(row, shortest_s, longest_s):
 
 @pytest.mark.parametrize(("host", "mechanism"), TRUTH)
 def test_the_interval_holds_the_true_lifetime(servers, study, host, mechanism):
-    listed(servers, host)
+    list_entry(servers, host)
     assert_holds(lifetimes(study)[host, mechanism], *TRUTH[host, mechanism])
 
 
 def test_a_hint_is_not_a_lifetime(servers, study):
-    listed(servers, "caddy.test")
+    list_entry(servers, "caddy.test")
     caddy, generous = (lifetimes(study)[host, "tls13-psk"] for host in ("caddy.test", "generous.test"))
     assert caddy["refused_s"] < 60 < caddy["hint_s"] == 604800
     assert generous["accepted_s"] > generous["hint_s"] == 1
@@ -99,7 +99,7 @@ def test_outside_a_pool_each_credential_is_presented_once(study):
 
 
 def test_hosts_that_never_resume_or_never_answer_are_told_apart(servers, study):
-    listed(servers, "nginx-off.test")
+    list_entry(servers, "nginx-off.test")
     rows = lifetimes(study)
     decoy, none, closed = (
         rows["nginx-off.test", "tls12-id"],
@@ -117,7 +117,7 @@ def test_hosts_that_never_resume_or_never_answer_are_told_apart(servers, study):
 
 
 def test_an_open_interval_stays_open_and_renewal_can_prolong(servers, study):
-    listed(servers, "nginx.test")
+    list_entry(servers, "nginx.test")
     rows = lifetimes(study)
     assert (rows["token.test", "tls13-psk"]["accepted_s"] >= 7.5, rows["token.test", "tls13-psk"]["refused_s"]) == (
         True,
@@ -134,7 +134,7 @@ def test_credentials_are_private_and_gone_when_the_study_ends(study):
 
 
 def test_replay_is_misled_by_a_single_use_server_where_the_ladder_is_not(servers, db):
-    hosts = [listed(servers, name) for name in ("single-use.test", "generous.test")]
+    hosts = [list_entry(servers, name) for name in ("single-use.test", "generous.test")]
     options = ["--mechanisms", "tls13-psk", "--method", "replay", "--delays", "0.7..5.6", *FAST]
     zerortt("lifetime", *hosts, "--db", db, *options, lab=servers)
     assert_holds(lifetimes(db)["generous.test", "tls13-psk"], 4, 4)
@@ -149,7 +149,7 @@ def test_replay_is_misled_by_a_single_use_server_where_the_ladder_is_not(servers
 def test_openssls_single_use_tickets_are_measured_on_a_ladder(tmp_path, db):
     with lab_of(tmp_path, [LabHost("s-server.test", Server.S_SERVER, early_data="on")]) as lab:
         options = ["--mechanisms", "tls13-psk", "--delays", "0.5,1", "--per-address", 0, "--timeout", 1]
-        zerortt("lifetime", listed(lab, "s-server.test"), "--db", db, *options, lab=lab)
+        zerortt("lifetime", list_entry(lab, "s-server.test"), "--db", db, *options, lab=lab)
     [row] = export(db, "lifetimes")
     assert (row["hit_rate"], row["accepted_s"] >= 1, row["refused_s"]) == (1, True, None)
 
@@ -190,7 +190,7 @@ def test_ngtcp2s_token_ends_when_its_clock_passes_the_hour(tmp_path, db):
         command = ["env", *fake, need_program("gtlsserver"), "-q", "-V", seat.address, str(seat.port), pem, pem]
         lab.stage.processes.start(command, tmp_path, seat.address, seat.port, udp=True)
         truth = interrupt_with(
-            lambda: clock.write_text("+61m"), db, lab, listed(lab, host.name), "--mechanisms", "quic-token"
+            lambda: clock.write_text("+61m"), db, lab, list_entry(lab, host.name), "--mechanisms", "quic-token"
         )
     assert_holds(export(db, "lifetimes")[0], *truth)
 
@@ -198,7 +198,7 @@ def test_ngtcp2s_token_ends_when_its_clock_passes_the_hour(tmp_path, db):
 def test_a_host_that_goes_away_is_null_not_a_refusal(tmp_path, db):
     with lab_of(tmp_path, [LabHost("nginx.test", Server.NGINX)]) as lab:
         [nginx] = lab.stage.processes._children or unavailable("nginx is not installed")
-        interrupt_with(nginx.kill, db, lab, listed(lab, "nginx.test"), "--mechanisms", "tls13-psk")
+        interrupt_with(nginx.kill, db, lab, list_entry(lab, "nginx.test"), "--mechanisms", "tls13-psk")
     [row] = export(db, "lifetimes")
     assert (row["status"], row["accepted_s"] > 0, row["refused_s"]) == ("refused", True, None)
 
@@ -215,7 +215,7 @@ def test_credentials_go_to_the_address_that_issued_them(tmp_path, db):
 def test_without_raw_sockets_tfo_says_what_it_needs(servers, db):
     options = ["--mechanisms", "tfo", "--delays", "1", "--db", db]
     done = zerortt(
-        "lifetime", listed(servers, "token.test"), *options, lab=servers, prefix=without_privilege(), status=3
+        "lifetime", list_entry(servers, "token.test"), *options, lab=servers, prefix=without_privilege(), status=3
     )
     assert "raw SYNs" in done.stderr
     assert [(row["status"], row["refused_s"]) for row in export(db, "lifetimes")] == [("local_error", None)]
@@ -255,7 +255,7 @@ def test_names_of_one_round_robin_pool_do_not_fall_into_step(tmp_path, db):
 def test_an_interrupt_keeps_the_answers_so_far_and_the_credentials_that_it_had_not_sent(tmp_path, db):
     with lab_of(tmp_path, [LabHost("slow.test", Server.OPENSSL, hint_s=600)]) as lab:
         options = ["--mechanisms", ",".join(TLS), "--delays", "3", "--db", db, "--per-address", 0]
-        study = spawn("lifetime", listed(lab, "slow.test"), *options, lab=lab)
+        study = spawn("lifetime", list_entry(lab, "slow.test"), *options, lab=lab)
         wait_until(lambda: db.exists() and export(db, "lifetimes"))
         study.send_signal(signal.SIGINT)
         study.communicate()

@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding
 
 from tests.support.isolation import need_program
-from tests.support.running import by_host, export, lab_of, listed, zerortt
+from tests.support.running import by_host, export, lab_of, list_entry, zerortt
 from zerortt.lab.hosts import LabHost, Server
 from zerortt.lab.oddcertificates import sign, with_quirk
 from zerortt.lab.oddhosts import CERTIFICATE_HOSTS
@@ -47,7 +47,7 @@ def scanned(tmp_path_factory):
 @pytest.mark.parametrize("host", HOSTS, ids=lambda host: host.name)
 def test_an_odd_certificate_is_valid_and_stored_whole(scanned, tmp_path, host):
     lab, db, _ = scanned
-    listed(lab, host.name)
+    list_entry(lab, host.name)
     root = lab.stage.authority.root.der
     assert openssl_accepts(tmp_path, lab.stage.authority.identity_of(host).der, root, root)
     for table in TABLES[host.server]:
@@ -109,7 +109,7 @@ def test_odd_certificates_further_up_the_chain_do_not_end_a_quic_handshake(tmp_p
     host = replace(ON_NGTCP2[0], certificate_quirk=None)
     odd = b"".join(ssl.DER_cert_to_PEM_cert(chain_with(quirk, 1)[1]).encode() for quirk in QUIRKS[1:])
     with lab_of(tmp_path, [host]) as lab:
-        listed(lab, host.name)
+        list_entry(lab, host.name)
         address, identity = lab.seats[host.name].address, lab.stage.authority.identity_of(host)
         (tmp_path / "chain.pem").write_bytes(identity.pem + odd)
         port, files = lab.ground.port(address), [identity.write(tmp_path / "key.pem"), tmp_path / "chain.pem"]

@@ -4,50 +4,18 @@ import asyncio
 import socket
 import ssl
 import threading
-from contextlib import contextmanager, suppress
-from itertools import count
+from contextlib import suppress
 
 import pytest
 
 import zerortt as api
+from tests.support.handlers import healthy, in_turn, scan, serving
 from zerortt.lab.authority import Authority
-from zerortt.lab.embedded import Embedded, listener
 from zerortt.lab.faults import HANDLERS
 from zerortt.lab.hosts import Fault, LabHost, Server
-from zerortt.lab.openssl import OpenSslServer
-from zerortt.lab.responders import Site
 from zerortt.lab.tls13 import Tls13Server
 from zerortt.wire.tls.codes import AlertCode, Content
 from zerortt.wire.tls.records import push_alert, push_record
-
-
-@contextmanager
-def serving(handler):
-    embedded, sock = Embedded(), listener("127.0.0.1", 0)
-    port = sock.getsockname()[1]
-    embedded.serve_tcp(sock, handler)
-    try:
-        yield f"127.0.0.1:{port}"
-    finally:
-        embedded.close()
-
-
-def scan(handler, db, probe, **options):
-    with serving(handler) as target:
-        results = api.scan(target, db=db, probes=probe, allow="127.0.0.1", **{"per_address": 0, "timeout": 1} | options)
-    [row] = results[probe].astype(object).where(lambda frame: frame.notna(), None).to_dict("records")
-    return row
-
-
-def healthy(kind=OpenSslServer.of, **settings):
-    host = LabHost("odd.test", Server.OPENSSL, **settings)
-    return kind(host, Authority().identity_of(host), Site())
-
-
-def in_turn(*handlers):
-    """The last handler takes all further connections."""
-    turns = count()
-    return lambda reader, writer: handlers[min(next(turns), len(handlers) - 1)](reader, writer)
 
 
 def alerting(code):

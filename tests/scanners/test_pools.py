@@ -11,7 +11,7 @@ import pytest
 
 from tests.support.firewall import firewall
 from tests.support.isolation import need_namespace, without_privilege
-from tests.support.running import by_host, export, jsonl, lab_of, listed, zerortt
+from tests.support.running import by_host, export, jsonl, lab_of, list_entry, zerortt
 from zerortt.lab.hosts import LabHost, Server
 from zerortt.lab.stage import Stage
 from zerortt.lab.toplist import NETWORK_HOSTS, POOL_HOSTS
@@ -44,7 +44,10 @@ def servers(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def scan(servers, tmp_path_factory):
-    db, names = tmp_path_factory.mktemp("scan") / "scan.db", [listed(servers, h.name) for h in (*POOL_HOSTS, *OTHERS)]
+    db, names = (
+        tmp_path_factory.mktemp("scan") / "scan.db",
+        [list_entry(servers, h.name) for h in (*POOL_HOSTS, *OTHERS)],
+    )
     done = zerortt("scan", *names, "--probes", "tls", "--db", db, *FAST, lab=servers)
     lines = {line.split()[0].partition(":")[0]: line.split()[1:] for line in done.stdout.splitlines()}
     return db, by_host(db, "tls12"), by_host(db, "tls13"), lines
@@ -130,7 +133,7 @@ def test_one_server_that_lacks_a_shortcut_does_not_speak_for_its_pool(tmp_path, 
 
     monkeypatch.setattr(Stage, "start_programs", start_with_odd_one)
     with lab_of(tmp_path, hosts) as lab:
-        zerortt("scan", *(listed(lab, host.name) for host in hosts), "--probes", "tls", "--db", db, *FAST, lab=lab)
+        zerortt("scan", *(list_entry(lab, host.name) for host in hosts), "--probes", "tls", "--db", db, *FAST, lab=lab)
     for old, new in zip(export(db, "tls12"), export(db, "tls13"), strict=True):
         assert [old["session_id_resumed"], old["ticket_resumed"], new["resumed"], new["early_data_accepted"]] == [
             True
@@ -159,7 +162,7 @@ def test_a_tls13_ticket_with_a_lifetime_of_zero_is_discarded(scan):
 
 
 def test_tries_fixes_the_number_of_refusals(servers, db):
-    hosts = [listed(servers, name) for name in ("pool-8-turns-own-keys.test", "refuses.test")]
+    hosts = [list_entry(servers, name) for name in ("pool-8-turns-own-keys.test", "refuses.test")]
     zerortt("scan", *hosts, "--probes", "tls13", "--tries", 5, "--db", db, *FAST, lab=servers)
     assert [(row["resumed"], row["presentations"]) for row in export(db, "tls13")] == [(False, 5)] * 2
 
@@ -172,7 +175,7 @@ def test_no_host_gets_more_connections_than_the_dry_run_says(servers, scan):
 
 
 def test_a_limit_of_three_connections_a_second_costs_no_verdict(servers, db):
-    zerortt("scan", listed(servers, "three-a-second.test"), "--probes", "tfo,tls", "--db", db, lab=servers)
+    zerortt("scan", list_entry(servers, "three-a-second.test"), "--probes", "tfo,tls", "--db", db, lab=servers)
     [old], [new] = export(db, "tls12"), export(db, "tls13")
     assert [old["session_id_resumed"], old["ticket_resumed"], new["resumed"], new["early_data_accepted"]] == [True] * 4
     assert 1 <= sum(attempt["status"] == "reset" for attempt in export(db, "attempts")) <= 3
@@ -183,7 +186,7 @@ def test_listeners_with_cookie_keys_of_their_own_accept_data(servers, db, privil
     need_namespace()
     options = ["--probes", "tfo", "--rounds", 4, "--every", "0.3s", "--db", db, *FAST]
     prefix = [] if privileged else without_privilege()
-    zerortt("scan", listed(servers, "tfo-pool-4-own-keys.test"), *options, lab=servers, prefix=prefix)
+    zerortt("scan", list_entry(servers, "tfo-pool-4-own-keys.test"), *options, lab=servers, prefix=prefix)
     assert {row["data_accepted"] for row in export(db, "tfo")} == {True}
 
 

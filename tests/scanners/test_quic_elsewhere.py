@@ -7,7 +7,7 @@ import pytest
 
 import zerortt as api
 from tests.support.campaigns import campaign
-from tests.support.running import by_host, export, jsonl, lab_of, listed, stored, zerortt
+from tests.support.running import by_host, count_rows, export, jsonl, lab_of, list_entry, zerortt
 from zerortt.lab.embedded import listener
 from zerortt.lab.programs import nginx_with
 from zerortt.lab.toplist import NETWORK_HOSTS
@@ -21,7 +21,7 @@ FOUND_BY = {"quic-alt-svc.test": "alt_svc", "quic-https-record.test": "https_rec
 def servers(tmp_path_factory):
     with lab_of(tmp_path_factory.mktemp("quic"), [host for host in NETWORK_HOSTS if host.name in FOUND_BY]) as lab:
         for name in FOUND_BY:
-            listed(lab, name)
+            list_entry(lab, name)
         yield lab
 
 
@@ -84,11 +84,11 @@ def test_an_advertised_endpoint_is_refused_like_any_other(servers, db, tmp_path,
     seat, (address, _) = servers.seats[name], servers.seats[name].quic_endpoint
     if address == seat.address:
         pytest.skip("this system has one loopback address")
-    zerortt("scan", listed(servers, name), "--probes", "dns", "--db", db, lab=servers)
+    zerortt("scan", list_entry(servers, name), "--probes", "dns", "--db", db, lab=servers)
     [[endpoint]] = [row["h3_endpoints"] for row in export(db, "dns") if row["h3_endpoints"]]
     (opt_outs := tmp_path / "opt-outs.txt").write_text(endpoint.partition(":")[0] if refusal == "domain" else address)
     options = ["--allow", seat.address] if refusal == "special-purpose" else ["--blocklist", opt_outs]
-    zerortt("scan", listed(servers, name), "--probes", "quic", "--db", db, *options, *FAST, lab=servers)
+    zerortt("scan", list_entry(servers, name), "--probes", "quic", "--db", db, *options, *FAST, lab=servers)
     assert [(row["status"], row["supported"]) for row in export(db, "quic")] == [("blocked", None)]
     assert address not in {attempt["address"] for attempt in export(db, "attempts")}
 
@@ -96,14 +96,19 @@ def test_an_advertised_endpoint_is_refused_like_any_other(servers, db, tmp_path,
 def test_an_endpoint_whose_name_opts_out_later_gets_no_credential_and_leaves_the_bundle(servers, db, tmp_path):
     name, opt_outs = "quic-https-record.test", tmp_path / "opt-outs.txt"
     opt_outs.touch()
-    settings = {"lists": [listed(servers, name)], "mechanisms": "quic-psk", "delays": [4], "blocklist": opt_outs.name}
+    settings = {
+        "lists": [list_entry(servers, name)],
+        "mechanisms": "quic-psk",
+        "delays": [4],
+        "blocklist": opt_outs.name,
+    }
     zerortt("run", path := campaign(tmp_path, study="lifetime", **settings), lab=servers)
     [via] = {attempt["via"] for attempt in export(db, "attempts")} - {None}
     opt_outs.write_text(via)
     zerortt("run", path, "--follow", lab=servers)
     assert [row["status"] for row in export(db, "presentations") if row["role"] == "aged"] == ["blocked"]
     bundled = api.export_bundle(db) / "zerortt.db"
-    assert [stored(bundled, table) for table in ("attempts", "clocks", "runs")] == [0, 0, 1]
+    assert [count_rows(bundled, table) for table in ("attempts", "clocks", "runs")] == [0, 0, 1]
 
 
 @pytest.mark.parametrize(

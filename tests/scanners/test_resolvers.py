@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from tests.support.isolation import need_program
-from tests.support.running import export, lab_of, listed, zerortt
+from tests.support.running import export, lab_of, list_entry, zerortt
 from zerortt.lab.hosts import RESOLVERS, LabHost, Server
 
 TRANSPORTS = {"udp": "+notcp", "dot": "+tls", "doh": "+https-get", "doq": "+quic"}
@@ -25,7 +25,7 @@ def rows(lab, tmp_path_factory):
 
 @each
 def test_verdicts_follow_from_the_settings(lab, rows, host, transport):
-    listed(lab, host.name)
+    list_entry(lab, host.name)
     row = rows[host.name, transport]
     if transport == "doq" and host.quic == "off":
         assert (row["answered"], row["resumed"]) == (None, None)
@@ -48,7 +48,7 @@ def test_verdicts_follow_from_the_settings(lab, rows, host, transport):
 
 @each
 def test_kdig_agrees(lab, rows, host, transport):
-    listed(lab, host.name)
+    list_entry(lab, host.name)
     server = ["@" + lab.resolvers[host.name].address, "-p", str(lab.dns.ports[transport]), "+timeout=2", "+retry=0"]
     command = [need_program("kdig"), *server, TRANSPORTS[transport], "zero-rtt.test"]
     said = subprocess.run(command, capture_output=True, text=True, timeout=30).stdout
@@ -61,7 +61,7 @@ def test_kdig_agrees(lab, rows, host, transport):
 def test_a_404_is_no_verdict_since_doh_may_have_another_path(lab, db, name):
     zerortt(
         "scan",
-        listed(lab, name),
+        list_entry(lab, name),
         "--db",
         db,
         "--probes",

@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from tests.support.running import export, lab_of, listed, spawn, wait_until, zerortt
+from tests.support.running import export, lab_of, list_entry, spawn, wait_until, zerortt
 from zerortt.lab.hosts import LabHost, Server
 from zerortt.scanners.rotation import key_spans
 from zerortt.store.probetables import Ticket
@@ -37,7 +37,7 @@ def study(tmp_path_factory):
     with lab_of(folder, HOSTS) as lab:
         fast = ["--db", db, "--per-address", 0]
         zerortt(
-            "lifetime", listed(lab, "nameless.test"), "--mechanisms", "tls13-psk", "--delays", "0.5", *fast, lab=lab
+            "lifetime", list_entry(lab, "nameless.test"), "--mechanisms", "tls13-psk", "--delays", "0.5", *fast, lab=lab
         )
         rotation = spawn("rotation", lab.list_file, "--rounds", ROUNDS, "--every", "1.5s", *fast, lab=lab)
         for number in range(1, ROTATIONS + 1) if "haproxy.test" in lab.seats else ():
@@ -62,7 +62,7 @@ def study(tmp_path_factory):
 @pytest.mark.parametrize("mechanism", ["tls12-ticket", "tls13-psk"])
 def test_haproxys_rotations_are_counted_exactly(study, mechanism):
     lab, keys_of, new_names = study
-    listed(lab, "haproxy.test")
+    list_entry(lab, "haproxy.test")
     keys = keys_of("haproxy.test", mechanism)
     assert len(keys) == ROTATIONS + 1
     # HAProxy issues with the key before the newest.
@@ -73,7 +73,7 @@ def test_haproxys_rotations_are_counted_exactly(study, mechanism):
 
 def test_a_server_that_never_rotates_has_one_key_from_start_to_end(study):
     lab, keys_of, _ = study
-    listed(lab, "nginx.test")
+    list_entry(lab, "nginx.test")
     [key] = keys_of("nginx.test")
     assert (key["rounds_seen"], key["since_first_round"], key["until_last_round"], key["at_most_s"]) == (
         ROUNDS,
@@ -91,7 +91,7 @@ def test_four_keys_at_once_are_not_taken_for_rotation(study):
 def test_go_is_not_reported_as_rotating_with_or_without_key_names(study):
     """Debian's Caddy names its keys. One built with a current Go, first on PATH, does not."""
     lab, keys_of, _ = study
-    listed(lab, "caddy.test")
+    list_entry(lab, "caddy.test")
     [key] = keys_of("caddy.test")
     assert key["ticket_layout"] == ("key_name" if key["key_name"] else "no_common_name")
 
@@ -105,7 +105,7 @@ def test_tickets_without_a_name_say_so_and_are_bounded_by_the_lifetime_study(stu
 
 def test_handles_and_a_constant_header_are_no_key(study):
     lab, keys_of, _ = study
-    listed(lab, "handles.test")
+    list_entry(lab, "handles.test")
     assert [(row["key_name"], row["ticket_layout"]) for row in keys_of("handles.test")] == [(None, "handle")]
     assert [(row["key_name"], row["ticket_layout"]) for row in keys_of("header.test")] == [(None, "header")]
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from tests.support.isolation import need_namespace, need_program
-from tests.support.running import by_host, export, lab_of, listed, spawn, wait_until, zerortt
+from tests.support.running import by_host, export, lab_of, list_entry, spawn, wait_until, zerortt
 from zerortt.lab.hosts import LabHost, Server
 from zerortt.lab.toplist import POOL_HOSTS, SHARED_POOL_HOSTS
 from zerortt.scanners import pairing
@@ -191,7 +191,7 @@ def test_the_plan_finds_groups_of_any_size_behind_one_address_and_never_overspen
 def pools(tmp_path_factory):
     in_vain = LabHost("ids-in-vain.test", Server.NGINX, session_cache=False)
     with lab_of(tmp_path_factory.mktemp("pools"), [*POOL_HOSTS, *SHARED_POOL_HOSTS, in_vain]) as lab:
-        listed(lab, "front-a.test")
+        list_entry(lab, "front-a.test")
         yield lab
 
 
@@ -209,7 +209,7 @@ def test_a_pool_is_not_split_because_its_first_tries_were_lucky(tmp_path, db):
     first = [replace(SHARED_POOL_HOSTS[0], name=f"a{n}.test", pool=2, covers=(f"b{n}.test",)) for n in range(10)]
     second = [replace(host, name=host.covers[0], pool_of=host.name) for host in first]
     with lab_of(tmp_path, [*first, *second]) as lab:
-        listed(lab, "a0.test")
+        list_entry(lab, "a0.test")
         zerortt("sharing", lab.list_file, "--db", db, "--mechanisms", ",".join(MECHANISMS), *FAST, lab=lab)
     whole = [len(group) == 2 for mechanism in MECHANISMS for group in groups_in(db, mechanism)]
     assert sum(whole) >= 28  # The rule errs in under 1% of its refusals.
@@ -219,7 +219,7 @@ def test_a_pool_is_not_split_because_its_first_tries_were_lucky(tmp_path, db):
 def test_names_that_fall_into_step_with_servers_in_turn_are_one_group(tmp_path, db, mechanism):
     """Two names at a time alternate at two servers, so every first try is honoured."""
     with lab_of(tmp_path, [LabHost("two.test", Server.NGINX, pool=2, also=names("two", 6))]) as lab:
-        listed(lab, "two.test")
+        list_entry(lab, "two.test")
         zerortt("sharing", lab.list_file, "--db", db, "--mechanisms", mechanism, "--per-address", 2, lab=lab)
     assert {row["size"] for row in export(db, "groups")} == {6}
 
@@ -233,13 +233,13 @@ def test_a_key_name_that_is_cut_short_is_not_another_servers(other, is_pool):
 
 
 def test_a_server_that_issues_ids_and_honours_none_is_resolved(pools, db):
-    zerortt("sharing", listed(pools, "ids-in-vain.test"), "--db", db, "--mechanisms", "tls12-id", *FAST, lab=pools)
+    zerortt("sharing", list_entry(pools, "ids-in-vain.test"), "--db", db, "--mechanisms", "tls12-id", *FAST, lab=pools)
     assert [(row["honours_own"], row["size"], row["resolved"]) for row in export(db, "groups")] == [(False, 1, True)]
 
 
 def test_a_cap_that_ends_the_tries_gives_null_and_is_kept(pools, db):
     seat = pools.seats["pool-8-turns-own-keys.test"]
-    names = [listed(pools, "ids-in-vain.test"), *(f"{name}:{seat.port}" for name in seat.names)]
+    names = [list_entry(pools, "ids-in-vain.test"), *(f"{name}:{seat.port}" for name in seat.names)]
     zerortt("sharing", *names, "--db", db, "--mechanisms", "tls12-id", "--cap", 12, *FAST, lab=pools)
     row = by_host(db, "groups")["ids-in-vain.test"]
     assert (row["honours_own"], "--cap" in row["detail"]) == (None, True)

@@ -7,9 +7,9 @@ from itertools import pairwise
 
 import pytest
 
+from tests.support.conda import need_host
 from tests.support.isolation import need_program
-from tests.support.running import by_host, export, lab_of, listed, zerortt
-from tests.support.stacks import need_host
+from tests.support.running import by_host, export, lab_of, list_entry, zerortt
 from zerortt.lab.expected import expected
 from zerortt.lab.hosts import LabHost, Server
 from zerortt.lab.toplist import STACK_HOSTS
@@ -104,7 +104,7 @@ def test_javas_key_rotation_is_seen(tmp_path, db):
     """The key lasts 1 s, so each of three rounds 2 s apart finds another. Java numbers its keys in order."""
     with lab_of(tmp_path, [LabHost("java.test", Server.JAVA, rotation_s=1)]) as lab:
         options = ["--rounds", 3, "--every", "2s", "--per-address", 0, "--db", db]
-        zerortt("rotation", listed(lab, "java.test"), *options, lab=lab)
+        zerortt("rotation", list_entry(lab, "java.test"), *options, lab=lab)
     for mechanism in ("tls12-ticket", "tls13-psk"):
         numbers = [int(key["key_name"], 16) for key in export(db, "keys") if key["mechanism"] == mechanism]
         assert len(numbers) >= 3

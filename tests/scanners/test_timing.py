@@ -4,12 +4,12 @@ from collections import Counter
 
 import zerortt as api
 from tests.support.isolation import need_program
-from tests.support.running import export, lab_of, listed, zerortt
+from tests.support.running import export, lab_of, list_entry, zerortt
 from zerortt.lab.hosts import LabHost, Server
 
 
 def test_the_probe_repeats_each_protocol_that_the_host_speaks(in_lab, db):
-    hosts = [listed(in_lab, name) for name in ("caddy.test", "nginx-tls12.test", "ngtcp2-retry.test")]
+    hosts = [list_entry(in_lab, name) for name in ("caddy.test", "nginx-tls12.test", "ngtcp2-retry.test")]
     api.scan(hosts, db=db, probes="timing", repeats=4, per_address=0)
     rows = export(db, "timing")
     spoken = Counter((row["host"], row["protocol"]) for row in rows if row["supported"])
@@ -28,7 +28,7 @@ def test_the_probe_repeats_each_protocol_that_the_host_speaks(in_lab, db):
 
 def test_a_browser_is_timed_with_quic_on_and_off(lab, db):
     need_program("chromium")
-    hosts = [listed(lab, name) for name in ("caddy.test", "nginx.test")]
+    hosts = [list_entry(lab, name) for name in ("caddy.test", "nginx.test")]
     done = zerortt("crawl", *hosts, "--timing", "--repeats", 2, "--db", db, lab=lab)
     assert "cannot pass the proxy" in done.stderr
     rows = export(db, "navigations")
@@ -48,7 +48,7 @@ def test_without_the_proxy_the_browser_still_reaches_only_the_named_host(db):
     need_program("chromium")
     with_redirect = [LabHost("a.test", Server.TLS13, redirect="b.test"), LabHost("b.test", Server.TLS13)]
     with lab_of(db.parent / "lab", with_redirect) as own:
-        zerortt("crawl", listed(own, "a.test"), "--timing", "--repeats", 1, "--db", db, lab=own)
+        zerortt("crawl", list_entry(own, "a.test"), "--timing", "--repeats", 1, "--db", db, lab=own)
     assert [row["status"] for row in export(db, "navigations") if not row["quic"]] == ["blocked"]
 
 

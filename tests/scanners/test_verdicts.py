@@ -9,7 +9,7 @@ from contextlib import suppress
 import pytest
 
 from tests.support.isolation import need_program, without_privilege
-from tests.support.running import by_host, export, listed, wait_until, zerortt
+from tests.support.running import by_host, export, list_entry, wait_until, zerortt
 from zerortt.lab.expected import expected
 from zerortt.lab.hosts import HOSTS, Server
 
@@ -22,7 +22,7 @@ def read(db):
 
 
 def assert_as_declared(lab, host, rows, tries):
-    listed(lab, host.name)
+    list_entry(lab, host.name)
     for table, columns in expected(host, tries=tries, tfo_served=lab.tfo_served).items():
         row = rows[table][host.name]
         if table == "tfo" and sys.platform != "linux":
@@ -86,7 +86,7 @@ def s_client(lab, name, tmp_path, *options, early=False):
     ids=lambda host: host.name,
 )
 def test_openssl_s_client_agrees(lab, rows, host, tmp_path):
-    listed(lab, host.name)
+    list_entry(lab, host.name)
     old, new = rows["tls12"][host.name], rows["tls13"][host.name]
     version = {"TLSv1.0": "-tls1", "TLSv1.1": "-tls1_1"}.get(old["version"], "-tls1_2")
     assert ("\nReused," in s_client(lab, host.name, tmp_path, version, "-no_ticket")) == old["session_id_resumed"]
@@ -109,31 +109,31 @@ def test_a_pool_takes_as_many_presentations_as_it_has_servers(rows, rows_without
 @pytest.mark.parametrize("name", ["nginx.test", "haproxy.test", "gnutls.test", "resumes.test"])
 @pytest.mark.parametrize("table", ["tls12", "tls13"])
 def test_a_key_name_opens_every_ticket_of_a_server_with_one_key(lab, scanned, rows, name, table):
-    listed(lab, name)
+    list_entry(lab, name)
     prefixes = {t["prefix"][:32] for t in export(scanned, "tickets") if t["host"] == name and table in t["mechanism"]}
     assert prefixes == {rows[table][name]["key_name"]}
 
 
 def test_the_tls12_group_is_a_browsers_whatever_the_machines_openssl_prefers(lab, rows):
-    listed(lab, "caddy.test")  # Go takes X25519 whenever it is offered first.
+    list_entry(lab, "caddy.test")  # Go takes X25519 whenever it is offered first.
     assert rows["tls12"]["caddy.test"]["group"] == "X25519"
 
 
 def test_cache_handles_have_no_key_name(lab, rows):
-    listed(lab, "nginx-cache.test")
+    list_entry(lab, "nginx-cache.test")
     row = rows["tls13"]["nginx-cache.test"]
     assert (row["ticket_length"], row["ticket_layout"], row["key_name"]) == (32, "handle", None)
 
 
 def test_go_renews_its_ticket_and_nginx_does_not(lab, rows):
-    listed(lab, "caddy.test"), listed(lab, "nginx.test")
+    list_entry(lab, "caddy.test"), list_entry(lab, "nginx.test")
     assert rows["tls12"]["nginx.test"]["ticket_renewed"] is False
     assert rows["tls13"]["caddy.test"]["ticket_renewed"] is True
 
 
 def test_early_data_draws_a_real_http_answer(lab, rows):
     for name in ("zero-rtt.test", "h2-only.test", "nginx.test", "haproxy.test", "nginx-p384.test"):
-        listed(lab, name)
+        list_entry(lab, name)
         assert rows["tls13"][name]["early_data_http_status"] == 200
     assert rows["tls13"]["nginx-p384.test"]["hello_retry"] is True
 
@@ -170,7 +170,9 @@ def test_the_database_holds_no_whole_ticket(scanned):
 
 
 def test_tries_0_only_collects(lab, db):
-    zerortt("scan", listed(lab, "zero-rtt.test"), listed(lab, "resumes.test"), "--db", db, "--tries", 0, lab=lab)
+    zerortt(
+        "scan", list_entry(lab, "zero-rtt.test"), list_entry(lab, "resumes.test"), "--db", db, "--tries", 0, lab=lab
+    )
     assert "present" not in {attempt["verb"] for attempt in export(db, "attempts")}
     row = by_host(db, "tls13")["zero-rtt.test"]
     assert (row["supported"], row["ticket_hint_s"]) == (True, 172800)
@@ -180,5 +182,5 @@ def test_tries_0_only_collects(lab, db):
 def test_gnutls_never_refuses_early_data_for_the_age_that_we_claim(lab, db):
     """Within a millisecond of its ticket, an age that is rounded up exceeds the server's own."""
     options = ["--probes", "tls13", "--tries", 1, "--rounds", 20, "--every", "0.1s", "--timeout", 1, "--single-pass"]
-    zerortt("scan", listed(lab, "gnutls.test"), *options, "--per-address", 0, "--rate", 0, "--db", db, lab=lab)
+    zerortt("scan", list_entry(lab, "gnutls.test"), *options, "--per-address", 0, "--rate", 0, "--db", db, lab=lab)
     assert {row["early_data_accepted"] for row in export(db, "tls13")} - {None} == {True}

@@ -3,7 +3,7 @@ import sqlite3
 import pytest
 
 import zerortt as api
-from tests.support.stored import store_run
+from tests.support.databases import store_run
 from zerortt.store.connection import check_sqlite, database_errors
 
 

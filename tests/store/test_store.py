@@ -8,8 +8,8 @@ import pytest
 
 import zerortt as api
 from tests.support.data import ROOT
+from tests.support.databases import store_run
 from tests.support.running import export, jsonl, zerortt
-from tests.support.stored import store_run
 from zerortt.cli.export import ExportFormat
 from zerortt.cli.export import export as export_command
 from zerortt.store.probetables import Tfo, Tls13

@@ -19,7 +19,7 @@ from itertools import product
 from pathlib import Path
 
 from tests.support.firewall import firewall
-from tests.support.running import environment, export, lab_of, stored
+from tests.support.running import count_rows, environment, export, lab_of
 from tests.support.studies import own_resolver
 from zerortt.lab.hosts import LabHost, Server
 
@@ -62,15 +62,15 @@ def run_case(lab, folder, number, study, part, seconds):
     with (folder / f"{number}.log").open("w") as log:
         process = subprocess.Popen(list(map(str, command)), env=environment(lab), stdout=log, stderr=log)
         if part == "resolver":  # A short list is resolved at once.
-            outage(lambda: stored(db, "runs"))
+            outage(lambda: count_rows(db, "runs"))
         elif part == "link":
-            once(lambda: stored(db, "attempts"))
+            once(lambda: count_rows(db, "attempts"))
             outage()
         if part and second_at:
             if options is ROUNDS:
-                once(lambda: stored(db, f"runs WHERE started + {interval_s - 1} < {time.time()}"))
+                once(lambda: count_rows(db, f"runs WHERE started + {interval_s - 1} < {time.time()}"))
             else:
-                once(lambda: stored(db, second_at))
+                once(lambda: count_rows(db, second_at))
             outage()
         return process.wait(), [(table, row) for table in tables for row in export(db, table)]
 

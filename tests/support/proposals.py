@@ -22,7 +22,7 @@ ROOTS = AUTHORITY.root.pem
 SITE = Site(pages=lambda path: (200, [], path.encode()))
 
 
-def host_of(name, *covers, **settings):
+def host_and_identity(name, *covers, **settings):
     """And its identity. The same names get the same certificate."""
     label = f"c{crc32(repr((name, covers, settings.get('certificate'))).encode())}.test"
     host = LabHost(name, Server.NONE, certificate_of=label, covers=(name, *covers), **{"early_data": "on"} | settings)
@@ -33,7 +33,7 @@ def https(**options):
     return Https(Roots(ROOTS), **options)
 
 
-def on_tcp(embedded, handler, address=HERE, port=0):
+def serve_tcp(embedded, handler, address=HERE, port=0):
     sock = listener(address, port, tfo=True)
     peer = sock.getsockname()
     embedded.serve_tcp(sock, handler)
@@ -45,16 +45,16 @@ def free_port():
         return sock.getsockname()[1]
 
 
-def front(records):
+def dns_handler(records):
     zone = f"$TTL 60\n@ SOA ns root 1 60 60 60 60\n@ NS ns\n{records}\n"
     return Front(CachingResolver({"test": Authoritative({"test": zone}, ())}))
 
 
-def on_dns(embedded, handler):
+def serve_dns(embedded, handler):
     return HERE, embedded.serve_udp(HERE, 0, handler)
 
 
-def later(monkeypatch, seconds):
+def advance_clock(monkeypatch, seconds):
     """Move the wall clock on."""
     now = time.time
     monkeypatch.setattr(time, "time", lambda: now() + seconds)
@@ -63,7 +63,7 @@ def later(monkeypatch, seconds):
 def start_ngtcp2(processes, name, *flags, address=HERE):
     """Unmodified. It answers the path /N with N bytes."""
     (folder := Path(processes.folder, str(port := free_port()))).mkdir()
-    pem = host_of(name)[1].write(folder / "pem")
+    pem = host_and_identity(name)[1].write(folder / "pem")
     command = [need_program("gtlsserver"), "--quiet", *flags, address, str(port), str(pem), str(pem)]
     processes.start(command, folder, address, port, udp=True)
     return port

@@ -56,7 +56,7 @@ def export(db, table, run=None):
     return [json.loads(line) for line in text.getvalue().splitlines()]
 
 
-def stored(db, table="tls13"):
+def count_rows(db, table="tls13"):
     """How many rows a scan that is under way has stored."""
     try:
         with closing(sqlite3.connect(f"file:{db}?mode=ro", uri=True)) as connection:
@@ -69,7 +69,7 @@ def by_host(db, table):
     return {row["host"]: row for row in export(db, table)}
 
 
-def listed(lab, name):
+def list_entry(lab, name):
     """A lab host as a list names it."""
     if name in lab.left_out:
         unavailable(lab.left_out[name])
@@ -95,3 +95,8 @@ def wait_until(condition, patience_s=60):
         assert time.monotonic() < give_up, "waited in vain"
         time.sleep(0.05)
     return result
+
+
+def wait_for_line(process, words):
+    """Return the next line of the process's standard error that holds `words`."""
+    return next(line for line in process.stderr if words in line)

@@ -9,7 +9,7 @@ import pytest
 
 import zerortt as api
 from tests.support.isolation import need_namespace, need_program
-from tests.support.running import export, jsonl, spawn, stored, wait_until, zerortt
+from tests.support.running import count_rows, export, jsonl, spawn, wait_until, zerortt
 
 pytestmark = pytest.mark.slow
 
@@ -154,7 +154,7 @@ def test_an_interrupted_run_keeps_its_samples_and_leaves_nothing_behind(db, tmp_
     (temporary := tmp_path / "tmp").mkdir()
     monkeypatch.setenv("TMPDIR", str(temporary))
     testbed = spawn("testbed", "handshakes", "--rtt", 60, "--runs", 100, "--db", db)
-    wait_until(lambda: stored(db, "handshakes"))
+    wait_until(lambda: count_rows(db, "handshakes"))
     assert len(processes_with(str(temporary))) >= 5
     testbed.send_signal(how)
     testbed.communicate()

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.running import listed
+from tests.support.running import list_entry
 from zerortt.lab.hosts import Server
 from zerortt.lab.programs import CURRENT, find_program
 
@@ -13,7 +13,7 @@ def need_current(name):
 
 
 def need_host(lab, host):
-    """As `listed`, but a host that lacks only its server from conda-forge is skipped, in CI too."""
+    """As `list_entry`, but a host that lacks only its server from conda-forge is skipped, in CI too."""
     if host.server in (Server.CURRENT_NGINX, Server.CURRENT_CADDY, Server.S2N):
         need_current("sbin/nginx")
-    return listed(lab, host.name)
+    return list_entry(lab, host.name)

@@ -18,7 +18,7 @@ from zerortt.testbed.tap import Tap, own_frames, round_trips
 RTT_MS = 150
 
 
-class CurlRig(Rig):
+class StockClients(Rig):
     def start(self):
         self.build(1, "proposals", 0, True, ["turbotls"])
         self.warm_up(Cell(Shape(RTT_MS), (Variant("turbotls"),), (16,), 1))

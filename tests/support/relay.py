@@ -59,7 +59,7 @@ class Handshake:
 
 
 @contextmanager
-def observer(seat, port):
+def observing_relay(seat, port):
     """Listens on `port` at the seat's address. Gives the handshakes over `tcp` and `quic`, in the order they began."""
     seen, flows = {"tcp": [], "quic": []}, {}
 
