@@ -13,7 +13,7 @@ from zerortt.engine.workers import Crew
 from zerortt.errors import InputError
 from zerortt.ingest.selection import Selection
 from zerortt.mechanisms.base import Outcome
-from zerortt.mechanisms.quicversions import offered_versions
+from zerortt.mechanisms.quic import offered_versions
 from zerortt.mechanisms.tls13 import PSK
 from zerortt.model import Failure, Status
 from zerortt.net import limits

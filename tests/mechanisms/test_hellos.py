@@ -18,9 +18,8 @@ from zerortt.lab.tls13 import Tls13Server
 from zerortt.lab.toplist import NETWORK_HOSTS, STACK_HOSTS
 from zerortt.mechanisms import quic, tls13
 from zerortt.model import Endpoint, Failure, Status
-from zerortt.net.chromium import find_chromium
+from zerortt.net.chromium import find_chromium, navigate
 from zerortt.net.dialer import Dialer
-from zerortt.net.navigation import navigate
 from zerortt.wire.quic.client import Offer
 from zerortt.wire.tls.groups import Hello
 

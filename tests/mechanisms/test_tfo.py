@@ -102,14 +102,14 @@ def test_a_pool_whose_servers_take_turns_and_have_keys_of_their_own_is_found(db)
     address, set_key = "127.0.0.77", 33
     turns = f"ip daddr {address} tcp dport 4440 dnat ip to {address} : numgen inc mod 2 map {{ 0 : 4441, 1 : 4442 }}"
 
-    async def hang_up(reader, writer):
+    async def close_stream(reader, writer):
         await reader.read()
 
     with closing(Embedded()) as embedded:
         for number, server in enumerate((listener(address, port, tfo=True) for port in (4441, 4442)), 1):
             server.setsockopt(socket.IPPROTO_TCP, set_key, bytes([number]) * 16)
             server.setsockopt(socket.IPPROTO_TCP, socket.TCP_FASTOPEN, 100)
-            embedded.serve_tcp(server, hang_up)
+            embedded.serve_tcp(server, close_stream)
         common = [f"{address}:4440", "--db", db, "--allow", address, "--tfo-method", "raw", "--per-address", 0]
         with firewall(turns, "nat hook output"):
             zerortt("scan", *common, "--probes", "tfo")

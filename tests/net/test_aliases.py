@@ -9,7 +9,6 @@ from tests.support.studies import PSK, QUICK, own_resolver, quick
 from zerortt.engine.context import build_context
 from zerortt.lab.hosts import LabHost, Server
 from zerortt.model import Cause, Endpoint, Failure, OptOuts, Status
-from zerortt.net import aliases
 from zerortt.net.dialer import Dialer
 from zerortt.net.loop import run_blocking
 from zerortt.options.base import NetworkOptions
@@ -105,7 +104,7 @@ def test_every_connection_is_checked_by_the_last_known_aliases_and_none_is_made_
     context.network.policy.adopt(OptOuts(domains=frozenset({"cdn.test"})))
     assert connect("shop.test").status == Status.BLOCKED
     assert connect("blog.test") is None
-    monkeypatch.setattr(aliases, "_FRESH_S", 0)
+    monkeypatch.setattr("zerortt.net.resolver._FRESH_S", 0)
     with firewall(f"ip daddr {records.address} drop"):
         assert connect("shop.test").status == Status.BLOCKED
         assert connect("blog.test") is None

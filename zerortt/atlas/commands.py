@@ -13,7 +13,7 @@ from pathlib import Path
 
 from zerortt.atlas import plan
 from zerortt.atlas.journal import Journal
-from zerortt.atlas.purchases import Purchases
+from zerortt.atlas.runner import Purchases
 from zerortt.atlas.settings import AtlasSettings, read_atlas_settings
 from zerortt.atlas.stages import Stages
 from zerortt.engine.context import build_context

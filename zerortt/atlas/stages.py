@@ -9,7 +9,7 @@ from typing import Any
 
 from zerortt.atlas import plan
 from zerortt.atlas.journal import Journal
-from zerortt.atlas.purchases import Purchases
+from zerortt.atlas.runner import Purchases
 from zerortt.atlas.settings import PACKETS, AtlasSettings
 from zerortt.engine.context import Context
 from zerortt.engine.visit import Visit

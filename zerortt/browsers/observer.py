@@ -21,11 +21,11 @@ from zerortt.lab.responders import Site
 from zerortt.lab.tls13 import SealedTickets, Tls13Server
 from zerortt.model import Peer
 from zerortt.wire.buffer import WireError
-from zerortt.wire.passive.clues import Clue, Greeting
 from zerortt.wire.passive.frames import pull_packet
+from zerortt.wire.passive.observed import SeenCredential, SeenHello
 from zerortt.wire.passive.tls import TlsSide
 from zerortt.wire.tcp import pull_segment
-from zerortt.wire.tls.server13 import Remembered
+from zerortt.wire.tls.server13 import TicketState
 
 LONG_LIVED, SHORT_LIVED = "long-lived", "short-lived"
 PORTS = 8
@@ -171,7 +171,7 @@ class _NotingOffice(SealedTickets):
         super().__init__(host)
         self._seen = seen
 
-    def issue(self, remembered: Remembered) -> bytes:
+    def issue(self, remembered: TicketState) -> bytes:
         self._seen.issued.add(ticket := super().issue(remembered))
         return ticket
 
@@ -195,6 +195,6 @@ class _Overheard:
 
     def _credentials(self, side: TlsSide, data: bytes) -> Iterator[bytes]:
         for found in side.feed(data):
-            self._seen.greeted |= isinstance(found, Greeting)
-            if isinstance(found, Clue) and found.mechanism == self._seen.mechanism:
+            self._seen.greeted |= isinstance(found, SeenHello)
+            if isinstance(found, SeenCredential) and found.mechanism == self._seen.mechanism:
                 yield found.value

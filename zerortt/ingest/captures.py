@@ -22,9 +22,9 @@ from zerortt.store.schema import Time
 from zerortt.store.tables import Run
 from zerortt.store.trackingtables import Link, ServerConfigSpan, Sighting
 from zerortt.units import counted
-from zerortt.wire.passive.clues import Clue, ServerConfig
 from zerortt.wire.passive.flows import Connection, Flows
 from zerortt.wire.passive.frames import LINK_TYPES, Packet, pull_packet
+from zerortt.wire.passive.observed import SeenCredential, ServerConfig
 
 TABLES = ("links", "sightings", "server_configs")
 
@@ -58,10 +58,10 @@ class _Observer:
         for connection, seen in self.flows.feed(packet, time) if packet else ():
             if isinstance(seen, ServerConfig):
                 self._configs[connection.server[0]][seen.id].append((time, seen))
-            elif isinstance(seen, Clue):
+            elif isinstance(seen, SeenCredential):
                 self._note(connection, seen)
 
-    def _note(self, connection: Connection, clue: Clue) -> None:
+    def _note(self, connection: Connection, clue: SeenCredential) -> None:
         if len(set(clue.value)) > 1:  # A filler tells nobody apart.
             scope = connection.server[0] if len(clue.value) < _UNIQUE_BYTES else b""
             credential = self._hash(clue.mechanism.encode() + scope + clue.value)

@@ -20,7 +20,7 @@ from zerortt.wire.tls.groups import Group, group_name
 from zerortt.wire.tls.keys13 import SUITES
 from zerortt.wire.tls.messages import Extensions
 from zerortt.wire.tls.records import push_alert, push_record
-from zerortt.wire.tls.server13 import Remembered, Server13, ServerConfig
+from zerortt.wire.tls.server13 import Server13, ServerConfig, TicketState
 
 _SEGMENT_BYTES = 1400
 
@@ -33,13 +33,13 @@ class SealedTickets:
         self._secret = secret or os.urandom(16)
         self._spent: set[bytes] = set()
 
-    def issue(self, remembered: Remembered) -> bytes:
+    def issue(self, remembered: TicketState) -> bytes:
         names = vector(remembered.name.encode(), 2) + vector(remembered.alpn.encode(), 1)
         state, nonce = struct.pack("!d", remembered.issued_at) + names + remembered.session.pack(), os.urandom(12)
         label, key = self._key(remembered.issued_at)
         return label + nonce + key.encrypt(nonce, state, None)
 
-    def redeem(self, ticket: bytes, name: str, now: float) -> Remembered | None:
+    def redeem(self, ticket: bytes, name: str, now: float) -> TicketState | None:
         host = self._host
         if not (reader := self._open(ticket, now) or self._open(ticket, now - (host.rotation_s or 0))):
             return None
@@ -50,7 +50,7 @@ class SealedTickets:
             return None
         if host.single_use:
             self._spent.add(ticket)
-        return Remembered(Session13.unpack(reader.rest()), issued_to.decode(), alpn.decode(), issued_at)
+        return TicketState(Session13.unpack(reader.rest()), issued_to.decode(), alpn.decode(), issued_at)
 
     def _open(self, ticket: bytes, moment: float) -> Reader | None:
         label, key = self._key(moment)

@@ -1,5 +1,6 @@
 """QUIC's address tokens (RFC 9000, 8.1.3) and tickets (RFC 9001, 4.5 and 4.6)."""
 
+import os
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -14,7 +15,7 @@ from zerortt.net.dialer import Dialer
 from zerortt.wire.buffer import uint
 from zerortt.wire.quic.client import Closed, NoCommonVersion, Offer, QuicSession
 from zerortt.wire.quic.packets import describe_parameters
-from zerortt.wire.quic.versions import MIN_DATAGRAM, version_name
+from zerortt.wire.quic.versions import MIN_DATAGRAM, pull_versions, push_version_probe, version_name
 from zerortt.wire.tls.codes import Alert, AlertCode
 from zerortt.wire.tls.groups import Hello, group_name
 
@@ -240,3 +241,11 @@ def tokens_of(outcome: Outcome[QuicFacts]) -> Outcome[QuicFacts]:
 PSK = QuicTicket("quic-psk", early_data=False)
 ZERO_RTT = QuicTicket("quic-0rtt", early_data=True)
 TOKEN = QuicToken()
+
+
+async def offered_versions(dialer: Dialer, endpoint: Endpoint, patience_s: float | None = None) -> tuple[int, ...]:
+    source_id = os.urandom(8)
+    async with dialer.udp(endpoint) as channel:
+        channel.limit(patience_s)
+        probe = push_version_probe(os.urandom(8), source_id)
+        return await channel.ask(probe, lambda datagram: pull_versions(datagram, source_id))

@@ -10,8 +10,7 @@ from zerortt.net import runclock
 from zerortt.net.dialer import Dialer
 from zerortt.net.kernelsyn import kernel_problem, kernel_syn
 from zerortt.net.rawsyn import raw_problem, raw_syn
-from zerortt.net.syn import PROMPT_S, SynAnswer
-from zerortt.wire.tcp import FastOpen
+from zerortt.wire.tcp import PROMPT_S, FastOpen, SynAnswer
 from zerortt.wire.tls.client13 import Client13, build_hello
 from zerortt.wire.tls.groups import blind_share
 

@@ -70,7 +70,7 @@ async def handshake(
 async def close(channel: Channel, client: SansIo) -> None:
     """Some servers forget a session whose connection ends without Finished and close_notify."""
     client.close()
-    await channel.hang_up(client.take_output(), CLOSE_PATIENCE_S)
+    await channel.close_stream(client.take_output(), CLOSE_PATIENCE_S)
 
 
 def alert_in(failure: Failure | None) -> int | None:

@@ -177,7 +177,7 @@ class _Conversation:
                 await self._read(until)
         except (OSError, WireError) as error:
             problem = failure_of(error)
-        await self._channel.hang_up(b"", 0 if problem or self._ended else tls.CLOSE_PATIENCE_S)
+        await self._channel.close_stream(b"", 0 if problem or self._ended else tls.CLOSE_PATIENCE_S)
         if self._settled:
             return None
         return problem or Failure(Status.RESET, "closed without a ticket, an answer or close_notify")

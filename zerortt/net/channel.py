@@ -247,7 +247,7 @@ class Channel:
                         problem = error
         raise problem
 
-    async def hang_up(self, last_words: bytes, patience_s: float) -> None:
+    async def close_stream(self, last_words: bytes, patience_s: float) -> None:
         """Close a stream in order. Unread data would turn the close into a reset, which can evict a session."""
         until = clock.now() + patience_s
         with suppress(OSError, WireError):

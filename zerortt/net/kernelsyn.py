@@ -5,18 +5,20 @@ for one if it has none and presents it otherwise, so what the server did is read
 how the cache changed.
 """
 
+import errno
+import os
 import socket
 import struct
 import sys
 import time
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from zerortt.model import Endpoint, Failure, Status
-from zerortt.net.cookiecache import cached_cookie, metrics_family
+from zerortt.net.channel import socket_family
 from zerortt.net.dialer import Dialer
-from zerortt.net.syn import PROMPT_S, SynAnswer
-from zerortt.wire.tcp import FastOpen
+from zerortt.wire.tcp import PROMPT_S, FastOpen, SynAnswer
 
 _MSG_FASTOPEN, _TCP_INFO = 0x20000000, 11
 _TCP_INFO_FIELDS = struct.Struct("5xBxB92xI")  # options, the byte with fastopen_client_fail, total_retrans
@@ -59,7 +61,7 @@ async def kernel_syn(dialer: Dialer, endpoint: Endpoint, option: FastOpen, data:
         elapsed_s, dialer.connections[-1].tcp_answered = time.monotonic() - started, True
         info = channel.socket.getsockopt(socket.IPPROTO_TCP, _TCP_INFO, _TCP_INFO_FIELDS.size)
         after = cached_cookie(dialer.source, endpoint.address)
-        await channel.hang_up(data[sent:] if sent else b"", patience_s=1)
+        await channel.close_stream(data[sent:] if sent else b"", patience_s=1)
         options, bits, retransmissions = _TCP_INFO_FIELDS.unpack(info)
         accepted, client_fail = bool(options & _SYN_DATA), bits >> 1 & 3
         cookie = after if accepted or after != before else None
@@ -68,3 +70,48 @@ async def kernel_syn(dialer: Dialer, endpoint: Endpoint, option: FastOpen, data:
         # Declined SYN data is itself retransmitted, so there only fastopen_client_fail tells of a lost SYN.
         lost = client_fail == 3 if sent else retransmissions > 0
         return SynAnswer(FastOpen(cookie) if cookie else None, sent > 0, accepted, elapsed_s < PROMPT_S and not lost)
+
+
+_AF_NETLINK, _NETLINK_GENERIC = 16, 16
+_ERROR, _CONTROLLER, _GET_FAMILY, _FAMILY_ID, _FAMILY_NAME = 2, 0x10, 3, 1, 2
+_GET_METRICS, _COOKIE = 1, 10
+_DESTINATION = {socket.AF_INET: 1, socket.AF_INET6: 2}
+_SOURCE = {socket.AF_INET: 11, socket.AF_INET6: 12}
+
+
+def cached_cookie(source: str, address: str) -> bytes | None:
+    family = socket_family(address)
+    key = {
+        _DESTINATION[family]: socket.inet_pton(family, address),
+        _SOURCE[family]: socket.inet_pton(family, source),
+    }
+    try:
+        return _request(metrics_family(), _GET_METRICS, key).get(_COOKIE)
+    except OSError as error:
+        if error.errno == errno.ESRCH:
+            return None
+        raise
+
+
+@cache
+def metrics_family() -> int:
+    reply = _request(_CONTROLLER, _GET_FAMILY, {_FAMILY_NAME: b"tcp_metrics\0"})
+    return int(struct.unpack("H", reply[_FAMILY_ID])[0])
+
+
+def _request(family: int, command: int, attributes: dict[int, bytes]) -> dict[int, bytes]:
+    body = struct.pack("BBH", command, 1, 0)
+    for kind, value in attributes.items():
+        body += struct.pack("HH", 4 + len(value), kind) + value + bytes(-len(value) % 4)
+    with socket.socket(_AF_NETLINK, socket.SOCK_RAW, _NETLINK_GENERIC) as sock:
+        sock.send(struct.pack("IHHII", 16 + len(body), family, 1, 1, 0) + body)
+        reply = sock.recv(8192)
+    if struct.unpack_from("H", reply, 4)[0] == _ERROR:
+        code = -struct.unpack_from("i", reply, 16)[0]
+        raise OSError(code, os.strerror(code))
+    found, at = {}, 20
+    while at + 4 <= len(reply):
+        length, kind = struct.unpack_from("HH", reply, at)
+        found[kind] = reply[at + 4 : at + length]
+        at += max(length + -length % 4, 4)
+    return found

@@ -21,9 +21,20 @@ from zerortt.model import Endpoint, Failure, Status
 from zerortt.net import clock
 from zerortt.net.channel import Channel, open_socket
 from zerortt.net.dialer import Dialer
-from zerortt.net.syn import PROMPT_S, SynAnswer
 from zerortt.wire.buffer import WireError
-from zerortt.wire.tcp import ACK, FIN, RST, SYN, FastOpen, Segment, ipv4_payload, pull_segment, push_segment
+from zerortt.wire.tcp import (
+    ACK,
+    FIN,
+    PROMPT_S,
+    RST,
+    SYN,
+    FastOpen,
+    Segment,
+    SynAnswer,
+    ipv4_payload,
+    pull_segment,
+    push_segment,
+)
 
 _SO_ATTACH_FILTER = 26
 _MIN_TTL = {4: (socket.IPPROTO_IP, 21), 6: (socket.IPPROTO_IPV6, 73)}

@@ -1,6 +1,8 @@
 """Asking the user's recursive resolver."""
 
 import socket
+import time
+from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -11,15 +13,36 @@ from dns.rdatatype import RdataType
 
 from zerortt.model import Cause, Endpoint, Failure, Status
 from zerortt.net import clock
-from zerortt.net.aliases import AliasCache
 from zerortt.net.channel import Channel, failure_of, failures, open_socket, socket_address
-from zerortt.net.dnsio import ask_tcp, ask_udp
-from zerortt.net.dnspool import Questioner
+from zerortt.net.dnsio import Questioner, ask_tcp, ask_udp
 from zerortt.net.pacer import Pacer, Semaphores
 from zerortt.net.policy import Policy
 from zerortt.wire.addresses import Addresses, pull_addresses, push_question
 from zerortt.wire.buffer import WireError
 from zerortt.wire.dns import Chain, follow, is_malformed, is_truncated, make_query
+
+_FRESH_S = 60  # as often as the opt-outs are reread
+_REMEMBERED = 50_000
+
+
+class AliasCache:
+    """Holds each name's chain of aliases. A stale chain is kept, for the time when the resolver is down."""
+
+    def __init__(self) -> None:
+        self._chains: OrderedDict[str, tuple[tuple[str, ...], float]] = OrderedDict()
+
+    def put(self, name: str, chain: tuple[str, ...]) -> None:
+        self._chains[name] = chain, time.monotonic()
+        self._chains.move_to_end(name)
+        if len(self._chains) > _REMEMBERED:
+            self._chains.popitem(last=False)
+
+    def last_known(self, name: str) -> tuple[str, ...] | None:
+        return self._chains[name][0] if name in self._chains else None
+
+    def is_fresh(self, name: str) -> bool:
+        return name in self._chains and time.monotonic() - self._chains[name][1] < _FRESH_S
+
 
 _failed_lookups: ContextVar[tuple[list[Failure], ...]] = ContextVar("failed_lookups", default=())
 

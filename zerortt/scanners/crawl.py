@@ -14,9 +14,8 @@ from zerortt.ingest.pages import TABLES, Digested, digest
 from zerortt.mechanisms.base import Outcome
 from zerortt.model import Failure, Status, family_of
 from zerortt.net import runclock
-from zerortt.net.chromium import Chromium, find_chromium, record
+from zerortt.net.chromium import Chromium, find_chromium, navigate, record
 from zerortt.net.dialer import Dialer
-from zerortt.net.navigation import navigate
 from zerortt.net.proxy import Call, proxy
 from zerortt.net.recording import Recording
 from zerortt.options.studies import CrawlOptions

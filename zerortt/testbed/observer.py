@@ -4,9 +4,9 @@ from collections import deque
 from collections.abc import Sequence
 
 from zerortt.testbed.tap import Captured
-from zerortt.wire.passive.clues import Clue
 from zerortt.wire.passive.flows import Flows
 from zerortt.wire.passive.frames import UDP
+from zerortt.wire.passive.observed import SeenCredential
 
 _PACKETS_KEPT, _DNS_PORT = 300, (53).to_bytes(2)
 
@@ -23,7 +23,7 @@ class Observer:
         Earlier packets are also searched for their bytes, which finds a token that came in plain DNS.
         """
         seen = (seen for time, _, packet in captured for _, seen in self._flows.feed(packet, time))
-        clues = [clue for clue in seen if isinstance(clue, Clue)]
+        clues = [clue for clue in seen if isinstance(clue, SeenCredential)]
         linked = {
             clue.mechanism
             for clue in clues

@@ -92,3 +92,17 @@ def _pull_fast_open(options: Reader) -> FastOpen | None:
         # Kernels stop at a malformed option and keep the segment, so a real client sees no cookie either.
         return None
     return None
+
+
+# A SYN or SYN-ACK is first sent again after one second (RFC 6298), and Linux's copies drop the option.
+PROMPT_S = 0.9
+
+
+@dataclass(frozen=True, slots=True)
+class SynAnswer:
+    """`cookie` is one that this answer issued or accepted. `prompt` rules out a retransmission."""
+
+    cookie: FastOpen | None
+    data_sent: bool
+    data_accepted: bool
+    prompt: bool

@@ -5,8 +5,16 @@ from functools import partial
 
 from zerortt.engine.visit import Visit
 from zerortt.mechanisms.base import Outcome
-from zerortt.mechanisms.quic import NEVER_RETRIES, PSK, TOKEN, ZERO_RTT, QuicFacts, tokens_of, with_small_hello
-from zerortt.mechanisms.quicversions import offered_versions
+from zerortt.mechanisms.quic import (
+    NEVER_RETRIES,
+    PSK,
+    TOKEN,
+    ZERO_RTT,
+    QuicFacts,
+    offered_versions,
+    tokens_of,
+    with_small_hello,
+)
 from zerortt.model import Failure, Status
 from zerortt.net.dialer import Dialer
 from zerortt.scanners import quicsearch

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 from zerortt.wire.buffer import WireError
 from zerortt.wire.passive import gquic
-from zerortt.wire.passive.clues import Clue, Greeting, Seen, Stream
 from zerortt.wire.passive.frames import TCP, Packet
 from zerortt.wire.passive.initials import Q050, LongPacket, crypto_frames, long_packets, unseal
+from zerortt.wire.passive.observed import Seen, SeenCredential, SeenHello, Stream
 from zerortt.wire.passive.tls import TlsSide, in_client_hello
 from zerortt.wire.tcp import ACK, SYN, pull_segment
 from zerortt.wire.tls.codes import Content, Message
@@ -67,9 +67,9 @@ class Flows:
         destination = packet.destination, int.from_bytes(packet.payload[2:4])
         with suppress(WireError):
             for flow, seen in (self._tcp if packet.protocol == TCP else self._udp)(packet, source, destination):
-                if isinstance(seen, Greeting):
+                if isinstance(seen, SeenHello):
                     flow.connection.name = seen.name
-                    flow.said.add(Clue("tls12-id", seen.session_id, issued=True))  # An echo issues nothing.
+                    flow.said.add(SeenCredential("tls12-id", seen.session_id, issued=True))  # An echo issues nothing.
                     if seen.random:
                         self._recognise(flow, seen.random)
                 elif seen not in flow.said:
@@ -113,7 +113,7 @@ class Flows:
             if from_client and segment.seq:
                 self._recognise(flow, (segment.seq, destination))
             if segment.fast_open and segment.fast_open.has_cookie:
-                yield flow, Clue("tfo", segment.fast_open.cookie, issued=not from_client)
+                yield flow, SeenCredential("tfo", segment.fast_open.cookie, issued=not from_client)
         opens_tls = segment.data[:2] == bytes([Content.HANDSHAKE, 3]) and len(segment.data) > 5
         if not flow and opens_tls and segment.data[5] in _OPENERS:
             from_client = segment.data[5] == Message.CLIENT_HELLO
@@ -153,11 +153,11 @@ def _in_initial(flow: _Flow, part: LongPacket, payload: bytes, from_client: bool
         yield from flow.google[from_client].feed(payload)
     elif from_client:
         if part.token and part.token != flow.retry_token:
-            yield Clue("quic-token", part.token)
+            yield SeenCredential("quic-token", part.token)
         for offset, data in crypto_frames(payload):
             for message in flow.hello.feed(flow.streams[1].add(offset, data)):
                 yield from (seen for seen in in_client_hello(message, "quic-psk") if not _is_session_id(seen))
 
 
 def _is_session_id(seen: Seen) -> bool:
-    return isinstance(seen, Clue) and seen.mechanism == "tls12-id"
+    return isinstance(seen, SeenCredential) and seen.mechanism == "tls12-id"

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Literal
 
 from zerortt.wire.buffer import Reader, WireError
-from zerortt.wire.passive.clues import Clue, Greeting, Seen, ServerConfig
+from zerortt.wire.passive.observed import Seen, SeenCredential, SeenHello, ServerConfig
 from zerortt.wire.quic.packets import pull_varint
 
 HELLO, REJECT = b"CHLO", b"REJ\0"
@@ -79,9 +79,9 @@ def _tags(message: bytes) -> tuple[dict[bytes, bytes], bool]:
 
 def _read(kind: bytes, tags: dict[bytes, bytes]) -> Iterator[Seen]:
     if kind == HELLO and b"SNI" in tags:
-        yield Greeting(tags[b"SNI"].decode("ascii", "replace"), b"")
+        yield SeenHello(tags[b"SNI"].decode("ascii", "replace"), b"")
     if token := tags.get(b"STK"):
-        yield Clue("gquic-token", token, issued=kind == REJECT)
+        yield SeenCredential("gquic-token", token, issued=kind == REJECT)
     config = _tags(tags.get(b"SCFG", b""))[0]
     if kind == REJECT and b"SCID" in config:
         ttl_s, expiry = (

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from zerortt.wire.buffer import Reader, WireError
-from zerortt.wire.passive.clues import Clue, Greeting, Seen
+from zerortt.wire.passive.observed import Seen, SeenCredential, SeenHello
 from zerortt.wire.tls import messages
 from zerortt.wire.tls.codes import Content, Extension, Message
 from zerortt.wire.tls.records import MessageReader, RecordReader
@@ -13,15 +13,15 @@ def in_client_hello(message: bytes, psk: str = "tls13-psk") -> Iterator[Seen]:
     """`psk` is what to call its TLS 1.3 tickets."""
     hello = messages.pull_client_hello(message)
     extensions, name = hello.extensions, hello.extensions.get(Extension.SERVER_NAME)
-    yield Greeting(messages.pull_server_name(name) if name else None, hello.random, hello.session_id)
+    yield SeenHello(messages.pull_server_name(name) if name else None, hello.random, hello.session_id)
     # Beside a ticket, the ID is the client's own invention (RFC 5077, 3.4).
     if ticket := extensions.get(Extension.SESSION_TICKET):
-        yield Clue("tls12-ticket", ticket)
+        yield SeenCredential("tls12-ticket", ticket)
     elif hello.session_id:
-        yield Clue("tls12-id", hello.session_id)
+        yield SeenCredential("tls12-id", hello.session_id)
     identities = Reader(extensions.get(Extension.PRE_SHARED_KEY, b"\0\0")).block(2)
     while identities:
-        yield Clue(psk, identities.vector(2))
+        yield SeenCredential(psk, identities.vector(2))
         identities.uint(4)
 
 
@@ -54,6 +54,6 @@ class TlsSide:
             # TLS 1.3 only echoes the client's ID.
             self.over = version >> 8 != 3 or Extension.SUPPORTED_VERSIONS in messages.pull_extensions(reader)
             if session_id and not self.over:
-                yield Clue("tls12-id", session_id, issued=True)
+                yield SeenCredential("tls12-id", session_id, issued=True)
         elif message[0] == Message.NEW_SESSION_TICKET and (ticket := messages.pull_ticket12(message)):
-            yield Clue("tls12-ticket", ticket.ticket, issued=True)
+            yield SeenCredential("tls12-ticket", ticket.ticket, issued=True)

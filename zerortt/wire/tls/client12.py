@@ -9,8 +9,8 @@ from OpenSSL import SSL
 from zerortt.wire.buffer import WireError
 from zerortt.wire.tls import messages
 from zerortt.wire.tls.codes import TLS12, Content, Extension, Message
-from zerortt.wire.tls.exchange12 import NAMED_CURVE
 from zerortt.wire.tls.groups import group_name
+from zerortt.wire.tls.keyexchange12 import NAMED_CURVE
 from zerortt.wire.tls.keys12 import CIPHERS
 from zerortt.wire.tls.messages import NewSessionTicket, ServerHello
 from zerortt.wire.tls.records import MessageReader, Record, RecordReader, pull_alert

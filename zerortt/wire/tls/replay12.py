@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from zerortt.wire.buffer import Reader, WireError, uint, vector
 from zerortt.wire.tls import messages
 from zerortt.wire.tls.codes import TLS10, AlertCode, Content, Extension, Message
-from zerortt.wire.tls.exchange12 import CLIENT_KEY_EXCHANGE, answer_key_exchange
+from zerortt.wire.tls.keyexchange12 import CLIENT_KEY_EXCHANGE, answer_key_exchange
 from zerortt.wire.tls.keys12 import Keys, Parameters
 from zerortt.wire.tls.messages import NewSessionTicket, ServerHello
 from zerortt.wire.tls.records import (

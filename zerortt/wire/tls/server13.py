@@ -20,7 +20,7 @@ _AGE_TOLERANCE_S = 5  # early data needs a plausible ticket age (RFC 8446, 8.3)
 
 
 @dataclass(frozen=True, slots=True)
-class Remembered:
+class TicketState:
     """What a ticket stands for."""
 
     session: Session13
@@ -29,12 +29,12 @@ class Remembered:
     issued_at: float
 
 
-class TicketOffice(Protocol):
+class TicketPolicy(Protocol):
     """The server's policy: what goes into a ticket, and which tickets it honours."""
 
-    def issue(self, remembered: Remembered) -> bytes: ...
+    def issue(self, state: TicketState) -> bytes: ...
 
-    def redeem(self, ticket: bytes, name: str, now: float) -> Remembered | None: ...
+    def redeem(self, ticket: bytes, name: str, now: float) -> TicketState | None: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +43,7 @@ class ServerConfig:
 
     chain: tuple[bytes, ...]
     key: SigningKey
-    office: TicketOffice
+    tickets: TicketPolicy
     alpn: tuple[str, ...] = ("http/1.1",)
     suites: tuple[int, ...] = tuple(SUITES)
     groups: tuple[int, ...] = tuple(Group)
@@ -76,7 +76,7 @@ class Server13(Channel13):
         self._issued += 1
         psk = self.suite.expand(self._secret, b"resumption", nonce)
         session, config = Session13(self.suite.code, self._group, age_add, psk), self._config
-        blob = config.office.issue(Remembered(session, self.name, self.alpn, now))
+        blob = config.tickets.issue(TicketState(session, self.name, self.alpn, now))
         ticket = NewSessionTicket(config.hint_s, blob, age_add, nonce, config.max_early_data, extensions)
         self._write(Content.HANDSHAKE, messages.push_ticket13(ticket))
 
@@ -155,7 +155,7 @@ class Server13(Channel13):
         reader = Reader(hello.extensions[Extension.PRE_SHARED_KEY])
         identities, binders = reader.block(2), reader.vector(2)
         ticket, hidden_age_ms = identities.vector(2), identities.uint(4)
-        known = self._config.office.redeem(ticket, self.name, self._now)
+        known = self._config.tickets.redeem(ticket, self.name, self._now)
         if known is None or SUITES[known.session.suite].hash != self.suite.hash:
             return None
         expected = self.suite.binder(known.session.psk, transcript[: -len(binders) - 2])

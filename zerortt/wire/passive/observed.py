@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True, slots=True)
-class Clue:
+class SeenCredential:
     """A credential in the clear, which the server `issued` or else the client presented."""
 
     mechanism: str
@@ -13,7 +13,7 @@ class Clue:
 
 
 @dataclass(frozen=True, slots=True)
-class Greeting:
+class SeenHello:
     """A client's hello. The same `random` means the same connection."""
 
     name: str | None
@@ -30,7 +30,7 @@ class ServerConfig:
     expiry: int | None
 
 
-Seen = Clue | Greeting | ServerConfig
+Seen = SeenCredential | SeenHello | ServerConfig
 
 
 class Stream:
