@@ -43,9 +43,9 @@ def truths(lab):
     """Every verdict that the settings decide, by name and column."""
     return {
         (name, f"{table}.{column}"): columns[column]
-        for seat in lab.seats.values()
-        for name in seat.names
-        for table, columns in expected(seat.host, tries=None, tfo_served=lab.tfo_served).items()
+        for instance in lab.instances.values()
+        for name in instance.names
+        for table, columns in expected(instance.host, tries=None, tfo_served=lab.tfo_served).items()
         for column in (*VERDICTS[table], "certificate_valid", "retry", "token_skips_retry")
         if columns.get(column) is not None
     }
@@ -61,8 +61,8 @@ def ask_zerortt(lab, number):
     """A scan asks about one address family, so hosts without IPv4 get a scan of their own with `--ip 6`."""
     answers = {}
     for ipv4, options in ((True, []), (False, ["--ip", 6])):
-        db, seats = lab.folder / f"{number}-{ipv4}.db", (s for s in lab.seats.values() if s.host.ipv4 == ipv4)
-        if targets := [f"{name}:{seat.port}" for seat in seats for name in seat.names]:
+        db, instances = lab.folder / f"{number}-{ipv4}.db", (s for s in lab.instances.values() if s.host.ipv4 == ipv4)
+        if targets := [f"{name}:{instance.port}" for instance in instances for name in instance.names]:
             run([*ZERORTT, "scan", *targets, "--db", db, *options], env=environment(lab))
             for table in VERDICTS:
                 answers |= {(row["host"], f"{table}.{key}"): row[key] for row in export(db, table) for key in row}
@@ -72,9 +72,9 @@ def ask_zerortt(lab, number):
 def ask_sslyze(lab, program):
     """It has no option for a resolver, so it is given the address that it would take: the answer's last."""
     targets, out = [], lab.folder / "sslyze.json"
-    for seat in lab.seats.values():
-        address = seat.address if seat.host.ipv4 else f"[{seat.address}]"
-        targets += [f"{name}:{seat.port}{{{address}}}" for name in seat.names]
+    for instance in lab.instances.values():
+        address = instance.address if instance.host.ipv4 else f"[{instance.address}]"
+        targets += [f"{name}:{instance.port}{{{address}}}" for name in instance.names]
     stock = os.environ | {"OPENSSL_CONF": os.devnull}  # this machine's settings would change its hello
     run([program, "--resum", "--early_data", "--quiet", "--json_out", out, *targets], env=stock)
     report, answers = json.loads(out.read_text()), {}
@@ -100,7 +100,7 @@ def collect(tool, ask, wanted, scans):
 
 def hidden_pools(lab):
     """The names behind which nothing shows a pool, and which has more random servers than the rule then covers."""
-    hosts = (seat.host for seat in lab.seats.values())
+    hosts = (instance.host for instance in lab.instances.values())
     return {n for h in hosts if h.pool > 4 and h.balance == "random" and h.ticket_key for n in (h.name, *h.also)}
 
 
@@ -131,7 +131,7 @@ def main():
             print(f"left out {name}: {reason}")
         wanted, hidden = truths(lab), hidden_pools(lab)
         ours = collect("zerortt", lambda number: ask_zerortt(lab, number), wanted, options.scans)
-        print(f"{options.scans} scans of {len({name for name, _ in wanted})} names on {len(lab.seats)} hosts")
+        print(f"{options.scans} scans of {len({name for name, _ in wanted})} names on {len(lab.instances)} hosts")
         print_counts("zerortt", ours)
         by_chance = {v for v in ours if v.name in hidden and v.column == SESSION_ID and v.answer is False}
         print_misses("Wrong or null", (verdict for verdict in ours if verdict not in by_chance))
@@ -140,7 +140,7 @@ def main():
         common = {key: truth for key, truth in wanted.items() if key[1] in IN_COMMON}
         theirs = collect("sslyze", lambda _: ask_sslyze(lab, options.sslyze), common, options.scans)
     print_misses("sslyze, wrong or null", theirs)
-    own = {seat.host.name for seat in lab.seats.values() if seat.host.server == Server.TLS13}
+    own = {instance.host.name for instance in lab.instances.values() if instance.host.server == Server.TLS13}
     for hosts, left_out in (("all hosts", set()), ("without those on zerortt's own TLS server", own)):
         print(f"\nSession IDs, TLS 1.2 tickets and early data, {hosts}; null is no answer")
         for tool, verdicts in (("zerortt", ours), ("sslyze", theirs)):

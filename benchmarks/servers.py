@@ -10,7 +10,7 @@ import dns.message
 import dns.query
 
 from tests.support.isolation import NO_NAMESPACE
-from zerortt.lab.authority import Authority
+from zerortt.lab.certificates import CertificateAuthority
 from zerortt.lab.hosts import LabHost, Server
 from zerortt.lab.processes import Processes
 from zerortt.lab.programs import find_program
@@ -43,7 +43,7 @@ def serving(folder, names, certificates):
     assert not NO_NAMESPACE, NO_NAMESPACE
     subprocess.run([find_program("ip"), "route", "add", "local", RANGE, "dev", "lo"], check=True)
     firewall()
-    authority = Authority()
+    authority = CertificateAuthority()
     (folder / "ca.pem").write_bytes(authority.root.pem)
 
     def pem(host):

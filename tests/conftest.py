@@ -52,6 +52,6 @@ def nginx_lab(tmp_path_factory):
     with lab_of(tmp_path_factory.mktemp("nginx"), hosts) as lab:
         if lab.left_out:
             unavailable(lab.left_out["s0.test"])
-        lab.names = [name for seat in lab.seats.values() for name in seat.names]
-        lab.servers = "{" + ",".join(seat.address for seat in lab.seats.values()) + "}"
+        lab.names = [name for instance in lab.instances.values() for name in instance.names]
+        lab.servers = "{" + ",".join(instance.address for instance in lab.instances.values()) + "}"
         yield lab

@@ -12,7 +12,7 @@ from zerortt.analysis.exhibit import Exhibit, artifact_named, exhibit_of
 from zerortt.analysis.report import check_wishes, write_report
 from zerortt.analysis.results import Reading, Results, Wishes, located
 from zerortt.atlas import commands
-from zerortt.browsers.conduct import examine
+from zerortt.browsers.run import run_browser_tests
 from zerortt.bundles.writing import write_bundle
 from zerortt.engine.run import Request, start_or_resume
 from zerortt.engine.runrecord import Result
@@ -23,7 +23,7 @@ from zerortt.readers.visits import Spelling
 from zerortt.store import merging
 from zerortt.store.connection import check_sqlite
 from zerortt.store.reader import DEFAULT_DB, StoreReader
-from zerortt.testbed.conduct import conduct
+from zerortt.testbed.run import run_experiment
 
 File = str | PathLike[str]
 Lists = File | Iterable[File] | None
@@ -80,12 +80,14 @@ def audit(lists: Lists = None, *, db: File = DEFAULT_DB, resume: bool = False, *
 
 def run_browsers(*, db: File = DEFAULT_DB, **options: Any) -> Results:
     """`zerortt browsers`. Its table is `browser_tests`. With `serve`, the steps go to the `zerortt` logger."""
-    return _results_of(examine(options, _path(db), lambda *_: None, lambda words: _log.warning("%s", words)), db)
+    return _results_of(
+        run_browser_tests(options, _path(db), lambda *_: None, lambda words: _log.warning("%s", words)), db
+    )
 
 
 def run_testbed(experiment: str, *, db: File = DEFAULT_DB, **options: Any) -> Results:
     """`zerortt testbed` without its figures. The calling process stays in its own network."""
-    return _results_of(conduct(experiment, options, _path(db), lambda *_: None), db)
+    return _results_of(run_experiment(experiment, options, _path(db), lambda *_: None), db)
 
 
 def import_pages(files: Lists, *, db: File = DEFAULT_DB, name: str | None = None) -> Results:

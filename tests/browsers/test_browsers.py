@@ -12,9 +12,9 @@ import pytest
 import zerortt as api
 from tests.support.isolation import need_namespace, need_program
 from tests.support.running import export, jsonl, spawn, zerortt
+from zerortt.browsers.harness import Harness
 from zerortt.browsers.observer import Observation
 from zerortt.browsers.options import MECHANISMS, SCENARIOS, BrowserOptions
-from zerortt.browsers.theatre import Theatre
 from zerortt.browsers.verdicts import judge
 from zerortt.lab.remote import Remote
 from zerortt.net.chromium import trust
@@ -84,10 +84,10 @@ def test_chromium_without_partitioning_is_found_out(db):
 
 def test_the_browsers_network_gets_no_address_by_itself():
     need_namespace()
-    with closing(Remote(Theatre)) as theatre:
-        theatre.call(Theatre.build_sealed, BrowserOptions.of({}))
+    with closing(Remote(Harness)) as harness:
+        harness.call(Harness.build_isolated, BrowserOptions.of({}))
         time.sleep(1.5)  # A link-local address comes once the kernel has noticed the carrier, within a second.
-        net = Path(f"/proc/{theatre.pid}/net")
+        net = Path(f"/proc/{harness.pid}/net")
         assert "client" in (net / "dev").read_text()
         lines = [line for table in net.glob("if_inet6") for line in table.read_text().splitlines()]
     assert {line.split()[-1] for line in lines} <= {"lo"}

@@ -36,7 +36,7 @@ def study(lab, tmp_path_factory):
     (folder / "visits.csv").write_text("user,time,host\nalice,2026-01-01T10:00,diary.test\n")
     api.import_visits(folder / "visits.csv", db=db, keep_names=True)
     third_party = next(row["host"] for row in export(db, "page_hosts") if not row["host"].endswith(row["site"]))
-    opt_outs.write_text(f"{lab.seats['nginx.test'].address}\nnginx.test\n{third_party}\n")
+    opt_outs.write_text(f"{lab.instances['nginx.test'].address}\nnginx.test\n{third_party}\n")
     return db, third_party
 
 

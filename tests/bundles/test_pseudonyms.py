@@ -60,7 +60,7 @@ def study(lab, tmp_path_factory):
         (folder / "long.toml").write_text(f'{campaign}contact = "{contact}"\n')
         zerortt("run", folder / "long.toml", "--db", db, lab=lab)
     resolver = lab.environment["ZERORTT_RESOLVER"].rpartition(":")[0]
-    planted = [SOURCE, f"{resolver}:", "ids-only.test", lab.seats["ids-only.test"].address, "mallory", "wonderland"]
+    planted = [SOURCE, f"{resolver}:", "ids-only.test", lab.instances["ids-only.test"].address, "mallory", "wonderland"]
     planted += ["10.77.0", "198.51.77", "Rabbit Hole", "teapot", "hatter", "former.test", "latter.test"]
     return db, planted
 

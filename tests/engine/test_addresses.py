@@ -20,8 +20,8 @@ def servers(tmp_path_factory):
     hosts = [LabHost(f"{name}.test", Server.FAULT, fault=fault) for name, fault in FAULTS.items() if name != "closed"]
     hosts += [LabHost(f"{name}.test", Server.OPENSSL, tfo=True, covers=NAMES) for name in "abc"]
     with lab_of(tmp_path_factory.mktemp("addresses"), hosts) as lab:
-        lab.at = {name.removesuffix(".test"): seat.address for name, seat in lab.seats.items()}
-        lab.at["closed"] = lab.ground.address()
+        lab.at = {name.removesuffix(".test"): instance.address for name, instance in lab.instances.items()}
+        lab.at["closed"] = lab.allocator.address()
         yield lab
 
 
@@ -60,7 +60,7 @@ def test_if_no_address_answers_the_rows_are_those_of_the_first(servers, records,
 
 
 def test_at_most_eight_addresses_are_tried_and_none_that_opted_out(servers, records, db, tmp_path):
-    records["n0.test"] = closed = [servers.ground.address() for _ in range(12)]
+    records["n0.test"] = closed = [servers.allocator.address() for _ in range(12)]
     (tmp_path / "opt-outs").write_text(closed[1])
     command = ["scan", "n0.test", *ONE_HANDSHAKE, "--blocklist", tmp_path / "opt-outs", *records.option]
     zerortt(*command, "--db", db, lab=servers)

@@ -114,7 +114,7 @@ def test_a_bad_condition_names_the_cause(earlier, where, cause):
 
 
 def test_attempts_are_found_by_range_and_time(servers, earlier):
-    everything, address = export(earlier, "attempts"), servers.seats["still.test"].address
+    everything, address = export(earlier, "attempts"), servers.instances["still.test"].address
 
     def found(*filters):
         return jsonl(zerortt("export", "attempts", "--db", earlier, "--format", "jsonl", *filters))

@@ -140,8 +140,8 @@ def test_a_saturated_firewall_is_noticed_and_slows_the_scan_down(nginx_lab, db):
 
 @pytest.mark.parametrize(("options", "status"), [([], "ok"), (["--single-pass"], "timeout")])
 def test_a_timeout_gets_a_second_pass_after_all_others(nginx_lab, db, options, status):
-    with firewall(f"ip daddr {nginx_lab.seats['s0.test'].address} {SYN} numgen inc mod 1000 == 0 drop"):
-        zerortt("scan", *nginx_lab.seats, "--db", db, *ONE_HANDSHAKE, "--timeout", 0.9, *options, lab=nginx_lab)
+    with firewall(f"ip daddr {nginx_lab.instances['s0.test'].address} {SYN} numgen inc mod 1000 == 0 drop"):
+        zerortt("scan", *nginx_lab.instances, "--db", db, *ONE_HANDSHAKE, "--timeout", 0.9, *options, lab=nginx_lab)
     assert [row["status"] for row in export(db, "tls13") if row["host"] == "s0.test"] == [status]
     latest = max(export(db, "attempts"), key=lambda attempt: attempt["time"])
     assert options or latest["host"] == "s0.test"
@@ -177,7 +177,7 @@ def test_five_percent_loss_turns_no_true_verdict_false(tmp_path, db):
 
 
 def test_a_second_pass_that_is_refused_leaves_what_the_first_one_found(nginx_lab, db):
-    syns = f"ip daddr {nginx_lab.seats['s0.test'].address} {SYN}"
+    syns = f"ip daddr {nginx_lab.instances['s0.test'].address} {SYN}"
     with firewall(f"{syns} numgen inc mod 1000 == 1 drop; {syns} numgen inc mod 1000 > 0 reject with tcp reset"):
         zerortt("scan", "s0.test", "--db", db, "--probes", "tls13", "--tries", 1, "--timeout", 0.9, lab=nginx_lab)
     [row] = export(db, "tls13")
@@ -186,9 +186,9 @@ def test_a_second_pass_that_is_refused_leaves_what_the_first_one_found(nginx_lab
 
 def test_an_outage_does_not_use_up_a_lifetime_studys_credentials(nginx_lab, db):
     options = ["--mechanisms", "tls13-psk", "--delays", 12, "--per-address", 0, "--timeout", 2]
-    study = spawn("lifetime", *nginx_lab.seats, "--db", db, *options, lab=nginx_lab)
-    wait_until(lambda: count_rows(db, "lifetimes") == len(nginx_lab.seats))
+    study = spawn("lifetime", *nginx_lab.instances, "--db", db, *options, lab=nginx_lab)
+    wait_until(lambda: count_rows(db, "lifetimes") == len(nginx_lab.instances))
     with firewall(f"ip daddr {nginx_lab.servers} drop"):
         assert "network seems down" in wait_for_line(study, "paused")
     study.communicate()
-    assert [row["accepted_s"] >= 12 for row in export(db, "lifetimes")] == [True] * len(nginx_lab.seats)
+    assert [row["accepted_s"] >= 12 for row in export(db, "lifetimes")] == [True] * len(nginx_lab.instances)

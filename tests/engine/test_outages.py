@@ -20,7 +20,7 @@ def servers(tmp_path_factory):
     need_namespace()
     hosts = [LabHost(f"{name}.test", Server.TLS13, ("1.3",), ticket_key="k", covers=NAMES, quic="on") for name in "abc"]
     with lab_of(tmp_path_factory.mktemp("outages"), hosts) as lab:
-        lab.addresses = [seat.address for seat in lab.seats.values()]
+        lab.addresses = [instance.address for instance in lab.instances.values()]
         lab.link = "ip daddr {" + ",".join(lab.addresses) + "}"
         yield lab
 

@@ -84,7 +84,7 @@ def test_a_rotation_says_that_its_tickets_are_gone_and_keeps_its_rounds(servers,
 
 @pytest.mark.parametrize(("how", "workers"), [(signal.SIGTERM, 1), (signal.SIGTERM, 2), (signal.SIGHUP, 1)])
 def test_a_shutdown_costs_a_lifetime_study_only_what_was_in_flight(servers, tmp_path, db, how, workers):
-    port = servers.seats["n0.test"].port
+    port = servers.instances["n0.test"].port
     settings = {"study": "lifetime", "lists": [f"{name}:{port}" for name in NAMES], "mechanisms": TLS, "delays": [8]}
     zerortt("run", campaign(tmp_path, **settings), lab=servers)
     tick = spawn("run", campaign(tmp_path, **settings, rate=2 * workers, workers=workers), "--follow", lab=servers)
@@ -98,7 +98,7 @@ def test_a_shutdown_costs_a_lifetime_study_only_what_was_in_flight(servers, tmp_
 
 
 def test_a_lifetime_study_that_lost_its_last_delay_at_many_hosts_is_doubted(servers, tmp_path, db):
-    port = servers.seats["n0.test"].port
+    port = servers.instances["n0.test"].port
     settings = {"lists": [f"{name}:{port}" for name in NAMES], "mechanisms": "tls13-psk", "delays": "1h"}
     ticks(campaign(tmp_path, study="lifetime", **settings), servers, (None, "+0", 0), ("second", "+40d", 3))
     assert "11 of 11 lifetimes" in export(db, "runs")[0]["doubts"][0]
@@ -108,14 +108,14 @@ def test_a_lifetime_study_that_lost_its_last_delay_at_many_hosts_is_doubted(serv
 @pytest.mark.parametrize("study", ["scan", "churn", "rotation", "lifetime", "sharing", "audit"])
 def test_a_kill_leaves_a_trace_of_every_address(servers, db, study, workers):
     """The silent host holds the first connection open, so that none has ended."""
-    seat, options = servers.seats["silent.test"], ["--db", db, "--workers", workers, "--timeout", 60]
+    instance, options = servers.instances["silent.test"], ["--db", db, "--workers", workers, "--timeout", 60]
     options += {"scan": ["--probes", "tls13"], "audit": []}.get(study, ["--mechanisms", "tls13-psk"])
     run = spawn(study, list_entry(servers, "silent.test"), *options, lab=servers)
     wait_until(lambda: db.exists() and export(db, "attempts"), 30)
     run.kill()
     run.communicate()
     assert [(a["address"], a["port"], a["verb"]) for a in export(db, "attempts")] == [
-        (seat.address, seat.port, "pending")
+        (instance.address, instance.port, "pending")
     ]
 
 
@@ -202,7 +202,7 @@ def test_a_date_that_is_corrected_soon_after_a_boot_is_followed(servers, tmp_pat
 @pytest.mark.parametrize("study", [["lifetime", "--delays", "1,7"], ["rotation", "--rounds", 2, "--every", 7]], ids=str)
 def test_a_new_public_address_does_not_pass_for_the_end_of_cookies_and_tokens(servers, db, study):
     need_namespace()
-    theirs = ", ".join(servers.seats[host.name].address for host in BOUND)
+    theirs = ", ".join(servers.instances[host.name].address for host in BOUND)
     options = ["--mechanisms", "tfo,quic-token,tls13-psk", "--per-address", 0, "--db", db]
     run, before = (
         spawn(*study, *(host.name for host in BOUND), *options, lab=servers),

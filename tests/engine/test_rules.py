@@ -16,8 +16,8 @@ from zerortt.lab.hosts import LabHost, Server
 @pytest.fixture
 def many(lab, tmp_path):
     """300 names on one healthy server."""
-    seat, path = lab.seats["zero-rtt.test"], tmp_path / "many.csv"
-    path.write_text("".join(f"{seat.address},n{n}.test,,{seat.port}\n" for n in range(300)))
+    instance, path = lab.instances["zero-rtt.test"], tmp_path / "many.csv"
+    path.write_text("".join(f"{instance.address},n{n}.test,,{instance.port}\n" for n in range(300)))
     return path
 
 
@@ -58,7 +58,7 @@ def test_with_64_descriptors_no_healthy_host_is_blamed(lab, db, many):
 
 def test_an_opt_out_wins_over_allow_by_name_alias_and_address(lab, db, tmp_path):
     blocklist = tmp_path / "opt-outs.txt"
-    blocklist.write_text(f"Zero-RTT.test.  # by mail\nresumes.cdn.test\n{lab.seats['pool.test'].address}/32\n")
+    blocklist.write_text(f"Zero-RTT.test.  # by mail\nresumes.cdn.test\n{lab.instances['pool.test'].address}/32\n")
     hosts = [list_entry(lab, name) for name in ("zero-rtt.test", "resumes.test", "pool.test")]
     zerortt("scan", *hosts, "www.zero-rtt.test", "--db", db, "--blocklist", blocklist, lab=lab)
     assert {(row["status"], row["supported"]) for row in export(db, "tls13")} == {("blocked", None)}
@@ -76,7 +76,7 @@ def test_loopback_is_refused_unless_allowed(db):
 
 
 def test_both_families_are_separate_targets(lab, db):
-    if not lab.seats["zero-rtt.test"].address6:
+    if not lab.instances["zero-rtt.test"].address6:
         unavailable("there is no IPv6 loopback")
     zerortt(
         "scan", list_entry(lab, "zero-rtt.test"), list_entry(lab, "resumes.test"), "--db", db, "--ip", "both", lab=lab
@@ -91,7 +91,7 @@ def test_both_families_are_separate_targets(lab, db):
 
 def test_www_is_a_fallback_and_is_recorded(tmp_path, db):
     with lab_of(tmp_path, [LabHost("www.shop.test", Server.OPENSSL)]) as lab:
-        target = f"shop.test:{lab.seats['www.shop.test'].port}"
+        target = f"shop.test:{lab.instances['www.shop.test'].port}"
         zerortt("scan", target, "--db", db, lab=lab)
         assert by_host(db, "tls13")["shop.test"]["supported"] is None
         zerortt("scan", target, "--db", db, "--www", lab=lab)
@@ -139,4 +139,4 @@ def test_a_run_records_its_provenance(lab, scanned):
     assert (run["resolver"], run["lab"], run["seed"], run["version"]) == (lab.resolver, True, 0, api.__version__)
     assert (run["options"]["tries"], run["source"]) == (4, "127.0.0.1")
     order = [row["target"] for row in export(scanned, "hosts")]
-    assert sorted(order) == list(range(1, len(lab.seats) + 1)) != order
+    assert sorted(order) == list(range(1, len(lab.instances) + 1)) != order

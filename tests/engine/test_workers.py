@@ -85,9 +85,13 @@ def test_two_workers_agree_with_one_process_on_the_whole_lab(lab, scanned, db):
 
 
 def test_the_rates_hold_across_workers_and_a_crowded_address_stalls_nobody(nginx_lab, db, tmp_path):
-    cdn = nginx_lab.seats["s0.test"].address
+    cdn = nginx_lab.instances["s0.test"].address
     pinned = [f"{cdn},cdn{n}.test" for n in range(150)]
-    others = [f"{seat.address},{name}" for seat in list(nginx_lab.seats.values())[1:] for name in seat.names[:15]]
+    others = [
+        f"{instance.address},{name}"
+        for instance in list(nginx_lab.instances.values())[1:]
+        for name in instance.names[:15]
+    ]
     (path := tmp_path / "list.csv").write_text("\n".join(pinned + others))
     options = ["--probes", "tls13", "--tries", 0, "--rate", 60, "--per-address", 12, "--workers", 3]
     zerortt("scan", path, "--db", db, *options, lab=nginx_lab)
@@ -170,7 +174,7 @@ def test_shards_are_disjoint_divide_the_rate_and_merge_into_one_run(nginx_lab, o
     assert len({row["target"] for row in export(db, "hosts")}) == len(nginx_lab.names)
     for shard in shards:
         assert_paced(
-            [row for row in export(shard, "attempts") if row["address"] == nginx_lab.seats["s0.test"].address], 15
+            [row for row in export(shard, "attempts") if row["address"] == nginx_lab.instances["s0.test"].address], 15
         )
     zerortt("report", "--db", db, "--out", tmp_path / "report")
 

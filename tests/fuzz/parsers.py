@@ -5,7 +5,7 @@ import dns.message
 import dns.rrset
 from dns.rdatatype import RdataType
 
-from zerortt.lab.authority import Authority
+from zerortt.lab.certificates import CertificateAuthority
 from zerortt.lab.hosts import LabHost, Server
 from zerortt.lab.quic import retry_packet
 from zerortt.lab.tls13 import SealedTickets
@@ -34,7 +34,7 @@ from zerortt.wire.tls.replay12 import Replay12, Session12
 from zerortt.wire.tls.server13 import Server13, ServerConfig
 
 HOST = LabHost("a.test", Server.OPENSSL)
-AUTHORITY = Authority()
+AUTHORITY = CertificateAuthority()
 IDENTITY = AUTHORITY.identity_of(HOST)
 
 

@@ -57,7 +57,7 @@ def test_a_server_configs_time_to_live_is_tsharks(db, name):
 def test_lab_traffic_links_as_in_tshark(lab, db, tmp_path):
     need_namespace()
     hosts, path = [list_entry(lab, name) for name in ("nginx.test", "ngtcp2-retry.test")], tmp_path / "lab.pcapng"
-    only = " or ".join(f"host {lab.seats[name].address}" for name in ("nginx.test", "ngtcp2-retry.test"))
+    only = " or ".join(f"host {lab.instances[name].address}" for name in ("nginx.test", "ngtcp2-retry.test"))
     command = [need_program("dumpcap"), "-i", "lo", "-B", "32", "-f", only, "-w", "-"]
     with path.open("wb") as file, subprocess.Popen(command, stdout=file, stderr=subprocess.DEVNULL) as dump:
         try:

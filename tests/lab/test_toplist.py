@@ -31,9 +31,9 @@ def client(lab):
 def visit(lab, client, name, session=None):
     """The response's headers, the session, and whether it was resumed."""
     list_entry(lab, name)
-    seat = lab.seats[name]
+    instance = lab.instances[name]
     with (
-        socket.create_connection((seat.address, seat.port), 10) as sock,
+        socket.create_connection((instance.address, instance.port), 10) as sock,
         client.wrap_socket(sock, server_hostname=name, session=session) as tls,
     ):
         tls.sendall(b"HEAD / HTTP/1.0\r\n\r\n")
@@ -86,11 +86,11 @@ def test_two_balancers_front_the_same_servers(lab, client):
 )
 def test_the_first_address_is_always_the_dead_one(lab, client, name, error):
     visit(lab, client, name)
-    seat = lab.seats[name]
+    instance = lab.instances[name]
     for _ in range(10):
-        assert [record.address for record in resolve(lab, name, "A")] == [seat.dead_address, seat.address]
+        assert [record.address for record in resolve(lab, name, "A")] == [instance.dead_address, instance.address]
     with pytest.raises(error):
-        socket.create_connection((seat.dead_address, seat.port), 0.2)
+        socket.create_connection((instance.dead_address, instance.port), 0.2)
 
 
 def test_an_ipv6_only_host_has_no_a_record(lab, client):
@@ -101,21 +101,21 @@ def test_an_ipv6_only_host_has_no_a_record(lab, client):
 def test_one_source_alone_says_where_quic_is(lab, client):
     by_header, by_record = "quic-alt-svc.test", "quic-https-record.test"
     list_entry(lab, by_header), list_entry(lab, by_record)
-    assert f'h3=":{lab.seats[by_header].quic_endpoint[1]}"' in visit(lab, client, by_header)[0]["Alt-Svc"]
-    assert not resolve(lab, https_name(by_header, lab.seats[by_header].port), "HTTPS")
+    assert f'h3=":{lab.instances[by_header].quic_endpoint[1]}"' in visit(lab, client, by_header)[0]["Alt-Svc"]
+    assert not resolve(lab, https_name(by_header, lab.instances[by_header].port), "HTTPS")
     assert "Alt-Svc" not in visit(lab, client, by_record)[0]
-    (record,) = resolve(lab, https_name(by_record, lab.seats[by_record].port), "HTTPS")
+    (record,) = resolve(lab, https_name(by_record, lab.instances[by_record].port), "HTTPS")
     (target,) = resolve(lab, record.target, "A")
-    assert (target.address, record.params[3].port) == lab.seats[by_record].quic_endpoint
+    assert (target.address, record.params[3].port) == lab.instances[by_record].quic_endpoint
 
 
 def test_a_burst_gets_three_connections_and_the_rest_are_reset(lab, client):
     list_entry(lab, "three-a-second.test")
-    seat, outcomes = lab.seats["three-a-second.test"], []
+    instance, outcomes = lab.instances["three-a-second.test"], []
     socks = [socket.socket() for _ in range(6)]
     for sock in socks:
         sock.settimeout(10)
-        sock.connect_ex((seat.address, seat.port))
+        sock.connect_ex((instance.address, instance.port))
     for sock in socks:
         with sock:
             try:
@@ -131,10 +131,10 @@ def test_listeners_with_their_own_keys_refuse_each_others_cookies(lab, keys, all
     list_entry(lab, f"tfo-pool-4-{keys}.test")
     if not lab.tfo_served:
         pytest.skip("this kernel does not serve TFO")
-    seat, accepted = lab.seats[f"tfo-pool-4-{keys}.test"], []
+    instance, accepted = lab.instances[f"tfo-pool-4-{keys}.test"], []
     for _ in range(80):
         with socket.socket() as sock:
-            sock.sendto(b"\x16", socket.MSG_FASTOPEN, (seat.address, seat.port))
+            sock.sendto(b"\x16", socket.MSG_FASTOPEN, (instance.address, instance.port))
             sock.sendall(b"\x03")
             (options,) = struct.unpack_from("5xB", sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 8))
             accepted.append(bool(options & 32))  # TCPI_OPT_SYN_DATA

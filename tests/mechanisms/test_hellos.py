@@ -13,9 +13,8 @@ from tests.support.relay import observing_relay
 from tests.support.running import by_host, lab_of, list_entry, zerortt
 from zerortt.lab.faults import HANDLERS
 from zerortt.lab.hosts import HOSTS, Fault, LabHost, Server
-from zerortt.lab.oddhosts import LARGE_HELLO_HOSTS
 from zerortt.lab.tls13 import Tls13Server
-from zerortt.lab.toplist import NETWORK_HOSTS, STACK_HOSTS
+from zerortt.lab.toplist import LARGE_HELLO_HOSTS, NETWORK_HOSTS, STACK_HOSTS
 from zerortt.mechanisms import quic, tls13
 from zerortt.model import Endpoint, Failure, Status
 from zerortt.net.chromium import find_chromium, navigate
@@ -47,7 +46,7 @@ def own(tmp_path_factory):
 
 def at(lab, name):
     list_entry(lab, name)
-    return endpoint_of(lab.seats[name])
+    return endpoint_of(lab.instances[name])
 
 
 @pytest.mark.parametrize(("name", "transport"), PREFER_ML_KEM)
@@ -203,11 +202,11 @@ def test_silence_on_udp_gets_both_hellos_within_one_timeout(own, monkeypatch):
 @pytest.mark.parametrize(("name", "transport"), PREFER_ML_KEM)
 def test_group_hello_retry_and_round_trips_equal_chromiums(own, name, transport):
     list_entry(own, name)
-    seat, chromium = own.seats[name], find_chromium(need_program("chromium"), own.ca_file)
-    relayed = endpoint_of(seat, own.ground.port(seat.address))
-    with observing_relay(seat, relayed.port) as by_chromium:
+    instance, chromium = own.instances[name], find_chromium(need_program("chromium"), own.ca_file)
+    relayed = endpoint_of(instance, own.allocator.port(instance.address))
+    with observing_relay(instance, relayed.port) as by_chromium:
         asyncio.run(navigate(chromium, relayed, "test", 30, quic=transport == "quic"))
-    with observing_relay(seat, relayed.port) as by_us:
+    with observing_relay(instance, relayed.port) as by_us:
         facts = call(MECHANISMS[transport].PSK.obtain, relayed, timeout=10)[0].facts
     assert by_us[transport][0].summary == by_chromium[transport][0].summary == (ML_KEM, False, 1)
     assert (facts.group, facts.hello_retry) == (ML_KEM, False)

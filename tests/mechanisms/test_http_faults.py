@@ -7,9 +7,9 @@ import zerortt as api
 from tests.support.handlers import healthy, scan
 from tests.support.running import export, lab_of, list_entry
 from zerortt.lab.hosts import LabHost, Server
-from zerortt.lab.oddhosts import HTTP3_HOSTS
 from zerortt.lab.responders import Responder
 from zerortt.lab.tls13 import Tls13Server
+from zerortt.lab.toplist import HTTP3_HOSTS
 
 PLAIN = LabHost("plain.test", Server.TLS13, ("1.3",), early_data="on", quic="retry")
 BARE = LabHost("bare.test", Server.TLS13, ("1.3",), tickets=False, quic="retry", token_s=0)

@@ -31,8 +31,8 @@ from zerortt.wire.quic.packets import headers_in
 @pytest.fixture(scope="module")
 def rows(lab, tmp_path_factory):
     db = tmp_path_factory.mktemp("quic") / "quic.db"
-    hosts = [f"{name}:{seat.port}" for name, seat in lab.seats.items() if seat.host.quic != "off"]
-    sources = ["--source", "127.0.0.1,127.0.0.2"] if lab.ground.many_addresses else []
+    hosts = [f"{name}:{instance.port}" for name, instance in lab.instances.items() if instance.host.quic != "off"]
+    sources = ["--source", "127.0.0.1,127.0.0.2"] if lab.allocator.many_addresses else []
     zerortt("scan", *hosts, "--db", db, "--probes", "quic", "--per-address", 0, *sources, lab=lab)
     return by_host(db, "quic")
 
@@ -59,12 +59,12 @@ def with_token(datagram, token):
 )
 def test_gtlsclient_agrees(lab, rows, tmp_path, name):
     list_entry(lab, name)
-    seat, row, saved = lab.seats[name], rows[name], tmp_path / "token"
+    instance, row, saved = lab.instances[name], rows[name], tmp_path / "token"
     files = [f"--{kind}-file={tmp_path / kind}" for kind in ("session", "tp", "token")]
 
     def connect(token):
-        with relay(seat, rewrite=lambda datagram: with_token(datagram, token)) as (target, _):
-            where = [seat.address, target.partition(":")[2], f"https://{name}/"]
+        with relay(instance, rewrite=lambda datagram: with_token(datagram, token)) as (target, _):
+            where = [instance.address, target.partition(":")[2], f"https://{name}/"]
             command = [need_program("gtlsclient"), "--no-quic-dump", "--timeout=1s", *files, *where]
             return subprocess.run(command, capture_output=True, timeout=30).stderr.decode("latin-1")
 
@@ -103,10 +103,10 @@ def test_a_hint_above_seven_days_is_reported_as_sent(rows):
 
 
 @contextmanager
-def relay(seat, drop=lambda number: False, rewrite=bytes, drop_ours=0, swap_ours=False, split=lambda data: [data]):
+def relay(instance, drop=lambda number: False, rewrite=bytes, drop_ours=0, swap_ours=False, split=lambda data: [data]):
     """Forwards UDP from a port of its own, loses the chosen answers, and notes the first client's datagram sizes."""
     front, backs, sizes, running = socket.socket(type=socket.SOCK_DGRAM), {}, [], [True]
-    front.bind((seat.address, 0))
+    front.bind((instance.address, 0))
 
     def forward():
         answers, ours, held = 0, 0, {}
@@ -124,7 +124,7 @@ def relay(seat, drop=lambda number: False, rewrite=bytes, drop_ours=0, swap_ours
                     held[client] = [data]
                 elif sock is front:
                     for datagram in (data, *held.get(client, ())):
-                        backs[client].sendto(rewrite(datagram), (seat.address, seat.port))
+                        backs[client].sendto(rewrite(datagram), (instance.address, instance.port))
                     held[client] = []
                 elif not drop(answers := answers + 1):
                     for part in split(data):
@@ -133,7 +133,7 @@ def relay(seat, drop=lambda number: False, rewrite=bytes, drop_ours=0, swap_ours
     thread = threading.Thread(target=forward)
     thread.start()
     try:
-        yield f"{seat.host.name}:{front.getsockname()[1]}", sizes
+        yield f"{instance.host.name}:{front.getsockname()[1]}", sizes
     finally:
         running.clear()
         thread.join()
@@ -144,7 +144,7 @@ def relay(seat, drop=lambda number: False, rewrite=bytes, drop_ours=0, swap_ours
 @pytest.mark.parametrize("lost", range(1, 9))
 def test_a_lost_datagram_turns_no_verdict_false(in_lab, db, lost):
     list_entry(in_lab, "ngtcp2-retry.test")
-    with relay(in_lab.seats["ngtcp2-retry.test"], lambda number: number == lost) as (target, _):
+    with relay(in_lab.instances["ngtcp2-retry.test"], lambda number: number == lost) as (target, _):
         api.scan(target, db=db, probes="quic", per_address=0)
     [row] = export(db, "quic")
     assert [row[name] for name in ("new_token", "token_skips_retry", "resumed", "early_data_accepted")] == [True] * 4
@@ -154,9 +154,9 @@ def test_a_lost_datagram_turns_no_verdict_false(in_lab, db, lost):
 @pytest.mark.parametrize("mishap", [{"drop_ours": 1}, {"drop_ours": 2}, {"swap_ours": True}], ids=str)
 def test_half_a_hello_changes_no_verdict_about_retry(in_lab, db, name, mishap):
     list_entry(in_lab, name)
-    with relay(in_lab.seats[name], **mishap) as (target, _):
+    with relay(in_lab.instances[name], **mishap) as (target, _):
         api.scan(target, db=db, probes="quic", per_address=0)
-    [row], retries = export(db, "quic"), in_lab.seats[name].host.quic == "retry"
+    [row], retries = export(db, "quic"), in_lab.instances[name].host.quic == "retry"
     assert (row["status"], row["retry"], row["token_skips_retry"]) == ("ok", retries, retries or None)
     # Where our first flight was repeated, only a hello of one datagram can measure it.
     assert row["amplification"] is None or row["amplification"] in [
@@ -173,7 +173,7 @@ def packet_by_packet(datagram):
 @pytest.mark.parametrize("split", [lambda datagram: [datagram], packet_by_packet], ids=["coalesced", "apart"])
 def test_amplification_is_what_passed_before_our_address_was_proved(in_lab, db, split):
     list_entry(in_lab, "ngtcp2.test")
-    with relay(in_lab.seats["ngtcp2.test"], split=split) as (target, sizes):
+    with relay(in_lab.instances["ngtcp2.test"], split=split) as (target, sizes):
         api.scan(target, db=db, probes="quic", tries=0)
     [row] = export(db, "quic")
     # The relay saw our hello's two datagrams, the server's flight, and then our first reply.
@@ -190,8 +190,8 @@ def test_amplification_is_null_if_the_flight_needs_a_reply_first(in_lab, rows):
 
 
 def test_a_ticket_is_presented_past_its_hint_and_under_another_name_but_never_with_early_data_there(in_lab):
-    network, seat = build_context(NetworkOptions()).network, in_lab.seats["zero-rtt.test"]
-    own = Endpoint("zero-rtt.test", seat.address, seat.port)
+    network, instance = build_context(NetworkOptions()).network, in_lab.instances["zero-rtt.test"]
+    own = Endpoint("zero-rtt.test", instance.address, instance.port)
     [ticket] = run_blocking(lambda: PSK.obtain(Dialer(network), own)).credentials
     old, other = replace(ticket, issued_at=time.time() - 30 * 86400), replace(own, name="other.test")
     outcome = run_blocking(lambda: PSK.present(Dialer(network), other, old))

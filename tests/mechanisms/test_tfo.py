@@ -9,7 +9,7 @@ from tests.support.firewall import firewall
 from tests.support.isolation import need_namespace, need_program, without_privilege
 from tests.support.link import link
 from tests.support.running import export, list_entry, zerortt
-from zerortt.lab.embedded import Embedded, listener
+from zerortt.lab.embedded import EmbeddedServers, listener
 
 METHODS = ["raw", "kernel"]
 
@@ -77,8 +77,8 @@ def test_what_the_path_does_is_not_taken_for_a_refusal(
 
 def test_a_port_without_tfo_is_not_credited_with_its_neighbours_cached_cookie(lab, db):
     need_namespace()
-    seat = lab.seats["zero-rtt.test"]
-    with socket.create_server((seat.address, 0)) as plain:
+    instance = lab.instances["zero-rtt.test"]
+    with socket.create_server((instance.address, 0)) as plain:
         for target, has_tfo in (
             (list_entry(lab, "zero-rtt.test"), True),
             (f"zero-rtt.test:{plain.getsockname()[1]}", None),  # It may issue that cookie, and never take data.
@@ -105,7 +105,7 @@ def test_a_pool_whose_servers_take_turns_and_have_keys_of_their_own_is_found(db)
     async def close_stream(reader, writer):
         await reader.read()
 
-    with closing(Embedded()) as embedded:
+    with closing(EmbeddedServers()) as embedded:
         for number, server in enumerate((listener(address, port, tfo=True) for port in (4441, 4442)), 1):
             server.setsockopt(socket.IPPROTO_TCP, set_key, bytes([number]) * 16)
             server.setsockopt(socket.IPPROTO_TCP, socket.TCP_FASTOPEN, 100)

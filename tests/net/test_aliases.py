@@ -21,7 +21,7 @@ def servers(tmp_path_factory):
     need_namespace()
     hosts = [LabHost("a.test", Server.OPENSSL, covers=NAMES)]
     with lab_of(tmp_path_factory.mktemp("aliases"), hosts) as lab:
-        lab.address = lab.seats["a.test"].address
+        lab.address = lab.instances["a.test"].address
         yield lab
 
 

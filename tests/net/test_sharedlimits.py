@@ -220,7 +220,7 @@ def test_three_commands_with_their_own_databases_share_an_address(lab, tmp_path,
         (datetime.fromisoformat(row["time"]).timestamp(), db)
         for db in dbs
         for row in export(db, "attempts")
-        if row["address"] == lab.seats["zero-rtt.test"].address
+        if row["address"] == lab.instances["zero-rtt.test"].address
     )
     assert sum(one[1] != other[1] for one, other in pairwise(arrivals)) > 2, "the runs did not overlap"
     # A connection may leave a quarter of a second after its turn.

@@ -3,13 +3,13 @@ from contextlib import closing
 import pytest
 
 from tests.support.sniffer import sniffing
-from zerortt.lab.embedded import Embedded
+from zerortt.lab.embedded import EmbeddedServers
 from zerortt.lab.processes import Processes
 
 
 @pytest.fixture
 def embedded():
-    with closing(Embedded()) as running:
+    with closing(EmbeddedServers()) as running:
         yield running
 
 

@@ -62,5 +62,5 @@ def test_only_a_client_that_asks_is_sent_the_list(embedded):
 
 def test_nginx_ignores_the_offer_and_resumes_under_its_own_name(lab):
     port = int(list_entry(lab, "nginx.test").partition(":")[2])
-    client, peer = CrossNameClient(Https(Roots(lab.ca_file.read_bytes()))), (lab.seats["nginx.test"].address, port)
+    client, peer = CrossNameClient(Https(Roots(lab.ca_file.read_bytes()))), (lab.instances["nginx.test"].address, port)
     assert [client.get("nginx.test", peer, "/").resumed for _ in range(2)] == [False, True]

@@ -11,10 +11,10 @@ from tests.support.isolation import need_namespace, need_program
 from tests.support.proposals import HERE, SITE, advance_clock, host_and_identity, https, serve_tcp
 from tests.support.sniffer import syns
 from zerortt.clients.stream import tcp_socket
-from zerortt.lab.embedded import Embedded
+from zerortt.lab.embedded import EmbeddedServers
 from zerortt.lab.tls13 import Tls13Server
 from zerortt.proposals.fop.client import FopClient
-from zerortt.proposals.fop.cookies import Mint
+from zerortt.proposals.fop.cookies import CookieIssuer
 from zerortt.proposals.fop.queue import NO_COOKIE
 from zerortt.proposals.fop.server import FopServer
 from zerortt.proposals.fop.syns import pull_syn, push_syn
@@ -26,8 +26,8 @@ NAME, OTHER = "fop.test", "127.0.0.2"
 def port():
     need_namespace()
     need_program("iptables")
-    server = FopServer(*host_and_identity(NAME, "alias.test"), SITE, Mint(b"secret", 60))
-    with closing(server), closing(Embedded()) as embedded:
+    server = FopServer(*host_and_identity(NAME, "alias.test"), SITE, CookieIssuer(b"secret", 60))
+    with closing(server), closing(EmbeddedServers()) as embedded:
         yield server.listen(embedded, [HERE, OTHER])
 
 
@@ -55,18 +55,18 @@ def test_a_revisit_has_its_request_taken_from_the_syn_even_at_another_address(cl
 @pytest.mark.parametrize("flaw", ["replayed", "forged", "another server's", "another client's", "expired"])
 def test_a_bad_cookie_falls_back_to_a_plain_handshake(client, port, sniffer, monkeypatch, flaw):
     client.get(NAME, (HERE, port), "/")
-    spent = client.passes[NAME, ""].cookie
+    spent = client.credentials[NAME, ""].cookie
     client.get(NAME, (HERE, port), "/")
-    held = client.passes[NAME, ""]
+    held = client.credentials[NAME, ""]
     cookie = {
         "replayed": spent,
         "forged": bytes([held.cookie[0] ^ 1]) + held.cookie[1:],
-        "another server's": Mint(b"other", 60).issue(HERE),
-        "another client's": Mint(b"secret", 60).issue(OTHER),
+        "another server's": CookieIssuer(b"other", 60).issue(HERE),
+        "another client's": CookieIssuer(b"secret", 60).issue(OTHER),
         "expired": held.cookie,
     }[flaw]
     advance_clock(monkeypatch, 62 * (flaw == "expired"))
-    client.passes[NAME, ""] = replace(held, cookie=cookie, expires_at=float("inf"))
+    client.credentials[NAME, ""] = replace(held, cookie=cookie, expires_at=float("inf"))
     sniffer.take()
     reply, packets = client.get(NAME, (HERE, port), "/still"), sniffer.take(port)
     assert cookie in bytes(syns(packets)[0])[:60]

@@ -167,9 +167,9 @@ def test_flows_and_clients_are_bounded_and_silent_flows_end(relay, monkeypatch):
     def sockets_to_the_server():
         return Path("/proc/self/net/udp").read_text().count(f"{socket.inet_aton(SERVER)[::-1].hex().upper()}:115")
 
-    monkeypatch.setattr(flows, "_MOST_FLOWS", 3)
+    monkeypatch.setattr(flows, "_MAX_FLOWS", 3)
     monkeypatch.setattr(flows, "_IDLE_S", 3)
-    monkeypatch.setattr("zerortt.proposals.quicsocks.proxy._MOST_ASSOCIATIONS", 2)
+    monkeypatch.setattr("zerortt.proposals.quicsocks.proxy._MAX_ASSOCIATIONS", 2)
     with closing(QuicSocks(relay)) as one, closing(QuicSocks(relay)) as two:
         with pytest.raises(Refusal):
             QuicSocks(relay)

@@ -21,14 +21,14 @@ from tests.support.proposals import (
 )
 from tests.support.sniffer import datagrams
 from zerortt.clients.http3 import Http3
-from zerortt.clients.jar import PRIVATE, Token, TokenPolicy
 from zerortt.clients.quic import Route
+from zerortt.clients.tokens import PRIVATE, Token, TokenPolicy
 from zerortt.lab.quic import QuicServer
 from zerortt.proposals.codes import QUICTOKEN
 from zerortt.proposals.tokens.client import SharingClient
 from zerortt.proposals.tokens.issuers import IssuerKey
-from zerortt.proposals.tokens.office import SharingOffice
 from zerortt.proposals.tokens.resolver import TokenResolver
+from zerortt.proposals.tokens.server import SharingValidator
 from zerortt.wire.quic.client import Offer, QuicClient
 from zerortt.wire.quic.packets import headers_in
 
@@ -39,8 +39,8 @@ NONE, SKIPS, REFUSED = (False, 1), (True, 0), (True, 1)  # whether a token was s
 def serve(embedded):
     def start(*names, settings=None, **options):
         host, identity = host_and_identity(*names, quic="retry", **settings or {})
-        office = SharingOffice(host, **options)
-        return embedded.serve_udp(HERE, 0, QuicServer(host, identity, SITE, office=office)), office
+        validator = SharingValidator(host, **options)
+        return embedded.serve_udp(HERE, 0, QuicServer(host, identity, SITE, validator=validator)), validator
 
     return start
 
@@ -115,10 +115,10 @@ def test_another_connections_token_skips_retry_and_the_servers_own_is_preferred(
 @pytest.mark.parametrize("flaw", ["forged", "another client's", "expired", "replayed", "revoked"])
 def test_a_bad_token_costs_the_one_retry_that_none_would(serve, visit, monkeypatch, flaw):
     issuer, other = IssuerKey(), IssuerKey()
-    port, office = serve("b.test", issuers=[issuer, other])
+    port, validator = serve("b.test", issuers=[issuer, other])
 
     def present(token):
-        (client := SharingClient(ROOTS)).jar.keep(Token(token, lambda _: True, "", ""))
+        (client := SharingClient(ROOTS)).tokens.keep(Token(token, lambda _: True, "", ""))
         return visit(client, "b.test", port)
 
     token = (replace(issuer, key=bytes(16)) if flaw == "forged" else issuer).issue("127.0.0.2" if "'" in flaw else HERE)
@@ -126,21 +126,21 @@ def test_a_bad_token_costs_the_one_retry_that_none_would(serve, visit, monkeypat
     if flaw == "replayed":
         assert present(token) == SKIPS
     if flaw == "revoked":
-        office.revoke(issuer)
+        validator.revoke(issuer)
     assert present(token) == REFUSED
     assert present(other.issue(HERE)) == SKIPS
 
 
 def test_an_issuer_whose_tokens_finish_no_handshakes_is_revoked(serve):
     issuer = IssuerKey()
-    port, _ = serve("b.test", issuers=[issuer], patience=3)
+    port, _ = serve("b.test", issuers=[issuer], max_unfinished=3)
     answers = [begin_only(port, issuer.issue(HERE)) for _ in range(5)]
     assert answers == [QuicPacketType.INITIAL] * 3 + [QuicPacketType.RETRY] * 2
 
 
 def test_ngtcp2_ignores_the_offer_and_takes_a_foreign_token_for_none(processes, visit):
     port, client = start_ngtcp2(processes, "b.test", "--validate-addr"), SharingClient(ROOTS)
-    client.jar.keep(Token(IssuerKey(b"\0\0\0\1").issue(HERE), lambda _: True, "", ""))
+    client.tokens.keep(Token(IssuerKey(b"\0\0\0\1").issue(HERE), lambda _: True, "", ""))
     assert [visit(client, "b.test", port) for _ in range(2)] == [REFUSED, SKIPS]
 
 

@@ -106,7 +106,7 @@ def test_a_flood_fills_only_its_table_which_empties_again_and_clients_are_served
     embedded, backend, monkeypatch
 ):
     monkeypatch.setattr(server, "LINGER_S", 3)
-    turbo = TurboServer(backend, most_sessions=10)
+    turbo = TurboServer(backend, max_sessions=10)
     port = turbo.listen(embedded)
     with socket.socket(type=socket.SOCK_DGRAM) as sock:
         for _ in range(50):

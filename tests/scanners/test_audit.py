@@ -15,7 +15,7 @@ from tests.support.firewall import firewall
 from tests.support.isolation import need_namespace, need_program
 from tests.support.proposals import HERE, free_port, on_tcp
 from tests.support.running import jsonl, lab_of, list_entry, zerortt
-from zerortt.lab.embedded import Embedded
+from zerortt.lab.embedded import EmbeddedServers
 from zerortt.lab.hosts import AUDIT_HOSTS, HOSTS, STUDY_HOSTS, LabHost, Server
 from zerortt.lab.processes import Processes
 from zerortt.lab.toplist import NETWORK_HOSTS, POOL_HOSTS
@@ -144,7 +144,10 @@ def test_a_host_with_ipv6_alone_is_checked_there_and_not_called_unreachable(tmp_
 
 
 def test_both_families_are_checked(lab, db):
-    assert {row["address"] for row in audit(lab, db, "zero-rtt.test")} == {lab.seats["zero-rtt.test"].address, "::1"}
+    assert {row["address"] for row in audit(lab, db, "zero-rtt.test")} == {
+        lab.instances["zero-rtt.test"].address,
+        "::1",
+    }
 
 
 def test_a_family_that_this_machine_lacks_is_not_held_against_the_host(lab, db):
@@ -171,7 +174,7 @@ def test_a_well_configured_host_is_clean_and_leaves_the_scans_tables_alone(serve
 
 
 def test_one_backend_is_checked_alone(servers, db):
-    address = servers.seats["split.test"].further[0]
+    address = servers.instances["split.test"].extra_addresses[0]
     rows = audit(servers, db, f"split.test@{address}", status=0)
     assert {(row["host"], row["address"]) for row in rows} == {("split.test", address)}
     assert "NAME:PORT@IP" in zerortt("audit", "split.test@nowhere", "--db", db, status=2).stderr
@@ -206,14 +209,16 @@ def test_a_bad_policy_names_the_cause(db, tmp_path, text, cause):
 
 
 def test_backends_may_be_listed_and_waived_one_by_one_and_a_skipped_line_fails(servers, db, tmp_path):
-    seat = servers.seats["split.test"]
-    (hosts := tmp_path / "hosts.txt").write_text(f"split.test@{seat.address}\nsplit.test:443@{seat.further[0]}\n")
+    instance = servers.instances["split.test"]
+    (hosts := tmp_path / "hosts.txt").write_text(
+        f"split.test@{instance.address}\nsplit.test:443@{instance.extra_addresses[0]}\n"
+    )
     (policy := tmp_path / "policy.toml").write_text(
-        f'max_hint = 1\n[[waive]]\nfinding = "long-hint"\nhost = "split.test@{seat.address}"\nreason = "ours"'
+        f'max_hint = 1\n[[waive]]\nfinding = "long-hint"\nhost = "split.test@{instance.address}"\nreason = "ours"'
     )
     rows = audit(servers, db, hosts, "--policy", policy)
     waived = {row["address"]: row["waived"] for row in rows if row["finding"] == "long-hint"}
-    assert waived == {seat.address: "ours", seat.further[0]: None}
+    assert waived == {instance.address: "ours", instance.extra_addresses[0]: None}
     hosts.write_text("sound.test\nsound.test@nowhere\n")
     audit(servers, db, hosts, status=3)
 
@@ -222,7 +227,7 @@ def test_backends_may_be_listed_and_waived_one_by_one_and_a_skipped_line_fails(s
 def haproxy(lab, settings, *rules):
     with closing(Processes()) as processes:
         folder, port = Path(processes.folder), free_port()
-        pem = lab.stage.authority.identity_of(LabHost("own.test", Server.HAPROXY, key="rsa")).write(folder / "pem")
+        pem = lab.launcher.ca.identity_of(LabHost("own.test", Server.HAPROXY, key="rsa")).write(folder / "pem")
         lines = ["defaults", "mode http", "timeout client 5s", "frontend own"]
         lines += [f"bind {HERE}:{port} ssl crt {pem} {settings}", *rules, "http-request return status 200"]
         (folder / "haproxy.cfg").write_text("\n".join(lines) + "\n")
@@ -246,12 +251,12 @@ def test_a_rate_limit_never_hides_a_finding_in_silence(servers, db, limit):
 def test_a_server_that_refuses_by_hanging_up_is_clean(servers, db):
     async def only_tls13(reader, writer):
         if Extension.SUPPORTED_VERSIONS in pull_client_hello((hello := await reader.read(2**16))[5:]).extensions:
-            theirs = await asyncio.open_connection(servers.seats["sound.test"].address, 443)
+            theirs = await asyncio.open_connection(servers.instances["sound.test"].address, 443)
             theirs[1].write(hello)
             with closing(theirs[1]):
                 await both_ways(pump(reader, theirs[1]), pump(theirs[0], writer))
 
-    with closing(Embedded()) as embedded:
+    with closing(EmbeddedServers()) as embedded:
         rows = audit(servers, db, f"sound.test:{on_tcp(embedded, only_tls13)[1]}@{HERE}", status=0)
     assert grave(rows) == set()
 

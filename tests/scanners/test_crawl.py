@@ -66,7 +66,7 @@ def site(tmp_path_factory):
             path = folder / name.replace("/", ".test/")
             path.parent.mkdir(exist_ok=True)
             path.write_text(content)
-        address, pem = lab.seats["site.test"].address, lab.stage.authority.identity_of(host).write(folder / "id.pem")
+        address, pem = lab.instances["site.test"].address, lab.launcher.ca.identity_of(host).write(folder / "id.pem")
         paths = "".join(f"{kind}_temp_path {folder};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
         (folder / "conf").write_text(
             f"daemon off; master_process off; user root; pid {folder}/pid; events {{}} http {{ {paths}"
@@ -77,7 +77,7 @@ def site(tmp_path_factory):
             " if ($host = site.test) { return 302 https://www.test/; }"
             " if ($host = old.test) { return 302 http://plain.test/; } } }"
         )
-        lab.stage.processes.start([program, "-e", "stderr", "-c", folder / "conf"], folder, address, 443)
+        lab.launcher.processes.start([program, "-e", "stderr", "-c", folder / "conf"], folder, address, 443)
         yield lab
 
 

@@ -12,7 +12,7 @@ from tests.support.isolation import need_namespace
 from tests.support.running import export, lab_of, list_entry, wait_until, zerortt
 from zerortt.lab import zones
 from zerortt.lab.hosts import HOSTS, Fault, LabHost, Server
-from zerortt.lab.nameserver import Front
+from zerortt.lab.nameserver import DnsFrontend
 
 NO_RECORD = {
     Fault.NXDOMAIN: "nxdomain",
@@ -37,7 +37,7 @@ def rows(scan):
 @pytest.mark.parametrize("host", HOSTS, ids=lambda host: host.name)
 def test_records_equal_the_zone(lab, rows, host):
     list_entry(lab, host.name)
-    seat, (a, aaaa, https) = lab.seats[host.name], (rows[host.name, kind] for kind in ("A", "AAAA", "HTTPS"))
+    instance, (a, aaaa, https) = lab.instances[host.name], (rows[host.name, kind] for kind in ("A", "AAAA", "HTTPS"))
     if host.fault in NO_RECORD:
         assert (a["status"], a["ttl_s"]) == (NO_RECORD[host.fault], None)
         return
@@ -45,14 +45,14 @@ def test_records_equal_the_zone(lab, rows, host):
         "ok",
         host.ttl_s,
         host.ecs_scope,
-        zones.owner_of(seat),
+        zones.owner_of(instance),
     )
-    assert (aaaa["present"], aaaa["ttl_s"]) == ((True, 2 * host.ttl_s) if seat.address6 else (False, None))
+    assert (aaaa["present"], aaaa["ttl_s"]) == ((True, 2 * host.ttl_s) if instance.address6 else (False, None))
     assert a["edns"] == (host.dns != "no-edns")
     if host.dns == "malformed":
         assert (https["status"], https["present"]) == ("protocol_error", None)
     elif host.advertises_h3:
-        assert (https["alpn"], https["ech"], https["addresses"]) == (["h3", "h2"], True, [seat.address])
+        assert (https["alpn"], https["ech"], https["addresses"]) == (["h3", "h2"], True, [instance.address])
     else:
         assert (https["status"], https["present"]) == ("ok", False)
 
@@ -71,7 +71,7 @@ def test_every_query_to_a_name_server_is_an_attempt(lab, scan):
 @pytest.mark.parametrize("name", ["www.knot.test", "resumes.test"])
 def test_the_ttl_is_the_zones_although_unbound_has_run_it_down(lab, db, name):
     list_entry(lab, "unbound.test")
-    cache, port, ttl_s = lab.resolvers["unbound.test"].address, lab.dns.ports["udp"], lab.seats[name].host.ttl_s
+    cache, port, ttl_s = lab.resolvers["unbound.test"].address, lab.dns.ports["udp"], lab.instances[name].host.ttl_s
     target = list_entry(lab, name)
     wait_until(lambda: dns.query.udp(dns.message.make_query(name, "A"), cache, 5, port).answer[-1].ttl < ttl_s)
     zerortt("scan", target, "--db", db, "--probes", "dns", "--resolver", f"{cache}:{port}", lab=lab)
@@ -80,7 +80,7 @@ def test_the_ttl_is_the_zones_although_unbound_has_run_it_down(lab, db, name):
 
 @pytest.mark.parametrize("entry", ["ns1.test", "address"])
 def test_name_servers_can_opt_out(in_lab, db, tmp_path, entry):
-    (tmp_path / "opt-outs").write_text(in_lab.dns.authority if entry == "address" else entry)
+    (tmp_path / "opt-outs").write_text(in_lab.dns.authoritative if entry == "address" else entry)
     api.scan("zero-rtt.test", db=db, probes="dns", blocklist=tmp_path / "opt-outs")
     assert {(row["status"], row["ttl_s"]) for row in export(db, "dns")} == {("blocked", None)}
     assert export(db, "attempts") == []
@@ -131,18 +131,18 @@ def test_a_referral_is_followed_when_the_resolver_cannot_name_the_zone(tmp_path,
             return response
 
         for address, respond in (
-            (lab.dns.authority, parent),
-            (lab.seats["ns-child.test"].address, lambda q: answer(q, "127.0.0.1")),
+            (lab.dns.authoritative, parent),
+            (lab.instances["ns-child.test"].address, lambda q: answer(q, "127.0.0.1")),
         ):
-            lab.stage.embedded.serve_udp(address, 5300, Front(respond).on_datagram)
+            lab.launcher.embedded.serve_udp(address, 5300, DnsFrontend(respond).on_datagram)
         zerortt("scan", "a.child.test", "--db", db, "--probes", "dns", "--ns-port", 5300, lab=lab)
     assert (export(db, "dns")[0]["ttl_s"], export(db, "dns")[0]["zone"]) == (77, "child.test")
 
 
 def odd_scan(tmp_path, db, respond):
     with lab_of(tmp_path, [LabHost("odd.test", Server.NONE)]) as lab:
-        port = lab.ground.port(lab.dns.authority)
-        lab.stage.embedded.serve_udp(lab.dns.authority, port, Front(respond).on_datagram)
+        port = lab.allocator.port(lab.dns.authoritative)
+        lab.launcher.embedded.serve_udp(lab.dns.authoritative, port, DnsFrontend(respond).on_datagram)
         options = ["--ns-port", port, "--subnet", zones.SUBNET, "--timeout", 0.6]
         zerortt("scan", "odd.test", "--db", db, "--probes", "dns", *options, lab=lab)
     return export(db, "dns")

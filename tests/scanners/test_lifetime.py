@@ -180,15 +180,15 @@ def test_ngtcp2s_token_ends_when_its_clock_passes_the_hour(tmp_path, db):
     clock, host = tmp_path / "clock", LabHost("ngtcp2.test", Server.NONE)
     clock.write_text("+0")
     with lab_of(tmp_path, [host]) as lab:
-        seat, pem = lab.seats[host.name], lab.stage.authority.identity_of(host).write(tmp_path / "id.pem")
+        instance, pem = lab.instances[host.name], lab.launcher.ca.identity_of(host).write(tmp_path / "id.pem")
         fake = [
             f"LD_PRELOAD={library}",
             f"FAKETIME_TIMESTAMP_FILE={clock}",
             "FAKETIME_NO_CACHE=1",
             "DONT_FAKE_MONOTONIC=1",
         ]
-        command = ["env", *fake, need_program("gtlsserver"), "-q", "-V", seat.address, str(seat.port), pem, pem]
-        lab.stage.processes.start(command, tmp_path, seat.address, seat.port, udp=True)
+        command = ["env", *fake, need_program("gtlsserver"), "-q", "-V", instance.address, str(instance.port), pem, pem]
+        lab.launcher.processes.start(command, tmp_path, instance.address, instance.port, udp=True)
         truth = interrupt_with(
             lambda: clock.write_text("+61m"), db, lab, list_entry(lab, host.name), "--mechanisms", "quic-token"
         )
@@ -197,7 +197,7 @@ def test_ngtcp2s_token_ends_when_its_clock_passes_the_hour(tmp_path, db):
 
 def test_a_host_that_goes_away_is_null_not_a_refusal(tmp_path, db):
     with lab_of(tmp_path, [LabHost("nginx.test", Server.NGINX)]) as lab:
-        [nginx] = lab.stage.processes._children or unavailable("nginx is not installed")
+        [nginx] = lab.launcher.processes._children or unavailable("nginx is not installed")
         interrupt_with(nginx.kill, db, lab, list_entry(lab, "nginx.test"), "--mechanisms", "tls13-psk")
     [row] = export(db, "lifetimes")
     assert (row["status"], row["accepted_s"] > 0, row["refused_s"]) == ("refused", True, None)

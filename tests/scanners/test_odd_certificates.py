@@ -15,9 +15,9 @@ from cryptography.hazmat.primitives.serialization import Encoding
 
 from tests.support.isolation import need_program
 from tests.support.running import by_host, export, lab_of, list_entry, zerortt
+from zerortt.lab.certificates import sign, with_quirk
 from zerortt.lab.hosts import LabHost, Server
-from zerortt.lab.oddcertificates import sign, with_quirk
-from zerortt.lab.oddhosts import CERTIFICATE_HOSTS
+from zerortt.lab.toplist import CERTIFICATE_HOSTS
 from zerortt.wire.buffer import WireError
 from zerortt.wire.certificates import Roots, describe
 from zerortt.wire.der import Element, Tag, pull_element
@@ -48,8 +48,8 @@ def scanned(tmp_path_factory):
 def test_an_odd_certificate_is_valid_and_stored_whole(scanned, tmp_path, host):
     lab, db, _ = scanned
     list_entry(lab, host.name)
-    root = lab.stage.authority.root.der
-    assert openssl_accepts(tmp_path, lab.stage.authority.identity_of(host).der, root, root)
+    root = lab.launcher.ca.root.der
+    assert openssl_accepts(tmp_path, lab.launcher.ca.identity_of(host).der, root, root)
     for table in TABLES[host.server]:
         row = by_host(db, table)[host.name]
         resumed = row["ticket_resumed" if table == "tls12" else "resumed"]
@@ -110,11 +110,11 @@ def test_odd_certificates_further_up_the_chain_do_not_end_a_quic_handshake(tmp_p
     odd = b"".join(ssl.DER_cert_to_PEM_cert(chain_with(quirk, 1)[1]).encode() for quirk in QUIRKS[1:])
     with lab_of(tmp_path, [host]) as lab:
         list_entry(lab, host.name)
-        address, identity = lab.seats[host.name].address, lab.stage.authority.identity_of(host)
+        address, identity = lab.instances[host.name].address, lab.launcher.ca.identity_of(host)
         (tmp_path / "chain.pem").write_bytes(identity.pem + odd)
-        port, files = lab.ground.port(address), [identity.write(tmp_path / "key.pem"), tmp_path / "chain.pem"]
+        port, files = lab.allocator.port(address), [identity.write(tmp_path / "key.pem"), tmp_path / "chain.pem"]
         command = [need_program("gtlsserver"), "--quiet", address, str(port), *map(str, files)]
-        lab.stage.processes.start(command, tmp_path, address, port, udp=True)
+        lab.launcher.processes.start(command, tmp_path, address, port, udp=True)
         done = zerortt("scan", f"{host.name}:{port}", "--db", db, "--probes", "quic", "--per-address", 0, lab=lab)
     [row] = export(db, "quic")
     assert (row["status"], row["certificate_valid"], "Warning" in done.stderr) == ("ok", True, False)

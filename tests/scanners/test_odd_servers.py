@@ -10,7 +10,7 @@ import pytest
 
 import zerortt as api
 from tests.support.handlers import healthy, in_turn, scan, serving
-from zerortt.lab.authority import Authority
+from zerortt.lab.certificates import CertificateAuthority
 from zerortt.lab.faults import HANDLERS
 from zerortt.lab.hosts import Fault, LabHost, Server
 from zerortt.lab.tls13 import Tls13Server
@@ -105,7 +105,9 @@ def test_bytes_that_arrive_one_by_one_change_nothing(db, probe):
 
 def test_a_server_sees_only_head_requests_with_the_contact_and_clean_closes(db, tmp_path):
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(Authority().identity_of(LabHost("odd.test", Server.OPENSSL)).write(tmp_path / "id.pem"))
+    context.load_cert_chain(
+        CertificateAuthority().identity_of(LabHost("odd.test", Server.OPENSSL)).write(tmp_path / "id.pem")
+    )
     requests, closes = [], []
 
     def serve(server):

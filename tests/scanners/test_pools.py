@@ -13,7 +13,7 @@ from tests.support.firewall import firewall
 from tests.support.isolation import need_namespace, without_privilege
 from tests.support.running import by_host, export, jsonl, lab_of, list_entry, zerortt
 from zerortt.lab.hosts import LabHost, Server
-from zerortt.lab.stage import Stage
+from zerortt.lab.launcher import Launcher
 from zerortt.lab.toplist import NETWORK_HOSTS, POOL_HOSTS
 from zerortt.mechanisms.base import Outcome
 from zerortt.mechanisms.serverpools import Decision, PoolEvidence, decide, have_one_key
@@ -72,8 +72,10 @@ def test_tickets_at_random_pools_are_never_false(scan):
 
 
 def test_many_names_do_not_fall_into_step_with_servers_that_take_turns(servers, db, tmp_path):
-    seat = servers.seats["pool-8-turns-common-key.test"]
-    (names := tmp_path / "names.txt").write_text("".join(f"n{n}.test:{seat.port}@{seat.address}\n" for n in range(12)))
+    instance = servers.instances["pool-8-turns-common-key.test"]
+    (names := tmp_path / "names.txt").write_text(
+        "".join(f"n{n}.test:{instance.port}@{instance.address}\n" for n in range(12))
+    )
     zerortt("scan", names, "--probes", "tls12", "--per-address", 100, "--db", db, lab=servers)
     assert [row["session_id_resumed"] for row in export(db, "tls12")] == [True] * 12
 
@@ -125,13 +127,13 @@ def test_a_pool_that_only_a_later_probe_shows_gives_no_false_in_an_earlier_one(s
 def test_one_server_that_lacks_a_shortcut_does_not_speak_for_its_pool(tmp_path, db, monkeypatch, settings, odd):
     """There is one pool for each place in the turn that the odd server can have."""
     hosts = [LabHost(f"at{n}.test", Server.NGINX, early_data="on", **settings) for n in range(settings["pool"])]
-    start = Stage.start_programs
+    start = Launcher.start_programs
 
-    def start_with_odd_one(stage, seats):
-        at = int(seats[0].host.name[2])
-        start(stage, [replace(s, host=replace(s.host, **odd)) if n == at else s for n, s in enumerate(seats)])
+    def start_with_odd_one(launcher, instances):
+        at = int(instances[0].host.name[2])
+        start(launcher, [replace(s, host=replace(s.host, **odd)) if n == at else s for n, s in enumerate(instances)])
 
-    monkeypatch.setattr(Stage, "start_programs", start_with_odd_one)
+    monkeypatch.setattr(Launcher, "start_programs", start_with_odd_one)
     with lab_of(tmp_path, hosts) as lab:
         zerortt("scan", *(list_entry(lab, host.name) for host in hosts), "--probes", "tls", "--db", db, *FAST, lab=lab)
     for old, new in zip(export(db, "tls12"), export(db, "tls13"), strict=True):
@@ -141,10 +143,12 @@ def test_one_server_that_lacks_a_shortcut_does_not_speak_for_its_pool(tmp_path, 
 
 
 def test_a_limit_that_refuses_the_syn_costs_no_name_its_verdicts(servers, db):
-    seat = servers.seats["single.test"]
-    rule = f"ip daddr {seat.address} tcp flags syn limit rate over 3/second burst 3 packets reject with tcp reset"
+    instance = servers.instances["single.test"]
+    rule = f"ip daddr {instance.address} tcp flags syn limit rate over 3/second burst 3 packets reject with tcp reset"
     with firewall(rule):
-        zerortt("scan", *(f"n{n}.test@{seat.address}" for n in range(6)), "--probes", "tls13", "--db", db, lab=servers)
+        zerortt(
+            "scan", *(f"n{n}.test@{instance.address}" for n in range(6)), "--probes", "tls13", "--db", db, lab=servers
+        )
     assert [row["early_data_accepted"] for row in export(db, "tls13")] == [True] * 6
 
 

@@ -29,10 +29,10 @@ def test_a_scan_finds_it_and_says_where(servers, db):
     zerortt("scan", servers.list_file, "--probes", "quic,dns", "--db", db, *FAST, lab=servers)
     rows = by_host(db, "quic")
     for name, found_by in FOUND_BY.items():
-        row, seat = rows[name], servers.seats[name]
+        row, instance = rows[name], servers.instances[name]
         assert (row["status"], row["supported"], row["resumed"], row["early_data_accepted"]) == ("ok", True, True, True)
-        assert (row["found_by"], row["quic_address"], row["quic_port"]) == (found_by, *seat.quic_endpoint)
-        assert (row["address"], row["port"], row["certificate_valid"]) == (seat.address, seat.port, True)
+        assert (row["found_by"], row["quic_address"], row["quic_port"]) == (found_by, *instance.quic_endpoint)
+        assert (row["address"], row["port"], row["certificate_valid"]) == (instance.address, instance.port, True)
     [stated] = [row["h3_endpoints"] for row in export(db, "dns") if row["h3_endpoints"]]
     assert stated == rows["quic-https-record.test"]["https_endpoints"]
 
@@ -45,11 +45,11 @@ def test_the_audit_does_not_miss_it(servers, db):
 
 
 def test_a_slow_answer_does_not_hide_the_alt_svc_header(servers, db):
-    seat = servers.seats["quic-alt-svc.test"]
+    instance = servers.instances["quic-alt-svc.test"]
     slow = f"""
-        listen {seat.address}:4443 ssl; ssl_protocols TLSv1.3; ssl_certificate {{pem}}; ssl_certificate_key {{pem}};
-        add_header Alt-Svc 'h3=":{seat.quic_endpoint[1]}"' always;
-        location / {{{{ proxy_pass http://{seat.address}:4444; }}}}
+        listen {instance.address}:4443 ssl; ssl_protocols TLSv1.3; ssl_certificate {{pem}}; ssl_certificate_key {{pem}};
+        add_header Alt-Svc 'h3=":{instance.quic_endpoint[1]}"' always;
+        location / {{{{ proxy_pass http://{instance.address}:4444; }}}}
     """
 
     async def answer_late(reader, writer):
@@ -57,11 +57,11 @@ def test_a_slow_answer_does_not_hide_the_alt_svc_header(servers, db):
         await asyncio.sleep(2.5)
         writer.write(b"HTTP/1.0 200 OK\r\n\r\n")
 
-    stage = servers.stage
-    stage.embedded.serve_tcp(listener(seat.address, 4444), answer_late)
-    nginx, folder = stage.prepare("nginx", "slow")
-    pem = stage.authority.identity_of(seat.host).write(folder / "pem")
-    stage.processes.start([nginx, *nginx_with(folder, slow.format(pem=pem))], folder, seat.address, 4443)
+    launcher = servers.launcher
+    launcher.embedded.serve_tcp(listener(instance.address, 4444), answer_late)
+    nginx, folder = launcher.prepare("nginx", "slow")
+    pem = launcher.ca.identity_of(instance.host).write(folder / "pem")
+    launcher.processes.start([nginx, *nginx_with(folder, slow.format(pem=pem))], folder, instance.address, 4443)
     zerortt("scan", "quic-alt-svc.test:4443", "--probes", "tls13,quic", "--db", db, *FAST, lab=servers)
     assert [(row["supported"], row["found_by"]) for row in export(db, "quic")] == [(True, "alt_svc")]
 
@@ -81,13 +81,13 @@ def test_every_study_finds_it(servers, db):
 @pytest.mark.parametrize("refusal", ["domain", "address", "special-purpose"])
 def test_an_advertised_endpoint_is_refused_like_any_other(servers, db, tmp_path, refusal):
     name = "quic-https-record.test"
-    seat, (address, _) = servers.seats[name], servers.seats[name].quic_endpoint
-    if address == seat.address:
+    instance, (address, _) = servers.instances[name], servers.instances[name].quic_endpoint
+    if address == instance.address:
         pytest.skip("this system has one loopback address")
     zerortt("scan", list_entry(servers, name), "--probes", "dns", "--db", db, lab=servers)
     [[endpoint]] = [row["h3_endpoints"] for row in export(db, "dns") if row["h3_endpoints"]]
     (opt_outs := tmp_path / "opt-outs.txt").write_text(endpoint.partition(":")[0] if refusal == "domain" else address)
-    options = ["--allow", seat.address] if refusal == "special-purpose" else ["--blocklist", opt_outs]
+    options = ["--allow", instance.address] if refusal == "special-purpose" else ["--blocklist", opt_outs]
     zerortt("scan", list_entry(servers, name), "--probes", "quic", "--db", db, *options, *FAST, lab=servers)
     assert [(row["status"], row["supported"]) for row in export(db, "quic")] == [("blocked", None)]
     assert address not in {attempt["address"] for attempt in export(db, "attempts")}

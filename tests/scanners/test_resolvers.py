@@ -88,7 +88,7 @@ def test_a_resolver_that_sends_retry_once_per_address_leaves_only_the_token_unkn
 
 
 def test_a_web_server_is_not_a_doq_resolver(lab, db):
-    transport = f"doq:{lab.seats['zero-rtt.test'].port}"
+    transport = f"doq:{lab.instances['zero-rtt.test'].port}"
     zerortt("scan", "zero-rtt.test", "--db", db, "--probes", "resolver", "--transports", transport, lab=lab)
     [row] = export(db, "resolver")
     assert (row["answered"], row["detail"]) == (False, "QUIC, but alert no_application_protocol")

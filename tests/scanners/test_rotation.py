@@ -40,12 +40,12 @@ def study(tmp_path_factory):
             "lifetime", list_entry(lab, "nameless.test"), "--mechanisms", "tls13-psk", "--delays", "0.5", *fast, lab=lab
         )
         rotation = spawn("rotation", lab.list_file, "--rounds", ROUNDS, "--every", "1.5s", *fast, lab=lab)
-        for number in range(1, ROTATIONS + 1) if "haproxy.test" in lab.seats else ():
+        for number in range(1, ROTATIONS + 1) if "haproxy.test" in lab.instances else ():
             wait_until(
                 lambda n=number: any(t["host"] == "haproxy.test" and t["round"] >= n for t in export(db, "tickets"))
             )
             with socket.socket(socket.AF_UNIX) as admin:
-                admin.connect(str(lab.stage.processes.folder / "haproxy.test" / "admin"))
+                admin.connect(str(lab.launcher.processes.folder / "haproxy.test" / "admin"))
                 admin.sendall(b"set ssl tls-key #0 " + base64.b64encode(key := os.urandom(48)) + b"\n")
                 assert b"updated" in admin.recv(100)
             new_names.append(key[:16].hex())

@@ -56,17 +56,19 @@ def servers(tmp_path_factory):
     ]
     folder, program = tmp_path_factory.mktemp("sharing"), need_program("nginx")
     with lab_of(folder, hosts) as lab:
-        seat, blocks = lab.seats["v1.test"], ""
-        for name in seat.names:
-            pem = lab.stage.authority.identity_of(LabHost(name, Server.NONE)).write(folder / f"{name}.pem")
-            blocks += f"server {{ listen {seat.address}:{seat.port} ssl; server_name {name}; return 200;"
+        instance, blocks = lab.instances["v1.test"], ""
+        for name in instance.names:
+            pem = lab.launcher.ca.identity_of(LabHost(name, Server.NONE)).write(folder / f"{name}.pem")
+            blocks += f"server {{ listen {instance.address}:{instance.port} ssl; server_name {name}; return 200;"
             blocks += f" ssl_certificate {pem}; ssl_certificate_key {pem}; }}"
         paths = "".join(f"{kind}_temp_path {folder};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
         http = f"access_log {folder}/access; {paths} ssl_protocols TLSv1.2 TLSv1.3; ssl_session_cache shared:c:1m;"
         (folder / "conf").write_text(
             f"daemon off; master_process off; user root; pid {folder}/pid; events {{}} http {{ {http} {blocks} }}"
         )
-        lab.stage.processes.start([program, "-e", "stderr", "-c", folder / "conf"], folder, seat.address, seat.port)
+        lab.launcher.processes.start(
+            [program, "-e", "stderr", "-c", folder / "conf"], folder, instance.address, instance.port
+        )
         yield lab
 
 
@@ -92,7 +94,7 @@ def test_groups_equal_the_truth_of_real_nginx_servers(servers, db, mode):
 def test_no_request_is_sent_under_another_hosts_name(servers, db):
     log = servers.folder / "access"
     before = len(log.read_text().splitlines())
-    hosts = [f"{name}:{servers.seats['v1.test'].port}" for name in ("v1.test", "v2.test")]
+    hosts = [f"{name}:{servers.instances['v1.test'].port}" for name in ("v1.test", "v2.test")]
     zerortt("sharing", *hosts, "--db", db, "--mechanisms", "tls13-psk", "--exhaustive", *FAST, lab=servers)
     assert len(log.read_text().splitlines()) - before == len(export(db, "attempts")) - 2
     assert "early data" in zerortt("sharing", *hosts, "--db", db, "--mechanisms", "tls13-0rtt", status=2).stderr
@@ -198,7 +200,7 @@ def pools(tmp_path_factory):
 @pytest.mark.parametrize("mode", [[], ["--exhaustive"]])
 def test_the_names_of_a_pool_are_one_group_with_or_without_a_common_key(pools, db, mode):
     hosts = [host for host in POOL_HOSTS if host.balance == "turns" and (host.pool == 2 or not mode)]
-    names = [f"{name}:{pools.seats[host.name].port}" for host in hosts for name in (host.name, *host.also)]
+    names = [f"{name}:{pools.instances[host.name].port}" for host in hosts for name in (host.name, *host.also)]
     zerortt("sharing", *names, "--db", db, "--mechanisms", ",".join(MECHANISMS), *mode, *FAST, lab=pools)
     for mechanism in MECHANISMS:
         assert groups_in(db, mechanism) == {frozenset((host.name, *host.also)) for host in hosts}
@@ -238,8 +240,8 @@ def test_a_server_that_issues_ids_and_honours_none_is_resolved(pools, db):
 
 
 def test_a_cap_that_ends_the_tries_gives_null_and_is_kept(pools, db):
-    seat = pools.seats["pool-8-turns-own-keys.test"]
-    names = [list_entry(pools, "ids-in-vain.test"), *(f"{name}:{seat.port}" for name in seat.names)]
+    instance = pools.instances["pool-8-turns-own-keys.test"]
+    names = [list_entry(pools, "ids-in-vain.test"), *(f"{name}:{instance.port}" for name in instance.names)]
     zerortt("sharing", *names, "--db", db, "--mechanisms", "tls12-id", "--cap", 12, *FAST, lab=pools)
     row = by_host(db, "groups")["ids-in-vain.test"]
     assert (row["honours_own"], "--cap" in row["detail"]) == (None, True)

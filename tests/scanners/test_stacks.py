@@ -37,8 +37,8 @@ def rows(lab):
 
 
 def s_client(lab, host, *options):
-    seat = lab.seats[host.name]
-    command = [need_program("openssl"), "s_client", "-ign_eof", "-connect", f"{seat.address}:{seat.port}"]
+    instance = lab.instances[host.name]
+    command = [need_program("openssl"), "s_client", "-ign_eof", "-connect", f"{instance.address}:{instance.port}"]
     request = f"HEAD / HTTP/1.1\r\nHost: {host.name}\r\nConnection: close\r\n\r\n".encode()
     done = subprocess.run(
         [*command, "-servername", host.name, *options], input=request, capture_output=True, timeout=30

@@ -57,10 +57,10 @@ def test_verdicts_hold_for_an_ordinary_user_with_64_descriptors(lab, rows_withou
 
 def s_client(lab, name, tmp_path, *options, early=False):
     """What OpenSSL's own client says of a second connection."""
-    seat, session, request = lab.seats[name], tmp_path / "session", tmp_path / "request"
+    instance, session, request = lab.instances[name], tmp_path / "session", tmp_path / "request"
     session.unlink(missing_ok=True)
     request.write_bytes(f"HEAD / HTTP/1.1\r\nHost: {name}\r\nConnection: close\r\n\r\n".encode())
-    base = [need_program("openssl"), "s_client", "-connect", f"{seat.address}:{seat.port}", "-servername", name]
+    base = [need_program("openssl"), "s_client", "-connect", f"{instance.address}:{instance.port}", "-servername", name]
     base += ["-cipher", "ALL:@SECLEVEL=0", *options]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     with subprocess.Popen([*base, "-sess_out", session], **pipes) as first:

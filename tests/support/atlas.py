@@ -17,7 +17,7 @@ import dns.message
 import dns.name
 
 from tests.support.data import shared
-from zerortt.lab.authority import Authority
+from zerortt.lab.certificates import CertificateAuthority
 from zerortt.lab.hosts import LabHost, Server
 from zerortt.wire.whoami import WhoamiZone
 
@@ -242,7 +242,7 @@ def serving(atlas, folder):
         def log_message(self, *_):
             pass
 
-    authority, tls = Authority(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority, tls = CertificateAuthority(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(authority.identity_of(LabHost("localhost", Server.NONE)).write(folder / "atlas.pem"))
     (folder / "atlas-ca.pem").write_bytes(authority.root.pem)
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:

@@ -4,8 +4,8 @@ from contextlib import contextmanager
 from itertools import count
 
 import zerortt as api
-from zerortt.lab.authority import Authority
-from zerortt.lab.embedded import Embedded, listener
+from zerortt.lab.certificates import CertificateAuthority
+from zerortt.lab.embedded import EmbeddedServers, listener
 from zerortt.lab.hosts import LabHost, Server
 from zerortt.lab.openssl import OpenSslServer
 from zerortt.lab.responders import Site
@@ -13,7 +13,7 @@ from zerortt.lab.responders import Site
 
 @contextmanager
 def serving(handler):
-    embedded, sock = Embedded(), listener("127.0.0.1", 0)
+    embedded, sock = EmbeddedServers(), listener("127.0.0.1", 0)
     port = sock.getsockname()[1]
     embedded.serve_tcp(sock, handler)
     try:
@@ -31,7 +31,7 @@ def scan(handler, db, probe, **options):
 
 def healthy(kind=OpenSslServer.of, **settings):
     host = LabHost("odd.test", Server.OPENSSL, **settings)
-    return kind(host, Authority().identity_of(host), Site())
+    return kind(host, CertificateAuthority().identity_of(host), Site())
 
 
 def in_turn(*handlers):

@@ -1,15 +1,15 @@
 """Calling a mechanism's verbs directly, as a scan of a lab would."""
 
 from zerortt.engine.context import build_context
-from zerortt.lab.ground import ALLOWED
+from zerortt.lab.addresses import ALLOWED
 from zerortt.model import Endpoint, Failure, Service
 from zerortt.net.dialer import Dialer
 from zerortt.net.loop import run_blocking
 from zerortt.options.base import NetworkOptions
 
 
-def endpoint_of(seat, port=None, service=Service.WEB):
-    return Endpoint(seat.host.name, seat.address, port or seat.port, service)
+def endpoint_of(instance, port=None, service=Service.WEB):
+    return Endpoint(instance.host.name, instance.address, port or instance.port, service)
 
 
 def call(verb, *arguments, timeout=3):

@@ -42,7 +42,7 @@ KEYS = ("host", "site", "issuer", "mechanism", "role", "finding")
 
 def run_case(lab, folder, number, study, part, seconds):
     options, tables, second_at = STUDIES[study]
-    servers = [lab.seats[f"{letter}{number}.test"].address for letter in "abc"]
+    servers = [lab.instances[f"{letter}{number}.test"].address for letter in "abc"]
     records, db = own_resolver(lab), folder / f"{number}.db"
     records.update({name: [servers[n % 3]] for n, name in enumerate(NAMES[: 3 if study == "crawl" else None])})
     rule = f"ip daddr {{{','.join([records.address, *servers * (part == 'link')])}}} drop"

@@ -9,15 +9,15 @@ from zlib import crc32
 from tests.support.isolation import need_program
 from tests.support.running import spawn
 from zerortt.clients.https import Https
-from zerortt.lab.authority import Authority
+from zerortt.lab.certificates import CertificateAuthority
 from zerortt.lab.embedded import listener
 from zerortt.lab.hosts import LabHost, Server
-from zerortt.lab.nameserver import Authoritative, CachingResolver, Front
+from zerortt.lab.nameserver import AuthoritativeServer, CachingResolver, DnsFrontend
 from zerortt.lab.responders import Site
 from zerortt.wire.certificates import Roots
 
 HERE = "127.0.0.1"
-AUTHORITY = Authority()
+AUTHORITY = CertificateAuthority()
 ROOTS = AUTHORITY.root.pem
 SITE = Site(pages=lambda path: (200, [], path.encode()))
 
@@ -47,7 +47,7 @@ def free_port():
 
 def dns_handler(records):
     zone = f"$TTL 60\n@ SOA ns root 1 60 60 60 60\n@ NS ns\n{records}\n"
-    return Front(CachingResolver({"test": Authoritative({"test": zone}, ())}))
+    return DnsFrontend(CachingResolver({"test": AuthoritativeServer({"test": zone}, ())}))
 
 
 def serve_dns(embedded, handler):

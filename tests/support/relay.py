@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from aioquic.quic.packet import QuicPacketType
 
-from zerortt.lab.embedded import Embedded, listener, open_datagrams
+from zerortt.lab.embedded import EmbeddedServers, listener, open_datagrams
 from zerortt.wire.buffer import Reader
 from zerortt.wire.passive.initials import crypto_frames, long_packets, unseal
 from zerortt.wire.quic.packets import headers_in
@@ -59,8 +59,8 @@ class Handshake:
 
 
 @contextmanager
-def observing_relay(seat, port):
-    """Listens on `port` at the seat's address. Gives the handshakes over `tcp` and `quic`, in the order they began."""
+def observing_relay(instance, port):
+    """Listens on `port` at the host's address. Gives the handshakes over `tcp` and `quic`, in the order they began."""
     seen, flows = {"tcp": [], "quic": []}, {}
 
     def writing(writer):
@@ -68,7 +68,7 @@ def observing_relay(seat, port):
 
     async def on_stream(from_client, to_client):
         seen["tcp"].append(handshake := Handshake())
-        from_server, to_server = await asyncio.open_connection(seat.address, seat.port)
+        from_server, to_server = await asyncio.open_connection(instance.address, instance.port)
 
         async def forth():
             records = RecordReader()
@@ -96,7 +96,7 @@ def observing_relay(seat, port):
             handshake.to_client(lambda data: front.is_closing() or front.sendto(data, peer), data)
 
         seen["quic"].append(handshake := Handshake())
-        return handshake, await open_datagrams(on_answer, remote_addr=(seat.address, seat.port))
+        return handshake, await open_datagrams(on_answer, remote_addr=(instance.address, instance.port))
 
     async def on_datagram(data, peer, front):
         if peer not in flows:
@@ -105,9 +105,9 @@ def observing_relay(seat, port):
         is_short = any(header.packet_type == QuicPacketType.ONE_RTT for header in headers_in(data))
         handshake.to_server(back.sendto, data, is_short)
 
-    with closing(Embedded()) as embedded:
-        embedded.serve_tcp(listener(seat.address, port), on_stream)
-        embedded.serve_udp(seat.address, port, on_datagram)
+    with closing(EmbeddedServers()) as embedded:
+        embedded.serve_tcp(listener(instance.address, port), on_stream)
+        embedded.serve_udp(instance.address, port, on_datagram)
         yield seen
         embedded.call(_settle(flows))
 

@@ -73,7 +73,7 @@ def list_entry(lab, name):
     """A lab host as a list names it."""
     if name in lab.left_out:
         unavailable(lab.left_out[name])
-    return f"{name}:{(lab.seats | lab.resolvers)[name].port}"
+    return f"{name}:{(lab.instances | lab.resolvers)[name].port}"
 
 
 @contextmanager

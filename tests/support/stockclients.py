@@ -9,22 +9,22 @@ from pathlib import Path
 
 from OpenSSL import SSL
 
+from zerortt.testbed.client import ClientNode
 from zerortt.testbed.content import NAME
 from zerortt.testbed.plans import Cell, Variant
-from zerortt.testbed.rig import Rig
 from zerortt.testbed.shapes import Shape
 from zerortt.testbed.tap import Tap, own_frames, round_trips
 
 RTT_MS = 150
 
 
-class StockClients(Rig):
+class StockClients(ClientNode):
     def start(self):
         self.build(1, "proposals", 0, True, ["turbotls"])
         self.warm_up(Cell(Shape(RTT_MS), (Variant("turbotls"),), (16,), 1))
         self.calibrate(Shape(RTT_MS))
-        self._posts = self._clients[Variant("turbotls")][0]._posts
-        return self._posts["tls13"].implementation
+        self._servers = self._clients[Variant("turbotls")][0]._servers
+        return self._servers["tls13"].implementation
 
     def firewall(self, nft, hook, rule):
         table = f"flush ruleset; table inet fault {{ chain c {{ type filter hook {hook} priority 0; {rule}; }}; }}"
@@ -32,9 +32,9 @@ class StockClients(Rig):
 
     def fetch(self, kind, curl):
         """With curl, or else with OpenSSL's post-quantum hello. Gives the body, the flights and the packets."""
-        post = self._posts[kind]
+        server = self._servers[kind]
         with closing(Tap()) as tap, tempfile.TemporaryDirectory() as folder:
-            Path(folder, "ca").write_bytes(self._posts["tls13"].roots)
+            Path(folder, "ca").write_bytes(self._servers["tls13"].roots)
             if curl:
                 options = [
                     "-q",
@@ -43,13 +43,13 @@ class StockClients(Rig):
                     "--cacert",
                     f"{folder}/ca",
                     "--connect-to",
-                    f"::{post.address}:{post.port}",
+                    f"::{server.address}:{server.port}",
                 ]
                 body = subprocess.run(
                     [curl, *options, f"https://{NAME}/file16"], capture_output=True, check=True
                 ).stdout
             else:
-                body = _with_openssl(post.peer)
+                body = _with_openssl(server.peer)
             ended, captured = time.time(), tap.take()
         time.sleep(RTT_MS / 1000)
         return body, round_trips(own_frames(captured), RTT_MS / 1000, ended), [each.packet for each in captured]

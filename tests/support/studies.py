@@ -5,7 +5,7 @@ import dns.rcode
 import dns.rrset
 
 from tests.support.isolation import need_program
-from zerortt.lab.nameserver import Front
+from zerortt.lab.nameserver import DnsFrontend
 
 PSK = ["--mechanisms", "tls13-psk"]
 # For each study: its options, and the table with a row for what it found at each host.
@@ -51,7 +51,7 @@ class Records(dict):
 def own_resolver(lab):
     """Gives its records, which have its `address` and the `option` that selects it."""
     records = Records()
-    records.address = lab.ground.address()
+    records.address = lab.allocator.address()
     records.option = ["--resolver", records.address]
-    lab.stage.embedded.serve_udp(records.address, 53, Front(records).on_datagram)
+    lab.launcher.embedded.serve_udp(records.address, 53, DnsFrontend(records).on_datagram)
     return records

@@ -5,10 +5,10 @@ import pytest
 
 from tests.support.isolation import need_program
 from zerortt.analysis.intervals import median_interval
-from zerortt.lab.dhgroups import dh_parameters
+from zerortt.lab.openssl import dh_parameters
 from zerortt.testbed import options as declared
 from zerortt.testbed import plans
-from zerortt.testbed.gauge import deviation
+from zerortt.testbed.calibration import deviation
 from zerortt.testbed.shapes import Shape
 from zerortt.testbed.tap import Frame, round_trips
 

@@ -9,7 +9,7 @@ NAMES = (ONE, TWO, *(f"{scenario}.{site}" for scenario in SCENARIOS for site in 
 
 
 @dataclass(frozen=True, slots=True)
-class Call:
+class Visit:
     """A page of `site` loads something from `host`, at the port of each mechanism."""
 
     site: str

@@ -11,13 +11,12 @@ from itertools import count
 from typing import Any, cast
 
 from zerortt.browsers.names import ONE
-from zerortt.lab.authority import Identity
-from zerortt.lab.embedded import Embedded, StreamHandler, listener
+from zerortt.lab.certificates import Identity
+from zerortt.lab.embedded import EmbeddedServers, StreamHandler, listener
 from zerortt.lab.hosts import LabHost, Server
 from zerortt.lab.openssl import OpenSslServer, context_of
-from zerortt.lab.pages import Answer
 from zerortt.lab.quic import QuicServer
-from zerortt.lab.responders import Site
+from zerortt.lab.responders import Answer, Site
 from zerortt.lab.tls13 import SealedTickets, Tls13Server
 from zerortt.model import Peer
 from zerortt.wire.buffer import WireError
@@ -37,14 +36,14 @@ _PIXEL = b'<svg xmlns="http://www.w3.org/2000/svg" width="1" height="1"/>'
 
 @dataclass(slots=True)
 class Observation:
-    """One connection. It has `greeted` once its hello was read, and is `served` once its request was."""
+    """One connection. It has `hello_seen` once its hello was read, and is `served` once its request was."""
 
     mechanism: str
     client: str
     time: float = field(default_factory=time.time)
     presented: set[bytes] = field(default_factory=set)
     issued: set[bytes] = field(default_factory=set)
-    greeted: bool = False
+    hello_seen: bool = False
     served: bool = False
 
 
@@ -55,15 +54,18 @@ class Observer:
     that uses each ticket once could be left without any, and would then pass for protected.
     """
 
-    def __init__(self, embedded: Embedded, identity: Identity, address: str, first_port: int, hint_s: int) -> None:
+    def __init__(
+        self, embedded: EmbeddedServers, identity: Identity, address: str, first_port: int, hint_s: int
+    ) -> None:
         self._embedded, self._identity, self._address = embedded, identity, address
         self._seen: list[Observation] = []
         self._open: set[asyncio.StreamWriter] = set()
         self._numbers = count(first_port)
         shared = {"tfo": self._serve_tfo(), "quic-token": self._serve_quic()}
         self.ports = {
-            manner: shared | {name: self._serve_tls(name, hint) for name in ("tls12-id", "tls12-ticket", "tls13-psk")}
-            for manner, hint in ((LONG_LIVED, _WEEK_S), (SHORT_LIVED, hint_s))
+            hint_kind: shared
+            | {name: self._serve_tls(name, hint) for name in ("tls12-id", "tls12-ticket", "tls13-psk")}
+            for hint_kind, hint in ((LONG_LIVED, _WEEK_S), (SHORT_LIVED, hint_s))
         }
 
     def has_served(self, mechanism: str) -> bool:
@@ -91,7 +93,7 @@ class Observer:
 
         return Site(pages=answer)
 
-    def _note(self, mechanism: str, peer: Peer) -> Observation:
+    def _record(self, mechanism: str, peer: Peer) -> Observation:
         self._seen.append(seen := Observation(mechanism, peer[0]))
         return seen
 
@@ -114,15 +116,15 @@ class Observer:
         host = LabHost(ONE, Server.OPENSSL, ("1.2",), not by_ticket, by_ticket, hint_s)
 
         async def handle(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-            seen = self._note(mechanism, writer.get_extra_info("peername"))
+            seen = self._record(mechanism, writer.get_extra_info("peername"))
             server: StreamHandler
             if mechanism == "tls13-psk":
-                office = _NotingOffice(host, seen)
-                server = Tls13Server(host, self._identity, self._site(seen), office)
+                tickets = _RecordedTickets(host, seen)
+                server = Tls13Server(host, self._identity, self._site(seen), tickets)
             else:
                 server = OpenSslServer([context_of(host, self._identity)], self._site(seen))
-            overheard = cast(Any, _Overheard(reader, writer, seen))
-            await server(overheard, overheard)
+            sniffed = cast(Any, _SniffedStream(reader, writer, seen))
+            await server(sniffed, sniffed)
 
         return self._listen(handle)
 
@@ -131,8 +133,8 @@ class Observer:
 
     def _serve_tfo(self) -> int:
         async def handle(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-            seen = self._note("tfo", writer.get_extra_info("peername"))
-            seen.greeted = True
+            seen = self._record("tfo", writer.get_extra_info("peername"))
+            seen.hello_seen = True
             with suppress(OSError, WireError):
                 _read_syn(writer.get_extra_info("socket"), seen)
             await self._plain(self._site(seen))(reader, writer)
@@ -145,13 +147,13 @@ class Observer:
         async def point(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
             await self._plain(self._site(Observation("", ""), f'h3=":{port}"; ma={_WEEK_S}'))(reader, writer)
 
-        def witness(peer: Peer, presented: bytes, issued: bytes) -> Site:
-            seen = self._note("quic-token", peer)
-            seen.greeted, seen.presented, seen.issued = True, {presented} - {b""}, {issued}
+        def on_connection(peer: Peer, presented: bytes, issued: bytes) -> Site:
+            seen = self._record("quic-token", peer)
+            seen.hello_seen, seen.presented, seen.issued = True, {presented} - {b""}, {issued}
             return self._site(seen)
 
         host = replace(LabHost(ONE, Server.TLS13), quic="on", token_s=_WEEK_S, hint_s=_WEEK_S)
-        self._quic, port = QuicServer(host, self._identity, Site(), witness=witness), self._listen(point)
+        self._quic, port = QuicServer(host, self._identity, Site(), on_connection=on_connection), self._listen(point)
         self._embedded.serve_udp(self._address, port, self._quic)
         return port
 
@@ -166,7 +168,7 @@ def _read_syn(sock: socket.socket, seen: Observation) -> None:
     seen.presented |= {option.cookie} - {b""}
 
 
-class _NotingOffice(SealedTickets):
+class _RecordedTickets(SealedTickets):
     def __init__(self, host: LabHost, seen: Observation) -> None:
         super().__init__(host)
         self._seen = seen
@@ -176,7 +178,7 @@ class _NotingOffice(SealedTickets):
         return ticket
 
 
-class _Overheard:
+class _SniffedStream:
     """A reader and a writer in one, which reads along in the clear part of the handshake."""
 
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, seen: Observation) -> None:
@@ -195,6 +197,6 @@ class _Overheard:
 
     def _credentials(self, side: TlsSide, data: bytes) -> Iterator[bytes]:
         for found in side.feed(data):
-            self._seen.greeted |= isinstance(found, SeenHello)
+            self._seen.hello_seen |= isinstance(found, SeenHello)
             if isinstance(found, SeenCredential) and found.mechanism == self._seen.mechanism:
                 yield found.value

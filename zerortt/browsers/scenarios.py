@@ -9,7 +9,7 @@ from contextlib import closing
 from dataclasses import dataclass, field
 
 from zerortt.browsers.clients import Client
-from zerortt.browsers.names import ONE, THIRD, TWO, Call
+from zerortt.browsers.names import ONE, THIRD, TWO, Visit
 from zerortt.browsers.observer import LONG_LIVED, SHORT_LIVED, Observation
 
 HINTED = ("tls12-ticket", "tls13-psk")
@@ -30,10 +30,10 @@ class Series:
     visits: list[list[Observation]] = field(default_factory=list)
 
     def visit(self, site: str = ONE, domain: str | None = None, by: Client | None = None) -> None:
-        observer, manner = self.client.scene.observer, SHORT_LIVED if self.scenario in WITH_SHORT_HINT else LONG_LIVED
-        ports = {name: observer.ports[manner][name] for name in self.client.mechanisms}
+        observer, hint_kind = self.client.env.observer, SHORT_LIVED if self.scenario in WITH_SHORT_HINT else LONG_LIVED
+        ports = {name: observer.ports[hint_kind][name] for name in self.client.mechanisms}
         observer.take()
-        (by or self.client).visit(Call(site, f"{self.scenario}.{domain or site}", ports))
+        (by or self.client).visit(Visit(site, f"{self.scenario}.{domain or site}", ports))
         time.sleep(_SETTLE_S)  # for tickets and tokens that follow the answer
         self.visits.append(observer.take())
         time.sleep(_SETTLE_S / 4)
@@ -77,7 +77,7 @@ def _after(series: Series, change: Callable[[], None]) -> None:
 
 
 def _prolongation(series: Series) -> None:
-    hint_s, began = series.client.scene.options.hint, time.monotonic()
+    hint_s, began = series.client.env.options.hint, time.monotonic()
     series.control()
     while time.monotonic() - began < 2 * hint_s or len(series.visits) < 4:
         time.sleep(hint_s / 4)
@@ -91,15 +91,15 @@ def _gaps(series: Series, gaps_s: Sequence[float]) -> None:
         series.visit()
 
 
-PLAYS: dict[str, Callable[[Series], None]] = {
+SCRIPTS: dict[str, Callable[[Series], None]] = {
     "revisit": Series.control,
     "third-party": _third_party,
     "virtual-hosts": _virtual_hosts,
     "private-mode": lambda series: _by_another(series, series.client.private),
-    "application": lambda series: _by_another(series, series.client.another),
-    "expired-hint": lambda series: _gaps(series, [series.client.scene.options.hint + _MARGIN_S]),
+    "application": lambda series: _by_another(series, series.client.other_application),
+    "expired-hint": lambda series: _gaps(series, [series.client.env.options.hint + _MARGIN_S]),
     "prolongation": _prolongation,
-    "gap": lambda series: _gaps(series, series.client.scene.options.gaps),
-    "address": lambda series: _after(series, series.client.move),
+    "gap": lambda series: _gaps(series, series.client.env.options.gaps),
+    "address": lambda series: _after(series, series.client.change_address),
     "restart": lambda series: _after(series, series.client.restart),
 }

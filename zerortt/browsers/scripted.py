@@ -7,9 +7,9 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from zerortt.browsers.clients import Client, NotApplicable, Scene
-from zerortt.browsers.names import Call
-from zerortt.browsers.programs import find_client, version_of
+from zerortt.browsers.clients import Client, Environment, NotApplicable
+from zerortt.browsers.installed import find_client, version_of
+from zerortt.browsers.names import Visit
 from zerortt.engine.context import build_context
 from zerortt.mechanisms import quic, tls12, tls13
 from zerortt.mechanisms.base import Mechanism
@@ -34,42 +34,42 @@ class Linkable(Client):
 
     version = __version__
 
-    def __init__(self, scene: Scene) -> None:
-        super().__init__(scene)
-        options = {"allow": scene.address, "per_address": 0, "resolver": scene.address, "ca_file": None}
+    def __init__(self, env: Environment) -> None:
+        super().__init__(env)
+        options = {"allow": env.address, "per_address": 0, "resolver": env.address, "ca_file": None}
         self._network = build_context(NetworkOptions.of(options)).network
         self._held: dict[object, Credential] = {}
 
-    def visit(self, call: Call) -> None:
-        for name, port in call.ports.items():
-            endpoint = Endpoint(call.host, self.scene.address, port)
+    def visit(self, visit: Visit) -> None:
+        for name, port in visit.ports.items():
+            endpoint = Endpoint(visit.host, self.env.address, port)
             with suppress(Failure, OSError):
                 if name == "tfo":
                     self._ask(endpoint, fast_open=self._uses_tfo())
                 else:
-                    run_blocking(lambda: self._connect(name, endpoint, self._key(call, port)))  # noqa: B023
+                    run_blocking(lambda: self._connect(name, endpoint, self._key(visit, port)))  # noqa: B023
 
     def private(self) -> Client:
         return self
 
-    def another(self) -> Client:
+    def other_application(self) -> Client:
         return self
 
     def restart(self) -> None:
         pass
 
-    def _key(self, call: Call, port: int) -> object:
-        return call.host.partition(".")[0], port
+    def _key(self, visit: Visit, port: int) -> object:
+        return visit.host.partition(".")[0], port
 
     def _uses_tfo(self) -> bool:
         return True
 
-    def _shows(self, credential: Credential) -> bool:
+    def _presents(self, credential: Credential) -> bool:
         return True
 
     async def _connect(self, name: str, endpoint: Endpoint, key: object) -> None:
         dialer, held = Dialer(self._network), self._held.get(key)
-        if held and self._shows(held):
+        if held and self._presents(held):
             if name in _TLS:
                 await _TLS[name].present(dialer, endpoint, held)
             else:  # The mechanism's own `present` adds a connection without the token.
@@ -78,7 +78,7 @@ class Linkable(Client):
             self._held[key] = credentials[-1]
 
     def _ask(self, endpoint: Endpoint, *, fast_open: bool) -> None:
-        context = ssl.create_default_context(cafile=self.scene.ca_file)
+        context = ssl.create_default_context(cafile=self.env.ca_file)
         with socket.socket() as sock:
             sock.setsockopt(socket.IPPROTO_TCP, _FASTOPEN_CONNECT, fast_open)
             with context.wrap_socket(sock, server_hostname=endpoint.name) as tls:
@@ -92,32 +92,32 @@ class Partitioned(Linkable):
     """It shows a credential only to its own host under the same site, from the same address and within its hint."""
 
     def private(self) -> Client:
-        return type(self)(self.scene)
+        return type(self)(self.env)
 
-    def another(self) -> Client:
-        return type(self)(self.scene)
+    def other_application(self) -> Client:
+        return type(self)(self.env)
 
     def restart(self) -> None:
         self._held.clear()
 
-    def move(self) -> None:
-        super().move()
+    def change_address(self) -> None:
+        super().change_address()
         self._held.clear()
 
-    def _key(self, call: Call, port: int) -> object:
-        return call.site, call.host, port
+    def _key(self, visit: Visit, port: int) -> object:
+        return visit.site, visit.host, port
 
     def _uses_tfo(self) -> bool:
         return False
 
-    def _shows(self, credential: Credential) -> bool:
-        return runclock.now() - credential.issued_at < (credential.hint_s or self.scene.options.hint)
+    def _presents(self, credential: Credential) -> bool:
+        return runclock.now() - credential.issued_at < (credential.hint_s or self.env.options.hint)
 
 
 class Unlinkable(Partitioned):
     """It never shows one."""
 
-    def _shows(self, credential: Credential) -> bool:
+    def _presents(self, credential: Credential) -> bool:
         return False
 
 
@@ -127,11 +127,11 @@ class Curl(Client):
     flags = ("--tcp-fastopen", "--cacert")
     mechanisms = ("tfo",)
 
-    def __init__(self, scene: Scene) -> None:
-        super().__init__(scene)
+    def __init__(self, env: Environment) -> None:
+        super().__init__(env)
         self.version = version_of("curl")
 
-    def visit(self, call: Call) -> None:
+    def visit(self, visit: Visit) -> None:
         options = [
             "--disable",
             "--tcp-fastopen",
@@ -140,17 +140,17 @@ class Curl(Client):
             "--max-time",
             "10",
             "--cacert",
-            str(self.scene.ca_file),
+            str(self.env.ca_file),
         ]
-        url = f"https://{call.host}:{call.ports['tfo']}/"
+        url = f"https://{visit.host}:{visit.ports['tfo']}/"
         subprocess.run([find_client("curl") or "curl", *options, url], capture_output=True, check=False)
 
     def private(self) -> Client:
         raise NotApplicable("curl has no private mode")
 
-    def another(self) -> Client:
+    def other_application(self) -> Client:
         """One that has never been to the server."""
-        return Linkable(self.scene)
+        return Linkable(self.env)
 
     def restart(self) -> None:
         pass

@@ -33,7 +33,7 @@ def origin_of(seen: Observation, earlier: Sequence[Observation]) -> Observation 
 
 
 def judge(scenario: str, mechanism: str, all_visits: Visits, hint_s: float) -> Verdict:
-    visits = [[seen for seen in visit if seen.mechanism == mechanism and seen.greeted] for visit in all_visits]
+    visits = [[seen for seen in visit if seen.mechanism == mechanism and seen.hello_seen] for visit in all_visits]
     if scenario == "expired-hint" and mechanism not in HINTED:
         return Verdict(NOT_APPLICABLE, "it has no lifetime hint")
     if not any(seen.served for seen in visits[0]) or not all(visits):
@@ -44,7 +44,7 @@ def judge(scenario: str, mechanism: str, all_visits: Visits, hint_s: float) -> V
     has_hint = scenario in WITH_SHORT_HINT and mechanism in HINTED
     if _crosses(visits, ELSEWHERE.get(scenario, ())) and links[1]:
         return Verdict(LINKED)
-    if mechanism in _NEVER_INVENTED and not all(links[1:3]) and _shows_a_stranger(visits):
+    if mechanism in _NEVER_INVENTED and not all(links[1:3]) and _presents_unknown(visits):
         return Verdict(INCONCLUSIVE, "it showed a credential that no visit was given")
     if not links[1]:
         if has_hint and gaps_s[1] > hint_s - 1:
@@ -64,7 +64,7 @@ def judge(scenario: str, mechanism: str, all_visits: Visits, hint_s: float) -> V
     return Verdict(PROTECTED) if all(links[3:]) else Verdict(INCONCLUSIVE, "a plain revisit was not linked afterwards")
 
 
-def _shows_a_stranger(visits: Visits) -> bool:
+def _presents_unknown(visits: Visits) -> bool:
     """As from a connection that the browser made by itself between two visits."""
     every = [seen for visit in visits for seen in visit]
     return any(

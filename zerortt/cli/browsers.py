@@ -36,10 +36,10 @@ def browsers(
     from zerortt.analysis.artifacts.linkability import ARTIFACTS, matrix
     from zerortt.analysis.report import write_report
     from zerortt.analysis.results import Results, Wishes
-    from zerortt.browsers.conduct import examine
+    from zerortt.browsers.run import run_browser_tests
 
     with meter() as progress:
-        result = examine(given, db, (lambda *_: None) if given.get("serve") else progress, say)
+        result = run_browser_tests(given, db, (lambda *_: None) if given.get("serve") else progress, say)
     run, table = result.run, TABLES["browser_tests"]
     if form == Format.TABLE:
         for (browser, version), own in Results(db, run.run).browser_tests.groupby(["browser", "version"], sort=False):

@@ -42,13 +42,13 @@ def lab(
       zerortt lab -- bash
     """
     obstacle = "as asked" if loopback else enter_namespace()
-    from zerortt.lab.lab import FURTHER_HOSTS, Lab
+    from zerortt.lab.lab import EXTRA_HOSTS, Lab
     from zerortt.lab.toplist import TOPLIST_HOSTS
 
-    further = (*FURTHER_HOSTS, *(TOPLIST_HOSTS if toplist else ()))
+    further = (*EXTRA_HOSTS, *(TOPLIST_HOSTS if toplist else ()))
     with Lab(folder, isolated=obstacle is None, study_hosts=further) as running:
         where = f"on loopback: {obstacle}" if obstacle else "in a namespace with no route out"
-        say(f"lab: {len(running.seats)} hosts {where}; listed in {folder / 'hosts.csv'}")
+        say(f"lab: {len(running.instances)} hosts {where}; listed in {folder / 'hosts.csv'}")
         for reason in dict.fromkeys(running.left_out.values()):
             names = ", ".join(name for name, why in running.left_out.items() if why == reason)
             say(f"lab: left out {names}: {reason}")
@@ -94,12 +94,12 @@ def _describe(running: "Lab", form: Format) -> None:
     }
     rows = (
         (n, s.address, s.port, s.host.server.value, s.host.summary)
-        for n, s in (running.seats | running.resolvers).items()
+        for n, s in (running.instances | running.resolvers).items()
     )
     print_rows([Column(name, kind, "") for name, kind in kinds.items()], rows, form)
     sys.stdout.flush()
     entry = ""
-    if running.ground.isolated:
+    if running.allocator.isolated:
         own_users = Path("/proc/self/uid_map").read_text().split()[2] == "1"
         entry = f"nsenter -t {os.getpid()} -n {'-U --preserve-credentials ' if own_users else ''}"
     settings = " ".join(f"{key}={shlex.quote(value)}" for key, value in running.environment.items())

@@ -7,7 +7,7 @@ import typer
 from zerortt.cli.output import say
 
 if TYPE_CHECKING:
-    from zerortt.proposals.running import Listen
+    from zerortt.proposals.standalone import Listen
 
 Where = Annotated[str, typer.Option("--listen", metavar="IP:PORT", help="Where it listens.")]
 Resolver = Annotated[
@@ -36,7 +36,7 @@ def turbotls_server(
     Example:
       zerortt proxy turbotls-server 127.0.0.1:443 --listen 192.0.2.1:4433
     """
-    from zerortt.proposals.running import peer_of
+    from zerortt.proposals.standalone import peer_of
     from zerortt.proposals.turbotls.server import TurboServer
 
     backend = peer_of(server, "the server", 443)
@@ -64,7 +64,7 @@ def turbotls_client(
       zerortt proxy turbotls-client example.com:4433 &
       curl --connect-to ::127.0.0.1:8443 https://example.com/
     """
-    from zerortt.proposals.running import on_tcp, peer_of
+    from zerortt.proposals.standalone import on_tcp, peer_of
     from zerortt.proposals.turbotls.client import TurboClient
 
     asked = peer_of(resolver, "--resolver", 53) if resolver else None
@@ -96,7 +96,7 @@ def quicsocks(
       zerortt proxy quicsocks --listen 192.0.2.53:1080 --clients 192.0.2.0/24
     """
     from zerortt.proposals.quicsocks.proxy import LOOPBACK, QuicSocksProxy
-    from zerortt.proposals.running import on_tcp, peer_of, ranges_of
+    from zerortt.proposals.standalone import on_tcp, peer_of, ranges_of
 
     asked = peer_of(resolver, "--resolver", 53) if resolver else None
     proxy = QuicSocksProxy(asked, ranges_of(clients or LOOPBACK, "--clients"), ranges_of(allow or (), "--allow"))
@@ -104,7 +104,7 @@ def quicsocks(
 
 
 def _serve(start: "Listen", listen: str, onward: tuple[str, int] | None = None) -> None:
-    from zerortt.proposals.running import peer_of, refuse_loop, serve
+    from zerortt.proposals.standalone import peer_of, refuse_loop, serve
 
     where = peer_of(listen, "--listen", None)
     if onward:

@@ -41,11 +41,11 @@ def experiment_command(
     from zerortt.analysis.report import write_report
     from zerortt.analysis.results import Results, Wishes
     from zerortt.analysis.samples import overview
-    from zerortt.testbed.conduct import conduct
+    from zerortt.testbed.run import run_experiment
 
     try:
         with meter() as progress:
-            result = conduct(experiment, given, db, progress)
+            result = run_experiment(experiment, given, db, progress)
     except KeyboardInterrupt:
         say(f"interrupted: the samples so far are in {db}")
         raise

@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from zerortt.clients.stream import Conversation, Download, Mark, tcp_socket, unwatched
+from zerortt.clients.stream import Download, Mark, TcpRequest, ignore_event, tcp_socket
 from zerortt.model import Peer
 from zerortt.wire.buffer import WireError
 from zerortt.wire.certificates import Certificate, Roots, describe
@@ -61,8 +61,8 @@ class Https:
 
     roots: Roots
     group: int = Group.X25519
-    patience_s: float = 10
-    mark: Mark = unwatched
+    timeout_s: float = 10
+    mark: Mark = ignore_event
 
     def get(
         self,
@@ -95,9 +95,9 @@ class Https:
                 raise NotAuthenticated(f"{name}: {problem}")
             return not tls.early_data_accepted
 
-        with sock or tcp_socket(peer[0] if peer else "", self.patience_s) as opened:
-            conversation = Conversation(tls, download, is_early, authenticate, self.mark)
-            syn_data = conversation.hold(opened, peer, fast_open=fast_open)
+        with sock or tcp_socket(peer[0] if peer else "", self.timeout_s) as opened:
+            request = TcpRequest(tls, download, is_early, authenticate, self.mark)
+            syn_data = request.run(opened, peer, fast_open=fast_open)
         return replace(
             Reply.of(download),
             syn_data_accepted=syn_data,

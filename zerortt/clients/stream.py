@@ -21,7 +21,7 @@ Mark = Callable[[str], None]
 _OPTIONS_AT, _SYN_DATA = 5, 32  # in tcp_info
 
 
-def unwatched(event: str) -> None:
+def ignore_event(event: str) -> None:
     pass
 
 
@@ -31,7 +31,7 @@ class Layer(SansIo, Protocol):
     def take_data(self) -> bytes: ...
 
 
-class Clear:
+class Plaintext:
     """No TLS, with the request already on its way out."""
 
     def __init__(self, request: bytes) -> None:
@@ -84,17 +84,17 @@ class Download(Exchange):
         return b"".join(self._parts)
 
 
-def tcp_socket(address: str, patience_s: float) -> socket.socket:
+def tcp_socket(address: str, timeout_s: float) -> socket.socket:
     """Python's own timeout would make it non-blocking, and then the SYN's data would need a retry."""
     sock = socket.socket(socket_family(address))
     for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
-        sock.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", int(patience_s), int(patience_s % 1 * 1e6)))
+        sock.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", int(timeout_s), int(timeout_s % 1 * 1e6)))
     sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return sock
 
 
 @dataclass(slots=True)
-class Conversation:
+class TcpRequest:
     """With `is_early`, the request is in the layer's first output.
 
     `on_established` says whether it has to be sent now, and raises if the server must not have it.
@@ -104,9 +104,9 @@ class Conversation:
     exchange: Exchange
     is_early: bool
     on_established: Callable[[], bool]
-    mark: Mark = unwatched
+    mark: Mark = ignore_event
 
-    def hold(self, sock: socket.socket, peer: Peer | None, *, fast_open: bool = False) -> bool:
+    def run(self, sock: socket.socket, peer: Peer | None, *, fast_open: bool = False) -> bool:
         """Without a `peer` the socket is already connecting. Gives whether the server took data in the SYN."""
         try:
             self._connect(sock, peer, fast_open)

@@ -58,7 +58,7 @@ class Cluster:
         except Exception as error:
             cause = str(error.__cause__ or error).rpartition(">: ")[2]
             raise InputError(f"cannot reach the Dask scheduler at {address}: {cause[-200:]}") from None
-        self._posts: dict[int, str] = {}
+        self._servers: dict[int, str] = {}
         self._lost: set[str] = set()
         self._hiring = threading.Lock()
         self.size = len(self._workers())
@@ -66,12 +66,12 @@ class Cluster:
     def close(self) -> None:
         self._client.close(timeout=2)
 
-    def hire(self, post: int, kit: Kit) -> "_Remote":
+    def hire(self, server: int, kit: Kit) -> "_Remote":
         """The worker with the fewest posts. After a loss, a survivor takes a second."""
         with self._hiring:
-            workers, _ = self._workers(), self._posts.pop(post, None)
-            taken = Counter(self._posts.values())
-            self._posts[post] = address = min(workers, key=lambda each: (taken[each], str(workers[each]["name"])))
+            workers, _ = self._workers(), self._servers.pop(server, None)
+            taken = Counter(self._servers.values())
+            self._servers[server] = address = min(workers, key=lambda each: (taken[each], str(workers[each]["name"])))
         return _Remote(self._client, address, kit, self._lost)
 
     def _workers(self) -> dict[str, Any]:

@@ -107,7 +107,7 @@ class WorkerCrew(Crew):
         self._kit = kit
         self._hire = hire
         self._rate = context.options.rate
-        self._posts = [_Post() for _ in range(size)]
+        self._servers = [_Post() for _ in range(size)]
         self._in_use = size
         self._dns_rate: float | None = None
         self._threads = ThreadPoolExecutor(2 * size)
@@ -115,12 +115,12 @@ class WorkerCrew(Crew):
     async def perform(self, job: Job) -> Finished | None:
         address, number = job.place.address, next(self._numbers)
         at = (zlib.crc32(network_of(address)) if address else number) % self._in_use
-        post = self._posts[at]
-        post.outbox.append((number, job))
-        post.pending[number] = result = asyncio.Future[Finished | None]()
-        post.wanted.set()
-        if not post.task or post.task.done():
-            post.task = asyncio.create_task(self._serve(at, post))
+        server = self._servers[at]
+        server.outbox.append((number, job))
+        server.pending[number] = result = asyncio.Future[Finished | None]()
+        server.wanted.set()
+        if not server.task or server.task.done():
+            server.task = asyncio.create_task(self._serve(at, server))
         return await result
 
     def set_rate(self, rate: float) -> None:
@@ -133,85 +133,85 @@ class WorkerCrew(Crew):
 
     async def close(self) -> None:
         """The workers end their connections in order, and hand in the attempts that they made."""
-        for post in self._posts:
-            if post.task:
-                post.task.cancel()
-        await asyncio.gather(*(post.task for post in self._posts if post.task), return_exceptions=True)
+        for server in self._servers:
+            if server.task:
+                server.task.cancel()
+        await asyncio.gather(*(server.task for server in self._servers if server.task), return_exceptions=True)
         self._threads.shutdown(wait=False)
 
-    async def _serve(self, at: int, post: _Post) -> None:
+    async def _serve(self, at: int, server: _Post) -> None:
         loop, call = asyncio.get_running_loop(), None
         try:
-            post.worker, post.opt_outs = await loop.run_in_executor(self._threads, self._hire, at, self._kit), None
-            post.dns_rate = None
+            server.worker, server.opt_outs = await loop.run_in_executor(self._threads, self._hire, at, self._kit), None
+            server.dns_rate = None
             while True:
-                call = self._exchange(post, stop=False)
-                self._take(post, await asyncio.wait_for(asyncio.shield(call), _SILENT_S))
+                call = self._exchange(server, stop=False)
+                self._take(server, await asyncio.wait_for(asyncio.shield(call), _SILENT_S))
                 call = None
                 await asyncio.sleep(_EXCHANGE_S)
-                if not post.pending:
-                    post.wanted.clear()
-                    await asyncio.wait([waiter := asyncio.create_task(post.wanted.wait())], timeout=_IDLE_EXCHANGE_S)
+                if not server.pending:
+                    server.wanted.clear()
+                    await asyncio.wait([waiter := asyncio.create_task(server.wanted.wait())], timeout=_IDLE_EXCHANGE_S)
                     waiter.cancel()
         except asyncio.CancelledError:
-            unfinished, post.outbox, post.pending = list(post.pending), [], {}
-            await self._stop(post, call, unfinished)
+            unfinished, server.outbox, server.pending = list(server.pending), [], {}
+            await self._stop(server, call, unfinished)
         except (WorkerLost, TimeoutError) as loss:
-            _log.warning("a worker was lost (%s); its %d steps go to another", loss or "silent", len(post.pending))
-            self._give_back(post, None)
+            _log.warning("a worker was lost (%s); its %d steps go to another", loss or "silent", len(server.pending))
+            self._give_back(server, None)
         except Exception as error:
-            self._give_back(post, error)
+            self._give_back(server, error)
         finally:
-            if worker := post.worker:
-                post.worker = None
+            if worker := server.worker:
+                server.worker = None
                 worker.dismiss()
 
-    async def _stop(self, post: _Post, call: asyncio.Future[Report] | None, unfinished: list[int]) -> None:
-        if not post.worker:
+    async def _stop(self, server: _Post, call: asyncio.Future[Report] | None, unfinished: list[int]) -> None:
+        if not server.worker:
             return
         has_stopped = False
         try:
             if call:
-                self._take(post, await asyncio.wait_for(call, _IDLE_EXCHANGE_S))
-            self._take(post, last := await asyncio.wait_for(self._exchange(post, stop=True), _IDLE_EXCHANGE_S))
+                self._take(server, await asyncio.wait_for(call, _IDLE_EXCHANGE_S))
+            self._take(server, last := await asyncio.wait_for(self._exchange(server, stop=True), _IDLE_EXCHANGE_S))
             has_stopped = last.has_stopped
         finally:
             self.logged_everything &= has_stopped
         for number in unfinished if has_stopped else ():
             self._end(number)
 
-    def _exchange(self, post: _Post, *, stop: bool) -> asyncio.Future[Report]:
-        assert post.worker
-        opt_outs, jobs, post.outbox = self._context.network.policy.opt_outs, post.outbox, []
-        dns_rate = None if self._dns_rate == post.dns_rate else self._dns_rate
+    def _exchange(self, server: _Post, *, stop: bool) -> asyncio.Future[Report]:
+        assert server.worker
+        opt_outs, jobs, server.outbox = self._context.network.policy.opt_outs, server.outbox, []
+        dns_rate = None if self._dns_rate == server.dns_rate else self._dns_rate
         orders = Orders(
             jobs,
             self._rate / self._in_use,
-            None if opt_outs is post.opt_outs else opt_outs,
+            None if opt_outs is server.opt_outs else opt_outs,
             stop,
             dns_rate,
-            post.stored,
+            server.stored,
         )
-        post.stored = []
-        post.opt_outs, post.dns_rate = opt_outs, self._dns_rate
-        return asyncio.get_running_loop().run_in_executor(self._threads, post.worker.exchange, orders)
+        server.stored = []
+        server.opt_outs, server.dns_rate = opt_outs, self._dns_rate
+        return asyncio.get_running_loop().run_in_executor(self._threads, server.worker.exchange, orders)
 
-    def _take(self, post: _Post, report: Report) -> None:
+    def _take(self, server: _Post, report: Report) -> None:
         for row in report.rows:
             self._log(row)
         for announcement, row in report.announced:
             assert self._contacts
             stored = self._contacts.announce(announcement.job, row)
-            stored.add_done_callback(partial(_pass_on, post, announcement))
+            stored.add_done_callback(partial(_pass_on, server, announcement))
         for number, finished in report.finished:
             self._end(number)
-            if (result := post.pending.pop(number, None)) and not result.done():
+            if (result := server.pending.pop(number, None)) and not result.done():
                 result.set_result(finished)
         if report.error:
             raise RunError(f"a worker failed: {report.error}")
 
-    def _give_back(self, post: _Post, error: Exception | None) -> None:
-        pending, post.pending, post.outbox = post.pending, {}, []
+    def _give_back(self, server: _Post, error: Exception | None) -> None:
+        pending, server.pending, server.outbox = server.pending, {}, []
         for result in (result for result in pending.values() if not result.done()):
             if error:
                 result.set_exception(error)
@@ -219,5 +219,5 @@ class WorkerCrew(Crew):
                 result.set_result(None)
 
 
-def _pass_on(post: _Post, announcement: Announcement, _: object) -> None:
-    post.stored.append(announcement)
+def _pass_on(server: _Post, announcement: Announcement, _: object) -> None:
+    server.stored.append(announcement)

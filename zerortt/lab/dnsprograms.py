@@ -5,21 +5,21 @@ from pathlib import Path
 
 from zerortt.lab import zones
 from zerortt.lab.embedded import TFO_QUEUE
-from zerortt.lab.hosts import Seat, Server
+from zerortt.lab.hosts import Instance, Server
 from zerortt.lab.programs import Command, write
 from zerortt.model import Peer
 
 
-def knot(address: str, port: int, folder: Path, zone_file: str, seats: Sequence[Seat]) -> Command:
+def knot(address: str, port: int, folder: Path, zone_file: str, instances: Sequence[Instance]) -> Command:
     """Hosts with an ECS scope are answered by the geoip module for that much of the lab's subnet."""
-    tailored = [seat for seat in seats if seat.host.ecs_scope]
+    tailored = [instance for instance in instances if instance.host.ecs_scope]
     network = zones.SUBNET.partition("/")[0]
     views = "".join(f"{s.host.name}:\n  - net: {network}/{s.host.ecs_scope}\n    A: {s.address}\n" for s in tailored)
     module = f"""
 mod-geoip:
   - id: views
     config-file: {write(folder / "views", views)}
-    ttl: {min((seat.host.ttl_s for seat in tailored), default=0)}
+    ttl: {min((instance.host.ttl_s for instance in tailored), default=0)}
     mode: subnet
 """
     config = f"""
@@ -40,11 +40,11 @@ zone:
     return ["-c", write(folder / "knot.conf", config)]
 
 
-def _unbound(seat: Seat, folder: Path, pem: Path, ports: Mapping[str, int], upstream: Peer) -> Command:
+def _unbound(instance: Instance, folder: Path, pem: Path, ports: Mapping[str, int], upstream: Peer) -> Command:
     """A real cache in front of the lab's zones. Every name outside them is refused, so it never asks the root."""
     config = f"""
 server:
-  {" ".join(f"interface: {seat.address}@{ports[name]}" for name in ("udp", "dot", "doh"))}
+  {" ".join(f"interface: {instance.address}@{ports[name]}" for name in ("udp", "dot", "doh"))}
   tls-port: {ports["dot"]}
   https-port: {ports["doh"]}
   tls-service-key: "{pem}"
@@ -66,22 +66,22 @@ forward-zone:
     return ["-d", "-c", write(folder / "unbound.conf", config)]
 
 
-def _dnsdist(seat: Seat, folder: Path, pem: Path, ports: Mapping[str, int], upstream: Peer) -> Command:
-    host = seat.host
+def _dnsdist(instance: Instance, folder: Path, pem: Path, ports: Mapping[str, int], upstream: Peer) -> Command:
+    host = instance.host
     settings = f"tcpFastOpenQueueSize={TFO_QUEUE if host.tfo else 0}, sessionTickets={str(host.tickets).lower()}"
     settings += f", sessionTimeout={host.hint_s}, numberOfStoredSessions={1000 * host.session_cache}"
     config = f"""
         setSecurityPollSuffix("")
         setMaxTCPClientThreads(1)
-        setLocal("{seat.address}:{ports["udp"]}")
-        addTLSLocal("{seat.address}:{ports["dot"]}", "{pem}", "{pem}", {{{settings}}})
-        addDOHLocal("{seat.address}:{ports["doh"]}", "{pem}", "{pem}", "/dns-query", {{{settings}}})
+        setLocal("{instance.address}:{ports["udp"]}")
+        addTLSLocal("{instance.address}:{ports["dot"]}", "{pem}", "{pem}", {{{settings}}})
+        addDOHLocal("{instance.address}:{ports["doh"]}", "{pem}", "{pem}", "/dns-query", {{{settings}}})
         newServer({{address="{upstream[0]}:{upstream[1]}", checkName="test."}}):setUp()
     """
     return ["--supervised", "--disable-syslog", "-C", write(folder / "dnsdist.conf", config)]
 
 
-RESOLVERS: dict[Server, tuple[str, Callable[[Seat, Path, Path, Mapping[str, int], Peer], Command]]] = {
+RESOLVERS: dict[Server, tuple[str, Callable[[Instance, Path, Path, Mapping[str, int], Peer], Command]]] = {
     Server.UNBOUND: ("unbound", _unbound),
     Server.DNSDIST: ("dnsdist", _dnsdist),
 }

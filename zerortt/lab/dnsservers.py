@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from zerortt.lab import dnsprograms, zones
 from zerortt.lab.embedded import listener
-from zerortt.lab.hosts import LabHost, Seat, Server
-from zerortt.lab.nameserver import Authoritative, CachingResolver, Front, Respond, remote
+from zerortt.lab.hosts import Instance, LabHost, Server
+from zerortt.lab.launcher import Launcher
+from zerortt.lab.nameserver import AuthoritativeServer, CachingResolver, DnsFrontend, Respond, remote
 from zerortt.lab.processes import NotStarted
 from zerortt.lab.quic import QuicServer
 from zerortt.lab.responders import Site
-from zerortt.lab.stage import Stage
 from zerortt.lab.tls13 import Tls13Server
 
 _USUAL_PORTS = {"udp": 53, "dot": 853, "doh": 443, "doq": 853}
@@ -19,65 +19,67 @@ _USUAL_PORTS = {"udp": 53, "dot": 853, "doh": 443, "doq": 853}
 class DnsServers:
     """Name servers share one port and resolvers share theirs, since a scan takes each as one option."""
 
-    def __init__(self, stage: Stage) -> None:
-        self._stage = stage
-        ground = stage.ground
-        self.authority, self.resolver = ground.address(), ground.address()
-        self.ns_port = ground.port(self.authority, 53)
-        self.ports = {name: ground.port(self.resolver, usual) for name, usual in _USUAL_PORTS.items()}
-        self._knot, self._lame = ground.address(), ground.address()
-        self._front: Front | None = None
+    def __init__(self, launcher: Launcher) -> None:
+        self._stage = launcher
+        allocator = launcher.allocator
+        self.authoritative, self.resolver = allocator.address(), allocator.address()
+        self.ns_port = allocator.port(self.authoritative, 53)
+        self.ports = {name: allocator.port(self.resolver, usual) for name, usual in _USUAL_PORTS.items()}
+        self._knot, self._lame = allocator.address(), allocator.address()
+        self._frontend: DnsFrontend | None = None
 
-    def seat(self, host: LabHost) -> Seat:
+    def instance(self, host: LabHost) -> Instance:
         """Where a resolver will listen. The embedded one is the resolver that scans of the lab use."""
         embedded = host.server == Server.TLS13
-        return Seat(host, self.resolver if embedded else self._own_address(), self.ports["doh"])
+        return Instance(host, self.resolver if embedded else self._own_address(), self.ports["doh"])
 
     def check(self, host: LabHost) -> None:
         """Raise if the host's name needs a server of its own that cannot be had."""
         if host.dns in ("knot", "lame"):
             self._own_address()
 
-    def start_knot(self, seats: Sequence[Seat]) -> None:
+    def start_knot(self, instances: Sequence[Instance]) -> None:
         program, folder = self._stage.prepare("knotd", zones.KNOT)
-        zone = zones.zone_files(seats, {zones.ROOT: [self.authority], zones.KNOT: [self._knot]})[zones.KNOT]
-        command = [program, *dnsprograms.knot(self._knot, self.ns_port, folder, zone, seats)]
+        zone = zones.zone_files(instances, {zones.ROOT: [self.authoritative], zones.KNOT: [self._knot]})[zones.KNOT]
+        command = [program, *dnsprograms.knot(self._knot, self.ns_port, folder, zone, instances)]
         self._stage.processes.start(command, folder, self._knot, self.ns_port)
 
-    def start(self, seats: Sequence[Seat]) -> None:
-        hosts = [seat.host for seat in seats]
-        servers = {zone: [self.authority] for zone in (zones.ROOT, zones.CDN)}
-        files = zones.zone_files(seats, servers | {zones.LAME: [self._lame, self.authority], zones.KNOT: [self._knot]})
+    def start(self, instances: Sequence[Instance]) -> None:
+        hosts = [instance.host for instance in instances]
+        servers = {zone: [self.authoritative] for zone in (zones.ROOT, zones.CDN)}
+        files = zones.zone_files(
+            instances, servers | {zones.LAME: [self._lame, self.authoritative], zones.KNOT: [self._knot]}
+        )
         del files[zones.KNOT]
-        authoritative = Authoritative(files, hosts)
-        self._serve(self.authority, self.ns_port, Front(authoritative, hosts))
-        if self._stage.ground.many_addresses:
-            self._serve(self._lame, self.ns_port, Front(Authoritative({}, ())))
+        authoritative = AuthoritativeServer(files, hosts)
+        self._serve(self.authoritative, self.ns_port, DnsFrontend(authoritative, hosts))
+        if self._stage.allocator.many_addresses:
+            self._serve(self._lame, self.ns_port, DnsFrontend(AuthoritativeServer({}, ())))
         upstream: dict[str, Respond] = dict.fromkeys(files, authoritative)
-        self._front = Front(CachingResolver(upstream | {zones.KNOT: remote(self._knot, self.ns_port)}), hosts)
-        self._serve(self.resolver, self.ports["udp"], self._front)
+        self._frontend = DnsFrontend(CachingResolver(upstream | {zones.KNOT: remote(self._knot, self.ns_port)}), hosts)
+        self._serve(self.resolver, self.ports["udp"], self._frontend)
 
-    def start_resolver(self, seat: Seat) -> None:
-        stage, host, identity = self._stage, seat.host, self._stage.authority.identity_of(seat.host)
+    def start_resolver(self, instance: Instance) -> None:
+        launcher, host, identity = self._stage, instance.host, self._stage.authority.identity_of(instance.host)
         if host.server in dnsprograms.RESOLVERS:
             name, configure = dnsprograms.RESOLVERS[host.server]
-            program, folder = stage.prepare(name, host.name)
+            program, folder = launcher.prepare(name, host.name)
             upstream = self.resolver, self.ports["udp"]
-            options = configure(seat, folder, identity.write(folder / "identity.pem"), self.ports, upstream)
-            stage.processes.start([program, *options], folder, seat.address, self.ports["dot"])
+            options = configure(instance, folder, identity.write(folder / "identity.pem"), self.ports, upstream)
+            launcher.processes.start([program, *options], folder, instance.address, self.ports["dot"])
             return
-        assert self._front
-        site = Site(resolve=self._front.resolve)
+        assert self._frontend
+        site = Site(resolve=self._frontend.resolve)
         for transport, alpn in (("dot", "dot"), ("doh", "h2")):
             server = Tls13Server(replace(host, alpn=(alpn,)), identity, site)
-            stage.embedded.serve_tcp(listener(seat.address, self.ports[transport], tfo=host.tfo), server)
-        stage.embedded.serve_udp(seat.address, self.ports["doq"], QuicServer(host, identity, site))
+            launcher.embedded.serve_tcp(listener(instance.address, self.ports[transport], tfo=host.tfo), server)
+        launcher.embedded.serve_udp(instance.address, self.ports["doq"], QuicServer(host, identity, site))
 
     def _own_address(self) -> str:
-        if not self._stage.ground.many_addresses:
+        if not self._stage.allocator.many_addresses:
             raise NotStarted("a further DNS server needs a loopback address of its own")
-        return self._stage.ground.address()
+        return self._stage.allocator.address()
 
-    def _serve(self, address: str, port: int, front: Front) -> None:
-        self._stage.embedded.serve_udp(address, port, front.on_datagram)
-        self._stage.embedded.serve_tcp(listener(address, port), front.on_stream)
+    def _serve(self, address: str, port: int, frontend: DnsFrontend) -> None:
+        self._stage.embedded.serve_udp(address, port, frontend.on_datagram)
+        self._stage.embedded.serve_tcp(listener(address, port), frontend.on_stream)

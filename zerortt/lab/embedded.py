@@ -62,7 +62,7 @@ async def open_datagrams(receive: Callable[[bytes, Peer], None], **addresses: An
     return transport
 
 
-class Embedded:
+class EmbeddedServers:
     def __init__(self) -> None:
         self._loop = uvloop.new_event_loop()
         self._listening: list[asyncio.Server | asyncio.BaseTransport] = []

@@ -19,7 +19,7 @@ _IP_MINTTL = 21
 _HALF_A_HELLO = b"\x16\x03\x03\x3f\x00\x02\x00\x3e\xfc\x03\x03"
 
 
-def deafen(sock: socket.socket) -> None:
+def drop_syns(sock: socket.socket) -> None:
     """Make Linux drop every SYN, since none arrives with a TTL of 255."""
     sock.setsockopt(socket.IPPROTO_IP, _IP_MINTTL, 255)
 
@@ -67,7 +67,7 @@ async def _compress(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) 
         writer.write(push_record(Content.HANDSHAKE, hello + push_message(Message.SERVER_HELLO_DONE, b"")))
 
 
-async def _swallow(data: bytes, peer: Peer, transport: asyncio.DatagramTransport) -> None:
+async def _ignore(data: bytes, peer: Peer, transport: asyncio.DatagramTransport) -> None:
     """Listening keeps the kernel from reporting a closed port."""
 
 
@@ -81,7 +81,7 @@ async def _retry_again(data: bytes, peer: Peer, transport: asyncio.DatagramTrans
 
 
 ON_UDP: dict[Fault | None, DatagramHandler] = {
-    Fault.BLACK_HOLE: _swallow,
+    Fault.BLACK_HOLE: _ignore,
     Fault.PLAIN_HTTP: _garbage,
     Fault.ENDLESS: _retry_again,
 }

@@ -262,14 +262,14 @@ RESOLVERS = (
 
 
 @dataclass(frozen=True, slots=True)
-class Seat:
+class Instance:
     """A host and where it listens. Nothing answers at its `dead_address`. `quic_endpoint` is set by `quic_at`."""
 
     host: LabHost
     address: str
     port: int
     address6: str | None = None
-    further: tuple[str, ...] = ()
+    extra_addresses: tuple[str, ...] = ()
     dead_address: str | None = None
     quic_endpoint: tuple[str, int] | None = None
 

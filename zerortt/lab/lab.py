@@ -6,18 +6,18 @@ from pathlib import Path
 from typing import Self
 
 from zerortt.errors import RunError
+from zerortt.lab.addresses import ALLOWED, AddressAllocator
 from zerortt.lab.dnsservers import DnsServers
-from zerortt.lab.embedded import Embedded
-from zerortt.lab.ground import ALLOWED, Ground
-from zerortt.lab.hosts import AUDIT_HOSTS, HOSTS, PAGE_HOSTS, RESOLVERS, SITES, STUDY_HOSTS, LabHost, Seat
+from zerortt.lab.embedded import EmbeddedServers
+from zerortt.lab.hosts import AUDIT_HOSTS, HOSTS, PAGE_HOSTS, RESOLVERS, SITES, STUDY_HOSTS, Instance, LabHost
+from zerortt.lab.launcher import Launcher
 from zerortt.lab.processes import NotStarted, Processes
-from zerortt.lab.stage import Stage
 from zerortt.lab.toplist import TOPLIST_HOSTS
 from zerortt.lab.webservers import start_host
 from zerortt.net.kernelsyn import fastopen_sysctl
 
 # Those that have lists of their own, and are not in hosts.csv.
-FURTHER_HOSTS = (*STUDY_HOSTS, *PAGE_HOSTS, *AUDIT_HOSTS)
+EXTRA_HOSTS = (*STUDY_HOSTS, *PAGE_HOSTS, *AUDIT_HOSTS)
 
 _TFO_SERVER_ENABLED = 0x2
 
@@ -34,7 +34,7 @@ class Lab:
         *,
         isolated: bool,
         hosts: Iterable[LabHost] = HOSTS,
-        study_hosts: Iterable[LabHost] = FURTHER_HOSTS,
+        study_hosts: Iterable[LabHost] = EXTRA_HOSTS,
         resolvers: Iterable[LabHost] = RESOLVERS,
         block: int = 1,
     ) -> None:
@@ -44,10 +44,10 @@ class Lab:
         self.studies_file = self.folder / "studies.csv"
         self.toplist_file = self.folder / "toplist.csv"
         self.ca_file = self.folder / "ca.pem"
-        self.ground = Ground(isolated, block)
+        self.allocator = AddressAllocator(isolated, block)
         self.tfo_served = bool(fastopen_sysctl() & _TFO_SERVER_ENABLED)
-        self.seats: dict[str, Seat] = {}
-        self.resolvers: dict[str, Seat] = {}
+        self.instances: dict[str, Instance] = {}
+        self.resolvers: dict[str, Instance] = {}
         self.left_out: dict[str, str] = {}
         self._study_hosts = tuple(study_hosts)
         self._wanted = (*hosts, *self._study_hosts), tuple(resolvers)
@@ -57,8 +57,8 @@ class Lab:
         with ExitStack() as stack:
             try:
                 processes = stack.enter_context(closing(Processes()))
-                self.stage = Stage(self.ground, stack.enter_context(closing(Embedded())), processes)
-                self.dns = DnsServers(self.stage)
+                self.launcher = Launcher(self.allocator, stack.enter_context(closing(EmbeddedServers())), processes)
+                self.dns = DnsServers(self.launcher)
                 self._start(*self._wanted)
                 self._write_files()
             except OSError as error:
@@ -89,17 +89,17 @@ class Lab:
         for host in hosts:
             with self._or_leave_out(host):
                 self.dns.check(host)
-                self.seats[host.name] = start_host(self.stage, host)
+                self.instances[host.name] = start_host(self.launcher, host)
         for host in resolvers:
             with self._or_leave_out(host):
-                self.resolvers[host.name] = self.dns.seat(host)
-        if behind_knot := [seat for seat in self.seats.values() if seat.host.dns == "knot"]:
-            with self._or_leave_out(*(seat.host for seat in behind_knot)):
+                self.resolvers[host.name] = self.dns.instance(host)
+        if behind_knot := [instance for instance in self.instances.values() if instance.host.dns == "knot"]:
+            with self._or_leave_out(*(instance.host for instance in behind_knot)):
                 self.dns.start_knot(behind_knot)
-        self.dns.start([*self.seats.values(), *self.resolvers.values()])
-        for seat in list(self.resolvers.values()):
-            with self._or_leave_out(seat.host):
-                self.dns.start_resolver(seat)
+        self.dns.start([*self.instances.values(), *self.resolvers.values()])
+        for instance in list(self.resolvers.values()):
+            with self._or_leave_out(instance.host):
+                self.dns.start_resolver(instance)
 
     @contextmanager
     def _or_leave_out(self, *hosts: LabHost) -> Iterator[None]:
@@ -108,20 +108,28 @@ class Lab:
         except NotStarted as reason:
             for host in hosts:
                 self.left_out[host.name] = str(reason)
-                self.seats.pop(host.name, None)
+                self.instances.pop(host.name, None)
                 self.resolvers.pop(host.name, None)
 
     def _write_files(self) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
-        self.ca_file.write_bytes(self.stage.authority.root.pem)
+        self.ca_file.write_bytes(self.launcher.ca.root.pem)
         lists = {
-            self.list_file: [seat for seat in self.seats.values() if seat.host not in self._study_hosts],
-            self.studies_file: [seat for seat in self.seats.values() if seat.host in STUDY_HOSTS],
-            self.folder / "audit.csv": [seat for seat in self.seats.values() if seat.host in AUDIT_HOSTS],
-            self.toplist_file: [seat for seat in self.seats.values() if seat.host in TOPLIST_HOSTS],
-            self.folder / "sites.csv": [self.seats[name] for name in SITES if name in self.seats],
+            self.list_file: [
+                instance for instance in self.instances.values() if instance.host not in self._study_hosts
+            ],
+            self.studies_file: [instance for instance in self.instances.values() if instance.host in STUDY_HOSTS],
+            self.folder / "audit.csv": [
+                instance for instance in self.instances.values() if instance.host in AUDIT_HOSTS
+            ],
+            self.toplist_file: [instance for instance in self.instances.values() if instance.host in TOPLIST_HOSTS],
+            self.folder / "sites.csv": [self.instances[name] for name in SITES if name in self.instances],
             self.resolvers_file: list(self.resolvers.values()),
         }
-        for path, seats in lists.items():
-            names = (name if seat.port == 443 else f"{name}:{seat.port}" for seat in seats for name in seat.names)
+        for path, instances in lists.items():
+            names = (
+                name if instance.port == 443 else f"{name}:{instance.port}"
+                for instance in instances
+                for name in instance.names
+            )
             path.write_text("".join(f"{rank},{name}\n" for rank, name in enumerate(names, 1)))

@@ -33,7 +33,7 @@ def _name(query: dns.message.Message) -> str:
     return name_text(query.question[0].name)
 
 
-class Authoritative:
+class AuthoritativeServer:
     """Refuses whatever is not in its zones, so with none it is a lame server."""
 
     def __init__(self, zone_files: Mapping[str, str], hosts: Iterable[LabHost]) -> None:
@@ -118,23 +118,23 @@ class CachingResolver:
         return answer.rcode(), records
 
 
-class Front:
+class DnsFrontend:
     """Puts a server on UDP and TCP, and truncates or loses the answers of the hosts that are meant to suffer that."""
 
     def __init__(self, respond: Respond, hosts: Iterable[LabHost] = ()) -> None:
         self._respond = respond
-        self._habits = {host.name: host.dns for host in hosts}
+        self._quirks = {host.name: host.dns for host in hosts}
         self._dropped: set[int] = set()
         self._turns: Counter[dns.name.Name] = Counter()
 
     def resolve(self, data: bytes, *, udp: bool = False) -> bytes:
         try:
             query = dns.message.from_wire(data)
-            habit = self._habits.get(_name(query)) if udp else None
-            if habit == "lossy" and query.id not in self._dropped:
+            quirk = self._quirks.get(_name(query)) if udp else None
+            if quirk == "lossy" and query.id not in self._dropped:
                 self._dropped.add(query.id)
                 return b""
-            if habit != "truncated":
+            if quirk != "truncated":
                 return self._answer(query).to_wire(want_shuffle=False)
             response = dns.message.make_response(query)
             response.flags |= dns.flags.TC
@@ -145,7 +145,7 @@ class Front:
     def _answer(self, query: dns.message.Message) -> dns.message.Message:
         """A resolver gives a host's addresses in turn, or all of them in the zone's order."""
         response = self._respond(query)
-        if response.flags & dns.flags.RA and self._habits.get(_name(query)) != "in-order":
+        if response.flags & dns.flags.RA and self._quirks.get(_name(query)) != "in-order":
             response.answer = [self._in_turn(records) for records in response.answer]
         return response
 

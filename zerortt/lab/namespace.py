@@ -19,9 +19,9 @@ def enter_namespace() -> str | None:
     if sys.platform != "linux":
         return "network namespaces need Linux"
     # There is no way back, and some systems hand out a namespace without any rights in it. So rehearse.
-    rehearsal = subprocess.run([sys.executable, "-I", __file__], capture_output=True, text=True, check=False)
-    if rehearsal.returncode:
-        return f"this system gives no network namespace ({rehearsal.stdout.strip()})"
+    trial = subprocess.run([sys.executable, "-I", __file__], capture_output=True, text=True, check=False)
+    if trial.returncode:
+        return f"this system gives no network namespace ({trial.stdout.strip()})"
     _enter()
     return None
 

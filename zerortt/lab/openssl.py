@@ -1,17 +1,19 @@
 """Embedded servers on OpenSSL."""
 
 import asyncio
+import base64
 import hmac
 import os
 from collections.abc import Iterable
 from contextlib import suppress
 from itertools import cycle
+from math import factorial
+from tempfile import NamedTemporaryFile
 
 from cryptography.hazmat.primitives.asymmetric import ec
 from OpenSSL import SSL
 
-from zerortt.lab.authority import Identity
-from zerortt.lab.dhgroups import use_dh_group
+from zerortt.lab.certificates import Identity
 from zerortt.lab.embedded import DatagramHandler
 from zerortt.lab.hosts import LabHost
 from zerortt.lab.responders import Responder, Site
@@ -58,7 +60,7 @@ class OpenSslServer:
             data = await reader.read(65536)
 
 
-def dtls_greeter(context: SSL.Context) -> DatagramHandler:
+def dtls_hello_responder(context: SSL.Context) -> DatagramHandler:
     """It answers a first hello, and forgets it."""
 
     async def greet(data: bytes, peer: Peer, transport: asyncio.DatagramTransport) -> None:
@@ -127,3 +129,32 @@ def context_of(host: LabHost, identity: Identity, *, datagrams: bool = False) ->
         lambda _, offered: b"http/1.1" if b"http/1.1" in offered else SSL.NO_OVERLAPPING_PROTOCOLS
     )
     return context
+
+
+_GUARD_BITS = 128
+
+
+def dh_parameters(bits: int) -> bytes:
+    """As PEM: ffdhe2048 (RFC 7919, A.1), or the 1,024 bits of Oakley's second group (RFC 2409, 6.2)."""
+    one = 1 << bits - 130 + _GUARD_BITS
+    if bits == 2048:
+        digits, offset = sum(one // factorial(n) for n in range(400)), 560316
+    else:  # Machin's formula for pi
+        arctangents = (sum((-1) ** n * (one // x ** (2 * n + 1) // (2 * n + 1)) for n in range(300)) for x in (5, 239))
+        digits, offset = 16 * next(arctangents) - 4 * next(arctangents), 129093
+    prime = 2**bits - 2 ** (bits - 64) + ((digits >> _GUARD_BITS) + offset) * 2**64 - 1
+    der = _tagged(0x30, _tagged(0x02, prime.to_bytes(bits // 8 + 1)) + b"\x02\x01\x02")
+    return b"-----BEGIN DH PARAMETERS-----\n" + base64.encodebytes(der) + b"-----END DH PARAMETERS-----\n"
+
+
+def use_dh_group(context: SSL.Context, bits: int) -> None:
+    with NamedTemporaryFile() as file:
+        file.write(dh_parameters(bits))
+        file.flush()
+        context.load_tmp_dh(file.name)
+
+
+def _tagged(tag: int, value: bytes) -> bytes:
+    """DER, for values of 128 bytes and more."""
+    width = (len(value).bit_length() + 7) // 8
+    return bytes([tag, 0x80 | width]) + len(value).to_bytes(width) + value

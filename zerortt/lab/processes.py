@@ -62,9 +62,9 @@ class Processes:
                 return child.pid
             time.sleep(0.01)
         child.kill()
-        last_words = (folder / "log").read_text(errors="replace").strip().rpartition("\n")[2]
+        last_line = (folder / "log").read_text(errors="replace").strip().rpartition("\n")[2]
         program = cast(Sequence[str], child.args)[0]
-        raise NotStarted(f"{Path(program).name} did not start: {last_words[:200]}")
+        raise NotStarted(f"{Path(program).name} did not start: {last_line[:200]}")
 
     def close(self) -> None:
         for child in self._children:

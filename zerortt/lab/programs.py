@@ -5,12 +5,20 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+
+from cryptography import x509
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import ec, rsa
+from cryptography.hazmat.primitives.serialization import pkcs12
 
 from zerortt.errors import InputError, RunError
 from zerortt.lab.embedded import TFO_QUEUE
-from zerortt.lab.hosts import Seat, Server
+from zerortt.lab.hosts import Instance, Server
+from zerortt.lab.processes import NotStarted
 
 Command = list[str]
 
@@ -25,7 +33,7 @@ def find_program(name: str) -> str | None:
     return shutil.which(name, path=os.pathsep.join([os.environ.get("PATH", ""), "/usr/local/sbin", "/usr/sbin"]))
 
 
-def configure(program: str, words: str, *, must: bool = True) -> bool:
+def run_tool(program: str, words: str, *, must: bool = True) -> bool:
     if not (path := find_program(program)):
         raise InputError(f"this command needs {program}: install {'iproute2' if program in ('ip', 'tc') else program}")
     done = subprocess.run([path, *words.split()], capture_output=True, text=True, check=False)
@@ -55,12 +63,14 @@ def nginx_with(folder: Path, server: str) -> Command:
     return ["-e", "stderr", "-p", str(folder), "-c", write(folder / "nginx.conf", config)]
 
 
-def _nginx(seat: Seat, folder: Path, pem: Path) -> Command:
-    host = seat.host
-    address = f"[{seat.address}]" if ":" in seat.address else seat.address
-    alt_svc = f'h3=":{seat.quic_endpoint[1]}"; ma=86400' if seat.quic_endpoint and host.quic_at == "alt-svc" else ""
+def _nginx(instance: Instance, folder: Path, pem: Path) -> Command:
+    host = instance.host
+    address = f"[{instance.address}]" if ":" in instance.address else instance.address
+    alt_svc = (
+        f'h3=":{instance.quic_endpoint[1]}"; ma=86400' if instance.quic_endpoint and host.quic_at == "alt-svc" else ""
+    )
     server = f"""
-        listen {address}:{seat.port} ssl {f"fastopen={TFO_QUEUE}" if host.tfo else ""};
+        listen {address}:{instance.port} ssl {f"fastopen={TFO_QUEUE}" if host.tfo else ""};
         ssl_certificate {pem}; ssl_certificate_key {pem};
         ssl_protocols {" ".join(f"TLSv{version}" for version in host.versions)};
         ssl_ciphers {host.cipher or "DEFAULT"};
@@ -77,12 +87,13 @@ def _nginx(seat: Seat, folder: Path, pem: Path) -> Command:
     return nginx_with(folder, server)
 
 
-def _haproxy(seat: Seat, folder: Path, pem: Path) -> Command:
-    host = seat.host
+def _haproxy(instance: Instance, folder: Path, pem: Path) -> Command:
+    host = instance.host
     switches = {"tfo": host.tfo, "allow-0rtt": host.early_data == "on", "no-tls-tickets": not host.tickets}
     # With a key file, `set ssl tls-key` on the socket rotates.
     keys = "".join(base64.b64encode(os.urandom(48)).decode() + "\n" for _ in range(3))
     switches[f"tls-ticket-keys {write(folder / 'keys', keys)}"] = bool(host.ticket_key)
+    flags = " ".join(word for word, on in switches.items() if on)
     config = f"""
         global
             stats socket {folder}/admin level admin
@@ -92,25 +103,25 @@ def _haproxy(seat: Seat, folder: Path, pem: Path) -> Command:
         frontend lab
             mode http
             timeout client 30s
-            bind {seat.address}:{seat.port} ssl crt {pem} {" ".join(word for word, on in switches.items() if on)}
+            bind {instance.address}:{instance.port} ssl crt {pem} {flags}
             http-request return status 200
     """
     return ["-db", "-f", write(folder / "haproxy.cfg", config.rstrip() + "\n")]
 
 
-def _caddy(seat: Seat, folder: Path, pem: Path) -> Command:
+def _caddy(instance: Instance, folder: Path, pem: Path) -> Command:
     server = {
-        "listen": [f"{seat.address}:{seat.port}"],
-        "protocols": ["h1", "h2", *(["h3"] if seat.host.quic != "off" else [])],
+        "listen": [f"{instance.address}:{instance.port}"],
+        "protocols": ["h1", "h2", *(["h3"] if instance.host.quic != "off" else [])],
         "automatic_https": {"disable": True},
         "tls_connection_policies": [{"certificate_selection": {"any_tag": ["lab"]}}],
         "routes": [{"handle": [{"handler": "static_response", "status_code": 200}]}],
     }
-    rotation = {"rotation_interval": f"{seat.host.rotation_s}s", "max_keys": 2} if seat.host.rotation_s else {}
+    rotation = {"rotation_interval": f"{instance.host.rotation_s}s", "max_keys": 2} if instance.host.rotation_s else {}
     tls = {
         "certificates": {"load_files": [{"certificate": str(pem), "key": str(pem), "tags": ["lab"]}]},
         "disable_ocsp_stapling": True,
-        "session_tickets": {"disabled": not seat.host.tickets} | rotation,
+        "session_tickets": {"disabled": not instance.host.tickets} | rotation,
     }
     config = {
         "admin": {"disabled": True, "config": {"persist": False}},
@@ -120,8 +131,8 @@ def _caddy(seat: Seat, folder: Path, pem: Path) -> Command:
     return ["run", "--config", write(folder / "caddy.json", json.dumps(config))]
 
 
-def _gnutls(seat: Seat, folder: Path, pem: Path) -> Command:
-    host = seat.host
+def _gnutls(instance: Instance, folder: Path, pem: Path) -> Command:
+    host = instance.host
     priority = "NORMAL:-VERS-ALL" + "".join(f":+VERS-TLS{version}" for version in reversed(host.versions))
     switches = {
         "--earlydata": host.early_data == "on",
@@ -133,25 +144,68 @@ def _gnutls(seat: Seat, folder: Path, pem: Path) -> Command:
         "--http",
         "--quiet",
         "--disable-client-cert",
-        f"--port={seat.port}",
+        f"--port={instance.port}",
         f"--priority={priority}{host.priority}",
     ]
     return [*base, *files, *(word for word, on in switches.items() if on)]
 
 
-def _s_server(seat: Seat, folder: Path, pem: Path) -> Command:
-    early = ["-early_data"] if seat.host.early_data == "on" else []
-    return ["s_server", "-accept", f"{seat.address}:{seat.port}", "-cert", str(pem), "-quiet", *early]
+def _s_server(instance: Instance, folder: Path, pem: Path) -> Command:
+    early = ["-early_data"] if instance.host.early_data == "on" else []
+    return ["s_server", "-accept", f"{instance.address}:{instance.port}", "-cert", str(pem), "-quiet", *early]
 
 
-def _ngtcp2(seat: Seat, folder: Path, pem: Path) -> Command:
+def _ngtcp2(instance: Instance, folder: Path, pem: Path) -> Command:
     (folder / "index.html").write_text("lab")
-    retry = ["--validate-addr"] if seat.host.quic == "retry" else []
-    groups = [f"--groups=-GROUP-ALL:+GROUP-SECP{seat.host.group[2:]}R1"] if seat.host.group else []
-    return ["--quiet", f"--htdocs={folder}", *retry, *groups, seat.address, str(seat.port), str(pem), str(pem)]
+    retry = ["--validate-addr"] if instance.host.quic == "retry" else []
+    groups = [f"--groups=-GROUP-ALL:+GROUP-SECP{instance.host.group[2:]}R1"] if instance.host.group else []
+    return ["--quiet", f"--htdocs={folder}", *retry, *groups, instance.address, str(instance.port), str(pem), str(pem)]
 
 
-PROGRAMS: dict[Server, tuple[str, Callable[[Seat, Path, Path], Command]]] = {
+_SOURCES = Path(__file__).with_name("servers")
+_PASSWORD = "zerortt"
+
+
+def _java(instance: Instance, folder: Path, pem: Path) -> Command:
+    key = serialization.load_pem_private_key(pem.read_bytes(), None)
+    assert isinstance(key, ec.EllipticCurvePrivateKey | rsa.RSAPrivateKey)
+    certificate = x509.load_pem_x509_certificate(pem.read_bytes())
+    encryption = serialization.BestAvailableEncryption(_PASSWORD.encode())
+    store = folder / "identity.p12"
+    store.write_bytes(pkcs12.serialize_key_and_certificates(b"lab", key, certificate, None, encryption))
+    properties = [f"-Djavax.net.ssl.keyStore={store}", f"-Djavax.net.ssl.keyStorePassword={_PASSWORD}"]
+    if instance.host.rotation_s:
+        properties.append(f"-Djdk.tls.server.statelessKeyTimeout={instance.host.rotation_s:.0f}")
+    small = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData", "-Xmx128m"]
+    return [*small, *properties, str(_SOURCES / "Server.java"), instance.address, str(instance.port)]
+
+
+def _node(instance: Instance, folder: Path, pem: Path) -> Command:
+    return [str(_SOURCES / "server.cjs"), instance.address, str(instance.port), str(pem)]
+
+
+def _s2n(instance: Instance, folder: Path, pem: Path) -> Command:
+    if not (library := CURRENT / "lib" / "libs2n.so").exists():
+        raise NotStarted(f"{library} is not installed")
+    return ["-I", str(_SOURCES / "s2n.py"), str(library), instance.address, str(instance.port), str(pem)]
+
+
+def _lighttpd(module: str, instance: Instance, folder: Path, pem: Path) -> Command:
+    (folder / "pages").mkdir()
+    write(folder / "pages" / "index.html", "lab")
+    config = f"""
+        server.modules = ("{module}")
+        server.bind = "{instance.address}"
+        server.port = {instance.port}
+        server.document-root = "{folder}/pages"
+        index-file.names = ("index.html")
+        ssl.engine = "enable"
+        ssl.pemfile = "{pem}"
+    """
+    return ["-D", "-f", write(folder / "lighttpd.conf", config)]
+
+
+REAL_SERVERS: dict[Server, tuple[str, Callable[[Instance, Path, Path], Command]]] = {
     Server.NGINX: ("nginx", _nginx),
     Server.HAPROXY: ("haproxy", _haproxy),
     Server.CADDY: ("caddy", _caddy),
@@ -160,4 +214,10 @@ PROGRAMS: dict[Server, tuple[str, Callable[[Seat, Path, Path], Command]]] = {
     Server.GNUTLS: ("gnutls-serv", _gnutls),
     Server.NGTCP2: ("gtlsserver", _ngtcp2),
     Server.S_SERVER: ("openssl", _s_server),
+    Server.JAVA: ("java", _java),
+    Server.NODE: ("node", _node),
+    Server.S2N: (sys.executable, _s2n),
+    Server.WOLFSSL: ("lighttpd", partial(_lighttpd, "mod_wolfssl")),
+    Server.MBEDTLS: ("lighttpd", partial(_lighttpd, "mod_mbedtls")),
+    Server.NSS: ("lighttpd", partial(_lighttpd, "mod_nss")),
 }

@@ -23,10 +23,10 @@ from aioquic.quic.packet import (
     encode_quic_version_negotiation,
 )
 
-from zerortt.lab.authority import Identity
+from zerortt.lab.certificates import Identity
 from zerortt.lab.hosts import LabHost
 from zerortt.lab.responders import Site
-from zerortt.lab.tokens import TokenOffice
+from zerortt.lab.tokens import AddressValidator
 from zerortt.model import Peer
 from zerortt.wire.buffer import vector
 from zerortt.wire.quic.adapter import IssuingServer
@@ -49,7 +49,7 @@ def retry_packet(header: QuicHeader, token: bytes) -> bytes:
 
 
 class QuicServer:
-    """A `witness` is shown each connection's peer, its token and the one it gets, and gives its site."""
+    """A `on_connection` is shown each connection's peer, its token and the one it gets, and gives its site."""
 
     def __init__(
         self,
@@ -57,10 +57,10 @@ class QuicServer:
         identity: Identity,
         site: Site,
         alpn: Sequence[str] = (),
-        witness: Callable[[Peer, bytes, bytes], Site] | None = None,
-        office: TokenOffice | None = None,
+        on_connection: Callable[[Peer, bytes, bytes], Site] | None = None,
+        validator: AddressValidator | None = None,
     ) -> None:
-        self._witness = witness
+        self._on_connection = on_connection
         self._host = host
         self._site = site
         self._versions = {"v1": [V1], "v2": [V2], "google": _GOOGLE}.get(host.quic_versions, [V1, V2, *_GOOGLE])
@@ -72,7 +72,7 @@ class QuicServer:
             supported_versions=[version for version in self._versions if version in (V1, V2)],
             idle_timeout=10,
         )
-        self._office = office or TokenOffice(host)
+        self._validator = validator or AddressValidator(host)
         self._tickets: dict[bytes, tls.SessionTicket] = {}
         self._sessions: dict[bytes, _Session] = {}
         self._retried: set[str] = set()
@@ -100,17 +100,17 @@ class QuicServer:
             session.close()
 
     def _admit(self, header: QuicHeader, peer: Peer, transport: asyncio.DatagramTransport) -> "_Session | None":
-        host, office, address = self._host, self._office, peer[0]
-        original = office.first_id(header.token, address)
-        validated = bool(original) or office.honours(header.token, address)
+        host, validator, address = self._host, self._validator, peer[0]
+        original = validator.original_id(header.token, address)
+        validated = bool(original) or validator.honours(header.token, address)
         if not validated and self._wants_retry(address):
             self._retried.add(address)
-            transport.sendto(retry_packet(header, office.retry_token(header.destination_cid, address)), peer)
+            transport.sendto(retry_packet(header, validator.retry_token(header.destination_cid, address)), peer)
             return None
-        token = office.successor(header.token, address)
+        token = validator.new_token(header.token, address)
         quic = IssuingServer(
-            parameters=office.parameters,
-            frames=partial(office.frames, token, address),
+            parameters=validator.parameters,
+            frames=partial(validator.frames, token, address),
             hint_s=host.hint_s,
             early_data=host.early_data != "off",
             validated=validated or host.amplifies,
@@ -120,8 +120,8 @@ class QuicServer:
             retry_source_connection_id=header.destination_cid if original else None,
             session_ticket_fetcher=self._redeem,
         )
-        site = self._witness(peer, header.token, token) if self._witness else self._site
-        session = _Session(host, quic, site, transport, self._sessions, partial(office.note_finished, header.token))
+        site = self._on_connection(peer, header.token, token) if self._on_connection else self._site
+        session = _Session(host, quic, site, transport, self._sessions, partial(validator.note_finished, header.token))
         self._sessions[header.destination_cid] = self._sessions[quic.host_cid] = session
         return session
 

@@ -1,7 +1,7 @@
 """The embedded servers' side of a conversation: HTTP/1.1, HTTP/2, and DNS over a stream."""
 
 import base64
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import h2.config
@@ -9,8 +9,33 @@ import h2.connection
 import h2.events
 import h2.exceptions
 
-from zerortt.lab.pages import Answer
+from zerortt.lab.hosts import LabHost
 from zerortt.wire.buffer import vector
+
+Answer = tuple[int, list[tuple[str, str]], bytes]
+
+_PATHS = {"script": "/script.js", "image": "/image.svg", "frame": "/"}
+_TAGS = {"script": "script", "image": "img", "frame": "iframe"}
+
+
+def page_answer(host: LabHost, ports: Mapping[str, int], path: str) -> Answer | None:
+    def url(name: str, path: str) -> str:
+        return f"https://{name}{'' if ports.get(name, 443) == 443 else f':{ports[name]}'}{path}"
+
+    loads = [(_TAGS[kind], url(name, _PATHS[kind])) for kind, name in (load.split() for load in host.loads)]
+    if path == "/" and host.redirect:
+        return 301, [("location", url(host.redirect, "/"))], b""
+    if path == "/" and loads:
+        kind, body = "text/html", "<!doctype html><body>" + "".join(f'<{tag} src="{to}"></{tag}>' for tag, to in loads)
+    elif path == _PATHS["script"]:
+        lines = (f'document.body.appendChild(document.createElement("{tag}")).src = "{to}";' for tag, to in loads)
+        kind, body = "text/javascript", "\n".join(lines)
+    elif path == _PATHS["image"]:
+        kind, body = "image/svg+xml", '<svg xmlns="http://www.w3.org/2000/svg"/>'
+    else:
+        return None
+    return 200, [("content-type", kind)], body.encode()
+
 
 Resolve = Callable[[bytes], bytes]
 

@@ -10,7 +10,7 @@ from hashlib import sha256
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from zerortt.lab.authority import Identity
+from zerortt.lab.certificates import Identity
 from zerortt.lab.hosts import LabHost
 from zerortt.lab.responders import Responder, Site
 from zerortt.wire.buffer import Reader, WireError, vector
@@ -73,13 +73,13 @@ def _is_large_hello(data: bytes) -> bool:
 
 
 class Tls13Server:
-    def __init__(self, host: LabHost, identity: Identity, site: Site, office: SealedTickets | None = None) -> None:
+    def __init__(self, host: LabHost, identity: Identity, site: Site, tickets: SealedTickets | None = None) -> None:
         self._site = site
         self._host = host
         self._config = ServerConfig(
             (identity.der,),
             identity.key,
-            office or SealedTickets(host, identity.ticket_secret),
+            tickets or SealedTickets(host, identity.ticket_secret),
             alpn=host.alpn,
             suites=tuple(code for code, suite in SUITES.items() if host.cipher in (None, suite.name)),
             groups=tuple(group for group in Group if host.group in (None, group_name(group))),
@@ -95,7 +95,7 @@ class Tls13Server:
         owes_ticket, closed = host.tickets, False
         while not tls.peer_closed and (data := await reader.read(65536)):
             if host.large_hello != "works" and _is_large_hello(data):
-                await self._break(reader, writer)
+                await self._fail(reader, writer)
                 return
             try:
                 tls.receive(data)
@@ -121,7 +121,7 @@ class Tls13Server:
     def _send_ticket(self, tls: Server13, writer: asyncio.StreamWriter) -> None:
         tls.send_ticket(time.time(), self._ticket_extensions(tls, writer.get_extra_info("peername")[0]))
 
-    async def _break(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    async def _fail(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         if self._host.large_hello == "alerts":
             writer.write(push_record(Content.ALERT, push_alert(AlertCode.DECODE_ERROR)))
         elif self._host.large_hello == "resets":

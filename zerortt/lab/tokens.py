@@ -16,12 +16,12 @@ _RETRY, _NEW = b"R", b"N"
 
 
 @dataclass(frozen=True, slots=True)
-class Seal:
+class TokenCipher:
     """What it seals opens only for the same purpose and client address."""
 
     key: bytes
 
-    def close(self, purpose: bytes, content: bytes, address: str) -> bytes:
+    def seal(self, purpose: bytes, content: bytes, address: str) -> bytes:
         nonce = os.urandom(12)
         return nonce + AESGCM(self.key).encrypt(nonce, content, purpose + address.encode())
 
@@ -32,21 +32,21 @@ class Seal:
             return None
 
 
-class TokenOffice:
+class AddressValidator:
     """Servers with the same `key`, of 16 bytes, honour each other's tokens."""
 
     def __init__(self, host: LabHost, key: bytes | None = None) -> None:
         self.parameters: dict[int, bytes] = {}
         self._host = host
-        self._seal = Seal(key or os.urandom(16))
+        self._cipher = TokenCipher(key or os.urandom(16))
         self._spent: set[bytes] = set()
 
-    def retry_token(self, first_id: bytes, address: str) -> bytes:
-        return self._seal.close(_RETRY, first_id, address)
+    def retry_token(self, original_id: bytes, address: str) -> bytes:
+        return self._cipher.seal(_RETRY, original_id, address)
 
-    def first_id(self, token: bytes, address: str) -> bytes | None:
+    def original_id(self, token: bytes, address: str) -> bytes | None:
         """Of a Retry's token: where the client's first packet went."""
-        return self._seal.open(_RETRY, token, address)
+        return self._cipher.open(_RETRY, token, address)
 
     def honours(self, token: bytes, address: str) -> bool:
         if self._issued_at(token, address) is None or token in self._spent:
@@ -55,10 +55,10 @@ class TokenOffice:
             self._spent.add(token)
         return not self._host.token_ignored
 
-    def successor(self, presented: bytes, address: str) -> bytes:
+    def new_token(self, presented: bytes, address: str) -> bytes:
         """Empty if the server sends no NEW_TOKEN."""
         inherited = None if self._host.prolongs_tokens else self._issued_at(presented, address)
-        token = self._seal.close(_NEW, struct.pack("!d", inherited or time.time()), self._bound_to(address))
+        token = self._cipher.seal(_NEW, struct.pack("!d", inherited or time.time()), self._bound_to(address))
         return token if self._host.token_s else b""
 
     def frames(self, token: bytes, address: str, offered: Mapping[int, bytes]) -> Sequence[tuple[int, bytes]]:
@@ -70,7 +70,7 @@ class TokenOffice:
 
     def _issued_at(self, token: bytes, address: str) -> float | None:
         """None unless it is ours and has not expired."""
-        if not (content := self._seal.open(_NEW, token, self._bound_to(address))):
+        if not (content := self._cipher.open(_NEW, token, self._bound_to(address))):
             return None
         issued_at: float = struct.unpack("!d", content)[0]
         return issued_at if time.time() - issued_at <= self._host.token_s else None

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from zerortt.clients.https import Https, Reply, Ticket
-from zerortt.lab.authority import Identity
+from zerortt.lab.certificates import Identity
 from zerortt.lab.hosts import LabHost
 from zerortt.lab.responders import Site
 from zerortt.lab.tls13 import Tls13Server
@@ -24,7 +24,7 @@ class CrossNameServer(Tls13Server):
 
 
 @dataclass(frozen=True, slots=True)
-class _Held:
+class _StoredTicket:
     ticket: Ticket
     names: frozenset[str]
 
@@ -34,7 +34,7 @@ class CrossNameClient:
 
     def __init__(self, https: Https) -> None:
         self._https = https
-        self._held: list[_Held] = []
+        self._held: list[_StoredTicket] = []
 
     def get(self, name: str, peer: Peer, path: str) -> Reply:
         self._held = [held for held in self._held if held.ticket.is_fresh]
@@ -42,12 +42,12 @@ class CrossNameClient:
             self._held.remove(held)
         ticket = held.ticket if held else None
         reply = self._https.get(name, peer, path, ticket=ticket, offers=[RESUMPTION_ACROSS_SNI])
-        names = held.names if held and reply.resumed else frozenset([name, *_vouched_for(reply)])
-        self._held += (_Held(ticket, names) for ticket in reply.tickets)
+        names = held.names if held and reply.resumed else frozenset([name, *_covered_names(reply)])
+        self._held += (_StoredTicket(ticket, names) for ticket in reply.tickets)
         return reply
 
 
-def _vouched_for(reply: Reply) -> list[str]:
+def _covered_names(reply: Reply) -> list[str]:
     """The listed names that the certificate covers (RFC 8446, 4.6.1). A malformed list counts as none."""
     names = []
     with suppress(WireError):

@@ -4,7 +4,7 @@ import random
 from functools import lru_cache
 
 NAME, SECOND_NAME = "testbed.test", "second.testbed.test"
-GREETING_BYTES = 16
+TINY_BYTES = 16
 
 # The document, and what it loads.
 PAGES = {

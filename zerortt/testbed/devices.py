@@ -11,7 +11,7 @@ import struct
 from contextlib import suppress
 from pathlib import Path
 
-from zerortt.lab.programs import configure
+from zerortt.lab.programs import run_tool
 
 DEVICE = "wire"
 CLIENT, SERVER, HALFWAY, NETWORK = "198.18.0.1", "198.18.0.2", "198.18.0.3", "198.18.0.0/29"
@@ -35,14 +35,14 @@ def prepare_namespace() -> None:
     sysctl("ipv4/tcp_no_metrics_save", 1)
 
 
-def raise_end(address: str) -> str:
+def bring_up(address: str) -> str:
     """Without segmentation offload, so that the middle and the tap see real frames. Gives TCP's congestion control."""
     other = SERVER if address == CLIENT else CLIENT
-    configure("ip", f"link set dev {DEVICE} address {HARDWARE[address]} gso_max_segs 1 up")
-    configure("ip", f"address add {address}/29 dev {DEVICE}")
+    run_tool("ip", f"link set dev {DEVICE} address {HARDWARE[address]} gso_max_segs 1 up")
+    run_tool("ip", f"address add {address}/29 dev {DEVICE}")
     for neighbour in HARDWARE.keys() - {address}:
-        configure("ip", f"neighbour add {neighbour} lladdr {HARDWARE[neighbour]} dev {DEVICE} nud permanent")
-    if configure("ip", f"route add {other} dev {DEVICE} congctl cubic", must=False):  # as ngtcp2 has
+        run_tool("ip", f"neighbour add {neighbour} lladdr {HARDWARE[neighbour]} dev {DEVICE} nud permanent")
+    if run_tool("ip", f"route add {other} dev {DEVICE} congctl cubic", must=False):  # as ngtcp2 has
         return "cubic"
     return Path("/proc/sys/net/ipv4/tcp_congestion_control").read_text().strip()
 
@@ -53,10 +53,10 @@ def burst_bytes(mbit: float) -> int:
 
 def limit_rate(mbit: float | None) -> None:
     """The queue never overflows: a sender that is too fast is held back."""
-    configure("tc", f"qdisc delete dev {DEVICE} root", must=False)
+    run_tool("tc", f"qdisc delete dev {DEVICE} root", must=False)
     if mbit:
         limits = f"rate {round(mbit * 1e6)}bit burst {burst_bytes(mbit)} limit {_QUEUE_BYTES}"
-        configure("tc", f"qdisc add dev {DEVICE} root tbf {limits}")
+        run_tool("tc", f"qdisc add dev {DEVICE} root tbf {limits}")
 
 
 def enlarge_buffer(sock: socket.socket) -> None:

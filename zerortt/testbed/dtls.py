@@ -57,13 +57,13 @@ class DtlsServer:
         dtls.set_accept_state()
         try:
             with suppress(SSL.Error, TimeoutError):
-                size = await asyncio.wait_for(_hear_request(dtls, inbox, peer, transport), _FORGET_S)
+                size = await asyncio.wait_for(_read_request(dtls, inbox, peer, transport), _FORGET_S)
                 await _send(content(size), dtls, peer, transport)
         finally:
             del self._inboxes[peer]
 
 
-async def _hear_request(
+async def _read_request(
     dtls: SSL.Connection, inbox: asyncio.Queue[bytes], peer: Peer, transport: asyncio.DatagramTransport
 ) -> int:
     while True:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import product
 
 from zerortt.errors import InputError
-from zerortt.testbed.content import GREETING_BYTES, PAGES
+from zerortt.testbed.content import PAGES, TINY_BYTES
 from zerortt.testbed.options import EXPERIMENTS, TestbedOptions, parse_rates, parse_rtt, parse_size
 from zerortt.testbed.shapes import PROFILES, Shape
 from zerortt.testbed.stacks import ONLY_BY_NAME, STACKS
@@ -123,10 +123,10 @@ def _handshakes(paper: bool) -> list[Cell]:
     older = (("rsa", "dhe"), ("rsa", "x25519"), ("ecdsa", "x25519"))
     suites = (*_all(("quic", "tls13")), *(Variant(name, *pair) for name in ("tls12", "dtls12") for pair in older))
     names = [name for name in STACKS["handshakes"] if name not in ONLY_BY_NAME]
-    stacks, greeting = _all(names, "rsa" if paper else "ecdsa"), (GREETING_BYTES,)
+    stacks, tiny = _all(names, "rsa" if paper else "ecdsa"), (TINY_BYTES,)
     rtts = {50: 1000, 0.3: 10_000, 100: 1000, 150: 1000} if paper else {50: 6, 0.3: 20, 20: 6}
-    cells = [Cell(Shape(rtt_ms), stacks, greeting, runs) for rtt_ms, runs in rtts.items()]
-    return [*cells, Cell(_GAMINARA, suites, greeting, 30 if paper else 6, fixed=True)]
+    cells = [Cell(Shape(rtt_ms), stacks, tiny, runs) for rtt_ms, runs in rtts.items()]
+    return [*cells, Cell(_GAMINARA, suites, tiny, 30 if paper else 6, fixed=True)]
 
 
 def _transfer(paper: bool) -> list[Cell]:
@@ -140,7 +140,7 @@ def _transfer(paper: bool) -> list[Cell]:
 
 
 def _dns(paper: bool) -> list[Cell]:
-    return [Cell(shape, _all(STACKS["dns"]), (GREETING_BYTES,), 1000 if paper else 8) for shape in _ACCESS]
+    return [Cell(shape, _all(STACKS["dns"]), (TINY_BYTES,), 1000 if paper else 8) for shape in _ACCESS]
 
 
 def _pageload(paper: bool) -> list[Cell]:
@@ -151,15 +151,15 @@ def _pageload(paper: bool) -> list[Cell]:
 
 def _proposals(paper: bool) -> list[Cell]:
     """All at 150 ms, and then the links of Sy's Tables 3.5 and 9.2, of his proxy's overhead, and of TurboTLS."""
-    greeting, runs = (GREETING_BYTES,), 1000 if paper else 6
+    tiny, runs = (TINY_BYTES,), 1000 if paper else 6
     fop = _all(("tls13", "tls13-0rtt", "tfo-tls13-0rtt", "fop-tls13-0rtt"))
     links: list[tuple[float, tuple[Variant, ...]]] = [(rtt_ms, fop) for rtt_ms in ((0.3, 50, 100) if paper else (50,))]
     links += [(60, _all(("dns+quic", "quicsocks", "dns+quic-retry", "quicsocks-retry")))]
     links += [(49, _all(("quic", "quicsocks-warm", "quicsocks-cold")))]
     for rtt_ms, exchange in product((0.5, 5.2, 132, 268) if paper else (5.2, 132), ("p-256", "x25519mlkem768")):
         links += [(rtt_ms, tuple(Variant(name, "ecdsa", exchange) for name in ("tls13", "turbotls", "quic")))]
-    fixed = (Cell(Shape(rtt_ms), variants, greeting, runs, fixed=True) for rtt_ms, variants in links)
-    return [Cell(Shape(150), _all(STACKS["proposals"]), greeting, runs), *fixed]
+    fixed = (Cell(Shape(rtt_ms), variants, tiny, runs, fixed=True) for rtt_ms, variants in links)
+    return [Cell(Shape(150), _all(STACKS["proposals"]), tiny, runs), *fixed]
 
 
 _PRESETS = {

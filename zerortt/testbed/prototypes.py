@@ -9,8 +9,8 @@ from pathlib import Path
 import aioquic
 import uvicorn
 
-from zerortt.lab.authority import Identity
-from zerortt.lab.embedded import Embedded, listener
+from zerortt.lab.certificates import Identity
+from zerortt.lab.embedded import EmbeddedServers, listener
 from zerortt.lab.hosts import LabHost
 from zerortt.lab.quic import QuicServer
 from zerortt.lab.responders import Site
@@ -20,11 +20,11 @@ from zerortt.proposals.resolverless.header import HEADER
 from zerortt.proposals.resolverless.middleware import DnsRecordMiddleware, Message, Receive, Send
 from zerortt.proposals.resolverless.server import serve_asgi
 from zerortt.proposals.tokens.issuers import IssuerKey
-from zerortt.proposals.tokens.office import SharingOffice
+from zerortt.proposals.tokens.server import SharingValidator
 from zerortt.proposals.turbotls.server import TurboServer
 from zerortt.testbed.content import NAME, SECOND_NAME
 from zerortt.testbed.devices import HALFWAY, SERVER
-from zerortt.testbed.services import Kind, Post, Service
+from zerortt.testbed.services import Kind, RunningServer, Service
 
 KINDS = ("fop", "cross-name", "asgi", "turbotls-server", "quic-group", "quic-neighbour", "quic-member", "quic-load")
 
@@ -37,30 +37,36 @@ def issuer_key(service: Service, issuer: str) -> IssuerKey:
 
 
 class Prototypes:
-    """`leftovers` has to be closed after `embedded`."""
+    """`cleanup` has to be closed after `embedded`."""
 
-    def __init__(self, embedded: Embedded, leftovers: ExitStack, site: Site) -> None:
-        self._embedded, self._leftovers, self._site = embedded, leftovers, site
+    def __init__(self, embedded: EmbeddedServers, cleanup: ExitStack, site: Site) -> None:
+        self._embedded, self._cleanup, self._site = embedded, cleanup, site
 
     def start(
-        self, service: Service, port: int, host: LabHost, identity: Identity, pem: Path, posts: Mapping[Kind, Post]
+        self,
+        service: Service,
+        port: int,
+        host: LabHost,
+        identity: Identity,
+        pem: Path,
+        servers: Mapping[Kind, RunningServer],
     ) -> str:
-        """`posts` are the stack's servers so far. Gives the implementation."""
+        """`servers` are the stack's servers so far. Gives the implementation."""
         embedded = self._embedded
         if service.kind == "fop":
             (server := FopServer(host, identity, self._site)).listen(embedded, [SERVER], port)
-            self._leftovers.callback(server.close)
+            self._cleanup.callback(server.close)
         elif service.kind == "cross-name":
             embedded.serve_tcp(listener(SERVER, port), CrossNameServer(host, identity, self._site, [SECOND_NAME]))
         elif service.kind == "turbotls-server":
-            TurboServer(posts["tls13"].peer).listen(embedded, SERVER, port)
+            TurboServer(servers["tls13"].peer).listen(embedded, SERVER, port)
         elif service.kind == "asgi":
             serve_asgi(embedded, DnsRecordMiddleware(self._page, resolver=HALFWAY, wait_s=5), pem, SERVER, port)
             return f"uvicorn {uvicorn.__version__}"
         else:
             host = replace(host, quic="retry", retry_from=_UNFINISHED_BEFORE_RETRY * (service.kind == "quic-load"))
             embedded.serve_udp(
-                SERVER, port, QuicServer(host, identity, self._site, ["h3"], office=_office(service, host))
+                SERVER, port, QuicServer(host, identity, self._site, ["h3"], validator=_validator(service, host))
             )
             return f"aioquic {aioquic.__version__}"
         return "zerortt"
@@ -74,13 +80,13 @@ class Prototypes:
         await send({"type": "http.response.body", "body": body})
 
 
-def _office(service: Service, host: LabHost) -> SharingOffice:
+def _validator(service: Service, host: LabHost) -> SharingValidator:
     """The member serves the second name. It shares a key with the group, and lets two others issue its tokens."""
     group_key, neighbour = issuer_key(service, "group").key, issuer_key(service, "neighbour")
     if service.kind == "quic-member":
-        return SharingOffice(host, group_key=group_key, issuers=[neighbour, issuer_key(service, "resolver")])
+        return SharingValidator(host, group_key=group_key, issuers=[neighbour, issuer_key(service, "resolver")])
     if service.kind == "quic-neighbour":
-        return SharingOffice(host, issues_for={SECOND_NAME: neighbour})
+        return SharingValidator(host, issues_for={SECOND_NAME: neighbour})
     if service.kind == "quic-group":
-        return SharingOffice(host, group_key=group_key)
-    return SharingOffice(replace(host, token_s=0))
+        return SharingValidator(host, group_key=group_key)
+    return SharingValidator(replace(host, token_s=0))

@@ -61,7 +61,7 @@ class Service:
 
 
 @dataclass(frozen=True, slots=True)
-class Post:
+class RunningServer:
     """`roots` is the PEM that its certificate leads to."""
 
     address: str

@@ -1,16 +1,19 @@
 """Watching a connection's frames at the client, and counting its round trips from them."""
 
 import socket
+from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from zerortt.testbed.devices import CLIENT, DEVICE, receive_stamped, stamp_arrivals
-from zerortt.wire.passive.frames import TCP, Packet, pull_packet
+from zerortt.wire.passive.flows import Flows
+from zerortt.wire.passive.frames import TCP, UDP, Packet, pull_packet
+from zerortt.wire.passive.observed import SeenCredential
 from zerortt.wire.tcp import SYN, pull_segment
 
 _ALL_PROTOCOLS, _ETHERNET = 3, 1
-_SOONEST = 0.9  # of the RTT: no answer can come sooner
+_EARLIEST_ANSWER = 0.9  # of the RTT: no answer can come sooner
 
 
 class Captured(NamedTuple):
@@ -20,12 +23,12 @@ class Captured(NamedTuple):
 
 
 class Frame(NamedTuple):
-    """One that is not `telling` is a bare acknowledgement or close of TCP's."""
+    """One that is not `in_flight` is a bare acknowledgement or close of TCP's."""
 
     time: float
     outgoing: bool
     size: int
-    telling: bool
+    in_flight: bool
 
 
 def round_trips(frames: Sequence[Frame], rtt_s: float, until: float) -> int:
@@ -35,11 +38,13 @@ def round_trips(frames: Sequence[Frame], rtt_s: float, until: float) -> int:
     """
     sent: list[tuple[float, int]] = []
     answered = 0
-    for frame in sorted(frame for frame in frames if frame.telling and frame.time <= until):
+    for frame in sorted(frame for frame in frames if frame.in_flight and frame.time <= until):
         if frame.outgoing:
             sent.append((frame.time, answered + 1))
         else:
-            answered = max([answered, *(flight for time, flight in sent if time <= frame.time - _SOONEST * rtt_s)])
+            answered = max(
+                [answered, *(flight for time, flight in sent if time <= frame.time - _EARLIEST_ANSWER * rtt_s)]
+            )
     return answered
 
 
@@ -76,3 +81,33 @@ def own_frames(captured: Sequence[Captured]) -> list[Frame]:
         if end in opened:
             found.append(Frame(time, outgoing, size, not segment or bool(segment.data or segment.flags & SYN)))
     return found
+
+
+_PACKETS_KEPT, _DNS_PORT = 300, (53).to_bytes(2)
+
+
+class Observer:
+    def __init__(self) -> None:
+        self._flows = Flows()
+        self._known: set[bytes] = set()
+        self._earlier: deque[bytes] = deque(maxlen=_PACKETS_KEPT)
+
+    def links(self, captured: Sequence[Captured]) -> tuple[str, ...]:
+        """The mechanisms of the credentials that the client shows here and that were to be seen before.
+
+        Earlier packets are also searched for their bytes, which finds a token that came in plain DNS.
+        """
+        seen = (seen for time, _, packet in captured for _, seen in self._flows.feed(packet, time))
+        credentials = [each for each in seen if isinstance(each, SeenCredential)]
+        linked = {
+            each.mechanism
+            for each in credentials
+            if not each.issued and (each.value in self._known or any(each.value in data for data in self._earlier))
+        }
+        self._known.update(each.value for each in credentials)
+        self._earlier.extend(packet.payload for _, _, packet in captured)
+        return tuple(sorted(linked))
+
+
+def queries(captured: Sequence[Captured]) -> int:
+    return sum(packet.protocol == UDP and packet.payload[2:4] == _DNS_PORT for _, _, packet in captured)

@@ -14,7 +14,7 @@ from zerortt.proposals.fop.syns import Syn
 
 
 @dataclass(frozen=True, slots=True)
-class Pass:
+class Credentials:
     """A cookie and the ticket that it came in. Either would link two connections if it were used twice."""
 
     cookie: bytes
@@ -26,7 +26,7 @@ class FopClient:
     """`passes` are by host name and context. A chain of them ends `lifetime_s` after its full handshake."""
 
     def __init__(self, https: Https, lifetime_s: float = 600) -> None:
-        self.passes: dict[tuple[str, str], Pass] = {}
+        self.credentials: dict[tuple[str, str], Credentials] = {}
         self._https, self._lifetime_s = https, lifetime_s
         self._chain_ends: dict[tuple[str, str], float] = {}
         self._cookies: dict[int, bytes] = {}
@@ -37,7 +37,7 @@ class FopClient:
 
     def get(self, name: str, peer: Peer, path: str, context: str = "") -> Reply:
         """`context` stands for whatever must not be linked: the first party, a private window, the network."""
-        held, sock = self.passes.pop(key := (name, context), None), tcp_socket(peer[0], self._https.patience_s)
+        held, sock = self.credentials.pop(key := (name, context), None), tcp_socket(peer[0], self._https.timeout_s)
         held, port = held if held and time.time() < held.expires_at else None, 0
         if held:
             sock.setsockopt(socket.IPPROTO_TCP, NO_COOKIE, 1)
@@ -56,7 +56,9 @@ class FopClient:
         for ticket in reply.tickets:
             if len(value := ticket.message.extensions.get(FOP_COOKIE, b"")) == 4 + COOKIE_BYTES:
                 promised_s = min(int.from_bytes(value[:4]), ticket.message.hint_s)
-                self.passes[key] = Pass(value[4:], ticket, min(ticket.received_at + promised_s, self._chain_ends[key]))
+                self.credentials[key] = Credentials(
+                    value[4:], ticket, min(ticket.received_at + promised_s, self._chain_ends[key])
+                )
         return reply
 
     def _add_cookie(self, syn: Syn) -> Syn:

@@ -7,19 +7,19 @@ from hashlib import sha256
 
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
-from zerortt.proposals.spent import Spent
+from zerortt.proposals.expiringset import ExpiringSet
 
 COOKIE_BYTES = 16
 
 
-class Mint:
+class CookieIssuer:
     """Servers with the same `secret` honour each other's cookies, each once."""
 
     def __init__(self, secret: bytes, lifetime_s: int) -> None:
         self.lifetime_s = lifetime_s
         keys = sha256(secret).digest()
         self._cipher, self._tag_key = Cipher(algorithms.AES(keys[:16]), modes.ECB()), keys[16:]
-        self._spent = Spent(lifetime_s + 2)
+        self._spent = ExpiringSet(lifetime_s + 2)
 
     def issue(self, client: str) -> bytes:
         head = int(time.time()).to_bytes(4) + os.urandom(4)

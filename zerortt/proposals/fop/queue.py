@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 
 from zerortt.errors import InputError, RunError
-from zerortt.lab.programs import configure
+from zerortt.lab.programs import run_tool
 from zerortt.proposals.fop.syns import Syn, pull_syn, push_syn
 from zerortt.wire.buffer import WireError
 
@@ -43,8 +43,8 @@ class SynQueue:
                 towards = "" if arriving_at[0] == "0.0.0.0" else f"-d {arriving_at[0]}"
                 match = f"INPUT {towards} -p tcp --dport {arriving_at[1]} -m mark ! --mark {self.number}"
             rule = f"{match} -m tcp --syn -j NFQUEUE --queue-num {self.number}"
-            configure("iptables", f"-I {rule}")
-            opened.callback(configure, "iptables", f"-D {rule}", must=False)
+            run_tool("iptables", f"-I {rule}")
+            opened.callback(run_tool, "iptables", f"-D {rule}", must=False)
             stop, self._stopped = map(opened.enter_context, socket.socketpair())
             (thread := threading.Thread(target=self._work, name="zerortt SYN queue", daemon=True)).start()
             opened.callback(thread.join)

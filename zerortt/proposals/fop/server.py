@@ -5,13 +5,13 @@ import socket
 from collections.abc import Sequence
 from dataclasses import replace
 
-from zerortt.lab.authority import Identity
-from zerortt.lab.embedded import Embedded, listener
+from zerortt.lab.certificates import Identity
+from zerortt.lab.embedded import EmbeddedServers, listener
 from zerortt.lab.hosts import LabHost
 from zerortt.lab.responders import Site
 from zerortt.lab.tls13 import Tls13Server
 from zerortt.proposals.codes import FOP_COOKIE
-from zerortt.proposals.fop.cookies import Mint
+from zerortt.proposals.fop.cookies import CookieIssuer
 from zerortt.proposals.fop.queue import NO_COOKIE, SynQueue
 from zerortt.proposals.fop.syns import Syn
 from zerortt.wire.buffer import uint
@@ -20,31 +20,31 @@ from zerortt.wire.tls.server13 import Server13
 
 
 class FopServer(Tls13Server):
-    def __init__(self, host: LabHost, identity: Identity, site: Site, mint: Mint | None = None) -> None:
+    def __init__(self, host: LabHost, identity: Identity, site: Site, issuer: CookieIssuer | None = None) -> None:
         super().__init__(host, identity, site)
-        self._mint = mint or Mint(os.urandom(32), 600)
-        self._gates: list[SynQueue] = []
+        self._issuer = issuer or CookieIssuer(os.urandom(32), 600)
+        self._filters: list[SynQueue] = []
 
-    def listen(self, embedded: Embedded, addresses: Sequence[str] = ("127.0.0.1",), port: int = 0) -> int:
+    def listen(self, embedded: EmbeddedServers, addresses: Sequence[str] = ("127.0.0.1",), port: int = 0) -> int:
         """On IPv4. Gives the port. The gate sits in the input hook, which no interface leads round."""
         for address in addresses:
             sock = listener(address, port, tfo=True)
             port = sock.getsockname()[1]
-            self._gates.append(SynQueue(self._admit, (address, port)))
+            self._filters.append(SynQueue(self._admit, (address, port)))
             sock.setsockopt(socket.IPPROTO_TCP, NO_COOKIE, 1)
             embedded.serve_tcp(sock, self)
         return port
 
     def close(self) -> None:
-        """Only once its `Embedded` is closed."""
-        for gate in self._gates:
-            gate.close()
+        """Only once its `EmbeddedServers` is closed."""
+        for syn_filter in self._filters:
+            syn_filter.close()
 
     def _admit(self, syn: Syn) -> Syn:
         """The option goes either way, so that the kernel never issues a cookie of its own."""
-        return replace(syn, cookie=b"") if self._mint.redeem(syn.cookie, syn.source[0]) else syn.bare()
+        return replace(syn, cookie=b"") if self._issuer.redeem(syn.cookie, syn.source[0]) else syn.bare()
 
     def _ticket_extensions(self, tls: Server13, client: str) -> Extensions:
         if FOP_COOKIE not in tls.offered:
             return {}
-        return {FOP_COOKIE: uint(self._mint.lifetime_s, 4) + self._mint.issue(client)}
+        return {FOP_COOKIE: uint(self._issuer.lifetime_s, 4) + self._issuer.issue(client)}

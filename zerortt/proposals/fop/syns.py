@@ -8,7 +8,7 @@ from zerortt.wire.buffer import Reader, WireError
 from zerortt.wire.tcp import checksum
 
 _END, _NOP, _FAST_OPEN, _EXPERIMENT = 0, 1, 34, 254
-_FIXED_BYTES, _MOST_OPTION_BYTES = 20, 40
+_FIXED_BYTES, _MAX_OPTION_BYTES = 20, 40
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +45,7 @@ def pull_syn(packet: bytes) -> Syn:
 def push_syn(syn: Syn) -> bytes:
     options = syn.options + (bytes([_FAST_OPEN, 2 + len(syn.cookie)]) + syn.cookie if syn.cookie else b"")
     options += bytes([_NOP]) * (-len(options) % 4)
-    if len(options) > _MOST_OPTION_BYTES:
+    if len(options) > _MAX_OPTION_BYTES:
         raise WireError("the cookie does not fit beside the SYN's other options")
     ip, tcp = bytearray(syn.ip_header), bytearray(syn.tcp_header + options + syn.data)
     tcp[12], tcp[16:18] = (_FIXED_BYTES + len(options)) << 2 | tcp[12] & 15, bytes(2)

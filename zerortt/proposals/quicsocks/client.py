@@ -13,8 +13,8 @@ from zerortt.wire.quic.adapter import ObservedClient
 class QuicSocks:
     """One serves any number of connections."""
 
-    def __init__(self, proxy: Peer, patience_s: float = 10) -> None:
-        self._control = socket.create_connection(proxy, patience_s)
+    def __init__(self, proxy: Peer, timeout_s: float = 10) -> None:
+        self._control = socket.create_connection(proxy, timeout_s)
         try:
             self.relay = self._associate()
         except BaseException:

@@ -15,7 +15,7 @@ Admit = Callable[[str], Awaitable[str]]
 
 _log = logging.getLogger(__name__)
 _IDLE_S = 120  # RFC 4787, REQ-5
-_MOST_FLOWS, _MOST_WAITING, _MOST_HANDSHAKES = 512, 16, 16
+_MAX_FLOWS, _MAX_WAITING, _MAX_HANDSHAKES = 512, 16, 16
 
 
 class Flows:
@@ -36,7 +36,7 @@ class Flows:
             return
         self._flows[key] = flow, asyncio.get_running_loop().call_later(_IDLE_S, end)
         flow.from_client(payload)
-        if len(self._flows) > _MOST_FLOWS:
+        if len(self._flows) > _MAX_FLOWS:
             self._end(next(iter(self._flows)))
 
     def close_all_of(self, relay: asyncio.DatagramTransport) -> None:
@@ -56,7 +56,7 @@ class _Flow:
         self, target: Peer, admit: Admit, to_client: Callable[[bytes], None], give_up: Callable[[], None]
     ) -> None:
         self._server, self._to_client = target, to_client
-        self._answerers: dict[bytes, RetryAnswerer] = {}  # by the client's connection ID
+        self._responders: dict[bytes, RetryAnswerer] = {}  # by the client's connection ID
         self._waiting: list[bytes] = []
         self._upstream: asyncio.DatagramTransport | None = None
         self._opening = asyncio.create_task(self._open(admit, give_up))
@@ -64,19 +64,19 @@ class _Flow:
     def from_client(self, payload: bytes) -> None:
         """An empty datagram tells each new connection the server's address."""
         if not self._upstream:
-            self._waiting = [*self._waiting, payload][:_MOST_WAITING]
+            self._waiting = [*self._waiting, payload][:_MAX_WAITING]
             return
         if not (header := initial_in(payload)):
             self._to_server([payload])
             return
-        answerer = self._answerers.pop(header.source_cid, None)
-        if not answerer or not answerer.knows(header.destination_cid):
-            answerer = RetryAnswerer(header)
+        responder = self._responders.pop(header.source_cid, None)
+        if not responder or not responder.knows(header.destination_cid):
+            responder = RetryAnswerer(header)
             self._to_client(socks.push_datagram(self._server, b""))
-        self._answerers[header.source_cid] = answerer
-        if len(self._answerers) > _MOST_HANDSHAKES:
-            del self._answerers[next(iter(self._answerers))]
-        self._to_server(answerer.from_client(payload))
+        self._responders[header.source_cid] = responder
+        if len(self._responders) > _MAX_HANDSHAKES:
+            del self._responders[next(iter(self._responders))]
+        self._to_server(responder.from_client(payload))
 
     def close(self) -> None:
         self._opening.cancel()
@@ -99,8 +99,8 @@ class _Flow:
     def _from_server(self, datagram: bytes, _: Peer) -> None:
         """The client gets the Retry too, since the server's transport parameters authenticate it (RFC 9000, 7.3)."""
         header = next(headers_in(datagram), None)
-        answerer = header and self._answerers.get(header.destination_cid)
-        if datagram and (answers := answerer.from_server(datagram) if answerer else []) is not None:
+        responder = header and self._responders.get(header.destination_cid)
+        if datagram and (answers := responder.from_server(datagram) if responder else []) is not None:
             self._to_server(answers)
             self._to_client(socks.push_datagram(self._server, datagram))
 

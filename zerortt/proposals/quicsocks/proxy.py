@@ -18,7 +18,7 @@ from zerortt.wire.buffer import Reader, WireError
 
 LOOPBACK = ("127.0.0.0/8", "::1/128")
 
-_GREETING_S, _MOST_ASSOCIATIONS = 10, 200  # with the flows, within the usual limit of 1,024 open files
+_GREETING_S, _MAX_ASSOCIATIONS = 10, 200  # with the flows, within the usual limit of 1,024 open files
 
 
 class QuicSocksProxy:
@@ -58,7 +58,7 @@ class QuicSocksProxy:
         if not is_known or command != socks.ASSOCIATE:
             writer.write(socks.push_message(socks.NO_SUCH_COMMAND if is_known else socks.NOT_ALLOWED, ("0.0.0.0", 0)))
             raise WireError("refused")
-        if self._associations >= _MOST_ASSOCIATIONS:
+        if self._associations >= _MAX_ASSOCIATIONS:
             writer.write(socks.push_message(socks.FAILED, ("0.0.0.0", 0)))
             raise WireError("full")
         return port

@@ -14,7 +14,7 @@ from zerortt.wire.passive.initials import crypto_frames, long_packets
 from zerortt.wire.quic.packets import headers_in
 from zerortt.wire.quic.versions import MIN_DATAGRAM, V1, V2
 
-_MOST_CACHED, _TAG_BYTES, _CRYPTO = 8, 16, b"\x06"
+_MAX_CACHED, _TAG_BYTES, _CRYPTO = 8, 16, b"\x06"
 
 
 def initial_in(datagram: bytes) -> QuicHeader | None:
@@ -50,7 +50,7 @@ class RetryAnswerer:
             return [datagram]
         if self._retry:
             return self._resealed(datagram, self._retry)
-        self._cached = [*self._cached, datagram][:_MOST_CACHED]
+        self._cached = [*self._cached, datagram][:_MAX_CACHED]
         return [datagram]
 
     def from_server(self, datagram: bytes) -> list[bytes] | None:

@@ -18,7 +18,7 @@ from zerortt.wire.buffer import WireError
 from zerortt.wire.dns import ecs_scope, follow, make_query
 
 _PREFIX_BITS = {4: 24, 6: 56}  # RFC 7871, 11.1
-_MOST_KEPT, _MOST_PENDING = 100_000, 200
+_MAX_KEPT, _MAX_PENDING = 100_000, 200
 _LOOKUP_S, _ABSENT_S, _FAILED_S = 3, 60, 5
 _REFRESH_AT = 0.8  # of the TTL
 
@@ -60,7 +60,7 @@ class ScopedCache:
         """Gives the lookup that has to be waited for. An entry near its end is refreshed meanwhile."""
         entry, key = self._find(name, kind, subnet), (name, kind, subnet)
         is_stale = not entry or time.monotonic() > entry.fetched_at + _REFRESH_AT * entry.ttl_s
-        if is_stale and key not in self._pending and len(self._pending) < _MOST_PENDING:
+        if is_stale and key not in self._pending and len(self._pending) < _MAX_PENDING:
             self._pending[key] = asyncio.create_task(self._fetch(*key)), time.monotonic() + self._wait_s
             self._pending[key][0].add_done_callback(lambda _: self._pending.pop(key))
         lookup, overdue_at = self._pending.get(key, (None, 0))
@@ -86,5 +86,5 @@ class ScopedCache:
             entry or self._find(name, kind, subnet) or _Entry(None, time.monotonic(), _FAILED_S)
         )
         self._entries.move_to_end((name, kind, scope))
-        if len(self._entries) > _MOST_KEPT:
+        if len(self._entries) > _MAX_KEPT:
             self._entries.popitem(last=False)

@@ -19,7 +19,7 @@ import dns.exception
 import dns.resolver
 
 from zerortt.clients.https import Https, Reply
-from zerortt.clients.stream import Clear, Conversation, Download, tcp_socket
+from zerortt.clients.stream import Download, Plaintext, TcpRequest, tcp_socket
 from zerortt.model import Failure, OptOuts, Peer
 from zerortt.net.policy import Policy
 from zerortt.proposals.lookups import resolver_at
@@ -27,7 +27,7 @@ from zerortt.proposals.resolverless.header import pull_records
 from zerortt.wire.buffer import WireError
 from zerortt.wire.exchange import Request
 
-_MOST_KEPT, _LONGEST_S = 10_000, 86400
+_MAX_KEPT, _MAX_TTL_S = 10_000, 86400
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,7 +89,7 @@ class ResolverlessClient:
         return (addresses[0], port), None
 
     def _begin(self, peer: Peer) -> socket.socket:
-        sock = tcp_socket(peer[0], self._https.patience_s)
+        sock = tcp_socket(peer[0], self._https.timeout_s)
         sock.setblocking(False)
         sock.connect_ex(peer)
         sock.setblocking(True)
@@ -99,8 +99,8 @@ class ResolverlessClient:
         if is_secure:
             return self._https.get(name, peer, path, sock=sock)
         download = Download(Request(name, "", "GET", path))
-        with sock or tcp_socket(peer[0] if peer else "", self._https.patience_s) as opened:
-            Conversation(Clear(download.opening), download, True, lambda: False, self._https.mark).hold(opened, peer)
+        with sock or tcp_socket(peer[0] if peer else "", self._https.timeout_s) as opened:
+            TcpRequest(Plaintext(download.opening), download, True, lambda: False, self._https.mark).run(opened, peer)
         return Reply.of(download)
 
     def _learn(self, reply: Reply, site: str, *, is_trusted: bool) -> None:
@@ -112,6 +112,6 @@ class ResolverlessClient:
                 with suppress(Failure):
                     self._policy.check_address(record.address)
                     self._hints.pop(name, None)
-                    self._hints[name] = _Hint(record.address, born_at + min(record.ttl_s, _LONGEST_S), site, is_trusted)
-        while len(self._hints) > _MOST_KEPT:
+                    self._hints[name] = _Hint(record.address, born_at + min(record.ttl_s, _MAX_TTL_S), site, is_trusted)
+        while len(self._hints) > _MAX_KEPT:
             del self._hints[next(iter(self._hints))]

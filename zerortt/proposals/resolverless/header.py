@@ -9,7 +9,7 @@ from zerortt.readers.names import parse_name
 
 HEADER = b"dns-record"
 FAMILIES = {"A": ipaddress.IPv4Address, "AAAA": ipaddress.IPv6Address}
-MOST_HOSTS = 100
+MAX_HOSTS = 100
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +34,7 @@ def pull_records(headers: Iterable[tuple[bytes, bytes]]) -> Records:
                 with suppress(KeyError, ValueError):
                     if "%" not in fields[kind] and (ttl_s := int(fields[f"{kind}_TTL"])) > 0:
                         records[kind] = Record(str(family(fields[kind])), ttl_s)
-        if len(found) == MOST_HOSTS:
+        if len(found) == MAX_HOSTS:
             break
     return found
 

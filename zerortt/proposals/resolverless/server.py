@@ -4,11 +4,11 @@ from pathlib import Path
 
 import uvicorn
 
-from zerortt.lab.embedded import Embedded, listener
+from zerortt.lab.embedded import EmbeddedServers, listener
 from zerortt.proposals.resolverless.middleware import App
 
 
-def serve_asgi(embedded: Embedded, app: App, pem: Path | None, address: str = "127.0.0.1", port: int = 0) -> int:
+def serve_asgi(embedded: EmbeddedServers, app: App, pem: Path | None, address: str = "127.0.0.1", port: int = 0) -> int:
     """`pem` has a certificate and its key; without it, plain HTTP. Gives the port."""
     config = uvicorn.Config(
         app, interface="asgi3", lifespan="off", log_config=None, proxy_headers=False, ssl_certfile=pem

@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.serialization import Encoding
 from dns.rdatatype import RdataType
 
 from zerortt.clients.http3 import Http3
-from zerortt.clients.jar import Token
+from zerortt.clients.tokens import Token
 from zerortt.model import Peer
 from zerortt.net.channel import route_source
 from zerortt.net.loop import run_blocking
@@ -24,7 +24,7 @@ from zerortt.wire.quic.adapter import ObservedClient
 
 OUT_OF_BAND = 1
 
-_MOST_BYTES = 512  # so that an Initial keeps room for its hello
+_MAX_BYTES = 512  # so that an Initial keeps room for its hello
 _TOKEN_WAIT_S = 0.05
 
 
@@ -52,8 +52,8 @@ class SharingClient(Http3):
         super()._keep(token, quic, presented)
 
     def _keep_external(self, name: str, value: bytes, site: str, source: str, presented: Token | None) -> None:
-        if 0 < len(value) <= _MOST_BYTES:
-            self.jar.keep(Token(value, name.__eq__, site, source, time.time() + LIFETIME_S, OUT_OF_BAND), presented)
+        if 0 < len(value) <= _MAX_BYTES:
+            self.tokens.keep(Token(value, name.__eq__, site, source, time.time() + LIFETIME_S, OUT_OF_BAND), presented)
 
 
 async def _look_up(resolver: dns.asyncresolver.Resolver, name: str) -> tuple[str, str, bytes]:

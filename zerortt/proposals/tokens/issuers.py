@@ -5,7 +5,7 @@ import struct
 import time
 from dataclasses import dataclass, field
 
-from zerortt.lab.tokens import Seal
+from zerortt.lab.tokens import TokenCipher
 
 LIFETIME_S = 60
 
@@ -20,10 +20,12 @@ class IssuerKey:
     key: bytes = field(default_factory=lambda: os.urandom(16), repr=False)
 
     def issue(self, address: str) -> bytes:
-        return self.label + Seal(self.key).close(_PURPOSE, struct.pack("!d", time.time() + LIFETIME_S), address)
+        return self.label + TokenCipher(self.key).seal(_PURPOSE, struct.pack("!d", time.time() + LIFETIME_S), address)
 
-    def vouches(self, token: bytes, address: str) -> bool:
-        content = token.startswith(self.label) and Seal(self.key).open(_PURPOSE, token[len(self.label) :], address)
+    def verifies(self, token: bytes, address: str) -> bool:
+        content = token.startswith(self.label) and TokenCipher(self.key).open(
+            _PURPOSE, token[len(self.label) :], address
+        )
         return bool(
             content and len(content) == 8 and 0 < struct.unpack("!d", content)[0] - time.time() <= 2 * LIFETIME_S
         )

@@ -9,7 +9,7 @@ import dns.message
 import dns.rdata
 import dns.rrset
 
-from zerortt.lab.nameserver import Front
+from zerortt.lab.nameserver import DnsFrontend
 from zerortt.model import Peer
 from zerortt.proposals.codes import QUICTOKEN
 from zerortt.proposals.tokens.issuers import IssuerKey
@@ -17,16 +17,16 @@ from zerortt.wire.dns import name_text
 
 
 class TokenResolver:
-    """It holds a key from each host in `keys`, and passes every other question to `front`."""
+    """It holds a key from each host in `keys`, and passes every other question to `frontend`."""
 
-    def __init__(self, front: Front, keys: Mapping[str, IssuerKey]) -> None:
-        self._front, self._keys = front, keys
+    def __init__(self, frontend: DnsFrontend, keys: Mapping[str, IssuerKey]) -> None:
+        self._frontend, self._keys = frontend, keys
 
     async def __call__(self, data: bytes, peer: Peer, transport: asyncio.DatagramTransport) -> None:
         with suppress(dns.exception.DNSException, IndexError):
             question = (query := dns.message.from_wire(data)).question[0]
             if question.rdtype != QUICTOKEN:
-                await self._front.on_datagram(data, peer, transport)
+                await self._frontend.on_datagram(data, peer, transport)
                 return
             response = dns.message.make_response(query, recursion_available=True)
             if key := self._keys.get(name_text(question.name)):

@@ -6,12 +6,12 @@ from zerortt.wire.buffer import Reader, WireError, uint
 from zerortt.wire.tls.codes import Content, Message
 
 HEADER_BYTES, PAYLOAD_BYTES = 16, 1200
-MOST_DATAGRAMS, MOST_HELLO_BYTES = 64, 2**14
+MAX_DATAGRAMS, MAX_HELLO_BYTES = 64, 2**14
 AMPLIFICATION = 3  # as in QUIC
 LINGER_S = 10  # how long a server waits for a session's TCP connection
 
 _ID_BYTES = 12
-_LEAST_PAYLOAD = -(-(HEADER_BYTES + PAYLOAD_BYTES) // AMPLIFICATION) - HEADER_BYTES
+_MIN_PAYLOAD = -(-(HEADER_BYTES + PAYLOAD_BYTES) // AMPLIFICATION) - HEADER_BYTES
 
 
 def new_id() -> bytes:
@@ -35,7 +35,7 @@ def requests(session: bytes, hello: bytes, count: int) -> list[bytes]:
     """The hello's fragments, and more up to `count`. Zeros behind the hello let each pay for a full answer."""
     parts = [hello[at : at + PAYLOAD_BYTES] for at in range(0, len(hello), PAYLOAD_BYTES)]
     parts += [b""] * (count - len(parts))
-    return [push_header(session, number) + part.ljust(_LEAST_PAYLOAD, b"\0") for number, part in enumerate(parts, 1)]
+    return [push_header(session, number) + part.ljust(_MIN_PAYLOAD, b"\0") for number, part in enumerate(parts, 1)]
 
 
 def hello_in(stream: bytes) -> bytes | None:
@@ -45,7 +45,7 @@ def hello_in(stream: bytes) -> bytes | None:
         if stream[at : at + 1] not in (b"", bytes([Content.HANDSHAKE])):
             raise WireError("not a TLS handshake")
         end = at + 5 + int.from_bytes(stream[at + 3 : at + 5])
-        if end > MOST_HELLO_BYTES:
+        if end > MAX_HELLO_BYTES:
             raise WireError("a hello that is too long")
         if end > len(stream):
             return None
@@ -64,7 +64,7 @@ class Reassembly:
 
     def add(self, number: int, payload: bytes) -> bool:
         """Whether it is new and within the limits."""
-        if not self.last < number <= MOST_DATAGRAMS or number in self._early or len(payload) > PAYLOAD_BYTES:
+        if not self.last < number <= MAX_DATAGRAMS or number in self._early or len(payload) > PAYLOAD_BYTES:
             return False
         self._early[number] = payload
         return True

@@ -4,9 +4,9 @@ import asyncio
 import logging
 from contextlib import suppress
 
-from zerortt.lab.embedded import Embedded, listener
+from zerortt.lab.embedded import EmbeddedServers, listener
 from zerortt.model import Peer
-from zerortt.proposals.spent import Spent
+from zerortt.proposals.expiringset import ExpiringSet
 from zerortt.proposals.turbotls import framing
 from zerortt.proposals.turbotls.framing import HEADER_BYTES, LINGER_S, PAYLOAD_BYTES
 from zerortt.proposals.turbotls.splice import Streams, both_ways, pump
@@ -17,14 +17,14 @@ _log = logging.getLogger(__name__)
 
 
 class TurboServer:
-    """At most `most_sessions` wait for their TCP connection. Further clients fall back to TCP."""
+    """At most `max_sessions` wait for their TCP connection. Further clients fall back to TCP."""
 
-    def __init__(self, backend: Peer, most_sessions: int = 250) -> None:
+    def __init__(self, backend: Peer, max_sessions: int = 250) -> None:
         self.sessions: dict[bytes, _Session] = {}
-        self._backend, self._most_sessions = backend, most_sessions
-        self._joined = Spent(LINGER_S, 100_000)  # A late datagram must not begin a second handshake.
+        self._backend, self._max_sessions = backend, max_sessions
+        self._joined = ExpiringSet(LINGER_S, 100_000)  # A late datagram must not begin a second handshake.
 
-    def listen(self, embedded: Embedded, address: str = "127.0.0.1", port: int = 0) -> int:
+    def listen(self, embedded: EmbeddedServers, address: str = "127.0.0.1", port: int = 0) -> int:
         """On TCP and UDP. Gives the port."""
         sock = listener(address, port)
         port = sock.getsockname()[1]
@@ -34,7 +34,7 @@ class TurboServer:
     async def on_datagram(self, data: bytes, peer: Peer, transport: asyncio.DatagramTransport) -> None:
         with suppress(WireError):
             name, number, payload = framing.pull_header(data)
-            if name not in self.sessions and name not in self._joined and len(self.sessions) < self._most_sessions:
+            if name not in self.sessions and name not in self._joined and len(self.sessions) < self._max_sessions:
                 self.sessions[name] = _Session(name, peer, transport, self._backend)
                 asyncio.get_running_loop().call_later(LINGER_S, self._expire, name)
             if (session := self.sessions.get(name)) and session.peer == peer:

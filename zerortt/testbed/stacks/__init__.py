@@ -4,11 +4,11 @@ from functools import partial
 
 from zerortt.testbed.stacks import proposed
 from zerortt.testbed.stacks.base import CLASSICAL, FOR_TLS12, FOR_TLS13, Stack
-from zerortt.testbed.stacks.datagrams import Dtls
+from zerortt.testbed.stacks.dtls import Dtls
 from zerortt.testbed.stacks.lookups import Udp
 from zerortt.testbed.stacks.pages import PageLoad
 from zerortt.testbed.stacks.quic import Quic
-from zerortt.testbed.stacks.streams import LibraryTls, OwnTls13, Tcp
+from zerortt.testbed.stacks.tcp import LibraryTls, OwnTls13, Tcp
 
 _doq = partial(Quic, alpn="doq")
 _TLS = (

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Protocol, runtime_checkable
 
-from zerortt.testbed.services import Kind, Post, Service
+from zerortt.testbed.services import Kind, RunningServer, Service
 
 CLASSICAL = ("x25519", "p-256")
 FOR_TLS12, FOR_TLS13 = (*CLASSICAL, "dhe"), (*CLASSICAL, "x25519mlkem768")
@@ -13,16 +13,16 @@ FOR_TLS12, FOR_TLS13 = (*CLASSICAL, "dhe"), (*CLASSICAL, "x25519mlkem768")
 
 @dataclass(slots=True)
 class Stopwatch:
-    """`marks` are seconds since its start. `surprises` say how the intended mode did not happen.
+    """`marks` are seconds since its start. `mismatches` say how the intended mode did not happen.
 
     `bodies` are what came, by the size asked for, to be checked once the clock has stopped.
     """
 
-    patience_s: float
+    timeout_s: float
     rtt_s: float
     began: float = field(default_factory=time.time)
     marks: dict[str, float] = field(default_factory=dict)
-    surprises: list[str] = field(default_factory=list)
+    mismatches: list[str] = field(default_factory=list)
     bodies: dict[int, bytes] = field(default_factory=dict)
     lost_bytes: int | None = None
     group: str | None = None
@@ -39,7 +39,7 @@ class Stopwatch:
 
     def expect(self, what: str, happened: object, wanted: bool = True) -> None:
         if bool(happened) != wanted:
-            self.surprises.append(f"{'no' if wanted else 'unexpected'} {what}")
+            self.mismatches.append(f"{'no' if wanted else 'unexpected'} {what}")
 
 
 class Client(Protocol):
@@ -73,7 +73,7 @@ class Stack:
     round_trips: float
     needs: tuple[Kind, ...]
     exchanges: tuple[str, ...]
-    client: Callable[[Service, Mapping[Kind, Post]], Client]
+    client: Callable[[Service, Mapping[Kind, RunningServer]], Client]
     helpers: tuple[Kind, ...] = ()
     proposal: str | None = None
     baseline: str | None = None

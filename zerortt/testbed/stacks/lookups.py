@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from zerortt.testbed.content import NAME
 from zerortt.testbed.devices import SERVER
-from zerortt.testbed.services import Kind, Post, Service
+from zerortt.testbed.services import Kind, RunningServer, Service
 from zerortt.testbed.stacks.base import Stopwatch
 from zerortt.wire import addresses
 from zerortt.wire.exchange import Request
@@ -28,15 +28,15 @@ def expect_address(watch: Stopwatch, answer: bytes) -> None:
 class Udp:
     implementation = "zerortt"
 
-    def __init__(self, service: Service, posts: Mapping[Kind, Post]) -> None:
-        self._port = posts["udp"].port
+    def __init__(self, service: Service, servers: Mapping[Kind, RunningServer]) -> None:
+        self._port = servers["udp"].port
 
     def visit(self, watch: Stopwatch, sizes: tuple[int, ...]) -> None:
         with socket.socket(type=socket.SOCK_DGRAM) as sock:
             sock.connect((SERVER, self._port))
             sock.settimeout(_RESEND_S + watch.rtt_s)
             watch.mark("request")
-            while watch.elapsed_s < watch.patience_s:
+            while watch.elapsed_s < watch.timeout_s:
                 sock.send(_QUERY)
                 with suppress(TimeoutError):
                     answer = sock.recv(2048)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from zerortt.testbed.services import Kind, Post, Service
+from zerortt.testbed.services import Kind, RunningServer, Service
 from zerortt.testbed.stacks.base import Client, Stopwatch
 from zerortt.testbed.stacks.quic import Quic
 
@@ -19,18 +19,18 @@ class PageLoad:
     def __init__(
         self,
         service: Service,
-        posts: Mapping[Kind, Post],
+        servers: Mapping[Kind, RunningServer],
         *,
-        lookup: Callable[[Service, Mapping[Kind, Post]], Client],
+        lookup: Callable[[Service, Mapping[Kind, RunningServer]], Client],
         shared: bool = False,
     ) -> None:
-        self._lookup = lookup(replace(service, kind=next(iter(posts))), posts)
-        self._web = Quic(service, posts, early=shared, token=shared)
+        self._lookup = lookup(replace(service, kind=next(iter(servers))), servers)
+        self._web = Quic(service, servers, early=shared, token=shared)
         if shared and isinstance(self._lookup, Quic):
-            self._web.wallet = self._lookup.wallet
+            self._web.credentials = self._lookup.credentials
 
     def visit(self, watch: Stopwatch, sizes: tuple[int, ...]) -> None:
-        self._web.wallet.ticket = None
+        self._web.credentials.ticket = None
         self._lookup.visit(watch, sizes[:1])
         watch.marks = {"lookup": watch.marks["done"]}
         self._web.visit(watch, sizes)

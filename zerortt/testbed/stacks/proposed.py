@@ -5,31 +5,31 @@ from contextlib import ExitStack, closing
 
 import dns.resolver
 
-from zerortt.clients.http3 import Http3, Visit
+from zerortt.clients.http3 import Http3, Http3Reply
 from zerortt.clients.https import Https, Reply, Ticket
-from zerortt.clients.jar import PRIVATE
 from zerortt.clients.quic import Route
-from zerortt.clients.stream import unwatched
+from zerortt.clients.stream import ignore_event
+from zerortt.clients.tokens import PRIVATE
 from zerortt.proposals.crossname import CrossNameClient
 from zerortt.proposals.fop.client import FopClient
 from zerortt.proposals.lookups import address_of, resolver_at
 from zerortt.proposals.quicsocks.client import QuicSocks
 from zerortt.proposals.resolverless.client import ResolverlessClient
 from zerortt.proposals.tokens.client import OUT_OF_BAND, SharingClient
-from zerortt.testbed.content import GREETING_BYTES, NAME, SECOND_NAME, path_of
+from zerortt.testbed.content import NAME, SECOND_NAME, TINY_BYTES, path_of
 from zerortt.testbed.devices import NETWORK
-from zerortt.testbed.services import GROUPS, Kind, Post, Service
+from zerortt.testbed.services import GROUPS, Kind, RunningServer, Service
 from zerortt.testbed.stacks.base import Stopwatch
 from zerortt.testbed.stacks.quic import Quic
 from zerortt.wire.certificates import Roots
 from zerortt.wire.tls.groups import group_name
 
-_GREETING = path_of(GREETING_BYTES)
+_TINY_FILE = path_of(TINY_BYTES)
 
 
 class _Proposed:
-    def __init__(self, service: Service, posts: Mapping[Kind, Post]) -> None:
-        self._service, self._posts, self._post = service, posts, posts[service.kind]
+    def __init__(self, service: Service, servers: Mapping[Kind, RunningServer]) -> None:
+        self._service, self._servers, self._server = service, servers, servers[service.kind]
         self._opened = ExitStack()
 
     def prepare(self) -> None:
@@ -45,23 +45,23 @@ class OverTls(_Proposed):
     implementation = "zerortt"
     early = syn_data = False
 
-    def __init__(self, service: Service, posts: Mapping[Kind, Post]) -> None:
-        super().__init__(service, posts)
-        self._https = Https(Roots(self._post.roots), GROUPS[service.exchange])
+    def __init__(self, service: Service, servers: Mapping[Kind, RunningServer]) -> None:
+        super().__init__(service, servers)
+        self._https = Https(Roots(self._server.roots), GROUPS[service.exchange])
 
     def visit(self, watch: Stopwatch, sizes: tuple[int, ...]) -> None:
-        self._https.mark, self._https.patience_s = watch.mark, watch.patience_s
+        self._https.mark, self._https.timeout_s = watch.mark, watch.timeout_s
         try:
             reply = self._get(path_of(sizes[0]), watch)
         finally:
-            self._https.mark = unwatched
+            self._https.mark = ignore_event
         watch.expect("resumption", reply.resumed, self.early)
         watch.expect("early data", reply.early_data_accepted, self.early)
         watch.expect("data in the SYN", reply.syn_data_accepted, self.syn_data)
         watch.bodies[sizes[0]], watch.group = reply.body, group_name(reply.group or 0).lower()
 
     def _get(self, path: str, watch: Stopwatch) -> Reply:
-        return self._https.get(SECOND_NAME, self._posts.get("turbotls-client", self._post).peer, path)
+        return self._https.get(SECOND_NAME, self._servers.get("turbotls-client", self._server).peer, path)
 
 
 class EarlyData(OverTls):
@@ -69,7 +69,7 @@ class EarlyData(OverTls):
     _ticket: Ticket | None = None
 
     def _get(self, path: str, watch: Stopwatch) -> Reply:
-        reply = self._https.get(SECOND_NAME, self._post.peer, path, ticket=self._ticket, fast_open=self.syn_data)
+        reply = self._https.get(SECOND_NAME, self._server.peer, path, ticket=self._ticket, fast_open=self.syn_data)
         self._ticket = reply.tickets[-1] if reply.tickets else None
         return reply
 
@@ -81,12 +81,12 @@ class FastOpen(EarlyData):
 class Fop(OverTls):
     early = syn_data = True
 
-    def __init__(self, service: Service, posts: Mapping[Kind, Post]) -> None:
-        super().__init__(service, posts)
+    def __init__(self, service: Service, servers: Mapping[Kind, RunningServer]) -> None:
+        super().__init__(service, servers)
         self._client = self._opened.enter_context(closing(FopClient(self._https, lifetime_s=float("inf"))))
 
     def _get(self, path: str, watch: Stopwatch) -> Reply:
-        return self._client.get(SECOND_NAME, self._post.peer, path)
+        return self._client.get(SECOND_NAME, self._server.peer, path)
 
 
 class CrossName(OverTls):
@@ -94,21 +94,21 @@ class CrossName(OverTls):
 
     def prepare(self) -> None:
         self._client = CrossNameClient(self._https)
-        self._client.get(NAME, self._post.peer, _GREETING)
+        self._client.get(NAME, self._server.peer, _TINY_FILE)
 
     def _get(self, path: str, watch: Stopwatch) -> Reply:
-        return self._client.get(SECOND_NAME, self._post.peer, path)
+        return self._client.get(SECOND_NAME, self._server.peer, path)
 
 
 class LookupFirst(OverTls):
     lookups = 1
 
     def prepare(self) -> None:
-        self._client = ResolverlessClient(self._https, self._posts["resolver"].peer, allow=[NETWORK])
+        self._client = ResolverlessClient(self._https, self._servers["resolver"].peer, allow=[NETWORK])
 
     def _get(self, path: str, watch: Stopwatch) -> Reply:
         before = self._client.lookups
-        reply = self._client.get(f"https://{SECOND_NAME}:{self._post.port}{path}", NAME)
+        reply = self._client.get(f"https://{SECOND_NAME}:{self._server.port}{path}", NAME)
         watch.expect("lookup", self._client.lookups > before, bool(self.lookups))
         return reply
 
@@ -118,7 +118,7 @@ class Resolverless(LookupFirst):
 
     def prepare(self) -> None:
         super().prepare()
-        self._client.get(f"https://{NAME}:{self._post.port}{_GREETING}")
+        self._client.get(f"https://{NAME}:{self._server.port}{_TINY_FILE}")
 
 
 class OverQuic(_Proposed):
@@ -127,21 +127,23 @@ class OverQuic(_Proposed):
     implementation = Quic.implementation
 
     def prepare(self) -> None:
-        self._client = Http3(self._post.roots, PRIVATE, GROUPS[self._service.exchange])
+        self._client = Http3(self._server.roots, PRIVATE, GROUPS[self._service.exchange])
 
     def visit(self, watch: Stopwatch, sizes: tuple[int, ...]) -> None:
-        self._client.mark, self._client.patience_s = watch.mark, watch.patience_s
+        self._client.mark, self._client.timeout_s = watch.mark, watch.timeout_s
         with ExitStack() as opened:
             visit = self._client.get(SECOND_NAME, self._route(opened, watch), path_of(sizes[0]), site=NAME)
-        self._judge(visit, watch)
+        self._check(visit, watch)
         watch.bodies[sizes[0]], watch.group = visit.bodies[0], group_name(visit.group).lower()
 
     def _route(self, opened: ExitStack, watch: Stopwatch) -> Route:
-        if resolver := self._posts.get("resolver"):
-            return Route((address_of(resolver_at(dns.resolver.Resolver, resolver.peer), SECOND_NAME), self._post.port))
-        return Route(self._post.peer)
+        if resolver := self._servers.get("resolver"):
+            return Route(
+                (address_of(resolver_at(dns.resolver.Resolver, resolver.peer), SECOND_NAME), self._server.port)
+            )
+        return Route(self._server.peer)
 
-    def _judge(self, visit: Visit, watch: Stopwatch) -> None:
+    def _check(self, visit: Http3Reply, watch: Stopwatch) -> None:
         watch.expect("Retry", visit.retried, self._service.kind in ("quic-retry", "quic-member"))
 
 
@@ -149,19 +151,19 @@ class WithToken(OverQuic):
     """The token comes from the resolver if the stack has one, and else from a visit to its first server."""
 
     def prepare(self) -> None:
-        self._client = client = SharingClient(self._post.roots, PRIVATE, GROUPS[self._service.exchange])
-        if resolver := self._posts.get("resolver"):
+        self._client = client = SharingClient(self._server.roots, PRIVATE, GROUPS[self._service.exchange])
+        if resolver := self._servers.get("resolver"):
             client.resolve(SECOND_NAME, resolver.peer, NAME)
         else:
-            client.get(NAME, Route(next(iter(self._posts.values())).peer), _GREETING)
+            client.get(NAME, Route(next(iter(self._servers.values())).peer), _TINY_FILE)
 
     def _route(self, opened: ExitStack, watch: Stopwatch) -> Route:
-        return Route(self._post.peer)
+        return Route(self._server.peer)
 
-    def _judge(self, visit: Visit, watch: Stopwatch) -> None:
+    def _check(self, visit: Http3Reply, watch: Stopwatch) -> None:
         is_external = bool(visit.presented and visit.presented.rank == OUT_OF_BAND)
         watch.expect("Retry", visit.retried, False)
-        watch.expect("out-of-band token", is_external, "quic-group" not in self._posts)
+        watch.expect("out-of-band token", is_external, "quic-group" not in self._servers)
 
 
 class Proxied(OverQuic):
@@ -175,10 +177,10 @@ class Proxied(OverQuic):
         self._socks = None if self.cold else self._associate(self._opened)
 
     def _associate(self, opened: ExitStack) -> QuicSocks:
-        return opened.enter_context(closing(QuicSocks(list(self._posts.values())[-1].peer)))
+        return opened.enter_context(closing(QuicSocks(list(self._servers.values())[-1].peer)))
 
     def _route(self, opened: ExitStack, watch: Stopwatch) -> Route:
-        route = (self._socks or self._associate(opened)).route(SECOND_NAME, self._post.port)
+        route = (self._socks or self._associate(opened)).route(SECOND_NAME, self._server.port)
         opened.callback(lambda: watch.expect("migration", route.has_migrated))
         return route
 

@@ -12,7 +12,7 @@ from aioquic.quic.configuration import QuicConfiguration
 from zerortt.clients.quic import Route, Session
 from zerortt.testbed.content import NAME, path_of
 from zerortt.testbed.devices import enlarge_buffer
-from zerortt.testbed.services import GROUPS, Kind, Post, Service
+from zerortt.testbed.services import GROUPS, Kind, RunningServer, Service
 from zerortt.testbed.stacks.base import Stopwatch
 from zerortt.testbed.stacks.lookups import QUESTION, expect_address
 from zerortt.wire.exchange import Request
@@ -23,7 +23,7 @@ _WINDOW_BYTES = 6 * 2**20  # Linux's largest for TCP
 
 
 @dataclass(slots=True)
-class Wallet:
+class Credentials:
     """The latest that the server issued."""
 
     ticket: tls.SessionTicket | None = None
@@ -36,34 +36,34 @@ class Quic:
     def __init__(
         self,
         service: Service,
-        posts: Mapping[Kind, Post],
+        servers: Mapping[Kind, RunningServer],
         *,
         alpn: str = "h3",
         token: bool = False,
         early: bool = False,
     ) -> None:
-        self.wallet = Wallet()
-        self._service, self._peer = service, posts[service.kind].peer
+        self.credentials = Credentials()
+        self._service, self._peer = service, servers[service.kind].peer
         self._alpn, self._token, self._early = alpn, token, early
 
     def visit(self, watch: Stopwatch, sizes: tuple[int, ...]) -> None:
-        wallet = self.wallet
+        credentials = self.credentials
         configuration = QuicConfiguration(
             alpn_protocols=[self._alpn],
             server_name=NAME,
             verify_mode=ssl.CERT_NONE,
             cipher_suites=[tls.CipherSuite.AES_128_GCM_SHA256],
-            token=wallet.token if self._token else b"",
-            session_ticket=wallet.ticket if self._early else None,
-            idle_timeout=watch.patience_s,
+            token=credentials.token if self._token else b"",
+            session_ticket=credentials.ticket if self._early else None,
+            idle_timeout=watch.timeout_s,
             max_data=_WINDOW_BYTES,
             max_stream_data=_WINDOW_BYTES,
         )
         quic = ObservedClient(
             [GROUPS[self._service.exchange]],
             configuration=configuration,
-            session_ticket_handler=lambda ticket: setattr(wallet, "ticket", ticket),
-            token_handler=lambda token: setattr(wallet, "token", token),
+            session_ticket_handler=lambda ticket: setattr(credentials, "ticket", ticket),
+            token_handler=lambda token: setattr(credentials, "token", token),
         )
         with closing(Route(self._peer)) as route:
             enlarge_buffer(route.socket)

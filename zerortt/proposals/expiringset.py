@@ -4,19 +4,19 @@ import time
 from collections import OrderedDict
 
 
-class Spent:
-    """Beyond `most` entries the oldest is forgotten early."""
+class ExpiringSet:
+    """Beyond `limit` entries the oldest is forgotten early."""
 
-    def __init__(self, for_s: float, most: int = 1_000_000) -> None:
-        self._for_s, self._most = for_s, most
+    def __init__(self, lifetime_s: float, limit: int = 1_000_000) -> None:
+        self._lifetime_s, self._limit = lifetime_s, limit
         self._until: OrderedDict[bytes, float] = OrderedDict()
 
     def add(self, item: bytes) -> bool:
         """Whether it is new."""
         if item in self:
             return False
-        self._until[item] = time.monotonic() + self._for_s
-        if len(self._until) > self._most:
+        self._until[item] = time.monotonic() + self._lifetime_s
+        if len(self._until) > self._limit:
             self._until.popitem(last=False)
         return True
 

@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 
 from zerortt.errors import InputError
-from zerortt.lab.embedded import Embedded, StreamHandler, listener
+from zerortt.lab.embedded import EmbeddedServers, StreamHandler, listener
 from zerortt.model import Peer
 from zerortt.readers.names import BadValue, is_address, parse_host
 
-Listen = Callable[[Embedded, str, int], int]
+Listen = Callable[[EmbeddedServers, str, int], int]
 
 
 def peer_of(text: str, what: str, port: int | None, *, names: bool = False) -> Peer:
@@ -34,7 +34,7 @@ def ranges_of(texts: Sequence[str], what: str) -> list[str]:
 
 
 def on_tcp(handle: StreamHandler) -> Listen:
-    def listen(embedded: Embedded, address: str, port: int) -> int:
+    def listen(embedded: EmbeddedServers, address: str, port: int) -> int:
         embedded.serve_tcp(listener(address, port), handle)
         return port
 
@@ -51,7 +51,7 @@ def refuse_loop(where: Peer, onward: Peer) -> None:
 
 def serve(listen: Listen, where: Peer, ready: Callable[[], None]) -> None:
     """Until it is interrupted."""
-    with closing(Embedded()) as embedded:
+    with closing(EmbeddedServers()) as embedded:
         try:
             listen(embedded, *where)
         except OSError as error:

@@ -20,9 +20,9 @@ from zerortt.store.locks import claim
 from zerortt.store.schema import Time
 from zerortt.store.testbedtables import Calibration, Sample
 from zerortt.store.writer import StoreWriter
+from zerortt.testbed.client import ClientNode
 from zerortt.testbed.options import EXPERIMENTS, TestbedOptions
 from zerortt.testbed.plans import Cell, plan
-from zerortt.testbed.rig import Rig
 from zerortt.units import counted
 
 _log = logging.getLogger(__name__)
@@ -30,25 +30,25 @@ _CALIBRATIONS = 5
 _ENVIRONMENT = {"OPENSSL_CONF": str(Path(__file__).with_name("openssl.cnf"))}
 
 
-def conduct(experiment: str, given: Mapping[str, Any], db: Path, progress: Progress) -> Result:
+def run_experiment(experiment: str, given: Mapping[str, Any], db: Path, progress: Progress) -> Result:
     """Each sample is stored as it is taken."""
     options = TestbedOptions.of(given)
     cells, order = plan(experiment, options), random.Random(options.seed)
     total, outcomes = sum(cell.samples for cell in cells), Counter[tuple[str, str | None]]()
-    with closing(Remote(Rig, _ENVIRONMENT)) as rig, StoreWriter(db) as store:
+    with closing(Remote(ClientNode, _ENVIRONMENT)) as client_node, StoreWriter(db) as store:
         run = store.create_run(
             lab_run(f"testbed {experiment}", ("calibrations", EXPERIMENTS[experiment]), options, total), ()
         )
         with claim(db, f"run {run.run}"):
-            rig.call(
-                Rig.build,
+            client_node.call(
+                ClientNode.build,
                 run.run,
                 experiment,
                 options.seed,
                 options.servers == "auto",
                 {v.stack for cell in cells for v in cell.variants},
             )
-            for row in (row for cell in cells for row in _rows(rig, cell, order)):
+            for row in (row for cell in cells for row in _rows(client_node, cell, order)):
                 if isinstance(row, Sample):
                     outcomes[row.stack, None if row.status == Status.OK else row.detail] += 1
                     progress(outcomes.total(), total)
@@ -60,27 +60,27 @@ def conduct(experiment: str, given: Mapping[str, Any], db: Path, progress: Progr
         ]
         for failure in failures:
             _log.warning("%s", failure)
-        spoilt = dict.fromkeys(stack for stack, _ in outcomes if not outcomes[stack, None])
-        doubts = (f"no sample of {', '.join(spoilt)} is good",) if spoilt else ()
+        all_failed = dict.fromkeys(stack for stack, _ in outcomes if not outcomes[stack, None])
+        doubts = (f"no sample of {', '.join(all_failed)} is good",) if all_failed else ()
         store.update_run(
             run := replace(run, complete=True, finished=Time(time.time()), notes=tuple(failures), doubts=doubts)
         )
     return Result(run, doubts)
 
 
-def _rows(rig: Remote[Rig], cell: Cell, order: random.Random) -> Iterator[Calibration | Sample]:
-    rig.call(Rig.warm_up, cell)
+def _rows(client_node: Remote[ClientNode], cell: Cell, order: random.Random) -> Iterator[Calibration | Sample]:
+    client_node.call(ClientNode.warm_up, cell)
     for _ in range(_CALIBRATIONS):
-        yield (calibration := rig.call(Rig.calibrate, cell.shape))
+        yield (calibration := client_node.call(ClientNode.calibrate, cell.shape))
         if calibration.status == Status.OK:
             break
     else:
         raise RunError(
             f"the link for {cell.shape} is off: {calibration.detail}. Leave the machine idle, or choose a slower link."
         )
-    rig.call(Rig.lose)
-    turns = list(product(cell.variants, cell.loads))
+    client_node.call(ClientNode.enable_loss)
+    pairs = list(product(cell.variants, cell.loads))
     for repeat in range(1, cell.runs + 1):
-        order.shuffle(turns)
-        for variant, load in turns:
-            yield rig.call(Rig.sample, variant, load, repeat)
+        order.shuffle(pairs)
+        for variant, load in pairs:
+            yield client_node.call(ClientNode.sample, variant, load, repeat)

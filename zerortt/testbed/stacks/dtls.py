@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from zerortt.testbed import dtls
 from zerortt.testbed.content import content
 from zerortt.testbed.devices import SERVER, enlarge_buffer
-from zerortt.testbed.services import Kind, Post, Service
+from zerortt.testbed.services import Kind, RunningServer, Service
 from zerortt.testbed.stacks.base import Stopwatch
 from zerortt.testbed.stacks.openssl import LIBRARY, OpenSsl, client_context
 
@@ -18,15 +18,15 @@ class Dtls:
 
     implementation = LIBRARY
 
-    def __init__(self, service: Service, posts: Mapping[Kind, Post]) -> None:
-        self._context, self._port = client_context(service), posts[service.kind].port
+    def __init__(self, service: Service, servers: Mapping[Kind, RunningServer]) -> None:
+        self._context, self._port = client_context(service), servers[service.kind].port
 
     def visit(self, watch: Stopwatch, sizes: tuple[int, ...]) -> None:
         client = OpenSsl(dtls.connection(self._context))
         with socket.socket(type=socket.SOCK_DGRAM) as sock:
             enlarge_buffer(sock)
             sock.connect((SERVER, self._port))
-            self._shake_hands(sock, client, watch)
+            self._handshake(sock, client, watch)
             chunks = self._fetch(sock, client, watch, sizes[0])
         client.note_group(watch)
         # The gaps are filled in, so that the checksum judges what did arrive.
@@ -35,7 +35,7 @@ class Dtls:
         watch.bodies[sizes[0]] = b"".join(chunks.get(number, part) for number, part in enumerate(parts))
         watch.lost_bytes = len(whole) - sum(map(len, chunks.values()))
 
-    def _shake_hands(self, sock: socket.socket, client: OpenSsl, watch: Stopwatch) -> None:
+    def _handshake(self, sock: socket.socket, client: OpenSsl, watch: Stopwatch) -> None:
         first = b""
         while not client.established:
             for datagram in dtls.datagrams(client.tls):
@@ -45,7 +45,7 @@ class Dtls:
                 client.receive(data := sock.recv(2048))
                 first = first or data
             except TimeoutError:
-                if watch.elapsed_s > watch.patience_s:
+                if watch.elapsed_s > watch.timeout_s:
                     raise
                 client.tls.DTLSv1_handle_timeout()
         watch.mark("connect")
@@ -56,7 +56,7 @@ class Dtls:
         last, latest_s = (size - 1) // dtls.CHUNK_BYTES, 0.0
         sock.settimeout(_QUIET_S + watch.rtt_s)
         while not chunks:
-            if watch.elapsed_s > watch.patience_s:
+            if watch.elapsed_s > watch.timeout_s:
                 raise TimeoutError
             client.send(b"%d" % size)
             watch.mark("request")

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 
 from OpenSSL import SSL
 
-from zerortt.clients.stream import Clear, Conversation, Download, Layer, tcp_socket
+from zerortt.clients.stream import Download, Layer, Plaintext, TcpRequest, tcp_socket
 from zerortt.testbed.content import NAME, path_of
-from zerortt.testbed.services import GROUPS, Kind, Post, Service
+from zerortt.testbed.services import GROUPS, Kind, RunningServer, Service
 from zerortt.testbed.stacks.base import Stopwatch
 from zerortt.testbed.stacks.lookups import QUESTION, expect_address
 from zerortt.testbed.stacks.openssl import LIBRARY, OpenSsl, client_context
@@ -19,9 +19,9 @@ from zerortt.wire.tls.groups import group_name, new_share
 class Tcp:
     implementation = "Linux"
 
-    def __init__(self, service: Service, posts: Mapping[Kind, Post], *, tfo: bool = False) -> None:
+    def __init__(self, service: Service, servers: Mapping[Kind, RunningServer], *, tfo: bool = False) -> None:
         self._service = service
-        self._peer = posts[service.kind].peer
+        self._peer = servers[service.kind].peer
         self._tfo = tfo
 
     def visit(self, watch: Stopwatch, sizes: tuple[int, ...]) -> None:
@@ -29,25 +29,23 @@ class Tcp:
         kind = self._service.kind
         exchange = kinds[kind](QUESTION) if kind in kinds else Download(Request(NAME, "", "GET", path_of(sizes[0])))
         layer, is_early = self._open(exchange.opening)
-        conversation = Conversation(
-            layer, exchange, is_early, lambda: not is_early or self._was_declined(layer), watch.mark
-        )
-        with tcp_socket(self._peer[0], watch.patience_s) as sock:
-            watch.expect("data in the SYN", conversation.hold(sock, self._peer, fast_open=self._tfo), self._tfo)
+        request = TcpRequest(layer, exchange, is_early, lambda: not is_early or self._was_declined(layer), watch.mark)
+        with tcp_socket(self._peer[0], watch.timeout_s) as sock:
+            watch.expect("data in the SYN", request.run(sock, self._peer, fast_open=self._tfo), self._tfo)
         if isinstance(exchange, Download):
             watch.bodies[sizes[0]] = exchange.body
         else:
             expect_address(watch, exchange.answers[0].body if exchange.answers else b"")
-        self._judge(layer, watch)
+        self._check(layer, watch)
 
     def _open(self, request: bytes) -> tuple[Layer, bool]:
         """And whether the request is already on its way out."""
-        return Clear(request), True
+        return Plaintext(request), True
 
     def _was_declined(self, layer: Layer) -> bool:
         return False
 
-    def _judge(self, layer: Layer, watch: Stopwatch) -> None:
+    def _check(self, layer: Layer, watch: Stopwatch) -> None:
         """Check the mode, and keep what the next visit needs."""
 
 
@@ -55,9 +53,9 @@ class LibraryTls(Tcp):
     implementation = LIBRARY
 
     def __init__(
-        self, service: Service, posts: Mapping[Kind, Post], *, tfo: bool = False, resume: bool = False
+        self, service: Service, servers: Mapping[Kind, RunningServer], *, tfo: bool = False, resume: bool = False
     ) -> None:
-        super().__init__(service, posts, tfo=tfo)
+        super().__init__(service, servers, tfo=tfo)
         self._context, self._resume = client_context(service), resume
         self._session: SSL.Session | None = None
         self._master: bytes | None = None
@@ -65,7 +63,7 @@ class LibraryTls(Tcp):
     def _open(self, request: bytes) -> tuple[Layer, bool]:
         return OpenSsl(SSL.Connection(self._context), self._session if self._resume else None), False
 
-    def _judge(self, layer: Layer, watch: Stopwatch) -> None:
+    def _check(self, layer: Layer, watch: Stopwatch) -> None:
         assert isinstance(layer, OpenSsl)
         watch.expect("resumption", (master := layer.tls.master_key()) == self._master, self._resume)
         self._session, self._master = layer.tls.get_session(), master
@@ -81,13 +79,13 @@ class OwnTls13(Tcp):
     def __init__(
         self,
         service: Service,
-        posts: Mapping[Kind, Post],
+        servers: Mapping[Kind, RunningServer],
         *,
         tfo: bool = False,
         resume: bool = False,
         early: bool = False,
     ) -> None:
-        super().__init__(service, posts, tfo=tfo)
+        super().__init__(service, servers, tfo=tfo)
         self._resume, self._early = resume, early
         self._ticket: tuple[bytes, Session13, float] | None = None
 
@@ -103,7 +101,7 @@ class OwnTls13(Tcp):
     def _was_declined(self, layer: Layer) -> bool:
         return isinstance(layer, Client13) and not layer.early_data_accepted
 
-    def _judge(self, layer: Layer, watch: Stopwatch) -> None:
+    def _check(self, layer: Layer, watch: Stopwatch) -> None:
         assert isinstance(layer, Client13)
         watch.expect("resumption", layer.resumed, self._resume)
         watch.expect("early data", layer.early_data_accepted, self._early)

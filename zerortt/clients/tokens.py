@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-_MOST_KEPT = 1000
+_MAX_KEPT = 1000
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,12 +41,12 @@ class Token:
     chain_ends_at: float = math.inf
 
 
-class TokenJar:
+class TokenStore:
     """Each token is presented once, as RFC 9000, 8.1.3 advises."""
 
     def __init__(self, policy: TokenPolicy) -> None:
         self._policy = policy
-        self._tokens: deque[Token] = deque(maxlen=_MOST_KEPT)
+        self._tokens: deque[Token] = deque(maxlen=_MAX_KEPT)
 
     def keep(self, token: Token, presented: Token | None = None) -> None:
         inherited = presented.chain_ends_at if presented and not self._policy.prolong else math.inf

@@ -13,10 +13,10 @@ from copy import copy
 from pathlib import Path
 from typing import Any
 
-from zerortt.browsers.clients import Client, Paged, Scene
+from zerortt.browsers.clients import Client, Environment, PageDriven
+from zerortt.browsers.control import ClientFailed, wait_for
 from zerortt.browsers.names import NAMES
 from zerortt.browsers.observer import LONG_LIVED
-from zerortt.browsers.tabs import Stuck, wait_for
 from zerortt.net.chromium import NAMES as CHROMIUM_NAMES
 from zerortt.net.chromium import trust
 
@@ -30,16 +30,18 @@ def find_client(name: str) -> str | None:
 
 
 def version_of(name: str) -> str:
-    said = subprocess.run([find_client(name) or name, "--version"], capture_output=True, text=True, check=False).stdout
-    return next((word for word in said.split() if word[0].isdigit()), "unknown")
+    output = subprocess.run(
+        [find_client(name) or name, "--version"], capture_output=True, text=True, check=False
+    ).stdout
+    return next((word for word in output.split() if word[0].isdigit()), "unknown")
 
 
-class _Browser(Paged):
+class _Browser(PageDriven):
     name: str
 
-    def __init__(self, scene: Scene) -> None:
-        super().__init__(scene)
-        self.version, self._home = version_of(self.name), Path(tempfile.mkdtemp(dir=scene.processes.folder))
+    def __init__(self, env: Environment) -> None:
+        super().__init__(env)
+        self.version, self._home = version_of(self.name), Path(tempfile.mkdtemp(dir=env.processes.folder))
         self._process: subprocess.Popen[bytes] | None = None
         self._prepare()
         self.open(self._start, _START_S)
@@ -50,30 +52,30 @@ class _Browser(Paged):
         window.open(self._open_private, _START_S)
         return window
 
-    def another(self) -> Client:
-        return type(self)(self.scene)
+    def other_application(self) -> Client:
+        return type(self)(self.env)
 
     def restart(self) -> None:
         self.close()
         was_killed = self._process and self._process.returncode == -signal.SIGKILL
         self.open(self._start, _START_S)
         if was_killed:
-            raise Stuck("it did not quit in order, and may not have saved what it would")
+            raise ClientFailed("it did not quit in order, and may not have saved what it would")
 
     def close(self) -> None:
         """In order, so that it saves what it would."""
         if not (process := self._process):
-            with suppress(OSError, Stuck):
+            with suppress(OSError, ClientFailed):
                 self._close_private()
             return
-        with suppress(OSError, Stuck, subprocess.TimeoutExpired):
+        with suppress(OSError, ClientFailed, subprocess.TimeoutExpired):
             self._quit()
             process.wait(_START_S / 3)
         process.kill()
         process.wait()
 
     def _spawn(self, arguments: list[str], **options: Any) -> None:
-        self._process = self.scene.processes.spawn(
+        self._process = self.env.processes.spawn(
             [find_client(self.name) or self.name, *arguments], self._home, **options
         )
 
@@ -99,8 +101,8 @@ class Chromium(_Browser):
     name = "chromium"
 
     def _prepare(self) -> None:
-        trust(self.scene.ca_file, self._home / ".pki" / "nssdb")
-        self._switches = ["--headless", "--no-first-run", "--remote-debugging-pipe", *self.scene.options.flag]
+        trust(self.env.ca_file, self._home / ".pki" / "nssdb")
+        self._switches = ["--headless", "--no-first-run", "--remote-debugging-pipe", *self.env.options.flag]
         self._switches += ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
         self._switches += ["--no-sandbox"] * (os.geteuid() == 0)
         self.flags = (*self._switches, "--origin-to-force-quic-on, without which a private CA gets no QUIC", _TRUSTS)
@@ -108,7 +110,7 @@ class Chromium(_Browser):
         self._contexts: list[str] = []
 
     def _start(self, url: str) -> None:
-        port, (self._pipe, theirs) = self.scene.observer.ports[LONG_LIVED]["quic-token"], socket.socketpair()
+        port, (self._pipe, theirs) = self.env.observer.ports[LONG_LIVED]["quic-token"], socket.socketpair()
         quic = f"--origin-to-force-quic-on={','.join(f'{name}:{port}' for name in NAMES)}"
         self._pipe.settimeout(_START_S)
         with theirs:
@@ -117,12 +119,12 @@ class Chromium(_Browser):
 
     def _ask(self, method: str, **parameters: object) -> Any:
         self._pipe.sendall(json.dumps({"id": 1, "method": method, "params": parameters}).encode() + b"\0")
-        said = b""
-        while not said.endswith(b"\0"):
+        output = b""
+        while not output.endswith(b"\0"):
             if not (data := self._pipe.recv(65536)):
-                raise Stuck("the browser has ended")
-            said += data
-        return json.loads(said.split(b"\0")[-2]).get("result", {})
+                raise ClientFailed("the browser has ended")
+            output += data
+        return json.loads(output.split(b"\0")[-2]).get("result", {})
 
     def _open_private(self, url: str) -> None:
         self._contexts.append(context := self._ask("Target.createBrowserContext").get("browserContextId"))
@@ -142,13 +144,13 @@ class Firefox(_Browser):
     name = "firefox"
 
     def _prepare(self) -> None:
-        trust(self.scene.ca_file, profile := self._home / "profile")
+        trust(self.env.ca_file, profile := self._home / "profile")
         preferences: dict[str, object] = {
             "remote.prefs.recommended": False,
             "marionette.port": 0,
             "network.http.http3.disable_when_third_party_roots_found": False,
         }
-        for name, _, value in (pref.partition("=") for pref in self.scene.options.pref):
+        for name, _, value in (pref.partition("=") for pref in self.env.options.pref):
             preferences[name] = (
                 json.loads(value) if value in ("true", "false") or value.lstrip("-").isdecimal() else value
             )
@@ -157,28 +159,28 @@ class Firefox(_Browser):
         self.flags = ("--headless", "--marionette", *(f"{k}={json.dumps(v)}" for k, v in preferences.items()), _TRUSTS)
 
     def _start(self, url: str) -> None:
-        (said := self._home / "profile" / "MarionetteActivePort").unlink(missing_ok=True)
-        self._spawn(["--headless", "--marionette", "--profile", str(said.parent), url])
-        wait_for(lambda: said.exists() and said.read_text().strip(), _START_S, "it did not start")
-        self._stream = socket.create_connection(("127.0.0.1", int(said.read_text())), _START_S).makefile("rwb")
-        self._hear()
+        (output := self._home / "profile" / "MarionetteActivePort").unlink(missing_ok=True)
+        self._spawn(["--headless", "--marionette", "--profile", str(output.parent), url])
+        wait_for(lambda: output.exists() and output.read_text().strip(), _START_S, "it did not start")
+        self._stream = socket.create_connection(("127.0.0.1", int(output.read_text())), _START_S).makefile("rwb")
+        self._read_message()
         self._ask("WebDriver:NewSession")
 
-    def _hear(self) -> Any:
+    def _read_message(self) -> Any:
         length = b""
         while (digit := self._stream.read(1)).isdigit():
             length += digit
         if not length:
-            raise Stuck("the browser has ended")
+            raise ClientFailed("the browser has ended")
         return json.loads(self._stream.read(int(length)))
 
     def _ask(self, command: str, **parameters: object) -> Any:
         message = json.dumps([0, 1, command, parameters]).encode()
         self._stream.write(b"%d:%b" % (len(message), message))
         self._stream.flush()
-        _, _, error, result = self._hear()
+        _, _, error, result = self._read_message()
         if error:
-            raise Stuck(f"the browser says {error.get('message')}")
+            raise ClientFailed(f"the browser says {error.get('message')}")
         return result
 
     def _open_private(self, url: str) -> None:

@@ -10,18 +10,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from zerortt.browsers.clients import Scene
+from zerortt.browsers.clients import Environment
+from zerortt.browsers.harness import Harness
+from zerortt.browsers.installed import find_client
+from zerortt.browsers.manual import ManualBrowser
 from zerortt.browsers.names import NAMES
 from zerortt.browsers.observer import PORTS
 from zerortt.browsers.options import SCENARIOS, BrowserOptions
-from zerortt.browsers.programs import find_client
-from zerortt.browsers.theatre import Theatre
-from zerortt.browsers.visitor import Visitor
 from zerortt.engine.results import Progress
 from zerortt.engine.runrecord import Result, lab_run
 from zerortt.errors import InputError
-from zerortt.lab.embedded import Embedded, listener
-from zerortt.lab.nameserver import Authoritative, Front
+from zerortt.lab.embedded import EmbeddedServers, listener
+from zerortt.lab.nameserver import AuthoritativeServer, DnsFrontend
 from zerortt.lab.processes import Processes
 from zerortt.lab.remote import Remote
 from zerortt.lab.responders import Responder, Site
@@ -36,18 +36,20 @@ _log = logging.getLogger(__name__)
 _PROGRAMS = ("chromium", "firefox", "curl")
 
 
-def examine(given: Mapping[str, Any], db: Path, progress: Progress, tell: Callable[[str], None]) -> Result:
+def run_browser_tests(given: Mapping[str, Any], db: Path, progress: Progress, tell: Callable[[str], None]) -> Result:
     """`tell` shows a visitor's steps."""
     options = BrowserOptions.of(given)
     names, scenarios = _clients(options), [name for name in SCENARIOS if name in (options.scenarios or SCENARIOS)]
     with StoreWriter(db) as store:
         run = store.create_run(lab_run("browsers", ("browser_tests", "browser_connections"), options, len(names)), ())
         store.update_run(run := replace(run, targets=len(names)))
-        plays = (
-            _served(options, scenarios, run.run, tell) if options.serve else _sealed(options, names, scenarios, run.run)
+        results = (
+            _run_manual(options, scenarios, run.run, tell)
+            if options.serve
+            else _run_isolated(options, names, scenarios, run.run)
         )
-        with claim(db, f"run {run.run}"), closing(plays):
-            for done, rows in enumerate(plays, 1):
+        with claim(db, f"run {run.run}"), closing(results):
+            for done, rows in enumerate(results, 1):
                 store.add(rows)
                 progress(done, len(names) * len(scenarios))
         query = (
@@ -77,34 +79,36 @@ def _clients(options: BrowserOptions) -> list[str]:
     return names
 
 
-def _sealed(options: BrowserOptions, names: list[str], scenarios: list[str], run: int) -> Generator[Rows, None, None]:
-    with closing(Remote(Theatre)) as theatre:
-        theatre.call(Theatre.build_sealed, options)
+def _run_isolated(
+    options: BrowserOptions, names: list[str], scenarios: list[str], run: int
+) -> Generator[Rows, None, None]:
+    with closing(Remote(Harness)) as harness:
+        harness.call(Harness.build_isolated, options)
         for name in names:
-            theatre.call(Theatre.enter, name)
-            yield from (theatre.call(Theatre.play, run, scenario) for scenario in scenarios)
+            harness.call(Harness.start_client, name)
+            yield from (harness.call(Harness.run_scenario, run, scenario) for scenario in scenarios)
 
 
-def _served(
+def _run_manual(
     options: BrowserOptions, scenarios: list[str], run: int, tell: Callable[[str], None]
 ) -> Generator[Rows, None, None]:
-    with closing(Processes()) as processes, closing(Theatre()) as theatre:
+    with closing(Processes()) as processes, closing(Harness()) as harness:
         try:
-            _welcome(theatre.build(options, options.listen, processes), theatre.embedded, tell)
+            _guide_setup(harness.build(options, options.listen, processes), harness.embedded, tell)
         except OSError as error:
             ports = f"{options.port} to {options.port + PORTS + 1}"
             raise InputError(
                 f"cannot listen on {options.listen}, ports {ports}: {error.strerror}. See --listen and --port."
             ) from None
-        theatre.enter("visitor", lambda scene: Visitor(scene, tell))
-        yield from (theatre.play(run, scenario) for scenario in scenarios)
+        harness.start_client("visitor", lambda env: ManualBrowser(env, tell))
+        yield from (harness.run_scenario(run, scenario) for scenario in scenarios)
         tell("Done. Remove the CA from the device, and undo step 1.")
 
 
-def _welcome(scene: Scene, embedded: Embedded, tell: Callable[[str], None]) -> None:
+def _guide_setup(env: Environment, embedded: EmbeddedServers, tell: Callable[[str], None]) -> None:
     """The names and the CA, and how to get them onto the device."""
-    address, port, how = scene.address, scene.options.port, "Add this line to the device's hosts file:"
-    download = 200, [("content-type", "application/x-x509-ca-cert")], scene.ca_file.read_bytes()
+    address, port, how = env.address, env.options.port, "Add this line to the device's hosts file:"
+    download = 200, [("content-type", "application/x-x509-ca-cert")], env.ca_file.read_bytes()
 
     async def send_ca(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         writer.write(Responder(Site(pages=lambda _: download), "http/1.1").receive(await reader.readuntil(b"\r\n\r\n")))
@@ -112,7 +116,7 @@ def _welcome(scene: Scene, embedded: Embedded, tell: Callable[[str], None]) -> N
     embedded.serve_tcp(listener(address, port), send_ca)
     zone = "$TTL 60\n@ SOA ns root 1 60 60 60 60\n@ NS ns\n" + "".join(f"{name}. A {address}\n" for name in NAMES)
     with suppress(OSError):
-        embedded.serve_udp(address, 53, Front(Authoritative({"test": zone}, ())).on_datagram)
+        embedded.serve_udp(address, 53, DnsFrontend(AuthoritativeServer({"test": zone}, ())).on_datagram)
         how = f"Make {address} the device's DNS server, which knows no other names. Or add this line to its hosts file:"
     tell(f"1. {how}")
     tell(f"   {address} {' '.join(NAMES)}")

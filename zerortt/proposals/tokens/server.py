@@ -3,18 +3,18 @@
 from collections.abc import Mapping, Sequence
 
 from zerortt.lab.hosts import LabHost
-from zerortt.lab.tokens import TokenOffice
+from zerortt.lab.tokens import AddressValidator
 from zerortt.proposals.codes import EXTERNAL_TOKEN, VALIDATION_GROUP
-from zerortt.proposals.spent import Spent
+from zerortt.proposals.expiringset import ExpiringSet
 from zerortt.proposals.tokens.issuers import LIFETIME_S, IssuerKey
 from zerortt.wire.buffer import vector
 
 
-class SharingOffice(TokenOffice):
+class SharingValidator(AddressValidator):
     """With a `group_key` it announces that every name in its certificate has that key.
 
     It honours the tokens of its `issuers`, and issues those of the hosts in `issues_for`. An issuer is revoked once
-    `patience` of its tokens have, within their lifetime, begun handshakes that were not finished.
+    `max_unfinished` of its tokens have, within their lifetime, begun handshakes that were not finished.
     """
 
     def __init__(
@@ -24,21 +24,21 @@ class SharingOffice(TokenOffice):
         group_key: bytes | None = None,
         issuers: Sequence[IssuerKey] = (),
         issues_for: Mapping[str, IssuerKey] | None = None,
-        patience: int = 100,
+        max_unfinished: int = 100,
     ) -> None:
         super().__init__(host, group_key)
         self.parameters = {VALIDATION_GROUP: b"\x01"} if group_key else {}
-        self._unfinished = {issuer: Spent(LIFETIME_S) for issuer in issuers}
-        self._issues_for, self._patience = issues_for or {}, patience
-        self._spent_external = Spent(2 * LIFETIME_S)
+        self._unfinished = {issuer: ExpiringSet(LIFETIME_S) for issuer in issuers}
+        self._issues_for, self._max_unfinished = issues_for or {}, max_unfinished
+        self._spent_external = ExpiringSet(2 * LIFETIME_S)
 
     def revoke(self, issuer: IssuerKey) -> None:
         self._unfinished = {other: begun for other, begun in self._unfinished.items() if other != issuer}
 
     def honours(self, token: bytes, address: str) -> bool:
         for issuer, unfinished in self._unfinished.items():
-            if issuer.vouches(token, address):
-                if len(unfinished) >= self._patience:
+            if issuer.verifies(token, address):
+                if len(unfinished) >= self._max_unfinished:
                     self.revoke(issuer)
                     return False
                 return self._spent_external.add(token) and unfinished.add(token)

@@ -9,11 +9,10 @@ from dataclasses import dataclass
 from urllib.parse import parse_qs, urlsplit
 
 from zerortt.browsers.names import ONE
-from zerortt.lab.authority import Identity
-from zerortt.lab.embedded import Embedded, listener
+from zerortt.lab.certificates import Identity
+from zerortt.lab.embedded import EmbeddedServers, listener
 from zerortt.lab.hosts import LabHost, Server
-from zerortt.lab.pages import Answer
-from zerortt.lab.responders import Site
+from zerortt.lab.responders import Answer, Site
 from zerortt.lab.tls13 import Tls13Server
 
 _PAGE = b"""<!doctype html><meta name="viewport" content="width=device-width"><link rel="icon" href="data:,">
@@ -30,41 +29,41 @@ const load = url => new Promise(done => {
   asked.set("agent", navigator.userAgent);
   for (;;) {
     const answer = fetch("/next?" + asked, {signal: AbortSignal.timeout?.(5000)});
-    const order = await answer.then(r => r.json()).catch(() => ({}));
-    if (order.go) return location.replace(order.go);
-    if (order.load) asked.set("done", (await Promise.all(order.load.map(load)), order.number));
+    const command = await answer.then(r => r.json()).catch(() => ({}));
+    if (command.go) return location.replace(command.go);
+    if (command.load) asked.set("done", (await Promise.all(command.load.map(load)), command.number));
     else await new Promise(done => setTimeout(done, 80));
   }
 })();
 </script>"""
 
 
-class Stuck(Exception):
+class ClientFailed(Exception):
     """The client did not do its part. The message says which."""
 
 
 @dataclass(slots=True)
 class Tab:
-    """`done` is the number of the last order that it carried out."""
+    """`done` is the number of the last command that it carried out."""
 
     key: str
     number: int = 0
     done: int = -1
-    order: dict[str, object] | None = None
+    command: dict[str, object] | None = None
     agent: str | None = None
     address: str | None = None
 
 
-def wait_for(condition: Callable[[], object], patience_s: float, what: str) -> None:
-    give_up = time.monotonic() + patience_s
+def wait_for(condition: Callable[[], object], timeout_s: float, what: str) -> None:
+    give_up = time.monotonic() + timeout_s
     while not condition():
         if time.monotonic() > give_up:
-            raise Stuck(what)
+            raise ClientFailed(what)
         time.sleep(0.01)
 
 
-class Tabs:
-    def __init__(self, embedded: Embedded, identity: Identity, address: str, port: int) -> None:
+class ControlServer:
+    def __init__(self, embedded: EmbeddedServers, identity: Identity, address: str, port: int) -> None:
         self._tabs: dict[str, Tab] = {}
         self._port = port
 
@@ -80,16 +79,16 @@ class Tabs:
         self._tabs[key] = tab
         return tab, f"https://{ONE}:{self._port}/?tab={key}"
 
-    def go(self, tab: Tab, site: str, patience_s: float) -> None:
-        self._order(tab, {"go": f"https://{site}:{self._port}/?tab={tab.key}&done={tab.number + 1}"}, patience_s)
+    def go(self, tab: Tab, site: str, timeout_s: float) -> None:
+        self._run_command(tab, {"go": f"https://{site}:{self._port}/?tab={tab.key}&done={tab.number + 1}"}, timeout_s)
 
-    def load(self, tab: Tab, urls: list[str], patience_s: float) -> None:
-        self._order(tab, {"load": [f"{url}?{secrets.token_hex(4)}" for url in urls]}, patience_s)
+    def load(self, tab: Tab, urls: list[str], timeout_s: float) -> None:
+        self._run_command(tab, {"load": [f"{url}?{secrets.token_hex(4)}" for url in urls]}, timeout_s)
 
-    def _order(self, tab: Tab, order: dict[str, object], patience_s: float) -> None:
+    def _run_command(self, tab: Tab, command: dict[str, object], timeout_s: float) -> None:
         tab.number += 1
-        tab.order = order | {"number": tab.number}
-        wait_for(lambda: tab.done == tab.number, patience_s, "the page stopped answering")
+        tab.command = command | {"number": tab.number}
+        wait_for(lambda: tab.done == tab.number, timeout_s, "the page stopped answering")
 
     def _answer(self, path: str, address: str) -> Answer | None:
         url, fresh = urlsplit(path), [("cache-control", "no-store")]
@@ -101,5 +100,5 @@ class Tabs:
         done = asked.get("done", "0")
         tab.agent, tab.address = asked.get("agent", "")[:300], address
         tab.done = max(tab.done, int(done) if done.isdecimal() and len(done) < 9 else 0)
-        order = tab.order if tab.order and tab.order["number"] != tab.done else {}
-        return 200, fresh, json.dumps(order).encode()
+        command = tab.command if tab.command and tab.command["number"] != tab.done else {}
+        return 200, fresh, json.dumps(command).encode()

@@ -19,7 +19,7 @@ def can_bind(address: str, port: int = 0, kind: socket.SocketKind = socket.SOCK_
     return True
 
 
-class Ground:
+class AddressAllocator:
     """An address for each server where there are many, and the usual ports in a namespace of our own."""
 
     def __init__(self, isolated: bool, block: int = 1) -> None:

@@ -11,7 +11,7 @@ from zerortt.testbed.shapes import Shape
 PINGS = 9
 
 _PORT, _HEADERS = 7, 42
-_BLAST_S, _FEWEST_FRAMES = 0.3, 20
+_BURST_S, _MIN_FRAMES = 0.3, 20
 _TOLERANCE, _TOLERANCE_MS = 0.05, 1
 
 
@@ -25,43 +25,43 @@ def deviation(shape: Shape, rtt_ms: float | None, down_mbit: float | None, up_mb
     return None
 
 
-class Gauge:
+class LinkMeter:
     def __init__(self, address: str, peer: str) -> None:
         self._socket = socket.socket(type=socket.SOCK_DGRAM)
         stamp_arrivals(self._socket)
         self._socket.bind((address, _PORT))
         self._socket.connect((peer, _PORT))
 
-    def ping(self, patience_s: float) -> float | None:
+    def ping(self, timeout_s: float) -> float | None:
         """The median RTT in milliseconds. The pings are on their way together, and the peer's delay is taken off."""
         rtts: list[float] = []
         for _ in range(PINGS):
             self._socket.send(repr(time.time()).encode())
             time.sleep(0.003)
-        self._socket.settimeout(patience_s)
+        self._socket.settimeout(timeout_s)
         with suppress(TimeoutError):
             while len(rtts) < PINGS:
                 sent, arrived = receive_stamped(self._socket)
                 rtts.append(1000 * (arrived - float(sent)))
         return round(median(rtts), 3) if rtts else None
 
-    def echo(self, patience_s: float) -> None:
-        self._socket.settimeout(patience_s)
+    def echo(self, timeout_s: float) -> None:
+        self._socket.settimeout(timeout_s)
         with suppress(TimeoutError):
             for _ in range(PINGS):
                 sent, arrived = receive_stamped(self._socket)
                 self._socket.send(repr(float(sent) + time.time() - arrived).encode())
 
-    def blast(self, mbit: float) -> None:
+    def send_burst(self, mbit: float) -> None:
         self._socket.settimeout(None)
         payload = bytes(FRAME_BYTES - _HEADERS)
         for _ in range(_frames(mbit)):
             self._socket.send(payload)
 
-    def meter(self, mbit: float, patience_s: float) -> float | None:
+    def measure_rate(self, mbit: float, timeout_s: float) -> float | None:
         """Mbit/s, of the frames behind the first burst."""
         arrivals: list[float] = []
-        self._socket.settimeout(patience_s + 8 * FRAME_BYTES / mbit / 1e6)
+        self._socket.settimeout(timeout_s + 8 * FRAME_BYTES / mbit / 1e6)
         with suppress(TimeoutError):
             while len(arrivals) < _frames(mbit):
                 arrivals.append(receive_stamped(self._socket)[1])
@@ -70,4 +70,4 @@ class Gauge:
 
 
 def _frames(mbit: float) -> int:
-    return max(round(mbit * 1e6 / 8 * _BLAST_S / FRAME_BYTES), _FEWEST_FRAMES)
+    return max(round(mbit * 1e6 / 8 * _BURST_S / FRAME_BYTES), _MIN_FRAMES)

@@ -3,8 +3,8 @@
 import os
 from collections.abc import Mapping
 
-from zerortt.lab.embedded import Embedded, listener
-from zerortt.lab.nameserver import Authoritative, Front
+from zerortt.lab.embedded import EmbeddedServers, listener
+from zerortt.lab.nameserver import AuthoritativeServer, DnsFrontend
 from zerortt.proposals.quicsocks.proxy import QuicSocksProxy
 from zerortt.proposals.tokens.resolver import TokenResolver
 from zerortt.proposals.turbotls.client import TurboClient
@@ -12,39 +12,41 @@ from zerortt.testbed import devices
 from zerortt.testbed.content import SECOND_NAME
 from zerortt.testbed.devices import HALFWAY, NETWORK
 from zerortt.testbed.prototypes import issuer_key
-from zerortt.testbed.services import ZONE, Kind, Post, Service
+from zerortt.testbed.services import ZONE, Kind, RunningServer, Service
 
 _LOOPBACK = "127.0.0.1"
 
 
-class Station:
+class ProxyNode:
     """It is its own resolver, so a proxy's lookups cost no round trip."""
 
     def __init__(self) -> None:
-        self._embedded, self._address, self._has_resolver = Embedded(), _LOOPBACK, False
+        self._embedded, self._address, self._has_resolver = EmbeddedServers(), _LOOPBACK, False
 
     def prepare(self) -> None:
         devices.prepare_namespace()
 
     def connect(self) -> None:
-        devices.raise_end(HALFWAY)
+        devices.bring_up(HALFWAY)
         self._address = HALFWAY
 
-    def renew_servers(self) -> None:
+    def restart_servers(self) -> None:
         self._embedded.close()
-        self._embedded, self._has_resolver = Embedded(), False
+        self._embedded, self._has_resolver = EmbeddedServers(), False
 
-    def serve(self, service: Service, posts: Mapping[Kind, Post]) -> Post:
+    def serve(self, service: Service, servers: Mapping[Kind, RunningServer]) -> RunningServer:
         address = self._address
         if not self._has_resolver:
             keys = {SECOND_NAME: issuer_key(service, "resolver")}
-            self._embedded.serve_udp(address, 53, TokenResolver(Front(Authoritative({"test": ZONE}, ())), keys))
+            self._embedded.serve_udp(
+                address, 53, TokenResolver(DnsFrontend(AuthoritativeServer({"test": ZONE}, ())), keys)
+            )
             self._has_resolver = True
         if service.kind == "resolver":
-            return Post(address, 53, os.getpid(), "dnspython")
+            return RunningServer(address, 53, os.getpid(), "dnspython")
         sock = listener(address, 0)
         if service.kind == "turbotls-client":
-            self._embedded.serve_tcp(sock, TurboClient(posts["turbotls-server"].peer))
+            self._embedded.serve_tcp(sock, TurboClient(servers["turbotls-server"].peer))
         else:
             self._embedded.serve_tcp(sock, QuicSocksProxy((address, 53), [NETWORK, _LOOPBACK], [NETWORK]))
-        return Post(address, sock.getsockname()[1], os.getpid(), "zerortt")
+        return RunningServer(address, sock.getsockname()[1], os.getpid(), "zerortt")

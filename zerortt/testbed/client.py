@@ -16,23 +16,22 @@ from zerortt.net.channel import failure_of
 from zerortt.store.schema import Time
 from zerortt.store.testbedtables import Calibration, Handshake, Lookup, PageLoad, Sample, Transfer, Trial
 from zerortt.testbed import devices
-from zerortt.testbed.content import GREETING_BYTES, content
+from zerortt.testbed.calibration import LinkMeter, deviation
+from zerortt.testbed.content import TINY_BYTES, content
 from zerortt.testbed.devices import CLIENT, HALFWAY, SERVER
-from zerortt.testbed.far import Far
-from zerortt.testbed.gauge import Gauge, deviation
-from zerortt.testbed.hosts import Hosts
-from zerortt.testbed.middle import Middle
-from zerortt.testbed.observer import Observer, queries
+from zerortt.testbed.link import LinkEmulator
+from zerortt.testbed.nodes import Nodes
 from zerortt.testbed.plans import Cell, Variant, sizes_of
-from zerortt.testbed.services import Kind, Post, Service
+from zerortt.testbed.server import ServerNode
+from zerortt.testbed.services import Kind, RunningServer, Service
 from zerortt.testbed.shapes import Shape
 from zerortt.testbed.stacks import STACKS
 from zerortt.testbed.stacks.base import FOR_TLS12, Client, Prepared, Stopwatch
-from zerortt.testbed.tap import Captured, Tap, own_frames, round_trips
+from zerortt.testbed.tap import Captured, Observer, Tap, own_frames, queries, round_trips
 from zerortt.wire.buffer import WireError
 from zerortt.wire.passive.frames import UDP
 
-_PATIENCE_S, _PATIENCE_RTTS = 10, 10
+_TIMEOUT_S, _TIMEOUT_RTTS = 10, 10
 _SETTLE_S, _COUNTABLE_MS = 0.003, 5
 _BUSY, _LINK_FULL, _BULK_BYTES = 0.7, 0.85, 100_000
 _TAPPED: dict[str, type[Handshake]] = {"handshakes": Handshake, "dns": Lookup, "proposals": Trial}
@@ -50,40 +49,40 @@ class _Visit:
     linked_by: tuple[str, ...] = ()
 
 
-class Rig:
+class ClientNode:
     def __init__(self) -> None:
         devices.prepare_namespace()
-        self._clients: dict[Variant, tuple[Client, Post]] = {}
+        self._clients: dict[Variant, tuple[Client, RunningServer]] = {}
         self._observers: dict[Variant, Observer] = {}
         self._shape, self._secret = Shape(0), os.urandom(16)
 
     def build(self, run: int, experiment: str, seed: int, real_servers: bool, names: Collection[str]) -> None:
         self._run, self._experiment, self._real_servers = run, experiment, real_servers
-        self._hosts = Hosts({kind for name in names for kind in STACKS[experiment][name].helpers}, seed)
-        self._far, self._middle = self._hosts.far, self._hosts.middle
-        self._congestion_control = devices.raise_end(CLIENT)
-        self._gauge = Gauge(CLIENT, SERVER)
-        self._far.call(Far.offer, GREETING_BYTES)
+        self._nodes = Nodes({kind for name in names for kind in STACKS[experiment][name].helpers}, seed)
+        self._server_node, self._link = self._nodes.server_node, self._nodes.link
+        self._congestion_control = devices.bring_up(CLIENT)
+        self._meter = LinkMeter(CLIENT, SERVER)
+        self._server_node.call(ServerNode.add_file, TINY_BYTES)
         gc.freeze()
         gc.disable()  # It runs between the samples.
 
     def calibrate(self, shape: Shape) -> Calibration:
         """Set the link but for its loss, and measure it."""
-        far, began, patience_s = self._far, Time(time.time()), 1 + shape.rtt_ms / 500
+        server_node, began, timeout_s = self._server_node, Time(time.time()), 1 + shape.rtt_ms / 500
         self._shape = shape
         devices.limit_rate(shape.up_mbit)
-        far.call(Far.limit_rate, shape.down_mbit)
-        self._middle.call(Middle.set, shape.rtt_ms, 0)
-        echoed = far.begin(Far.echo, patience_s)
-        rtt_ms, _ = self._gauge.ping(patience_s), echoed()
+        server_node.call(ServerNode.limit_rate, shape.down_mbit)
+        self._link.call(LinkEmulator.set, shape.rtt_ms, 0)
+        echoed = server_node.begin(ServerNode.echo, timeout_s)
+        rtt_ms, _ = self._meter.ping(timeout_s), echoed()
         down = up = None
         if shape.down_mbit:
-            blasted = far.begin(Far.blast, shape.down_mbit)
-            down, _ = self._gauge.meter(shape.down_mbit, patience_s), blasted()
+            sent = server_node.begin(ServerNode.send_burst, shape.down_mbit)
+            down, _ = self._meter.measure_rate(shape.down_mbit, timeout_s), sent()
         if shape.up_mbit:
-            metered = far.begin(Far.meter, shape.up_mbit, patience_s)
-            self._gauge.blast(shape.up_mbit)
-            up = metered()
+            measured = server_node.begin(ServerNode.measure_rate, shape.up_mbit, timeout_s)
+            self._meter.send_burst(shape.up_mbit)
+            up = measured()
         problem = deviation(shape, rtt_ms, down, up)
         return Calibration(
             status=Status.LOCAL_ERROR if problem else Status.OK,
@@ -91,7 +90,7 @@ class Rig:
             run=self._run,
             time=began,
             **asdict(shape),
-            method=self._hosts.method,
+            method=self._nodes.method,
             congestion_control=self._congestion_control,
             measured_rtt_ms=rtt_ms,
             measured_down_mbit=down,
@@ -106,20 +105,20 @@ class Rig:
         self._shape, self._clients, self._observers = Shape(0), {}, {variant: Observer() for variant in cell.variants}
         # Debian's nginx and ngtcp2 have no post-quantum exchange, and what is compared should meet the same server.
         is_classical = all(variant.exchange in FOR_TLS12 for variant in cell.variants)
-        self._hosts.renew_servers(self._real_servers and is_classical)
+        self._nodes.restart_servers(self._real_servers and is_classical)
         devices.limit_rate(None)
-        self._far.call(Far.limit_rate, None)
-        self._middle.call(Middle.set, 0, 0)
+        self._server_node.call(ServerNode.limit_rate, None)
+        self._link.call(LinkEmulator.set, 0, 0)
         for size in {size for load in cell.loads for size in sizes_of(load)}:
-            self._far.call(Far.offer, size)
+            self._server_node.call(ServerNode.add_file, size)
             content(size)
         for variant in cell.variants:
             self._clients[variant] = self._client(variant, cell.shape.rtt_ms)
             for _ in range(3):
-                self._visit(variant, (GREETING_BYTES,))
+                self._visit(variant, (TINY_BYTES,))
 
-    def lose(self) -> None:
-        self._middle.call(Middle.set, self._shape.rtt_ms, self._shape.loss_pct)
+    def enable_loss(self) -> None:
+        self._link.call(LinkEmulator.set, self._shape.rtt_ms, self._shape.loss_pct)
 
     def sample(self, variant: Variant, load: int | str, repeat: int) -> Sample:
         stack, sizes = STACKS[self._experiment][variant.stack], sizes_of(load)
@@ -149,14 +148,14 @@ class Rig:
             bytes_down=sum(frame.size for frame in frames if not frame.outgoing),
         )
 
-    def _client(self, variant: Variant, rtt_ms: float) -> tuple[Client, Post]:
-        stack, posts = STACKS[self._experiment][variant.stack], dict[Kind, Post]()
+    def _client(self, variant: Variant, rtt_ms: float) -> tuple[Client, RunningServer]:
+        stack, servers = STACKS[self._experiment][variant.stack], dict[Kind, RunningServer]()
         service = Service(
             stack.needs[-1], variant.key, variant.exchange, self._experiment == "transfer", rtt_ms, self._secret
         )
         for kind in (*stack.needs, *stack.helpers):
-            posts[kind] = self._hosts.serve(replace(service, kind=kind), posts)
-        return stack.client(service, posts), posts[service.kind]
+            servers[kind] = self._nodes.serve(replace(service, kind=kind), servers)
+        return stack.client(service, servers), servers[service.kind]
 
     def _visit(self, variant: Variant, sizes: tuple[int, ...]) -> _Visit:
         client, observer = self._clients[variant][0], self._observers[variant]
@@ -176,12 +175,12 @@ class Rig:
         )
 
     def _timed(self, variant: Variant, sizes: tuple[int, ...]) -> _Visit:
-        (client, post), rtt_s, failure = self._clients[variant], self._shape.rtt_ms / 1000, None
+        (client, server), rtt_s, failure = self._clients[variant], self._shape.rtt_ms / 1000, None
         gc.collect()
-        self._middle.call(Middle.take_drops)
-        pids = (os.getpid(), post.pid, self._middle.pid)
+        self._link.call(LinkEmulator.take_drops)
+        pids = (os.getpid(), server.pid, self._link.pid)
         waited_s = -sum(map(_waited_s, pids))
-        before, watch = [_cpu_s(pid) for pid in pids], Stopwatch(_PATIENCE_S + _PATIENCE_RTTS * rtt_s, rtt_s)
+        before, watch = [_cpu_s(pid) for pid in pids], Stopwatch(_TIMEOUT_S + _TIMEOUT_RTTS * rtt_s, rtt_s)
         try:
             client.visit(watch, sizes)
         except (OSError, WireError) as error:
@@ -192,14 +191,14 @@ class Rig:
             watch.expect("matching checksum", sha256(body).digest() == sha256(content(size)).digest())
         if watch.group:
             watch.expect(f"{variant.exchange}, but {watch.group}", watch.group == variant.exchange)
-        if self._middle.call(Middle.take_drops):
+        if self._link.call(LinkEmulator.take_drops):
             failure = Failure(Status.LOCAL_ERROR, "the delay line dropped frames: raise net.core.rmem_max")
-        if watch.surprises and not failure:
-            failure = Failure(Status.REJECTED, ", ".join(dict.fromkeys(watch.surprises)))
+        if watch.mismatches and not failure:
+            failure = Failure(Status.REJECTED, ", ".join(dict.fromkeys(watch.mismatches)))
         return _Visit(watch, failure, cpu_s, waited_s + sum(map(_waited_s, pids)))
 
     def _shared_columns(self, variant: Variant, visit: _Visit, repeat: int) -> dict[str, Any]:
-        (client, post), watch = self._clients[variant], visit.watch
+        (client, server), watch = self._clients[variant], visit.watch
         is_encrypted = bool(STACKS[self._experiment][variant.stack].exchanges)
         columns = asdict(self._shape) | {
             "run": self._run,
@@ -208,7 +207,7 @@ class Rig:
             "key": variant.key if is_encrypted else None,
             "exchange": variant.exchange if is_encrypted else None,
             "client": client.implementation,
-            "server": post.implementation,
+            "server": server.implementation,
             "repeat": repeat,
         }
         if visit.failure:

@@ -9,26 +9,26 @@ from itertools import count
 from pathlib import Path
 
 from zerortt.browsers import verdicts
-from zerortt.browsers.clients import NOTICE_S, Client, NotApplicable, Scene
+from zerortt.browsers.clients import NETWORK_CHANGE_S, Client, Environment, NotApplicable
+from zerortt.browsers.control import ClientFailed, ControlServer
+from zerortt.browsers.installed import Chromium, Firefox
 from zerortt.browsers.names import NAMES, ONE
 from zerortt.browsers.observer import Observer
 from zerortt.browsers.options import MECHANISMS, BrowserOptions
-from zerortt.browsers.programs import Chromium, Firefox
-from zerortt.browsers.scenarios import PLAYS, Series
+from zerortt.browsers.scenarios import SCRIPTS, Series
 from zerortt.browsers.scripted import Curl, Linkable, Partitioned, Unlinkable
-from zerortt.browsers.tabs import Stuck, Tabs
 from zerortt.browsers.verdicts import INCONCLUSIVE, LINKED, NOT_APPLICABLE, PROTECTED, Verdict
 from zerortt.errors import RunError
-from zerortt.lab.authority import Authority
-from zerortt.lab.embedded import Embedded
+from zerortt.lab.certificates import CertificateAuthority
+from zerortt.lab.embedded import EmbeddedServers
 from zerortt.lab.hosts import LabHost, Server
 from zerortt.lab.processes import Processes
-from zerortt.lab.programs import configure
+from zerortt.lab.programs import run_tool
 from zerortt.net.kernelsyn import fastopen_sysctl
 from zerortt.store.schema import Time
 from zerortt.store.trackingtables import BrowserConnection, BrowserTest
 
-CLIENTS: dict[str, Callable[[Scene], Client]] = {
+CLIENTS: dict[str, Callable[[Environment], Client]] = {
     "chromium": Chromium,
     "firefox": Firefox,
     "curl": Curl,
@@ -42,7 +42,7 @@ _NEW_MOUNTS, _BIND, _ALL_PRIVATE = 0x20000, 0x1000, 0x44000
 _TFO_SERVED = 0x2
 
 
-class Theatre:
+class Harness:
     def __init__(self) -> None:
         self._stack = ExitStack()
         self._connections = count(1)
@@ -53,45 +53,45 @@ class Theatre:
     def close(self) -> None:
         self._stack.close()
 
-    def build_sealed(self, options: BrowserOptions) -> None:
+    def build_isolated(self, options: BrowserOptions) -> None:
         """Before any thread starts. The names come from a hosts file, so that no browser needs a flag for them."""
         processes = self._stack.enter_context(closing(Processes()))
         _replace_files(processes.folder, "127.0.0.1 localhost\n" + "".join(f"{_SERVER} {name}\n" for name in NAMES))
-        configure("ip", "link add name client type veth peer name nowhere")
+        run_tool("ip", "link add name client type veth peer name nowhere")
         for device in ("client", "nowhere"):
             # A link-local address would appear seconds later, and Chromium drops its connections at any new one.
-            configure("ip", f"link set dev {device} addrgenmode none", must=False)  # a kernel may lack IPv6
-            configure("ip", f"link set dev {device} up")
-        self._move()
+            run_tool("ip", f"link set dev {device} addrgenmode none", must=False)  # a kernel may lack IPv6
+            run_tool("ip", f"link set dev {device} up")
+        self._change_address()
         self.build(options, _SERVER, processes)
 
-    def build(self, options: BrowserOptions, address: str, processes: Processes) -> Scene:
-        authority, self.embedded = Authority(), self._stack.enter_context(closing(Embedded()))
-        identity = authority.identity_of(LabHost(ONE, Server.NONE, also=NAMES[1:]))
-        (ca_file := processes.folder / "ca.pem").write_bytes(authority.root.pem)
-        tabs = Tabs(self.embedded, identity, address, options.port + 1)
+    def build(self, options: BrowserOptions, address: str, processes: Processes) -> Environment:
+        ca, self.embedded = CertificateAuthority(), self._stack.enter_context(closing(EmbeddedServers()))
+        identity = ca.identity_of(LabHost(ONE, Server.NONE, also=NAMES[1:]))
+        (ca_file := processes.folder / "ca.pem").write_bytes(ca.root.pem)
+        control = ControlServer(self.embedded, identity, address, options.port + 1)
         observer = Observer(self.embedded, identity, address, options.port + 2, round(options.hint))
-        self._scene = Scene(options, address, observer, tabs, ca_file, processes, self._move)
-        return self._scene
+        self._env = Environment(options, address, observer, control, ca_file, processes, self._change_address)
+        return self._env
 
-    def enter(self, name: str, kind: Callable[[Scene], Client] | None = None) -> None:
+    def start_client(self, name: str, kind: Callable[[Environment], Client] | None = None) -> None:
         """The kernel keeps its cookies by address, so a new client gets a new one."""
         if self._client:
             self._client.close()
-            self._move()
+            self._change_address()
         try:
-            self._name, self._client = name, (kind or CLIENTS[name])(self._scene)
-        except (Stuck, OSError) as error:
+            self._name, self._client = name, (kind or CLIENTS[name])(self._env)
+        except (ClientFailed, OSError) as error:
             raise RunError(f"{name} could not be tested: {error}") from None
 
-    def play(self, run: int, scenario: str) -> list[BrowserTest | BrowserConnection]:
+    def run_scenario(self, run: int, scenario: str) -> list[BrowserTest | BrowserConnection]:
         assert self._client
         series, instead = Series(scenario, self._client), None
         try:
-            PLAYS[scenario](series)
+            SCRIPTS[scenario](series)
         except NotApplicable as reason:
             instead = Verdict(NOT_APPLICABLE, str(reason))
-        except (Stuck, OSError) as reason:
+        except (ClientFailed, OSError) as reason:
             instead = Verdict(INCONCLUSIVE, str(reason))
         return [*(self._test(run, series, name, instead) for name in MECHANISMS), *self._seen(run, series)]
 
@@ -101,7 +101,7 @@ class Theatre:
             instead = Verdict(NOT_APPLICABLE, "it keeps nothing itself")
         elif mechanism == "tfo" and not fastopen_sysctl() & _TFO_SERVED:
             instead = Verdict(INCONCLUSIVE, "this machine does not serve TFO: set net.ipv4.tcp_fastopen=3")
-        verdict = instead or verdicts.judge(series.scenario, mechanism, series.visits, round(self._scene.options.hint))
+        verdict = instead or verdicts.judge(series.scenario, mechanism, series.visits, round(self._env.options.hint))
         return BrowserTest(
             run=run,
             browser=self._name,
@@ -116,7 +116,7 @@ class Theatre:
         )
 
     def _seen(self, run: int, series: Series) -> list[BrowserConnection]:
-        every = [(visit, seen) for visit, made in enumerate(series.visits, 1) for seen in made if seen.greeted]
+        every = [(visit, seen) for visit, made in enumerate(series.visits, 1) for seen in made if seen.hello_seen]
         numbers, rows = {id(seen): next(self._connections) for _, seen in every}, []
         for at, (visit, seen) in enumerate(every):
             origin = verdicts.origin_of(seen, [earlier for _, earlier in every[:at]])
@@ -135,14 +135,14 @@ class Theatre:
             )
         return rows
 
-    def _move(self) -> None:
+    def _change_address(self) -> None:
         """As a change of network does, it takes the old address away."""
         old, self._own_address = self._own_address, next(self._addresses)
-        configure("ip", f"address add {self._own_address}/24 dev client")
-        configure("ip", f"route replace local {_SERVER} dev lo src {self._own_address}")
+        run_tool("ip", f"address add {self._own_address}/24 dev client")
+        run_tool("ip", f"route replace local {_SERVER} dev lo src {self._own_address}")
         if old:
-            configure("ip", f"address delete {old}/24 dev client")
-            time.sleep(NOTICE_S)
+            run_tool("ip", f"address delete {old}/24 dev client")
+            time.sleep(NETWORK_CHANGE_S)
 
 
 def _replace_files(folder: Path, hosts: str) -> None:

@@ -15,84 +15,83 @@ from OpenSSL import SSL
 
 from zerortt.errors import RunError
 from zerortt.lab import openssl
-from zerortt.lab.authority import Authority, Identity
-from zerortt.lab.dhgroups import dh_parameters
-from zerortt.lab.embedded import TFO_QUEUE, Embedded, listener
+from zerortt.lab.certificates import CertificateAuthority, Identity
+from zerortt.lab.embedded import TFO_QUEUE, EmbeddedServers, listener
 from zerortt.lab.hosts import LabHost, Server
-from zerortt.lab.nameserver import Authoritative, Front
-from zerortt.lab.pages import Answer
+from zerortt.lab.nameserver import AuthoritativeServer, DnsFrontend
+from zerortt.lab.openssl import dh_parameters
 from zerortt.lab.processes import NotStarted, Processes
 from zerortt.lab.programs import find_program, nginx_with
 from zerortt.lab.quic import QuicServer
-from zerortt.lab.responders import Responder, Site
+from zerortt.lab.responders import Answer, Responder, Site
 from zerortt.lab.tls13 import Tls13Server
 from zerortt.testbed import devices, prototypes
+from zerortt.testbed.calibration import LinkMeter
 from zerortt.testbed.content import NAME, SECOND_NAME, content, path_of
 from zerortt.testbed.devices import CLIENT, SERVER
 from zerortt.testbed.dtls import DtlsServer
-from zerortt.testbed.gauge import Gauge
-from zerortt.testbed.services import ZONE, Kind, Post, Service
+from zerortt.testbed.services import ZONE, Kind, RunningServer, Service
 from zerortt.testbed.stacks.openssl import LIBRARY
 
 _CURVES = {"x25519": "X25519", "p-256": "prime256v1", "dhe": "auto"}
 _LIFETIME_S = 7 * 86400
 
 
-class Far:
+class ServerNode:
     def __init__(self) -> None:
         devices.prepare_namespace()
-        self._embedded, self._authority = Embedded(), Authority()
+        self._embedded, self._ca = EmbeddedServers(), CertificateAuthority()
         self._scratch, self._processes = Processes(), Processes()
-        self._ports, self._leftovers = count(4001), ExitStack()
-        self._posts: dict[Service, Post] = {}
+        self._ports, self._cleanup = count(4001), ExitStack()
+        self._servers: dict[Service, RunningServer] = {}
         self._real_servers = True
-        self._front = Front(Authoritative({"test": ZONE}, ()))
-        self._site = Site(resolve=self._front.resolve, pages=_file)
+        self._frontend = DnsFrontend(AuthoritativeServer({"test": ZONE}, ()))
+        self._site = Site(resolve=self._frontend.resolve, pages=_file)
         self._files, self._dh = self._scratch.folder / "files", self._scratch.folder / "dh.pem"
         self._files.mkdir()
         self._dh.write_bytes(dh_parameters(2048))
 
     def connect(self) -> None:
-        devices.raise_end(SERVER)
-        self._gauge = Gauge(SERVER, CLIENT)
+        devices.bring_up(SERVER)
+        self._meter = LinkMeter(SERVER, CLIENT)
 
     def limit_rate(self, mbit: float | None) -> None:
         devices.limit_rate(mbit)
 
-    def echo(self, patience_s: float) -> None:
-        self._gauge.echo(patience_s)
+    def echo(self, timeout_s: float) -> None:
+        self._meter.echo(timeout_s)
 
-    def blast(self, mbit: float) -> None:
-        self._gauge.blast(mbit)
+    def send_burst(self, mbit: float) -> None:
+        self._meter.send_burst(mbit)
 
-    def meter(self, mbit: float, patience_s: float) -> float | None:
-        return self._gauge.meter(mbit, patience_s)
+    def measure_rate(self, mbit: float, timeout_s: float) -> float | None:
+        return self._meter.measure_rate(mbit, timeout_s)
 
-    def offer(self, size: int) -> None:
+    def add_file(self, size: int) -> None:
         if not (path := self._files / path_of(size)[1:]).exists():
             path.write_bytes(content(size))
 
-    def renew_servers(self, real: bool) -> None:
+    def restart_servers(self, real: bool) -> None:
         self._real_servers = real
         self._processes.close()
         self._embedded.close()
-        self._leftovers.close()
-        self._processes, self._embedded, self._posts = Processes(), Embedded(), {}
+        self._cleanup.close()
+        self._processes, self._embedded, self._servers = Processes(), EmbeddedServers(), {}
 
-    def serve(self, service: Service, posts: Mapping[Kind, Post]) -> Post:
-        if service not in self._posts:
+    def serve(self, service: Service, servers: Mapping[Kind, RunningServer]) -> RunningServer:
+        if service not in self._servers:
             try:
-                pid, implementation = self._start(service, port := next(self._ports), posts)
+                pid, implementation = self._start(service, port := next(self._ports), servers)
             except NotStarted as reason:
                 raise RunError(f"{reason}. --servers embedded does without it.") from None
-            self._posts[service] = Post(SERVER, port, pid, implementation, self._authority.root.pem)
-        return self._posts[service]
+            self._servers[service] = RunningServer(SERVER, port, pid, implementation, self._ca.root.pem)
+        return self._servers[service]
 
-    def _start(self, service: Service, port: int, posts: Mapping[Kind, Post]) -> tuple[int, str]:
+    def _start(self, service: Service, port: int, servers: Mapping[Kind, RunningServer]) -> tuple[int, str]:
         key: Literal["rsa", "ecdsa"] = "rsa" if service.key == "rsa" else "ecdsa"
         host = LabHost(NAME, Server.NONE, key=key, certificate_of=f"{key}.{NAME}", also=(NAME, SECOND_NAME))
         host = replace(host, hint_s=_LIFETIME_S, token_s=_LIFETIME_S, early_data="on")
-        identity = self._authority.identity_of(host)
+        identity = self._ca.identity_of(host)
         (folder := self._processes.folder / str(port)).mkdir()
         pem = identity.write(folder / "identity.pem")
         is_real = self._real_servers
@@ -108,8 +107,8 @@ class Far:
             command = [program, "--quiet", f"--htdocs={self._files}", *flags, SERVER, str(port), str(pem), str(pem)]
             return self._processes.start(command, folder, SERVER, port, udp=True), "ngtcp2"
         if service.kind in prototypes.KINDS:
-            own = prototypes.Prototypes(self._embedded, self._leftovers, self._site)
-            return os.getpid(), own.start(service, port, host, identity, pem, posts)
+            own = prototypes.Prototypes(self._embedded, self._cleanup, self._site)
+            return os.getpid(), own.start(service, port, host, identity, pem, servers)
         return os.getpid(), self._embed(service, port, host, identity)
 
     def _nginx_server(self, service: Service, port: int, pem: Path) -> str:
@@ -128,7 +127,7 @@ class Far:
     def _embed(self, service: Service, port: int, host: LabHost, identity: Identity) -> str:
         kind, embedded = service.kind, self._embedded
         if kind == "udp":
-            embedded.serve_udp(SERVER, port, self._front.on_datagram)
+            embedded.serve_udp(SERVER, port, self._frontend.on_datagram)
             return "dnspython"
         if kind == "dtls12":
             embedded.serve_udp(SERVER, port, DtlsServer(self._context(service, host, identity)))

@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 
-from zerortt.lab.programs import configure
+from zerortt.lab.programs import run_tool
 from zerortt.testbed.devices import CLIENT, DEVICE, HALFWAY, HARDWARE, SERVER, enlarge_buffer, prepare_namespace
 
 _PORTS = {"near": CLIENT, "far": SERVER, "hub": HALFWAY}
@@ -21,7 +21,7 @@ _STATISTICS = 6
 _FRAMES_AT_ONCE = 16
 
 
-class Middle:
+class LinkEmulator:
     def __init__(self) -> None:
         prepare_namespace()
         self._line: _DelayLine | None = None
@@ -33,14 +33,14 @@ class Middle:
         """
         ports = dict(zip(_PORTS, pids, strict=False))
         for port, pid in ports.items():
-            configure("ip", f"link add name {port} type veth peer name {DEVICE} netns {pid}")
-            configure("ip", f"link set dev {port} up")
-        has_netem = configure("tc", "qdisc add dev near root netem", must=False)
-        if has_netem and configure("ip", "link add name span up type bridge mcast_snooping 0", must=False):
+            run_tool("ip", f"link add name {port} type veth peer name {DEVICE} netns {pid}")
+            run_tool("ip", f"link set dev {port} up")
+        has_netem = run_tool("tc", "qdisc add dev near root netem", must=False)
+        if has_netem and run_tool("ip", "link add name span up type bridge mcast_snooping 0", must=False):
             for port in ports:
-                configure("ip", f"link set dev {port} master span")
+                run_tool("ip", f"link set dev {port} master span")
             return "netem"
-        configure("tc", "qdisc delete dev near root", must=False)
+        run_tool("tc", "qdisc delete dev near root", must=False)
         self._line = _DelayLine(list(ports), seed)
         threading.Thread(target=self._line.run, daemon=True).start()
         return "delay line"
@@ -55,7 +55,7 @@ class Middle:
             return
         for side in ("near", "far"):
             settings = f"limit 1000000 delay {round(500 * rtt_ms)}us loss {loss_pct:f}%"
-            configure("tc", f"qdisc replace dev {side} root netem {settings}")
+            run_tool("tc", f"qdisc replace dev {side} root netem {settings}")
 
 
 class _DelayLine:
