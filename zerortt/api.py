@@ -9,8 +9,8 @@ from typing import Any
 import pandas as pd
 
 from zerortt.analysis.exhibit import Exhibit, artifact_named, exhibit_of
-from zerortt.analysis.report import check_wishes, write_report
-from zerortt.analysis.results import Reading, Results, Wishes, located
+from zerortt.analysis.report import check_report_options, write_report
+from zerortt.analysis.results import FrameReader, ReportOptions, Results, resolve_db
 from zerortt.atlas import commands
 from zerortt.browsers.run import run_browser_tests
 from zerortt.bundles.writing import write_bundle
@@ -142,7 +142,9 @@ def import_atlas(
     server: str | None = None,
 ) -> Results:
     """Store RIPE Atlas ping and DNS results from files."""
-    return Results(db, atlas.import_atlas(_several(files), _path(db), _hints(prefixes, whoami, server), name).run)
+    return Results(
+        db, atlas.import_atlas(_several(files), _path(db), _atlas_options(prefixes, whoami, server), name).run
+    )
 
 
 def atlas_fetch(
@@ -158,7 +160,7 @@ def atlas_fetch(
     """Store the results of existing Atlas measurements. It costs no credits."""
     numbers = [measurements] if isinstance(measurements, int) else list(measurements)
     run = commands.fetch(
-        numbers, _path(db), _hints(prefixes, whoami, server), name, _path(ca_file) if ca_file else None
+        numbers, _path(db), _atlas_options(prefixes, whoami, server), name, _path(ca_file) if ca_file else None
     )
     return Results(db, run.run)
 
@@ -194,8 +196,10 @@ def report(
     site: str | None = None,
 ) -> Path:
     """Write the report into the folder `out`, by default `report` beside the database, and give its page."""
-    wishes = _wishes(prefixes, compare, site)
-    return write_report(Results(db, run), None if out is None else _path(out), list(map(str, _several(only))), wishes)
+    report_options = _report_options(prefixes, compare, site)
+    return write_report(
+        Results(db, run), None if out is None else _path(out), list(map(str, _several(only))), report_options
+    )
 
 
 def export_bundle(
@@ -226,14 +230,14 @@ def exhibit(
     site: str | None = None,
 ) -> Exhibit:
     """One artifact of the report by its id, such as "sy-fig-4.8". A notebook shows it."""
-    wishes, chosen = _wishes(prefixes, compare, site), Results(db, run).run
+    report_options, chosen = _report_options(prefixes, compare, site), Results(db, run).run
     with StoreReader(_path(db)) as store:
-        check_wishes(store, wishes)
-        return exhibit_of(Reading(store, chosen, wishes), artifact_named(artifact))[0]
+        check_report_options(store, report_options)
+        return exhibit_of(FrameReader(store, chosen, report_options), artifact_named(artifact))[0]
 
 
-def _hints(prefixes: Lists, whoami: str | Iterable[str], server: str | None) -> atlas.Hints:
-    return atlas.Hints.of([_path(file) for file in _several(prefixes)], map(str, _several(whoami)), server)
+def _atlas_options(prefixes: Lists, whoami: str | Iterable[str], server: str | None) -> atlas.AtlasImportOptions:
+    return atlas.AtlasImportOptions.of([_path(file) for file in _several(prefixes)], map(str, _several(whoami)), server)
 
 
 def _several(given: Lists) -> list[str | Path]:
@@ -242,12 +246,12 @@ def _several(given: Lists) -> list[str | Path]:
 
 
 def _path(file: File) -> Path:
-    return located(file, None)[0]
+    return resolve_db(file, None)[0]
 
 
-def _wishes(prefixes: Lists, compare: Iterable[int | str], site: str | None) -> Wishes:
+def _report_options(prefixes: Lists, compare: Iterable[int | str], site: str | None) -> ReportOptions:
     runs = str(compare).split(",") if isinstance(compare, str | int) else compare
-    return Wishes(tuple(map(_path, _several(prefixes))), tuple(runs), site)
+    return ReportOptions(tuple(map(_path, _several(prefixes))), tuple(runs), site)
 
 
 def _conduct(study: str, lists: Lists, db: File, resume: bool, options: dict[str, Any]) -> Results:

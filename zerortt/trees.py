@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 
-class Cause(StrEnum):
+class Attribution(StrEnum):
     """What showed that one host caused a request to another.
 
     `REFERER` includes the Origin header. Both name the document, never its script.
@@ -31,13 +31,13 @@ class Node:
     tls: bool
     answered: bool
     parent: int | None
-    cause: Cause
+    cause: Attribution
     start_ms: float | None = None
     before_onload: bool | None = None
     names: tuple[str, ...] | None = None
 
     @property
-    def shakes_hands(self) -> bool:
+    def has_handshake(self) -> bool:
         return self.tls and self.answered
 
 
@@ -65,9 +65,9 @@ def chain_bounds(tree: Tree, pays: Callable[[int], bool]) -> tuple[int, int]:
 
 def longest_chain(tree: Tree, pays: Callable[[int], bool]) -> int | None:
     """None unless it is the same wherever the nodes of unknown cause hang."""
-    unknown = any(node.cause == Cause.UNKNOWN and pays(at) for at, node in enumerate(tree))
+    unknown = any(node.cause == Attribution.UNKNOWN and pays(at) for at, node in enumerate(tree))
     # In a recording that names no cause at all, a stray request may as well be the browser's own.
-    if unknown and all(node.cause in (Cause.ROOT, Cause.REDIRECT, Cause.UNKNOWN) for node in tree):
+    if unknown and all(node.cause in (Attribution.ROOT, Attribution.REDIRECT, Attribution.UNKNOWN) for node in tree):
         return None
     low, high = chain_bounds(tree, pays)
     return low if low == high else None
@@ -75,11 +75,11 @@ def longest_chain(tree: Tree, pays: Callable[[int], bool]) -> int | None:
 
 def depth(tree: Tree) -> int | None:
     """Sy's: the TLS hosts on the longest of the routes from the root, which counts as one."""
-    return longest_chain(tree, lambda at: tree[at].shakes_hands)
+    return longest_chain(tree, lambda at: tree[at].has_handshake)
 
 
 def depth_at_onload(tree: Tree) -> int | None:
     """TurboTLS's: the same among the requests that began before the load event."""
     if any(node.before_onload is None for node in tree):
         return None
-    return longest_chain(tree, lambda at: tree[at].shakes_hands and bool(tree[at].before_onload))
+    return longest_chain(tree, lambda at: tree[at].has_handshake and bool(tree[at].before_onload))

@@ -9,7 +9,7 @@ from tests.support.databases import store_run
 from tests.support.running import zerortt
 from zerortt.analysis.artifacts import ARTIFACTS
 from zerortt.analysis.intervals import wilson
-from zerortt.analysis.results import Reading
+from zerortt.analysis.results import FrameReader
 from zerortt.model import Ranking, Status
 from zerortt.store.probetables import Dns, Quic, ResolverTransport, Tfo, Tls12, Tls13
 from zerortt.store.reader import StoreReader
@@ -23,8 +23,8 @@ OF_A_SCAN = ("sy-tab-3.1", "sy-fig-4.5", "sy-fig-4.6", "sy-fig-4.7", "sy-tab-5.7
 
 def built(db, name):
     with StoreReader(db) as store:
-        reading, artifact = Reading(store, None), ARTIFACTS[name]
-        return artifact.build(reading, next(filter(None, map(reading.run_of, artifact.tables))))
+        reader, artifact = FrameReader(store, None), ARTIFACTS[name]
+        return artifact.build(reader, next(filter(None, map(reader.run_of, artifact.tables))))
 
 
 def test_a_lab_scan_gives_every_artifact_in_every_form_labelled_as_the_lab(scanned, tmp_path):

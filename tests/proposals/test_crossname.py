@@ -37,7 +37,7 @@ def test_a_pages_full_handshakes_are_the_simulations(embedded, sniffer):
             certified[name] = host.covers
     client = CrossNameClient(https())
     full = {name for name in PAGE if not client.get(name, peers[name], "/").resumed}
-    tree = [trees.Node(name, 443, True, True, parent, trees.Cause.INITIATOR) for name, parent in PAGE.items()]
+    tree = [trees.Node(name, 443, True, True, parent, trees.Attribution.INITIATOR) for name, parent in PAGE.items()]
     simulated = page_figures(tree, Trust(certified, {}))
     assert len(full) == simulated["groups"] == 3
     assert trees.longest_chain(tree, lambda at: tree[at].host in full) == simulated["group_depth"] == 2

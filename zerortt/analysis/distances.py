@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from zerortt.analysis.results import Reading
+from zerortt.analysis.results import FrameReader
 from zerortt.ingest.atlas import classified
 from zerortt.store.atlastables import Method, ResolverRtt
 from zerortt.store.tables import Run
@@ -10,19 +10,19 @@ from zerortt.store.tables import Run
 _COLUMNS = ("probe_id", "resolver", "outward", "rtt_ms", "method", "same_as")
 
 
-def resolver_rtts(reading: Reading, run: Run) -> pd.DataFrame:
+def resolver_rtts(reader: FrameReader, run: Run) -> pd.DataFrame:
     """Of the resolvers that served their probes; classified anew if the report was given prefixes."""
-    rows = [row for row in reading.store.records(ResolverRtt, run.run) if row.resolved]
-    if rows and (prefixes := reading.prefixes):
+    rows = [row for row in reader.store.records(ResolverRtt, run.run) if row.resolved]
+    if rows and (prefixes := reader.prefixes):
         rows = [classified(row, prefixes, row.probe_asn) for row in rows]
     frame = pd.DataFrame([[getattr(row, name) for name in _COLUMNS] for row in rows], columns=list(_COLUMNS))
     return frame.astype({"same_as": "boolean", "rtt_ms": float})
 
 
-def three_rtts(reading: Reading, run: Run) -> tuple[pd.DataFrame, str]:
+def three_rtts(reader: FrameReader, run: Run) -> tuple[pd.DataFrame, str]:
     """For each probe `dns_ms`, `server_ms` and `direct_ms` through its nearest resolver, and which probes those are."""
-    pings = reading.derived(resolver_rtts, run).query(f"method == '{Method.PING}'").rename(columns={"rtt_ms": "dns_ms"})
-    legs = reading.frame(run, "server_rtts", "probe_id", "resolver", "rtt_ms")
+    pings = reader.derived(resolver_rtts, run).query(f"method == '{Method.PING}'").rename(columns={"rtt_ms": "dns_ms"})
+    legs = reader.frame(run, "server_rtts", "probe_id", "resolver", "rtt_ms")
     direct, onward = (legs.groupby(key)["rtt_ms"].median() for key in ("probe_id", "resolver"))
     whole = pings.assign(server_ms=pings["resolver"].map(onward), direct_ms=pings["probe_id"].map(direct))
     whole = whole.dropna(subset=["server_ms", "direct_ms"])

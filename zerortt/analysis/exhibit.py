@@ -16,7 +16,7 @@ from zerortt.analysis.artifacts.base import Artifact, Built, NoData
 from zerortt.analysis.figures import make_figure, rendered
 from zerortt.analysis.origin import MODEL, origin_of_all
 from zerortt.analysis.published import published
-from zerortt.analysis.results import Reading
+from zerortt.analysis.results import FrameReader
 from zerortt.errors import InputError
 from zerortt.store.tables import Run
 from zerortt.units import format_time
@@ -67,26 +67,26 @@ def artifact_named(name: str) -> Artifact:
     return ARTIFACTS[name]
 
 
-def exhibit_of(reading: Reading, artifact: Artifact) -> tuple[Exhibit, tuple[Run, ...]]:
+def exhibit_of(reader: FrameReader, artifact: Artifact) -> tuple[Exhibit, tuple[Run, ...]]:
     """And the runs that it came from."""
     try:
-        built, runs = _build(reading, artifact)
+        built, runs = _build(reader, artifact)
     except NoData as reason:
         notes, empty = f"Nothing to show: {reason}. Collect it with {artifact.command}.", pd.DataFrame()
         return Exhibit(artifact.id, artifact.title, "", notes, None, empty, empty, published(artifact.id)), ()
-    label = origin_of_all(reading, runs[0], runs[1:], of_all_rounds=built.of_all_rounds) if runs else MODEL
+    label = origin_of_all(reader, runs[0], runs[1:], of_all_rounds=built.of_all_rounds) if runs else MODEL
     figure, data = make_figure(built.draw, label, built.height), built.table if built.data is None else built.data
     return Exhibit(
         artifact.id, artifact.title, label, built.notes, figure, built.table, data, published(artifact.id)
     ), runs
 
 
-def _build(reading: Reading, artifact: Artifact) -> tuple[Built, tuple[Run, ...]]:
+def _build(reader: FrameReader, artifact: Artifact) -> tuple[Built, tuple[Run, ...]]:
     reason = NoData("no run holds the data")
-    for run in filter(None, map(reading.run_of, artifact.tables)):
+    for run in filter(None, map(reader.run_of, artifact.tables)):
         try:
             if artifact.build:
-                built = artifact.build(reading, run)
+                built = artifact.build(reader, run)
                 return built, built.other_runs if built.from_others_alone else (run, *built.other_runs)
         except NoData as lack:
             reason = lack

@@ -10,7 +10,7 @@ from zerortt.analysis.models import pageloads, tracking
 from zerortt.analysis.models.pageloads import Costs
 from zerortt.analysis.pageset import PageSet
 from zerortt.analysis.published import printed
-from zerortt.analysis.results import Reading
+from zerortt.analysis.results import FrameReader
 from zerortt.store.tables import TABLES, Run
 
 MARKED_LIFETIMES_S = {
@@ -100,12 +100,12 @@ def trace_length_s(run: Run) -> float:
     return (run.recorded_until or 0) - (run.recorded_from or 0)
 
 
-def tracked(reading: Reading, run: Run, lifetimes_s: Sequence[float], modes: Sequence[bool]) -> pd.DataFrame:
+def tracked(reader: FrameReader, run: Run, lifetimes_s: Sequence[float], modes: Sequence[bool]) -> pd.DataFrame:
     span_ms = round(1000 * (run.recorded_from or 0)), round(1000 * (run.recorded_until or 0))
-    return tracking.track(_histories(reading, run), lifetimes_s, span_ms, modes)
+    return tracking.track(_histories(reader, run), lifetimes_s, span_ms, modes)
 
 
-def _histories(reading: Reading, run: Run) -> Iterator[tracking.History]:
+def _histories(reader: FrameReader, run: Run) -> Iterator[tracking.History]:
     table = TABLES["traces"]
-    for user, hosts, times_ms in reading.store.rows(table, run.run, table.select("user", "host_numbers", "times_ms")):
+    for user, hosts, times_ms in reader.store.rows(table, run.run, table.select("user", "host_numbers", "times_ms")):
         yield tracking.History(user, np.frombuffer(hosts, "<u4"), np.frombuffer(times_ms, "<i8"))

@@ -4,7 +4,7 @@ import ipaddress
 from collections.abc import Sequence
 from functools import partial
 
-from zerortt.analysis.results import Reading
+from zerortt.analysis.results import FrameReader
 from zerortt.store.studytables import RoundList
 from zerortt.store.tables import TABLES, Run
 from zerortt.units import counted, format_time
@@ -12,23 +12,23 @@ from zerortt.units import counted, format_time
 MODEL = "A model with the study's own inputs; nothing was measured."
 
 
-def is_internet(reading: Reading, run: Run) -> bool:
+def is_internet(reader: FrameReader, run: Run) -> bool:
     """Whether the run reached any public address. A lab of the user's own making did not."""
     if run.lab:
         return False
     attempts = TABLES["attempts"]
-    addresses = reading.store.distinct(attempts, "address", run.run)
+    addresses = reader.store.distinct(attempts, "address", run.run)
     return any(ipaddress.ip_address(address).is_global for address in addresses)
 
 
-def origin(reading: Reading, run: Run, *, of_all_rounds: bool = False) -> str:
+def origin(reader: FrameReader, run: Run, *, of_all_rounds: bool = False) -> str:
     if run.synthetic:
         return f"SYNTHETIC data from a generator, nothing measured; seed {run.seed}; run {run.run}."
     which = f"run {run.run}{_flaws(run)}, {format_time(run.started)[:10]}"
     if run.study == "browsers":
         return f"Clients tested against lab servers; {which}."
     if run.study.startswith("testbed"):
-        methods = ", ".join(reading.store.distinct(TABLES["calibrations"], "method", run.run))
+        methods = ", ".join(reader.store.distinct(TABLES["calibrations"], "method", run.run))
         return f"An emulated link ({methods}), not the Internet; {which}."
     if run.study == "atlas" or (run.study == "import atlas" and run.lab):
         what = "A stand-in for RIPE Atlas, not the Internet" if run.lab else "Measured with RIPE Atlas"
@@ -44,14 +44,14 @@ def origin(reading: Reading, run: Run, *, of_all_rounds: bool = False) -> str:
         )
         what = f"Lab pages, not the Internet, from {_named(run)}" if run.lab else f"Imported from {_named(run)}"
         return f"{what}; recorded {' to '.join(days) or 'at an unknown time'}; run {run.run}."
-    return _of_study(reading, run, None if of_all_rounds else reading.round_of(run))
+    return _of_study(reader, run, None if of_all_rounds else reader.round_of(run))
 
 
-def _of_study(reading: Reading, run: Run, number: int | None) -> str:
+def _of_study(reader: FrameReader, run: Run, number: int | None) -> str:
     """Of one round, which has a list and a day of its own, or else of all."""
-    lists = [each for each in reading.lists_of(run) if each.round <= (number or each.round)]
+    lists = [each for each in reader.lists_of(run) if each.round <= (number or each.round)]
     used: Run | RoundList = lists[-1] if lists and number else run
-    if is_internet(reading, run):
+    if is_internet(reader, run):
         what = f"Measured on {_named(used)}" + (f" (list {used.list_id})" if used.list_id else "")
         what += f" and {counted(len(lists) - 1, 'later list')}" if lists and not number else ""
     else:
@@ -60,9 +60,9 @@ def _of_study(reading: Reading, run: Run, number: int | None) -> str:
     size += f" in {run.shards}" if run.shards else ""
     size += " of two families, IPv4 where none is named" * (run.options.get("ip") == "both")
     state = (f", round {number}" if number else "") + _flaws(run)
-    spoilt = [n for n in reading.store.untrustworthy_rounds(run.run) if number in (None, n)]
+    spoilt = [n for n in reader.store.untrustworthy_rounds(run.run) if number in (None, n)]
     state += f", {counted(len(spoilt), 'UNTRUSTWORTHY round')}" if spoilt else ""
-    [(began,)] = reading.store.fetch("SELECT min(started) FROM rounds WHERE run = ? AND round = ?", run.run, number)
+    [(began,)] = reader.store.fetch("SELECT min(started) FROM rounds WHERE run = ? AND round = ?", run.run, number)
     return f"{what}; {size}; run {run.run}{state}, {format_time(began or run.started)[:10]}."
 
 
@@ -74,15 +74,15 @@ def _flaws(run: Run) -> str:
     return ", INCOMPLETE" * (not run.complete) + ", UNTRUSTWORTHY" * bool(run.doubts)
 
 
-def origin_of_all(reading: Reading, run: Run, others: Sequence[Run], *, of_all_rounds: bool = False) -> str:
-    describe = partial(origin, reading, of_all_rounds=of_all_rounds)
+def origin_of_all(reader: FrameReader, run: Run, others: Sequence[Run], *, of_all_rounds: bool = False) -> str:
+    describe = partial(origin, reader, of_all_rounds=of_all_rounds)
     if len(others) <= 1:
         return " And: ".join(map(describe, (run, *others)))
     flawed = {
-        "not of the Internet": sum(not is_internet(reading, other) for other in others),
+        "not of the Internet": sum(not is_internet(reader, other) for other in others),
         "INCOMPLETE": sum(not other.complete for other in others),
         "UNTRUSTWORTHY": sum(bool(other.doubts) for other in others),
-        "with UNTRUSTWORTHY rounds": sum(bool(reading.store.untrustworthy_rounds(other.run)) for other in others),
+        "with UNTRUSTWORTHY rounds": sum(bool(reader.store.untrustworthy_rounds(other.run)) for other in others),
     }
     flaws = "".join(f", {count} {words}" for words, count in flawed.items() if count)
     return f"{describe(run)} And {counted(len(others), 'other run')}{flaws}."

@@ -9,11 +9,11 @@ import pandas as pd
 
 from zerortt.analysis.models import pageloads
 from zerortt.analysis.models.pageloads import Trust
-from zerortt.analysis.results import Reading
+from zerortt.analysis.results import FrameReader
 from zerortt.store.imported import Page, PageHost
 from zerortt.store.reader import StoreReader
 from zerortt.store.tables import TABLES, Run
-from zerortt.trees import Cause, Node, Tree
+from zerortt.trees import Attribution, Node, Tree
 from zerortt.units import counted
 
 _TLS_MECHANISMS = "'tls12-id', 'tls12-ticket', 'tls13-psk', 'quic-psk'"
@@ -36,8 +36,8 @@ class PageSet:
     evidence: tuple[Run, ...]
 
 
-def page_set(reading: Reading, run: Run) -> PageSet:
-    store, loads = reading.store, defaultdict(list)
+def page_set(reader: FrameReader, run: Run) -> PageSet:
+    store, loads = reader.store, defaultdict(list)
     left_out = dict.fromkeys(("failed", "had a warm cache", "used no TLS", "repeated a site"), 0)
     for page in store.records(Page, run.run):
         reasons = (page.status != "ok", page.repeat_view, not page.hosts, page.site in loads)
@@ -57,7 +57,7 @@ def page_set(reading: Reading, run: Run) -> PageSet:
     for page in (min(found, key=lacks) for found in loads.values()):
         tree, hosts = trees[page.page], pageloads.hosts_of(trees[page.page])
         names = {host: certified[host] for host in hosts if host in certified}
-        names |= {node.host: frozenset(node.names) for node in tree if node.names and node.shakes_hands}
+        names |= {node.host: frozenset(node.names) for node in tree if node.names and node.has_handshake}
         shared = next((each for each in tested if each.keys() >= set(hosts)), {})
         sites.append(Site(page, tree, Trust(names, {host: shared[host] for host in hosts if shared.get(host)})))
     figures = pd.DataFrame([pageloads.page_figures(site.tree, site.trust) for site in sites], dtype="Int64")
@@ -69,7 +69,7 @@ def page_set(reading: Reading, run: Run) -> PageSet:
 
 def _node(row: PageHost) -> Node:
     known = (row.start_ms, row.before_onload, row.certificate_names)
-    return Node(row.host, row.port, row.tls, row.answered, row.parent_node, Cause(row.cause), *known)
+    return Node(row.host, row.port, row.tls, row.answered, row.parent_node, Attribution(row.cause), *known)
 
 
 def _evidence(store: StoreReader, pages: Run) -> tuple[Run, ...]:
@@ -104,7 +104,7 @@ def _shared(store: StoreReader, run: Run) -> dict[str, set[tuple[str, int]]]:
 def host_rows(site: Site) -> pd.DataFrame:
     """Each TLS host of a page with its three groups, numbered within the page."""
     hosts = pageloads.hosts_of(site.tree)
-    nodes = [node for node in site.tree if node.shakes_hands]
+    nodes = [node for node in site.tree if node.has_handshake]
     parents = [None if node.parent is None else site.tree[node.parent].host for node in nodes]
     frame = pd.DataFrame({"site": site.page.site, "host": hosts, "parent": pd.array(parents, "string")})
     frame["cause"] = [node.cause.value for node in nodes]

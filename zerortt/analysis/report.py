@@ -7,7 +7,7 @@ from zerortt.analysis import tabular
 from zerortt.analysis.artifacts import ARTIFACTS, QUESTIONS
 from zerortt.analysis.exhibit import Exhibit, artifact_named, exhibit_of, templates
 from zerortt.analysis.figures import rendered
-from zerortt.analysis.results import Reading, Results, Wishes
+from zerortt.analysis.results import FrameReader, ReportOptions, Results
 from zerortt.errors import InputError
 from zerortt.store.reader import StoreReader
 from zerortt.store.tables import Run
@@ -16,17 +16,17 @@ from zerortt.version import __version__
 _FORMS = ("png", "pdf", "csv", "tex")
 
 
-def write_report(results: Results, folder: Path | None, only: Sequence[str], wishes: Wishes) -> Path:
+def write_report(results: Results, folder: Path | None, only: Sequence[str], options: ReportOptions) -> Path:
     """With `only`, the page has those artifacts, and the files of the others stay as they are."""
     folder = folder or results.db.parent / "report"
     wanted = {artifact_named(name.strip()).id for text in only for name in text.split(",")} or set(ARTIFACTS)
     exhibits: dict[str, Exhibit] = {}
     runs: dict[int, Run] = {}
     with StoreReader(results.db) as store:
-        check_wishes(store, wishes)
-        reading = Reading(store, results.run, wishes)
+        check_report_options(store, options)
+        reader = FrameReader(store, results.run, options)
         for name in (name for name in ARTIFACTS if name in wanted):
-            exhibits[name], used = exhibit_of(reading, ARTIFACTS[name])
+            exhibits[name], used = exhibit_of(reader, ARTIFACTS[name])
             runs |= {run.run: run for run in used}
     answers = {question: [exhibits[a.id] for a in found if a.id in wanted] for question, found in QUESTIONS.items()}
     page = (
@@ -49,10 +49,10 @@ def write_report(results: Results, folder: Path | None, only: Sequence[str], wis
     return folder / "index.html"
 
 
-def check_wishes(store: StoreReader, wishes: Wishes) -> None:
-    if missing := next((path for path in wishes.prefixes if not path.exists()), None):
+def check_report_options(store: StoreReader, options: ReportOptions) -> None:
+    if missing := next((path for path in options.prefixes if not path.exists()), None):
         raise InputError(f"--prefixes {missing}: there is no such file")
-    if wishes.compare and len({store.run_named(choice).run for choice in wishes.compare}) != 2:
+    if options.compare and len({store.run_named(choice).run for choice in options.compare}) != 2:
         raise InputError("--compare takes two different runs")
 
 

@@ -30,7 +30,7 @@ class Results:
     """
 
     def __init__(self, db: str | PathLike[str], run: int | str | None = None) -> None:
-        path, run = located(db, run)
+        path, run = resolve_db(db, run)
         self.db = path.absolute()
         with StoreReader(path) as store:
             self.run: int | None = None if run is None else store.run_named(run).run
@@ -59,12 +59,12 @@ class Results:
         return f"<zerortt results in {self.db.name}{f', run {self.run}' if self.run else ''}: {', '.join(TABLES)}>"
 
 
-def located(db: str | PathLike[str], run: int | str | None) -> tuple[Path, int | str | None]:
+def resolve_db(db: str | PathLike[str], run: int | str | None) -> tuple[Path, int | str | None]:
     return Path(os.path.expanduser(db)), db.run if run is None and isinstance(db, Results) else run  # noqa: PTH111
 
 
 @dataclass(frozen=True, slots=True)
-class Wishes:
+class ReportOptions:
     """What some artifacts need beside a run: files that map prefixes to ASes, two runs, the site to draw."""
 
     prefixes: tuple[Path, ...] = ()
@@ -72,12 +72,12 @@ class Wishes:
     site: str | None = None
 
 
-class Reading:
+class FrameReader:
     """Columns of the runs that a report is about. Each table's run is chosen once."""
 
-    def __init__(self, store: StoreReader, choice: int | None, wishes: Wishes | None = None) -> None:
+    def __init__(self, store: StoreReader, choice: int | None, options: ReportOptions | None = None) -> None:
         self.store = store
-        self.wishes = wishes or Wishes()
+        self.options = options or ReportOptions()
         self._derived: dict[object, Any] = {}
         self._choice, self.is_of_one_run = choice, choice is not None
         self._runs: dict[str, Run | None] = {}
@@ -89,9 +89,9 @@ class Reading:
 
     @cached_property
     def prefixes(self) -> Prefixes | None:
-        return Prefixes(list(self.wishes.prefixes)) if self.wishes.prefixes else None
+        return Prefixes(list(self.options.prefixes)) if self.options.prefixes else None
 
-    def derived(self, derive: Callable[["Reading", Run], T], run: Run) -> T:
+    def derived(self, derive: Callable[["FrameReader", Run], T], run: Run) -> T:
         """What several artifacts draw on is worked out once."""
         if (derive, run.run) not in self._derived:
             self._derived[derive, run.run] = derive(self, run)

@@ -21,7 +21,7 @@ from zerortt.analysis.inputs import Means
 from zerortt.analysis.models import pageloads, roundtrips, tracking
 from zerortt.analysis.origin import origin, origin_of_all
 from zerortt.analysis.pageset import PageSet, host_rows, page_set
-from zerortt.analysis.results import Reading, located
+from zerortt.analysis.results import FrameReader, resolve_db
 from zerortt.errors import InputError
 from zerortt.store.reader import DEFAULT_DB, StoreReader
 from zerortt.store.tables import Run
@@ -56,8 +56,8 @@ def simulate_tfo(
     elif published:
         rates, source = inputs.published_failure_rates(), _PUBLISHED
     else:
-        with _stored(db, run, "churn", "run zerortt churn, or give --failure-rate or --published") as (reading, found):
-            rates, source = list(failure_rates(reading, found)[0]["share_pct"] / 100), origin(reading, found)
+        with _stored(db, run, "churn", "run zerortt churn, or give --failure-rate or --published") as (reader, found):
+            rates, source = list(failure_rates(reader, found)[0]["share_pct"] / 100), origin(reader, found)
     return roundtrips.tfo_savings(rates, secondary_hosts, rtt).assign(origin=source)
 
 
@@ -77,9 +77,9 @@ def simulate_tracking(
     if max(lifetimes_s, default=0) > tracking.MAX_LIFETIME_S:
         raise InputError("--lifetime is longer than a century: give a shorter one")
     modes = (prolongation,) if prolongation is not None else (True,) if lifetimes_s else (True, False)
-    with _stored(db, run, "traces", "run zerortt import visits FILE, or with --synthetic") as (reading, found):
-        users = inputs.tracked(reading, found, lifetimes_s or inputs.sweep_lifetimes_s(found), modes)
-        return (users if lifetimes_s else tracking.summary(users)).assign(origin=origin(reading, found))
+    with _stored(db, run, "traces", "run zerortt import visits FILE, or with --synthetic") as (reader, found):
+        users = inputs.tracked(reader, found, lifetimes_s or inputs.sweep_lifetimes_s(found), modes)
+        return (users if lifetimes_s else tracking.summary(users)).assign(origin=origin(reader, found))
 
 
 def simulate_pages(
@@ -169,12 +169,12 @@ def simulate_quicsocks(
     remedy = "give all of --rtt-dns, --rtt-server and --rtt-direct, or --published"
     if rtts:
         raise InputError(remedy)
-    with _stored(db, run, "server_rtts", f"run zerortt atlas run, or {remedy}") as (reading, found):
-        probes, words = three_rtts(reading, found)
+    with _stored(db, run, "server_rtts", f"run zerortt atlas run, or {remedy}") as (reader, found):
+        probes, words = three_rtts(reader, found)
         if probes.empty:
             raise NoData(words)
         each = pd.concat(roundtrips.quicsocks_savings(*times) for _, *times in probes.itertuples(index=False))
-        return each.groupby("retry").median().reset_index().assign(origin=f"{origin(reading, found)} Medians: {words}")
+        return each.groupby("retry").median().reset_index().assign(origin=f"{origin(reader, found)} Medians: {words}")
 
 
 def _means(db: File, run: Choice, published: bool, *given: float | None) -> tuple[Means, PageSet | None, str]:
@@ -195,27 +195,27 @@ def _means(db: File, run: Choice, published: bool, *given: float | None) -> tupl
                 "each mean is at least 1, and --hosts bounds --groups and --depth, which bound --group-depth"
             )
         return means, None, _GIVEN
-    with _stored(db, run, "pages", _NO_PAGES) as (reading, found):
-        pages = page_set(reading, found)
+    with _stored(db, run, "pages", _NO_PAGES) as (reader, found):
+        pages = page_set(reader, found)
         if not pages.sites:
             raise NoData(pages.exclusions)
         if not inputs.informative(pages, "groups"):
             _log.warning("the pages name no certificates, so groups are null: run zerortt sharing --within-pages")
         known = pages.figures.count()
         basis = f"Of {len(pages.sites):,} sites, {known['depth']:,} have a depth and {known['groups']:,} trust groups."
-        return inputs.means_of(pages), pages, f"{origin_of_all(reading, found, pages.evidence)} {basis}"
+        return inputs.means_of(pages), pages, f"{origin_of_all(reader, found, pages.evidence)} {basis}"
 
 
 @contextmanager
-def _stored(db: File, run: Choice, table: str, remedy: str) -> Iterator[tuple[Reading, Run]]:
-    db, run = located(db, run)
+def _stored(db: File, run: Choice, table: str, remedy: str) -> Iterator[tuple[FrameReader, Run]]:
+    db, run = resolve_db(db, run)
     if not db.exists():
         raise InputError(f"there is no database at {db}: {remedy}")
     with StoreReader(db) as store:
         if not (found := store.choose_run(table, run)):
             raise InputError(f"{db if run is None else f'run {run}'} has no {table}: {remedy}")
         try:
-            yield Reading(store, found.run), found
+            yield FrameReader(store, found.run), found
         except NoData as reason:
             raise InputError(f"run {found.run} gives nothing to simulate: {reason}") from None
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from zerortt.analysis.intervals import percent, wilson
-from zerortt.analysis.results import Reading
+from zerortt.analysis.results import FrameReader
 from zerortt.model import Ranking
 from zerortt.store.tables import Run
 
@@ -25,13 +25,13 @@ class Tier:
     rows: pd.DataFrame
 
 
-def tiers(reading: Reading, run: Run, frame: pd.DataFrame) -> Iterator[Tier]:
+def tiers(reader: FrameReader, run: Run, frame: pd.DataFrame) -> Iterator[Tier]:
     """The tiers that the list covers, then the whole list. `frame` has `rank` and `family`.
 
     Families are kept apart only if names were resolved in both.
     """
-    ranks = reading.frame(run, "hosts", "rank")["rank"]
-    first = next(iter(reading.lists_of(run)), None)  # Those that have left a refreshed list keep their rows.
+    ranks = reader.frame(run, "hosts", "rank")["rank"]
+    first = next(iter(reader.lists_of(run)), None)  # Those that have left a refreshed list keep their rows.
     targets_per_host = first.targets / first.listed if first else len(ranks) / run.listed
     covered = {
         name: size

@@ -19,7 +19,7 @@ from zerortt.atlas.stages import Stages
 from zerortt.engine.context import build_context
 from zerortt.errors import InputError
 from zerortt.ingest import atlas as ingest
-from zerortt.ingest.runs import Intake
+from zerortt.ingest.runs import Importer
 from zerortt.model import Failure, Ranking
 from zerortt.net.atlasapi import LIVE_SERVER, AtlasApi, Refused, key_from_environment
 from zerortt.net.loop import run_blocking
@@ -84,22 +84,24 @@ def run_campaign(
     return db, run
 
 
-def fetch(measurements: Sequence[int], db: Path, hints: ingest.Hints, name: str | None, ca_file: Path | None) -> Run:
+def fetch(
+    measurements: Sequence[int], db: Path, hints: ingest.AtlasImportOptions, name: str | None, ca_file: Path | None
+) -> Run:
     """A key is needed only for private measurements."""
     if not measurements or min(measurements) < 1:
         raise InputError("name the measurements by their numbers")
     ca_file = ca_file or (Path(found) if (found := os.environ.get("ZERORTT_CA_FILE")) else None)
     api = AtlasApi(key_from_environment(required=False), ca_file, _FETCH_TIMEOUT_S, _FETCH_BACKOFF_S, error_words)
-    intake, replies = Intake(name), list[Reply]()
+    importer, replies = Importer(name), list[Reply]()
 
     async def download() -> None:
         for number in dict.fromkeys(measurements):
             results = await api.results(number)
             if not results:
-                intake.note(f"measurement {number} has no results yet")
+                importer.note(f"measurement {number} has no results yet")
             replies.extend(reply for result in results for reply in replies_in(result, hints.whoami))
-            intake.labels.append(f"Atlas measurement {number}")
-            intake.digests[sha256(json.dumps(results).encode()).digest()] = intake.labels[-1]
+            importer.labels.append(f"Atlas measurement {number}")
+            importer.digests[sha256(json.dumps(results).encode()).digest()] = importer.labels[-1]
 
     try:
         run_blocking(download)
@@ -107,7 +109,7 @@ def fetch(measurements: Sequence[int], db: Path, hints: ingest.Hints, name: str 
         raise InputError(f"{refusal}: check the number, and for a private measurement the key") from None
     if not replies:
         raise InputError("there are no results to store: try again when the probes have reported")
-    return ingest.store_replies(replies, intake, db, hints, lab=api.server != LIVE_SERVER)
+    return ingest.store_replies(replies, importer, db, hints, lab=api.server != LIVE_SERVER)
 
 
 def _stored(db: Path, settings: AtlasSettings) -> Run | None:

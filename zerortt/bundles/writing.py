@@ -7,8 +7,8 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from zerortt.analysis.report import check_wishes, write_report
-from zerortt.analysis.results import Results, Wishes
+from zerortt.analysis.report import check_report_options, write_report
+from zerortt.analysis.results import ReportOptions, Results
 from zerortt.bundles import settings
 from zerortt.bundles.pseudonyms import Pseudonyms, authors_key
 from zerortt.bundles.snapshot import take_snapshot
@@ -66,7 +66,7 @@ def write_bundle(
     out = out or db.parent / "bundle"
     is_zip = out.suffix.lower() == ".zip"
     with StoreReader(db) as store:
-        check_wishes(store, Wishes(tuple(prefixes)))
+        check_report_options(store, ReportOptions(tuple(prefixes)))
     pseudonyms = None if keep_identity else Pseudonyms(authors_key())
     try:
         if out.exists() and (is_zip or not out.is_dir() or any(out.iterdir())):
@@ -105,7 +105,7 @@ def _fill(
     copies = [f"lists/prefixes-{number}{path.suffix}" for number, path in enumerate(prefixes, 1)]
     for path, copy in zip(prefixes, copies, strict=True):
         shutil.copyfile(path, folder / copy)
-    write_report(Results(folder / _DB), None, (), Wishes(tuple(folder / copy for copy in copies)))
+    write_report(Results(folder / _DB), None, (), ReportOptions(tuple(folder / copy for copy in copies)))
     (folder / "requirements.txt").write_text(settings.requirements(), "utf-8")
     flags = "".join(f" --prefixes {copy}" for copy in copies)
     readme = _README.format(

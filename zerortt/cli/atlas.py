@@ -78,10 +78,10 @@ def fetch(
       zerortt atlas fetch 9182135 --prefixes routeviews.pfx2as.gz
     """
     from zerortt.atlas import commands
-    from zerortt.ingest.atlas import Hints
+    from zerortt.ingest.atlas import AtlasImportOptions
 
     print_atlas_summary(
-        db, commands.fetch(measurements, db, Hints.of(prefixes or (), whoami or (), server), name, ca_file)
+        db, commands.fetch(measurements, db, AtlasImportOptions.of(prefixes or (), whoami or (), server), name, ca_file)
     )
 
 

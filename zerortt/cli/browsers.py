@@ -35,7 +35,7 @@ def browsers(
     """
     from zerortt.analysis.artifacts.linkability import ARTIFACTS, matrix
     from zerortt.analysis.report import write_report
-    from zerortt.analysis.results import Results, Wishes
+    from zerortt.analysis.results import ReportOptions, Results
     from zerortt.browsers.run import run_browser_tests
 
     with meter() as progress:
@@ -51,6 +51,8 @@ def browsers(
     else:
         with StoreReader(db) as store:
             print_rows(table.columns, store.rows(table, run.run), form)
-    page = write_report(Results(db, run.run), out or db.parent / "browsers", [each.id for each in ARTIFACTS], Wishes())
+    page = write_report(
+        Results(db, run.run), out or db.parent / "browsers", [each.id for each in ARTIFACTS], ReportOptions()
+    )
     say(f"run {run.run}: stored in {db}; beside the results of 2018: {page}")
     exit_if_in_doubt(result.doubts)

@@ -133,9 +133,11 @@ def atlas(
     Example:
       zerortt import atlas results.json --prefixes routeviews.pfx2as.gz
     """
-    from zerortt.ingest.atlas import Hints, import_atlas
+    from zerortt.ingest.atlas import AtlasImportOptions, import_atlas
 
-    print_atlas_summary(db, import_atlas(files or (), db, Hints.of(prefixes or (), whoami or (), server), name))
+    print_atlas_summary(
+        db, import_atlas(files or (), db, AtlasImportOptions.of(prefixes or (), whoami or (), server), name)
+    )
 
 
 @app.command()

@@ -28,13 +28,13 @@ def report(
       zerortt report --only comparison --compare 1 2
     """
     from zerortt.analysis.report import write_report
-    from zerortt.analysis.results import Results, Wishes
+    from zerortt.analysis.results import ReportOptions, Results
 
     print(
         write_report(
             Results(db, run),
             out or db.parent / "report",
             only or (),
-            Wishes(tuple(prefixes or ()), compare or (), site),
+            ReportOptions(tuple(prefixes or ()), compare or (), site),
         )
     )

@@ -39,7 +39,7 @@ def experiment_command(
     """
     from zerortt.analysis.artifacts import ARTIFACTS
     from zerortt.analysis.report import write_report
-    from zerortt.analysis.results import Results, Wishes
+    from zerortt.analysis.results import ReportOptions, Results
     from zerortt.analysis.samples import overview
     from zerortt.testbed.run import run_experiment
 
@@ -59,5 +59,5 @@ def experiment_command(
     took = format_duration(round((run.finished or run.started) - run.started, 1))
     say(f"run {run.run}: {counted(run.targets, 'sample')} in {took}; stored in {db}")
     drawn = [artifact.id for artifact in ARTIFACTS.values() if table.name in artifact.tables]
-    say(f"figures: {write_report(results, out or db.parent / f'testbed-{experiment}', drawn, Wishes())}")
+    say(f"figures: {write_report(results, out or db.parent / f'testbed-{experiment}', drawn, ReportOptions())}")
     exit_if_in_doubt(result.doubts)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from zerortt.errors import InputError
-from zerortt.ingest.runs import Files, Intake
+from zerortt.ingest.runs import Files, Importer
 from zerortt.readers.atlas import Reply, is_private, read_replies
 from zerortt.readers.names import BadValue, parse_address, parse_name
 from zerortt.readers.prefixes import Prefixes
@@ -19,7 +19,7 @@ Row = ResolverRtt | ServerRtt | AtlasFailure
 
 
 @dataclass(frozen=True, slots=True)
-class Hints:
+class AtlasImportOptions:
     """What results do not say: the ASes, which names reveal a resolver, and which pings went to the user's server."""
 
     prefixes: Prefixes | None
@@ -27,7 +27,7 @@ class Hints:
     server: str | None
 
     @classmethod
-    def of(cls, prefixes: Sequence[Path], whoami: Iterable[str], server: str | None) -> "Hints":
+    def of(cls, prefixes: Sequence[Path], whoami: Iterable[str], server: str | None) -> "AtlasImportOptions":
         try:
             names, address = tuple(map(parse_name, whoami)), parse_address(server) if server else None
         except BadValue as reason:
@@ -71,28 +71,36 @@ def classified(row: ResolverRtt, prefixes: Prefixes, probe_asn: int | None = Non
     return replace(row, same_as=same_as, probe_asn=next(iter(ours), None), resolver_asn=next(iter(theirs), None))
 
 
-def import_atlas(files: Files, db: Path, hints: Hints, name: str | None = None) -> Run:
-    intake = Intake(name)
-    found = intake.read(files, lambda text: read_replies(text, hints.whoami), leave_out_bad=True)
-    return store_replies([reply for replies in found for reply in replies], intake, db, hints)
+def import_atlas(files: Files, db: Path, options: AtlasImportOptions, name: str | None = None) -> Run:
+    importer = Importer(name)
+    found = importer.read(files, lambda text: read_replies(text, options.whoami), leave_out_bad=True)
+    return store_replies([reply for replies in found for reply in replies], importer, db, options)
 
 
-def store_replies(replies: Sequence[Reply], intake: Intake, db: Path, hints: Hints, *, lab: bool = False) -> Run:
+def store_replies(
+    replies: Sequence[Reply], importer: Importer, db: Path, options: AtlasImportOptions, *, lab: bool = False
+) -> Run:
     """What one measurement reveals of a probe's resolver holds for the others too."""
     outward = {(reply.probe_id, reply.target): reply.outward for reply in replies if reply.outward}
 
     def row(reply: Reply, run: int) -> Row:
         reply = replace(reply, outward=reply.outward or outward.get((reply.probe_id, reply.target)))
-        made = row_of(reply, run, to_server=reply.is_ping and reply.target is not None and reply.target == hints.server)
-        return classified(made, hints.prefixes) if hints.prefixes and isinstance(made, ResolverRtt) else made
+        made = row_of(
+            reply, run, to_server=reply.is_ping and reply.target is not None and reply.target == options.server
+        )
+        return classified(made, options.prefixes) if options.prefixes and isinstance(made, ResolverRtt) else made
 
-    return intake.store(
+    return importer.store(
         db,
         "atlas",
         TABLES,
         lambda run: (row(reply, run) for reply in replies),
         count=len({reply.probe_id for reply in replies} - {None}),
         times=[reply.time for reply in replies if reply.time],
-        options={"prefixes": hints.prefixes and hints.prefixes.label, "whoami": hints.whoami, "server": hints.server},
+        options={
+            "prefixes": options.prefixes and options.prefixes.label,
+            "whoami": options.whoami,
+            "server": options.server,
+        },
         lab=lab,
     )

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from networkx.utils import UnionFind
 
 from zerortt.errors import InputError
-from zerortt.ingest.runs import Files, Intake
+from zerortt.ingest.runs import Files, Importer
 from zerortt.net.limits import free_descriptors
 from zerortt.readers.captures import read_frames
 from zerortt.readers.text import Text
@@ -177,10 +177,10 @@ def _members(sights: Iterable[_Sight]) -> frozenset[int]:
     return frozenset(sight.connection.number for sight in sights)
 
 
-def _packets(text: Text, intake: Intake) -> Iterator[tuple[float, Packet | None]]:
+def _packets(text: Text, importer: Importer) -> Iterator[tuple[float, Packet | None]]:
     """For each frame."""
     unknown, cut, frames = Counter[int](), 0, 0
-    for frame in read_frames(text, intake.note):
+    for frame in read_frames(text, importer.note):
         frames, packet = frames + 1, None
         if frame.link_type not in LINK_TYPES:
             unknown[frame.link_type] += 1
@@ -191,20 +191,20 @@ def _packets(text: Text, intake: Intake) -> Iterator[tuple[float, Packet | None]
     if unknown and unknown.total() == frames:
         raise InputError(f"{text.label} has the link type {types}: capture on Ethernet, loopback, PPP, raw IP or any")
     if unknown:
-        intake.note(f"{text.label}: passed over {counted(unknown.total(), 'packet')} of the link type {types}")
+        importer.note(f"{text.label}: passed over {counted(unknown.total(), 'packet')} of the link type {types}")
     if cut:
-        intake.note(f"{text.label}: {counted(cut, 'packet')} not whole, so links may be missing: capture with -s 0")
+        importer.note(f"{text.label}: {counted(cut, 'packet')} not whole, so links may be missing: capture with -s 0")
 
 
 def import_capture(files: Files, db: Path, *, keep_names: bool, name: str | None = None) -> Run:
     """The files are one capture. They may overlap, and a connection is soon forgotten, so they are merged by time."""
-    intake, observer = Intake(name), _Observer(keep_names)
+    importer, observer = Importer(name), _Observer(keep_names)
     free_descriptors()
     with ExitStack() as merged:
-        streams = intake.read(files, lambda text: _packets(text, intake), until=merged)
+        streams = importer.read(files, lambda text: _packets(text, importer), until=merged)
         for time, packet in heapq.merge(*streams, key=itemgetter(0)):
             observer.see(time, packet)
     options = {"keep_names": keep_names}
-    return intake.store(
+    return importer.store(
         db, "capture", TABLES, observer.rows, count=observer.flows.count, times=observer.times, options=options
     )

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from zerortt.ingest.runs import Files, Intake
+from zerortt.ingest.runs import Files, Importer
 from zerortt.readers.httparchive import read_https_share
 from zerortt.store.imported import HttpsShare
 from zerortt.store.schema import Time
@@ -10,9 +10,9 @@ from zerortt.store.tables import Run
 
 
 def import_httparchive(files: Files, db: Path, name: str | None = None) -> Run:
-    intake = Intake(name)
-    shares = {(time, client): pct for found in intake.read(files, read_https_share) for time, client, pct in found}
-    return intake.store(
+    importer = Importer(name)
+    shares = {(time, client): pct for found in importer.read(files, read_https_share) for time, client, pct in found}
+    return importer.store(
         db,
         "httparchive",
         ("https_share",),

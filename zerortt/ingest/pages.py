@@ -6,7 +6,7 @@ from pathlib import Path
 
 from zerortt import trees
 from zerortt.errors import InputError
-from zerortt.ingest.runs import Files, Intake
+from zerortt.ingest.runs import Files, Importer
 from zerortt.model import Status
 from zerortt.readers.loads import Load, page_requests, redirects, tree_of, was_warm
 from zerortt.readers.pages import read_loads
@@ -14,7 +14,7 @@ from zerortt.readers.text import Text
 from zerortt.store.imported import Page, PageHost
 from zerortt.store.schema import Time
 from zerortt.store.tables import Run
-from zerortt.trees import Cause, Tree
+from zerortt.trees import Attribution, Tree
 
 TABLES = ("pages", "page_hosts")
 
@@ -28,7 +28,7 @@ class Digested:
 
     def rows(self, run: int, number: int) -> Iterator[object]:
         yield replace(self.page, run=run, page=number)
-        levels = trees.levels(self.tree, lambda at: self.tree[at].shakes_hands)
+        levels = trees.levels(self.tree, lambda at: self.tree[at].has_handshake)
         for at, (node, (low, high)) in enumerate(zip(self.tree, levels, strict=True)):
             yield PageHost(
                 run=run,
@@ -42,7 +42,7 @@ class Digested:
                 parent=None if node.parent is None else self.tree[node.parent].host,
                 parent_node=node.parent,
                 cause=node.cause,
-                level=low if low == high and node.cause != Cause.UNKNOWN else None,
+                level=low if low == high and node.cause != Attribution.UNKNOWN else None,
                 start_ms=node.start_ms,
                 before_onload=node.before_onload,
                 certificate_names=node.names,
@@ -54,7 +54,7 @@ def digest(load: Load, recording: str) -> Digested | None:
     if not (requests := page_requests(load)):
         return None
     tree, [*_, document] = tree_of(requests, load.onload), redirects(requests)
-    secure = [node for node in tree if node.shakes_hands]
+    secure = [node for node in tree if node.has_handshake]
     answered = {node.host for node in tree if node.answered}
     page = Page(
         run=0,
@@ -79,9 +79,9 @@ def digest(load: Load, recording: str) -> Digested | None:
         hosts=len(secure),
         depth=trees.depth(tree),
         depth_onload=trees.depth_at_onload(tree),
-        depth_at_least=trees.chain_bounds(tree, lambda at: tree[at].shakes_hands)[0],
-        unattributed=sum(node.cause == Cause.UNKNOWN for node in secure),
-        by_referer=sum(node.cause == Cause.REFERER for node in secure),
+        depth_at_least=trees.chain_bounds(tree, lambda at: tree[at].has_handshake)[0],
+        unattributed=sum(node.cause == Attribution.UNKNOWN for node in secure),
+        by_referer=sum(node.cause == Attribution.REFERER for node in secure),
         plain_hosts=len(answered) - len(secure),
         failed_hosts=len({node.host for node in tree} - answered),
     )
@@ -89,18 +89,18 @@ def digest(load: Load, recording: str) -> Digested | None:
 
 
 def import_pages(files: Files, db: Path, name: str | None = None) -> Run:
-    intake = Intake(name)
+    importer = Importer(name)
 
     def read(text: Text) -> list[Digested]:
         loads = [digest(load, Path(text.label).name) for load in read_loads(text)]
         if not any(loads):
             raise InputError(f"{text.label} holds no HTTP request: record the page load again")
         if None in loads:
-            intake.note(f"{text.label}: left out {loads.count(None)} of {len(loads)} pages without an HTTP request")
+            importer.note(f"{text.label}: left out {loads.count(None)} of {len(loads)} pages without an HTTP request")
         return [load for load in loads if load]
 
-    found = [load for loads in intake.read(files, read, leave_out_bad=True) for load in loads]
-    return intake.store(
+    found = [load for loads in importer.read(files, read, leave_out_bad=True) for load in loads]
+    return importer.store(
         db,
         "pages",
         TABLES,

@@ -25,7 +25,7 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(slots=True)
-class Intake:
+class Importer:
     """What the files of one import had to say about themselves."""
 
     name: str | None = None

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from zerortt.errors import InputError
-from zerortt.ingest.runs import Intake
+from zerortt.ingest.runs import Importer
 from zerortt.ingest.visits import TABLES, pack
 from zerortt.store.imported import Trace
 from zerortt.store.tables import Run
@@ -32,7 +32,7 @@ def generate(db: Path, *, users: int, days: int, per_day: int, seed: int, name: 
 
     options = {"users": users, "days": days, "per_day": per_day, "seed": seed}
     span = [_START_MS / 1000, (_START_MS + days * _DAY_MS) / 1000]
-    return Intake(name).store(db, "visits", TABLES, rows, count=users, times=span, options=options, synthetic=True)
+    return Importer(name).store(db, "visits", TABLES, rows, count=users, times=span, options=options, synthetic=True)
 
 
 def _user(chance: np.random.Generator, days: int, per_day: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:

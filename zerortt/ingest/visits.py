@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from zerortt.errors import InputError
-from zerortt.ingest.runs import Files, Intake
+from zerortt.ingest.runs import Files, Importer
 from zerortt.readers.text import Text
 from zerortt.readers.visits import Spelling, VisitReader
 from zerortt.store.imported import Trace
@@ -38,20 +38,20 @@ def import_visits(files: Files, db: Path, spelling: Spelling, *, keep_names: boo
     """The files are one trace. Pseudonyms are mere numbers, so there is no key to keep or to guess."""
     if spelling.year is not None and not 1970 <= spelling.year <= 2200:
         raise InputError(f"--year {spelling.year}: give it with four digits")
-    intake = Intake(name)
+    importer = Importer(name)
     hosts: dict[str, int] = {}
     users: dict[str, tuple[array[int], array[int]]] = defaultdict(lambda: (array("I"), array("q")))
 
     def read(text: Text) -> int:
-        reader = VisitReader(text, spelling, intake.note)
+        reader = VisitReader(text, spelling, importer.note)
         for user, time_s, host in reader:
             numbers, times_ms = users[user]
             numbers.append(hosts.setdefault(host, len(hosts)))
             times_ms.append(round(time_s * 1000))
-        intake.skipped_lines += reader.skipped
+        importer.skipped_lines += reader.skipped
         return reader.others
 
-    others = sum(intake.read(files, read))
+    others = sum(importer.read(files, read))
     names = list(hosts) if keep_names else None
 
     def rows(run: int) -> Iterator[Trace]:
@@ -61,4 +61,4 @@ def import_visits(files: Files, db: Path, spelling: Spelling, *, keep_names: boo
     ends = [end(np.asarray(times_ms)) / 1000 for _, times_ms in users.values() for end in (np.min, np.max)]
     counts = {"visits": sum(len(numbers) for numbers, _ in users.values()), "other_records": others}
     options = {**asdict(spelling), "keep_names": keep_names, **counts}
-    return intake.store(db, "visits", TABLES, rows, count=len(users), times=list(map(float, ends)), options=options)
+    return importer.store(db, "visits", TABLES, rows, count=len(users), times=list(map(float, ends)), options=options)

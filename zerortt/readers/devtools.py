@@ -6,19 +6,19 @@ from typing import Any
 
 from zerortt.readers.jsontext import as_list, as_number, as_text, dig
 from zerortt.readers.loads import Load, Request
-from zerortt.trees import Cause
+from zerortt.trees import Attribution
 from zerortt.version import __version__
 
 
-def initiator_leads(initiator: Any) -> Iterator[tuple[Cause, str]]:
+def initiator_leads(initiator: Any) -> Iterator[tuple[Attribution, str]]:
     """The parser's document, else the innermost script with an address, else whatever scheduled that."""
     if url := as_text(initiator) or as_text(dig(initiator, "url")):
-        yield Cause.INITIATOR, url
-    yield from ((Cause.INITIATOR, as_text(dig(frame, "url"))) for frame in as_list(dig(initiator, "stackTrace")))
-    stack, cause = dig(initiator, "stack"), Cause.INITIATOR
+        yield Attribution.INITIATOR, url
+    yield from ((Attribution.INITIATOR, as_text(dig(frame, "url"))) for frame in as_list(dig(initiator, "stackTrace")))
+    stack, cause = dig(initiator, "stack"), Attribution.INITIATOR
     while stack:
         yield from ((cause, as_text(dig(frame, "url"))) for frame in as_list(dig(stack, "callFrames")))
-        stack, cause = dig(stack, "parent"), Cause.ASYNC_STACK
+        stack, cause = dig(stack, "parent"), Attribution.ASYNC_STACK
 
 
 def header(headers: Any, name: str) -> str:
@@ -54,7 +54,7 @@ def requests_of(hops: Sequence[Any], response: Any) -> Iterator[Request]:
             time=as_number(dig(hop, "wallTime")),
             status=http_status(dig(answer, "status")) or (302 if following else None),
             location=as_text(dig(following, "request", "url")) or None,
-            leads=(*initiator_leads(dig(hop, "initiator")), (Cause.REFERER, referer)),
+            leads=(*initiator_leads(dig(hop, "initiator")), (Attribution.REFERER, referer)),
             names=certificate_names(dig(answer, "securityDetails")),
             content_type=as_text(dig(answer, "mimeType")),
         )
@@ -78,12 +78,17 @@ def as_har(load: Load, browser: str) -> dict[str, Any]:
 
 
 def _entry(request: Request) -> dict[str, Any]:
-    urls = {cause: [url for kind, url in request.leads if kind == cause and url] for cause in Cause}
-    now, before = ([{"url": url} for url in dict.fromkeys(urls[kind])] for kind in (Cause.INITIATOR, Cause.ASYNC_STACK))
+    urls = {cause: [url for kind, url in request.leads if kind == cause and url] for cause in Attribution}
+    now, before = (
+        [{"url": url} for url in dict.fromkeys(urls[kind])] for kind in (Attribution.INITIATOR, Attribution.ASYNC_STACK)
+    )
     return {
         "pageref": "page",
         "startedDateTime": _precise(request.time or 0),
-        "request": {"url": request.url, "headers": [{"name": "Referer", "value": url} for url in urls[Cause.REFERER]]},
+        "request": {
+            "url": request.url,
+            "headers": [{"name": "Referer", "value": url} for url in urls[Attribution.REFERER]],
+        },
         "response": {"status": request.status or 0, "redirectURL": request.location or ""},
         "_initiator": {"stack": {"callFrames": now, "parent": {"callFrames": before}}},
         "_securityDetails": {"sanList": request.names or []},

@@ -7,7 +7,7 @@ from urllib.parse import unquote, urljoin, urlsplit
 
 from zerortt.model import Failure
 from zerortt.readers.names import parse_address, parse_name
-from zerortt.trees import Cause, Node
+from zerortt.trees import Attribution, Node
 
 _TLS = {"https": True, "wss": True, "http": False, "ws": False}
 _REVOCATION_TYPES = ("ocsp-response", "pkix-crl")
@@ -23,7 +23,7 @@ class Request:
     time: float | None = None
     status: int | None = None
     location: str | None = None
-    leads: tuple[tuple[Cause, str], ...] = ()
+    leads: tuple[tuple[Attribution, str], ...] = ()
     names: tuple[str, ...] | None = None
     content_type: str = ""
     from_cache: bool = False
@@ -104,10 +104,10 @@ def tree_of(requests: Sequence[Request], onload: float | None) -> list[Node]:
         assert found
         origin, port = found
         if origin not in index and (id(request) in firsts or not tree):
-            exact, alike = ([(Cause.REDIRECT, sent_by.get(key, ""))] for key in (_bare(request.url), origin))
+            exact, alike = ([(Attribution.REDIRECT, sent_by.get(key, ""))] for key in (_bare(request.url), origin))
             leads = ((cause, index.get(origin_of(url), -1)) for cause, url in (*exact, *request.leads, *alike))
             cause, parent = next(
-                (lead for lead in leads if lead[1] >= 0), (Cause.UNKNOWN if tree else Cause.ROOT, None)
+                (lead for lead in leads if lead[1] >= 0), (Attribution.UNKNOWN if tree else Attribution.ROOT, None)
             )
             start, began, same = request.time, requests[0].time, by_origin[origin]
             node = Node(

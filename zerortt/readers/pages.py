@@ -12,7 +12,7 @@ from zerortt.readers import devtools
 from zerortt.readers.jsontext import as_list, as_number, as_text, dig, documents
 from zerortt.readers.loads import Load, Request
 from zerortt.readers.text import Text
-from zerortt.trees import Cause
+from zerortt.trees import Attribution
 
 _URL_IN_TITLE = re.compile(r"(?:^|View for )(https?://\S+)")
 
@@ -72,9 +72,9 @@ def _har_request(entry: Any) -> Request:
         leads=(
             *devtools.initiator_leads(dig(entry, "_initiator")),
             *devtools.initiator_leads(detail),
-            (Cause.REFERER, devtools.header(dig(entry, "request", "headers"), "referer")),
-            (Cause.REFERER, as_text(dig(entry, "_documentURL"))),
-            (Cause.REFERER, devtools.header(dig(entry, "request", "headers"), "origin")),
+            (Attribution.REFERER, devtools.header(dig(entry, "request", "headers"), "referer")),
+            (Attribution.REFERER, as_text(dig(entry, "_documentURL"))),
+            (Attribution.REFERER, devtools.header(dig(entry, "request", "headers"), "origin")),
         ),
         names=devtools.certificate_names(dig(entry, "_securityDetails")),
         content_type=as_text(dig(response, "content", "mimeType")),

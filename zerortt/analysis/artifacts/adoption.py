@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from zerortt.analysis.artifacts.base import Artifact, Built, NoData
 from zerortt.analysis.figures import COLOURS, MARKERS
 from zerortt.analysis.published import published_value
-from zerortt.analysis.results import Reading
+from zerortt.analysis.results import FrameReader
 from zerortt.analysis.tiers import ALL, TIERS, share, tiers
 from zerortt.store.tables import Run
 
@@ -40,11 +40,11 @@ class Series:
 
 
 def adoption(
-    artifact: str, series: Sequence[Series], reading: Reading, run: Run, frame: pd.DataFrame, notes: str
+    artifact: str, series: Sequence[Series], reader: FrameReader, run: Run, frame: pd.DataFrame, notes: str
 ) -> Built:
     if frame.empty:
         raise NoData("the run has stored no target yet")
-    groups = list(tiers(reading, run, frame))
+    groups = list(tiers(reader, run, frame))
     both = len({tier.family for tier in groups}) > 1
     rows, drawn = [], {}
     for each in series:
@@ -86,18 +86,18 @@ def _draw(artifact: str, table: pd.DataFrame, drawn: dict[str, str | None], axes
     axes.grid(axis="x", visible=False)
 
 
-def _tfo(reading: Reading, run: Run) -> Built:
-    frame = reading.frame(run, "tfo", "rank", "family", "supported", "data_accepted")
+def _tfo(reader: FrameReader, run: Run) -> Built:
+    frame = reader.frame(run, "tfo", "rank", "family", "supported", "data_accepted")
     series = [
         Series("Cookie offered", "supported", "TFO support"),
         Series("SYN data accepted", "data_accepted"),
     ]
     notes = "The study counted cookies offered and never presented one; both are shown."
-    return adoption("sy-tab-3.1", series, reading, run, frame, notes)
+    return adoption("sy-tab-3.1", series, reader, run, frame, notes)
 
 
-def _tls13(reading: Reading, run: Run) -> Built:
-    frame = reading.frame(run, "tls13", "rank", "family", "supported", "resumed", "early_data_accepted")
+def _tls13(reader: FrameReader, run: Run) -> Built:
+    frame = reader.frame(run, "tls13", "rank", "family", "supported", "resumed", "early_data_accepted")
     series = [
         Series("TLS 1.3", "supported", "TLS 1.3 full"),
         Series("1-RTT resumption", "resumed", "1-RTT resumption"),
@@ -109,7 +109,7 @@ def _tls13(reading: Reading, run: Run) -> Built:
         None: "A host counts as not resuming once its refusals rule out a server pool's chance.",
         0: "This run presented no ticket (--tries 0), so resumption is null throughout.",
     }.get(tries := run.options["tries"], f"A host counts as not resuming after {tries} refused presentations.")
-    return adoption("sy-tab-5.7", series, reading, run, frame, notes)
+    return adoption("sy-tab-5.7", series, reader, run, frame, notes)
 
 
 TFO = Artifact("sy-tab-3.1", "TCP Fast Open by tier", ("tfo",), "zerortt scan LIST --probes tfo", _tfo)

@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from zerortt.analysis.intervals import percent, with_wilson
-from zerortt.analysis.results import Reading
+from zerortt.analysis.results import FrameReader
 from zerortt.store.tables import Run
 
 Marks = Mapping[str, Callable[["pd.Series[float]"], "pd.Series[bool]"]]
@@ -45,7 +45,7 @@ class Artifact:
     title: str
     tables: tuple[str, ...]
     command: str
-    build: Callable[[Reading, Run], Built] | None = None
+    build: Callable[[FrameReader, Run], Built] | None = None
     model: Callable[[], Built] | None = None
 
 

@@ -7,18 +7,18 @@ from zerortt.analysis.artifacts.base import Artifact, Built, NoData
 from zerortt.analysis.figures import COLOURS, plot_published
 from zerortt.analysis.intervals import percent, wilson, with_wilson
 from zerortt.analysis.published import published_value
-from zerortt.analysis.results import Reading
+from zerortt.analysis.results import FrameReader
 from zerortt.store.tables import Run
 from zerortt.units import format_duration
 
 COMMAND = "zerortt churn --from-run RUN --where tfo.supported"
 
 
-def _connections(reading: Reading, run: Run) -> tuple[pd.DataFrame, str]:
+def _connections(reader: FrameReader, run: Run) -> tuple[pd.DataFrame, str]:
     """The connections of the hosts that offered the shortcut every time, numbered, and how they were chosen."""
-    frame = reading.frame(run, "churn", "target", "round", "mechanism", "address", "issued")
+    frame = reader.frame(run, "churn", "target", "round", "mechanism", "address", "issued")
     mechanism = run.options["mechanisms"][0]
-    frame = frame[(frame["mechanism"] == mechanism) & ~frame["round"].isin(reading.store.untrustworthy_rounds(run.run))]
+    frame = frame[(frame["mechanism"] == mechanism) & ~frame["round"].isin(reader.store.untrustworthy_rounds(run.run))]
     hosts = frame.groupby("target")["issued"]
     offered, answered, rounds = hosts.sum(), hosts.count(), hosts.size()
     always = offered == rounds
@@ -37,8 +37,8 @@ def _connections(reading: Reading, run: Run) -> tuple[pd.DataFrame, str]:
     return numbered, f"{notes} Rounds that were missed or untrustworthy are left out."
 
 
-def _addresses(reading: Reading, run: Run) -> Built:
-    frame, notes = _connections(reading, run)
+def _addresses(reader: FrameReader, run: Run) -> Built:
+    frame, notes = _connections(reader, run)
     per_host = frame.groupby("target")["address"].nunique()
     counts = per_host.value_counts().reindex(range(1, int(per_host.max()) + 1), fill_value=0)
     table = pd.DataFrame({"addresses": counts.index, "hosts": counts.to_numpy(), "of": len(per_host)})
@@ -57,9 +57,9 @@ def _addresses(reading: Reading, run: Run) -> Built:
     return Built(table, draw, f"{notes} The mean is {per_host.mean():.2f} addresses; the study's was {mean}.")
 
 
-def failure_rates(reading: Reading, run: Run) -> tuple[pd.DataFrame, str]:
+def failure_rates(reader: FrameReader, run: Run) -> tuple[pd.DataFrame, str]:
     """For each connection after the first, the share of hosts at a new address; and which hosts those are."""
-    frame, notes = _connections(reading, run)
+    frame, notes = _connections(reader, run)
     rows = []
     for k, found in frame[frame["k"] > 1].groupby("k"):
         new, hosts = int(found["new"].sum()), len(found)
@@ -71,8 +71,8 @@ def failure_rates(reading: Reading, run: Run) -> tuple[pd.DataFrame, str]:
     return pd.DataFrame(rows, columns=names).astype({"published_pct": float}), notes
 
 
-def _misses(reading: Reading, run: Run) -> Built:
-    table, notes = failure_rates(reading, run)
+def _misses(reader: FrameReader, run: Run) -> Built:
+    table, notes = failure_rates(reader, run)
 
     def draw(axes: Axes) -> None:
         share = table["share_pct"]

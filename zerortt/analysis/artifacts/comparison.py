@@ -7,7 +7,7 @@ from zerortt.analysis.artifacts.adoption import HEADLINES
 from zerortt.analysis.artifacts.base import Artifact, Built, NoData
 from zerortt.analysis.figures import plot_bars
 from zerortt.analysis.intervals import paired_change, percent
-from zerortt.analysis.results import Reading
+from zerortt.analysis.results import FrameReader
 from zerortt.errors import InputError
 from zerortt.model import Status
 from zerortt.store.tables import Run
@@ -24,30 +24,30 @@ _VERDICTS = {
 }
 
 
-def _by_target(reading: Reading, run: Run, table: str, *columns: str) -> pd.DataFrame:
-    return reading.frame(run, table, *_KEY, *columns).drop_duplicates(_KEY).set_index(_KEY)
+def _by_target(reader: FrameReader, run: Run, table: str, *columns: str) -> pd.DataFrame:
+    return reader.frame(run, table, *_KEY, *columns).drop_duplicates(_KEY).set_index(_KEY)
 
 
-def _verdicts(reading: Reading, run: Run, table: str, column: str) -> "pd.Series[bool]":
+def _verdicts(reader: FrameReader, run: Run, table: str, column: str) -> "pd.Series[bool]":
     """A host without QUIC is silent, so for HTTP/3 it is the answer that is compared, unless TCP was down too."""
-    rows = _by_target(reading, run, table, column, "status")
+    rows = _by_target(reader, run, table, column, "status")
     if (table, column) != _ANSWERED:
         return rows[column]
     is_silent = rows[column].isna() & rows["status"].isin([Status.TIMEOUT, Status.REFUSED, Status.UNREACHABLE])
-    if over_tcp := [_by_target(reading, run, name, "supported") for name in _OVER_TCP if name in run.tables]:
+    if over_tcp := [_by_target(reader, run, name, "supported") for name in _OVER_TCP if name in run.tables]:
         is_silent &= rows.index.isin(pd.concat(over_tcp).dropna().index)
     return rows[column].mask(is_silent, False)
 
 
-def _build(reading: Reading, _: Run) -> Built:
-    if not reading.wishes.compare:
+def _build(reader: FrameReader, _: Run) -> Built:
+    if not reader.options.compare:
         raise NoData("no two runs were named")
-    first, second = runs = [reading.store.run_named(choice) for choice in reading.wishes.compare]
+    first, second = runs = [reader.store.run_named(choice) for choice in reader.options.compare]
     rows, counts = [], ""
     for label, (name, column) in sorted(_VERDICTS.items(), key=lambda item: item[1][0]):
         if name not in first.tables or name not in second.tables:
             continue
-        one, other = (_verdicts(reading, run, name, column) for run in runs)
+        one, other = (_verdicts(reader, run, name, column) for run in runs)
         common = pd.concat({"first": one, "second": other}, axis="columns", join="inner")
         counts = counts or f"{len(common):,} targets are in both runs, of {len(one):,} and {len(other):,}."
         if len(both := common.dropna()):

@@ -13,7 +13,7 @@ from zerortt.analysis.figures import plot_cdf, plot_published
 from zerortt.analysis.intervals import percent, with_wilson
 from zerortt.analysis.models.roundtrips import quicsocks_ms
 from zerortt.analysis.published import printed, published_value
-from zerortt.analysis.results import Reading
+from zerortt.analysis.results import FrameReader
 from zerortt.store.atlastables import Method
 from zerortt.store.tables import Run
 from zerortt.units import counted
@@ -65,8 +65,8 @@ def _by_method(frame: pd.DataFrame, run: Run) -> dict[Method, pd.DataFrame]:
     return {method: rows for method in _METHODS if len(rows := frame[frame["method"] == method])}
 
 
-def _to_resolvers(reading: Reading, run: Run) -> Built:
-    if not (methods := _by_method(reading.derived(resolver_rtts, run), run)):
+def _to_resolvers(reader: FrameReader, run: Run) -> Built:
+    if not (methods := _by_method(reader.derived(resolver_rtts, run), run)):
         raise NoData("no resolver has given a time")
     series, drawn, rows = {}, {}, []
     for method, found in methods.items():
@@ -102,7 +102,7 @@ def _to_resolvers(reading: Reading, run: Run) -> Built:
             plot_published(axes, [(10, printed("sy-fig-2.4", name, "RTT < 10 ms"))], f"Sy 2019, {name}", marker)
 
     used = pd.concat(methods.values())
-    [(failures,)] = reading.store.fetch("SELECT count(*) FROM atlas_failures WHERE run = ?", run.run)
+    [(failures,)] = reader.store.fetch("SELECT count(*) FROM atlas_failures WHERE run = ?", run.run)
     notes = (
         f"{used['probe_id'].nunique():,} of {run.targets:,} probes have a time, each the median over its resolvers of "
         f"that kind, so a probe can be in both AS series. {int(used['same_as'].isna().sum()):,} of {len(used):,} times "
@@ -113,15 +113,15 @@ def _to_resolvers(reading: Reading, run: Run) -> Built:
     return Built(table, draw, notes, _curves(series), height=3.2)
 
 
-def _complete(reading: Reading, run: Run) -> tuple[pd.DataFrame, str]:
-    frame, words = three_rtts(reading, run)
+def _complete(reader: FrameReader, run: Run) -> tuple[pd.DataFrame, str]:
+    frame, words = three_rtts(reader, run)
     if frame.empty:
         raise NoData(words.removesuffix("."))
     return frame, words
 
 
-def _legs(reading: Reading, run: Run) -> Built:
-    frame, words = _complete(reading, run)
+def _legs(reader: FrameReader, run: Run) -> Built:
+    frame, words = _complete(reader, run)
     labels = {"dns_ms": "RTT_DNS", "server_ms": "RTT_Server", "direct_ms": "RTT_direct"}
     series = {label: frame[column] for column, label in labels.items()}
     tests = {
@@ -141,8 +141,8 @@ def _legs(reading: Reading, run: Run) -> Built:
     return Built(_shares({mark: (met, theirs[mark]) for mark, met in tests.items()}), draw, notes, _curves(series))
 
 
-def _setups(reading: Reading, run: Run) -> Built:
-    frame, words = _complete(reading, run)
+def _setups(reader: FrameReader, run: Run) -> Built:
+    frame, words = _complete(reader, run)
     series: dict[str, pd.Series[float]] = {}
     marks = {}
     for retry, name in ((False, "no retry"), (True, "retry")):

@@ -7,7 +7,7 @@ from zerortt.analysis.artifacts.base import Artifact, Built, Marks, NoData, dist
 from zerortt.analysis.figures import plot_bars, plot_cdf, plot_published, time_axis
 from zerortt.analysis.intervals import percent, wilson
 from zerortt.analysis.published import published_value
-from zerortt.analysis.results import Reading
+from zerortt.analysis.results import FrameReader
 from zerortt.store.tables import Run
 from zerortt.units import counted
 
@@ -25,14 +25,14 @@ _SCOPE_MARKS: Marks = {
 }
 
 
-def _records(reading: Reading, run: Run, column: str) -> pd.DataFrame:
+def _records(reader: FrameReader, run: Run, column: str) -> pd.DataFrame:
     """One row per host and type, however many ports and families the host was listed with."""
-    frame = reading.frame(run, "dns", "host", "type", "status", "present", "subnet_sent", column)
+    frame = reader.frame(run, "dns", "host", "type", "status", "present", "subnet_sent", column)
     return frame.sort_values("present", ascending=False, kind="stable").drop_duplicates(["host", "type"])
 
 
-def _ttls(reading: Reading, run: Run) -> Built:
-    frame = _records(reading, run, "ttl_s")
+def _ttls(reader: FrameReader, run: Run) -> Built:
+    frame = _records(reader, run, "ttl_s")
     found = {kind: frame["ttl_s"][frame["type"] == kind].dropna() for kind in ("A", "AAAA")}
     if not (ttls := {kind: values for kind, values in found.items() if len(values)}):
         raise NoData("no authoritative server gave an address")
@@ -56,10 +56,10 @@ def _ttls(reading: Reading, run: Run) -> Built:
     return Built(table, draw, notes, curves)
 
 
-def _scopes(reading: Reading, run: Run) -> Built:
+def _scopes(reader: FrameReader, run: Run) -> Built:
     if not run.options.get("subnet"):
         raise NoData("the run sent no client subnet")
-    frame = _records(reading, run, "ecs_scope")
+    frame = _records(reader, run, "ecs_scope")
     found = frame[(frame["type"] == "A") & frame["present"].fillna(False)]
     answers = found["ecs_scope"][found["subnet_sent"].fillna(False)]
     if answers.empty:

@@ -12,7 +12,7 @@ from zerortt.analysis.figures import line_style, plot_bars
 from zerortt.analysis.intervals import bootstrap
 from zerortt.analysis.models.roundtrips import connection_ms, quicsocks_ms, quicsocks_savings
 from zerortt.analysis.published import printed, published_value
-from zerortt.analysis.results import Reading
+from zerortt.analysis.results import FrameReader
 from zerortt.store.tables import Run
 
 _RTTS_MS = (0, 30, 60, 90, 150, 300)
@@ -48,8 +48,8 @@ def _tokens(depth: tuple[float, float, float], about: str) -> Built:
     return Built(table.dropna(axis="columns", how="all"), draw, notes)
 
 
-def _measured_tokens(reading: Reading, run: Run) -> Built:
-    _, frame, notes = usable(reading, run, "depth")
+def _measured_tokens(reader: FrameReader, run: Run) -> Built:
+    _, frame, notes = usable(reader, run, "depth")
     return _tokens(bootstrap(np.mean, frame["depth"]), notes)
 
 
@@ -100,8 +100,8 @@ def _example() -> Built:
     return Built(table, draw, notes.format(*inputs.PUBLISHED_RTTS_MS), height=2.2)
 
 
-def _measured_example(reading: Reading, run: Run) -> Built:
-    model, found = _example(), samples_of(reading, run)
+def _measured_example(reader: FrameReader, run: Run) -> Built:
+    model, found = _example(), samples_of(reader, run)
     stacks = {"measured_status_quo_ms": ["dns+quic", "dns+quic-retry"], "measured_ms": ["quicsocks", "quicsocks-retry"]}
     is_plain = (found["loss_pct"] == 0) & found["down_mbit"].isna() & (found["rtt_ms"] == inputs.PUBLISHED_RTTS_MS[2])
     found = found[is_plain & found["stack"].isin([name for names in stacks.values() for name in names])]
@@ -121,7 +121,7 @@ def _measured_example(reading: Reading, run: Run) -> Built:
         plot_bars(axes, table, "retry", labels, digits=0)
         axes.set_xlabel("Median time to connect (ms)")
 
-    return Built(table, draw, f"{model.notes} {link_note(reading, run, found)}", height=2.6)
+    return Built(table, draw, f"{model.notes} {link_note(reader, run, found)}", height=2.6)
 
 
 _QUICSOCKS = "zerortt simulate quicsocks"

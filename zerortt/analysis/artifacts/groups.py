@@ -7,19 +7,19 @@ from zerortt.analysis.artifacts.base import Artifact, Built, NoData, distributio
 from zerortt.analysis.figures import plot_cdf, plot_published
 from zerortt.analysis.intervals import percent, wilson
 from zerortt.analysis.published import published_value
-from zerortt.analysis.results import Reading
+from zerortt.analysis.results import FrameReader
 from zerortt.store.tables import Run
 
 _ID = "sy-fig-4.9"
 
 
-def _build(reading: Reading, run: Run) -> Built:
+def _build(reader: FrameReader, run: Run) -> Built:
     if run.options.get("within_pages"):
-        lists = [each for each in reading.store.runs() if each.study == "sharing" and not each.options["within_pages"]]
-        if reading.is_of_one_run or not lists:
+        lists = [each for each in reader.store.runs() if each.study == "sharing" and not each.options["within_pages"]]
+        if reader.is_of_one_run or not lists:
             raise NoData(f"run {run.run} paired only hosts on the same page")
         run = ([each for each in lists if each.complete] or lists)[-1]
-    frame = reading.frame(run, "groups", "host", "mechanism", "size", "resolved")
+    frame = reader.frame(run, "groups", "host", "mechanism", "size", "resolved")
     frame = (
         frame.sort_values("size", ascending=False, kind="stable").drop_duplicates(["host", "mechanism"]).sort_index()
     )
@@ -34,7 +34,7 @@ def _build(reading: Reading, run: Run) -> Built:
     curves = pd.concat(distribution(name, rows["size"], "group_size") for name, rows in found.items())
     table = []
     for name, rows in found.items():
-        sizes, (shared, sampled) = rows["size"].dropna(), reading.store.sampled_pairs(run.run, name)
+        sizes, (shared, sampled) = rows["size"].dropna(), reader.store.sampled_pairs(run.run, name)
         table.append(
             {
                 "mechanism": name,

@@ -23,7 +23,7 @@ from zerortt.analysis.artifacts.timed import (
 from zerortt.analysis.figures import COLOURS, MARKERS, PUBLISHED, line_style, plot_bars
 from zerortt.analysis.intervals import bootstrap
 from zerortt.analysis.published import published, published_value
-from zerortt.analysis.results import Reading
+from zerortt.analysis.results import FrameReader
 from zerortt.analysis.samples import summary
 from zerortt.store.tables import Run
 
@@ -44,9 +44,9 @@ _MODES = {
 _WOLFSSL = "Sy measured wolfSSL between two virtual machines, so compare the slopes and not the offsets."
 
 
-def _over_rtts(reading: Reading, run: Run) -> pd.DataFrame:
+def _over_rtts(reader: FrameReader, run: Run) -> pd.DataFrame:
     """The samples of links that differ only in their RTT: those of the rate that has the most, or is highest."""
-    found = lossless(reading, run)
+    found = lossless(reader, run)
     down, up = (found[column].fillna(np.inf) for column in ("down_mbit", "up_mbit"))
     rtts = found.groupby([down, up])["rtt_ms"].transform("nunique")
     _, best_down, best_up = max(zip(rtts, down, up, strict=True))
@@ -61,8 +61,8 @@ def _slope(rtts: np.ndarray, times: np.ndarray) -> float:
     return float(np.polyfit(distinct, medians, 1)[0]) if len(distinct) > 1 else np.nan
 
 
-def _round_trips(reading: Reading, run: Run) -> Built:
-    found, rows = _over_rtts(reading, run).dropna(subset="first_byte_ms"), []
+def _round_trips(reader: FrameReader, run: Run) -> Built:
+    found, rows = _over_rtts(reader, run).dropna(subset="first_byte_ms"), []
     for variant, own in found.groupby("variant", sort=False):
         slope = bootstrap(_slope, own["rtt_ms"], own["first_byte_ms"])
         medians = own[["round_trips", "bytes_up", "bytes_down"]].astype(float).median()
@@ -83,15 +83,15 @@ def _round_trips(reading: Reading, run: Run) -> Built:
     rtts = ", ".join(f"{rtt_ms:g}" for rtt_ms in found["rtt_ms"].unique())
     notes = (
         f"The slope is fitted to the median times at RTTs of {rtts} ms, and takes at least two; its interval is a "
-        f"bootstrap. Bytes are of Ethernet frames up to the end of a 16-byte answer. {link_note(reading, run, found)}"
+        f"bootstrap. Bytes are of Ethernet frames up to the end of a 16-byte answer. {link_note(reader, run, found)}"
     )
-    data = summary(samples_of(reading, run), ["link", "variant", "implementation"], "first_byte_ms")
+    data = summary(samples_of(reader, run), ["link", "variant", "implementation"], "first_byte_ms")
     data = data.rename(columns={"variant": "stack"}).merge(table.drop(columns="samples"), "left", "stack")
     return Built(table, draw, notes, data, height=max(2.2, 1.2 + 0.16 * len(table)))
 
 
-def _times(artifact: str, series: Mapping[str, str], remark: str, reading: Reading, run: Run) -> Built:
-    found = _over_rtts(reading, run)
+def _times(artifact: str, series: Mapping[str, str], remark: str, reader: FrameReader, run: Run) -> Built:
+    found = _over_rtts(reader, run)
     leading = ("fop-tls13-0rtt", "tfo-tls13-0rtt") if "proposals" in run.tables else series
     found = on_links_of(found, leading, series)
     by = ["stack", "variant", "rtt_ms"]
@@ -115,11 +115,11 @@ def _times(artifact: str, series: Mapping[str, str], remark: str, reading: Readi
         axes.set(xlabel="RTT (ms)", ylabel="Mean time to connect and fetch (ms)", ylim=(0, None))
 
     shown = table.drop(columns="stack").rename(columns={"variant": "stack"})
-    return Built(shown, draw, f"{remark}{_WOLFSSL} {link_note(reading, run, found)}")
+    return Built(shown, draw, f"{remark}{_WOLFSSL} {link_note(reader, run, found)}")
 
 
-def _cpu(reading: Reading, run: Run) -> Built:
-    found = _over_rtts(reading, run)
+def _cpu(reader: FrameReader, run: Run) -> Built:
+    found = _over_rtts(reader, run)
     found = some(found[found["stack"].isin(_MODES)], "sample of TLS without Fast Open").dropna(subset="done_ms")
     found, rows = found[found["rtt_ms"] == found["rtt_ms"].min()], []
     for (stack, variant), own in found.groupby(["stack", "variant"], sort=False):
@@ -145,8 +145,8 @@ def _cpu(reading: Reading, run: Run) -> Built:
     return Built(table, draw, notes, height=3.4)
 
 
-def _suites(reading: Reading, run: Run) -> Built:
-    found = lossless(reading, run)
+def _suites(reader: FrameReader, run: Run) -> Built:
+    found = lossless(reader, run)
     found = found[(found["rtt_ms"] == 40) & (found["down_mbit"] == 10) & (found["up_mbit"] == 10)]
     found = found[found["stack"].isin(("quic", "tls13", "tls12", "dtls12"))]
     if found["connect_ms"].isna().all():
@@ -162,7 +162,7 @@ def _suites(reading: Reading, run: Run) -> Built:
     data, draw = curves(split(found, "series", "connect_ms"), "connect_ms", "Time to connect (ms)")
     notes = (
         "At 10 Mbit/s and an RTT of 40 ms, with TCP's handshake. Several published means lie below their round trips, "
-        f"and cannot be matched. {link_note(reading, run, found)}"
+        f"and cannot be matched. {link_note(reader, run, found)}"
     )
     return Built(table, draw, notes, data, height=3.2)
 

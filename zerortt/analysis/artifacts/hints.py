@@ -7,7 +7,7 @@ from zerortt.analysis.artifacts import bounds, lifetimes
 from zerortt.analysis.artifacts.base import Artifact, Built, Marks, NoData, distribution, marked_shares
 from zerortt.analysis.figures import plot_cdf, plot_published, time_axis
 from zerortt.analysis.published import published_value
-from zerortt.analysis.results import Reading
+from zerortt.analysis.results import FrameReader
 from zerortt.analysis.tiers import TIERS
 from zerortt.store.tables import Run
 
@@ -24,12 +24,12 @@ _MEASURED = {"tls12-ticket": "TLS 1.2, measured"}
 Hints = dict[str, "pd.Series[float]"]
 
 
-def _hints(reading: Reading, run: Run) -> Hints:
+def _hints(reader: FrameReader, run: Run) -> Hints:
     hints = {}
     for table, (version, resumed) in _VERSIONS.items():
         if table not in run.tables:
             continue
-        frame = reading.frame(run, table, "rank", "ticket_hint_s", resumed).dropna(subset="ticket_hint_s")
+        frame = reader.frame(run, table, "rank", "ticket_hint_s", resumed).dropna(subset="ticket_hint_s")
         hints[f"{version}, issued"] = frame["ticket_hint_s"]
         hints[f"{version}, resumed"] = frame["ticket_hint_s"][frame[resumed].fillna(False)]
         if table == "tls12" and run.listed > TIERS["Top 100K"] and run.ranking != "unranked":
@@ -47,10 +47,10 @@ def _marks(artifact: str, hints: Hints, marks: Marks) -> pd.DataFrame:
     return marked_shares(hints, marks, "mark", lambda name, mark: published_value(artifact, theirs.get(name, ""), mark))
 
 
-def _short(reading: Reading, run: Run) -> Built:
+def _short(reader: FrameReader, run: Run) -> Built:
     """The hints of a scan, and beside them the tickets that a lifetime study measured."""
-    hints, study = _hints(reading, run), reading.run_of("lifetimes")
-    found = lifetimes.measured(reading, study, _MEASURED) if study else {}
+    hints, study = _hints(reader, run), reader.run_of("lifetimes")
+    found = lifetimes.measured(reader, study, _MEASURED) if study else {}
     if not (hints or found):
         raise NoData("no target issued a ticket")
     marks: Marks = {
@@ -85,8 +85,8 @@ def _short(reading: Reading, run: Run) -> Built:
     return Built(table, draw, f"{_NOTES} {bounds.EXPLANATION}" if found else _NOTES, pd.concat(data), others)
 
 
-def _long(reading: Reading, run: Run) -> Built:
-    if not (hints := _hints(reading, run)):
+def _long(reader: FrameReader, run: Run) -> Built:
+    if not (hints := _hints(reader, run)):
         raise NoData("no target issued a ticket")
     curves = _curves(hints)
     marks: Marks = {

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from zerortt.analysis.artifacts.base import Artifact, Built
 from zerortt.analysis.artifacts.timed import curves, some, split
 from zerortt.analysis.figures import COLOURS, plot_boxes
-from zerortt.analysis.results import Reading
+from zerortt.analysis.results import FrameReader
 from zerortt.analysis.samples import NOTE, summary
 from zerortt.store.tables import Run
 
@@ -22,16 +22,16 @@ _CRAWL = "zerortt crawl HOST... --timing"
 _THEIRS = "The published values are of three large sites, from a home network."
 
 
-def _named(reading: Reading, run: Run, table: str, *columns: str) -> pd.DataFrame:
-    found = reading.frame(run, table, "host", "port", "family", "status", *columns)
+def _named(reader: FrameReader, run: Run, table: str, *columns: str) -> pd.DataFrame:
+    found = reader.frame(run, table, "host", "port", "family", "status", *columns)
     for column, sign in (("port", ":"), ("family", " IPv")):
         differs = found.groupby("host")[column].transform("nunique") > 1
         found["host"] = found["host"].mask(differs, found["host"] + sign + found[column].astype("string"))
     return some(found, "answer")
 
 
-def _scanned(column: str, what: str, reading: Reading, run: Run) -> Built:
-    found = _named(reading, run, "timing", "protocol", "version", "retry", column)
+def _scanned(column: str, what: str, reader: FrameReader, run: Run) -> Built:
+    found = _named(reader, run, "timing", "protocol", "version", "retry", column)
     found[column] = found[column].where(found["status"] == "ok")
     # A failed handshake has neither, and counts among its host's others.
     usual = found.groupby(["host", "protocol"])[["version", "retry"]].transform("first")
@@ -50,8 +50,8 @@ def _scanned(column: str, what: str, reading: Reading, run: Run) -> Built:
     return Built(table.head(_MOST_SHOWN), draw, notes, table, height=3.3)
 
 
-def _browsed(column: str, what: str, reading: Reading, run: Run) -> Built:
-    found = _named(reading, run, "navigations", "quic", column, "lookup_end_ms")
+def _browsed(column: str, what: str, reader: FrameReader, run: Run) -> Built:
+    found = _named(reader, run, "navigations", "quic", column, "lookup_end_ms")
     found = found.assign(quic=found["quic"].map({True: "on", False: "off"}), ms=found[column] - found["lookup_end_ms"])
     table = summary(found, ["host", "quic"], "ms")
     table["mean_ms"] = found.groupby(["host", "quic"], sort=False)["ms"].mean().to_numpy()
@@ -64,9 +64,9 @@ def _browsed(column: str, what: str, reading: Reading, run: Run) -> Built:
     return Built(table, draw, f"The document alone, each time in a fresh browser. {_THEIRS} {NOTE}")
 
 
-def _record(reading: Reading, run: Run) -> Built:
+def _record(reader: FrameReader, run: Run) -> Built:
     times = ["lookup_end_ms", *dict.fromkeys(name for ends in _PHASES.values() for name in ends)]
-    found = _named(reading, run, "navigations", "protocol", *times)
+    found = _named(reader, run, "navigations", "protocol", *times)
     first = found[found["status"] == "ok"].iloc[0]
 
     def draw(axes: Axes) -> None:

@@ -5,15 +5,15 @@ from matplotlib.axes import Axes
 
 from zerortt.analysis.artifacts.base import Artifact, Built
 from zerortt.analysis.figures import date_axis, line_style
-from zerortt.analysis.results import Reading
+from zerortt.analysis.results import FrameReader
 from zerortt.store.formats import printable
 from zerortt.store.tables import Run
 
 _MOST_CLIENTS = 4
 
 
-def _build(reading: Reading, run: Run) -> Built:
-    frame = reading.frame(run, "https_share", "time", "client", "https_pct")
+def _build(reader: FrameReader, run: Run) -> Built:
+    frame = reader.frame(run, "https_share", "time", "client", "https_pct")
     data = frame.assign(time=frame["time"].dt.strftime("%Y-%m-%d")).rename(columns={"time": "date"})
     ends = pd.concat([data.groupby("client").head(1), data.groupby([frame["time"].dt.year, "client"]).tail(1)])
 

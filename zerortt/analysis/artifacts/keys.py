@@ -7,14 +7,14 @@ from zerortt.analysis.artifacts import bounds
 from zerortt.analysis.artifacts.base import Artifact, Built, NoData
 from zerortt.analysis.figures import plot_published, time_axis
 from zerortt.analysis.published import published_value
-from zerortt.analysis.results import Reading
+from zerortt.analysis.results import FrameReader
 from zerortt.store.tables import Run
 
 _ID, _DAY_S = "sy-fig-4.10", 86400
 
 
-def _build(reading: Reading, run: Run) -> Built:
-    frame = reading.frame(run, "keys", "target", "mechanism", "key_name", "ticket_layout", "in_use_s", "at_most_s")
+def _build(reader: FrameReader, run: Run) -> Built:
+    frame = reader.frame(run, "keys", "target", "mechanism", "key_name", "ticket_layout", "in_use_s", "at_most_s")
     named = frame[frame["key_name"].notna()]
     if named.empty:
         raise NoData("no host's tickets carry a key name")

@@ -9,7 +9,7 @@ from zerortt.analysis.artifacts import bounds
 from zerortt.analysis.artifacts.base import Artifact, Built, NoData
 from zerortt.analysis.figures import COLOURS, MARKERS, each_series, plot_published, time_axis
 from zerortt.analysis.published import published_value
-from zerortt.analysis.results import Reading
+from zerortt.analysis.results import FrameReader
 from zerortt.store.tables import Run
 
 _COMMAND = "zerortt lifetime LIST"
@@ -17,9 +17,9 @@ _SLACK_S = 1  # Servers count in whole seconds.
 _AGES = {"lifetime > 300 s": 300, "lifetime > 2 h": 7200}
 
 
-def measured(reading: Reading, run: Run, mechanisms: Mapping[str, str]) -> dict[str, pd.DataFrame]:
+def measured(reader: FrameReader, run: Run, mechanisms: Mapping[str, str]) -> dict[str, pd.DataFrame]:
     """By label, the hosts that issue a credential and gave a verdict on it."""
-    frame = reading.frame(run, "lifetimes", "mechanism", "hint_s", "accepted_s", "refused_s", "prolongs")
+    frame = reader.frame(run, "lifetimes", "mechanism", "hint_s", "accepted_s", "refused_s", "prolongs")
     frame = frame[frame["accepted_s"].notna() | frame["refused_s"].notna()]
     found = {label: frame[frame["mechanism"] == name] for name, label in mechanisms.items()}
     return {label: rows for label, rows in found.items() if len(rows)}
@@ -47,9 +47,9 @@ def _axis_s(run: Run) -> tuple[float, float]:
 
 
 def _distribution(
-    reading: Reading, run: Run, artifact: str, mechanisms: Mapping[str, str], theirs: Mapping[str, str]
+    reader: FrameReader, run: Run, artifact: str, mechanisms: Mapping[str, str], theirs: Mapping[str, str]
 ) -> Built:
-    if not (found := measured(reading, run, mechanisms)):
+    if not (found := measured(reader, run, mechanisms)):
         raise NoData(f"no host gave a verdict on {' or '.join(mechanisms)}")
     curves, table = curves_of(found), marks_of(found, artifact, theirs)
 
@@ -73,14 +73,14 @@ def _distribution(
     return Built(table, draw, notes, curves)
 
 
-def _ids(reading: Reading, run: Run) -> Built:
+def _ids(reader: FrameReader, run: Run) -> Built:
     return _distribution(
-        reading, run, "sy-fig-4.8", {"tls12-id": "Session IDs"}, {"Session IDs": "measured IDs Top 100K"}
+        reader, run, "sy-fig-4.8", {"tls12-id": "Session IDs"}, {"Session IDs": "measured IDs Top 100K"}
     )
 
 
-def _all(reading: Reading, run: Run) -> Built:
-    return _distribution(reading, run, "lifetimes", {name: name for name in run.options["mechanisms"]}, {})
+def _all(reader: FrameReader, run: Run) -> Built:
+    return _distribution(reader, run, "lifetimes", {name: name for name in run.options["mechanisms"]}, {})
 
 
 def _is_short_of_hint(rows: pd.DataFrame) -> "pd.Series[bool]":
@@ -92,8 +92,8 @@ def _states_lifetime(mechanism: str, rows: pd.DataFrame) -> "pd.Series[bool]":
     return rows["hint_s"].fillna(0) > 0 if mechanism.startswith("tls12") else rows["hint_s"].notna()
 
 
-def _against_hints(reading: Reading, run: Run) -> Built:
-    every = measured(reading, run, {name: name for name in run.options["mechanisms"]})
+def _against_hints(reader: FrameReader, run: Run) -> Built:
+    every = measured(reader, run, {name: name for name in run.options["mechanisms"]})
     hinted = {name: rows[_states_lifetime(name, rows) & rows["accepted_s"].notna()] for name, rows in every.items()}
     if not (found := {name: rows for name, rows in hinted.items() if len(rows)}):
         raise NoData("no host honoured a ticket that has a hint")

@@ -9,7 +9,7 @@ from matplotlib.patches import Rectangle
 
 from zerortt.analysis.artifacts.base import Artifact, Built, NoData
 from zerortt.analysis.published import published
-from zerortt.analysis.results import Reading
+from zerortt.analysis.results import FrameReader
 from zerortt.store.formats import printable
 from zerortt.store.tables import Run
 from zerortt.units import format_duration
@@ -76,9 +76,9 @@ def _then(artifact: str, browser: str, series: str | None) -> str:
     return ""
 
 
-def _build(artifact: str, mechanisms: tuple[str, ...], reading: Reading, run: Run) -> Built:
+def _build(artifact: str, mechanisms: tuple[str, ...], reader: FrameReader, run: Run) -> Built:
     columns = ("browser", "version", "mechanism", "scenario", "verdict", "linked_s", "detail", "flags")
-    tests = reading.frame(run, "browser_tests", *columns)
+    tests = reader.frame(run, "browser_tests", *columns)
     tests = tests[tests["mechanism"].isin(mechanisms)]
     tests = tests[
         (tests["verdict"] != "not applicable").groupby([tests["browser"], tests["mechanism"]]).transform("any")

@@ -6,7 +6,7 @@ import pandas as pd
 
 from zerortt.analysis.artifacts.base import Artifact, Built
 from zerortt.analysis.artifacts.timed import curves, link_note, lossless, some, split
-from zerortt.analysis.results import Reading
+from zerortt.analysis.results import FrameReader
 from zerortt.analysis.samples import summary
 from zerortt.store.tables import Run
 
@@ -25,8 +25,8 @@ class _Distribution:
     remark: str
     profiles: tuple[str, ...] = ()
 
-    def __call__(self, reading: Reading, run: Run) -> Built:
-        found = lossless(reading, run)
+    def __call__(self, reader: FrameReader, run: Run) -> Built:
+        found = lossless(reader, run)
         found = found.assign(query_ms=found["done_ms"] - found["request_ms"])
         parts = [found.assign(series=name, value=found[column]) for name, (_, column) in self.series.items()]
         found = pd.concat(
@@ -44,7 +44,7 @@ class _Distribution:
         label = f"{self.what} ({'round trips' if self.profiles else 'ms'})"
         data, draw = curves(split(found, "series", "value"), f"time_{unit}", label)
         table = summary(found, ["series"] if self.profiles else ["link", "series"], "value", unit)
-        return Built(table, draw, f"{self.remark} {link_note(reading, run, found)}", data, height=3.1)
+        return Built(table, draw, f"{self.remark} {link_note(reader, run, found)}", data, height=3.1)
 
 
 _READY = (

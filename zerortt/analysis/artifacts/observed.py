@@ -6,15 +6,15 @@ from matplotlib.axes import Axes
 from zerortt.analysis.artifacts.base import Artifact, Built, NoData, distribution
 from zerortt.analysis.figures import COLOURS, plot_cdf, time_axis
 from zerortt.analysis.published import printed
-from zerortt.analysis.results import Reading
+from zerortt.analysis.results import FrameReader
 from zerortt.store.tables import Run
 from zerortt.units import counted
 
 _COMMAND = "zerortt import capture FILE"
 
 
-def _chains(reading: Reading, run: Run) -> Built:
-    links = reading.frame(run, "links", "mechanism", "connections", "duration_s", "client_addresses")
+def _chains(reader: FrameReader, run: Run) -> Built:
+    links = reader.frame(run, "links", "mechanism", "connections", "duration_s", "client_addresses")
     if links.empty:
         raise NoData("no two connections of the capture can be linked")
     groups = links.assign(moved=links["client_addresses"] > 1).groupby("mechanism", as_index=False)
@@ -41,8 +41,8 @@ def _chains(reading: Reading, run: Run) -> Built:
     return Built(table, draw, notes, data)
 
 
-def _configs(reading: Reading, run: Run) -> Built:
-    found = reading.frame(run, "server_configs", "server", "ttl_s", "expires_in_s", "turnover_s")
+def _configs(reader: FrameReader, run: Run) -> Built:
+    found = reader.frame(run, "server_configs", "server", "ttl_s", "expires_in_s", "turnover_s")
     if found.empty:
         raise NoData("the capture has no server config of Google QUIC")
     ours = {

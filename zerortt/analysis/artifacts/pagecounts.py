@@ -13,7 +13,7 @@ from zerortt.analysis.artifacts.base import Artifact, Built, NoData, distributio
 from zerortt.analysis.figures import MARKERS, line_style, plot_cdf, plot_published
 from zerortt.analysis.pageset import PageSet, page_set
 from zerortt.analysis.published import published, published_value
-from zerortt.analysis.results import Reading
+from zerortt.analysis.results import FrameReader
 from zerortt.store.tables import Run
 
 COMMAND = "zerortt crawl LIST, or zerortt import pages FILE"
@@ -29,9 +29,9 @@ _CAVEATS = {
 }
 
 
-def usable(reading: Reading, run: Run, *columns: str) -> tuple[PageSet, pd.DataFrame, str]:
+def usable(reader: FrameReader, run: Run, *columns: str) -> tuple[PageSet, pd.DataFrame, str]:
     """The sites that have all of these figures, and the words for who they are."""
-    pages = reading.derived(page_set, run)
+    pages = reader.derived(page_set, run)
     if not pages.sites:
         raise NoData(pages.exclusions.removesuffix("."))
     frame = pages.figures.dropna(subset=list(columns))
@@ -63,8 +63,8 @@ class _Counts:
     cumulative: bool = False
     offset: int = 0  # of the study's marks from our count
 
-    def __call__(self, reading: Reading, run: Run) -> Built:
-        pages, frame, notes = usable(reading, run, *(column for column, _ in self.series.values()))
+    def __call__(self, reader: FrameReader, run: Run) -> Built:
+        pages, frame, notes = usable(reader, run, *(column for column, _ in self.series.values()))
         values = {label: frame[column].astype(float) for label, (column, _) in self.series.items()}
         data = pd.concat(distribution(label, found, "number") for label, found in values.items())
         data.insert(4, "share_pct", 100 * data["count"] / data["of"])

@@ -13,7 +13,7 @@ from zerortt.analysis.figures import plot_bars
 from zerortt.analysis.intervals import bootstrap, ratio
 from zerortt.analysis.models.pageloads import MAX_PAIRS, POLICIES
 from zerortt.analysis.published import printed, published_value
-from zerortt.analysis.results import Reading
+from zerortt.analysis.results import FrameReader
 from zerortt.analysis.tiers import ALL, TIERS
 from zerortt.store.tables import Run
 
@@ -26,8 +26,8 @@ def _bars(table: pd.DataFrame, category: str, axis: str, axes: Axes) -> None:
     axes.set_xlabel(axis)
 
 
-def _group_sizes(reading: Reading, run: Run) -> Built:
-    pages, frame, notes = usable(reading, run, "groups")
+def _group_sizes(reader: FrameReader, run: Run) -> Built:
+    pages, frame, notes = usable(reader, run, "groups")
     rows = []
     for name, column in (
         ("certificates", "certificate_groups"),
@@ -50,8 +50,8 @@ def _group_sizes(reading: Reading, run: Run) -> Built:
     return Built(table, draw, f"Hosts per site divided by groups per site. {notes}", other_runs=pages.evidence)
 
 
-def _by_policy(artifact: str, series: str, columns: tuple[str, str], axis: str, reading: Reading, run: Run) -> Built:
-    pages, frame, notes = usable(reading, run, *columns)
+def _by_policy(artifact: str, series: str, columns: tuple[str, str], axis: str, reader: FrameReader, run: Run) -> Built:
+    pages, frame, notes = usable(reader, run, *columns)
     rows = (
         (
             policy,
@@ -66,8 +66,8 @@ def _by_policy(artifact: str, series: str, columns: tuple[str, str], axis: str, 
     return Built(table, partial(_bars, table, "resumption", axis), f"{about} {notes}", other_runs=pages.evidence)
 
 
-def _two_sites(reading: Reading, run: Run) -> Built:
-    pages, frame, notes = usable(reading, run, "certificate_groups")
+def _two_sites(reader: FrameReader, run: Run) -> Built:
+    pages, frame, notes = usable(reader, run, "certificate_groups")
     last_rank = max(site.page.rank or 0 for site in pages.sites) if run.ranking in ("ranked", "position") else 0
     tiers: dict[str, int | None] = {
         name: TIERS[name] for name in ("Top 100", "Top 1K") if TIERS[name] <= min(run.listed, 1.25 * last_rank)
@@ -96,8 +96,8 @@ def _two_sites(reading: Reading, run: Run) -> Built:
     return Built(table, draw, f"{about} {notes}", other_runs=pages.evidence)
 
 
-def _savings(reading: Reading, run: Run) -> Built:
-    pages, frame, notes = usable(reading, run, "hosts", "groups")
+def _savings(reader: FrameReader, run: Run) -> Built:
+    pages, frame, notes = usable(reader, run, "hosts", "groups")
     costs, deep = inputs.published_costs(), frame.dropna(subset=["depth", "group_depth"])
     deep = deep if inputs.informative(pages, "group_depth") else deep[:0]
     cpu, delay = 1 - costs.cpu_resumed_ms / costs.cpu_full_ms, 1 - costs.resumed_ms / costs.full_ms

@@ -7,7 +7,7 @@ from zerortt.analysis.artifacts.base import Artifact, Built, NoData
 from zerortt.analysis.artifacts.timed import link_note, lossless, split
 from zerortt.analysis.figures import plot_bars, plot_boxes, plot_published
 from zerortt.analysis.published import published_value
-from zerortt.analysis.results import Reading
+from zerortt.analysis.results import FrameReader
 from zerortt.analysis.samples import summary
 from zerortt.store.tables import Run
 
@@ -23,8 +23,8 @@ _NOTES = (
 )
 
 
-def _increases(reading: Reading, run: Run) -> pd.DataFrame:
-    found = lossless(reading, run)
+def _increases(reader: FrameReader, run: Run) -> pd.DataFrame:
+    found = lossless(reader, run)
     cell = [found["link"], found["page"], found["key"], found["exchange"]]
     baseline = found["done_ms"].where(found["stack"] == _BASELINE).groupby(cell).transform("median")
     share = found["cpu_limited"].astype(float).groupby([*cell, found["stack"]]).transform("mean")
@@ -40,8 +40,8 @@ def _increases(reading: Reading, run: Run) -> pd.DataFrame:
     return found
 
 
-def _grid(reading: Reading, run: Run) -> Built:
-    found = _increases(reading, run)
+def _grid(reader: FrameReader, run: Run) -> Built:
+    found = _increases(reader, run)
     table = summary(found, ["cell", "series"], "increase", "pct")
     wide = table.pivot_table("median_pct", "cell", "series", sort=False).reset_index()
 
@@ -50,11 +50,11 @@ def _grid(reading: Reading, run: Run) -> Built:
         low, high = table["median_pct"].min(), max(table["median_pct"].max(), 1)
         axes.set(xlabel=_AXIS, xlim=(low - 0.12 * (high - low) if low < 0 else 0, high + 0.12 * (high - min(low, 0))))
 
-    return Built(table, draw, f"{_NOTES} {link_note(reading, run, found)}", height=1.4 + 0.3 * len(wide))
+    return Built(table, draw, f"{_NOTES} {link_note(reader, run, found)}", height=1.4 + 0.3 * len(wide))
 
 
-def _distributions(reading: Reading, run: Run) -> Built:
-    found = _increases(reading, run)
+def _distributions(reader: FrameReader, run: Run) -> Built:
+    found = _increases(reader, run)
     series = split(found.assign(label=found["cell"] + ": " + found["stack"]), "label", "increase")
 
     def draw(axes: Axes) -> None:
@@ -65,11 +65,11 @@ def _distributions(reading: Reading, run: Run) -> Built:
         summary(found, ["cell", "series"], "increase", "pct"),
         found[["cell", "series", "done_ms", "increase"]],
     )
-    return Built(table, draw, f"{_NOTES} {link_note(reading, run, found)}", data, height=1.2 + 0.115 * len(series))
+    return Built(table, draw, f"{_NOTES} {link_note(reader, run, found)}", data, height=1.2 + 0.115 * len(series))
 
 
-def _overall(reading: Reading, run: Run) -> Built:
-    found = _increases(reading, run)
+def _overall(reader: FrameReader, run: Run) -> Built:
+    found = _increases(reader, run)
     medians = summary(found, ["cell", "series"], "increase", "pct")
     series = split(medians, "series", "median_pct")
     limited = medians["cell"].str.endswith("(CPU)").groupby(medians["series"]).sum()
@@ -95,7 +95,7 @@ def _overall(reading: Reading, run: Run) -> Built:
             plot_published(axes, points, f"Sengupta et al., {what}", marker)
         axes.set_xlabel(_AXIS)
 
-    notes = f"The medians of each page and link. {_NOTES} {link_note(reading, run, found)}"
+    notes = f"The medians of each page and link. {_NOTES} {link_note(reader, run, found)}"
     return Built(table, draw, notes, medians, height=2.2)
 
 

@@ -10,10 +10,10 @@ from zerortt.analysis.artifacts.base import Artifact, Built, NoData
 from zerortt.analysis.artifacts.pagecounts import COMMAND
 from zerortt.analysis.figures import COLOURS
 from zerortt.analysis.pageset import Site, host_rows, page_set
-from zerortt.analysis.results import Reading
+from zerortt.analysis.results import FrameReader
 from zerortt.errors import InputError
 from zerortt.store.tables import Run
-from zerortt.trees import Cause, Tree
+from zerortt.trees import Attribution, Tree
 
 _MOST_DRAWN, _FITS_WELL, _LABEL_CHARS = 50, range(4, 26), 38
 _MARKS = {
@@ -38,7 +38,7 @@ def _outline(tree: Tree) -> list[tuple[int, int]]:
 
     Of a large tree, the longest route and the earliest hosts.
     """
-    levels = trees.levels(tree, lambda at: tree[at].shakes_hands)
+    levels = trees.levels(tree, lambda at: tree[at].has_handshake)
     kept, step = {0}, max(range(len(tree)), key=lambda at: levels[at][0])
     while step:
         kept.add(step)
@@ -53,11 +53,11 @@ def _outline(tree: Tree) -> list[tuple[int, int]]:
     return lines
 
 
-def _build(reading: Reading, run: Run) -> Built:
-    pages = reading.derived(page_set, run)
+def _build(reader: FrameReader, run: Run) -> Built:
+    pages = reader.derived(page_set, run)
     if not pages.sites:
         raise NoData(pages.exclusions.removesuffix("."))
-    site = _chosen(pages.sites, reading.wishes.site)
+    site = _chosen(pages.sites, reader.options.site)
     hosts, lines, page = host_rows(site).drop(columns="site"), _outline(site.tree), site.page
     depth = page.depth or f"unknown, at least {page.depth_at_least}"
     more = f"; {len(site.tree) - _MOST_DRAWN:,} are not drawn" if len(site.tree) > _MOST_DRAWN else ""
@@ -81,7 +81,7 @@ def _draw(axes: Axes, tree: Tree, lines: list[tuple[int, int]], hosts: pd.DataFr
     for at, (x, y) in places.items():
         node, kind = tree[at], "Plain HTTP" if tree[at].answered else "No answer"
         label = node.host if len(node.host) <= _LABEL_CHARS else f"…{node.host[-_LABEL_CHARS:]}"
-        if node.shakes_hands:
+        if node.has_handshake:
             group, pays = hosts["group"][node.host], hosts["pays"][node.host]
             kind = "Full handshake" if pd.isna(pays) or pays else "Could resume across hosts"
             label += "" if pd.isna(group) or sizes[group] == 1 else f"  [{group}]"
@@ -90,7 +90,7 @@ def _draw(axes: Axes, tree: Tree, lines: list[tuple[int, int]], hosts: pd.DataFr
             axes.plot(
                 [left, left, x],
                 [top, y, y],
-                ":" if node.cause == Cause.UNKNOWN else "-",
+                ":" if node.cause == Attribution.UNKNOWN else "-",
                 color="#777777",
                 linewidth=0.6,
             )

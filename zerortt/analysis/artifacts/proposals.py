@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from zerortt.analysis.artifacts.base import Artifact, Built, NoData
 from zerortt.analysis.artifacts.timed import link_note, samples_of, some
 from zerortt.analysis.figures import COLOURS, plot_bars
-from zerortt.analysis.results import Reading
+from zerortt.analysis.results import FrameReader
 from zerortt.analysis.samples import savings
 from zerortt.store.tables import Run
 
@@ -24,8 +24,8 @@ _BY_DESIGN = (
 )
 
 
-def _savings(reading: Reading, run: Run) -> Built:
-    found = samples_of(reading, run)
+def _savings(reader: FrameReader, run: Run) -> Built:
+    found = samples_of(reader, run)
     table = savings(found)
     if table["measured_ms"].isna().all():
         raise NoData("the run has no good sample of both a proposal and its baseline")
@@ -51,13 +51,13 @@ def _savings(reading: Reading, run: Run) -> Built:
         "stack that were taken together. “Linked” is the share of samples that showed an observer on the client's link "
         "a cookie, ticket or token that it had seen before; addresses and names link them regardless. A token from "
         "plain DNS ties the connection to its lookup. The resolver and the proxy are half an RTT away, but for "
-        f"quicsocks-warm and quicsocks-cold on the client's machine. {link_note(reading, run, found)}"
+        f"quicsocks-warm and quicsocks-cold on the client's machine. {link_note(reader, run, found)}"
     )
     return Built(table.drop(columns="rtt_ms"), draw, notes, table, height=max(2.2, 1.2 + 0.2 * len(shown)))
 
 
-def _privacy(reading: Reading, run: Run) -> Built:
-    found = samples_of(reading, run)
+def _privacy(reader: FrameReader, run: Run) -> Built:
+    found = samples_of(reader, run)
     found = some(found[found["stack"].isin(_FAST_OPEN)], "sample of TFO or TCP FOP")
     good = found[found["status"] == "ok"]
     is_linked = good["linked_by"].map(len) > 0

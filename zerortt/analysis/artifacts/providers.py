@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from zerortt.analysis.artifacts.adoption import HEADLINES
 from zerortt.analysis.artifacts.base import Artifact, Built, NoData
 from zerortt.analysis.figures import plot_bars
-from zerortt.analysis.results import Reading
+from zerortt.analysis.results import FrameReader
 from zerortt.analysis.tiers import share
 from zerortt.readers.prefixes import Prefixes
 from zerortt.store.tables import Run
@@ -41,15 +41,15 @@ def _views(frame: pd.DataFrame, column: str) -> Iterator[tuple[str, str, bool, "
         yield "other", name, place < _SHOWN or name in behind_it, placed.get_group(name)
 
 
-def _build(reading: Reading, run: Run) -> Built:
-    if not (prefixes := reading.prefixes):
+def _build(reader: FrameReader, run: Run) -> Built:
+    if not (prefixes := reader.prefixes):
         raise NoData("no file maps the addresses to providers")
     known: dict[str, str] = {}
     rows, used = [], {}
     for label, (table, column) in HEADLINES.items():
-        if not (scan := reading.run_of(table)):
+        if not (scan := reader.run_of(table)):
             continue
-        frame, used[scan.run] = reading.frame(scan, table, "address", column), scan
+        frame, used[scan.run] = reader.frame(scan, table, "address", column), scan
         known |= {
             address: _provider(prefixes, address)
             for address in frame["address"].dropna().unique()

@@ -8,7 +8,7 @@ from zerortt.analysis.artifacts.proposals import COMMAND
 from zerortt.analysis.artifacts.timed import link_note, lossless, on_links_of
 from zerortt.analysis.figures import plot_bars
 from zerortt.analysis.published import printed, published_value
-from zerortt.analysis.results import Reading
+from zerortt.analysis.results import FrameReader
 from zerortt.analysis.samples import summary
 from zerortt.store.tables import Run
 
@@ -23,8 +23,8 @@ _TURBOTLS = (
 )
 
 
-def _overhead(reading: Reading, run: Run) -> Built:
-    found = on_links_of(lossless(reading, run), ["quicsocks-warm", "quicsocks-cold"], _STARTS)
+def _overhead(reader: FrameReader, run: Run) -> Built:
+    found = on_links_of(lossless(reader, run), ["quicsocks-warm", "quicsocks-cold"], _STARTS)
     nearest = found.iloc[(found["rtt_ms"] - _SY_RTT_MS).abs().argmin()]
     found = found[(found["link"] == nearest["link"]) & (found["key"] == nearest["key"])]
     found = found[found["exchange"] == nearest["exchange"]].assign(start=lambda each: each["stack"].map(_STARTS))
@@ -42,13 +42,13 @@ def _overhead(reading: Reading, run: Run) -> Built:
 
     notes = (
         "The proxy runs on the client's machine. A cold start includes the SOCKS connection. "
-        f"{link_note(reading, run, found)}"
+        f"{link_note(reader, run, found)}"
     )
     return Built(table, draw, notes, height=2.0)
 
 
-def _connect_times(reading: Reading, run: Run) -> tuple[pd.DataFrame, str]:
-    found, rows = on_links_of(lossless(reading, run), ["turbotls"], _PROTOCOLS).dropna(subset="connect_ms"), []
+def _connect_times(reader: FrameReader, run: Run) -> tuple[pd.DataFrame, str]:
+    found, rows = on_links_of(lossless(reader, run), ["turbotls"], _PROTOCOLS).dropna(subset="connect_ms"), []
     for _, own in found.groupby(["link", "key", "exchange", "stack"], sort=False):
         first = own.iloc[0]
         protocol, suite = _PROTOCOLS[first["stack"]], "PQ" if "mlkem" in first["exchange"] else "EC"
@@ -62,7 +62,7 @@ def _connect_times(reading: Reading, run: Run) -> tuple[pd.DataFrame, str]:
         rows.append(row)
     table = pd.DataFrame(rows).sort_values(["rtt_ms", "link", "key", "exchange"], kind="stable")
     table = table.astype({column: float for column in table if str(column).endswith("_ms")})
-    return table, f"{_TURBOTLS} {link_note(reading, run, found)}"
+    return table, f"{_TURBOTLS} {link_note(reader, run, found)}"
 
 
 def _medians(table: pd.DataFrame, column: str) -> pd.DataFrame:
@@ -73,8 +73,8 @@ def _medians(table: pd.DataFrame, column: str) -> pd.DataFrame:
     return wide.reindex(index=cells["cell"].unique(), columns=list(_PROTOCOLS.values()))
 
 
-def _table(reading: Reading, run: Run) -> Built:
-    table, notes = reading.derived(_connect_times, run)
+def _table(reader: FrameReader, run: Run) -> Built:
+    table, notes = reader.derived(_connect_times, run)
     ours = _medians(table, "median_ms").dropna(axis="columns", how="all")
 
     def draw(axes: Axes) -> None:
@@ -85,8 +85,8 @@ def _table(reading: Reading, run: Run) -> Built:
     return Built(table.drop(columns="rtt_ms"), draw, notes, table, height=1.3 + 0.45 * len(ours))
 
 
-def _shares(reading: Reading, run: Run) -> Built:
-    times, notes = reading.derived(_connect_times, run)
+def _shares(reader: FrameReader, run: Run) -> Built:
+    times, notes = reader.derived(_connect_times, run)
     table = pd.DataFrame()
     for prefix in ("", "published_"):
         medians = _medians(times, f"{prefix}median_ms")

@@ -2,7 +2,7 @@
 
 from zerortt.analysis.artifacts.adoption import Series, adoption
 from zerortt.analysis.artifacts.base import Artifact, Built
-from zerortt.analysis.results import Reading
+from zerortt.analysis.results import FrameReader
 from zerortt.store.tables import Run
 
 _COMMAND = "zerortt scan LIST --probes quic"
@@ -12,19 +12,19 @@ _SILENCE = (
 )
 
 
-def _versions(reading: Reading, run: Run) -> Built:
-    frame = reading.frame(run, "quic", "rank", "family", "supported", "google_quic")
+def _versions(reader: FrameReader, run: Run) -> Built:
+    frame = reader.frame(run, "quic", "rank", "family", "supported", "google_quic")
     series = [Series("Google QUIC offered", "google_quic", "gQUIC support"), Series("HTTP/3 handshake", "supported")]
     notes = (
         "The study counted replies to a Google QUIC hello. That protocol is retired, so here it counts if version "
         f"negotiation names it. {_SILENCE}"
     )
-    return adoption("sy-tab-6.2", series, reading, run, frame, notes)
+    return adoption("sy-tab-6.2", series, reader, run, frame, notes)
 
 
-def _shortcuts(reading: Reading, run: Run) -> Built:
+def _shortcuts(reader: FrameReader, run: Run) -> Built:
     verdicts = ("supported", "retry", "new_token", "token_skips_retry", "early_data_accepted")
-    frame = reading.frame(run, "quic", "rank", "family", *verdicts)
+    frame = reader.frame(run, "quic", "rank", "family", *verdicts)
     series = [
         Series("Retry", "retry"),
         Series("Token issued", "new_token"),
@@ -39,7 +39,7 @@ def _shortcuts(reading: Reading, run: Run) -> Built:
         f"{int(issuers['token_skips_retry'].notna().sum()):,} could be tested, which takes a server that sends a "
         f"Retry. {_SILENCE}"
     )
-    return adoption("quic-shortcuts", series, reading, run, frame, notes)
+    return adoption("quic-shortcuts", series, reader, run, frame, notes)
 
 
 VERSIONS = Artifact("sy-tab-6.2", "Google QUIC and HTTP/3 by tier", ("quic",), _COMMAND, _versions)

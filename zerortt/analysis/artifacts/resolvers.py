@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 
 from zerortt.analysis.artifacts.base import Artifact, Built, NoData
 from zerortt.analysis.figures import COLOURS
-from zerortt.analysis.results import Reading
+from zerortt.analysis.results import FrameReader
 from zerortt.store.tables import Run
 
 _SHORTCUTS = {
@@ -30,9 +30,9 @@ def _word(row: "pd.Series[Any]", column: str) -> str:
     return "?" if row[column] is pd.NA else "yes" if row[column] else "no"
 
 
-def _build(reading: Reading, run: Run) -> Built:
+def _build(reader: FrameReader, run: Run) -> Built:
     times = ("cold_ms", "warm_ms", "resumed_ms")
-    frame = reading.frame(run, "resolver", "host", "family", "transport", "answered", *times, *_SHORTCUTS)
+    frame = reader.frame(run, "resolver", "host", "family", "transport", "answered", *times, *_SHORTCUTS)
     if frame.empty:
         raise NoData("the run has stored no target yet")
     if run.options.get("ip") == "both":

@@ -7,7 +7,7 @@ from zerortt.analysis.artifacts.base import Artifact, Built, NoData
 from zerortt.analysis.figures import plot_bars
 from zerortt.analysis.intervals import percent, with_wilson
 from zerortt.analysis.published import published_value
-from zerortt.analysis.results import Reading
+from zerortt.analysis.results import FrameReader
 from zerortt.store.tables import Run
 
 _ID = "sy-fig-4.5"
@@ -37,9 +37,9 @@ def _published() -> list[float | None]:
     ]
 
 
-def _build(reading: Reading, run: Run) -> Built:
+def _build(reader: FrameReader, run: Run) -> Built:
     verdicts = ("session_id_issued", "ticket_issued", "session_id_resumed", "ticket_resumed")
-    frame = reading.frame(run, "tls12", "supported", *verdicts)
+    frame = reader.frame(run, "tls12", "supported", *verdicts)
     hosts = frame[frame["supported"].fillna(False)]
     if hosts.empty:
         raise NoData("no target completed a TLS 1.2 handshake")

@@ -8,14 +8,14 @@ from zerortt.analysis.artifacts.base import Artifact, Built
 from zerortt.analysis.figures import plot_bars
 from zerortt.analysis.models.roundtrips import tfo_savings
 from zerortt.analysis.published import published_value
-from zerortt.analysis.results import Reading
+from zerortt.analysis.results import FrameReader
 from zerortt.store.tables import Run
 
 _ID, _SECONDARY_HOSTS, _RTT_MS, _REVISITS = "sy-tab-3.6", 19, 60, 3
 
 
-def _build(reading: Reading, run: Run) -> Built:
-    rates, notes = churn.failure_rates(reading, run)
+def _build(reader: FrameReader, run: Run) -> Built:
+    rates, notes = churn.failure_rates(reader, run)
     data, worst, best = (
         tfo_savings(list(rates[column] / 100), _SECONDARY_HOSTS, _RTT_MS)
         for column in ("share_pct", "ci_high_pct", "ci_low_pct")

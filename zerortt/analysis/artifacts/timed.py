@@ -8,18 +8,18 @@ from matplotlib.axes import Axes
 from zerortt.analysis import samples
 from zerortt.analysis.artifacts.base import NoData, distribution
 from zerortt.analysis.figures import plot_cdf
-from zerortt.analysis.results import Reading
+from zerortt.analysis.results import FrameReader
 from zerortt.store.tables import TABLES, Run
 
 
-def samples_of(reading: Reading, run: Run) -> pd.DataFrame:
+def samples_of(reader: FrameReader, run: Run) -> pd.DataFrame:
     """A testbed run's, labelled."""
-    return reading.derived(_read, run)
+    return reader.derived(_read, run)
 
 
-def _read(reading: Reading, run: Run) -> pd.DataFrame:
+def _read(reader: FrameReader, run: Run) -> pd.DataFrame:
     table = TABLES[run.tables[-1]]
-    found = reading.frame(run, table.name, *(column.name for column in table.columns))
+    found = reader.frame(run, table.name, *(column.name for column in table.columns))
     return samples.labelled(some(found, "good sample"))
 
 
@@ -29,9 +29,9 @@ def some(found: pd.DataFrame, what: str) -> pd.DataFrame:
     return found
 
 
-def lossless(reading: Reading, run: Run) -> pd.DataFrame:
+def lossless(reader: FrameReader, run: Run) -> pd.DataFrame:
     """Only those can stand beside the studies' values."""
-    found = samples_of(reading, run)
+    found = samples_of(reader, run)
     return some(found[found["loss_pct"] == 0], "sample without loss")
 
 
@@ -61,8 +61,8 @@ def setting_note(found: pd.DataFrame) -> str:
     return f"Links: {'; '.join(found['link'].unique())}.{keys} Client and server: {who}."
 
 
-def link_note(reading: Reading, run: Run, found: pd.DataFrame) -> str:
-    links = reading.frame(run, "calibrations", "status", "rtt_ms", "measured_rtt_ms")
+def link_note(reader: FrameReader, run: Run, found: pd.DataFrame) -> str:
+    links = reader.frame(run, "calibrations", "status", "rtt_ms", "measured_rtt_ms")
     off_ms = (links["measured_rtt_ms"] - links["rtt_ms"])[links["status"] == "ok"].abs().max()
     return f"{setting_note(found)} The measured RTT was within {off_ms:.2f} ms of its setting. {samples.NOTE}"
 

@@ -12,7 +12,7 @@ from zerortt.analysis.figures import COLOURS, line_style, plot_published, time_a
 from zerortt.analysis.intervals import bootstrap, percent, ratio, with_wilson
 from zerortt.analysis.models.tracking import summary
 from zerortt.analysis.published import printed, published_value
-from zerortt.analysis.results import Reading
+from zerortt.analysis.results import FrameReader
 from zerortt.store.tables import Run
 from zerortt.units import format_duration
 
@@ -21,8 +21,8 @@ _DAY_S = 86400
 _MODES = {True: "prolonged", False: "not prolonged"}
 
 
-def _users(reading: Reading, run: Run) -> pd.DataFrame:
-    users = inputs.tracked(reading, run, inputs.sweep_lifetimes_s(run), (True, False))
+def _users(reader: FrameReader, run: Run) -> pd.DataFrame:
+    users = inputs.tracked(reader, run, inputs.sweep_lifetimes_s(run), (True, False))
     if inputs.trace_length_s(run) < min(inputs.MARKED_LIFETIMES_S.values()) or not users["revisits"].any():
         raise NoData("the trace is shorter than five minutes, or has no revisit")
     return users
@@ -56,8 +56,8 @@ def _plot(axes: Axes, curves: pd.DataFrame, columns: dict[str, str], scale: floa
     axes.set_xlabel("Resumption lifetime")
 
 
-def _periods(reading: Reading, run: Run) -> Built:
-    users, rows = reading.derived(_users, run), []
+def _periods(reader: FrameReader, run: Run) -> Built:
+    users, rows = reader.derived(_users, run), []
     for mark, prolonged, found in _marked(users):
         for name, statistic in (("median", np.median), ("mean", np.mean)):
             theirs = published_value("sy-fig-4.11", f"{name} user", f"lifetime {mark}") if prolonged else None
@@ -79,8 +79,8 @@ def _periods(reading: Reading, run: Run) -> Built:
     return _built(run, users, pd.DataFrame(rows, columns=names).astype({"published_days": float}), draw, notes)
 
 
-def _permanent(reading: Reading, run: Run) -> Built:
-    users, series = reading.derived(_users, run), "permanently trackable users"
+def _permanent(reader: FrameReader, run: Run) -> Built:
+    users, series = reader.derived(_users, run), "permanently trackable users"
     rows = (
         (
             *(_MODES[prolonged], mark, count := int(found["permanent"].sum()), len(found), percent(count, len(found))),
@@ -108,8 +108,8 @@ def _resumed_pct(found: pd.DataFrame) -> tuple[float, float, float]:
     return bootstrap(lambda resumed, revisits: 100 * ratio(resumed, revisits), found["resumed"], found["revisits"])
 
 
-def _revisits(reading: Reading, run: Run) -> Built:
-    users = reading.derived(_users, run)
+def _revisits(reader: FrameReader, run: Run) -> Built:
+    users = reader.derived(_users, run)
     theirs = {mark: published_value("sy-fig-4.13", "revisits", f"gap <= {mark}") for mark in inputs.MARKED_LIFETIMES_S}
     rows = (
         (
@@ -129,8 +129,8 @@ def _revisits(reading: Reading, run: Run) -> Built:
     return _built(run, users, pd.DataFrame(rows, columns=names).astype({"published_pct": float}), draw, notes)
 
 
-def _trade_off(reading: Reading, run: Run) -> Built:
-    users = reading.derived(_users, run)
+def _trade_off(reader: FrameReader, run: Run) -> Built:
+    users = reader.derived(_users, run)
     rows = (
         (_MODES[prolonged], mark, _resumed_pct(found)[0], *bootstrap(np.median, found["longest_s"] / _DAY_S))
         for mark, prolonged, found in _marked(users)

@@ -10,7 +10,7 @@ from zerortt.analysis.artifacts.base import Artifact, Built
 from zerortt.analysis.artifacts.timed import link_note, samples_of, some, split, told_apart
 from zerortt.analysis.figures import COLOURS, HATCHES, PUBLISHED, plot_boxes, plot_published
 from zerortt.analysis.published import published_value
-from zerortt.analysis.results import Reading
+from zerortt.analysis.results import FrameReader
 from zerortt.analysis.samples import format_size, summary
 from zerortt.store.tables import Run
 
@@ -45,8 +45,8 @@ def _boxes(axes: Axes, found: pd.DataFrame, table: pd.DataFrame, value: str) -> 
     return list(series)
 
 
-def _cell(artifact: str, mbit: int, rtt_ms: int, size: int, reading: Reading, run: Run) -> Built:
-    found = samples_of(reading, run)
+def _cell(artifact: str, mbit: int, rtt_ms: int, size: int, reader: FrameReader, run: Run) -> Built:
+    found = samples_of(reader, run)
     found = found[(found["down_mbit"] == mbit) & (found["rtt_ms"] == rtt_ms) & (found["size_bytes"] == size)]
     found = some(found[(found["loss_pct"] == 0) & (found["up_mbit"] == mbit)], "such transfer without loss")
     exchange = found["exchange"].map(lambda name: " DHE" if name == "dhe" else " ECDHE", na_action="ignore")
@@ -70,12 +70,12 @@ def _cell(artifact: str, mbit: int, rtt_ms: int, size: int, reading: Reading, ru
         axes.axvline(least_s, color=PUBLISHED, linestyle=":", label="The least that the link allows")
         axes.set_xlabel("Download time (s)")
 
-    notes = f"{_NOTES} Published QUIC times at 5 Mbit/s beat the link. {link_note(reading, run, found)}"
+    notes = f"{_NOTES} Published QUIC times at 5 Mbit/s beat the link. {link_note(reader, run, found)}"
     return Built(table.drop(columns="label"), draw, notes)
 
 
-def _all(reading: Reading, run: Run) -> Built:
-    found = samples_of(reading, run)
+def _all(reader: FrameReader, run: Run) -> Built:
+    found = samples_of(reader, run)
     found = found.assign(
         label=found["link"] + ", " + found["load"] + ", " + found["variant"] + "\n" + found["implementation"],
         mbit=8 * (found["size_bytes"] - found["lost_bytes"].fillna(0)) / found["done_ms"] / 1000,
@@ -87,7 +87,7 @@ def _all(reading: Reading, run: Run) -> Built:
         axes.set(xlabel="Goodput (Mbit/s)", xlim=(0, None))
 
     shown = table.drop(columns="label").rename(columns={"variant": "stack"})
-    notes = f"{_NOTES} The figure has the first {_MOST_DRAWN} rows. {link_note(reading, run, found)}"
+    notes = f"{_NOTES} The figure has the first {_MOST_DRAWN} rows. {link_note(reader, run, found)}"
     return Built(shown, draw, notes, height=1.4 + 0.24 * min(len(table), _MOST_DRAWN))
 
 

@@ -9,7 +9,7 @@ from zerortt.analysis.artifacts.adoption import HEADLINES
 from zerortt.analysis.artifacts.base import Artifact, Built, NoData
 from zerortt.analysis.figures import MARKERS, date_axis, line_style
 from zerortt.analysis.intervals import percent, with_wilson
-from zerortt.analysis.results import Reading, one_family
+from zerortt.analysis.results import FrameReader, one_family
 from zerortt.store.tables import Run
 from zerortt.units import format_time
 
@@ -17,24 +17,24 @@ _MOST_SHOWN = 60
 _SAME_OPTIONS = ("sample", "ip", "from_run", "where", "www", "port", "tries")
 
 
-def _vantage(reading: Reading, run: Run) -> list[tuple[object, ...]]:
+def _vantage(reader: FrameReader, run: Run) -> list[tuple[object, ...]]:
     table = next((table for table, _ in HEADLINES.values() if table in run.tables), "attempts")
-    return list(reading.store.fetch(f"SELECT vantage FROM {table} WHERE run = ? LIMIT 1", run.run))
+    return list(reader.store.fetch(f"SELECT vantage FROM {table} WHERE run = ? LIMIT 1", run.run))
 
 
-def _is_like(reading: Reading, run: Run, model: Run) -> bool:
+def _is_like(reader: FrameReader, run: Run, model: Run) -> bool:
     return (
         all(run.options.get(key) == model.options.get(key) for key in _SAME_OPTIONS)
         and (run == model or not run.doubts)
-        and _vantage(reading, run) == _vantage(reading, model)
+        and _vantage(reader, run) == _vantage(reader, model)
         and run.shards == model.shards
         and run.lab == model.lab
         and abs(run.listed - model.listed) <= 0.1 * model.listed
     )
 
 
-def _build(reading: Reading, model: Run) -> Built:
-    runs, rows = [run for run in reading.store.runs() if run.study == "scan" and _is_like(reading, run, model)], []
+def _build(reader: FrameReader, model: Run) -> Built:
+    runs, rows = [run for run in reader.store.runs() if run.study == "scan" and _is_like(reader, run, model)], []
     for label, (table, column) in HEADLINES.items():
         query = (
             f"SELECT round, min(time), count(*), total({column}), count({column}) FROM {table} WHERE run = ?1"
@@ -42,7 +42,7 @@ def _build(reading: Reading, model: Run) -> Built:
             f"{one_family(model)} GROUP BY round HAVING min(time) >= ?2"
         )
         for run in runs:
-            for number, time, targets, yes, answered in reading.store.fetch(query, run.run, run.rule_changed or 0):
+            for number, time, targets, yes, answered in reader.store.fetch(query, run.run, run.rule_changed or 0):
                 if answered:
                     shares = percent(yes, targets), percent(yes, answered)
                     rows.append(

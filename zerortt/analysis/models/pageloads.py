@@ -37,7 +37,7 @@ class Costs:
 
 
 def hosts_of(tree: Tree) -> list[str]:
-    return [node.host for node in tree if node.shakes_hands]
+    return [node.host for node in tree if node.has_handshake]
 
 
 def trust_groups(hosts: Sequence[str], trust: Trust, *, certificates: bool, resumption: bool) -> Groups:
@@ -69,8 +69,8 @@ def _covered(hosts: Sequence[str], trust: Trust) -> Iterator[tuple[str, str]]:
 
 def payers(tree: Tree, groups: Groups) -> set[str]:
     """Each group's member nearest the root, and of several the one asked first."""
-    levels = trees.levels(tree, lambda at: tree[at].shakes_hands)
-    place = {node.host: (levels[at][0], at) for at, node in enumerate(tree) if node.shakes_hands}
+    levels = trees.levels(tree, lambda at: tree[at].has_handshake)
+    place = {node.host: (levels[at][0], at) for at, node in enumerate(tree) if node.has_handshake}
     return {min(group, key=place.__getitem__) for group in groups}
 
 
@@ -91,7 +91,7 @@ def page_figures(tree: Tree, trust: Trust) -> dict[str, int | None]:
     hosts, depth = hosts_of(tree), trees.depth(tree)
     found = groupings(hosts, trust)
     paying = payers(tree, union := found[""] or [])
-    group_depth = trees.longest_chain(tree, lambda at: tree[at].shakes_hands and tree[at].host in paying)
+    group_depth = trees.longest_chain(tree, lambda at: tree[at].has_handshake and tree[at].host in paying)
     return {
         "hosts": len(hosts),
         "depth": depth,
