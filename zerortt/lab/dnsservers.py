@@ -20,7 +20,7 @@ class DnsServers:
     """Name servers share one port and resolvers share theirs, since a scan takes each as one option."""
 
     def __init__(self, launcher: Launcher) -> None:
-        self._stage = launcher
+        self._launcher = launcher
         allocator = launcher.allocator
         self.authoritative, self.resolver = allocator.address(), allocator.address()
         self.ns_port = allocator.port(self.authoritative, 53)
@@ -39,10 +39,10 @@ class DnsServers:
             self._own_address()
 
     def start_knot(self, instances: Sequence[Instance]) -> None:
-        program, folder = self._stage.prepare("knotd", zones.KNOT)
+        program, folder = self._launcher.prepare("knotd", zones.KNOT)
         zone = zones.zone_files(instances, {zones.ROOT: [self.authoritative], zones.KNOT: [self._knot]})[zones.KNOT]
         command = [program, *dnsprograms.knot(self._knot, self.ns_port, folder, zone, instances)]
-        self._stage.processes.start(command, folder, self._knot, self.ns_port)
+        self._launcher.processes.start(command, folder, self._knot, self.ns_port)
 
     def start(self, instances: Sequence[Instance]) -> None:
         hosts = [instance.host for instance in instances]
@@ -53,14 +53,14 @@ class DnsServers:
         del files[zones.KNOT]
         authoritative = AuthoritativeServer(files, hosts)
         self._serve(self.authoritative, self.ns_port, DnsFrontend(authoritative, hosts))
-        if self._stage.allocator.many_addresses:
+        if self._launcher.allocator.many_addresses:
             self._serve(self._lame, self.ns_port, DnsFrontend(AuthoritativeServer({}, ())))
         upstream: dict[str, Respond] = dict.fromkeys(files, authoritative)
         self._frontend = DnsFrontend(CachingResolver(upstream | {zones.KNOT: remote(self._knot, self.ns_port)}), hosts)
         self._serve(self.resolver, self.ports["udp"], self._frontend)
 
     def start_resolver(self, instance: Instance) -> None:
-        launcher, host, identity = self._stage, instance.host, self._stage.authority.identity_of(instance.host)
+        launcher, host, identity = self._launcher, instance.host, self._launcher.ca.identity_of(instance.host)
         if host.server in dnsprograms.RESOLVERS:
             name, configure = dnsprograms.RESOLVERS[host.server]
             program, folder = launcher.prepare(name, host.name)
@@ -76,10 +76,10 @@ class DnsServers:
         launcher.embedded.serve_udp(instance.address, self.ports["doq"], QuicServer(host, identity, site))
 
     def _own_address(self) -> str:
-        if not self._stage.allocator.many_addresses:
+        if not self._launcher.allocator.many_addresses:
             raise NotStarted("a further DNS server needs a loopback address of its own")
-        return self._stage.allocator.address()
+        return self._launcher.allocator.address()
 
     def _serve(self, address: str, port: int, frontend: DnsFrontend) -> None:
-        self._stage.embedded.serve_udp(address, port, frontend.on_datagram)
-        self._stage.embedded.serve_tcp(listener(address, port), frontend.on_stream)
+        self._launcher.embedded.serve_udp(address, port, frontend.on_datagram)
+        self._launcher.embedded.serve_tcp(listener(address, port), frontend.on_stream)
