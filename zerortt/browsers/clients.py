@@ -1,4 +1,4 @@
-"""What a client under test must be able to do, and how one with pages makes a visit."""
+"""The interface of a client under test."""
 
 import time
 from abc import ABC, abstractmethod
@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from zerortt.browsers.control import ControlServer, Tab, wait_for
-from zerortt.browsers.names import Visit
 from zerortt.browsers.observer import Observer
 from zerortt.browsers.options import MECHANISMS, BrowserOptions
 from zerortt.lab.processes import Processes
@@ -23,7 +22,7 @@ class NotApplicable(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Environment:
-    """`change_address` gives the client another address."""
+    """The servers and settings that a client is tested with. `change_address` gives the client another address."""
 
     options: BrowserOptions
     address: str
@@ -34,8 +33,17 @@ class Environment:
     change_address: Callable[[], None]
 
 
+@dataclass(frozen=True, slots=True)
+class Visit:
+    """A page of `site` loads a resource from `host`, at the port of each mechanism."""
+
+    site: str
+    host: str
+    ports: dict[str, int]
+
+
 class Client(ABC):
-    """Each way of going on gives the client that makes the next visit. Any method may raise `ClientFailed`."""
+    """A browser or other client under test. Any method may raise `ClientFailed`."""
 
     version: str | None = None
     flags: tuple[str, ...] = ()
@@ -49,11 +57,11 @@ class Client(ABC):
 
     @abstractmethod
     def private(self) -> "Client":
-        """A private window of the running program."""
+        """Open a private window, and return the client that visits in it."""
 
     @abstractmethod
     def other_application(self) -> "Client":
-        """Another application on the same machine."""
+        """Return another application on the same machine."""
 
     @abstractmethod
     def restart(self) -> None: ...
@@ -66,7 +74,7 @@ class Client(ABC):
 
 
 class PageDriven(Client):
-    """A client that is led by its page."""
+    """A browser that takes its commands from the control page."""
 
     tab: Tab
     timeout_s = 30
@@ -77,7 +85,7 @@ class PageDriven(Client):
         wait_for(lambda: self.tab.done >= 0, timeout_s, "it did not open the page")
 
     def visit(self, visit: Visit) -> None:
-        """QUIC may take a visit over TCP first, from which the browser learns of it."""
+        """Load a resource for each mechanism. QUIC is retried, as a browser may first have to learn of it over TCP."""
         control, urls = self.env.control, {name: f"https://{visit.host}:{port}/" for name, port in visit.ports.items()}
         control.go(self.tab, visit.site, self.timeout_s)
         control.load(self.tab, list(urls.values()), self.timeout_s)

@@ -1,4 +1,4 @@
-"""The sites' own pages. Each asks us what to do next, so any browser can be led through the visits."""
+"""The control page, which polls us for commands so that any browser can be led through the visits."""
 
 import asyncio
 import json
@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from urllib.parse import parse_qs, urlsplit
 
-from zerortt.browsers.names import ONE
+from zerortt.browsers.options import ONE
 from zerortt.lab.certificates import Identity
 from zerortt.lab.embedded import EmbeddedServers, listener
 from zerortt.lab.hosts import LabHost, Server
@@ -39,12 +39,12 @@ const load = url => new Promise(done => {
 
 
 class ClientFailed(Exception):
-    """The client did not do its part. The message says which."""
+    """The client did not carry out a step. The message says which."""
 
 
 @dataclass(slots=True)
 class Tab:
-    """`done` is the number of the last command that it carried out."""
+    """A browser tab that shows the control page. `number` is of the last command sent, `done` of the last completed."""
 
     key: str
     number: int = 0
@@ -74,7 +74,7 @@ class ControlServer:
         embedded.serve_tcp(listener(address, port), handle)
 
     def new(self) -> tuple[Tab, str]:
-        """And the address at which to open it."""
+        """Register a tab, and return it with the URL to open in it."""
         tab = Tab(key := secrets.token_hex(3))
         self._tabs[key] = tab
         return tab, f"https://{ONE}:{self._port}/?tab={key}"

@@ -1,4 +1,4 @@
-"""The servers and one client at a time: in namespaces of their own, or on this machine for a visitor."""
+"""Running the servers and one client at a time, in namespaces or, with `--serve`, on this machine's network."""
 
 import ctypes
 import os
@@ -12,19 +12,17 @@ from zerortt.browsers import verdicts
 from zerortt.browsers.clients import NETWORK_CHANGE_S, Client, Environment, NotApplicable
 from zerortt.browsers.control import ClientFailed, ControlServer
 from zerortt.browsers.installed import Chromium, Firefox
-from zerortt.browsers.names import NAMES, ONE
 from zerortt.browsers.observer import Observer
-from zerortt.browsers.options import MECHANISMS, BrowserOptions
+from zerortt.browsers.options import MECHANISMS, NAMES, ONE, BrowserOptions
 from zerortt.browsers.scenarios import SCRIPTS, Series
 from zerortt.browsers.scripted import Curl, Linkable, Partitioned, Unlinkable
 from zerortt.browsers.verdicts import INCONCLUSIVE, LINKED, NOT_APPLICABLE, PROTECTED, Verdict
 from zerortt.errors import RunError
 from zerortt.lab.certificates import CertificateAuthority
-from zerortt.lab.embedded import EmbeddedServers
+from zerortt.lab.embedded import EmbeddedServers, is_tfo_served
 from zerortt.lab.hosts import LabHost, Server
 from zerortt.lab.processes import Processes
 from zerortt.lab.programs import run_tool
-from zerortt.net.kernelsyn import fastopen_sysctl
 from zerortt.store.schema import Time
 from zerortt.store.trackingtables import BrowserConnection, BrowserTest
 
@@ -39,7 +37,6 @@ CLIENTS: dict[str, Callable[[Environment], Client]] = {
 
 _SERVER = "198.19.0.1"
 _NEW_MOUNTS, _BIND, _ALL_PRIVATE = 0x20000, 0x1000, 0x44000
-_TFO_SERVED = 0x2
 
 
 class Harness:
@@ -54,7 +51,10 @@ class Harness:
         self._stack.close()
 
     def build_isolated(self, options: BrowserOptions) -> None:
-        """Before any thread starts. The names come from a hosts file, so that no browser needs a flag for them."""
+        """Set up the namespace's network and servers. Call this before any thread starts.
+
+        The names come from a hosts file, so that no browser needs a flag for them.
+        """
         processes = self._stack.enter_context(closing(Processes()))
         _replace_files(processes.folder, "127.0.0.1 localhost\n" + "".join(f"{_SERVER} {name}\n" for name in NAMES))
         run_tool("ip", "link add name client type veth peer name nowhere")
@@ -75,7 +75,7 @@ class Harness:
         return self._env
 
     def start_client(self, name: str, kind: Callable[[Environment], Client] | None = None) -> None:
-        """The kernel keeps its cookies by address, so a new client gets a new one."""
+        """Switch to the next client, at a new address, since the kernel keeps TFO cookies by address."""
         if self._client:
             self._client.close()
             self._change_address()
@@ -99,7 +99,7 @@ class Harness:
         client = series.client
         if mechanism not in client.mechanisms:
             instead = Verdict(NOT_APPLICABLE, "it keeps nothing itself")
-        elif mechanism == "tfo" and not fastopen_sysctl() & _TFO_SERVED:
+        elif mechanism == "tfo" and not is_tfo_served():
             instead = Verdict(INCONCLUSIVE, "this machine does not serve TFO: set net.ipv4.tcp_fastopen=3")
         verdict = instead or verdicts.judge(series.scenario, mechanism, series.visits, round(self._env.options.hint))
         return BrowserTest(
@@ -136,7 +136,7 @@ class Harness:
         return rows
 
     def _change_address(self) -> None:
-        """As a change of network does, it takes the old address away."""
+        """Give the client a new address and remove the old one, as a change of network does."""
         old, self._own_address = self._own_address, next(self._addresses)
         run_tool("ip", f"address add {self._own_address}/24 dev client")
         run_tool("ip", f"route replace local {_SERVER} dev lo src {self._own_address}")
@@ -146,7 +146,7 @@ class Harness:
 
 
 def _replace_files(folder: Path, hosts: str) -> None:
-    """For this process and its children alone. No look-up may reach a service of the system, which has a way out."""
+    """Give this process and its children a private hosts file, and hide system resolvers, which have a route out."""
     libc = ctypes.CDLL(None, use_errno=True)
 
     def check(result: int) -> None:

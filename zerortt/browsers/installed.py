@@ -1,4 +1,4 @@
-"""The system's Chromium and Firefox, with fresh profiles and as few changes to their defaults as will do."""
+"""The system's Chromium and Firefox, with fresh profiles and as few changes to their defaults as possible."""
 
 import json
 import os
@@ -15,8 +15,8 @@ from typing import Any
 
 from zerortt.browsers.clients import Client, Environment, PageDriven
 from zerortt.browsers.control import ClientFailed, wait_for
-from zerortt.browsers.names import NAMES
 from zerortt.browsers.observer import LONG_LIVED
+from zerortt.browsers.options import NAMES
 from zerortt.net.chromium import NAMES as CHROMIUM_NAMES
 from zerortt.net.chromium import trust
 
@@ -63,7 +63,7 @@ class _Browser(PageDriven):
             raise ClientFailed("it did not quit in order, and may not have saved what it would")
 
     def close(self) -> None:
-        """In order, so that it saves what it would."""
+        """Close the private window, or quit cleanly so that the browser saves its state."""
         if not (process := self._process):
             with suppress(OSError, ClientFailed):
                 self._close_private()
@@ -96,7 +96,7 @@ class _Browser(PageDriven):
 
 
 class Chromium(_Browser):
-    """DevTools only opens its private window and ends it."""
+    """Headless Chromium. DevTools is used only for the private window and to quit."""
 
     name = "chromium"
 
@@ -117,7 +117,7 @@ class Chromium(_Browser):
             arguments = [*self._switches, quic, f"--user-data-dir={self._home / 'profile'}", url]
             self._spawn(arguments, pipe=theirs)
 
-    def _ask(self, method: str, **parameters: object) -> Any:
+    def _command(self, method: str, **parameters: object) -> Any:
         self._pipe.sendall(json.dumps({"id": 1, "method": method, "params": parameters}).encode() + b"\0")
         output = b""
         while not output.endswith(b"\0"):
@@ -127,19 +127,19 @@ class Chromium(_Browser):
         return json.loads(output.split(b"\0")[-2]).get("result", {})
 
     def _open_private(self, url: str) -> None:
-        self._contexts.append(context := self._ask("Target.createBrowserContext").get("browserContextId"))
-        self._ask("Target.createTarget", url=url, browserContextId=context)
+        self._contexts.append(context := self._command("Target.createBrowserContext").get("browserContextId"))
+        self._command("Target.createTarget", url=url, browserContextId=context)
 
     def _close_private(self) -> None:
-        self._ask("Target.disposeBrowserContext", browserContextId=self._contexts.pop())
+        self._command("Target.disposeBrowserContext", browserContextId=self._contexts.pop())
 
     def _quit(self) -> None:
         with self._pipe:
-            self._ask("Browser.close")
+            self._command("Browser.close")
 
 
 class Firefox(_Browser):
-    """Marionette only opens its private window and ends it. Its usual changes to the preferences are off."""
+    """Headless Firefox. Marionette is used only for the private window and to quit, and changes no preferences."""
 
     name = "firefox"
 
@@ -159,12 +159,12 @@ class Firefox(_Browser):
         self.flags = ("--headless", "--marionette", *(f"{k}={json.dumps(v)}" for k, v in preferences.items()), _TRUSTS)
 
     def _start(self, url: str) -> None:
-        (output := self._home / "profile" / "MarionetteActivePort").unlink(missing_ok=True)
-        self._spawn(["--headless", "--marionette", "--profile", str(output.parent), url])
-        wait_for(lambda: output.exists() and output.read_text().strip(), _START_S, "it did not start")
-        self._stream = socket.create_connection(("127.0.0.1", int(output.read_text())), _START_S).makefile("rwb")
+        (port_file := self._home / "profile" / "MarionetteActivePort").unlink(missing_ok=True)
+        self._spawn(["--headless", "--marionette", "--profile", str(port_file.parent), url])
+        wait_for(lambda: port_file.exists() and port_file.read_text().strip(), _START_S, "it did not start")
+        self._stream = socket.create_connection(("127.0.0.1", int(port_file.read_text())), _START_S).makefile("rwb")
         self._read_message()
-        self._ask("WebDriver:NewSession")
+        self._command("WebDriver:NewSession")
 
     def _read_message(self) -> Any:
         length = b""
@@ -174,7 +174,7 @@ class Firefox(_Browser):
             raise ClientFailed("the browser has ended")
         return json.loads(self._stream.read(int(length)))
 
-    def _ask(self, command: str, **parameters: object) -> Any:
+    def _command(self, command: str, **parameters: object) -> Any:
         message = json.dumps([0, 1, command, parameters]).encode()
         self._stream.write(b"%d:%b" % (len(message), message))
         self._stream.flush()
@@ -184,14 +184,15 @@ class Firefox(_Browser):
         return result
 
     def _open_private(self, url: str) -> None:
-        self._ask(
-            "WebDriver:SwitchToWindow", handle=self._ask("WebDriver:NewWindow", type="window", private=True)["handle"]
+        self._command(
+            "WebDriver:SwitchToWindow",
+            handle=self._command("WebDriver:NewWindow", type="window", private=True)["handle"],
         )
-        self._ask("WebDriver:Navigate", url=url)
+        self._command("WebDriver:Navigate", url=url)
 
     def _close_private(self) -> None:
-        self._ask("WebDriver:SwitchToWindow", handle=self._ask("WebDriver:CloseWindow")[0])
+        self._command("WebDriver:SwitchToWindow", handle=self._command("WebDriver:CloseWindow")[0])
 
     def _quit(self) -> None:
         with self._stream:
-            self._ask("Marionette:Quit")
+            self._command("Marionette:Quit")

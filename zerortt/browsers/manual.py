@@ -1,18 +1,17 @@
-"""Any browser, with a person to do what a page cannot."""
+"""Testing any browser, with a person doing what a page cannot."""
 
 import time
 from collections.abc import Callable
 from copy import copy
 
-from zerortt.browsers.clients import NETWORK_CHANGE_S, Client, Environment, PageDriven
+from zerortt.browsers.clients import NETWORK_CHANGE_S, Client, Environment, PageDriven, Visit
 from zerortt.browsers.control import wait_for
-from zerortt.browsers.names import Visit
 
 _FIRST_S, _STEP_S = 3600, 300
 
 
 class ManualBrowser(PageDriven):
-    """`tell` shows a step. One that is not taken within five minutes leaves its scenario inconclusive."""
+    """A browser whose user is shown each step by `tell`. A step not taken in five minutes is inconclusive."""
 
     flags = ("trusts the lab's CA", "whatever else its user has set")
     timeout_s = _STEP_S

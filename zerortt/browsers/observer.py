@@ -10,7 +10,8 @@ from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Any, cast
 
-from zerortt.browsers.names import ONE
+from zerortt.browsers.options import ONE
+from zerortt.clients.stream import syn_data_accepted
 from zerortt.lab.certificates import Identity
 from zerortt.lab.embedded import EmbeddedServers, StreamHandler, listener
 from zerortt.lab.hosts import LabHost, Server
@@ -30,13 +31,13 @@ LONG_LIVED, SHORT_LIVED = "long-lived", "short-lived"
 PORTS = 8
 
 _WEEK_S, _TOKEN_S = 7 * 86400, 0.02
-_SAVE_SYN, _SAVED_SYN, _RAW_IP, _SYN_DATA = 27, 28, 101, 32
+_SAVE_SYN, _SAVED_SYN, _RAW_IP = 27, 28, 101
 _PIXEL = b'<svg xmlns="http://www.w3.org/2000/svg" width="1" height="1"/>'
 
 
 @dataclass(slots=True)
 class Observation:
-    """One connection. It has `hello_seen` once its hello was read, and is `served` once its request was."""
+    """One connection. `hello_seen` is set once its hello was read, and `served` once its request was."""
 
     mechanism: str
     client: str
@@ -48,10 +49,10 @@ class Observation:
 
 
 class Observer:
-    """`ports` are by hint and mechanism.
+    """One server for each mechanism. `ports` are by kind of hint and mechanism.
 
-    The servers decline every TLS session and issue a new one, as a tracker would. Were a control resumed, a browser
-    that uses each ticket once could be left without any, and would then pass for protected.
+    The servers decline every TLS session and issue a new one, as a tracker would. If the control visit were resumed, a
+    browser that uses each ticket once could be left without any, and would then pass for protected.
     """
 
     def __init__(
@@ -72,7 +73,7 @@ class Observer:
         return any(seen.served and seen.mechanism == mechanism for seen in list(self._seen))
 
     def take(self) -> list[Observation]:
-        """Those since the last call. Their connections are ended, so that the next visit needs new ones."""
+        """Return the connections since the last call, and close them so that the next visit needs new ones."""
 
         async def end_all() -> list[Observation]:
             self._quic.close_sessions()
@@ -142,9 +143,9 @@ class Observer:
         return self._listen(handle, tfo=True)
 
     def _serve_quic(self) -> int:
-        """Over TCP the same port only points to QUIC."""
+        """Start the QUIC server, and on the same TCP port a server that only advertises it."""
 
-        async def point(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        async def advertise(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
             await self._plain(self._site(Observation("", ""), f'h3=":{port}"; ma={_WEEK_S}'))(reader, writer)
 
         def on_connection(peer: Peer, presented: bytes, issued: bytes) -> Site:
@@ -153,18 +154,20 @@ class Observer:
             return self._site(seen)
 
         host = replace(LabHost(ONE, Server.TLS13), quic="on", token_s=_WEEK_S, hint_s=_WEEK_S)
-        self._quic, port = QuicServer(host, self._identity, Site(), on_connection=on_connection), self._listen(point)
+        self._quic, port = (
+            QuicServer(host, self._identity, Site(), on_connection=on_connection),
+            self._listen(advertise),
+        )
         self._embedded.serve_udp(self._address, port, self._quic)
         return port
 
 
 def _read_syn(sock: socket.socket, seen: Observation) -> None:
-    """The kernel does not say which cookie it issues. It is one for each address, so the address stands for it."""
+    """Record a SYN's TFO cookie. The kernel hides the cookie that it issues, so the client's address stands for it."""
     packet = pull_packet(_RAW_IP, sock.getsockopt(socket.IPPROTO_TCP, _SAVED_SYN, 512))
     if not packet or not (option := pull_segment(packet.payload).fast_open):
         return
-    is_accepted = sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 8)[5] & _SYN_DATA
-    (seen.presented if is_accepted else seen.issued).add(seen.client.encode())
+    (seen.presented if syn_data_accepted(sock) else seen.issued).add(seen.client.encode())
     seen.presented |= {option.cookie} - {b""}
 
 
@@ -179,20 +182,20 @@ class _RecordedTickets(SealedTickets):
 
 
 class _SniffedStream:
-    """A reader and a writer in one, which reads along in the clear part of the handshake."""
+    """A reader and writer in one, which records the credentials in the cleartext part of a handshake."""
 
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, seen: Observation) -> None:
         self._reader, self._writer, self._seen = reader, writer, seen
-        self._theirs, self._ours = TlsSide(), TlsSide()
+        self._client_side, self._server_side = TlsSide(), TlsSide()
         self.get_extra_info = writer.get_extra_info
 
     async def read(self, size: int) -> bytes:
         data = await self._reader.read(size)
-        self._seen.presented.update(self._credentials(self._theirs, data))
+        self._seen.presented.update(self._credentials(self._client_side, data))
         return data
 
     def write(self, data: bytes) -> None:
-        self._seen.issued.update(self._credentials(self._ours, data))
+        self._seen.issued.update(self._credentials(self._server_side, data))
         self._writer.write(data)
 
     def _credentials(self, side: TlsSide, data: bytes) -> Iterator[bytes]:

@@ -1,4 +1,4 @@
-"""The options of `zerortt browsers`."""
+"""The options of `zerortt browsers`, and the host names that it serves."""
 
 from typing import Annotated
 
@@ -11,6 +11,9 @@ SCENARIOS = (
     *("revisit", "third-party", "virtual-hosts", "private-mode", "application"),
     *("expired-hint", "prolongation", "gap", "address", "restart"),
 )
+# Each scenario has host names of its own, so that no credential carries over to the next.
+ONE, TWO, THIRD = "one.test", "two.test", "third.test"
+NAMES = (ONE, TWO, *(f"{scenario}.{site}" for scenario in SCENARIOS for site in (ONE, TWO, THIRD)))
 
 
 class BrowserOptions(Options):

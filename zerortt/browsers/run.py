@@ -1,12 +1,12 @@
 """Taking each client through the scenarios, and storing what the servers could link."""
 
-import asyncio
 import logging
 import shutil
 import time
 from collections.abc import Callable, Generator, Mapping
 from contextlib import closing, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,17 +14,17 @@ from zerortt.browsers.clients import Environment
 from zerortt.browsers.harness import Harness
 from zerortt.browsers.installed import find_client
 from zerortt.browsers.manual import ManualBrowser
-from zerortt.browsers.names import NAMES
 from zerortt.browsers.observer import PORTS
-from zerortt.browsers.options import SCENARIOS, BrowserOptions
+from zerortt.browsers.options import NAMES, SCENARIOS, BrowserOptions
 from zerortt.engine.results import Progress
 from zerortt.engine.runrecord import Result, lab_run
 from zerortt.errors import InputError
 from zerortt.lab.embedded import EmbeddedServers, listener
-from zerortt.lab.nameserver import AuthoritativeServer, DnsFrontend
+from zerortt.lab.nameserver import name_server
 from zerortt.lab.processes import Processes
 from zerortt.lab.remote import Remote
-from zerortt.lab.responders import Responder, Site
+from zerortt.lab.responders import Site, serve_plain_http
+from zerortt.store.browsers import inconclusive_browsers
 from zerortt.store.locks import claim
 from zerortt.store.schema import Time
 from zerortt.store.trackingtables import BrowserConnection, BrowserTest
@@ -37,7 +37,7 @@ _PROGRAMS = ("chromium", "firefox", "curl")
 
 
 def run_browser_tests(given: Mapping[str, Any], db: Path, progress: Progress, tell: Callable[[str], None]) -> Result:
-    """`tell` shows a visitor's steps."""
+    """Test the clients and store the results. With `--serve`, `tell` shows the user each step."""
     options = BrowserOptions.of(given)
     names, scenarios = _clients(options), [name for name in SCENARIOS if name in (options.scenarios or SCENARIOS)]
     with StoreWriter(db) as store:
@@ -52,11 +52,7 @@ def run_browser_tests(given: Mapping[str, Any], db: Path, progress: Progress, te
             for done, rows in enumerate(results, 1):
                 store.add(rows)
                 progress(done, len(names) * len(scenarios))
-        query = (
-            "SELECT browser FROM browser_tests WHERE run = ? AND verdict != 'not applicable'"
-            " GROUP BY browser HAVING min(verdict = 'inconclusive')"
-        )
-        doubts = tuple(f"every test of {name} is inconclusive" for (name,) in store.fetch(query, run.run))
+        doubts = tuple(f"every test of {name} is inconclusive" for name in inconclusive_browsers(store, run.run))
         store.update_run(run := replace(run, complete=True, finished=Time(time.time()), doubts=doubts))
     return Result(run, doubts)
 
@@ -106,17 +102,12 @@ def _run_manual(
 
 
 def _guide_setup(env: Environment, embedded: EmbeddedServers, tell: Callable[[str], None]) -> None:
-    """The names and the CA, and how to get them onto the device."""
+    """Serve the CA's certificate and DNS, and tell the user how to set the device up."""
     address, port, how = env.address, env.options.port, "Add this line to the device's hosts file:"
     download = 200, [("content-type", "application/x-x509-ca-cert")], env.ca_file.read_bytes()
-
-    async def send_ca(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        writer.write(Responder(Site(pages=lambda _: download), "http/1.1").receive(await reader.readuntil(b"\r\n\r\n")))
-
-    embedded.serve_tcp(listener(address, port), send_ca)
-    zone = "$TTL 60\n@ SOA ns root 1 60 60 60 60\n@ NS ns\n" + "".join(f"{name}. A {address}\n" for name in NAMES)
+    embedded.serve_tcp(listener(address, port), partial(serve_plain_http, Site(pages=lambda _: download)))
     with suppress(OSError):
-        embedded.serve_udp(address, 53, DnsFrontend(AuthoritativeServer({"test": zone}, ())).on_datagram)
+        embedded.serve_udp(address, 53, name_server(NAMES, address).on_datagram)
         how = f"Make {address} the device's DNS server, which knows no other names. Or add this line to its hosts file:"
     tell(f"1. {how}")
     tell(f"   {address} {' '.join(NAMES)}")

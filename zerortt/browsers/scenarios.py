@@ -8,9 +8,9 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 
-from zerortt.browsers.clients import Client
-from zerortt.browsers.names import ONE, THIRD, TWO, Visit
+from zerortt.browsers.clients import Client, Visit
 from zerortt.browsers.observer import LONG_LIVED, SHORT_LIVED, Observation
+from zerortt.browsers.options import ONE, THIRD, TWO
 
 HINTED = ("tls12-ticket", "tls13-psk")
 WITH_SHORT_HINT = ("expired-hint", "prolongation")

@@ -1,4 +1,4 @@
-"""Clients whose habits are known: curl with Fast Open, and three controls of our own."""
+"""Clients whose behaviour is known: curl with Fast Open, and three controls of our own."""
 
 import socket
 import ssl
@@ -7,9 +7,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from zerortt.browsers.clients import Client, Environment, NotApplicable
+from zerortt.browsers.clients import Client, Environment, NotApplicable, Visit
 from zerortt.browsers.installed import find_client, version_of
-from zerortt.browsers.names import Visit
 from zerortt.engine.context import build_context
 from zerortt.mechanisms import quic, tls12, tls13
 from zerortt.mechanisms.base import Mechanism
@@ -30,7 +29,7 @@ _TLS: dict[str, Mechanism[Any]] = {
 
 
 class Linkable(Client):
-    """It shows the first credential that a server gave it wherever and whenever it can."""
+    """A control that presents a server's first credential wherever and whenever it can."""
 
     version = __version__
 
@@ -38,14 +37,14 @@ class Linkable(Client):
         super().__init__(env)
         options = {"allow": env.address, "per_address": 0, "resolver": env.address, "ca_file": None}
         self._network = build_context(NetworkOptions.of(options)).network
-        self._held: dict[object, Credential] = {}
+        self._stored: dict[object, Credential] = {}
 
     def visit(self, visit: Visit) -> None:
         for name, port in visit.ports.items():
             endpoint = Endpoint(visit.host, self.env.address, port)
             with suppress(Failure, OSError):
                 if name == "tfo":
-                    self._ask(endpoint, fast_open=self._uses_tfo())
+                    self._request(endpoint, fast_open=self._uses_tfo())
                 else:
                     run_blocking(lambda: self._connect(name, endpoint, self._key(visit, port)))  # noqa: B023
 
@@ -68,16 +67,16 @@ class Linkable(Client):
         return True
 
     async def _connect(self, name: str, endpoint: Endpoint, key: object) -> None:
-        dialer, held = Dialer(self._network), self._held.get(key)
-        if held and self._presents(held):
+        dialer, stored = Dialer(self._network), self._stored.get(key)
+        if stored and self._presents(stored):
             if name in _TLS:
-                await _TLS[name].present(dialer, endpoint, held)
+                await _TLS[name].present(dialer, endpoint, stored)
             else:  # The mechanism's own `present` adds a connection without the token.
-                await quic.PSK.connect(dialer, endpoint, Offer(token=held.token))
+                await quic.PSK.connect(dialer, endpoint, Offer(token=stored.token))
         elif credentials := (await _TLS.get(name, quic.TOKEN).obtain(dialer, endpoint)).credentials:
-            self._held[key] = credentials[-1]
+            self._stored[key] = credentials[-1]
 
-    def _ask(self, endpoint: Endpoint, *, fast_open: bool) -> None:
+    def _request(self, endpoint: Endpoint, *, fast_open: bool) -> None:
         context = ssl.create_default_context(cafile=self.env.ca_file)
         with socket.socket() as sock:
             sock.setsockopt(socket.IPPROTO_TCP, _FASTOPEN_CONNECT, fast_open)
@@ -89,7 +88,7 @@ class Linkable(Client):
 
 
 class Partitioned(Linkable):
-    """It shows a credential only to its own host under the same site, from the same address and within its hint."""
+    """A control that presents a credential only for the same host, site and address, and within its hint."""
 
     def private(self) -> Client:
         return type(self)(self.env)
@@ -98,11 +97,11 @@ class Partitioned(Linkable):
         return type(self)(self.env)
 
     def restart(self) -> None:
-        self._held.clear()
+        self._stored.clear()
 
     def change_address(self) -> None:
         super().change_address()
-        self._held.clear()
+        self._stored.clear()
 
     def _key(self, visit: Visit, port: int) -> object:
         return visit.site, visit.host, port
@@ -115,14 +114,14 @@ class Partitioned(Linkable):
 
 
 class Unlinkable(Partitioned):
-    """It never shows one."""
+    """A control that never presents a credential."""
 
     def _presents(self, credential: Credential) -> bool:
         return False
 
 
 class Curl(Client):
-    """A new process for each visit, so only the kernel's cookie can link two."""
+    """curl, run anew for each visit, so that only the kernel's TFO cookie can link two."""
 
     flags = ("--tcp-fastopen", "--cacert")
     mechanisms = ("tfo",)
@@ -149,7 +148,7 @@ class Curl(Client):
         raise NotApplicable("curl has no private mode")
 
     def other_application(self) -> Client:
-        """One that has never been to the server."""
+        """Return a client that has never contacted the server."""
         return Linkable(self.env)
 
     def restart(self) -> None:

@@ -1,4 +1,4 @@
-"""From a scenario's connections to its verdict. Nothing is `protected` unless the control was linked."""
+"""Deriving a scenario's verdict from its connections. Nothing is `protected` unless the control was linked."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -8,15 +8,11 @@ from zerortt.browsers.observer import Observation
 from zerortt.browsers.scenarios import ELSEWHERE, HINTED, WITH_SHORT_HINT
 from zerortt.units import format_duration
 
-LINKED, PROTECTED, NOT_USED, INCONCLUSIVE, NOT_APPLICABLE = (
-    "linked",
-    "protected",
-    "not used",
-    "inconclusive",
-    "not applicable",
-)
+LINKED, PROTECTED, NOT_USED = "linked", "protected", "not used"
+INCONCLUSIVE, NOT_APPLICABLE = "inconclusive", "not applicable"
 
-_NEVER_INVENTED = ("tls12-ticket", "tls13-psk", "quic-token")  # unlike session IDs; and cookies outlast a scenario
+# Clients make up session IDs, and TFO cookies outlast a scenario. These credentials must come from a visit.
+_NEVER_INVENTED = ("tls12-ticket", "tls13-psk", "quic-token")
 
 Visits = Sequence[Sequence[Observation]]
 
@@ -28,7 +24,7 @@ class Verdict(NamedTuple):
 
 
 def origin_of(seen: Observation, earlier: Sequence[Observation]) -> Observation | None:
-    """The first connection in which something that it presented was issued or shown."""
+    """Return the first earlier connection that issued or presented a credential that `seen` presented."""
     return next((each for each in earlier if seen.presented & (each.issued | each.presented)), None)
 
 
@@ -65,7 +61,7 @@ def judge(scenario: str, mechanism: str, all_visits: Visits, hint_s: float) -> V
 
 
 def _presents_unknown(visits: Visits) -> bool:
-    """As from a connection that the browser made by itself between two visits."""
+    """Return whether a credential came from no visit, as when the browser connects by itself between two."""
     every = [seen for visit in visits for seen in visit]
     return any(
         seen.presented and not origin_of(seen, every[:at]) for at, seen in enumerate(every) if at >= len(visits[0])
@@ -73,7 +69,7 @@ def _presents_unknown(visits: Visits) -> bool:
 
 
 def _crosses(visits: Visits, elsewhere: Sequence[int]) -> bool:
-    """Whether either context showed what only the other had."""
+    """Return whether either context presented a credential that only the other had."""
     known: dict[bool, list[Observation]] = {True: [], False: []}
     for at, visit in enumerate(visits):
         own, other = known[at in elsewhere], known[at not in elsewhere]

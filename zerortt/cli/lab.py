@@ -45,8 +45,8 @@ def lab(
     from zerortt.lab.lab import EXTRA_HOSTS, Lab
     from zerortt.lab.toplist import TOPLIST_HOSTS
 
-    further = (*EXTRA_HOSTS, *(TOPLIST_HOSTS if toplist else ()))
-    with Lab(folder, isolated=obstacle is None, study_hosts=further) as running:
+    extra = (*EXTRA_HOSTS, *(TOPLIST_HOSTS if toplist else ()))
+    with Lab(folder, isolated=obstacle is None, study_hosts=extra) as running:
         where = f"on loopback: {obstacle}" if obstacle else "in a namespace with no route out"
         say(f"lab: {len(running.instances)} hosts {where}; listed in {folder / 'hosts.csv'}")
         for reason in dict.fromkeys(running.left_out.values()):
@@ -85,18 +85,12 @@ def _in_foreground() -> bool:
 
 
 def _describe(running: "Lab", form: Format) -> None:
-    kinds = {
-        "host": Kind.TEXT,
-        "address": Kind.TEXT,
-        "port": Kind.INTEGER,
-        "server": Kind.TEXT,
-        "settings": Kind.TEXT,
-    }
+    names = ("host", "address", "port", "server", "settings")
     rows = (
         (n, s.address, s.port, s.host.server.value, s.host.summary)
         for n, s in (running.instances | running.resolvers).items()
     )
-    print_rows([Column(name, kind, "") for name, kind in kinds.items()], rows, form)
+    print_rows([Column(name, Kind.INTEGER if name == "port" else Kind.TEXT, "") for name in names], rows, form)
     sys.stdout.flush()
     entry = ""
     if running.allocator.isolated:

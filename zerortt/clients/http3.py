@@ -1,4 +1,4 @@
-"""HTTP/3 with full, authenticated handshakes and a jar of address tokens."""
+"""An HTTP/3 client that makes full, authenticated handshakes and keeps address tokens."""
 
 from contextlib import closing
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ class Http3Reply:
 
 
 class Http3:
-    """`roots` are PEM."""
+    """An HTTP/3 client that trusts the PEM certificates in `roots`."""
 
     def __init__(self, roots: bytes, policy: TokenPolicy | None = None, group: int = Group.X25519) -> None:
         self.tokens = TokenStore(policy or TokenPolicy())
@@ -33,7 +33,7 @@ class Http3:
         self._roots, self._group = roots, group
 
     def get(self, name: str, route: Route, *paths: str, site: str | None = None) -> Http3Reply:
-        """One path after the other. `site` is the page's, if not the name. Raises `OSError` or `WireError`."""
+        """Fetch the paths in turn, for a page of `site` (by default `name`). Raises `OSError` or `WireError`."""
         with closing(route):
             site, source, received = site or name, route.socket.getsockname()[0], list[bytes]()
             presented = self.tokens.take(name, site, source)

@@ -36,7 +36,10 @@ class Ticket:
 
 @dataclass(frozen=True, slots=True)
 class Reply:
-    """A resumed handshake has no `certificate`, and plain HTTP none of what follows `body`."""
+    """An HTTP response and how its connection was made.
+
+    After a resumed handshake `certificate` is None. Plain HTTP sets only the first three fields.
+    """
 
     status: int
     headers: tuple[tuple[bytes, bytes], ...]
@@ -57,7 +60,7 @@ class Reply:
 
 @dataclass(slots=True)
 class Https:
-    """It keeps nothing from one request to the next."""
+    """An HTTPS client that keeps no state between requests."""
 
     roots: Roots
     group: int = Group.X25519
@@ -75,9 +78,9 @@ class Https:
         sock: socket.socket | None = None,
         fast_open: bool = False,
     ) -> Reply:
-        """`offers` are further empty extensions. Under a `ticket` that allows it, the request is early data.
+        """Fetch a path on a new connection, as early data if the `ticket` allows.
 
-        It closes a `sock` that it is given. Raises `OSError` or `WireError`.
+        `offers` are extra empty extensions for the hello. A given `sock` is closed. Raises `OSError` or `WireError`.
         """
         download, share = Download(Request(name, "", "GET", path)), new_share(self.group)
         is_early = ticket is not None and ticket.message.max_early_data >= len(download.opening)

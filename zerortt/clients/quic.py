@@ -24,7 +24,7 @@ _DATAGRAMS_AT_ONCE = 16
 
 
 class Route:
-    """The way of a connection's datagrams. This one is direct."""
+    """A direct UDP path to a server. Subclasses go through a proxy."""
 
     def __init__(self, peer: Peer) -> None:
         self.socket = socket.socket(socket_family(peer[0]), socket.SOCK_DGRAM)
@@ -34,11 +34,11 @@ class Route:
         self.socket.send(datagram)
 
     def receive(self) -> bytes:
-        """Empty if what came is not for the connection. Raises `BlockingIOError` if nothing did."""
+        """Return a datagram, empty if it is not for this connection. Raises `BlockingIOError` if none waits."""
         return self.socket.recv(2048, socket.MSG_DONTWAIT)
 
     def on_confirmed(self, quic: ObservedClient) -> None:
-        """From now on the connection may migrate (RFC 9000, 9). It is called before each sending."""
+        """Migrate if wanted. Called before each send once the handshake is confirmed (RFC 9000, 9)."""
 
     def close(self) -> None:
         self.socket.close()
@@ -58,7 +58,7 @@ class Session:
         return RETRY_SOURCE_ID in self.quic.peer_parameters
 
     def fetch(self, requests: Sequence[Request], *, early: bool = False) -> list[int]:
-        """All at once. Gives their streams."""
+        """Send all requests at once, wait for the answers, and return their stream IDs."""
         if not early:
             self.run(lambda: self.handshake is not None)
         streams = []
@@ -77,11 +77,11 @@ class Session:
         return b"".join(self._parts[stream])[0 if self._http else 2 :]
 
     def confirm(self) -> None:
-        """A fresh ticket and token come with that."""
+        """Wait until the handshake is confirmed, which also brings a fresh ticket and token."""
         self.run(lambda: self.quic.confirmed)
 
-    def run(self, over: Callable[[], bool]) -> None:
-        while not over():
+    def run(self, is_done: Callable[[], bool]) -> None:
+        while not is_done():
             self._flush()
             if (timer := self.quic.get_timer()) is None or self.quic.ending:
                 raise WireError(f"QUIC: {self.quic.ending.reason_phrase if self.quic.ending else 'closed'}")

@@ -16,7 +16,7 @@ from zerortt.wire.buffer import WireError
 from zerortt.wire.exchange import Exchange
 
 Mark = Callable[[str], None]
-"""It is told of `transport`, `connect`, `request`, `first_byte` and `done`, some more than once."""
+"""A callback for the events `transport`, `connect`, `request`, `first_byte` and `done`. Some may repeat."""
 
 _OPTIONS_AT, _SYN_DATA = 5, 32  # in tcp_info
 
@@ -32,7 +32,7 @@ class Layer(SansIo, Protocol):
 
 
 class Plaintext:
-    """No TLS, with the request already on its way out."""
+    """A layer without TLS, whose first output is the request."""
 
     def __init__(self, request: bytes) -> None:
         self.established, self.peer_closed = True, False
@@ -57,7 +57,7 @@ class Plaintext:
 
 
 class Download(Exchange):
-    """HTTP/1.1 for large bodies, after which the server closes."""
+    """An HTTP/1.1 GET that keeps a body of any size, and asks the server to close afterwards."""
 
     def _ask(self) -> bytes:
         self.response: h11.Response | None = None
@@ -84,8 +84,12 @@ class Download(Exchange):
         return b"".join(self._parts)
 
 
+def syn_data_accepted(sock: socket.socket) -> bool:
+    return bool(sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 8)[_OPTIONS_AT] & _SYN_DATA)
+
+
 def tcp_socket(address: str, timeout_s: float) -> socket.socket:
-    """Python's own timeout would make it non-blocking, and then the SYN's data would need a retry."""
+    """Open a blocking socket with kernel timeouts. Python's would make it non-blocking, so SYN data needs a retry."""
     sock = socket.socket(socket_family(address))
     for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
         sock.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", int(timeout_s), int(timeout_s % 1 * 1e6)))
@@ -95,9 +99,9 @@ def tcp_socket(address: str, timeout_s: float) -> socket.socket:
 
 @dataclass(slots=True)
 class TcpRequest:
-    """With `is_early`, the request is in the layer's first output.
+    """One exchange over a TLS or plaintext layer. With `is_early`, the request is in the layer's first output.
 
-    `on_established` says whether it has to be sent now, and raises if the server must not have it.
+    `on_established` returns whether the request must be sent now, and raises if the server must not get it.
     """
 
     layer: Layer
@@ -107,13 +111,13 @@ class TcpRequest:
     mark: Mark = ignore_event
 
     def run(self, sock: socket.socket, peer: Peer | None, *, fast_open: bool = False) -> bool:
-        """Without a `peer` the socket is already connecting. Gives whether the server took data in the SYN."""
+        """Run the exchange and return whether SYN data was accepted. Without `peer`, `sock` is already connecting."""
         try:
             self._connect(sock, peer, fast_open)
-            self._talk(sock)
+            self._transfer(sock)
         except BlockingIOError:
             raise TimeoutError("no answer in time") from None
-        syn_data = fast_open and bool(sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 8)[_OPTIONS_AT] & _SYN_DATA)
+        syn_data = fast_open and syn_data_accepted(sock)
         with suppress(OSError):
             # Tickets may follow the answer.
             while isinstance(self.exchange, Download) and not self.layer.peer_closed and (data := sock.recv(65536)):
@@ -133,7 +137,7 @@ class TcpRequest:
             sock.connect(peer)
         self.mark("transport")
 
-    def _talk(self, sock: socket.socket) -> None:
+    def _transfer(self, sock: socket.socket) -> None:
         layer, exchange, connected = self.layer, self.exchange, False
         while not exchange.done:
             if layer.established and not connected:
@@ -145,9 +149,9 @@ class TcpRequest:
                 self.mark("request")
             if output := layer.take_output():
                 sock.sendall(output)
-            if said := layer.take_data():
+            if answer := layer.take_data():
                 self.mark("first_byte")
-                layer.send(exchange.receive(said))
+                layer.send(exchange.receive(answer))
             elif not layer.peer_closed and (data := sock.recv(2**18)):
                 layer.receive(data)
             else:

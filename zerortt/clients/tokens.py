@@ -11,9 +11,10 @@ _MAX_KEPT = 1000
 
 @dataclass(frozen=True, slots=True)
 class TokenPolicy:
-    """Unless it may `prolong`, a token expires with the one that was presented on its connection.
+    """A client's limits on address tokens.
 
-    With `per_site` or `per_source` it is presented only under the site, or from the address, that received it.
+    Without `prolong`, a new token expires with the one presented on its connection. With `per_site` or `per_source`, a
+    token is presented only under the site, or from the address, that received it.
     """
 
     lifetime_s: float = math.inf
@@ -27,9 +28,9 @@ PRIVATE = TokenPolicy(600, prolong=False, per_site=True, per_source=True)  # Sy 
 
 @dataclass(frozen=True, slots=True)
 class Token:
-    """It `serves` some names. The lowest `rank` is presented first, and of those the latest.
+    """An address token for the names that it `serves`. The lowest `rank` is presented first, the newest among equals.
 
-    `expires_at` is its issuer's limit. `chain_ends_at` is the client's, which its successors may inherit.
+    `expires_at` is the issuer's limit. `chain_ends_at` is the client's, which later tokens may inherit.
     """
 
     value: bytes
@@ -42,7 +43,7 @@ class Token:
 
 
 class TokenStore:
-    """Each token is presented once, as RFC 9000, 8.1.3 advises."""
+    """A client's address tokens. Each is presented once, as RFC 9000, 8.1.3 advises."""
 
     def __init__(self, policy: TokenPolicy) -> None:
         self._policy = policy

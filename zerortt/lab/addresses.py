@@ -1,4 +1,4 @@
-"""Handing out loopback addresses and ports."""
+"""Allocating loopback addresses and ports."""
 
 import socket
 from itertools import count
@@ -20,7 +20,7 @@ def can_bind(address: str, port: int = 0, kind: socket.SocketKind = socket.SOCK_
 
 
 class AddressAllocator:
-    """An address for each server where there are many, and the usual ports in a namespace of our own."""
+    """Gives each server its own address if loopback has many, and the standard port if `isolated` in a namespace."""
 
     def __init__(self, isolated: bool, block: int = 1) -> None:
         self.isolated = isolated
@@ -33,7 +33,7 @@ class AddressAllocator:
         return next(self._addresses) if self.many_addresses else "127.0.0.1"
 
     def port(self, address: str, usual: int | None = None) -> int:
-        """Free for both TCP and UDP."""
+        """Return `usual` if possible, or else a port that is free for both TCP and UDP."""
         if usual and self.isolated and self.many_addresses:
             return usual
         while True:

@@ -1,11 +1,11 @@
-"""A certificate authority that lasts as long as the lab."""
+"""The lab's certificate authority, and the certificates that it issues."""
 
 import os
 import ssl
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
-from functools import cached_property
+from functools import cache
 from pathlib import Path
 from typing import cast
 
@@ -24,7 +24,7 @@ _PEM = serialization.Encoding.PEM
 
 @dataclass(frozen=True, slots=True)
 class _Unparsed:
-    """A certificate that `cryptography` would not load. pyOpenSSL and aioquic ask of one only its bytes."""
+    """A certificate that `cryptography` refuses to load. pyOpenSSL and aioquic need only its bytes."""
 
     der: bytes
 
@@ -47,7 +47,7 @@ class Identity:
         return self.certificate.public_bytes(_PEM)
 
     def write(self, path: Path) -> Path:
-        """Certificate and key in one file, and beside it the ticket secret in the form that nginx reads."""
+        """Write certificate and key to one file, and the ticket secret beside it in nginx's format."""
         path.with_suffix(".tickets").write_bytes(self.ticket_secret)
         key = self.key.private_bytes(_PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
         path.write_bytes(self.pem + key)
@@ -63,10 +63,6 @@ class CertificateAuthority:
         usage = x509.KeyUsage(False, False, False, False, False, True, True, False, False)
         self.root = Identity(builder.add_extension(usage, True).sign(key, hashes.SHA256()), key)
 
-    @cached_property
-    def _rsa_key(self) -> rsa.RSAPrivateKey:
-        return rsa.generate_private_key(65537, 2048)
-
     def identity_of(self, host: LabHost) -> Identity:
         label = host.certificate_of or host.name
         if label not in self._issued:
@@ -77,7 +73,7 @@ class CertificateAuthority:
         return replace(self._issued[label], ticket_secret=secret)
 
     def _issue(self, host: LabHost, names: Sequence[str]) -> Identity:
-        key = self._rsa_key if host.key == "rsa" else ec.generate_private_key(ec.SECP256R1())
+        key = _rsa_key() if host.key == "rsa" else ec.generate_private_key(ec.SECP256R1())
         issuer = None if host.certificate == "self-signed" else self.root
         signer = issuer.key if issuer else key
         certificate = (
@@ -91,6 +87,12 @@ class CertificateAuthority:
             der = with_quirk(certificate.public_bytes(serialization.Encoding.DER), host.certificate_quirk, signer)
             certificate = cast(x509.Certificate, _Unparsed(der))
         return Identity(certificate, key)
+
+
+@cache
+def _rsa_key() -> rsa.RSAPrivateKey:
+    """Return the one RSA key of this process: generating one is slow."""
+    return rsa.generate_private_key(65537, 2048)
 
 
 def _builder(name: str, issuer: Identity | None, key: SigningKey, age_days: int) -> x509.CertificateBuilder:
@@ -116,7 +118,7 @@ _ORGANIZATIONS = {
 
 
 def with_quirk(der: bytes, quirk: str, signer: SigningKey) -> bytes:
-    """The certificate, changed as `LabHost.certificate_quirk` says and signed again."""
+    """Return the certificate signed again, with an encoding that OpenSSL accepts and `cryptography` cannot write."""
     signed, algorithm, _ = pull_element(der).children()
     fields = signed.children()
     extensions = pull_element(fields[_EXTENSIONS].content).children()
@@ -136,7 +138,7 @@ def with_quirk(der: bytes, quirk: str, signer: SigningKey) -> bytes:
 
 
 def sign(fields: Element, algorithm: Element, signer: SigningKey) -> bytes:
-    """The certificate that has these signed fields. `algorithm` must be the signer's, with SHA-256."""
+    """Sign the fields and return the DER certificate. `algorithm` must be the signer's, with SHA-256."""
     if isinstance(signer, rsa.RSAPrivateKey):
         signature = signer.sign(fields.encode(), padding.PKCS1v15(), hashes.SHA256())
     else:

@@ -11,7 +11,7 @@ from zerortt.model import Peer
 
 
 def knot(address: str, port: int, folder: Path, zone_file: str, instances: Sequence[Instance]) -> Command:
-    """Hosts with an ECS scope are answered by the geoip module for that much of the lab's subnet."""
+    """Configure Knot. Its geoip module answers for hosts with an ECS scope, within that prefix of the lab's subnet."""
     tailored = [instance for instance in instances if instance.host.ecs_scope]
     network = zones.SUBNET.partition("/")[0]
     views = "".join(f"{s.host.name}:\n  - net: {network}/{s.host.ecs_scope}\n    A: {s.address}\n" for s in tailored)
@@ -41,7 +41,7 @@ zone:
 
 
 def _unbound(instance: Instance, folder: Path, pem: Path, ports: Mapping[str, int], upstream: Peer) -> Command:
-    """A real cache in front of the lab's zones. Every name outside them is refused, so it never asks the root."""
+    """Configure Unbound as a cache for the lab's zones. It refuses all other names, so it never asks the root."""
     config = f"""
 server:
   {" ".join(f"interface: {instance.address}@{ports[name]}" for name in ("udp", "dot", "doh"))}

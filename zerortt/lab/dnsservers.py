@@ -17,7 +17,7 @@ _USUAL_PORTS = {"udp": 53, "dot": 853, "doh": 443, "doq": 853}
 
 
 class DnsServers:
-    """Name servers share one port and resolvers share theirs, since a scan takes each as one option."""
+    """The lab's DNS servers. All name servers share a port, as do all resolvers: a scan has one option for each."""
 
     def __init__(self, launcher: Launcher) -> None:
         self._launcher = launcher
@@ -29,12 +29,12 @@ class DnsServers:
         self._frontend: DnsFrontend | None = None
 
     def instance(self, host: LabHost) -> Instance:
-        """Where a resolver will listen. The embedded one is the resolver that scans of the lab use."""
+        """Choose where a resolver will listen. The embedded resolver is the one that scans of the lab use."""
         embedded = host.server == Server.TLS13
         return Instance(host, self.resolver if embedded else self._own_address(), self.ports["doh"])
 
     def check(self, host: LabHost) -> None:
-        """Raise if the host's name needs a server of its own that cannot be had."""
+        """Raise `NotStarted` if the host needs its own name server and there is no address for one."""
         if host.dns in ("knot", "lame"):
             self._own_address()
 

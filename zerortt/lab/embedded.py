@@ -1,8 +1,9 @@
-"""The thread in which the embedded servers run."""
+"""Sockets and an event loop for the servers that run inside this process."""
 
 import asyncio
 import os
 import socket
+import struct
 import sys
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
@@ -13,13 +14,25 @@ import uvloop
 
 from zerortt.model import Peer
 from zerortt.net.channel import socket_family
+from zerortt.net.kernelsyn import fastopen_sysctl
 
 TFO_QUEUE = 16
-_TCP_FASTOPEN_KEY = 33
+_TCP_FASTOPEN_KEY, _TFO_SERVER_ENABLED = 33, 0x2
 
 T = TypeVar("T")
 StreamHandler = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]
 DatagramHandler = Callable[[bytes, Peer, asyncio.DatagramTransport], Awaitable[None]]
+
+
+def is_tfo_served() -> bool:
+    """Return whether the kernel lets listeners use TCP Fast Open."""
+    return bool(fastopen_sysctl() & _TFO_SERVER_ENABLED)
+
+
+def reset(writer: asyncio.StreamWriter) -> None:
+    """End a TCP connection with RST."""
+    writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    writer.transport.abort()
 
 
 def listener(address: str, port: int, *, tfo: bool = False) -> socket.socket:
@@ -31,7 +44,7 @@ def listener(address: str, port: int, *, tfo: bool = False) -> socket.socket:
 
 
 def tfo_listeners(address: str, port: int, count: int, *, common_key: bool) -> list[socket.socket]:
-    """Listeners on one port, each with a cookie key. Linux picks one by a hash that includes the client's port."""
+    """Open listeners on one port, each with a cookie key. Linux picks one by a hash that includes the client's port."""
     socks = [
         socket.create_server((address, port), family=socket_family(address), reuse_port=True) for _ in range(count)
     ]
@@ -43,7 +56,7 @@ def tfo_listeners(address: str, port: int, count: int, *, common_key: bool) -> l
 
 
 def _bound_for_datagrams(address: str, port: int) -> socket.socket:
-    """As with `listener`, an IPv6 address takes no IPv4."""
+    """Bind a UDP socket. As with `listener`, an IPv6 address takes no IPv4."""
     with ExitStack() as on_failure:
         sock = on_failure.enter_context(socket.socket(socket_family(address), socket.SOCK_DGRAM))
         if sock.family == socket.AF_INET6:
@@ -63,6 +76,8 @@ async def open_datagrams(receive: Callable[[bytes, Peer], None], **addresses: An
 
 
 class EmbeddedServers:
+    """An event loop in a background thread, and the servers that run on it."""
+
     def __init__(self) -> None:
         self._loop = uvloop.new_event_loop()
         self._listening: list[asyncio.Server | asyncio.BaseTransport] = []
@@ -86,7 +101,7 @@ class EmbeddedServers:
         self.call(start())
 
     def serve_udp(self, address: str, port: int, handle: DatagramHandler) -> int:
-        """Gives the port."""
+        """Start a UDP server and return its port."""
 
         async def start() -> int:
             def receive(data: bytes, peer: Peer) -> None:
@@ -112,7 +127,7 @@ class EmbeddedServers:
         self._loop.close()
 
     def spawn(self, work: Awaitable[None]) -> None:
-        """From its own thread."""
+        """Start a task that is cancelled on `close`. Call this only from the loop's thread."""
         task = asyncio.ensure_future(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)

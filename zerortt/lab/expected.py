@@ -30,18 +30,19 @@ VERDICTS = {
 _ON_UDP = {Fault.ENDLESS: Status.PROTOCOL_ERROR, Fault.PLAIN_HTTP: Status.PROTOCOL_ERROR}
 _GOOGLE = ["Q046", "Q050", "draft-29"]
 _NGINX = (Server.NGINX, Server.CURRENT_NGINX)
-# Without a cache, these still hand out session IDs.
+# Without a cache, these servers still hand out session IDs.
 _ALWAYS_IDS = (*_NGINX, Server.NODE, Server.S2N, Server.WOLFSSL, Server.MBEDTLS, Server.NSS)
-# Their hint is what is left of the key's life, or differs between releases.
+# These servers' hint is what is left of the key's life, or differs between releases.
 _OWN_HINT = (Server.S2N, Server.NODE)
 _CADDY = (Server.CADDY, Server.CURRENT_CADDY)
 
 
 def expected(host: LabHost, *, tries: int | None, tfo_served: bool) -> dict[str, Columns]:
-    """The columns of a scan's rows, by table. `tfo_served` says whether the kernel lets listeners use TFO.
+    """Return the columns that a scan of the host must give, by table.
 
-    `tries` is at least 1, or None for the default rule, under which every pool resumes but for the rule's stated
-    chance. With a fixed number, the columns that a random pool leaves to chance are missing.
+    `tfo_served` says whether the kernel lets listeners use TFO. `tries` is at least 1, or None for the default rule,
+    under which every pool resumes but for the rule's stated chance. With a fixed number, the columns that a random pool
+    leaves to chance are left out.
     """
     if host.server == Server.NGTCP2:
         return {table: _all(table, None, Status.REFUSED) for table in VERDICTS} | {"quic": _quic(host)}
@@ -54,7 +55,7 @@ def _all(table: str, verdict: bool | None, status: Status = Status.OK) -> Column
 
 
 def _at_issuer(host: LabHost, tries: int | None, columns: dict[str, bool]) -> Columns:
-    """Verdicts that hold only if a presentation reaches the server that issued the credential."""
+    """Return the verdicts for credentials that only the issuing server of a pool honours."""
     if tries is not None and host.pool > 1 and host.balance == "random":
         return {name: False for name, honoured in columns.items() if not honoured}
     return {name: honoured and (tries is None or tries >= host.pool) for name, honoured in columns.items()}

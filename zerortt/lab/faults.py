@@ -3,9 +3,8 @@
 import asyncio
 import os
 import socket
-import struct
 
-from zerortt.lab.embedded import DatagramHandler, StreamHandler
+from zerortt.lab.embedded import DatagramHandler, StreamHandler, reset
 from zerortt.lab.hosts import Fault
 from zerortt.lab.quic import retry_packet
 from zerortt.model import Peer
@@ -38,7 +37,7 @@ async def _drip(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> N
 
 
 async def _endless(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-    """Warnings, because a client may pass over each of them."""
+    """Send warning alerts for ever, since a client may ignore each of them."""
     warnings = push_record(Content.ALERT, bytes([1, AlertCode.UNRECOGNIZED_NAME])) * 4096
     if await reader.read(65536):
         while True:
@@ -56,19 +55,18 @@ async def _reset(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> 
     if await reader.read(65536):
         writer.write(_HALF_A_HELLO)
         await asyncio.sleep(0.02)
-        writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-        writer.transport.abort()
+        reset(writer)
 
 
 async def _compress(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-    """No library that is at hand still compresses."""
+    """Agree to TLS compression. The answer is built here, as no available library still compresses."""
     if b"\x02\x01\x00" in await reader.read(65536):  # The methods that were offered are DEFLATE and none.
         hello = push_message(Message.SERVER_HELLO, b"\x03\x03" + os.urandom(32) + b"\0\xc0\x2b\x01")
         writer.write(push_record(Content.HANDSHAKE, hello + push_message(Message.SERVER_HELLO_DONE, b"")))
 
 
 async def _ignore(data: bytes, peer: Peer, transport: asyncio.DatagramTransport) -> None:
-    """Listening keeps the kernel from reporting a closed port."""
+    """Drop the datagram. Listening at all keeps the kernel from reporting a closed port."""
 
 
 async def _garbage(data: bytes, peer: Peer, transport: asyncio.DatagramTransport) -> None:

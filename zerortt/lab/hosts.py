@@ -46,23 +46,7 @@ class Fault(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class LabHost:
-    """`pool` servers take connections in turn and share nothing. `cipher` is under OpenSSL's name.
-
-    Tickets are honoured for `honoured_s`, or else for their hint. A `token_s` of 0 means no NEW_TOKEN.
-    With `rotation_s`, each key issues for that long and is honoured for as long again. Hosts with the same
-    `ticket_key` have one key, and those with the same `certificate_of` one certificate. `also` are further
-    names of the same server. A name with several `addresses` gives them in turn. Its certificate also `covers`
-    those names. It `loads` a `script`, `image` or `frame` from each of some other hosts. `priority` ends GnuTLS's.
-    With `split_keys`, each address has a ticket key of its own. With `quic="retry"`, it asks for a Retry only
-    while `retry_from` handshakes are unfinished. Unless it `prolongs_tokens`, a token expires with the one presented.
-
-    A pool of real servers stands behind HAProxy, which picks one by `balance` and resets what exceeds
-    `connections_per_s`. Its servers share the `ticket_key`, if there is one. A host that is a `pool_of` another has a
-    balancer of its own before that host's servers. A `first_address` that does not work precedes the server's in
-    DNS. With `quic_at`, ngtcp2 serves QUIC on a port that only Alt-Svc names, or on a port and address that only the
-    HTTPS record names. The kernel picks one of the `tfo_listeners` at random, and each has its own cookie key unless
-    they have a `tfo_common_key`.
-    """
+    """A host name and the settings of the server behind it."""
 
     name: str
     server: Server
@@ -74,9 +58,9 @@ class LabHost:
     single_use: bool = False
     tickets_after_request: bool = False
     tfo: bool = False
-    pool: int = 1
+    pool: int = 1  # servers that take connections in turn and share nothing; real ones are behind HAProxy
     group: str | None = None
-    cipher: str | None = None
+    cipher: str | None = None  # by OpenSSL's name
     alpn: tuple[str, ...] = ("http/1.1",)
     record_bytes: int = 2**14
     key: Literal["ecdsa", "rsa"] = "ecdsa"
@@ -84,43 +68,44 @@ class LabHost:
     certificate_quirk: Literal["ca-false", "critical-false", "latin-1", "printable", "negative-serial"] | None = None
     client_certificate: Literal["off", "optional", "required"] = "off"
     ipv6: bool = False
-    honoured_s: float | None = None
-    rotation_s: float | None = None
+    honoured_s: float | None = None  # how long tickets are honoured; by default, for their hint
+    rotation_s: float | None = None  # each ticket key issues for this long, and is honoured for as long again
     ticket_layout: Literal["name", "none", "header"] = "name"
-    ticket_key: str | None = None
-    binds_name: bool = False
-    certificate_of: str | None = None
-    also: tuple[str, ...] = ()
-    addresses: int = 1
-    covers: tuple[str, ...] = ()
-    loads: tuple[str, ...] = ()
+    ticket_key: str | None = None  # hosts with the same label share a ticket key, as do the servers of a pool
+    binds_name: bool = False  # tickets are honoured only under the name that they were issued to
+    certificate_of: str | None = None  # hosts with the same label share a certificate
+    also: tuple[str, ...] = ()  # other names of the same server
+    addresses: int = 1  # DNS gives them in turn
+    covers: tuple[str, ...] = ()  # other names in the certificate
+    loads: tuple[str, ...] = ()  # what its page loads: "script NAME", "image NAME" or "frame NAME"
     redirect: str | None = None
     quic: Literal["off", "on", "retry"] = "off"
     quic_versions: Literal["v1", "v2", "google", "all"] = "v1"
-    token_s: float = 3600
-    token_roams: bool = False
+    token_s: float = 3600  # the lifetime of an address token; 0 means no NEW_TOKEN
+    token_roams: bool = False  # tokens are honoured from any client address
     token_ignored: bool = False
-    prolongs_tokens: bool = True
-    retry_from: int = 0
+    prolongs_tokens: bool = True  # if not, a new token expires with the one that was presented
+    retry_from: int = 0  # with quic="retry", send Retry only while this many handshakes are unfinished
     advertises_h3: bool = False
     dns: Literal["plain", "alias", "truncated", "lossy", "knot", "lame", "no-edns", "malformed", "in-order"] = "plain"
     ttl_s: int = 300
     ecs_scope: int | None = None
-    priority: str = ""
+    priority: str = ""  # appended to GnuTLS's priority string
     dh_bits: Literal[1024, 2048] | None = None
     dtls: Literal["off", "cookies", "no-cookies"] = "off"
-    split_keys: bool = False
-    amplifies: bool = False
+    split_keys: bool = False  # each address has its own ticket key
+    amplifies: bool = False  # ignores QUIC's anti-amplification limit
     retries_once: bool = False
     http3_quirk: Literal["upgrade", "trailing-space"] | None = None
     large_hello: Literal["works", "resets", "hangs", "alerts"] = "works"
-    balance: Literal["turns", "random"] = "turns"
-    pool_of: str | None = None
-    connections_per_s: int | None = None
-    first_address: Literal["works", "closed", "drops"] = "works"
+    balance: Literal["turns", "random"] = "turns"  # how HAProxy picks a server
+    pool_of: str | None = None  # has its own HAProxy in front of that host's servers
+    connections_per_s: int | None = None  # HAProxy resets the excess
+    first_address: Literal["works", "closed", "drops"] = "works"  # if broken, it precedes the real one in DNS
     ipv4: bool = True
+    # ngtcp2 serves QUIC on a port that only Alt-Svc names, or a port and address that only the HTTPS record names.
     quic_at: Literal["usual", "alt-svc", "https-record"] = "usual"
-    tfo_listeners: int = 1
+    tfo_listeners: int = 1  # the kernel picks one at random; each has its own cookie key unless `tfo_common_key`
     tfo_common_key: bool = False
     fault: Fault | None = None
 
@@ -263,7 +248,7 @@ RESOLVERS = (
 
 @dataclass(frozen=True, slots=True)
 class Instance:
-    """A host and where it listens. Nothing answers at its `dead_address`. `quic_endpoint` is set by `quic_at`."""
+    """A host and where it listens. Nothing answers at `dead_address`. `quic_endpoint` is set for `quic_at`."""
 
     host: LabHost
     address: str

@@ -8,24 +8,22 @@ from typing import Self
 from zerortt.errors import RunError
 from zerortt.lab.addresses import ALLOWED, AddressAllocator
 from zerortt.lab.dnsservers import DnsServers
-from zerortt.lab.embedded import EmbeddedServers
+from zerortt.lab.embedded import EmbeddedServers, is_tfo_served
 from zerortt.lab.hosts import AUDIT_HOSTS, HOSTS, PAGE_HOSTS, RESOLVERS, SITES, STUDY_HOSTS, Instance, LabHost
 from zerortt.lab.launcher import Launcher
 from zerortt.lab.processes import NotStarted, Processes
 from zerortt.lab.toplist import TOPLIST_HOSTS
 from zerortt.lab.webservers import start_host
-from zerortt.net.kernelsyn import fastopen_sysctl
 
-# Those that have lists of their own, and are not in hosts.csv.
+# These hosts are listed in files of their own, not in hosts.csv.
 EXTRA_HOSTS = (*STUDY_HOSTS, *PAGE_HOSTS, *AUDIT_HOSTS)
-
-_TFO_SERVER_ENABLED = 0x2
 
 
 class Lab:
-    """`isolated` says that this process has a network namespace to itself. Labs side by side differ in `block`.
+    """A context manager that runs the lab's servers, and writes their lists and the CA's certificate to `folder`.
 
-    `folder` gets the lists and the CA's certificate. `left_out` gives the reason by host name.
+    `isolated` says that this process has its own network namespace. Labs that run side by side need different values of
+    `block`, the second byte of their addresses. `left_out` gives the reason for each host that did not start.
     """
 
     def __init__(
@@ -45,7 +43,7 @@ class Lab:
         self.toplist_file = self.folder / "toplist.csv"
         self.ca_file = self.folder / "ca.pem"
         self.allocator = AddressAllocator(isolated, block)
-        self.tfo_served = bool(fastopen_sysctl() & _TFO_SERVER_ENABLED)
+        self.tfo_served = is_tfo_served()
         self.instances: dict[str, Instance] = {}
         self.resolvers: dict[str, Instance] = {}
         self.left_out: dict[str, str] = {}
@@ -75,7 +73,7 @@ class Lab:
 
     @property
     def environment(self) -> dict[str, str]:
-        """What points zerortt at the lab."""
+        """The environment variables that point zerortt at the lab."""
         return {
             "ZERORTT_LAB": str(self.folder),
             "ZERORTT_RESOLVER": self.resolver,
@@ -90,6 +88,9 @@ class Lab:
             with self._or_leave_out(host):
                 self.dns.check(host)
                 self.instances[host.name] = start_host(self.launcher, host)
+        for instance in list(self.instances.values()):  # only now, so that all programs start side by side
+            with self._or_leave_out(instance.host):
+                self.launcher.wait_for(instance.host)
         for host in resolvers:
             with self._or_leave_out(host):
                 self.resolvers[host.name] = self.dns.instance(host)

@@ -1,4 +1,4 @@
-"""The embedded authoritative server, the caching resolver in front of it, and the habits that both can have."""
+"""The embedded authoritative server and caching resolver, with their deliberate faults."""
 
 import asyncio
 import time
@@ -34,7 +34,7 @@ def _name(query: dns.message.Message) -> str:
 
 
 class AuthoritativeServer:
-    """Refuses whatever is not in its zones, so with none it is a lame server."""
+    """A name server that refuses names outside its zones. With no zones it is a lame server."""
 
     def __init__(self, zone_files: Mapping[str, str], hosts: Iterable[LabHost]) -> None:
         self._zones = {name: dns.zone.from_text(text, name, relativize=False) for name, text in zone_files.items()}
@@ -84,7 +84,7 @@ def remote(address: str, port: int) -> Respond:
 
 
 class CachingResolver:
-    """Follows aliases across the zones of `servers`, and counts TTLs down."""
+    """A resolver that follows aliases across the zones of `servers`, and counts TTLs down."""
 
     def __init__(self, servers: Mapping[str, Respond]) -> None:
         self._servers = servers
@@ -119,7 +119,7 @@ class CachingResolver:
 
 
 class DnsFrontend:
-    """Puts a server on UDP and TCP, and truncates or loses the answers of the hosts that are meant to suffer that."""
+    """The UDP and TCP side of a DNS server. It truncates or drops answers as each host's `dns` setting says."""
 
     def __init__(self, respond: Respond, hosts: Iterable[LabHost] = ()) -> None:
         self._respond = respond
@@ -143,14 +143,14 @@ class DnsFrontend:
             return b""
 
     def _answer(self, query: dns.message.Message) -> dns.message.Message:
-        """A resolver gives a host's addresses in turn, or all of them in the zone's order."""
+        """Answer a query. A resolver gives one address at a time, unless the host is set to `in-order`."""
         response = self._respond(query)
         if response.flags & dns.flags.RA and self._quirks.get(_name(query)) != "in-order":
             response.answer = [self._in_turn(records) for records in response.answer]
         return response
 
     def _in_turn(self, records: dns.rrset.RRset) -> dns.rrset.RRset:
-        """Of several addresses, each answer has the next one."""
+        """Reduce several A records to the one whose turn it is."""
         if records.rdtype != RdataType.A or len(records) == 1:
             return records
         self._turns[records.name] += 1
@@ -165,3 +165,9 @@ class DnsFrontend:
         while True:
             data = await reader.readexactly(int.from_bytes(await reader.readexactly(2)))
             writer.write(vector(self.resolve(data), 2))
+
+
+def name_server(names: Iterable[str], address: str) -> DnsFrontend:
+    """Return an authoritative server for `test` in which all the names have one address."""
+    zone = "$TTL 60\n@ SOA ns root 1 60 60 60 60\n@ NS ns\n" + "".join(f"{name}. A {address}\n" for name in names)
+    return DnsFrontend(AuthoritativeServer({"test": zone}, ()))

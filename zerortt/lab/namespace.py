@@ -15,10 +15,10 @@ _SET_FLAGS, _UP = 0x8914, 0x1
 
 
 def enter_namespace() -> str | None:
-    """Call it before any thread starts. Gives the reason where the system does not allow it."""
+    """Enter a new network namespace, or return why the system forbids it. Call this before any thread starts."""
     if sys.platform != "linux":
         return "network namespaces need Linux"
-    # There is no way back, and some systems hand out a namespace without any rights in it. So rehearse.
+    # There is no way back, and some systems hand out a namespace without any rights in it. So try in a child.
     trial = subprocess.run([sys.executable, "-I", __file__], capture_output=True, text=True, check=False)
     if trial.returncode:
         return f"this system gives no network namespace ({trial.stdout.strip()})"

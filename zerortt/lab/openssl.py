@@ -35,7 +35,7 @@ _CLIENT_CERTIFICATE = {
 
 
 class OpenSslServer:
-    """The contexts of its `pool` take connections in turn."""
+    """An HTTPS server whose contexts take connections in turn, like the machines of a pool."""
 
     def __init__(self, pool: Iterable[SSL.Context], site: Site) -> None:
         self._site = site
@@ -61,7 +61,7 @@ class OpenSslServer:
 
 
 def dtls_hello_responder(context: SSL.Context) -> DatagramHandler:
-    """It answers a first hello, and forgets it."""
+    """Return a handler that answers a first DTLS ClientHello and keeps no state."""
 
     async def greet(data: bytes, peer: Peer, transport: asyncio.DatagramTransport) -> None:
         dtls = SSL.Connection(context)
@@ -76,7 +76,7 @@ def dtls_hello_responder(context: SSL.Context) -> DatagramHandler:
 
 
 def _demand_cookies(context: SSL.Context) -> None:
-    """They are bound to a connection's application data."""
+    """Turn on the DTLS cookie exchange. Cookies are bound to the connection's `app_data`."""
     secret = os.urandom(16)
 
     def cookie(dtls: SSL.Connection) -> bytes:
@@ -88,7 +88,7 @@ def _demand_cookies(context: SSL.Context) -> None:
 
 
 def _advance(tls: SSL.Connection, web: Responder) -> bool:
-    """Whether the connection is over."""
+    """Answer what has been received, and return whether the connection is over."""
     try:
         while not web.done:
             if answer := web.receive(tls.recv(65536)):
@@ -135,7 +135,7 @@ _GUARD_BITS = 128
 
 
 def dh_parameters(bits: int) -> bytes:
-    """As PEM: ffdhe2048 (RFC 7919, A.1), or the 1,024 bits of Oakley's second group (RFC 2409, 6.2)."""
+    """Compute, as PEM, ffdhe2048 (RFC 7919, A.1) or the 1,024-bit second Oakley group (RFC 2409, 6.2)."""
     one = 1 << bits - 130 + _GUARD_BITS
     if bits == 2048:
         digits, offset = sum(one // factorial(n) for n in range(400)), 560316
@@ -155,6 +155,6 @@ def use_dh_group(context: SSL.Context, bits: int) -> None:
 
 
 def _tagged(tag: int, value: bytes) -> bytes:
-    """DER, for values of 128 bytes and more."""
+    """Encode a DER element of 128 bytes or more."""
     width = (len(value).bit_length() + 7) // 8
     return bytes([tag, 0x80 | width]) + len(value).to_bytes(width) + value

@@ -14,7 +14,7 @@ from zerortt.net.channel import socket_family
 from zerortt.wire.quic.versions import push_version_probe
 
 _START_S = 20
-# It waits for the end of its input, which comes even if the lab is killed, then kills its process group.
+# A shell that kills its process group when its input ends, which happens even if the lab is killed.
 _WATCHDOG = 'read _; trap "" TERM; kill -TERM 0; rm -rf "$1"; kill -KILL 0'
 
 
@@ -35,7 +35,7 @@ class Processes:
         )
 
     def spawn(self, command: Sequence[str], folder: Path, pipe: socket.socket | None = None) -> subprocess.Popen[bytes]:
-        """At home in `folder`, where its output goes to `log`. A `pipe` becomes its descriptors 3 and 4."""
+        """Start a program with `folder` as its home and its output in `log` there. `pipe` becomes fds 3 and 4."""
         home = {name: str(folder) for name in ("HOME", "XDG_DATA_HOME", "XDG_CONFIG_HOME", "XDG_CACHE_HOME", "TMPDIR")}
         with (folder / "log").open("wb") as output:
             child = subprocess.Popen(
@@ -51,11 +51,11 @@ class Processes:
         return child
 
     def start(self, command: Sequence[str], folder: Path, address: str, port: int, *, udp: bool = False) -> int:
-        """Gives its process ID once the program accepts TCP connections there, or answers QUIC."""
+        """Spawn a server, wait until it is up, and return its process ID."""
         return self.wait_until_up(self.spawn(command, folder), folder, address, port, udp=udp)
 
     def wait_until_up(self, child: subprocess.Popen[bytes], folder: Path, address: str, port: int, *, udp: bool) -> int:
-        """The second half of `start`, for programs that were spawned side by side."""
+        """Wait until the child accepts TCP connections, or with `udp` answers QUIC. Return its process ID."""
         give_up = time.monotonic() + _START_S
         while child.poll() is None and time.monotonic() < give_up:
             if _answers(address, port, udp):
@@ -69,6 +69,7 @@ class Processes:
     def close(self) -> None:
         for child in self._children:
             child.kill()
+        for child in self._children:
             child.communicate()
         self._watchdog.communicate()
 

@@ -1,4 +1,7 @@
-"""Configuring real third-party servers from a host's settings."""
+"""Finding third-party programs, and configuring servers from a host's settings.
+
+Java, Node, s2n and lighttpd keep their TLS library's defaults.
+"""
 
 import base64
 import json
@@ -29,11 +32,12 @@ _OPENSSL_GROUPS = {"P-256": "prime256v1", "P-384": "secp384r1"}
 
 
 def find_program(name: str) -> str | None:
-    """Servers often live in sbin, which an ordinary user's PATH lacks."""
+    """Look for a program in PATH and in sbin, which an ordinary user's PATH lacks."""
     return shutil.which(name, path=os.pathsep.join([os.environ.get("PATH", ""), "/usr/local/sbin", "/usr/sbin"]))
 
 
 def run_tool(program: str, words: str, *, must: bool = True) -> bool:
+    """Run a network tool such as `ip` and return whether it succeeded. With `must`, a failure raises."""
     if not (path := find_program(program)):
         raise InputError(f"this command needs {program}: install {'iproute2' if program in ('ip', 'tc') else program}")
     done = subprocess.run([path, *words.split()], capture_output=True, text=True, check=False)
@@ -52,7 +56,7 @@ def _switch(on: bool) -> str:
 
 
 def nginx_with(folder: Path, server: str) -> Command:
-    """One process, with these directives in its one server block."""
+    """Return the arguments for a single nginx process with these directives in its one server block."""
     temporary = (f"{kind}_temp_path {folder}/{kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
     config = f"""
         daemon off; master_process off; pid {folder}/pid; error_log stderr;

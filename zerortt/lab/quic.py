@@ -49,7 +49,11 @@ def retry_packet(header: QuicHeader, token: bytes) -> bytes:
 
 
 class QuicServer:
-    """A `on_connection` is shown each connection's peer, its token and the one it gets, and gives its site."""
+    """An HTTP/3 or DoQ server.
+
+    `on_connection` is called with each connection's peer, the token presented and the token to be issued. It returns
+    the site to serve on that connection.
+    """
 
     def __init__(
         self,
@@ -91,7 +95,7 @@ class QuicServer:
             session.receive(data, peer)
 
     def repeat_tokens(self) -> None:
-        """Chromium keeps a token only if it comes after a ticket."""
+        """Send NEW_TOKEN again on every connection: Chromium keeps a token only if it comes after a ticket."""
         for session in set(self._sessions.values()):
             session.repeat_token()
 
@@ -185,7 +189,7 @@ class _Session:
 
     def _advance(self) -> None:
         while event := self._quic.next_event():
-            # A request may share its datagram with the client's farewell.
+            # A request may share its datagram with the client's CONNECTION_CLOSE.
             with suppress(Exception):
                 self._on_event(event)
         for datagram, peer in self._quic.datagrams_to_send(time.monotonic()):

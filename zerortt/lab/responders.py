@@ -1,5 +1,6 @@
-"""The embedded servers' side of a conversation: HTTP/1.1, HTTP/2, and DNS over a stream."""
+"""The embedded servers' pages and application protocols: HTTP/1.1, HTTP/2, and DNS over a stream."""
 
+import asyncio
 import base64
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -19,6 +20,8 @@ _TAGS = {"script": "script", "image": "img", "frame": "iframe"}
 
 
 def page_answer(host: LabHost, ports: Mapping[str, int], path: str) -> Answer | None:
+    """Return a host's page, script or image. Both the page and the script request what the host `loads`."""
+
     def url(name: str, path: str) -> str:
         return f"https://{name}{'' if ports.get(name, 443) == 443 else f':{ports[name]}'}{path}"
 
@@ -42,7 +45,7 @@ Resolve = Callable[[bytes], bytes]
 
 @dataclass(frozen=True, slots=True)
 class Site:
-    """`pages` or else an empty page, and DoH if there is a resolver behind it."""
+    """What a server serves: its `pages` or else an empty page, and DoH if it can `resolve`."""
 
     alt_svc: str | None = None
     resolve: Resolve | None = None
@@ -62,8 +65,12 @@ class Site:
         return 200, [*headers, ("content-type", "application/dns-message")], self.resolve(query)
 
 
+async def serve_plain_http(site: Site, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    writer.write(Responder(site, "http/1.1").receive(await reader.readuntil(b"\r\n\r\n")))
+
+
 class Responder:
-    """`done` once the server would close; `answered` after its first answer."""
+    """The server side of one connection. `answered` is set after the first answer, `done` when it should close."""
 
     def __init__(self, site: Site, alpn: str, *, too_early: bool = False) -> None:
         self.done = self.answered = False

@@ -1,8 +1,7 @@
-"""Embedded servers on our own TLS 1.3, for early data and for habits that OpenSSL does not have."""
+"""Embedded servers on our own TLS 1.3, for early data and for behaviour that OpenSSL does not have."""
 
 import asyncio
 import os
-import socket
 import struct
 import time
 from hashlib import sha256
@@ -11,6 +10,7 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from zerortt.lab.certificates import Identity
+from zerortt.lab.embedded import reset
 from zerortt.lab.hosts import LabHost
 from zerortt.lab.responders import Responder, Site
 from zerortt.wire.buffer import Reader, WireError, vector
@@ -26,7 +26,7 @@ _SEGMENT_BYTES = 1400
 
 
 class SealedTickets:
-    """Tickets in the layout of RFC 5077: key name, IV, sealed state. Other layouts lack the name, or fake one."""
+    """Issues and redeems tickets as in RFC 5077: key name, IV, sealed state. Other layouts omit or fake the name."""
 
     def __init__(self, host: LabHost, secret: bytes = b"") -> None:
         self._host = host
@@ -125,8 +125,7 @@ class Tls13Server:
         if self._host.large_hello == "alerts":
             writer.write(push_record(Content.ALERT, push_alert(AlertCode.DECODE_ERROR)))
         elif self._host.large_hello == "resets":
-            writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-            writer.transport.abort()
+            reset(writer)
         else:
             while await reader.read(65536):
                 pass

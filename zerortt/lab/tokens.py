@@ -17,7 +17,7 @@ _RETRY, _NEW = b"R", b"N"
 
 @dataclass(frozen=True, slots=True)
 class TokenCipher:
-    """What it seals opens only for the same purpose and client address."""
+    """Encrypts tokens so that they open only for the same purpose and client address."""
 
     key: bytes
 
@@ -33,7 +33,7 @@ class TokenCipher:
 
 
 class AddressValidator:
-    """Servers with the same `key`, of 16 bytes, honour each other's tokens."""
+    """Issues and checks Retry and NEW_TOKEN tokens. Servers with the same 16-byte `key` honour each other's."""
 
     def __init__(self, host: LabHost, key: bytes | None = None) -> None:
         self.parameters: dict[int, bytes] = {}
@@ -45,7 +45,7 @@ class AddressValidator:
         return self._cipher.seal(_RETRY, original_id, address)
 
     def original_id(self, token: bytes, address: str) -> bytes | None:
-        """Of a Retry's token: where the client's first packet went."""
+        """Return the original destination connection ID in a Retry token, or None for any other token."""
         return self._cipher.open(_RETRY, token, address)
 
     def honours(self, token: bytes, address: str) -> bool:
@@ -56,20 +56,20 @@ class AddressValidator:
         return not self._host.token_ignored
 
     def new_token(self, presented: bytes, address: str) -> bytes:
-        """Empty if the server sends no NEW_TOKEN."""
+        """Return the token for a NEW_TOKEN frame, or nothing if the host sends none."""
         inherited = None if self._host.prolongs_tokens else self._issued_at(presented, address)
         token = self._cipher.seal(_NEW, struct.pack("!d", inherited or time.time()), self._bound_to(address))
         return token if self._host.token_s else b""
 
     def frames(self, token: bytes, address: str, offered: Mapping[int, bytes]) -> Sequence[tuple[int, bytes]]:
-        """For a client that has finished its handshake, and `offered` those transport parameters."""
+        """Return the frames to send after the handshake. `offered` are the client's transport parameters."""
         return [(QuicFrameType.NEW_TOKEN, token)] if token else []
 
     def note_finished(self, presented: bytes) -> None:
-        """The handshake that began with this token is complete."""
+        """Record that the handshake that presented this token has completed."""
 
     def _issued_at(self, token: bytes, address: str) -> float | None:
-        """None unless it is ours and has not expired."""
+        """Return when a token was issued, or None if it is not ours or has expired."""
         if not (content := self._cipher.open(_NEW, token, self._bound_to(address))):
             return None
         issued_at: float = struct.unpack("!d", content)[0]

@@ -1,4 +1,7 @@
-"""Hosts like those of today's top lists: pools, awkward networks, and many TLS stacks."""
+"""Hosts like those of today's top lists: pools, awkward networks, many TLS stacks, and harmless quirks.
+
+Each of the `ODD_HOSTS` must get the verdicts of the same host without its quirk.
+"""
 
 from dataclasses import replace
 from typing import Literal
@@ -54,7 +57,7 @@ NETWORK_HOSTS = (
     LabHost("tfo-pool-4-own-keys.test", Server.OPENSSL, tfo=True, tfo_listeners=4),
     LabHost("tfo-pool-4-common-key.test", Server.OPENSSL, tfo=True, tfo_listeners=4, tfo_common_key=True),
 )
-# Up to nginx, these settings describe defaults and change none.
+# For the hosts before nginx-current.test, these settings describe the library's defaults and change none.
 STACK_HOSTS = (
     LabHost("java.test", Server.JAVA, hint_s=86400),
     LabHost("node.test", Server.NODE, session_cache=False),

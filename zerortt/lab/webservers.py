@@ -1,27 +1,28 @@
 """Starting the servers of one web host."""
 
+import random
+import socket
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
 from zerortt.lab import faults
 from zerortt.lab.addresses import AddressAllocator, can_bind
-from zerortt.lab.balancers import start_balancer
 from zerortt.lab.certificates import Identity
 from zerortt.lab.embedded import StreamHandler, listener, tfo_listeners
 from zerortt.lab.hosts import Fault, Instance, LabHost, Server
 from zerortt.lab.launcher import Launcher
 from zerortt.lab.openssl import OpenSslServer, context_of, dtls_hello_responder
 from zerortt.lab.processes import NotStarted
-from zerortt.lab.programs import REAL_SERVERS
+from zerortt.lab.programs import REAL_SERVERS, write
 from zerortt.lab.quic import QuicServer
 from zerortt.lab.responders import Site, page_answer
 from zerortt.lab.tls13 import Tls13Server
 
 
 def _check(host: LabHost, allocator: AddressAllocator) -> None:
-    """Raise if this system cannot run the host."""
+    """Raise `NotStarted` if this system cannot run the host."""
     # gnutls-serv listens on every address, so it needs a port of its own and must not be reachable.
     if host.server == Server.GNUTLS and not allocator.isolated:
         raise NotStarted("gnutls-serv cannot be confined to loopback without a namespace")
@@ -36,6 +37,7 @@ def _check(host: LabHost, allocator: AddressAllocator) -> None:
 
 
 def start_host(launcher: Launcher, host: LabHost) -> Instance:
+    """Start a host's servers. Third-party programs may still be starting: see `Launcher.wait_for`."""
     allocator = launcher.allocator
     _check(host, allocator)
     # Loopback has one IPv6 address, whose usual port is left to the hosts that have both families.
@@ -92,7 +94,7 @@ def _start_embedded(launcher: Launcher, instance: Instance) -> None:
 def _start_programs(launcher: Launcher, instance: Instance) -> Instance:
     host, allocator = instance.host, launcher.allocator
     if host.pool > 1 or host.connections_per_s:
-        start_balancer(launcher, instance)
+        _start_balancer(launcher, instance)
     elif host.quic_at == "usual":
         launcher.start_programs([instance])
     else:
@@ -111,3 +113,56 @@ def _dead_address(launcher: Launcher, instance: Instance) -> str:
         launcher.embedded.serve_tcp(sock, faults.HANDLERS[Fault.BLACK_HOLE])
         launcher.embedded.serve_udp(address, instance.port, faults.ON_UDP[Fault.BLACK_HOLE])
     return address
+
+
+_BALANCE = {"turns": "roundrobin", "random": "random(1)"}
+# HAProxy draws from a ring with 16 points for each unit of weight. Only many points give the servers equal shares.
+_WEIGHT = 256
+_MAX_DRAWS = 100
+
+
+def _start_balancer(launcher: Launcher, instance: Instance) -> None:
+    """Start HAProxy in TCP mode, and the servers behind it unless they belong to another host."""
+    host, allocator = instance.host, launcher.allocator
+    program, folder = launcher.prepare("haproxy", f"{host.name}-balancer")
+    if not host.pool_of:
+        addresses = [allocator.address() for _ in range(host.pool)]
+        servers = [Instance(host, address, allocator.port(address)) for address in addresses]
+        launcher.start_programs(servers)
+        launcher.wait_for(host)
+        launcher.pools[host.name] = servers
+    if not (behind := launcher.pools.get(host.pool_of or host.name)):
+        raise NotStarted(f"the servers of {host.pool_of} do not run")
+    # Readiness is tested on a port of its own, so that it takes no turn and counts against no limit.
+    ready_port = allocator.port(instance.address)
+    command = [program, "-db", "-f", write(folder / "haproxy.cfg", _balancer_config(instance, behind, ready_port))]
+    launcher.processes.start(command, folder, instance.address, ready_port)
+    # Every HAProxy draws the same numbers, so skip a random count of them.
+    for _ in range(random.randrange(_MAX_DRAWS) if host.balance == "random" else 0):
+        socket.create_connection((instance.address, instance.port)).close()
+
+
+def _balancer_config(instance: Instance, servers: Sequence[Instance], ready_port: int) -> str:
+    host = instance.host
+    limit = [
+        "stick-table type ip size 100 expire 10s store conn_rate(1s)",
+        "tcp-request connection track-sc0 src",
+        f"tcp-request connection reject if {{ sc0_conn_rate gt {host.connections_per_s} }}",
+    ]
+    lines = [
+        "global",
+        "maxconn 400",
+        "nbthread 1",
+        "defaults",
+        "mode tcp",
+        *(f"timeout {what} 30s" for what in ("connect", "client", "server")),
+        "listen pool",
+        f"bind {instance.address}:{instance.port} {'tfo' if host.tfo else ''}",
+        f"balance {_BALANCE[host.balance]}",
+        *(limit if host.connections_per_s else []),
+        *(f"server s{n} {server.address}:{server.port} weight {_WEIGHT}" for n, server in enumerate(servers)),
+        "frontend ready",
+        f"bind {instance.address}:{ready_port}",
+        "tcp-request connection reject",
+    ]
+    return "\n".join([*lines, ""])

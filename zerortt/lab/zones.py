@@ -17,12 +17,12 @@ def zone_of(name: str) -> str:
 
 
 def owner_of(instance: Instance) -> str:
-    """The name that holds a host's addresses."""
+    """Return the name that holds a host's address records."""
     return f"{instance.host.name.removesuffix('.test')}.{CDN}" if instance.host.dns == "alias" else instance.host.name
 
 
 def zone_files(instances: Iterable[Instance], servers: Mapping[str, Iterable[str]]) -> dict[str, str]:
-    """`servers` gives the addresses of each zone's name servers."""
+    """Return the text of each zone's file. `servers` gives the addresses of each zone's name servers."""
     lines: dict[str, list[str]] = defaultdict(list)
     for zone, addresses in servers.items():
         lines[zone] += ["$TTL 3600", f"{zone}. SOA ns1.{zone}. lab.{zone}. 1 3600 600 86400 60"]

@@ -15,7 +15,7 @@ from zerortt.wire.buffer import Reader, WireError, vector
 
 
 class CrossNameServer(Tls13Server):
-    """The hosts that it `names` must have its ticket key."""
+    """A server that lists the `names` that resume its sessions. Those hosts must have its ticket key."""
 
     def __init__(self, host: LabHost, identity: Identity, site: Site, names: Sequence[str]) -> None:
         super().__init__(host, identity, site)
@@ -30,25 +30,25 @@ class _StoredTicket:
 
 
 class CrossNameClient:
-    """Each ticket is used once, and its successor serves the same names. Use one client for each first party."""
+    """A client for one first party. It uses each ticket once, and the next ticket serves the same names."""
 
     def __init__(self, https: Https) -> None:
         self._https = https
-        self._held: list[_StoredTicket] = []
+        self._stored: list[_StoredTicket] = []
 
     def get(self, name: str, peer: Peer, path: str) -> Reply:
-        self._held = [held for held in self._held if held.ticket.is_fresh]
-        if held := next((held for held in reversed(self._held) if name in held.names), None):
-            self._held.remove(held)
-        ticket = held.ticket if held else None
+        self._stored = [stored for stored in self._stored if stored.ticket.is_fresh]
+        if stored := next((stored for stored in reversed(self._stored) if name in stored.names), None):
+            self._stored.remove(stored)
+        ticket = stored.ticket if stored else None
         reply = self._https.get(name, peer, path, ticket=ticket, offers=[RESUMPTION_ACROSS_SNI])
-        names = held.names if held and reply.resumed else frozenset([name, *_covered_names(reply)])
-        self._held += (_StoredTicket(ticket, names) for ticket in reply.tickets)
+        names = stored.names if stored and reply.resumed else frozenset([name, *_covered_names(reply)])
+        self._stored += (_StoredTicket(ticket, names) for ticket in reply.tickets)
         return reply
 
 
 def _covered_names(reply: Reply) -> list[str]:
-    """The listed names that the certificate covers (RFC 8446, 4.6.1). A malformed list counts as none."""
+    """Return the listed names that the certificate covers (RFC 8446, 4.6.1), or none if the list is malformed."""
     names = []
     with suppress(WireError):
         listed = Reader(reply.leaf_extensions.get(RESUMPTION_ACROSS_SNI, b"")).block(2)

@@ -1,18 +1,18 @@
-"""Remembering that something was used, for as long as it could be used again."""
+"""A set for detecting replays."""
 
 import time
 from collections import OrderedDict
 
 
 class ExpiringSet:
-    """Beyond `limit` entries the oldest is forgotten early."""
+    """A set that forgets each item after `lifetime_s`, or the oldest early when it has more than `limit`."""
 
     def __init__(self, lifetime_s: float, limit: int = 1_000_000) -> None:
         self._lifetime_s, self._limit = lifetime_s, limit
         self._until: OrderedDict[bytes, float] = OrderedDict()
 
     def add(self, item: bytes) -> bool:
-        """Whether it is new."""
+        """Add an item, and return whether it is new."""
         if item in self:
             return False
         self._until[item] = time.monotonic() + self._lifetime_s

@@ -1,4 +1,4 @@
-"""dnspython's resolvers, aimed at the server of the user's choice."""
+"""Address lookups with dnspython, at a resolver of the user's choice."""
 
 from typing import TypeVar
 
@@ -16,7 +16,7 @@ _CACHED_ANSWERS = 10_000
 
 
 def resolver_at(kind: type[R], server: Peer | None, *, cache: bool = False) -> R:
-    """Without a `server`, the system's."""
+    """Return a resolver that asks `server`, or by default the system's."""
     try:
         resolver = kind(configure=server is None)
     except dns.exception.DNSException:

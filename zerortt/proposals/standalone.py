@@ -1,4 +1,4 @@
-"""Running one of the proxies by itself."""
+"""Running a proxy from the command line."""
 
 import ipaddress
 import threading
@@ -14,7 +14,7 @@ Listen = Callable[[EmbeddedServers, str, int], int]
 
 
 def peer_of(text: str, what: str, port: int | None, *, names: bool = False) -> Peer:
-    """`port` is the default."""
+    """Parse the argument `what` as an address, or with `names` a host, and a port that defaults to `port`."""
     try:
         host = parse_host(text)
     except BadValue as reason:
@@ -50,7 +50,7 @@ def refuse_loop(where: Peer, onward: Peer) -> None:
 
 
 def serve(listen: Listen, where: Peer, ready: Callable[[], None]) -> None:
-    """Until it is interrupted."""
+    """Run a proxy until it is interrupted."""
     with closing(EmbeddedServers()) as embedded:
         try:
             listen(embedded, *where)

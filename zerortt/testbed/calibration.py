@@ -1,4 +1,4 @@
-"""Measuring the link itself, with UDP. Each end has a gauge."""
+"""Measuring the emulated link's RTT and rates with UDP."""
 
 import socket
 import time
@@ -16,7 +16,7 @@ _TOLERANCE, _TOLERANCE_MS = 0.05, 1
 
 
 def deviation(shape: Shape, rtt_ms: float | None, down_mbit: float | None, up_mbit: float | None) -> str | None:
-    """In words, if the link is not what it was set to."""
+    """Describe how the measured link differs from its settings, or return None if it is within tolerance."""
     if rtt_ms is None or abs(rtt_ms - shape.rtt_ms) > max(_TOLERANCE * shape.rtt_ms, _TOLERANCE_MS):
         return f"its RTT is {rtt_ms or float('inf'):.1f} ms, not {shape.rtt_ms:g}"
     for way, wanted, found in (("down", shape.down_mbit, down_mbit), ("up", shape.up_mbit, up_mbit)):
@@ -26,6 +26,8 @@ def deviation(shape: Shape, rtt_ms: float | None, down_mbit: float | None, up_mb
 
 
 class LinkMeter:
+    """One end of the measurement. `ping` pairs with the peer's `echo`, and `measure_rate` with its `send_burst`."""
+
     def __init__(self, address: str, peer: str) -> None:
         self._socket = socket.socket(type=socket.SOCK_DGRAM)
         stamp_arrivals(self._socket)
@@ -33,7 +35,7 @@ class LinkMeter:
         self._socket.connect((peer, _PORT))
 
     def ping(self, timeout_s: float) -> float | None:
-        """The median RTT in milliseconds. The pings are on their way together, and the peer's delay is taken off."""
+        """Return the median RTT in milliseconds of overlapping pings, less the peer's own delay."""
         rtts: list[float] = []
         for _ in range(PINGS):
             self._socket.send(repr(time.time()).encode())
@@ -59,7 +61,7 @@ class LinkMeter:
             self._socket.send(payload)
 
     def measure_rate(self, mbit: float, timeout_s: float) -> float | None:
-        """Mbit/s, of the frames behind the first burst."""
+        """Return the rate in Mbit/s at which frames arrive, leaving out the token bucket's first burst."""
         arrivals: list[float] = []
         self._socket.settimeout(timeout_s + 8 * FRAME_BYTES / mbit / 1e6)
         with suppress(TimeoutError):

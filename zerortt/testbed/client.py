@@ -1,4 +1,4 @@
-"""The client's end of the link. It builds the rest, and takes the samples."""
+"""The client's end of the link. It starts the other nodes and takes the samples."""
 
 import gc
 import os
@@ -39,7 +39,7 @@ _TAPPED: dict[str, type[Handshake]] = {"handshakes": Handshake, "dns": Lookup, "
 
 @dataclass(frozen=True, slots=True)
 class _Visit:
-    """CPU times are of the client, the server and the middle. `waited_s` is their time without a core."""
+    """One timed visit. `cpu_s` is for client, server and link emulator; `waited_s` is their time waiting for a core."""
 
     watch: Stopwatch
     failure: Failure | None
@@ -64,10 +64,10 @@ class ClientNode:
         self._meter = LinkMeter(CLIENT, SERVER)
         self._server_node.call(ServerNode.add_file, TINY_BYTES)
         gc.freeze()
-        gc.disable()  # It runs between the samples.
+        gc.disable()  # Garbage is collected between samples instead.
 
     def calibrate(self, shape: Shape) -> Calibration:
-        """Set the link but for its loss, and measure it."""
+        """Apply the link's delay and rates, but not yet its loss, and measure them."""
         server_node, began, timeout_s = self._server_node, Time(time.time()), 1 + shape.rtt_ms / 500
         self._shape = shape
         devices.limit_rate(shape.up_mbit)
@@ -98,7 +98,7 @@ class ClientNode:
         )
 
     def warm_up(self, cell: Cell) -> None:
-        """On a link without delay: start the servers, get the credentials, and let each mode happen once."""
+        """Start the servers, then visit them without delay to get credentials and exercise each mode once."""
         for client, _ in self._clients.values():
             if isinstance(client, Prepared):
                 client.close()
@@ -185,7 +185,7 @@ class ClientNode:
             client.visit(watch, sizes)
         except (OSError, WireError) as error:
             failure = failure_of(error)
-        time.sleep(rtt_s / 2 + _SETTLE_S)  # until the server has had our farewell
+        time.sleep(rtt_s / 2 + _SETTLE_S)  # until the server has seen our close
         cpu_s = tuple(_cpu_s(pid) - then for pid, then in zip(pids, before, strict=True))
         for size, body in watch.bodies.items():
             watch.expect("matching checksum", sha256(body).digest() == sha256(content(size)).digest())
@@ -217,7 +217,7 @@ class ClientNode:
         return columns | times | {"client_cpu_ms": _ms(visit.cpu_s[0]), "server_cpu_ms": _ms(visit.cpu_s[1])}
 
     def _is_cpu_limited(self, visit: _Visit, size: int) -> bool:
-        """The data came slower than the link allows, while one process or all cores were busy."""
+        """Return whether data came slower than the link allows while one process or all cores were busy."""
         flowing_s, mbit = visit.watch.marks["done"] - visit.watch.marks["first_byte"], self._shape.down_mbit
         if size < _BULK_BYTES or (mbit and 8 * size / 1e6 >= _LINK_FULL * mbit * flowing_s):
             return False
@@ -230,7 +230,7 @@ def _cpu_s(pid: int) -> float:
 
 
 def _waited_s(pid: int) -> float:
-    """0 where the kernel does not count it."""
+    """Return how long a process has waited for a core, or 0 if the kernel does not count that."""
     try:
         return sum(int(path.read_text().split()[1]) for path in Path(f"/proc/{pid}/task").glob("*/schedstat")) / 1e9
     except OSError:

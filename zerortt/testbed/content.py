@@ -1,4 +1,4 @@
-"""What the servers serve. Both ends work it out, so the client can check what it got."""
+"""The files that the servers serve. Both ends can compute them, so the client can check what it got."""
 
 import random
 from functools import lru_cache
@@ -15,7 +15,7 @@ PAGES = {
 
 
 def path_of(size: int) -> str:
-    """ngtcp2 answers a bare number with bytes of its own."""
+    """Return the URL path of a file. It has a prefix, since ngtcp2 answers a bare number with bytes of its own."""
     return f"/file{size}"
 
 

@@ -1,9 +1,9 @@
-"""The link's devices. Each end limits the rate of what it sends, and the middle adds delay and loss.
+"""The link's devices. Each end limits the rate of what it sends, and the emulator adds delay and loss.
 
-client: wire --- near (middle) far --- wire :server
-                        hub
-                         |
-                    halfway: wire
+client: wire --- near (emulator) far --- wire :server
+                         hub
+                          |
+                     halfway: wire
 """
 
 import socket
@@ -30,13 +30,16 @@ def sysctl(name: str, value: object) -> None:
 
 
 def prepare_namespace() -> None:
-    """No neighbour discovery on the link, and nothing that TCP learns carries over to the next sample."""
+    """Turn off IPv6 neighbour discovery, and the TCP metrics that would carry over to the next sample."""
     sysctl("ipv6/conf/default/disable_ipv6", 1)
     sysctl("ipv4/tcp_no_metrics_save", 1)
 
 
 def bring_up(address: str) -> str:
-    """Without segmentation offload, so that the middle and the tap see real frames. Gives TCP's congestion control."""
+    """Configure this node's device, and return TCP's congestion control.
+
+    Segmentation offload is off, so that the emulator and the tap see real frames.
+    """
     other = SERVER if address == CLIENT else CLIENT
     run_tool("ip", f"link set dev {DEVICE} address {HARDWARE[address]} gso_max_segs 1 up")
     run_tool("ip", f"address add {address}/29 dev {DEVICE}")
@@ -52,7 +55,7 @@ def burst_bytes(mbit: float) -> int:
 
 
 def limit_rate(mbit: float | None) -> None:
-    """The queue never overflows: a sender that is too fast is held back."""
+    """Limit this node's sending rate. The queue never overflows: a sender that is too fast is held back."""
     run_tool("tc", f"qdisc delete dev {DEVICE} root", must=False)
     if mbit:
         limits = f"rate {round(mbit * 1e6)}bit burst {burst_bytes(mbit)} limit {_QUEUE_BYTES}"
@@ -60,7 +63,7 @@ def limit_rate(mbit: float | None) -> None:
 
 
 def enlarge_buffer(sock: socket.socket) -> None:
-    """As far as we may."""
+    """Make the receive buffer as large as our privileges allow."""
     try:
         sock.setsockopt(socket.SOL_SOCKET, _RECEIVE_BUFFER_FORCE, _QUEUE_BYTES)
     except PermissionError:
@@ -73,7 +76,7 @@ def stamp_arrivals(sock: socket.socket) -> None:
 
 
 def receive_stamped(sock: socket.socket) -> tuple[bytes, float]:
-    """And the wall-clock time at which the kernel had it."""
+    """Return a packet and the wall-clock time at which the kernel received it."""
     data, [(_, _, stamp)], _, _ = sock.recvmsg(2048, socket.CMSG_SPACE(16))
     seconds, nanoseconds = struct.unpack("ll", stamp)
     return data, seconds + nanoseconds / 1e9

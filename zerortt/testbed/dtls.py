@@ -25,7 +25,7 @@ def connection(context: SSL.Context) -> SSL.Connection:
 
 
 def datagrams(dtls: SSL.Connection) -> Iterator[bytes]:
-    """OpenSSL's output, with as many whole records in each as fit."""
+    """Split OpenSSL's output into datagrams, each with as many whole records as fit."""
     with suppress(SSL.WantReadError):
         output, start, end = dtls.bio_read(65536), 0, 0
         while end < len(output):
@@ -38,7 +38,7 @@ def datagrams(dtls: SSL.Connection) -> Iterator[bytes]:
 
 
 class DtlsServer:
-    """It is asked for a size in digits. It sends as fast as its end of the link lets it."""
+    """A server that reads a size in digits, and sends that file as fast as the link takes it."""
 
     def __init__(self, context: SSL.Context) -> None:
         self._context = context

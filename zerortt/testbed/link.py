@@ -1,4 +1,4 @@
-"""The middle of the link: netem on a bridge where the kernel has both, and otherwise a delay line of our own."""
+"""The link emulator: netem on a bridge where the kernel has both, and otherwise a delay line of our own."""
 
 import os
 import random
@@ -27,9 +27,9 @@ class LinkEmulator:
         self._line: _DelayLine | None = None
 
     def join(self, pids: Sequence[int], seed: int) -> str:
-        """Of the client, the server and perhaps the halfway host. Gives the method.
+        """Connect the namespaces of client, server and any halfway node, and return the method of delay.
 
-        Only what leaves towards an end is delayed, so from the halfway host each end is half an RTT away.
+        Only frames towards client or server are delayed, so each is half an RTT from the halfway node.
         """
         ports = dict(zip(_PORTS, pids, strict=False))
         for port, pid in ports.items():
@@ -46,7 +46,7 @@ class LinkEmulator:
         return "delay line"
 
     def take_drops(self) -> int:
-        """The frames that the delay line has lost by accident since the last call."""
+        """Return how many frames the delay line has lost by accident since the last call."""
         return self._line.take_drops() if self._line else 0
 
     def set(self, rtt_ms: float, loss_pct: float) -> None:
@@ -65,7 +65,7 @@ class _DelayLine:
         self._towards = {_hardware(_PORTS[port]): _packet_socket(port) for port in ports}
 
     def take_drops(self) -> int:
-        """Reading the kernel's counters resets them."""
+        """Read the kernel's drop counters, which resets them."""
         counters = (end.getsockopt(_PACKET, _STATISTICS, 8) for end in self._towards.values())
         return sum(int.from_bytes(received_and_dropped[4:], sys.byteorder) for received_and_dropped in counters)
 

@@ -1,17 +1,17 @@
-"""The processes at the other places of the link, and which of them runs a service."""
+"""The testbed's processes other than the client, and which of them runs each service."""
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 
 from zerortt.lab.remote import Remote
 from zerortt.testbed.link import LinkEmulator
 from zerortt.testbed.proxies import ProxyNode
 from zerortt.testbed.server import ServerNode
-from zerortt.testbed.services import HALFWAY_KINDS, LOCAL_KINDS, Kind, RunningServer, Service
+from zerortt.testbed.services import HALFWAY_KINDS, LOCAL_KINDS, Kind, RunningServer, Servers, Service
 
 
 class Nodes:
-    """It starts only those that `kinds` need. `method` is how the middle delays."""
+    """The server node, the link emulator, and the proxy nodes that `kinds` need. `method` is how the link delays."""
 
     def __init__(self, kinds: Collection[Kind], seed: int) -> None:
         self.server_node, self.link = Remote(ServerNode), Remote(LinkEmulator)
@@ -34,7 +34,7 @@ class Nodes:
         for node in set(self._proxy_nodes.values()):
             node.call(ProxyNode.restart_servers)
 
-    def serve(self, service: Service, servers: Mapping[Kind, RunningServer]) -> RunningServer:
+    def serve(self, service: Service, servers: Servers) -> RunningServer:
         if node := self._proxy_nodes.get(service.kind):
             return node.call(ProxyNode.serve, service, servers)
         return self.server_node.call(ServerNode.serve, service, servers)

@@ -1,4 +1,4 @@
-"""From an experiment's preset and the options to what is run on which link."""
+"""Planning which stacks run on which links, from an experiment's preset and the options."""
 
 import logging
 from collections.abc import Iterable, Iterator, Sequence
@@ -26,9 +26,10 @@ class Variant:
 
 @dataclass(frozen=True, slots=True)
 class Cell:
-    """Each variant fetches each load `runs` times. A load is a page's name or a file's size.
+    """The samples to take on one link: each variant fetches each load `runs` times.
 
-    One that is `fixed` is there for a published figure, and goes when the user chooses the links.
+    A load is a page's name or a file's size. A `fixed` cell reproduces a published figure, and is dropped when the user
+    chooses the links.
     """
 
     shape: Shape
@@ -47,7 +48,7 @@ def sizes_of(load: int | str) -> tuple[int, ...]:
 
 
 def plan(experiment: str, options: TestbedOptions) -> list[Cell]:
-    """Each option that is given replaces that part of the preset."""
+    """Return an experiment's cells. Each option that is given replaces that part of the preset."""
     if experiment not in EXPERIMENTS:
         raise InputError(f"there is no experiment {experiment!r}: choose from {', '.join(EXPERIMENTS)}")
     if unknown := [name for name in options.stacks if name not in STACKS[experiment]]:
@@ -77,8 +78,8 @@ def plan(experiment: str, options: TestbedOptions) -> list[Cell]:
 
 def _named(cell: Cell, names: Sequence[str]) -> tuple[Variant, ...]:
     own = [variant for variant in cell.variants if variant.stack in names]
-    further = [name for name in names if not cell.fixed and name not in {variant.stack for variant in own}]
-    return *own, *_all(further, cell.variants[0].key)
+    extra = [name for name in names if not cell.fixed and name not in {variant.stack for variant in own}]
+    return *own, *_all(extra, cell.variants[0].key)
 
 
 def _shapes(options: TestbedOptions, usual: Sequence[Cell]) -> list[Shape]:
@@ -96,7 +97,7 @@ def _nearest(cells: Sequence[Cell], shape: Shape) -> Cell:
 
 
 def _variants(experiment: str, options: TestbedOptions, usual: Sequence[Variant]) -> Iterator[Variant]:
-    """Combinations that do not exist are left out, and a stack that has none is an error if it was named."""
+    """Yield the possible combinations of stack, key and exchange. A named stack with none is an error."""
     keys = options.keys or (("rsa",) if "dhe" in options.exchanges else (usual[0].key,))
     left_out, found = [], False
     for name in options.stacks or dict.fromkeys(variant.stack for variant in usual):
@@ -150,7 +151,7 @@ def _pageload(paper: bool) -> list[Cell]:
 
 
 def _proposals(paper: bool) -> list[Cell]:
-    """All at 150 ms, and then the links of Sy's Tables 3.5 and 9.2, of his proxy's overhead, and of TurboTLS."""
+    """Plan all stacks at 150 ms, then the links of Sy's Tables 3.5 and 9.2, his proxy's overhead, and TurboTLS."""
     tiny, runs = (TINY_BYTES,), 1000 if paper else 6
     fop = _all(("tls13", "tls13-0rtt", "tfo-tls13-0rtt", "fop-tls13-0rtt"))
     links: list[tuple[float, tuple[Variant, ...]]] = [(rtt_ms, fop) for rtt_ms in ((0.3, 50, 100) if paper else (50,))]

@@ -1,7 +1,6 @@
-"""The proposals' servers at the far end."""
+"""Starting the proposals' servers on the server node."""
 
 import hmac
-from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -24,7 +23,7 @@ from zerortt.proposals.tokens.server import SharingValidator
 from zerortt.proposals.turbotls.server import TurboServer
 from zerortt.testbed.content import NAME, SECOND_NAME
 from zerortt.testbed.devices import HALFWAY, SERVER
-from zerortt.testbed.services import Kind, RunningServer, Service
+from zerortt.testbed.services import Servers, Service
 
 KINDS = ("fop", "cross-name", "asgi", "turbotls-server", "quic-group", "quic-neighbour", "quic-member", "quic-load")
 
@@ -37,7 +36,7 @@ def issuer_key(service: Service, issuer: str) -> IssuerKey:
 
 
 class Prototypes:
-    """`cleanup` has to be closed after `embedded`."""
+    """Starts prototype servers. The caller must close `cleanup` after `embedded`."""
 
     def __init__(self, embedded: EmbeddedServers, cleanup: ExitStack, site: Site) -> None:
         self._embedded, self._cleanup, self._site = embedded, cleanup, site
@@ -49,9 +48,9 @@ class Prototypes:
         host: LabHost,
         identity: Identity,
         pem: Path,
-        servers: Mapping[Kind, RunningServer],
+        servers: Servers,
     ) -> str:
-        """`servers` are the stack's servers so far. Gives the implementation."""
+        """Start a service and return its implementation's name. `servers` are the stack's servers so far."""
         embedded = self._embedded
         if service.kind == "fop":
             (server := FopServer(host, identity, self._site)).listen(embedded, [SERVER], port)
@@ -81,7 +80,11 @@ class Prototypes:
 
 
 def _validator(service: Service, host: LabHost) -> SharingValidator:
-    """The member serves the second name. It shares a key with the group, and lets two others issue its tokens."""
+    """Return the token validator for a kind of QUIC server.
+
+    The member serves the second name. It shares a key with the group, and honours tokens from the neighbour and the
+    resolver.
+    """
     group_key, neighbour = issuer_key(service, "group").key, issuer_key(service, "neighbour")
     if service.kind == "quic-member":
         return SharingValidator(host, group_key=group_key, issuers=[neighbour, issuer_key(service, "resolver")])

@@ -31,7 +31,7 @@ _ENVIRONMENT = {"OPENSSL_CONF": str(Path(__file__).with_name("openssl.cnf"))}
 
 
 def run_experiment(experiment: str, given: Mapping[str, Any], db: Path, progress: Progress) -> Result:
-    """Each sample is stored as it is taken."""
+    """Run an experiment, storing each sample as it is taken."""
     options = TestbedOptions.of(given)
     cells, order = plan(experiment, options), random.Random(options.seed)
     total, outcomes = sum(cell.samples for cell in cells), Counter[tuple[str, str | None]]()

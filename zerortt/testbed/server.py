@@ -1,11 +1,10 @@
-"""The far end of the link, with its servers: nginx and ngtcp2 where they are installed, else the lab's own."""
+"""The server's end of the link: nginx and ngtcp2 where they are installed, or else the lab's own servers."""
 
-import asyncio
 import os
 import subprocess
-from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Literal
@@ -18,19 +17,19 @@ from zerortt.lab import openssl
 from zerortt.lab.certificates import CertificateAuthority, Identity
 from zerortt.lab.embedded import TFO_QUEUE, EmbeddedServers, listener
 from zerortt.lab.hosts import LabHost, Server
-from zerortt.lab.nameserver import AuthoritativeServer, DnsFrontend
+from zerortt.lab.nameserver import name_server
 from zerortt.lab.openssl import dh_parameters
 from zerortt.lab.processes import NotStarted, Processes
 from zerortt.lab.programs import find_program, nginx_with
 from zerortt.lab.quic import QuicServer
-from zerortt.lab.responders import Answer, Responder, Site
+from zerortt.lab.responders import Answer, Site, serve_plain_http
 from zerortt.lab.tls13 import Tls13Server
 from zerortt.testbed import devices, prototypes
 from zerortt.testbed.calibration import LinkMeter
 from zerortt.testbed.content import NAME, SECOND_NAME, content, path_of
 from zerortt.testbed.devices import CLIENT, SERVER
 from zerortt.testbed.dtls import DtlsServer
-from zerortt.testbed.services import ZONE, Kind, RunningServer, Service
+from zerortt.testbed.services import RunningServer, Servers, Service
 from zerortt.testbed.stacks.openssl import LIBRARY
 
 _CURVES = {"x25519": "X25519", "p-256": "prime256v1", "dhe": "auto"}
@@ -45,7 +44,7 @@ class ServerNode:
         self._ports, self._cleanup = count(4001), ExitStack()
         self._servers: dict[Service, RunningServer] = {}
         self._real_servers = True
-        self._frontend = DnsFrontend(AuthoritativeServer({"test": ZONE}, ()))
+        self._frontend = name_server((NAME, SECOND_NAME), SERVER)
         self._site = Site(resolve=self._frontend.resolve, pages=_file)
         self._files, self._dh = self._scratch.folder / "files", self._scratch.folder / "dh.pem"
         self._files.mkdir()
@@ -78,7 +77,7 @@ class ServerNode:
         self._cleanup.close()
         self._processes, self._embedded, self._servers = Processes(), EmbeddedServers(), {}
 
-    def serve(self, service: Service, servers: Mapping[Kind, RunningServer]) -> RunningServer:
+    def serve(self, service: Service, servers: Servers) -> RunningServer:
         if service not in self._servers:
             try:
                 pid, implementation = self._start(service, port := next(self._ports), servers)
@@ -87,7 +86,7 @@ class ServerNode:
             self._servers[service] = RunningServer(SERVER, port, pid, implementation, self._ca.root.pem)
         return self._servers[service]
 
-    def _start(self, service: Service, port: int, servers: Mapping[Kind, RunningServer]) -> tuple[int, str]:
+    def _start(self, service: Service, port: int, servers: Servers) -> tuple[int, str]:
         key: Literal["rsa", "ecdsa"] = "rsa" if service.key == "rsa" else "ecdsa"
         host = LabHost(NAME, Server.NONE, key=key, certificate_of=f"{key}.{NAME}", also=(NAME, SECOND_NAME))
         host = replace(host, hint_s=_LIFETIME_S, token_s=_LIFETIME_S, early_data="on")
@@ -101,7 +100,7 @@ class ServerNode:
             name = version.partition(": ")[2].strip().replace("/", " ")
             return self._processes.start(command, folder, SERVER, port), name
         if is_real and service.kind in ("quic", "quic-retry") and (program := find_program("gtlsserver")):
-            # It paces its first flight by this guess. The usual 333 ms would hold its next one back for 22 ms.
+            # ngtcp2 paces its first flight by this guess. The usual 333 ms would hold its next one back for 22 ms.
             flags = [f"--initial-rtt={round(max(service.rtt_ms, 10))}ms"]
             flags += ["--validate-addr"] if service.kind == "quic-retry" else []
             command = [program, "--quiet", f"--htdocs={self._files}", *flags, SERVER, str(port), str(pem), str(pem)]
@@ -138,7 +137,7 @@ class ServerNode:
             return f"aioquic {aioquic.__version__}"
         sock = listener(SERVER, port, tfo=True)
         if kind == "http":
-            embedded.serve_tcp(sock, self._plain_http)
+            embedded.serve_tcp(sock, partial(serve_plain_http, self._site))
             return "zerortt"
         if kind == "tls12" or service.bulk:
             embedded.serve_tcp(sock, openssl.OpenSslServer([self._context(service, host, identity)], self._site))
@@ -152,9 +151,6 @@ class ServerNode:
         group = "P-256" if service.exchange == "p-256" else None
         host = replace(host, versions=versions, cipher=service.cipher, group=group, dh_bits=2048)
         return openssl.context_of(replace(host, dtls="cookies"), identity, datagrams=service.kind == "dtls12")
-
-    async def _plain_http(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        writer.write(Responder(self._site, "http/1.1").receive(await reader.readuntil(b"\r\n\r\n")))
 
 
 def _file(path: str) -> Answer | None:

@@ -1,13 +1,11 @@
-"""What a stack needs of the far end, and what it is told about the server that it got."""
+"""Descriptions of the servers that a stack needs, and of those that were started for it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from zerortt.testbed.content import NAME, SECOND_NAME
-from zerortt.testbed.devices import SERVER
 from zerortt.wire.tls.groups import Group
 
-ZONE = f"$TTL 60\n@ SOA ns root 1 60 60 60 60\n@ NS ns\n{NAME}. A {SERVER}\n{SECOND_NAME}. A {SERVER}\n"
 GROUPS = {"x25519": Group.X25519, "p-256": Group.P256, "x25519mlkem768": Group.X25519MLKEM768}
 
 Kind = Literal[
@@ -42,9 +40,9 @@ LOCAL_KINDS: tuple[Kind, ...] = ("quicsocks-local", "turbotls-client")
 
 @dataclass(frozen=True, slots=True)
 class Service:
-    """For `bulk`, TLS must come from a library. `rtt_ms` is that of the link to come.
+    """A server to start. With `bulk`, its TLS must come from a library.
 
-    Servers derive the keys that they share from the `secret`.
+    `rtt_ms` is that of the link about to be measured. Servers derive their shared keys from `secret`.
     """
 
     kind: Kind
@@ -56,13 +54,13 @@ class Service:
 
     @property
     def cipher(self) -> str:
-        """For TLS 1.2 and DTLS."""
+        """The cipher suite for TLS 1.2 and DTLS."""
         return f"{'DHE' if self.exchange == 'dhe' else 'ECDHE'}-{self.key.upper()}-AES128-GCM-SHA256"
 
 
 @dataclass(frozen=True, slots=True)
 class RunningServer:
-    """`roots` is the PEM that its certificate leads to."""
+    """A started server. `roots` is the PEM of the CA that signed its certificate."""
 
     address: str
     port: int
@@ -73,3 +71,6 @@ class RunningServer:
     @property
     def peer(self) -> tuple[str, int]:
         return self.address, self.port
+
+
+Servers = Mapping[Kind, RunningServer]

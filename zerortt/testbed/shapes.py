@@ -1,11 +1,11 @@
-"""What a link is set to."""
+"""The settings of an emulated link."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True, slots=True)
 class Shape:
-    """Half the RTT lies each way, and the whole loss. Rates count Ethernet frames; None is no limit."""
+    """A link's settings. Each direction has half the RTT and the full loss. Rates count Ethernet frames, if set."""
 
     rtt_ms: float
     down_mbit: float | None = None

@@ -1,4 +1,4 @@
-"""Watching a connection's frames at the client, and counting its round trips from them."""
+"""Capturing frames at the client, to count round trips and to see what an eavesdropper can link."""
 
 import socket
 from collections import deque
@@ -23,7 +23,7 @@ class Captured(NamedTuple):
 
 
 class Frame(NamedTuple):
-    """One that is not `in_flight` is a bare acknowledgement or close of TCP's."""
+    """A frame of the measured connection. `in_flight` is false for a bare TCP acknowledgement or close."""
 
     time: float
     outgoing: bool
@@ -32,9 +32,9 @@ class Frame(NamedTuple):
 
 
 def round_trips(frames: Sequence[Frame], rtt_s: float, until: float) -> int:
-    """The longest chain of flights up to `until`, in which each could have been caused by the one before.
+    """Count the longest chain of flights up to `until` in which each could have been caused by the one before.
 
-    What comes in may answer whatever went out an RTT earlier, and what goes out may answer whatever has come in.
+    An incoming frame may answer anything sent an RTT earlier, and an outgoing one anything already received.
     """
     sent: list[tuple[float, int]] = []
     answered = 0
@@ -59,7 +59,7 @@ class Tap:
         self._socket.close()
 
     def take(self) -> list[Captured]:
-        """TCP and UDP since the last call."""
+        """Return the TCP and UDP packets captured since the last call."""
         found = []
         with suppress(BlockingIOError):
             while True:
@@ -70,7 +70,7 @@ class Tap:
 
 
 def own_frames(captured: Sequence[Captured]) -> list[Frame]:
-    """Those of the connections that the client opened meanwhile, without the stragglers of earlier ones."""
+    """Return the frames of connections opened during the capture, without stragglers of earlier ones."""
     found, opened = [], set()
     for time, size, packet in captured:
         outgoing = packet.source == socket.inet_aton(CLIENT)
@@ -87,15 +87,17 @@ _PACKETS_KEPT, _DNS_PORT = 300, (53).to_bytes(2)
 
 
 class Observer:
+    """An eavesdropper on the client's link, who remembers one stack's connections."""
+
     def __init__(self) -> None:
         self._flows = Flows()
         self._known: set[bytes] = set()
         self._earlier: deque[bytes] = deque(maxlen=_PACKETS_KEPT)
 
     def links(self, captured: Sequence[Captured]) -> tuple[str, ...]:
-        """The mechanisms of the credentials that the client shows here and that were to be seen before.
+        """Return the mechanisms whose credentials the client presents here and that were visible earlier.
 
-        Earlier packets are also searched for their bytes, which finds a token that came in plain DNS.
+        Earlier packets are also searched byte for byte, which finds a token that came in plain DNS.
         """
         seen = (seen for time, _, packet in captured for _, seen in self._flows.feed(packet, time))
         credentials = [each for each in seen if isinstance(each, SeenCredential)]

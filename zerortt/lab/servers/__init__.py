@@ -1,1 +1,1 @@
-"""The least that makes a server of a TLS library. Each file runs as a program of its own."""
+"""Minimal servers on other TLS libraries. Each file runs as a program of its own."""

@@ -1,4 +1,4 @@
-"""The client. Its kernel sends data in the SYN without a cookie, and a shim adds the one that TLS brought."""
+"""The TCP FOP client. The kernel sends SYN data without a cookie, and a shim adds the cookie received over TLS."""
 
 import socket
 import time
@@ -23,7 +23,7 @@ class Credentials:
 
 
 class FopClient:
-    """`passes` are by host name and context. A chain of them ends `lifetime_s` after its full handshake."""
+    """A client that keeps `credentials` by host name and context, until `lifetime_s` after the full handshake."""
 
     def __init__(self, https: Https, lifetime_s: float = 600) -> None:
         self.credentials: dict[tuple[str, str], Credentials] = {}
@@ -36,22 +36,22 @@ class FopClient:
         self._shim.close()
 
     def get(self, name: str, peer: Peer, path: str, context: str = "") -> Reply:
-        """`context` stands for whatever must not be linked: the first party, a private window, the network."""
-        held, sock = self.credentials.pop(key := (name, context), None), tcp_socket(peer[0], self._https.timeout_s)
-        held, port = held if held and time.time() < held.expires_at else None, 0
-        if held:
+        """Fetch a path. `context` separates what must not be linked: first parties, private windows, networks."""
+        stored, sock = self.credentials.pop(key := (name, context), None), tcp_socket(peer[0], self._https.timeout_s)
+        stored, port = stored if stored and time.time() < stored.expires_at else None, 0
+        if stored:
             sock.setsockopt(socket.IPPROTO_TCP, NO_COOKIE, 1)
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_MARK, self._shim.number)
             sock.bind(("", 0))
-            self._cookies[port := sock.getsockname()[1]] = held.cookie
+            self._cookies[port := sock.getsockname()[1]] = stored.cookie
         try:
-            ticket = held.ticket if held else None
+            ticket = stored.ticket if stored else None
             reply = self._https.get(
-                name, peer, path, ticket=ticket, offers=[FOP_COOKIE], sock=sock, fast_open=bool(held)
+                name, peer, path, ticket=ticket, offers=[FOP_COOKIE], sock=sock, fast_open=bool(stored)
             )
         finally:
             self._cookies.pop(port, None)
-        if not held:
+        if not stored:
             self._chain_ends[key] = time.time() + self._lifetime_s
         for ticket in reply.tickets:
             if len(value := ticket.message.extensions.get(FOP_COOKIE, b"")) == 4 + COOKIE_BYTES:
@@ -62,5 +62,5 @@ class FopClient:
         return reply
 
     def _add_cookie(self, syn: Syn) -> Syn:
-        """A retransmitted SYN gets none."""
+        """Put the connection's cookie into its SYN. A retransmitted SYN gets none."""
         return replace(syn, cookie=self._cookies.pop(syn.source[1], b""))

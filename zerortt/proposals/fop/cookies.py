@@ -1,4 +1,4 @@
-"""A cookie is one AES block: the second of its issue, four random bytes, and a tag over those and the client."""
+"""A TCP FOP cookie is one AES block: the second of issue, four random bytes, and a tag over both and the client."""
 
 import hmac
 import os
@@ -13,7 +13,7 @@ COOKIE_BYTES = 16
 
 
 class CookieIssuer:
-    """Servers with the same `secret` honour each other's cookies, each once."""
+    """Issues cookies and redeems each once. Servers with the same `secret` honour each other's cookies."""
 
     def __init__(self, secret: bytes, lifetime_s: int) -> None:
         self.lifetime_s = lifetime_s

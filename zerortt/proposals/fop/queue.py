@@ -27,7 +27,7 @@ _NUMBERS = range(0x5A00, 0x5B00)
 
 
 class SynQueue:
-    """With a port it takes the SYNs that arrive there, and else those of sockets marked with its `number`."""
+    """Rewrites the SYNs `arriving_at` an address and port, or else those sent by sockets marked with `number`."""
 
     def __init__(self, rewrite: Callable[[Syn], Syn], arriving_at: tuple[str, int] | None = None) -> None:
         if sys.platform != "linux":
@@ -61,7 +61,7 @@ class SynQueue:
 
     def _work(self) -> None:
         while self._stopped not in select.select([self._socket, self._stopped], [], [])[0]:
-            with suppress(OSError):  # The kernel says so when it had to drop some.
+            with suppress(OSError):  # ENOBUFS: the kernel had to drop packets.
                 message = self._socket.recv(2**17)
                 if struct.unpack_from("H", message, 4)[0] == _PACKET:
                     self._replace(dict(_attributes(message[20:])))

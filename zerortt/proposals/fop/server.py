@@ -1,4 +1,4 @@
-"""The server. Its kernel takes the data of any SYN, and a gate in front strips it unless the cookie is good."""
+"""The TCP FOP server. The kernel accepts any SYN data, so a filter strips the data unless the cookie is valid."""
 
 import os
 import socket
@@ -26,7 +26,7 @@ class FopServer(Tls13Server):
         self._filters: list[SynQueue] = []
 
     def listen(self, embedded: EmbeddedServers, addresses: Sequence[str] = ("127.0.0.1",), port: int = 0) -> int:
-        """On IPv4. Gives the port. The gate sits in the input hook, which no interface leads round."""
+        """Listen on IPv4 and return the port. The filter is in the input hook, so no interface bypasses it."""
         for address in addresses:
             sock = listener(address, port, tfo=True)
             port = sock.getsockname()[1]
@@ -36,12 +36,12 @@ class FopServer(Tls13Server):
         return port
 
     def close(self) -> None:
-        """Only once its `EmbeddedServers` is closed."""
+        """Remove the filters. Close the `EmbeddedServers` first, or the listeners would accept any SYN data."""
         for syn_filter in self._filters:
             syn_filter.close()
 
     def _admit(self, syn: Syn) -> Syn:
-        """The option goes either way, so that the kernel never issues a cookie of its own."""
+        """Strip a SYN's data unless its cookie is valid. Always strip the option, so the kernel issues no cookie."""
         return replace(syn, cookie=b"") if self._issuer.redeem(syn.cookie, syn.source[0]) else syn.bare()
 
     def _ticket_extensions(self, tls: Server13, client: str) -> Extensions:

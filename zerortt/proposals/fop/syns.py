@@ -13,7 +13,7 @@ _FIXED_BYTES, _MAX_OPTION_BYTES = 20, 40
 
 @dataclass(frozen=True, slots=True)
 class Syn:
-    """`options` are whole, and without padding or Fast Open's."""
+    """A parsed SYN. `options` are the encoded TCP options other than padding and Fast Open."""
 
     ip_header: bytes
     tcp_header: bytes

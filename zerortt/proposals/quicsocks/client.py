@@ -11,7 +11,7 @@ from zerortt.wire.quic.adapter import ObservedClient
 
 
 class QuicSocks:
-    """One serves any number of connections."""
+    """A control connection to the proxy, good for any number of QUIC connections."""
 
     def __init__(self, proxy: Peer, timeout_s: float = 10) -> None:
         self._control = socket.create_connection(proxy, timeout_s)
@@ -28,7 +28,7 @@ class QuicSocks:
         self._control.close()
 
     def _associate(self) -> Peer:
-        """The request does not wait for the answer to the greeting, which has only one method to offer."""
+        """Send greeting and UDP ASSOCIATE together, as only one method is offered. Return the relay's address."""
         greeting = bytes([socks.VERSION, 1, socks.NO_AUTHENTICATION])
         self._control.sendall(greeting + socks.push_message(socks.ASSOCIATE, ("0.0.0.0", 0)))
         with self._control.makefile("rb") as stream:
@@ -61,7 +61,7 @@ class ProxiedRoute(Route):
         return datagram if sender[:2] == self.server else b""
 
     def on_confirmed(self, quic: ObservedClient) -> None:
-        """With a fresh connection ID (RFC 9000, 9.5), and not where the server forbids it."""
+        """Migrate to the direct path with a fresh connection ID (RFC 9000, 9.5), if the server allows."""
         if self.has_migrated or not self.server or socket_family(self.server[0]) != self.socket.family:
             return
         if quic.may_migrate:

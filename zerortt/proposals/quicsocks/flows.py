@@ -1,4 +1,4 @@
-"""What the proxy relays. Only a QUIC Initial opens a flow, and only its server can answer."""
+"""The proxy's UDP flows. Only a QUIC Initial opens a flow, and only that flow's server can answer."""
 
 import asyncio
 import logging
@@ -19,7 +19,7 @@ _MAX_FLOWS, _MAX_WAITING, _MAX_HANDSHAKES = 512, 16, 16
 
 
 class Flows:
-    """A flow ends when its client falls silent, or has been silent longest and another needs the room."""
+    """The table of flows. A flow ends when its client is idle, or is the longest idle in a full table."""
 
     def __init__(self, admit: Admit) -> None:
         self._admit = admit
@@ -50,7 +50,7 @@ class Flows:
 
 
 class _Flow:
-    """The connections of one socket to one server. It has a connected socket of its own."""
+    """The QUIC connections from one client socket to one server, relayed through a connected socket."""
 
     def __init__(
         self, target: Peer, admit: Admit, to_client: Callable[[bytes], None], give_up: Callable[[], None]
@@ -62,7 +62,7 @@ class _Flow:
         self._opening = asyncio.create_task(self._open(admit, give_up))
 
     def from_client(self, payload: bytes) -> None:
-        """An empty datagram tells each new connection the server's address."""
+        """Relay a datagram. Each new connection is told the server's address in an empty datagram."""
         if not self._upstream:
             self._waiting = [*self._waiting, payload][:_MAX_WAITING]
             return
@@ -84,7 +84,7 @@ class _Flow:
             self._upstream.close()
 
     async def _open(self, admit: Admit, give_up: Callable[[], None]) -> None:
-        """An empty datagram with port 0 tells the client that there is no address."""
+        """Resolve and check the target. On failure, tell the client by an empty datagram with port 0."""
         try:
             self._server = await admit(self._server[0]), self._server[1]
             self._upstream = await open_datagrams(self._from_server, remote_addr=self._server)
@@ -97,7 +97,7 @@ class _Flow:
             self.from_client(self._waiting.pop(0))
 
     def _from_server(self, datagram: bytes, _: Peer) -> None:
-        """The client gets the Retry too, since the server's transport parameters authenticate it (RFC 9000, 7.3)."""
+        """Relay a datagram, even a Retry: the server's transport parameters authenticate it (RFC 9000, 7.3)."""
         header = next(headers_in(datagram), None)
         responder = header and self._responders.get(header.destination_cid)
         if datagram and (answers := responder.from_server(datagram) if responder else []) is not None:

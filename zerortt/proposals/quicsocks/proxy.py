@@ -1,4 +1,4 @@
-"""The proxy's control connections. It relays only for the address of an open one."""
+"""The proxy's control connections. Datagrams are relayed only for a client that has one open."""
 
 import asyncio
 import ipaddress
@@ -22,7 +22,7 @@ _GREETING_S, _MAX_ASSOCIATIONS = 10, 200  # with the flows, within the usual lim
 
 
 class QuicSocksProxy:
-    """It serves the ranges in `clients`, and reaches special-purpose addresses only in those that it may `allow`."""
+    """A proxy for the address ranges in `clients`. It reaches special-purpose addresses only within `allow`."""
 
     def __init__(self, resolver: Peer | None, clients: Sequence[str] = LOOPBACK, allow: Sequence[str] = ()) -> None:
         self._resolver = resolver_at(dns.asyncresolver.Resolver, resolver, cache=True)
@@ -46,7 +46,7 @@ class QuicSocksProxy:
                 association.close()
 
     async def _negotiate(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, client: str) -> int:
-        """Gives the port that the client will send from, or 0 for any."""
+        """Read the greeting and request. Return the port that the client will send from, or 0 for any."""
         version, count = await reader.readexactly(2)
         if version != socks.VERSION or socks.NO_AUTHENTICATION not in await reader.readexactly(count):
             writer.write(bytes([socks.VERSION, socks.NO_METHOD]))

@@ -24,7 +24,7 @@ def initial_in(datagram: bytes) -> QuicHeader | None:
 
 
 class RetryAnswerer:
-    """For one connection. `from_client` and `from_server` give the datagrams for the server."""
+    """Answers one connection's Retry. `from_client` and `from_server` return the datagrams for the server."""
 
     def __init__(self, first: QuicHeader) -> None:
         self._first = first
@@ -33,16 +33,12 @@ class RetryAnswerer:
         self._server_cid: bytes | None = None
 
     def knows(self, destination_cid: bytes) -> bool:
-        """Clients whose own connection ID is empty tell their connections apart only by the server's."""
+        """Return whether a server connection ID is this connection's. The client's own ID may be empty."""
         return destination_cid in (
             self._first.destination_cid,
             self._retry and self._retry.source_cid,
             self._server_cid,
         )
-
-    @property
-    def _server_spoke(self) -> bool:
-        return self._server_cid is not None
 
     def from_client(self, datagram: bytes) -> list[bytes]:
         header, original = initial_in(datagram), self._first.destination_cid
@@ -54,13 +50,13 @@ class RetryAnswerer:
         return [datagram]
 
     def from_server(self, datagram: bytes) -> list[bytes] | None:
-        """None for a Retry that the client must not get: a second or a forged one (RFC 9000, 17.2.5.2)."""
+        """Return the answers to a datagram, or None to drop a second or forged Retry (RFC 9000, 17.2.5.2)."""
         header = next(headers_in(datagram), None)
         if not header or header.packet_type != QuicPacketType.RETRY:
-            if header and header.packet_type == QuicPacketType.INITIAL and not self._server_spoke:
+            if header and header.packet_type == QuicPacketType.INITIAL and self._server_cid is None:
                 self._server_cid = header.source_cid
             return []
-        if self._retry or self._server_spoke or header.version != self._first.version or not header.token:
+        if self._retry or self._server_cid is not None or header.version != self._first.version or not header.token:
             return None
         tag = get_retry_integrity_tag(datagram[:-_TAG_BYTES], self._first.destination_cid, header.version or V1)
         if tag != header.integrity_tag:
@@ -69,7 +65,7 @@ class RetryAnswerer:
         return [again for cached in self._cached for again in self._resealed(cached, header)]
 
     def _resealed(self, datagram: bytes, retry: QuicHeader) -> list[bytes]:
-        """Under its old packet number, since the server's acknowledgement must name one that the client has sent."""
+        """Re-encrypt an Initial for the Retry. It keeps its number: the server must acknowledge one the client sent."""
         first, version, old, new = self._first, retry.version or V1, CryptoPair(), CryptoPair()
         old.setup_initial(first.destination_cid, is_client=False, version=version)
         new.setup_initial(retry.source_cid, is_client=True, version=version)

@@ -1,4 +1,4 @@
-"""SOCKS 5 (RFC 1928), as far as UDP ASSOCIATE without authentication takes it."""
+"""The part of SOCKS 5 (RFC 1928) that UDP ASSOCIATE without authentication needs."""
 
 import ipaddress
 
@@ -20,7 +20,7 @@ def push_peer(peer: Peer) -> bytes:
 
 
 def peer_bytes(start: bytes) -> int:
-    """An address and port's length, from their first two bytes."""
+    """Return the length of an encoded address and port, given their first two bytes."""
     if start[0] not in (_IPV4, _NAME, _IPV6):
         raise WireError("an unknown kind of address")
     return 3 + {_IPV4: 4, _IPV6: 16, _NAME: 1 + start[1]}[start[0]]
@@ -36,7 +36,7 @@ def pull_peer(reader: Reader) -> Peer:
 
 
 def push_message(code: int, peer: Peer) -> bytes:
-    """A request or a reply."""
+    """Encode a request or a reply."""
     return bytes([VERSION, code, 0]) + push_peer(peer)
 
 

@@ -42,7 +42,7 @@ def subnet_of(client: str) -> IpNetwork | None:
 
 
 class ScopedCache:
-    """A lookup is waited for during its first `wait_s` only, however many answers want it."""
+    """A DNS cache by client subnet. Responses wait for a lookup only during its first `wait_s`."""
 
     def __init__(self, resolver: Peer, wait_s: float) -> None:
         self._resolver, self._wait_s = resolver, wait_s
@@ -50,14 +50,14 @@ class ScopedCache:
         self._pending: dict[_Key, tuple[asyncio.Task[None], float]] = {}
 
     def record(self, name: str, kind: str, subnet: IpNetwork | None) -> Record | None:
-        """With what is left of its TTL."""
+        """Return a cached address, with what is left of its TTL."""
         entry = self._find(name, kind, subnet)
         if not entry or not entry.address:
             return None
         return Record(entry.address, int(entry.fetched_at + entry.ttl_s - time.monotonic()))
 
     def fill(self, name: str, kind: str, subnet: IpNetwork | None) -> asyncio.Task[None] | None:
-        """Gives the lookup that has to be waited for. An entry near its end is refreshed meanwhile."""
+        """Start a lookup if the entry is missing or near expiry. Return the lookup if the caller should wait for it."""
         entry, key = self._find(name, kind, subnet), (name, kind, subnet)
         is_stale = not entry or time.monotonic() > entry.fetched_at + _REFRESH_AT * entry.ttl_s
         if is_stale and key not in self._pending and len(self._pending) < _MAX_PENDING:

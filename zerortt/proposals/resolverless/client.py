@@ -1,4 +1,4 @@
-"""The client, which sends a request to an address from a header only once something else vouches for it.
+"""The resolver-less client. It sends a request to an address from a header only after this check:
 
 | The record is from  | https                                      | http               |
 | the same site       | the certificate, or failing that a lookup  | a lookup           |
@@ -39,7 +39,7 @@ class _Hint:
 
 
 class ResolverlessClient:
-    """It ignores records that point to a special-purpose address outside the ranges that it may `allow`."""
+    """An HTTP client that learns addresses from headers, special-purpose ones only within `allow`."""
 
     def __init__(
         self, https: Https, resolver: Peer | None, *, trusted: Collection[str] = (), allow: Collection[str] = ()
@@ -51,7 +51,7 @@ class ResolverlessClient:
         self._hints: dict[str, _Hint] = {}
 
     def get(self, url: str, site: str | None = None) -> Reply:
-        """`site` is the page's, if not the URL's host. Raises `OSError` or `WireError`."""
+        """Fetch a URL for a page of `site`, by default the URL's host. Raises `OSError` or `WireError`."""
         parts = urlsplit(url)
         name, is_secure = parts.hostname or "", parts.scheme == "https"
         port, site = parts.port or (443 if is_secure else 80), site or name
@@ -71,7 +71,7 @@ class ResolverlessClient:
         return reply
 
     def _looked_up(self, name: str, port: int, hint: _Hint | None) -> tuple[Peer | None, socket.socket | None]:
-        """Where to connect, or else a socket that already does."""
+        """Look a name up. Return its address, or a socket already connecting to the hint if the two agree."""
         self.lookups += 1
         early = self._begin((hint.address, port)) if hint else None
         try:
@@ -104,7 +104,7 @@ class ResolverlessClient:
         return Reply.of(download)
 
     def _learn(self, reply: Reply, site: str, *, is_trusted: bool) -> None:
-        """The time that the answer spent in caches is taken off the TTL."""
+        """Store a reply's records, with the time that the reply spent in caches taken off their TTL."""
         age = dict(reply.headers).get(b"age", b"")
         born_at = time.time() - (int(age[:12]) if age.isdigit() else 0)
         for name, records in pull_records(reply.headers).items():

@@ -19,11 +19,11 @@ class Record:
 
 
 Records = Mapping[str, Mapping[str, Record]]
-"""By host name and type."""
+"""Address records, by host name and record type."""
 
 
 def pull_records(headers: Iterable[tuple[bytes, bytes]]) -> Records:
-    """A malformed part costs only itself."""
+    """Parse the headers, skipping malformed parts."""
     found: dict[str, dict[str, Record]] = {}
     for entry in b",".join(value for name, value in headers if name.lower() == HEADER).decode("latin-1").split(","):
         pairs = (part.partition("=") for part in entry.split(";"))

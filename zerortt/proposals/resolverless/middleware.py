@@ -1,4 +1,4 @@
-"""The server's side, as ASGI middleware."""
+"""The server's side of resolver-less DNS, as ASGI middleware."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, MutableMapping

@@ -9,7 +9,7 @@ from zerortt.proposals.resolverless.middleware import App
 
 
 def serve_asgi(embedded: EmbeddedServers, app: App, pem: Path | None, address: str = "127.0.0.1", port: int = 0) -> int:
-    """`pem` has a certificate and its key; without it, plain HTTP. Gives the port."""
+    """Serve an app and return the port. `pem` holds a certificate and key; without it, serve plain HTTP."""
     config = uvicorn.Config(
         app, interface="asgi3", lifespan="off", log_config=None, proxy_headers=False, ssl_certfile=pem
     )

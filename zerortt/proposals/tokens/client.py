@@ -1,4 +1,4 @@
-"""The client's side. A token from the server or its group goes before one from out of band."""
+"""The client for shared and out-of-band tokens. It prefers a token from the server or its group."""
 
 import asyncio
 import time
@@ -30,7 +30,7 @@ _TOKEN_WAIT_S = 0.05
 
 class SharingClient(Http3):
     def resolve(self, name: str, resolver: Peer, site: str | None = None) -> str:
-        """Ask for the address and a token at once. A resolver that keeps the token waiting is not waited for."""
+        """Look up an address and a token at once. Return the address without waiting long for the token."""
         address, source, token = run_blocking(
             partial(_look_up, resolver_at(dns.asyncresolver.Resolver, resolver), name)
         )
@@ -57,7 +57,7 @@ class SharingClient(Http3):
 
 
 async def _look_up(resolver: dns.asyncresolver.Resolver, name: str) -> tuple[str, str, bytes]:
-    """The address, our own on the way there, and the token."""
+    """Return the name's address, our source address towards it, and the token."""
 
     async def token() -> bytes:
         try:

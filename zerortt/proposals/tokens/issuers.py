@@ -1,4 +1,4 @@
-"""Those whom a server lets issue its tokens, each with a key of its own."""
+"""The keys with which third parties issue a server's tokens."""
 
 import os
 import struct
@@ -14,7 +14,7 @@ _PURPOSE = b"X"
 
 @dataclass(frozen=True, slots=True)
 class IssuerKey:
-    """`label` opens each token, and tells the server which key to try."""
+    """One issuer's key. Each token begins with `label`, which tells the server which key to try."""
 
     label: bytes = field(default_factory=lambda: os.urandom(4))
     key: bytes = field(default_factory=lambda: os.urandom(16), repr=False)

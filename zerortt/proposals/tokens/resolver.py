@@ -17,7 +17,7 @@ from zerortt.wire.dns import name_text
 
 
 class TokenResolver:
-    """It holds a key from each host in `keys`, and passes every other question to `frontend`."""
+    """Issues tokens for the hosts in `keys`, and passes other types of question to `frontend`."""
 
     def __init__(self, frontend: DnsFrontend, keys: Mapping[str, IssuerKey]) -> None:
         self._frontend, self._keys = frontend, keys

@@ -1,4 +1,4 @@
-"""The server's side."""
+"""The server's side of shared and out-of-band tokens."""
 
 from collections.abc import Mapping, Sequence
 
@@ -11,10 +11,10 @@ from zerortt.wire.buffer import vector
 
 
 class SharingValidator(AddressValidator):
-    """With a `group_key` it announces that every name in its certificate has that key.
+    """A validator that also honours tokens from `issuers`, and issues tokens for the hosts in `issues_for`.
 
-    It honours the tokens of its `issuers`, and issues those of the hosts in `issues_for`. An issuer is revoked once
-    `max_unfinished` of its tokens have, within their lifetime, begun handshakes that were not finished.
+    With a `group_key` it announces that every name in its certificate has that key. An issuer is revoked once
+    `max_unfinished` of its unexpired tokens have begun handshakes that did not finish.
     """
 
     def __init__(

@@ -24,9 +24,9 @@ _FLAG_WAIT_S = 0.05
 
 
 class TurboClient:
-    """A `target` that is a name gets datagrams only if its HTTPS record has the flag.
+    """The client-side proxy. A `target` given by name gets TurboTLS only if its HTTPS record has the flag.
 
-    It asks for up to `requests` datagrams. Once TCP is connected, it waits `wait_s` for them.
+    The proxy asks for up to `requests` datagrams, and waits `wait_s` for them once TCP is connected.
     """
 
     def __init__(self, target: Peer, resolver: Peer | None = None, *, requests: int = 8, wait_s: float = 0.002) -> None:
@@ -41,11 +41,11 @@ class TurboClient:
             try:
                 peer, is_flagged = await self._find()
                 first, hello = await _first_flight(reader) if is_flagged else (b"", None)
-                inbox = _Inbox(writer)
+                datagrams = _Datagrams(writer)
                 if hello:
-                    udp = await open_datagrams(inbox.receive, remote_addr=peer)
+                    udp = await open_datagrams(datagrams.receive, remote_addr=peer)
                     opened.callback(udp.close)
-                    for datagram in framing.requests(inbox.name, hello, self._requests):
+                    for datagram in framing.requests(datagrams.session_id, hello, self._requests):
                         udp.sendto(datagram)
                 server = await asyncio.open_connection(*peer)
             except OSError as error:
@@ -53,9 +53,9 @@ class TurboClient:
                 return
             opened.callback(server[1].close)
             if hello:
-                first = await self._join(inbox, reader, first)
+                first = await self._join(datagrams, reader, first)
             server[1].write(first)
-            await both_ways(pump(reader, server[1]), _continue(inbox, server, writer))
+            await both_ways(pump(reader, server[1]), _continue(datagrams, server, writer))
 
     async def _find(self) -> tuple[Peer, bool]:
         if not self._resolver:
@@ -74,17 +74,17 @@ class TurboClient:
             return False
         return any(TURBOTLS_KEY in record.params for record in records)
 
-    async def _join(self, inbox: "_Inbox", reader: asyncio.StreamReader, first: bytes) -> bytes:
-        """Gives the start of the TCP stream. The application's next flight ends the wait early."""
-        inbox.release()
+    async def _join(self, datagrams: "_Datagrams", reader: asyncio.StreamReader, first: bytes) -> bytes:
+        """Wait for datagrams, or the application's next flight. Return the first bytes to send over TCP."""
+        datagrams.release()
         with suppress(TimeoutError):
             async with asyncio.timeout(self._wait_s):
                 first += await reader.read(2**16)
-        return framing.push_header(inbox.name, inbox.acknowledge()) + first
+        return framing.push_header(datagrams.session_id, datagrams.acknowledge()) + first
 
 
 async def _first_flight(reader: asyncio.StreamReader) -> tuple[bytes, bytes | None]:
-    """All that was read, and the hello in it. What is not TLS has none."""
+    """Read the application's first bytes. Return them and the ClientHello in them, if they are TLS."""
     first = b""
     with suppress(WireError, TimeoutError):
         async with asyncio.timeout(LINGER_S):
@@ -94,27 +94,27 @@ async def _first_flight(reader: asyncio.StreamReader) -> tuple[bytes, bytes | No
     return first, None
 
 
-async def _continue(inbox: "_Inbox", server: Streams, writer: asyncio.StreamWriter) -> None:
-    """TCP repeats what the datagrams have brought since the acknowledgement."""
+async def _continue(datagrams: "_Datagrams", server: Streams, writer: asyncio.StreamWriter) -> None:
+    """Relay the server's TCP stream, skipping what datagrams have delivered since the acknowledgement."""
     data = await server[0].read(2**16)
-    if (surplus := inbox.close()) > len(data):
+    if (surplus := datagrams.close()) > len(data):
         await server[0].readexactly(surplus - len(data))
     writer.write(data[surplus:])
     await pump(server[0], writer)
 
 
-class _Inbox:
+class _Datagrams:
     """The server's datagrams. They are held back until TCP is connected, as the server may have given up by then."""
 
     def __init__(self, application: asyncio.StreamWriter) -> None:
-        self.name = framing.new_id()
+        self.session_id = framing.new_id()
         self._application, self._fragments, self._began = application, framing.Reassembly(), time.monotonic()
         self._is_flowing, self._unacknowledged = False, 0
 
     def receive(self, datagram: bytes, _: Peer) -> None:
         with suppress(WireError):
-            name, number, payload = framing.pull_header(datagram)
-            if name == self.name and self._fragments.add(number, payload):
+            session_id, number, payload = framing.pull_header(datagram)
+            if session_id == self.session_id and self._fragments.add(number, payload):
                 self._deliver()
 
     def release(self) -> None:
@@ -126,7 +126,7 @@ class _Inbox:
         return self._fragments.last
 
     def close(self) -> int:
-        """Gives the bytes that were delivered since the acknowledgement."""
+        """Stop delivering, and return the number of bytes delivered since the acknowledgement."""
         self._is_flowing = False
         return self._unacknowledged
 

@@ -1,4 +1,4 @@
-"""A header is a session's ID and a number. It opens each datagram, and the TCP stream."""
+"""TurboTLS framing. Each datagram, and the TCP stream, begins with a session ID and a sequence number."""
 
 import os
 
@@ -15,7 +15,7 @@ _MIN_PAYLOAD = -(-(HEADER_BYTES + PAYLOAD_BYTES) // AMPLIFICATION) - HEADER_BYTE
 
 
 def new_id() -> bytes:
-    """It never begins like TLS, so that one port serves both."""
+    """Return a session ID that never begins like TLS, so that one port can serve both."""
     while (session := os.urandom(_ID_BYTES))[0] == Content.HANDSHAKE:
         pass
     return session
@@ -26,20 +26,20 @@ def push_header(session: bytes, number: int) -> bytes:
 
 
 def pull_header(data: bytes) -> tuple[bytes, int, bytes]:
-    """And what follows it."""
+    """Return the session ID, the sequence number and the payload."""
     reader = Reader(data)
     return reader.take(_ID_BYTES), reader.uint(4), reader.rest()
 
 
 def requests(session: bytes, hello: bytes, count: int) -> list[bytes]:
-    """The hello's fragments, and more up to `count`. Zeros behind the hello let each pay for a full answer."""
+    """Split a hello into at least `count` datagrams, padded so that each allows a full-size answer."""
     parts = [hello[at : at + PAYLOAD_BYTES] for at in range(0, len(hello), PAYLOAD_BYTES)]
     parts += [b""] * (count - len(parts))
     return [push_header(session, number) + part.ljust(_MIN_PAYLOAD, b"\0") for number, part in enumerate(parts, 1)]
 
 
 def hello_in(stream: bytes) -> bytes | None:
-    """The records of the ClientHello that opens a stream, or None while they are not whole."""
+    """Return the records of the ClientHello that opens a stream, or None while they are incomplete."""
     at, message = 0, b""
     while len(message) < 4 + int.from_bytes(message[1:4]) or len(message) < 4:
         if stream[at : at + 1] not in (b"", bytes([Content.HANDSHAKE])):
@@ -56,14 +56,14 @@ def hello_in(stream: bytes) -> bytes | None:
 
 
 class Reassembly:
-    """Datagrams are numbered from 1. `last` is the last that came in order."""
+    """Puts datagrams in order. They are numbered from 1, and `last` is the last one taken."""
 
     def __init__(self) -> None:
         self.last = 0
         self._early: dict[int, bytes] = {}
 
     def add(self, number: int, payload: bytes) -> bool:
-        """Whether it is new and within the limits."""
+        """Store a datagram, and return whether it is new and within the limits."""
         if not self.last < number <= MAX_DATAGRAMS or number in self._early or len(payload) > PAYLOAD_BYTES:
             return False
         self._early[number] = payload

@@ -17,7 +17,7 @@ _log = logging.getLogger(__name__)
 
 
 class TurboServer:
-    """At most `max_sessions` wait for their TCP connection. Further clients fall back to TCP."""
+    """The server-side proxy. Once `max_sessions` wait for their TCP connection, more clients fall back to TCP."""
 
     def __init__(self, backend: Peer, max_sessions: int = 250) -> None:
         self.sessions: dict[bytes, _Session] = {}
@@ -25,7 +25,7 @@ class TurboServer:
         self._joined = ExpiringSet(LINGER_S, 100_000)  # A late datagram must not begin a second handshake.
 
     def listen(self, embedded: EmbeddedServers, address: str = "127.0.0.1", port: int = 0) -> int:
-        """On TCP and UDP. Gives the port."""
+        """Listen on TCP and UDP, and return the port."""
         sock = listener(address, port)
         port = sock.getsockname()[1]
         embedded.serve_tcp(sock, self.on_stream)
@@ -33,11 +33,15 @@ class TurboServer:
 
     async def on_datagram(self, data: bytes, peer: Peer, transport: asyncio.DatagramTransport) -> None:
         with suppress(WireError):
-            name, number, payload = framing.pull_header(data)
-            if name not in self.sessions and name not in self._joined and len(self.sessions) < self._max_sessions:
-                self.sessions[name] = _Session(name, peer, transport, self._backend)
-                asyncio.get_running_loop().call_later(LINGER_S, self._expire, name)
-            if (session := self.sessions.get(name)) and session.peer == peer:
+            session_id, number, payload = framing.pull_header(data)
+            if (
+                session_id not in self.sessions
+                and session_id not in self._joined
+                and len(self.sessions) < self._max_sessions
+            ):
+                self.sessions[session_id] = _Session(session_id, peer, transport, self._backend)
+                asyncio.get_running_loop().call_later(LINGER_S, self._expire, session_id)
+            if (session := self.sessions.get(session_id)) and session.peer == peer:
                 session.receive(number, payload)
 
     async def on_stream(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -45,8 +49,8 @@ class TurboServer:
         try:
             async with asyncio.timeout(LINGER_S):
                 if (first := await reader.readexactly(1))[0] != Content.HANDSHAKE:
-                    name, last, _ = framing.pull_header(first + await reader.readexactly(HEADER_BYTES - 1))
-                    backend, first = await self._join(name, last, reader, writer), b""
+                    session_id, last, _ = framing.pull_header(first + await reader.readexactly(HEADER_BYTES - 1))
+                    backend, first = await self._join(session_id, last, reader, writer), b""
                 backend = backend or await _connect(self._backend)
             backend[1].write(first)
             await both_ways(pump(reader, backend[1]), pump(backend[0], writer))
@@ -55,11 +59,14 @@ class TurboServer:
                 backend[1].close()
 
     async def _join(
-        self, name: bytes, last: int, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+        self, session_id: bytes, last: int, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
     ) -> Streams | None:
-        """The client repeats its hello, and gets what it lacks of the answer. None if nothing has happened yet."""
-        self._joined.add(name)
-        session = self.sessions.pop(name, None)
+        """Match a TCP connection to its session, check the repeated hello, and resend the answers after `last`.
+
+        Return the session's connection to the backend, or None if it has none yet.
+        """
+        self._joined.add(session_id)
+        session = self.sessions.pop(session_id, None)
         try:
             backend = await session.hand_over() if session else None
             if last > len(session.sent if session else ()):
@@ -74,8 +81,8 @@ class TurboServer:
             raise
         return backend
 
-    def _expire(self, name: bytes) -> None:
-        if session := self.sessions.pop(name, None):
+    def _expire(self, session_id: bytes) -> None:
+        if session := self.sessions.pop(session_id, None):
             session.close()
 
 
@@ -88,16 +95,16 @@ async def _connect(backend: Peer) -> Streams:
 
 
 class _Session:
-    """Each new datagram pays for one in return, of at most three times the bytes."""
+    """The UDP phase of a handshake. Each new datagram allows one in return, of at most three times its size."""
 
-    def __init__(self, name: bytes, peer: Peer, transport: asyncio.DatagramTransport, address: Peer) -> None:
+    def __init__(self, session_id: bytes, peer: Peer, transport: asyncio.DatagramTransport, address: Peer) -> None:
         self.peer = peer
         self.hello = b""
         self.sent: list[bytes] = []
-        self._name, self._transport, self._address = name, transport, address
+        self._session_id, self._transport, self._address = session_id, transport, address
         self._fragments, self._stream = framing.Reassembly(), b""
         self._datagrams = self._bytes = 0
-        self._paid = asyncio.Event()
+        self._has_credit = asyncio.Event()
         self._backend: Streams | None = None
         self._answering: asyncio.Task[None] | None = None
 
@@ -106,7 +113,7 @@ class _Session:
             return
         self._datagrams += 1
         self._bytes += framing.AMPLIFICATION * (HEADER_BYTES + len(payload))
-        self._paid.set()
+        self._has_credit.set()
         if not self.hello:
             self._stream += self._fragments.take()
             if hello := framing.hello_in(self._stream):
@@ -130,10 +137,10 @@ class _Session:
             writer.write(self.hello)
             while True:
                 while not self._datagrams or self._bytes <= HEADER_BYTES:
-                    self._paid.clear()
-                    await self._paid.wait()
+                    self._has_credit.clear()
+                    await self._has_credit.wait()
                 if not (data := await reader.read(min(PAYLOAD_BYTES, self._bytes - HEADER_BYTES))):
                     return
                 self.sent.append(data)
                 self._datagrams, self._bytes = self._datagrams - 1, self._bytes - HEADER_BYTES - len(data)
-                self._transport.sendto(framing.push_header(self._name, len(self.sent)) + data, self.peer)
+                self._transport.sendto(framing.push_header(self._session_id, len(self.sent)) + data, self.peer)

@@ -15,7 +15,7 @@ async def pump(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> No
 
 
 async def both_ways(*pumps: Coroutine[Any, Any, None]) -> None:
-    """Until both have ended, or one has failed."""
+    """Run the pumps until all have ended or one has failed."""
     tasks = [asyncio.create_task(each) for each in pumps]
     try:
         await asyncio.wait(tasks, return_when=asyncio.FIRST_EXCEPTION)

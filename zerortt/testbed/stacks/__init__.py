@@ -6,8 +6,7 @@ from zerortt.testbed.stacks import proposed
 from zerortt.testbed.stacks.base import CLASSICAL, FOR_TLS12, FOR_TLS13, Stack
 from zerortt.testbed.stacks.dtls import Dtls
 from zerortt.testbed.stacks.lookups import Udp
-from zerortt.testbed.stacks.pages import PageLoad
-from zerortt.testbed.stacks.quic import Quic
+from zerortt.testbed.stacks.quic import PageLoad, Quic
 from zerortt.testbed.stacks.tcp import LibraryTls, OwnTls13, Tcp
 
 _doq = partial(Quic, alpn="doq")
@@ -82,7 +81,7 @@ _PROPOSED = (
     _resolverless("resolverless", 3, ("asgi",), CLASSICAL, proposed.Resolverless, ("resolver",)),
     _turbo("turbotls", 2, ("tls13",), FOR_TLS13, proposed.OverTls, ("turbotls-server", "turbotls-client")),
 )
-ONLY_BY_NAME = {stack.name for stack in _PROPOSED}  # in `handshakes`
+ONLY_BY_NAME = {stack.name for stack in _PROPOSED}  # `handshakes` runs these only if --stacks names them
 STACKS = {
     experiment: {stack.name: stack for stack in stacks}
     for experiment, stacks in {

@@ -1,11 +1,11 @@
-"""What a stack consists of, and what it reports of one sample."""
+"""The interface of a protocol stack under test, and what it records of one sample."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Protocol, runtime_checkable
 
-from zerortt.testbed.services import Kind, RunningServer, Service
+from zerortt.testbed.services import Kind, Servers, Service
 
 CLASSICAL = ("x25519", "p-256")
 FOR_TLS12, FOR_TLS13 = (*CLASSICAL, "dhe"), (*CLASSICAL, "x25519mlkem768")
@@ -13,9 +13,10 @@ FOR_TLS12, FOR_TLS13 = (*CLASSICAL, "dhe"), (*CLASSICAL, "x25519mlkem768")
 
 @dataclass(slots=True)
 class Stopwatch:
-    """`marks` are seconds since its start. `mismatches` say how the intended mode did not happen.
+    """The record of one visit. `marks` are seconds since its start.
 
-    `bodies` are what came, by the size asked for, to be checked once the clock has stopped.
+    `mismatches` say how the connection differed from the intended mode. `bodies` are the answers by requested size, to
+    be checked once the clock has stopped.
     """
 
     timeout_s: float
@@ -33,7 +34,7 @@ class Stopwatch:
         return time.perf_counter() - self._zero
 
     def mark(self, event: str, at_s: float | None = None) -> None:
-        """The first time counts. Events are `transport`, `connect`, `request`, `first_byte`, `done` and `lookup`."""
+        """Record an event's first time: `transport`, `connect`, `request`, `first_byte`, `done` or `lookup`."""
         if event not in self.marks:
             self.marks[event] = self.elapsed_s if at_s is None else at_s
 
@@ -43,7 +44,7 @@ class Stopwatch:
 
 
 class Client(Protocol):
-    """It keeps its credentials from one visit to the next. Its first visit gets them, and is never a sample."""
+    """A stack's client. It keeps credentials between visits; the first visit obtains them and is never a sample."""
 
     @property
     def implementation(self) -> str: ...
@@ -63,17 +64,17 @@ class Prepared(Client, Protocol):
 
 @dataclass(frozen=True, slots=True)
 class Stack:
-    """`round_trips` are those to the first byte, by its specification. Without `exchanges` it is not encrypted.
+    """A protocol stack under test. One without `exchanges` is not encrypted.
 
-    `client` gets the last of the servers that it `needs` as a service, and where each of them and of its `helpers`
-    is. A `proposal` is measured against a `baseline`.
+    `round_trips` counts to the first byte, by the specification. `client` is called with the last service in `needs`,
+    and the running servers of all `needs` and `helpers`. A `proposal` is compared with its `baseline` stack.
     """
 
     name: str
     round_trips: float
     needs: tuple[Kind, ...]
     exchanges: tuple[str, ...]
-    client: Callable[[Service, Mapping[Kind, RunningServer]], Client]
+    client: Callable[[Service, Servers], Client]
     helpers: tuple[Kind, ...] = ()
     proposal: str | None = None
     baseline: str | None = None

@@ -1,12 +1,11 @@
 """The DTLS 1.2 stack."""
 
 import socket
-from collections.abc import Mapping
 
 from zerortt.testbed import dtls
 from zerortt.testbed.content import content
 from zerortt.testbed.devices import SERVER, enlarge_buffer
-from zerortt.testbed.services import Kind, RunningServer, Service
+from zerortt.testbed.services import Servers, Service
 from zerortt.testbed.stacks.base import Stopwatch
 from zerortt.testbed.stacks.openssl import LIBRARY, OpenSsl, client_context
 
@@ -14,11 +13,11 @@ _QUIET_S = 1
 
 
 class Dtls:
-    """A transfer ends with the last chunk that arrives. What is missing then is lost."""
+    """A DTLS client. A transfer ends with the last chunk that arrives, and chunks still missing count as lost."""
 
     implementation = LIBRARY
 
-    def __init__(self, service: Service, servers: Mapping[Kind, RunningServer]) -> None:
+    def __init__(self, service: Service, servers: Servers) -> None:
         self._context, self._port = client_context(service), servers[service.kind].port
 
     def visit(self, watch: Stopwatch, sizes: tuple[int, ...]) -> None:

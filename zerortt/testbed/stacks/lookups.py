@@ -1,13 +1,12 @@
-"""The one DNS question, and asking it over plain UDP."""
+"""The DNS question that every lookup asks, and a client for plain UDP."""
 
 import base64
 import socket
-from collections.abc import Mapping
 from contextlib import suppress
 
 from zerortt.testbed.content import NAME
 from zerortt.testbed.devices import SERVER
-from zerortt.testbed.services import Kind, RunningServer, Service
+from zerortt.testbed.services import Servers, Service
 from zerortt.testbed.stacks.base import Stopwatch
 from zerortt.wire import addresses
 from zerortt.wire.exchange import Request
@@ -28,7 +27,7 @@ def expect_address(watch: Stopwatch, answer: bytes) -> None:
 class Udp:
     implementation = "zerortt"
 
-    def __init__(self, service: Service, servers: Mapping[Kind, RunningServer]) -> None:
+    def __init__(self, service: Service, servers: Servers) -> None:
         self._port = servers["udp"].port
 
     def visit(self, watch: Stopwatch, sizes: tuple[int, ...]) -> None:

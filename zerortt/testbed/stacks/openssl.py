@@ -17,7 +17,7 @@ _GROUP_NAMES = {"secp256r1": "p-256", "prime256v1": "p-256", "ffdhe2048": "dhe"}
 
 
 def client_context(service: Service) -> SSL.Context:
-    """TLS 1.2 resumes by session ID, as in the dissertation."""
+    """Return a context pinned to the service's settings. TLS 1.2 resumes by session ID, as in Sy 2019."""
     version = {"dtls12": DTLS12, "tls12": TLS12}.get(service.kind, TLS13)
     context = SSL.Context(SSL.DTLS_METHOD if version == DTLS12 else SSL.TLS_METHOD)
     context.set_min_proto_version(version)

@@ -1,6 +1,5 @@
-"""The proposals' clients, and the status quo on the same code. All of them validate the certificate."""
+"""The proposals' clients, and their baselines on the same code. All of them validate the certificate."""
 
-from collections.abc import Mapping
 from contextlib import ExitStack, closing
 
 import dns.resolver
@@ -18,7 +17,7 @@ from zerortt.proposals.resolverless.client import ResolverlessClient
 from zerortt.proposals.tokens.client import OUT_OF_BAND, SharingClient
 from zerortt.testbed.content import NAME, SECOND_NAME, TINY_BYTES, path_of
 from zerortt.testbed.devices import NETWORK
-from zerortt.testbed.services import GROUPS, Kind, RunningServer, Service
+from zerortt.testbed.services import GROUPS, Servers, Service
 from zerortt.testbed.stacks.base import Stopwatch
 from zerortt.testbed.stacks.quic import Quic
 from zerortt.wire.certificates import Roots
@@ -28,7 +27,7 @@ _TINY_FILE = path_of(TINY_BYTES)
 
 
 class _Proposed:
-    def __init__(self, service: Service, servers: Mapping[Kind, RunningServer]) -> None:
+    def __init__(self, service: Service, servers: Servers) -> None:
         self._service, self._servers, self._server = service, servers, servers[service.kind]
         self._opened = ExitStack()
 
@@ -40,12 +39,12 @@ class _Proposed:
 
 
 class OverTls(_Proposed):
-    """A full handshake, through TurboTLS's proxies if the stack has them."""
+    """A client that makes a full handshake, through TurboTLS's proxies if the stack has them."""
 
     implementation = "zerortt"
     early = syn_data = False
 
-    def __init__(self, service: Service, servers: Mapping[Kind, RunningServer]) -> None:
+    def __init__(self, service: Service, servers: Servers) -> None:
         super().__init__(service, servers)
         self._https = Https(Roots(self._server.roots), GROUPS[service.exchange])
 
@@ -81,7 +80,7 @@ class FastOpen(EarlyData):
 class Fop(OverTls):
     early = syn_data = True
 
-    def __init__(self, service: Service, servers: Mapping[Kind, RunningServer]) -> None:
+    def __init__(self, service: Service, servers: Servers) -> None:
         super().__init__(service, servers)
         self._client = self._opened.enter_context(closing(FopClient(self._https, lifetime_s=float("inf"))))
 
@@ -122,7 +121,7 @@ class Resolverless(LookupFirst):
 
 
 class OverQuic(_Proposed):
-    """A first contact, after a lookup if the stack has a resolver."""
+    """A client that makes a first contact each time, after a lookup if the stack has a resolver."""
 
     implementation = Quic.implementation
 
@@ -148,7 +147,7 @@ class OverQuic(_Proposed):
 
 
 class WithToken(OverQuic):
-    """The token comes from the resolver if the stack has one, and else from a visit to its first server."""
+    """A client that gets a token from the stack's resolver, or else from a visit to the stack's first server."""
 
     def prepare(self) -> None:
         self._client = client = SharingClient(self._server.roots, PRIVATE, GROUPS[self._service.exchange])
@@ -167,7 +166,7 @@ class WithToken(OverQuic):
 
 
 class Proxied(OverQuic):
-    """Unless it is `cold`, its control connection is open beforehand."""
+    """A QuicSocks client. Unless `cold`, it opens its control connection before the clock starts."""
 
     cold = False
 

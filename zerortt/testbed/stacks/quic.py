@@ -1,9 +1,9 @@
-"""Stacks over QUIC, carrying HTTP/3 or DNS."""
+"""Stacks over QUIC: HTTP/3, DNS, and page loads."""
 
 import ssl
-from collections.abc import Mapping
+from collections.abc import Callable
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import aioquic
 from aioquic import tls
@@ -12,8 +12,8 @@ from aioquic.quic.configuration import QuicConfiguration
 from zerortt.clients.quic import Route, Session
 from zerortt.testbed.content import NAME, path_of
 from zerortt.testbed.devices import enlarge_buffer
-from zerortt.testbed.services import GROUPS, Kind, RunningServer, Service
-from zerortt.testbed.stacks.base import Stopwatch
+from zerortt.testbed.services import GROUPS, Servers, Service
+from zerortt.testbed.stacks.base import Client, Stopwatch
 from zerortt.testbed.stacks.lookups import QUESTION, expect_address
 from zerortt.wire.exchange import Request
 from zerortt.wire.quic.adapter import ObservedClient
@@ -24,7 +24,7 @@ _WINDOW_BYTES = 6 * 2**20  # Linux's largest for TCP
 
 @dataclass(slots=True)
 class Credentials:
-    """The latest that the server issued."""
+    """The latest ticket and token that the server issued."""
 
     ticket: tls.SessionTicket | None = None
     token: bytes = b""
@@ -36,7 +36,7 @@ class Quic:
     def __init__(
         self,
         service: Service,
-        servers: Mapping[Kind, RunningServer],
+        servers: Servers,
         *,
         alpn: str = "h3",
         token: bool = False,
@@ -84,3 +84,32 @@ class Quic:
                 watch.bodies[size] = session.body(stream)
             else:
                 expect_address(watch, session.body(stream))
+
+
+class PageLoad:
+    """A client that looks a name up, and then loads a page over HTTP/3.
+
+    With `shared`, the page is requested in 0-RTT under the ticket from the lookup. RFC 8446, 4.2.10 forbids that, as
+    the ticket is for another ALPN. Both our ends leave that check out.
+    """
+
+    implementation = Quic.implementation
+
+    def __init__(
+        self,
+        service: Service,
+        servers: Servers,
+        *,
+        lookup: Callable[[Service, Servers], Client],
+        shared: bool = False,
+    ) -> None:
+        self._lookup = lookup(replace(service, kind=next(iter(servers))), servers)
+        self._web = Quic(service, servers, early=shared, token=shared)
+        if shared and isinstance(self._lookup, Quic):
+            self._web.credentials = self._lookup.credentials
+
+    def visit(self, watch: Stopwatch, sizes: tuple[int, ...]) -> None:
+        self._web.credentials.ticket = None
+        self._lookup.visit(watch, sizes[:1])
+        watch.marks = {"lookup": watch.marks["done"]}
+        self._web.visit(watch, sizes)

@@ -1,13 +1,12 @@
 """Stacks over TCP: plain, and TLS with and without Fast Open, carrying HTTP or DNS."""
 
 import time
-from collections.abc import Mapping
 
 from OpenSSL import SSL
 
 from zerortt.clients.stream import Download, Layer, Plaintext, TcpRequest, tcp_socket
 from zerortt.testbed.content import NAME, path_of
-from zerortt.testbed.services import GROUPS, Kind, RunningServer, Service
+from zerortt.testbed.services import GROUPS, Servers, Service
 from zerortt.testbed.stacks.base import Stopwatch
 from zerortt.testbed.stacks.lookups import QUESTION, expect_address
 from zerortt.testbed.stacks.openssl import LIBRARY, OpenSsl, client_context
@@ -19,7 +18,7 @@ from zerortt.wire.tls.groups import group_name, new_share
 class Tcp:
     implementation = "Linux"
 
-    def __init__(self, service: Service, servers: Mapping[Kind, RunningServer], *, tfo: bool = False) -> None:
+    def __init__(self, service: Service, servers: Servers, *, tfo: bool = False) -> None:
         self._service = service
         self._peer = servers[service.kind].peer
         self._tfo = tfo
@@ -39,7 +38,7 @@ class Tcp:
         self._check(layer, watch)
 
     def _open(self, request: bytes) -> tuple[Layer, bool]:
-        """And whether the request is already on its way out."""
+        """Return a new layer, and whether its first output holds the request."""
         return Plaintext(request), True
 
     def _was_declined(self, layer: Layer) -> bool:
@@ -52,9 +51,7 @@ class Tcp:
 class LibraryTls(Tcp):
     implementation = LIBRARY
 
-    def __init__(
-        self, service: Service, servers: Mapping[Kind, RunningServer], *, tfo: bool = False, resume: bool = False
-    ) -> None:
+    def __init__(self, service: Service, servers: Servers, *, tfo: bool = False, resume: bool = False) -> None:
         super().__init__(service, servers, tfo=tfo)
         self._context, self._resume = client_context(service), resume
         self._session: SSL.Session | None = None
@@ -72,14 +69,14 @@ class LibraryTls(Tcp):
 
 
 class OwnTls13(Tcp):
-    """No library for Python can send early data or pin the group."""
+    """A client on our own TLS 1.3, since no library for Python can send early data or pin the group."""
 
     implementation = "zerortt"
 
     def __init__(
         self,
         service: Service,
-        servers: Mapping[Kind, RunningServer],
+        servers: Servers,
         *,
         tfo: bool = False,
         resume: bool = False,
