@@ -6,7 +6,7 @@ from enum import StrEnum
 
 
 class Attribution(StrEnum):
-    """What showed that one host caused a request to another.
+    """The evidence that one host caused a request to another.
 
     `REFERER` includes the Origin header. Both name the document, never its script.
     """
@@ -21,9 +21,9 @@ class Attribution(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Node:
-    """A host, once for TLS and once for plain HTTP. `parent` is an earlier node's index; the root's is None.
+    """A host in a page load; one that was asked both with and without TLS has two nodes.
 
-    `names` are those of its certificate, where known.
+    `parent` is an earlier node's index, or None for the root. `names` are those of its certificate, where known.
     """
 
     host: str
@@ -44,42 +44,42 @@ class Node:
 Tree = Sequence[Node]
 
 
-def levels(tree: Tree, pays: Callable[[int], bool]) -> list[tuple[int, int]]:
-    """For each node, the least and the most paying nodes on its path from the root.
+def levels(tree: Tree, counts: Callable[[int], bool]) -> list[tuple[int, int]]:
+    """Return, for each node, the least and the most nodes that `counts` accepts on its path from the root.
 
-    They differ below a node of unknown cause, which may hang under any that came before it.
+    The two differ below a node of unknown cause, whose parent may be any earlier node.
     """
     found: list[tuple[int, int]] = []
     deepest = 0
     for at, node in enumerate(tree):
         low, high = found[node.parent] if node.parent is not None else (found[0][0], deepest) if at else (0, 0)
-        found.append((low + pays(at), high + pays(at)))
+        found.append((low + counts(at), high + counts(at)))
         deepest = max(deepest, found[-1][1])
     return found
 
 
-def chain_bounds(tree: Tree, pays: Callable[[int], bool]) -> tuple[int, int]:
-    found = levels(tree, pays)
+def chain_bounds(tree: Tree, counts: Callable[[int], bool]) -> tuple[int, int]:
+    found = levels(tree, counts)
     return max((low for low, _ in found), default=0), max((high for _, high in found), default=0)
 
 
-def longest_chain(tree: Tree, pays: Callable[[int], bool]) -> int | None:
-    """None unless it is the same wherever the nodes of unknown cause hang."""
-    unknown = any(node.cause == Attribution.UNKNOWN and pays(at) for at, node in enumerate(tree))
+def longest_chain(tree: Tree, counts: Callable[[int], bool]) -> int | None:
+    """Return the most counted nodes on any path, or None if that depends on the parents of nodes of unknown cause."""
+    unknown = any(node.cause == Attribution.UNKNOWN and counts(at) for at, node in enumerate(tree))
     # In a recording that names no cause at all, a stray request may as well be the browser's own.
     if unknown and all(node.cause in (Attribution.ROOT, Attribution.REDIRECT, Attribution.UNKNOWN) for node in tree):
         return None
-    low, high = chain_bounds(tree, pays)
+    low, high = chain_bounds(tree, counts)
     return low if low == high else None
 
 
 def depth(tree: Tree) -> int | None:
-    """Sy's: the TLS hosts on the longest of the routes from the root, which counts as one."""
+    """Return the depth as Sy defines it: the most TLS hosts on a route from the root, the root included."""
     return longest_chain(tree, lambda at: tree[at].has_handshake)
 
 
 def depth_at_onload(tree: Tree) -> int | None:
-    """TurboTLS's: the same among the requests that began before the load event."""
+    """Return the depth as the TurboTLS study defines it: among the requests that began before the load event."""
     if any(node.before_onload is None for node in tree):
         return None
     return longest_chain(tree, lambda at: tree[at].has_handshake and bool(tree[at].before_onload))

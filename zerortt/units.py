@@ -11,7 +11,7 @@ _PART = r"(\d+(?:\.\d*)?|\.\d+)\s*(ms|min|[smhdw])\s*"
 
 
 def parse_duration(text: str | float) -> float:
-    """Seconds in `90`, `45m` or `1h30m`."""
+    """Return the seconds in a text such as `90`, `45m` or `1h30m`."""
     spelled = str(text).strip().lower()
     if re.fullmatch(f"(?:{_PART})+", spelled):
         return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_PART, spelled))
@@ -25,7 +25,7 @@ def parse_duration(text: str | float) -> float:
 
 
 def format_duration(seconds: float) -> str:
-    """A duration in its largest fitting unit, to one decimal."""
+    """Format a duration in its largest fitting unit, to one decimal."""
     for unit in ("d", "h", "min"):
         if seconds >= _SECONDS[unit]:
             return f"{round(seconds / _SECONDS[unit], 1):g} {unit}"
@@ -33,10 +33,10 @@ def format_duration(seconds: float) -> str:
 
 
 def format_time(epoch_s: float) -> str:
-    """ISO 8601 in UTC, to the millisecond."""
+    """Format a time as ISO 8601 in UTC, to the millisecond."""
     return datetime.fromtimestamp(epoch_s, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 def counted(count: int, noun: str) -> str:
-    """As in `1 target` and `1,000 targets`."""
+    """Format a count with its noun, as in `1 target` and `1,000 targets`."""
     return f"{count:,} {noun}" + "s" * (count != 1)

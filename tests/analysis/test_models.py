@@ -11,15 +11,15 @@ from hypothesis import strategies as st
 import zerortt as api
 from tests.support.running import jsonl, zerortt
 from zerortt.analysis.models import tracking
-from zerortt.analysis.published import printed
+from zerortt.analysis.published import cited_value
 
 
 def test_the_published_failure_rates_give_table_3_6():
     for row in api.simulate_tfo(published=True).to_dict("records"):
         revisit = f"revisit {row['revisit']}"
         for n in range(3):
-            assert round(100 * row[f"p_save_{n}"], 1) == printed("sy-tab-3.6", f"TFO/TLS P(save {n} RTT)", revisit)
-        assert round(row["saved_ms"], 1) == -printed("sy-tab-3.6", "TFO/TLS mean delay change", revisit)
+            assert round(100 * row[f"p_save_{n}"], 1) == cited_value("sy-tab-3.6", f"TFO/TLS P(save {n} RTT)", revisit)
+        assert round(row["saved_ms"], 1) == -cited_value("sy-tab-3.6", "TFO/TLS mean delay change", revisit)
         assert row["fop_saved_ms"] == 120
 
 

@@ -1,1 +1,1 @@
-"""Frames in, frames out: shares, figures and the report. Nothing here touches the network."""
+"""Statistics, simulations, figures and the report, all from stored rows. Nothing here touches the network."""

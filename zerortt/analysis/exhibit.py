@@ -1,4 +1,4 @@
-"""One artifact, built: for the report's page, or to show in a notebook."""
+"""Building one artifact, for the report's page or for a notebook."""
 
 import base64
 import difflib
@@ -12,11 +12,11 @@ from matplotlib.figure import Figure
 
 from zerortt.analysis import tabular
 from zerortt.analysis.artifacts import ARTIFACTS
-from zerortt.analysis.artifacts.base import Artifact, Built, NoData
+from zerortt.analysis.artifacts.base import Artifact, Content
 from zerortt.analysis.figures import make_figure, rendered
-from zerortt.analysis.origin import MODEL, origin_of_all
+from zerortt.analysis.origin import MODEL, describe_origin
 from zerortt.analysis.published import published
-from zerortt.analysis.results import FrameReader
+from zerortt.analysis.results import FrameReader, NoData
 from zerortt.errors import InputError
 from zerortt.store.tables import Run
 from zerortt.units import format_time
@@ -43,9 +43,8 @@ class Exhibit:
         return rendered(self.figure, "png") if self.figure else b""
 
     def _repr_html_(self) -> str:
-        return (
-            templates().get_template("exhibit.html").render(exhibit=self, picture=base64.b64encode(self._png).decode())
-        )
+        picture = base64.b64encode(self._png).decode()
+        return templates().get_template("exhibit.html").render(exhibit=self, picture=picture)
 
     def __repr__(self) -> str:
         return f"<{self.id}: {self.title}. {self.origin or self.notes}>"
@@ -68,26 +67,28 @@ def artifact_named(name: str) -> Artifact:
 
 
 def exhibit_of(reader: FrameReader, artifact: Artifact) -> tuple[Exhibit, tuple[Run, ...]]:
-    """And the runs that it came from."""
+    """Build an artifact, and return it with the runs that its data came from."""
     try:
-        built, runs = _build(reader, artifact)
+        content, runs = _build(reader, artifact)
     except NoData as reason:
         notes, empty = f"Nothing to show: {reason}. Collect it with {artifact.command}.", pd.DataFrame()
         return Exhibit(artifact.id, artifact.title, "", notes, None, empty, empty, published(artifact.id)), ()
-    label = origin_of_all(reader, runs[0], runs[1:], of_all_rounds=built.of_all_rounds) if runs else MODEL
-    figure, data = make_figure(built.draw, label, built.height), built.table if built.data is None else built.data
-    return Exhibit(
-        artifact.id, artifact.title, label, built.notes, figure, built.table, data, published(artifact.id)
-    ), runs
+    label = describe_origin(reader, *runs, of_all_rounds=content.of_all_rounds) if runs else MODEL
+    figure, data = (
+        make_figure(content.draw, label, content.height),
+        content.table if content.data is None else content.data,
+    )
+    theirs = published(artifact.id)
+    return Exhibit(artifact.id, artifact.title, label, content.notes, figure, content.table, data, theirs), runs
 
 
-def _build(reader: FrameReader, artifact: Artifact) -> tuple[Built, tuple[Run, ...]]:
+def _build(reader: FrameReader, artifact: Artifact) -> tuple[Content, tuple[Run, ...]]:
     reason = NoData("no run holds the data")
     for run in filter(None, map(reader.run_of, artifact.tables)):
         try:
             if artifact.build:
-                built = artifact.build(reader, run)
-                return built, built.other_runs if built.from_others_alone else (run, *built.other_runs)
+                content = artifact.build(reader, run)
+                return content, content.other_runs if content.from_others_alone else (run, *content.other_runs)
         except NoData as lack:
             reason = lack
     if not artifact.model:

@@ -1,4 +1,4 @@
-"""The look of all figures: one column wide, and readable in grey and to the colour-blind."""
+"""The style of all figures: one column wide, and readable in grey and to the colour-blind."""
 
 import io
 import textwrap
@@ -45,7 +45,7 @@ _STYLE: Any = {
 
 
 def make_figure(draw: Callable[[Axes], None], origin: str, height: float) -> Figure:
-    """With the data's origin inside the picture, so that it travels with it."""
+    """Draw a figure with its data's origin inside the picture, so that no copy loses it."""
     with _styled():
         figure = Figure(figsize=(3.5, height), layout="constrained")
         axes = figure.add_subplot()
@@ -57,7 +57,7 @@ def make_figure(draw: Callable[[Axes], None], origin: str, height: float) -> Fig
 
 
 def rendered(figure: Figure, form: str) -> bytes:
-    """As `png` or `pdf`, the same bytes for the same data."""
+    """Return the figure as `png` or `pdf`. The same data gives the same bytes."""
     with _styled(), io.BytesIO() as file:
         figure.savefig(file, format=form, dpi=250, metadata={"Software" if form == "png" else "CreationDate": None})
         return file.getvalue()
@@ -75,7 +75,7 @@ def line_style(index: int) -> dict[str, Any]:
 
 
 def each_series(frame: pd.DataFrame, column: str, first: int = 0) -> Iterator[tuple[int, str, pd.DataFrame]]:
-    """With the number of its style. A mechanism has the same one in every figure."""
+    """Yield each group's style number, name and rows. A mechanism has the same style in every figure."""
     groups = {str(name): rows for name, rows in frame.groupby(column, sort=False)}
     are_mechanisms = groups.keys() <= set(_MECHANISMS)
     for index, (name, rows) in enumerate(groups.items(), first):
@@ -83,7 +83,7 @@ def each_series(frame: pd.DataFrame, column: str, first: int = 0) -> Iterator[tu
 
 
 def plot_cdf(axes: Axes, curves: pd.DataFrame, x: str, left: float, right: float) -> None:
-    """One step curve for each `series`, from its `cumulative_pct`, drawn across the whole axis."""
+    """Draw the `cumulative_pct` of each `series` as a step curve across the whole axis."""
     for index, name, curve in each_series(curves, "series"):
         xs = [left, *curve[x].clip(lower=left), max(right, curve[x].max())]
         ys = [0, *curve["cumulative_pct"], curve["cumulative_pct"].iloc[-1]]
@@ -97,7 +97,7 @@ def plot_published(axes: Axes, points: Iterable[tuple[float, float]], label: str
 
 
 def time_axis(axes: Axes, left_s: float, right_s: float, *, vertical: bool = False) -> None:
-    """Logarithmic, labelled in human units."""
+    """Make an axis logarithmic, and label it with durations such as `10 min`."""
     ticks = [tick for tick in _TIME_TICKS_S if left_s <= tick <= right_s]
     if len(ticks) < 3:
         ticks = [tick for tick in sorted((*_TIME_TICKS_S, *_FINER_TICKS_S)) if left_s <= tick <= right_s]
@@ -115,7 +115,7 @@ def date_axis(axes: Axes) -> None:
 
 
 def plot_boxes(axes: Axes, series: Mapping[str, "pd.Series[float]"], hatched: Collection[str] = ()) -> None:
-    """One horizontal box for each, from the top down at 0, 1 and so on. The whiskers reach the extremes."""
+    """Draw a horizontal box plot of each series, at 0, 1 and so on from the top. Whiskers reach the extremes."""
     for at, (name, values) in enumerate(series.items()):
         low, p25, median, p75, high = values.quantile([0, 0.25, 0.5, 0.75, 1])
         axes.plot([low, high], [at, at], "|-", color="black", linewidth=0.6)
@@ -129,7 +129,7 @@ def plot_boxes(axes: Axes, series: Mapping[str, "pd.Series[float]"], hatched: Co
 
 
 def plot_bars(axes: Axes, table: pd.DataFrame, category: str, series: dict[str, str], digits: int = 1) -> None:
-    """Horizontal groups of bars. `series` maps columns to labels; published ones are grey."""
+    """Draw a group of horizontal bars for each row. `series` maps columns to labels; published values are grey."""
     height = 0.8 / len(series)
     for index, (column, label) in enumerate(series.items()):
         colour = "#d0d0d0" if column.startswith("published") else COLOURS[index]

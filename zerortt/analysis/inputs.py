@@ -9,7 +9,7 @@ import pandas as pd
 from zerortt.analysis.models import pageloads, tracking
 from zerortt.analysis.models.pageloads import Costs
 from zerortt.analysis.pageset import PageSet
-from zerortt.analysis.published import printed
+from zerortt.analysis.published import cited_value
 from zerortt.analysis.results import FrameReader
 from zerortt.store.tables import TABLES, Run
 
@@ -26,14 +26,14 @@ MARKED_LIFETIMES_S = {
 PUBLISHED_RTTS_MS = (30, 30, 60)  # to the resolver, from there to the server, and direct
 
 _SWEEP_S = (60, 14 * 86400, 43)
-# Never printed, but the only rate that gives all four cells of the table's third column.
+# Sy does not give this rate, but no other yields all four cells of the third column of table 3.6.
 _THIRD_FAILURE_RATE = 0.09564
 _HOSTS_WITH_TFO_THROUGHOUT = 30_218
 
 
 @dataclass(frozen=True, slots=True)
 class Means:
-    """Of a page: its TLS hosts and trust groups, and the longest chains of each."""
+    """The mean number of a page's TLS hosts and trust groups, and of the longest chain of each."""
 
     hosts: float
     groups: float
@@ -42,44 +42,50 @@ class Means:
 
 
 def published_failure_rates() -> list[float]:
-    first = printed("sy-fig-3.3", "new addresses", "connection 2") / _HOSTS_WITH_TFO_THROUGHOUT
-    return [first, printed("sy-fig-3.3", "failure rate", "connection 3") / 100, _THIRD_FAILURE_RATE]
+    first = cited_value("sy-fig-3.3", "new addresses", "connection 2") / _HOSTS_WITH_TFO_THROUGHOUT
+    return [first, cited_value("sy-fig-3.3", "failure rate", "connection 3") / 100, _THIRD_FAILURE_RATE]
 
 
 def published_means() -> Means:
     tables = (("sy-tab-5.4", "mean full handshakes"), ("sy-tab-5.5", "mean longest path of full handshakes"))
-    return Means(*(printed(*table, f"{policy} resumption") for table in tables for policy in ("no", "cross-host")))
+    return Means(*(cited_value(*table, f"{policy} resumption") for table in tables for policy in ("no", "cross-host")))
 
 
 def published_costs(*, zero_rtt: bool = False) -> Costs:
-    """TLS 1.3 at next to no round-trip time, and the round CPU figures of the study's section 5.4.4."""
+    """Return Sy's costs: TLS 1.3 at almost no round-trip time, and the rounded CPU times of section 5.4.4."""
     modes = ("full", "0-RTT resumed" if zero_rtt else "1-RTT resumed")
-    full_ms, resumed_ms = (printed("sy-tab-5.1", f"TLS 1.3 {mode}", "RTT 0.3 ms") for mode in modes)
+    full_ms, resumed_ms = (cited_value("sy-tab-5.1", f"TLS 1.3 {mode}", "RTT 0.3 ms") for mode in modes)
     return Costs(full_ms, resumed_ms, 8, 2)
 
 
 def means_of(pages: PageSet) -> Means:
-    """Each pair of means is over the same sites: those with groups, if any has. What no site gives is NaN."""
+    """Average the sites' figures. A figure that no site has is NaN.
+
+    Hosts and groups are averaged over the same sites, those with known groups if there are any. So are both depths.
+    """
     means = []
     for plain, grouped in (("hosts", "groups"), ("depth", "group_depth")):
         frame = pages.figures[[plain, grouped]].astype(float)
         means += list(
             frame.dropna().mean()
-            if informative(pages, grouped)
-            else [frame[plain].mean() if informative(pages, plain) else np.nan, np.nan]
+            if is_representative(pages, grouped)
+            else [frame[plain].mean() if is_representative(pages, plain) else np.nan, np.nan]
         )
     return Means(*means)
 
 
-def informative(pages: PageSet, column: str) -> bool:
-    """A lone host's depth is known from any recording, so such pages cannot stand for the others."""
+def is_representative(pages: PageSet, column: str) -> bool:
+    """Whether the sites for which a figure is known can stand for all.
+
+    Pages of one host cannot: any recording gives their depth.
+    """
     frame = pages.figures
     return bool(frame[column].notna().all() or (frame[column].notna() & (frame["hosts"] > 1)).any())
 
 
 def pairs_of(pages: PageSet, top: int | None = None) -> pd.DataFrame:
-    """Two sites in turn. Only those with known certificates, if any has."""
-    known = informative(pages, "certificate_groups")
+    """Count the handshakes for pairs of sites visited in turn. If any site has known certificates, only such count."""
+    known = is_representative(pages, "certificate_groups")
     certified = pages.figures["certificate_groups"].notna()
     chosen = [
         (pageloads.hosts_of(site.tree), site.trust)
@@ -91,7 +97,7 @@ def pairs_of(pages: PageSet, top: int | None = None) -> pd.DataFrame:
 
 
 def sweep_lifetimes_s(run: Run) -> list[float]:
-    """Fifty from a minute to two weeks, less those that are longer than the trace."""
+    """Return fifty lifetimes from a minute to two weeks, less those that are longer than the trace."""
     lifetimes = sorted({*np.geomspace(*_SWEEP_S).round(), *MARKED_LIFETIMES_S.values()})
     return [float(each) for each in lifetimes if each <= max(trace_length_s(run), lifetimes[1])]
 

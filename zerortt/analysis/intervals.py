@@ -1,4 +1,4 @@
-"""95% confidence intervals. They reflect how many were counted, never how those were chosen."""
+"""95% confidence intervals. They reflect the size of a sample, never how it was chosen."""
 
 import math
 from collections.abc import Callable
@@ -17,7 +17,7 @@ def percent(part: float, whole: float) -> float:
 
 
 def wilson(yes: int, total: int) -> tuple[float, float]:
-    """The score interval of a share, in percent."""
+    """Return Wilson's score interval for a share, in percent."""
     if not total:
         return math.nan, math.nan
     centre = yes + _Z95**2 / 2
@@ -26,7 +26,7 @@ def wilson(yes: int, total: int) -> tuple[float, float]:
 
 
 def with_wilson(table: pd.DataFrame, count: str, of: str, after: str, upper: str | None = None) -> pd.DataFrame:
-    """The table with the interval's two columns behind `after`. A share known only as a range has an `upper` count."""
+    """Insert the interval of a share behind the column `after`. A share known only as a range has an `upper` count."""
     table, at = table.copy(), list(table).index(after) + 1
     for side, (name, counts) in enumerate((("ci_low_pct", table[count]), ("ci_high_pct", table[upper or count]))):
         ends = [
@@ -37,24 +37,24 @@ def with_wilson(table: pd.DataFrame, count: str, of: str, after: str, upper: str
 
 
 def paired_change(gained: int, lost: int, total: int) -> tuple[float, float]:
-    """Of the change in a share among the same hosts, in points (Agresti and Min, 2005)."""
+    """Return the interval for the change in a share among the same hosts, in points (Agresti and Min, 2005)."""
     up, down, n = gained + 0.5, lost + 0.5, total + 2
     spread = _Z95 * math.sqrt(up + down - (up - down) ** 2 / n)
     return max(percent(up - down - spread, n), -100), min(percent(up - down + spread, n), 100)
 
 
 def bootstrap(statistic: Callable[..., Any], *columns: ArrayLike) -> tuple[float, float, float]:
-    """The statistic of the columns, and its interval from seeded resamples of their rows."""
-    arrays, chance = [np.asarray(column, float) for column in columns], np.random.default_rng(0)
+    """Return the statistic of the columns, and its interval from seeded resamples of their rows."""
+    arrays, rng = [np.asarray(column, float) for column in columns], np.random.default_rng(0)
     if (size := len(arrays[0])) < 2:
         return float(statistic(*arrays)) if size else math.nan, math.nan, math.nan
-    draws = (chance.integers(size, size=size) for _ in range(_RESAMPLES))
+    draws = (rng.integers(size, size=size) for _ in range(_RESAMPLES))
     low, high = np.percentile([statistic(*(array[rows] for array in arrays)) for rows in draws], [2.5, 97.5])
     return float(statistic(*arrays)), float(low), float(high)
 
 
 def median_interval(values: ArrayLike) -> tuple[float, float]:
-    """Between two order statistics, so it assumes no distribution. Fewer than six values give none."""
+    """Return the median's interval from order statistics, which assumes no distribution. NaN below six values."""
     ordered = np.sort(np.asarray(values, float))
     size, left_out, tail = len(ordered), -1, 0.0
     while left_out < size:
@@ -67,5 +67,5 @@ def median_interval(values: ArrayLike) -> tuple[float, float]:
 
 
 def ratio(above: ArrayLike, below: ArrayLike) -> float:
-    """Of the sums."""
+    """Return the ratio of the two sums."""
     return percent(float(np.sum(above)), float(np.sum(below))) / 100

@@ -1,7 +1,6 @@
-"""The page loads of a run as the simulations take them: one tree for each site, with what is known of trust."""
+"""A run's page loads as the simulations take them: a domain tree for each site, and which of its hosts share trust."""
 
 from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -9,14 +8,13 @@ import pandas as pd
 
 from zerortt.analysis.models import pageloads
 from zerortt.analysis.models.pageloads import Trust
-from zerortt.analysis.results import FrameReader
+from zerortt.analysis.results import FrameReader, NoData
+from zerortt.store import summaries
 from zerortt.store.imported import Page, PageHost
 from zerortt.store.reader import StoreReader
-from zerortt.store.tables import TABLES, Run
+from zerortt.store.tables import Run
 from zerortt.trees import Attribution, Node, Tree
 from zerortt.units import counted
-
-_TLS_MECHANISMS = "'tls12-id', 'tls12-ticket', 'tls13-psk', 'quic-psk'"
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,7 +26,10 @@ class Site:
 
 @dataclass(frozen=True, slots=True)
 class PageSet:
-    """`figures` has a row for each of `sites`. `evidence` are the runs that probed their hosts."""
+    """One good load of each site. `figures` has a row for each, and `exclusions` says which loads were left out.
+
+    `evidence` are the runs that probed the pages' hosts for certificates and shared sessions.
+    """
 
     sites: list[Site]
     figures: pd.DataFrame
@@ -52,7 +53,8 @@ def page_set(reader: FrameReader, run: Run) -> PageSet:
         return page.depth is None, not any(node.names for node in trees[page.page])
 
     evidence = _evidence(store, run)
-    certified, tested = _certificates(store, evidence), [_shared(store, each) for each in reversed(evidence)]
+    certified = {host: names for each in evidence for host, names in summaries.certificate_names(store, each).items()}
+    tested = [summaries.tls_groups(store, each.run) for each in reversed(evidence)]
     sites = []
     for page in (min(found, key=lacks) for found in loads.values()):
         tree, hosts = trees[page.page], pageloads.hosts_of(trees[page.page])
@@ -64,7 +66,10 @@ def page_set(reader: FrameReader, run: Run) -> PageSet:
     figures.insert(0, "site", [site.page.site for site in sites])
     gone = ", ".join(f"{count:,} that {words}" for words, count in left_out.items() if count)
     exclusions = f"{counted(len(sites), 'site')}, from {counted(len(sites) + sum(left_out.values()), 'page load')}"
-    return PageSet(sites, figures, f"{exclusions}; left out are {gone}." if gone else f"{exclusions}.", evidence)
+    exclusions += f"; left out are {gone}" if gone else ""
+    if not sites:
+        raise NoData(exclusions)
+    return PageSet(sites, figures, f"{exclusions}.", evidence)
 
 
 def _node(row: PageHost) -> Node:
@@ -73,7 +78,7 @@ def _node(row: PageHost) -> Node:
 
 
 def _evidence(store: StoreReader, pages: Run) -> tuple[Run, ...]:
-    """The complete runs that probed these pages' hosts."""
+    """Return the complete runs that probed these pages' hosts."""
     theirs = (run for run in store.runs() if run.options.get("from_run") in (str(pages.run), pages.name or ""))
     is_import = "hosts" not in pages.tables
     return tuple(
@@ -83,26 +88,8 @@ def _evidence(store: StoreReader, pages: Run) -> tuple[Run, ...]:
     )
 
 
-def _certificates(store: StoreReader, runs: Sequence[Run]) -> dict[str, frozenset[str]]:
-    [column], names = TABLES["certificates"].select("names"), dict[str, frozenset[str]]()
-    for run in runs:
-        for table in (table for table in ("quic", "tls12", "tls13", "traits") if table in run.tables):
-            query = f"SELECT host, names FROM {table} JOIN certificates ON certificate = fingerprint WHERE run = ?"
-            names |= {host: frozenset(column.decode(found)) for host, found in store.fetch(query, run.run)}
-    return names
-
-
-def _shared(store: StoreReader, run: Run) -> dict[str, set[tuple[str, int]]]:
-    """The groups of every host whose TLS sessions the run set out to test."""
-    shared: dict[str, set[tuple[str, int]]] = {}
-    query = f'SELECT host, mechanism, "group" FROM groups WHERE run = ? AND mechanism IN ({_TLS_MECHANISMS})'
-    for host, mechanism, group in store.fetch(query, run.run):
-        shared.setdefault(host, set()).update([(mechanism, group)] if group else [])
-    return shared
-
-
 def host_rows(site: Site) -> pd.DataFrame:
-    """Each TLS host of a page with its three groups, numbered within the page."""
+    """Return a page's TLS hosts with their trust groups by certificate, by resumption and by both, numbered from 1."""
     hosts = pageloads.hosts_of(site.tree)
     nodes = [node for node in site.tree if node.has_handshake]
     parents = [None if node.parent is None else site.tree[node.parent].host for node in nodes]
@@ -112,5 +99,5 @@ def host_rows(site: Site) -> pd.DataFrame:
     for name, groups in groupings.items():
         numbers = {host: n for n, group in enumerate(groups or [], 1) for host in group}
         frame[f"{name}group"] = pd.array([numbers.get(host) for host in hosts], "Int64")
-    paying = pageloads.payers(site.tree, union) if (union := groupings[""]) else None
-    return frame.assign(pays=pd.array([None if paying is None else host in paying for host in hosts], "boolean"))
+    full = pageloads.full_handshake_hosts(site.tree, union) if (union := groupings[""]) else None
+    return frame.assign(pays=pd.array([None if full is None else host in full for host in hosts], "boolean"))

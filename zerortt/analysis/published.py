@@ -1,5 +1,6 @@
-"""The numbers that the studies print. They are an overlay and never enter a result."""
+"""The values that the studies publish. They are shown beside a result and never enter one."""
 
+from collections import defaultdict
 from functools import cache
 from pathlib import Path
 
@@ -15,14 +16,21 @@ def published(artifact: str) -> pd.DataFrame:
     return _all()[_all()["artifact"] == artifact].drop(columns="artifact")
 
 
-def printed(artifact: str, series: str, x: str = "", unit: str | None = None) -> float:
-    """A value that is known to be there."""
-    value = published_value(artifact, series, x, unit)
-    assert value is not None, (artifact, series, x)
-    return value
+@cache
+def _by_series() -> dict[tuple[str, str, str], list[tuple[str, str]]]:
+    index = defaultdict(list)
+    for artifact, series, x, unit, value in _all()[["artifact", "series", "x", "unit", "value"]].to_numpy():
+        index[artifact, series, x].append((unit, value))
+    return index
 
 
 def published_value(artifact: str, series: str, x: str = "", unit: str | None = None) -> float | None:
-    rows = published(artifact)
-    rows = rows[(rows["series"] == series) & (rows["x"] == x) & ((rows["unit"] == unit) | (unit is None))]
-    return float(rows["value"].iloc[0]) if len(rows) else None
+    found = _by_series().get((artifact, series, x), ())
+    return next((float(value) for its_unit, value in found if unit in (None, its_unit)), None)
+
+
+def cited_value(artifact: str, series: str, x: str = "", unit: str | None = None) -> float:
+    """Return a published value that is known to exist."""
+    value = published_value(artifact, series, x, unit)
+    assert value is not None, (artifact, series, x)
+    return value

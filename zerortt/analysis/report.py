@@ -17,7 +17,7 @@ _FORMS = ("png", "pdf", "csv", "tex")
 
 
 def write_report(results: Results, folder: Path | None, only: Sequence[str], options: ReportOptions) -> Path:
-    """With `only`, the page has those artifacts, and the files of the others stay as they are."""
+    """Write the report and return its page. With `only`, the files of other artifacts stay as they are."""
     folder = folder or results.db.parent / "report"
     wanted = {artifact_named(name.strip()).id for text in only for name in text.split(",")} or set(ARTIFACTS)
     exhibits: dict[str, Exhibit] = {}
@@ -29,16 +29,9 @@ def write_report(results: Results, folder: Path | None, only: Sequence[str], opt
             exhibits[name], used = exhibit_of(reader, ARTIFACTS[name])
             runs |= {run.run: run for run in used}
     answers = {question: [exhibits[a.id] for a in found if a.id in wanted] for question, found in QUESTIONS.items()}
-    page = (
-        templates()
-        .get_template("report.html")
-        .render(
-            questions={question: found for question, found in answers.items() if found},
-            runs=[runs[number] for number in sorted(runs)],
-            forms=_FORMS,
-            version=__version__,
-        )
-    )
+    questions = {question: found for question, found in answers.items() if found}
+    template, in_order = templates().get_template("report.html"), [runs[number] for number in sorted(runs)]
+    page = template.render(questions=questions, runs=in_order, forms=_FORMS, version=__version__)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         for exhibit in exhibits.values():

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from os import PathLike
@@ -12,10 +12,11 @@ from typing import Any, TypeVar, cast
 import pandas as pd
 
 from zerortt.readers.prefixes import Prefixes
+from zerortt.store import summaries
 from zerortt.store.reader import StoreReader
 from zerortt.store.schema import Column, Kind
 from zerortt.store.studytables import RoundList
-from zerortt.store.tables import TABLES, Run, table_named
+from zerortt.store.tables import Run, table_named
 
 T = TypeVar("T")
 
@@ -24,9 +25,10 @@ _BATCH = 100_000
 
 
 class Results:
-    """Each table is an attribute, read anew on every access. Verdicts are nullable booleans, bytes are hex.
+    """The tables of a database, each an attribute that is read anew on every access.
 
-    It may be given wherever a database is read, and then stands for its run too.
+    Verdicts are nullable booleans, and bytes are hex. A function that reads a database also takes a `Results`, and then
+    uses its run.
     """
 
     def __init__(self, db: str | PathLike[str], run: int | str | None = None) -> None:
@@ -39,41 +41,50 @@ class Results:
         return str(self.db)
 
     def __iter__(self) -> Iterator[str]:
-        """The names of the tables."""
-        return iter(TABLES)
+        """Iterate over the names of the tables, those of plug-ins included."""
+        with StoreReader(self.db) as store:
+            return iter(list(store.tables))
 
     def __getattr__(self, table: str) -> pd.DataFrame:
-        if table not in TABLES:
-            raise AttributeError(f"there is no table {table!r}: choose from {', '.join(TABLES)}")
+        # Notebooks and pickle probe for private names, the latter before `db` is set.
+        if table.startswith("_"):
+            raise AttributeError(table)
+        if table not in (names := list(self)):
+            raise AttributeError(f"there is no table {table!r}: choose from {', '.join(names)}")
         return self[table]
 
     def __getitem__(self, table: str) -> pd.DataFrame:
-        declared = table_named(table)
         with StoreReader(self.db) as store:
+            declared = table_named(table)
             return _frame(declared.columns, store.default_rows(declared, self.run))
 
     def __dir__(self) -> list[str]:
-        return [*TABLES, "db", "run"]
+        return [*self, "db", "run"]
 
     def __repr__(self) -> str:
-        return f"<zerortt results in {self.db.name}{f', run {self.run}' if self.run else ''}: {', '.join(TABLES)}>"
+        return f"<zerortt results in {self.db.name}{f', run {self.run}' if self.run else ''}: {', '.join(self)}>"
 
 
 def resolve_db(db: str | PathLike[str], run: int | str | None) -> tuple[Path, int | str | None]:
+    """Return the database's path and the chosen run, which defaults to that of a `Results`."""
     return Path(os.path.expanduser(db)), db.run if run is None and isinstance(db, Results) else run  # noqa: PTH111
 
 
 @dataclass(frozen=True, slots=True)
 class ReportOptions:
-    """What some artifacts need beside a run: files that map prefixes to ASes, two runs, the site to draw."""
+    """The report's `--prefixes`, `--compare` and `--site`."""
 
     prefixes: tuple[Path, ...] = ()
     compare: tuple[int | str, ...] = ()
     site: str | None = None
 
 
+class NoData(Exception):
+    """A run holds nothing to draw or simulate. The message says why."""
+
+
 class FrameReader:
-    """Columns of the runs that a report is about. Each table's run is chosen once."""
+    """Reads the frames for one report or simulation. It chooses each table's run once."""
 
     def __init__(self, store: StoreReader, choice: int | None, options: ReportOptions | None = None) -> None:
         self.store = store
@@ -92,35 +103,20 @@ class FrameReader:
         return Prefixes(list(self.options.prefixes)) if self.options.prefixes else None
 
     def derived(self, derive: Callable[["FrameReader", Run], T], run: Run) -> T:
-        """What several artifacts draw on is worked out once."""
+        """Return `derive(self, run)`, computed once however many artifacts ask for it."""
         if (derive, run.run) not in self._derived:
             self._derived[derive, run.run] = derive(self, run)
         return cast(T, self._derived[derive, run.run])
 
-    def round_of(self, run: Run) -> int | None:
-        if run.study != "scan" or run.rounds == 1:
-            return None
-        order = "status = 'complete' AND trustworthy IS NOT 0 DESC, round DESC"
-        found = self.store.fetch(f"SELECT round FROM rounds WHERE run = ? AND done ORDER BY {order}", run.run)
-        return int(found[0][0]) if found else 1
-
     def lists_of(self, run: Run) -> list[RoundList]:
-        """Empty unless a campaign has refreshed its list."""
+        """Return the target lists of a campaign's rounds; none unless it has refreshed its list."""
         return list(self.store.records(RoundList, run.run))
 
     def frame(self, run: Run, table: str, *names: str) -> pd.DataFrame:
-        """Of a scan in several rounds, the latest good one. Without `family` among the names, of one family."""
-        declared = TABLES[table]
-        if declared.placed:
-            one_round = f" AND round = {number}" if (number := self.round_of(run)) else ""
-            declared = replace(declared, of_run=f"run = :run{one_round}{one_family(run) * ('family' not in names)}")
+        """Read columns of a run: of a scan's latest good round, and of one family unless `family` is asked for."""
+        declared = self.store.tables[table]
         columns = declared.select(*names)
-        return _frame(columns, self.store.rows(declared, run.run, columns))
-
-
-def one_family(run: Run) -> str:
-    """The end of a condition that keeps a host with two families from counting twice."""
-    return " AND family = 4" * (run.options.get("ip") == "both")
+        return _frame(columns, summaries.reported_rows(self.store, run, declared, columns))
 
 
 def _frame(columns: Sequence[Column], rows: Iterator[list[Any]]) -> pd.DataFrame:

@@ -14,14 +14,13 @@ from typing import Literal
 import pandas as pd
 
 from zerortt.analysis import inputs
-from zerortt.analysis.artifacts.base import NoData
 from zerortt.analysis.artifacts.churn import failure_rates
-from zerortt.analysis.distances import three_rtts
 from zerortt.analysis.inputs import Means
 from zerortt.analysis.models import pageloads, roundtrips, tracking
-from zerortt.analysis.origin import origin, origin_of_all
+from zerortt.analysis.origin import describe_origin
 from zerortt.analysis.pageset import PageSet, host_rows, page_set
-from zerortt.analysis.results import FrameReader, resolve_db
+from zerortt.analysis.results import FrameReader, NoData, resolve_db
+from zerortt.analysis.rtts import three_rtts
 from zerortt.errors import InputError
 from zerortt.store.reader import DEFAULT_DB, StoreReader
 from zerortt.store.tables import Run
@@ -57,7 +56,7 @@ def simulate_tfo(
         rates, source = inputs.published_failure_rates(), _PUBLISHED
     else:
         with _stored(db, run, "churn", "run zerortt churn, or give --failure-rate or --published") as (reader, found):
-            rates, source = list(failure_rates(reader, found)[0]["share_pct"] / 100), origin(reader, found)
+            rates, source = list(failure_rates(reader, found)[0]["share_pct"] / 100), describe_origin(reader, found)
     return roundtrips.tfo_savings(rates, secondary_hosts, rtt).assign(origin=source)
 
 
@@ -68,9 +67,10 @@ def simulate_tracking(
     lifetime: float | str | Iterable[float | str] | None = None,
     prolongation: bool | None = None,
 ) -> pd.DataFrame:
-    """For a `lifetime` such as "24h", or several, each user's longest tracking period; by default with prolongation.
+    """Return each user's longest tracking period for a `lifetime` such as "24h", by default with prolongation.
 
-    Without one, the figures of all users over fifty lifetimes; by default both with and without it.
+    Several lifetimes may be given. Without any, it summarises all users at fifty lifetimes, by default both with and
+    without prolongation.
     """
     given = [lifetime] if isinstance(lifetime, str | float | int) else lifetime or ()
     lifetimes_s = [parse_duration(word) for item in given for word in str(item).split(",")]
@@ -79,7 +79,7 @@ def simulate_tracking(
     modes = (prolongation,) if prolongation is not None else (True,) if lifetimes_s else (True, False)
     with _stored(db, run, "traces", "run zerortt import visits FILE, or with --synthetic") as (reader, found):
         users = inputs.tracked(reader, found, lifetimes_s or inputs.sweep_lifetimes_s(found), modes)
-        return (users if lifetimes_s else tracking.summary(users)).assign(origin=origin(reader, found))
+        return (users if lifetimes_s else tracking.summary(users)).assign(origin=describe_origin(reader, found))
 
 
 def simulate_pages(
@@ -142,7 +142,7 @@ def simulate_tokens(
     frame = roundtrips.token_savings(**asdict(means), rtt_ms=rtt, processing_ms=processing_ms)
     if pages:  # Only shared validation needs trust groups, so the other rows are over all sites.
         every = pages.figures[["hosts", "depth"]].astype(float).mean()
-        depth = every["depth"] if inputs.informative(pages, "depth") else math.nan
+        depth = every["depth"] if inputs.is_representative(pages, "depth") else math.nan
         plain = roundtrips.token_savings(every["hosts"], math.nan, depth, math.nan, rtt, processing_ms)
         frame = plain.where(plain["validation"] != "shared", frame, axis="index")
     return frame.assign(origin=source)
@@ -157,8 +157,11 @@ def simulate_quicsocks(
     rtt_direct: float | None = None,
     published: bool = False,
 ) -> pd.DataFrame:
-    """Connection setup with and without QuicSocks. The times, in ms, are from the client to its resolver, from there
-    to the server, and from the client to the server. Without them, the medians over an Atlas campaign's probes."""
+    """Return the time to set up a connection with and without QuicSocks.
+
+    The times, in ms, are from the client to its resolver, from there to the server, and from the client to the server.
+    Without them, the result is the median over an Atlas campaign's probes.
+    """
     rtts = [rtt for rtt in (rtt_dns, rtt_server, rtt_direct) if rtt is not None]
     _check(rtt_dns=rtt_dns, rtt_server=rtt_server, rtt_direct=rtt_direct)
     _one_source(run, published, bool(rtts))
@@ -171,10 +174,9 @@ def simulate_quicsocks(
         raise InputError(remedy)
     with _stored(db, run, "server_rtts", f"run zerortt atlas run, or {remedy}") as (reader, found):
         probes, words = three_rtts(reader, found)
-        if probes.empty:
-            raise NoData(words)
         each = pd.concat(roundtrips.quicsocks_savings(*times) for _, *times in probes.itertuples(index=False))
-        return each.groupby("retry").median().reset_index().assign(origin=f"{origin(reader, found)} Medians: {words}")
+        source = f"{describe_origin(reader, found)} Medians: {words}"
+        return each.groupby("retry").median().reset_index().assign(origin=source)
 
 
 def _means(db: File, run: Choice, published: bool, *given: float | None) -> tuple[Means, PageSet | None, str]:
@@ -197,13 +199,11 @@ def _means(db: File, run: Choice, published: bool, *given: float | None) -> tupl
         return means, None, _GIVEN
     with _stored(db, run, "pages", _NO_PAGES) as (reader, found):
         pages = page_set(reader, found)
-        if not pages.sites:
-            raise NoData(pages.exclusions)
-        if not inputs.informative(pages, "groups"):
+        if not inputs.is_representative(pages, "groups"):
             _log.warning("the pages name no certificates, so groups are null: run zerortt sharing --within-pages")
         known = pages.figures.count()
         basis = f"Of {len(pages.sites):,} sites, {known['depth']:,} have a depth and {known['groups']:,} trust groups."
-        return inputs.means_of(pages), pages, f"{origin_of_all(reader, found, pages.evidence)} {basis}"
+        return inputs.means_of(pages), pages, f"{describe_origin(reader, found, *pages.evidence)} {basis}"
 
 
 @contextmanager

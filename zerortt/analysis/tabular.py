@@ -1,4 +1,4 @@
-"""A frame as text for people, as CSV and as LaTeX. Text stays text in each."""
+"""A frame as readable text, as CSV and as LaTeX, escaped so that no cell becomes a formula or a command."""
 
 from pathlib import Path
 from typing import Any
@@ -26,7 +26,7 @@ def heading(column: str) -> str:
 
 
 def cells(table: pd.DataFrame) -> list[list[str]]:
-    """Percentages and milliseconds get one decimal, and other numbers two."""
+    """Format every cell. Percentages and milliseconds get one decimal, and other numbers two."""
     precise = [not str(column).endswith(("_pct", "_ms")) for column in table]
     return [list(map(_text, row, precise)) for row in table.astype(object).itertuples(index=False)]
 

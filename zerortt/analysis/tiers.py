@@ -1,4 +1,4 @@
-"""Shares by tier, with their denominators."""
+"""Shares by tier of a ranked list, such as the Top 1K, with their denominators."""
 
 import math
 from collections.abc import Iterator
@@ -26,12 +26,12 @@ class Tier:
 
 
 def tiers(reader: FrameReader, run: Run, frame: pd.DataFrame) -> Iterator[Tier]:
-    """The tiers that the list covers, then the whole list. `frame` has `rank` and `family`.
+    """Split a frame with `rank` and `family` into the tiers that the list covers, and then the whole list.
 
-    Families are kept apart only if names were resolved in both.
+    Address families are kept apart only if names were resolved in both.
     """
     ranks = reader.frame(run, "hosts", "rank")["rank"]
-    first = next(iter(reader.lists_of(run)), None)  # Those that have left a refreshed list keep their rows.
+    first = next(iter(reader.lists_of(run)), None)  # Hosts that left a refreshed list keep their rows.
     targets_per_host = first.targets / first.listed if first else len(ranks) / run.listed
     covered = {
         name: size
@@ -50,7 +50,7 @@ def tiers(reader: FrameReader, run: Run, frame: pd.DataFrame) -> Iterator[Tier]:
 
 
 def share(verdicts: "pd.Series[bool]") -> dict[str, float]:
-    """A null counts in the whole and not among those that answered. The interval is of the whole."""
+    """Count verdicts and give their shares. Nulls count in `of_all_pct` and its interval, not in `of_answered_pct`."""
     total, null, yes = len(verdicts), int(verdicts.isna().sum()), int(verdicts.sum())
     measured = total if null < total else 0  # a share of nothing but nulls is not 0%
     low, high = wilson(yes, measured)

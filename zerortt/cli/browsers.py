@@ -44,7 +44,7 @@ def browsers(
     if form == Format.TABLE:
         for (browser, version), own in Results(db, run.run).browser_tests.groupby(["browser", "version"], sort=False):
             print(printable(f"{browser} {version}"))
-            print_frame(matrix(own, "mechanism"), form)
+            print_frame(matrix(own, Results(db, run.run).browser_connections), form)
             print(
                 printable(f"Not as by default: {'; '.join(own['flags'].iloc[0]) or 'nothing'}"), end="\n\n", flush=True
             )

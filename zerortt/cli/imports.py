@@ -11,6 +11,7 @@ from zerortt.cli.studies import FEW_TARGETS, ResultFormat
 from zerortt.cli.summary import print_atlas_summary
 from zerortt.cli.verdicts import print_verdicts
 from zerortt.errors import InputError
+from zerortt.store import summaries
 from zerortt.store.reader import DEFAULT_DB, StoreReader
 from zerortt.store.tables import TABLES, Run
 from zerortt.units import counted, format_time
@@ -40,8 +41,8 @@ def pages(files: Files = None, db: Db = DEFAULT_DB, name: RunName = None, form: 
     with StoreReader(db) as store:
         if form or run.targets <= FEW_TARGETS:
             print_verdicts(store, run, form or Format.TABLE)
-        [(unknown,)] = store.fetch("SELECT count(*) FROM pages WHERE run = ? AND depth IS NULL", run.run)
-    announce(db, run, f"{counted(run.targets, 'page load')}, {unknown:,} of unknown depth")
+        unknown = summaries.count_unknown_depths(store, run.run)
+    _say_stored(db, run, f"{counted(run.targets, 'page load')}, {unknown:,} of unknown depth")
 
 
 @app.command()
@@ -62,14 +63,12 @@ def capture(
 
     run, links = import_capture(files or (), db, keep_names=keep_names, name=name), TABLES["links"]
     with StoreReader(db) as store:
-        [(chains, configs)] = store.fetch(
-            "SELECT count(*), (SELECT count(*) FROM server_configs WHERE run = ?1) FROM links WHERE run = ?1", run.run
-        )
+        chains, configs = (summaries.count_rows(store, run.run, table) for table in ("links", "server_configs"))
         if form or 0 < chains <= FEW_TARGETS:
             columns = links.columns if form in (Format.CSV, Format.JSONL) else links.columns[1:]
             print_rows(columns, store.rows(links, run.run, columns), form or Format.TABLE)
     found = f"{counted(run.targets, 'connection')}, {counted(chains, 'chain')} of linked ones"
-    announce(db, run, found + f", {configs:,} Google QUIC server configs" * bool(configs))
+    _say_stored(db, run, found + f", {configs:,} Google QUIC server configs" * bool(configs))
 
 
 @app.command()
@@ -82,12 +81,12 @@ def visits(
         str | None, _option("COLUMN", "By heading, or by number from 1; none for one person's visits.")
     ] = None,
     time_column: Annotated[str | None, _option("COLUMN", "By heading or number.")] = None,
-    host_column: Annotated[str | None, _option("COLUMN", "Likewise; it may hold URLs.")] = None,
+    host_column: Annotated[str | None, _option("COLUMN", "By heading or number; it may hold URLs.")] = None,
     time_format: Annotated[
         str | None, _option("FORM", "dmy, mdy, ymd, s, ms, us, ns, chrome, excel, or like %d.%m.%Y %H:%M.")
     ] = None,
-    timezone: Annotated[str | None, _option("ZONE", "Of times that name none. Default: UTC.")] = None,
-    year: Annotated[int | None, _option("N", "That of a syslog file's first line.")] = None,
+    timezone: Annotated[str | None, _option("ZONE", "The zone of times that name none. Default: UTC.")] = None,
+    year: Annotated[int | None, _option("N", "The year of a syslog file's first line.")] = None,
     synthetic: Annotated[bool, typer.Option("--synthetic", help="Make a trace up instead of reading one.")] = False,
     users: Annotated[int, _option("N", "With --synthetic: how many users.")] = 200,
     days: Annotated[int, _option("N", "With --synthetic: how many days.")] = 61,
@@ -113,9 +112,9 @@ def visits(
         spelling = Spelling(user_column, time_column, host_column, time_format, timezone, year)
         run = import_visits(files or (), db, spelling, keep_names=keep_names, name=name)
     with StoreReader(db) as store:
-        [(count,)] = store.fetch("SELECT sum(visits) FROM traces WHERE run = ?", run.run)
+        count = summaries.count_visits(store, run.run)
     others = f" ({rest:,} other records are no visits)" if (rest := run.options.get("other_records")) else ""
-    announce(db, run, f"{count:,} {'SYNTHETIC ' * synthetic}visits of {counted(run.targets, 'user')}{others}")
+    _say_stored(db, run, f"{count:,} {'SYNTHETIC ' * synthetic}visits of {counted(run.targets, 'user')}{others}")
 
 
 @app.command()
@@ -151,9 +150,9 @@ def httparchive(files: Files = None, db: Db = DEFAULT_DB, name: RunName = None) 
     from zerortt.ingest.httparchive import import_httparchive
 
     run = import_httparchive(files or (), db, name)
-    announce(db, run, f"{counted(run.targets, 'share')}")
+    _say_stored(db, run, counted(run.targets, "share"))
 
 
-def announce(db: Path, run: Run, what: str) -> None:
+def _say_stored(db: Path, run: Run, what: str) -> None:
     ends = [format_time(time)[:16] for time in (run.recorded_from, run.recorded_until) if time is not None]
     say(f"run {run.run}: {what}{', ' * bool(ends)}{' to '.join(ends)}; stored in {db}")

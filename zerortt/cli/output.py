@@ -29,13 +29,12 @@ class WarningHandler(logging.Handler):
 
 
 def print_rows(columns: Sequence[Column], rows: Rows, form: Format, file: IO[str] | None = None) -> None:
-    {Format.TABLE: write_table, Format.CSV: write_csv, Format.JSONL: write_jsonl}[form](
-        columns, rows, file or sys.stdout
-    )
+    write = {Format.TABLE: write_table, Format.CSV: write_csv, Format.JSONL: write_jsonl}[form]
+    write(columns, rows, file or sys.stdout)
 
 
 def print_records(kind: type, records: Iterable[Any], form: Format) -> None:
-    """Instances of a dataclass that declares its columns."""
+    """Print instances of a dataclass that declares its columns."""
     print_rows(columns_of(kind), map(astuple, records), form)
 
 
@@ -47,7 +46,7 @@ def print_frame(frame: "pd.DataFrame", form: Format) -> None:
 
 
 def write_table(columns: Sequence[Column], rows: Rows, file: IO[str]) -> None:
-    """Aligned text that streams and cuts nothing. On a terminal, the last column wraps."""
+    """Write rows as aligned text, as they come and without truncating. On a terminal, the last column wraps."""
     texts = ([_cell(column, value) for column, value in zip(columns, row, strict=True)] for row in rows)
     head = [[column.name for column in columns], *islice(texts, _ROWS_THAT_SET_WIDTHS)]
     widths = [max(map(len, cells)) for cells in zip(*head, strict=True)]

@@ -1,4 +1,4 @@
-"""A bar on a terminal; a plain line now and then under cron."""
+"""Showing progress: as a bar on a terminal, and otherwise as a plain line now and then."""
 
 import sys
 import time

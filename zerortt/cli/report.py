@@ -30,11 +30,5 @@ def report(
     from zerortt.analysis.report import write_report
     from zerortt.analysis.results import ReportOptions, Results
 
-    print(
-        write_report(
-            Results(db, run),
-            out or db.parent / "report",
-            only or (),
-            ReportOptions(tuple(prefixes or ()), compare or (), site),
-        )
-    )
+    options = ReportOptions(tuple(prefixes or ()), compare or (), site)
+    print(write_report(Results(db, run), out or db.parent / "report", only or (), options))

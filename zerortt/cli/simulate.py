@@ -19,6 +19,8 @@ class Detail(StrEnum):
     HOST = "host"
 
 
+_PROBABILITIES = ("p_save_0", "p_save_1", "p_save_2", "failure_rate")
+
 Published = Annotated[bool, typer.Option("--published", help="Take the inputs that the dissertation prints.")]
 Rtt = Annotated[float, typer.Option("--rtt", metavar="MS", help="The round-trip time.")]
 Hosts = Annotated[float | None, typer.Option(metavar="N", help="Instead of stored pages: mean TLS hosts of a page.")]
@@ -53,10 +55,8 @@ def tfo(
     from zerortt.analysis.simulations import simulate_tfo
 
     rates = failure_rate or None
-    _print(
-        simulate_tfo(db, run=run, failure_rate=rates, secondary_hosts=secondary_hosts, rtt=rtt, published=published),
-        form,
-    )
+    frame = simulate_tfo(db, run=run, failure_rate=rates, secondary_hosts=secondary_hosts, rtt=rtt, published=published)
+    _print(frame, form)
 
 
 @app.command()
@@ -98,9 +98,11 @@ def pages(
     full_ms: Annotated[
         float | None, typer.Option(metavar="MS", help="A full handshake without round trips. Default: the study's.")
     ] = None,
-    resumed_ms: Annotated[float | None, typer.Option(metavar="MS", help="A resumed one.")] = None,
-    cpu_full_ms: Annotated[float | None, typer.Option(metavar="MS", help="A peer's CPU time for a full one.")] = None,
-    cpu_resumed_ms: Annotated[float | None, typer.Option(metavar="MS", help="And for a resumed one.")] = None,
+    resumed_ms: Annotated[
+        float | None, typer.Option(metavar="MS", help="A resumed handshake without round trips.")
+    ] = None,
+    cpu_full_ms: Annotated[float | None, typer.Option(metavar="MS", help="A peer's CPU for a full handshake.")] = None,
+    cpu_resumed_ms: Annotated[float | None, typer.Option(metavar="MS", help="The same for a resumed one.")] = None,
     published: Published = False,
     form: RowFormat = Format.TABLE,
 ) -> None:
@@ -191,9 +193,9 @@ def quicsocks(
 
 
 def _print(frame: "pd.DataFrame", form: Format) -> None:
-    """For people, the origin is said once and numbers are rounded."""
+    """Print a result. A table is rounded and names its origin once."""
     if form == Format.TABLE:
         say(f"input: {frame['origin'].iloc[0]}")
         frame = frame.drop(columns="origin")
-        frame = frame.round({name: 5 if str(name).startswith(("p_", "failure")) else 2 for name in frame})
+        frame = frame.round({name: 5 if name in _PROBABILITIES else 2 for name in frame})
     print_frame(frame, form)

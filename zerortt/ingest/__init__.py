@@ -1,1 +1,1 @@
-"""From the files that users bring to stored runs."""
+"""Importing users' files as stored runs."""

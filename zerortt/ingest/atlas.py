@@ -1,4 +1,4 @@
-"""RIPE Atlas results as rows."""
+"""Importing RIPE Atlas results."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -20,7 +20,7 @@ Row = ResolverRtt | ServerRtt | AtlasFailure
 
 @dataclass(frozen=True, slots=True)
 class AtlasImportOptions:
-    """What results do not say: the ASes, which names reveal a resolver, and which pings went to the user's server."""
+    """What results do not say: the ASes of addresses, the names that reveal a resolver, and the user's server."""
 
     prefixes: Prefixes | None
     whoami: tuple[str, ...]
@@ -63,7 +63,11 @@ def row_of(reply: Reply, run: int, *, to_server: bool) -> Row:
 
 
 def classified(row: ResolverRtt, prefixes: Prefixes, probe_asn: int | None = None) -> ResolverRtt:
-    """By the address that was timed, or if that is private by the outward one. `probe_asn` is the last resort."""
+    """Add the ASes of the probe and the resolver to a row.
+
+    The resolver's is that of the address timed, or if that is private of its outward address. `probe_asn` is used if
+    the probe's address gives none.
+    """
     address = row.resolver if row.resolver and not is_private(row.resolver) else row.outward
     theirs = prefixes.origins(address) if address else ()
     ours = (prefixes.origins(row.probe_address) if row.probe_address else ()) or ((probe_asn,) if probe_asn else ())
@@ -80,7 +84,7 @@ def import_atlas(files: Files, db: Path, options: AtlasImportOptions, name: str 
 def store_replies(
     replies: Sequence[Reply], importer: Importer, db: Path, options: AtlasImportOptions, *, lab: bool = False
 ) -> Run:
-    """What one measurement reveals of a probe's resolver holds for the others too."""
+    """Store the replies as a run. A resolver's outward address, once seen, applies to its probe's other replies."""
     outward = {(reply.probe_id, reply.target): reply.outward for reply in replies if reply.outward}
 
     def row(reply: Reply, run: int) -> Row:

@@ -1,4 +1,4 @@
-"""What a passive observer can link in a capture, as rows."""
+"""Importing packet captures, as the connections that a passive observer can link."""
 
 import heapq
 import hmac
@@ -29,10 +29,12 @@ from zerortt.wire.passive.observed import SeenCredential, ServerConfig
 TABLES = ("links", "sightings", "server_configs")
 
 _COMBINED = "combined"
-_UNIQUE_BYTES = 8  # shorter ones could agree by chance, so they count only at one server
+_UNIQUE_BYTES = 8  # shorter credentials could be equal by chance, so they are compared only at one server
 
 
-class _Sight(NamedTuple):
+class _Appearance(NamedTuple):
+    """A credential that a server issued or a client presented in one frame."""
+
     frame: int
     connection: Connection
     mechanism: str
@@ -47,12 +49,12 @@ class _Observer:
         self._keep_names = keep_names
         self._key = secrets.token_bytes(32)
         self._frames = 0
-        self._sights: list[_Sight] = []
+        self._appearances: list[_Appearance] = []
         self._configs: dict[bytes, dict[bytes, list[tuple[float, ServerConfig]]]] = defaultdict(
             lambda: defaultdict(list)
         )
 
-    def see(self, time: float, packet: Packet | None) -> None:
+    def feed(self, time: float, packet: Packet | None) -> None:
         self._frames += 1
         self.times = [min(time, *self.times), max(time, *self.times)] if self.times else [time]
         for connection, seen in self.flows.feed(packet, time) if packet else ():
@@ -62,32 +64,32 @@ class _Observer:
                 self._note(connection, seen)
 
     def _note(self, connection: Connection, clue: SeenCredential) -> None:
-        if len(set(clue.value)) > 1:  # A filler tells nobody apart.
+        if len(set(clue.value)) > 1:  # One repeated byte is filler, and identifies nobody.
             scope = connection.server[0] if len(clue.value) < _UNIQUE_BYTES else b""
             credential = self._hash(clue.mechanism.encode() + scope + clue.value)
-            self._sights.append(_Sight(self._frames, connection, clue.mechanism, clue.issued, credential))
+            self._appearances.append(_Appearance(self._frames, connection, clue.mechanism, clue.issued, credential))
 
     def rows(self, run: int) -> Iterator[object]:
-        bonds = list(_bonds(self._sights))
-        by_mechanism: dict[str, list[list[_Sight]]] = defaultdict(list)
-        for bond in bonds:
-            by_mechanism[bond[0].mechanism].append(bond)
+        groups = list(_linking_credentials(self._appearances))
+        by_mechanism: dict[str, list[list[_Appearance]]] = defaultdict(list)
+        for group in groups:
+            by_mechanism[group[0].mechanism].append(group)
         chains = [(name, chain) for name, own in sorted(by_mechanism.items()) for chain in _chains(own)]
-        known = {_members(chain) for _, chain in chains}
-        chains += [(_COMBINED, chain) for chain in _chains(bonds) if _members(chain) not in known]
+        known = {_connection_numbers(chain) for _, chain in chains}
+        chains += [(_COMBINED, chain) for chain in _chains(groups) if _connection_numbers(chain) not in known]
         chain_of = {
-            sight: number for number, (name, chain) in enumerate(chains, 1) if name != _COMBINED for sight in chain
+            seen: number for number, (name, chain) in enumerate(chains, 1) if name != _COMBINED for seen in chain
         }
         for number, (name, chain) in enumerate(chains, 1):
             yield self._link(run, number, name, chain)
-        for sight in self._sights:
-            # Nearly every TLS 1.3 hello has a random ID.
-            if sight.issued or sight.mechanism != "tls12-id" or sight in chain_of:
-                yield self._sighting(run, sight, chain_of.get(sight))
+        for seen in self._appearances:
+            # Nearly every TLS 1.3 hello has a random session ID, so one that links nothing is not stored.
+            if seen.issued or seen.mechanism != "tls12-id" or seen in chain_of:
+                yield self._sighting(run, seen, chain_of.get(seen))
         yield from self._config_spans(run)
 
-    def _link(self, run: int, number: int, mechanism: str, chain: list[_Sight]) -> Link:
-        connections = list({sight.connection.number: sight.connection for sight in reversed(chain)}.values())
+    def _link(self, run: int, number: int, mechanism: str, chain: list[_Appearance]) -> Link:
+        connections = list({seen.connection.number: seen.connection for seen in reversed(chain)}.values())
         first, last = min(each.time for each in connections), max(each.time for each in connections)
         names = sorted({each.name for each in connections if each.name})
         return Link(
@@ -97,41 +99,41 @@ class _Observer:
             connections=len(connections),
             duration_s=round(last - first, 6),
             first_seen=Time(first),
-            credentials=len({sight.credential for sight in chain}),
+            credentials=len({seen.credential for seen in chain}),
             client_addresses=len({each.client[0] for each in connections}),
             server_addresses=len({each.server[0] for each in connections}),
-            names=tuple(map(self._shown, names[:10])),
+            names=tuple(map(self._pseudonym, names[:10])),
         )
 
-    def _sighting(self, run: int, sight: _Sight, chain: int | None) -> Sighting:
-        connection = sight.connection
+    def _sighting(self, run: int, seen: _Appearance, chain: int | None) -> Sighting:
+        connection = seen.connection
         return Sighting(
             run=run,
-            frame=sight.frame,
+            frame=seen.frame,
             time=Time(connection.time),
             connection=connection.number,
-            mechanism=sight.mechanism,
-            issued=sight.issued,
-            credential=sight.credential,
+            mechanism=seen.mechanism,
+            issued=seen.issued,
+            credential=seen.credential,
             chain=chain,
             client=self._address(connection.client[0]),
             server=self._address(connection.server[0]),
             port=connection.server[1],
-            name=connection.name and self._shown(connection.name),
+            name=connection.name and self._pseudonym(connection.name),
         )
 
     def _config_spans(self, run: int) -> Iterator[ServerConfigSpan]:
         for server, configs in self._configs.items():
-            firsts = sorted(min(time for time, _ in sights) for sights in configs.values())
-            for identifier, sights in configs.items():
-                first, config = min(sights, key=lambda sight: (sight[1].ttl_s is None, sight[0]))
-                began, expiry = min(time for time, _ in sights), config.expiry
+            firsts = sorted(min(time for time, _ in appearances) for appearances in configs.values())
+            for identifier, appearances in configs.items():
+                first, config = min(appearances, key=lambda seen: (seen[1].ttl_s is None, seen[0]))
+                began, expiry = min(time for time, _ in appearances), config.expiry
                 yield ServerConfigSpan(
                     run=run,
                     server=self._address(server),
                     config=self._hash(identifier),
                     first_seen=Time(began),
-                    last_seen=Time(max(time for time, _ in sights)),
+                    last_seen=Time(max(time for time, _ in appearances)),
                     ttl_s=config.ttl_s and min(config.ttl_s, 2**62),
                     expires_in_s=None if expiry is None else round(min(expiry, 2**62) - first, 3),
                     turnover_s=next((round(later - began, 3) for later in firsts if later > began), None),
@@ -140,45 +142,45 @@ class _Observer:
     def _hash(self, data: bytes) -> bytes:
         return hmac.digest(self._key, data, "sha256")[:12]
 
-    def _shown(self, name: str) -> str:
+    def _pseudonym(self, name: str) -> str:
         return name if self._keep_names else self._hash(name.encode()).hex()[:10]
 
     def _address(self, packed: bytes) -> str:
-        return self._shown(str(ipaddress.ip_address(packed)))
+        return self._pseudonym(str(ipaddress.ip_address(packed)))
 
 
-def _bonds(sights: Iterable[_Sight]) -> Iterator[list[_Sight]]:
-    """The sights of each credential that ties connections together.
+def _linking_credentials(appearances: Iterable[_Appearance]) -> Iterator[list[_Appearance]]:
+    """Yield the appearances of each credential that links connections.
 
-    One that a server hands to several clients ties nothing. Only a TFO cookie is the same each time for one client.
+    A credential that a server issues more than once links nothing, except a TFO cookie that goes to one client.
     """
-    by_credential: dict[bytes, list[_Sight]] = defaultdict(list)
-    for sight in sights:
-        by_credential[sight.credential].append(sight)
+    by_credential: dict[bytes, list[_Appearance]] = defaultdict(list)
+    for seen in appearances:
+        by_credential[seen.credential].append(seen)
     for same in by_credential.values():
-        presenters = {sight.connection.number for sight in same if not sight.issued}
+        presenters = {seen.connection.number for seen in same if not seen.issued}
         receivers = {s.connection.number: s.connection.client[0] for s in same if s.connection.number not in presenters}
         distinct = set(receivers.values()) if same[0].mechanism == "tfo" else receivers
         if len(presenters) + len(receivers) > 1 and len(distinct) <= 1:
             yield same
 
 
-def _chains(bonds: list[list[_Sight]]) -> list[list[_Sight]]:
+def _chains(groups: list[list[_Appearance]]) -> list[list[_Appearance]]:
     sets: UnionFind[int] = UnionFind()
-    chains: dict[int, list[_Sight]] = defaultdict(list)
-    for bond in bonds:
-        sets.union(*_members(bond))
-    for bond in bonds:
-        chains[sets[bond[0].connection.number]] += bond
+    chains: dict[int, list[_Appearance]] = defaultdict(list)
+    for group in groups:
+        sets.union(*_connection_numbers(group))
+    for group in groups:
+        chains[sets[group[0].connection.number]] += group
     return list(chains.values())
 
 
-def _members(sights: Iterable[_Sight]) -> frozenset[int]:
-    return frozenset(sight.connection.number for sight in sights)
+def _connection_numbers(appearances: Iterable[_Appearance]) -> frozenset[int]:
+    return frozenset(seen.connection.number for seen in appearances)
 
 
 def _packets(text: Text, importer: Importer) -> Iterator[tuple[float, Packet | None]]:
-    """For each frame."""
+    """Yield each frame's time and its packet, if it has one that can be read."""
     unknown, cut, frames = Counter[int](), 0, 0
     for frame in read_frames(text, importer.note):
         frames, packet = frames + 1, None
@@ -197,13 +199,13 @@ def _packets(text: Text, importer: Importer) -> Iterator[tuple[float, Packet | N
 
 
 def import_capture(files: Files, db: Path, *, keep_names: bool, name: str | None = None) -> Run:
-    """The files are one capture. They may overlap, and a connection is soon forgotten, so they are merged by time."""
+    """Import the files as one capture. They may overlap, and idle connections expire, so they are merged by time."""
     importer, observer = Importer(name), _Observer(keep_names)
     free_descriptors()
     with ExitStack() as merged:
         streams = importer.read(files, lambda text: _packets(text, importer), until=merged)
         for time, packet in heapq.merge(*streams, key=itemgetter(0)):
-            observer.see(time, packet)
+            observer.feed(time, packet)
     options = {"keep_names": keep_names}
     return importer.store(
         db, "capture", TABLES, observer.rows, count=observer.flows.count, times=observer.times, options=options

@@ -1,4 +1,4 @@
-"""The HTTP Archive's share of HTTPS requests as rows."""
+"""Importing the HTTP Archive's share of HTTPS requests."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""Page loads as rows."""
+"""Importing page loads, as domain trees."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -21,7 +21,7 @@ TABLES = ("pages", "page_hosts")
 
 @dataclass(frozen=True, slots=True)
 class Digested:
-    """All that is kept of a load. The page has no run and no number yet."""
+    """All that is stored of a page load. `page` has no run and no number yet."""
 
     page: Page
     tree: Tree
@@ -50,7 +50,7 @@ class Digested:
 
 
 def digest(load: Load, recording: str) -> Digested | None:
-    """None if it holds no request to any host."""
+    """Reduce a load to its row and its domain tree. Return None if it holds no request to any host."""
     if not (requests := page_requests(load)):
         return None
     tree, [*_, document] = tree_of(requests, load.onload), redirects(requests)

@@ -1,4 +1,4 @@
-"""An import as a run: stored whole or not at all, with the hash of what was read."""
+"""Reading an import's files and storing them as a run: whole or not at all, with the hash of what was read."""
 
 import logging
 import os
@@ -26,7 +26,7 @@ _log = logging.getLogger(__name__)
 
 @dataclass(slots=True)
 class Importer:
-    """What the files of one import had to say about themselves."""
+    """One import in progress. It collects the names and hashes of its files, and the warnings about them."""
 
     name: str | None = None
     labels: list[str] = field(default_factory=list)
@@ -40,7 +40,7 @@ class Importer:
             raise InputError(f"--name {self.name!r}: give a printable name that is not a number")
 
     def note(self, message: str) -> None:
-        """It is stored without the files' folders, which tell of their owner."""
+        """Log a warning, and keep it for the run without the files' folders, which may identify their owner."""
         _log.warning("%s", message)
         for folder in sorted(self._folders, key=len, reverse=True):
             message = message.replace(folder, "")
@@ -49,9 +49,10 @@ class Importer:
     def read(
         self, files: Files, reader: Callable[[Text], T], *, leave_out_bad: bool = False, until: ExitStack | None = None
     ) -> list[T]:
-        """A folder stands for the files in it. With `leave_out_bad`, one bad file among several is only noted.
+        """Apply `reader` to each file, or to each file in a folder.
 
-        Each is closed once it is read, or else stays open `until` that ends.
+        With `leave_out_bad`, a bad file among several only draws a warning. A file is closed once it is read, or with
+        `until` when that stack is closed.
         """
         paths, results = list(_expanded(files)), []
         self._folders |= {folder + os.sep for path in paths if (folder := os.path.dirname(path)).strip(os.sep)}  # noqa: PTH120
@@ -87,7 +88,7 @@ class Importer:
         lab: bool = False,
         synthetic: bool = False,
     ) -> Run:
-        """`rows` gets the run's number. `times` need only include the earliest and the latest."""
+        """Store the run. `rows` is called with its number. `times` need only include the earliest and the latest."""
         digests = list(self.digests)
         run = Run(
             name=self.name,

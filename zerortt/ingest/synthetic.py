@@ -35,16 +35,16 @@ def generate(db: Path, *, users: int, days: int, per_day: int, seed: int, name: 
     return Importer(name).store(db, "visits", TABLES, rows, count=users, times=span, options=options, synthetic=True)
 
 
-def _user(chance: np.random.Generator, days: int, per_day: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """Daytime sessions on most days. In each, a visit stays at the last host or draws one by Zipf's law."""
-    online = np.flatnonzero(chance.random(days) < chance.beta(6, 2))
-    online = online if len(online) else chance.integers(days, size=1)
+def _user(rng: np.random.Generator, days: int, per_day: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Make up one user's visits: daytime sessions on most days, staying at a host or drawing one by Zipf's law."""
+    online = np.flatnonzero(rng.random(days) < rng.beta(6, 2))
+    online = online if len(online) else rng.integers(days, size=1)
     sessions = _SESSIONS_A_DAY * len(online)
-    starts = chance.choice(online, sessions) * _DAY_MS + chance.triangular(7, 20, 23, sessions) * _HOUR_MS
-    visits = max(round(per_day * days * chance.lognormal(-0.125, 0.5)), 1)
-    session = np.sort(chance.integers(sessions, size=visits))
-    elapsed = chance.exponential(_PAUSE_MS, visits).cumsum()
+    starts = rng.choice(online, sessions) * _DAY_MS + rng.triangular(7, 20, 23, sessions) * _HOUR_MS
+    visits = max(round(per_day * days * rng.lognormal(-0.125, 0.5)), 1)
+    session = np.sort(rng.integers(sessions, size=visits))
+    elapsed = rng.exponential(_PAUSE_MS, visits).cumsum()
     times_ms = starts[session] + elapsed - elapsed[np.searchsorted(session, session)]
-    drawn = (chance.zipf(1.3, visits) - 1) % _MOST_HOSTS
-    moves_on = np.where(chance.random(visits) < 0.7, np.arange(visits), 0)
+    drawn = (rng.zipf(1.3, visits) - 1) % _MOST_HOSTS
+    moves_on = np.where(rng.random(visits) < 0.7, np.arange(visits), 0)
     return drawn[np.maximum.accumulate(moves_on)], _START_MS + times_ms.astype(np.int64) % (days * _DAY_MS)

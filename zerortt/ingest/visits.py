@@ -1,4 +1,4 @@
-"""Browsing traces as rows, under pseudonyms."""
+"""Importing browsing traces, under pseudonyms."""
 
 from array import array
 from collections import defaultdict
@@ -20,7 +20,7 @@ TABLES = ("traces", "visits")
 
 
 def pack(run: int, user: str, host_numbers: ArrayLike, times_ms: ArrayLike, names: Sequence[str] | None) -> Trace:
-    """Without `names`, hosts are numbered by this user's first visit, so no two users' pseudonyms can be matched."""
+    """Build a user's row. Without `names`, hosts are numbered by first visit, so pseudonyms differ between users."""
     order = np.argsort(times_ms, kind="stable")
     distinct, first, inverse = np.unique(np.asarray(host_numbers)[order], return_index=True, return_inverse=True)
     by_first_visit = np.argsort(first)
@@ -35,7 +35,7 @@ def pack(run: int, user: str, host_numbers: ArrayLike, times_ms: ArrayLike, name
 
 
 def import_visits(files: Files, db: Path, spelling: Spelling, *, keep_names: bool, name: str | None = None) -> Run:
-    """The files are one trace. Pseudonyms are mere numbers, so there is no key to keep or to guess."""
+    """Import the files as one trace. Pseudonyms are mere numbers, so there is no key to keep or to guess."""
     if spelling.year is not None and not 1970 <= spelling.year <= 2200:
         raise InputError(f"--year {spelling.year}: give it with four digits")
     importer = Importer(name)

@@ -1,6 +1,6 @@
 """What a figure or table of the report consists of."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import pandas as pd
@@ -10,18 +10,16 @@ from zerortt.analysis.intervals import percent, with_wilson
 from zerortt.analysis.results import FrameReader
 from zerortt.store.tables import Run
 
+# A mark is a condition for which a study publishes a share, such as “TTL < 60 s”.
 Marks = Mapping[str, Callable[["pd.Series[float]"], "pd.Series[bool]"]]
 
 
-class NoData(Exception):
-    """The run holds nothing to draw. The message says why."""
-
-
 @dataclass(frozen=True, slots=True)
-class Built:
-    """`table` is shown and becomes LaTeX. `data`, the numbers behind the figure, defaults to it.
+class Content:
+    """An artifact's content. `table` is shown and becomes LaTeX; `data`, by default the same, becomes the CSV.
 
-    `other_runs` are named in its origin too, or alone if it is `from_others_alone`. `height` is in inches.
+    Its origin names the run that it was built from and `other_runs`, or with `from_others_alone` only those. `height`
+    is in inches.
     """
 
     table: pd.DataFrame
@@ -36,21 +34,22 @@ class Built:
 
 @dataclass(frozen=True, slots=True)
 class Artifact:
-    """It is built from the default run of the first of `tables` that has its data. `command` collects that data.
+    """The definition of a figure or table. `command` tells users how to collect its data.
 
-    One that is a formula has a `model` to show without any run.
+    `build` gets the default run of the first of `tables` that has the data. A formula has a `model`, which needs no
+    run.
     """
 
     id: str
     title: str
     tables: tuple[str, ...]
     command: str
-    build: Callable[[FrameReader, Run], Built] | None = None
-    model: Callable[[], Built] | None = None
+    build: Callable[[FrameReader, Run], Content] | None = None
+    model: Callable[[], Content] | None = None
 
 
 def distribution(series: str, values: "pd.Series[float]", x: str) -> pd.DataFrame:
-    """Each distinct value with its count and its cumulative share."""
+    """Return each distinct value with its count and its cumulative share."""
     counts = values.dropna().value_counts().sort_index()
     total = int(counts.sum())
     cumulative = [percent(count, total) for count in counts.cumsum()]
@@ -58,15 +57,21 @@ def distribution(series: str, values: "pd.Series[float]", x: str) -> pd.DataFram
     return pd.DataFrame({"series": series, **columns})
 
 
+def share_table(rows: Iterable[Sequence[object]], *columns: str) -> pd.DataFrame:
+    """Tabulate shares with intervals. A row has `columns`, ending in count and total, then the study's share."""
+    table = pd.DataFrame(list(rows), columns=[*columns, "published_pct"]).astype({"published_pct": float})
+    count, total = columns[-2:]
+    table.insert(len(columns), "share_pct", list(map(percent, table[count], table[total])))
+    return with_wilson(table, count, total, "share_pct")
+
+
 def marked_shares(
-    series: Mapping[str, "pd.Series[float]"], marks: Marks, heading: str, printed: Callable[[str, str], float | None]
+    series: Mapping[str, "pd.Series[float]"], marks: Marks, heading: str, cited: Callable[[str, str], float | None]
 ) -> pd.DataFrame:
-    """Our shares at the points for which a study prints one. `printed` takes the series and the mark."""
-    counts = (
-        (name, mark, int(holds(values).sum()), len(values))
+    """Tabulate the share of each series that meets each mark. `cited` gives the study's share for the same two."""
+    rows = (
+        (name, mark, int(holds(values).sum()), len(values), cited(name, mark))
         for name, values in series.items()
         for mark, holds in marks.items()
     )
-    rows = [(name, mark, count, of, percent(count, of), printed(name, mark)) for name, mark, count, of in counts]
-    table = pd.DataFrame(rows, columns=["series", heading, "count", "of", "share_pct", "published_pct"])
-    return with_wilson(table.astype({"published_pct": float}), "count", "of", "share_pct")
+    return share_table(rows, "series", heading, "count", "of")

@@ -15,7 +15,7 @@ EXPLANATION = (
 
 
 def bounds(series: str, lower: "pd.Series[float]", upper: "pd.Series[float]") -> pd.DataFrame:
-    """The two cumulative shares at every age where one changes. `upper` is missing where the interval is open."""
+    """Return the shares that surely and that may have ended, by age. `upper` is null for an open interval."""
     starts, ends = lower.fillna(0).sort_values().to_numpy(), upper.dropna().sort_values().to_numpy()
     ages = sorted({0.0, *starts, *ends})
     columns = {
@@ -36,12 +36,12 @@ def plot_bounds(axes: Axes, curves: pd.DataFrame, left_s: float, right_s: float,
 
 
 def longer_than(lower: "pd.Series[float]", upper: "pd.Series[float]", age_s: float) -> tuple[int, int]:
-    """How many surely last longer, and how many may."""
+    """Return how many durations surely exceed the age, and how many may."""
     return int((lower.fillna(0) > age_s).sum()), int((upper.isna() | (upper > age_s)).sum())
 
 
 def marks_table(rows: Iterable[tuple[str, str, int, int, int, float | None]]) -> pd.DataFrame:
-    """From series, mark, the least and the greatest count, the total and the published share."""
+    """Build a table of share ranges from rows of series, mark, least and greatest count, total and published share."""
     table = pd.DataFrame(rows, columns=["series", "mark", "count", "at_most", "of", "published_pct"])
     table.insert(5, "share_pct", 100 * table["count"] / table["of"])
     table.insert(6, "at_most_pct", 100 * table["at_most"] / table["of"])

@@ -1,21 +1,23 @@
-"""How often a returning client meets another address."""
+"""How often a returning client meets another address, and what TFO then saves it."""
 
 import pandas as pd
 from matplotlib.axes import Axes
 
-from zerortt.analysis.artifacts.base import Artifact, Built, NoData
-from zerortt.analysis.figures import COLOURS, plot_published
-from zerortt.analysis.intervals import percent, wilson, with_wilson
-from zerortt.analysis.published import published_value
-from zerortt.analysis.results import FrameReader
+from zerortt.analysis.artifacts.base import Artifact, Content, share_table
+from zerortt.analysis.figures import COLOURS, plot_bars, plot_published
+from zerortt.analysis.intervals import with_wilson
+from zerortt.analysis.models.roundtrips import tfo_savings
+from zerortt.analysis.published import cited_value, published_value
+from zerortt.analysis.results import FrameReader, NoData
 from zerortt.store.tables import Run
 from zerortt.units import format_duration
 
 COMMAND = "zerortt churn --from-run RUN --where tfo.supported"
+_SAVINGS_ID, _SECONDARY_HOSTS, _RTT_MS, _REVISITS = "sy-tab-3.6", 19, 60, 3
 
 
 def _connections(reader: FrameReader, run: Run) -> tuple[pd.DataFrame, str]:
-    """The connections of the hosts that offered the shortcut every time, numbered, and how they were chosen."""
+    """Return the numbered connections to the hosts that offered the shortcut in every round, and a note on them."""
     frame = reader.frame(run, "churn", "target", "round", "mechanism", "address", "issued")
     mechanism = run.options["mechanisms"][0]
     frame = frame[(frame["mechanism"] == mechanism) & ~frame["round"].isin(reader.store.untrustworthy_rounds(run.run))]
@@ -37,14 +39,14 @@ def _connections(reader: FrameReader, run: Run) -> tuple[pd.DataFrame, str]:
     return numbered, f"{notes} Rounds that were missed or untrustworthy are left out."
 
 
-def _addresses(reader: FrameReader, run: Run) -> Built:
+def _addresses(reader: FrameReader, run: Run) -> Content:
     frame, notes = _connections(reader, run)
     per_host = frame.groupby("target")["address"].nunique()
     counts = per_host.value_counts().reindex(range(1, int(per_host.max()) + 1), fill_value=0)
     table = pd.DataFrame({"addresses": counts.index, "hosts": counts.to_numpy(), "of": len(per_host)})
     table["share_pct"] = 100 * table["hosts"] / len(per_host)
     table = with_wilson(table, "hosts", "of", "share_pct")
-    single = 100 - (published_value("sy-fig-3.2", "share of hosts", "addresses > 1") or 0)
+    single = 100 - cited_value("sy-fig-3.2", "share of hosts", "addresses > 1")
     table["published_pct"] = pd.Series([single], dtype=float)
 
     def draw(axes: Axes) -> None:
@@ -54,24 +56,22 @@ def _addresses(reader: FrameReader, run: Run) -> Built:
         axes.locator_params(axis="x", integer=True, min_n_ticks=1)
 
     mean = published_value("sy-fig-3.2", "mean addresses per host")
-    return Built(table, draw, f"{notes} The mean is {per_host.mean():.2f} addresses; the study's was {mean}.")
+    return Content(table, draw, f"{notes} The mean is {per_host.mean():.2f} addresses; the study's was {mean}.")
 
 
 def failure_rates(reader: FrameReader, run: Run) -> tuple[pd.DataFrame, str]:
-    """For each connection after the first, the share of hosts at a new address; and which hosts those are."""
+    """Return the share of hosts at a new address for each connection after the first, and a note on the hosts."""
     frame, notes = _connections(reader, run)
-    rows = []
-    for k, found in frame[frame["k"] > 1].groupby("k"):
-        new, hosts = int(found["new"].sum()), len(found)
-        printed = published_value("sy-fig-3.3", "failure rate", f"connection {k}")
-        rows.append((k, new, hosts, percent(new, hosts), *wilson(new, hosts), printed))
+    rows = [
+        (k, int(found["new"].sum()), len(found), published_value("sy-fig-3.3", "failure rate", f"connection {k}"))
+        for k, found in frame[frame["k"] > 1].groupby("k")
+    ]
     if not rows:
         raise NoData("no host has had a second round")
-    names = ["connection", "new_address", "of", "share_pct", "ci_low_pct", "ci_high_pct", "published_pct"]
-    return pd.DataFrame(rows, columns=names).astype({"published_pct": float}), notes
+    return share_table(rows, "connection", "new_address", "of"), notes
 
 
-def _misses(reader: FrameReader, run: Run) -> Built:
+def _misses(reader: FrameReader, run: Run) -> Content:
     table, notes = failure_rates(reader, run)
 
     def draw(axes: Axes) -> None:
@@ -82,8 +82,43 @@ def _misses(reader: FrameReader, run: Run) -> Built:
         axes.set(xlabel="Connection", ylabel="Hosts at a new address (%)", ylim=(-2, 103))
         axes.locator_params(axis="x", integer=True, min_n_ticks=1)
 
-    return Built(table, draw, f"At a new address, a cached TFO cookie misses. {notes}")
+    return Content(table, draw, f"At a new address, a cached TFO cookie misses. {notes}")
+
+
+def _savings(reader: FrameReader, run: Run) -> Content:
+    rates, notes = failure_rates(reader, run)
+    data, worst, best = (
+        tfo_savings(list(rates[column] / 100), _SECONDARY_HOSTS, _RTT_MS)
+        for column in ("share_pct", "ci_high_pct", "ci_low_pct")
+    )
+    changes = (published_value(_SAVINGS_ID, "TFO/TLS mean delay change", f"revisit {n}") for n in data["revisit"])
+    table = pd.DataFrame(
+        {
+            "revisit": data["revisit"],
+            "hosts": rates["of"],
+            "failure_pct": 100 * data["failure_rate"],
+            **{f"saves_{n}_RTT_pct": 100 * data[f"p_save_{n}"] for n in range(3)},
+            "TFO_saved_ms": data["saved_ms"],
+            "ci_low": worst["saved_ms"],
+            "ci_high": best["saved_ms"],
+            "TCP_FOP_saved_ms": data["fop_saved_ms"],
+            "published_TFO_saved_ms": -pd.Series(changes, dtype=float),
+        }
+    )
+
+    def draw(axes: Axes) -> None:
+        shown = table.head(_REVISITS).assign(revisit=lambda rows: "Revisit " + rows["revisit"].astype(str))
+        labels = {"TFO_saved_ms": "TFO", "TCP_FOP_saved_ms": "TCP FOP", "published_TFO_saved_ms": "Sy 2019, TFO"}
+        plot_bars(axes, shown, "revisit", labels)
+        axes.set_xlabel(f"Mean delay saved at {_RTT_MS} ms RTT (ms)")
+
+    model = (
+        f"A model of a page with one primary host and then {_SECONDARY_HOSTS} in parallel, all with TFO, whose cookies "
+        "miss independently at the measured rates. TCP FOP always saves both round trips."
+    )
+    return Content(table, draw, f"{model} {notes}")
 
 
 ADDRESSES = Artifact("sy-fig-3.2", "Distinct addresses per host", ("churn",), COMMAND, _addresses)
 MISSES = Artifact("sy-fig-3.3", "Connections that meet a new address", ("churn",), COMMAND, _misses)
+SAVINGS = Artifact(_SAVINGS_ID, "Round trips saved by TFO and TCP FOP", ("churn",), COMMAND, _savings)

@@ -4,10 +4,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from zerortt.analysis.artifacts.adoption import HEADLINES
-from zerortt.analysis.artifacts.base import Artifact, Built, NoData
+from zerortt.analysis.artifacts.base import Artifact, Content
 from zerortt.analysis.figures import plot_bars
 from zerortt.analysis.intervals import paired_change, percent
-from zerortt.analysis.results import FrameReader
+from zerortt.analysis.results import FrameReader, NoData
 from zerortt.errors import InputError
 from zerortt.model import Status
 from zerortt.store.tables import Run
@@ -29,7 +29,7 @@ def _by_target(reader: FrameReader, run: Run, table: str, *columns: str) -> pd.D
 
 
 def _verdicts(reader: FrameReader, run: Run, table: str, column: str) -> "pd.Series[bool]":
-    """A host without QUIC is silent, so for HTTP/3 it is the answer that is compared, unless TCP was down too."""
+    """Return a run's verdicts by target. A host without QUIC is silent, so that counts as no unless TCP failed too."""
     rows = _by_target(reader, run, table, column, "status")
     if (table, column) != _ANSWERED:
         return rows[column]
@@ -39,7 +39,7 @@ def _verdicts(reader: FrameReader, run: Run, table: str, column: str) -> "pd.Ser
     return rows[column].mask(is_silent, False)
 
 
-def _build(reader: FrameReader, _: Run) -> Built:
+def _build(reader: FrameReader, _: Run) -> Content:
     if not reader.options.compare:
         raise NoData("no two runs were named")
     first, second = runs = [reader.store.run_named(choice) for choice in reader.options.compare]
@@ -74,7 +74,9 @@ def _build(reader: FrameReader, _: Run) -> Built:
         "A silent host counts as not answering HTTP/3, unless TCP was probed and gave no verdict either. QUIC's "
         "shortcuts are among the hosts that spoke it both times. The change and its interval are in percentage points."
     )
-    return Built(table, draw, notes, other_runs=(first, second), height=1.7 + 0.26 * len(table), from_others_alone=True)
+    return Content(
+        table, draw, notes, other_runs=(first, second), height=1.7 + 0.26 * len(table), from_others_alone=True
+    )
 
 
 CHANGES = Artifact(

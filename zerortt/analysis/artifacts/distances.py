@@ -7,13 +7,14 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from zerortt.analysis.artifacts.base import Artifact, Built, NoData, distribution
-from zerortt.analysis.distances import resolver_rtts, three_rtts
+from zerortt.analysis.artifacts.base import Artifact, Content, distribution, share_table
 from zerortt.analysis.figures import plot_cdf, plot_published
 from zerortt.analysis.intervals import percent, with_wilson
 from zerortt.analysis.models.roundtrips import quicsocks_ms
-from zerortt.analysis.published import printed, published_value
-from zerortt.analysis.results import FrameReader
+from zerortt.analysis.published import cited_value, published_value
+from zerortt.analysis.results import FrameReader, NoData
+from zerortt.analysis.rtts import resolver_rtts, three_rtts
+from zerortt.store import summaries
 from zerortt.store.atlastables import Method
 from zerortt.store.tables import Run
 from zerortt.units import counted
@@ -35,7 +36,7 @@ def _curves(series: Series) -> pd.DataFrame:
 
 
 def _plot(axes: Axes, series: Series, label: str) -> None:
-    """On a logarithmic axis, without the outermost half percent."""
+    """Draw the CDFs on a logarithmic axis, without the outermost half percent."""
     everything = pd.concat(series.values()).clip(lower=0.1)
     left = 10 ** math.floor(math.log10(min(float(everything.quantile(0.005)), 10)))
     right = max(1.2 * everything.quantile(0.995), 120)
@@ -48,16 +49,16 @@ def _plot(axes: Axes, series: Series, label: str) -> None:
 
 
 def _shares(marks: Mapping[str, tuple["pd.Series[bool]", float | None]]) -> pd.DataFrame:
-    rows = (
-        (mark, count := int(met.sum()), len(met), percent(count, len(met)), theirs)
-        for mark, (met, theirs) in marks.items()
-    )
-    table = pd.DataFrame(rows, columns=["mark", "probes", "of", "share_pct", "published_pct"])
-    return with_wilson(table.astype({"published_pct": float}), "probes", "of", "share_pct")
+    rows = ((mark, int(met.sum()), len(met), theirs) for mark, (met, theirs) in marks.items())
+    return share_table(rows, "mark", "probes", "of")
 
 
 def _by_method(frame: pd.DataFrame, run: Run) -> dict[Method, pd.DataFrame]:
-    """A campaign's plain queries were meant to miss the cache, and its cached ones count only where no ping does."""
+    """Split the times by how they were measured.
+
+    In a campaign, plain queries are dropped, as they were meant to miss the cache, and cached queries count only where
+    there is no ping.
+    """
     if run.study == "atlas":
         echoed = pd.MultiIndex.from_frame(frame[frame["method"] == Method.PING][["probe_id", "outward"]])
         spare = pd.MultiIndex.from_frame(frame[["probe_id", "outward"]]).isin(echoed) & (frame["method"] != Method.PING)
@@ -65,17 +66,14 @@ def _by_method(frame: pd.DataFrame, run: Run) -> dict[Method, pd.DataFrame]:
     return {method: rows for method in _METHODS if len(rows := frame[frame["method"] == method])}
 
 
-def _to_resolvers(reader: FrameReader, run: Run) -> Built:
+def _to_resolvers(reader: FrameReader, run: Run) -> Content:
     if not (methods := _by_method(reader.derived(resolver_rtts, run), run)):
         raise NoData("no resolver has given a time")
     series, drawn, rows = {}, {}, []
     for method, found in methods.items():
         same = found["same_as"]
-        for name, chosen in (
-            ("all", found),
-            ("same AS", found[same.fillna(False)]),
-            ("other AS", found[~same.fillna(True)]),
-        ):
+        subsets = {"all": found, "same AS": found[same.fillna(False)], "other AS": found[~same.fillna(True)]}
+        for name, chosen in subsets.items():
             if len(times := chosen.groupby("probe_id")["rtt_ms"].median()):
                 series[label := f"{_METHODS[method]}, {name}"] = times
                 if name == "all" or method == next(iter(methods)):
@@ -90,19 +88,15 @@ def _to_resolvers(reader: FrameReader, run: Run) -> Built:
     )
 
     def draw(axes: Axes) -> None:
-        _plot(
-            axes,
-            drawn,
-            "Round-trip time to the resolver (ms)" if set(methods) == {Method.PING} else "Time to the resolver (ms)",
-        )
-        plot_published(
-            axes, [(printed("sy-fig-2.4", "all resolvers", f"P{n}"), n) for n in (95, 99)], "Sy 2019, ping, all"
-        )
+        what = "Round-trip time" if set(methods) == {Method.PING} else "Time"
+        _plot(axes, drawn, f"{what} to the resolver (ms)")
+        tail = [(cited_value("sy-fig-2.4", "all resolvers", f"P{n}"), n) for n in (95, 99)]
+        plot_published(axes, tail, "Sy 2019, ping, all")
         for name, marker in (("same AS", "s"), ("other AS", "^")):
-            plot_published(axes, [(10, printed("sy-fig-2.4", name, "RTT < 10 ms"))], f"Sy 2019, {name}", marker)
+            plot_published(axes, [(10, cited_value("sy-fig-2.4", name, "RTT < 10 ms"))], f"Sy 2019, {name}", marker)
 
     used = pd.concat(methods.values())
-    [(failures,)] = reader.store.fetch("SELECT count(*) FROM atlas_failures WHERE run = ?", run.run)
+    failures = summaries.count_rows(reader.store, run.run, "atlas_failures")
     notes = (
         f"{used['probe_id'].nunique():,} of {run.targets:,} probes have a time, each the median over its resolvers of "
         f"that kind, so a probe can be in both AS series. {int(used['same_as'].isna().sum()):,} of {len(used):,} times "
@@ -110,25 +104,18 @@ def _to_resolvers(reader: FrameReader, run: Run) -> Built:
         "resolvers that refused. Each method is a series of its own. "
         + " ".join(_EXPLAINED[method] for method in methods)
     )
-    return Built(table, draw, notes, _curves(series), height=3.2)
+    return Content(table, draw, notes, _curves(series), height=3.2)
 
 
-def _complete(reader: FrameReader, run: Run) -> tuple[pd.DataFrame, str]:
+def _legs(reader: FrameReader, run: Run) -> Content:
     frame, words = three_rtts(reader, run)
-    if frame.empty:
-        raise NoData(words.removesuffix("."))
-    return frame, words
-
-
-def _legs(reader: FrameReader, run: Run) -> Built:
-    frame, words = _complete(reader, run)
     labels = {"dns_ms": "RTT_DNS", "server_ms": "RTT_Server", "direct_ms": "RTT_direct"}
     series = {label: frame[column] for column, label in labels.items()}
     tests = {
         f"RTT_direct - RTT_Server >= {ms} ms": frame["direct_ms"] - frame["server_ms"] >= ms for ms in (5, 10, 40, 50)
     }
     tests |= {"RTT_direct > 40 ms": frame["direct_ms"] > 40, "RTT_DNS < 10 ms": frame["dns_ms"] < 10}
-    theirs = {mark: printed("sy-fig-9.6", "share of probes", mark) for mark in tests}
+    theirs = {mark: cited_value("sy-fig-9.6", "share of probes", mark) for mark in tests}
 
     def draw(axes: Axes) -> None:
         _plot(axes, series, "Round-trip time (ms)")
@@ -138,11 +125,11 @@ def _legs(reader: FrameReader, run: Run) -> Built:
     notes = (
         f"From the probe to its nearest resolver, from there to the server, and from the probe to the server. {words}"
     )
-    return Built(_shares({mark: (met, theirs[mark]) for mark, met in tests.items()}), draw, notes, _curves(series))
+    return Content(_shares({mark: (met, theirs[mark]) for mark, met in tests.items()}), draw, notes, _curves(series))
 
 
-def _setups(reader: FrameReader, run: Run) -> Built:
-    frame, words = _complete(reader, run)
+def _setups(reader: FrameReader, run: Run) -> Content:
+    frame, words = three_rtts(reader, run)
     series: dict[str, pd.Series[float]] = {}
     marks = {}
     for retry, name in ((False, "no retry"), (True, "retry")):
@@ -150,24 +137,17 @@ def _setups(reader: FrameReader, run: Run) -> Built:
         series |= {"Status quo" + ", Retry" * retry: before, "QuicSocks" + ", Retry" * retry: after}
         for mark, ms in ((f"saving >= {ms} ms", ms) for ms in (15 * (1 + retry), 30 * (1 + retry))):
             marks[f"{name}, {mark}"] = before - after >= ms, published_value("sy-fig-9.7", name, mark)
-    marks["QuicSocks with a Retry beats the status quo without"] = (
-        series["QuicSocks, Retry"] < series["Status quo"],
-        100 / 3,
-    )
+    is_faster = series["QuicSocks, Retry"] < series["Status quo"]
+    marks["QuicSocks with a Retry beats the status quo without"] = is_faster, 100 / 3
     notes = f"The model of sy-tab-9.1 with each probe's own times. {words}"
-    return Built(
+    return Content(
         _shares(marks), lambda axes: _plot(axes, series, "Modelled connection setup (ms)"), notes, _curves(series)
     )
 
 
 _TABLES = ("resolver_rtts",)
-RESOLVERS = Artifact(
-    "sy-fig-2.4",
-    "From clients to their resolvers",
-    _TABLES,
-    f"{_CAMPAIGN}, or zerortt import atlas FILE",
-    _to_resolvers,
-)
+_EITHER = f"{_CAMPAIGN}, or zerortt import atlas FILE"
+RESOLVERS = Artifact("sy-fig-2.4", "From clients to their resolvers", _TABLES, _EITHER, _to_resolvers)
 LEGS = Artifact(
     "sy-fig-9.6", "Between client, resolver and server", _TABLES, f"{_CAMPAIGN}, with a server in it", _legs
 )

@@ -3,11 +3,11 @@
 import pandas as pd
 from matplotlib.axes import Axes
 
-from zerortt.analysis.artifacts.base import Artifact, Built, Marks, NoData, distribution, marked_shares
+from zerortt.analysis.artifacts.base import Artifact, Content, Marks, distribution, marked_shares
 from zerortt.analysis.figures import plot_bars, plot_cdf, plot_published, time_axis
 from zerortt.analysis.intervals import percent, wilson
-from zerortt.analysis.published import published_value
-from zerortt.analysis.results import FrameReader
+from zerortt.analysis.published import cited_value, published_value
+from zerortt.analysis.results import FrameReader, NoData
 from zerortt.store.tables import Run
 from zerortt.units import counted
 
@@ -26,12 +26,12 @@ _SCOPE_MARKS: Marks = {
 
 
 def _records(reader: FrameReader, run: Run, column: str) -> pd.DataFrame:
-    """One row per host and type, however many ports and families the host was listed with."""
+    """Return one row per host and record type, however many ports and families the host was listed with."""
     frame = reader.frame(run, "dns", "host", "type", "status", "present", "subnet_sent", column)
     return frame.sort_values("present", ascending=False, kind="stable").drop_duplicates(["host", "type"])
 
 
-def _ttls(reader: FrameReader, run: Run) -> Built:
+def _ttls(reader: FrameReader, run: Run) -> Content:
     frame = _records(reader, run, "ttl_s")
     found = {kind: frame["ttl_s"][frame["type"] == kind].dropna() for kind in ("A", "AAAA")}
     if not (ttls := {kind: values for kind, values in found.items() if len(values)}):
@@ -44,7 +44,7 @@ def _ttls(reader: FrameReader, run: Run) -> Built:
         plot_cdf(axes, curves, "ttl_s", left_s, right_s)
         time_axis(axes, left_s, right_s)
         for kind, marker in (("A", "o"), ("AAAA", "s")):
-            short, long = (published_value("sy-fig-2.5", kind, mark) or 0 for mark in ("TTL < 60 s", "TTL > 1800 s"))
+            short, long = (cited_value("sy-fig-2.5", kind, mark) for mark in ("TTL < 60 s", "TTL > 1800 s"))
             plot_published(axes, [(59, short), (1800, 100 - long)], f"Sy 2019, {kind}", marker)
         axes.set(xlabel="Original TTL", ylabel="Cumulative share of records (%)")
 
@@ -53,10 +53,10 @@ def _ttls(reader: FrameReader, run: Run) -> Built:
         "Each series is over its own answers, from the authoritative servers. Where a name is an alias, the TTL is "
         f"that of the address record at the end of the chain. {counted(unknown, 'host')} gave no answer about A."
     )
-    return Built(table, draw, notes, curves)
+    return Content(table, draw, notes, curves)
 
 
-def _scopes(reader: FrameReader, run: Run) -> Built:
+def _scopes(reader: FrameReader, run: Run) -> Content:
     if not run.options.get("subnet"):
         raise NoData("the run sent no client subnet")
     frame = _records(reader, run, "ecs_scope")
@@ -85,7 +85,7 @@ def _scopes(reader: FrameReader, run: Run) -> Built:
         f"to which some servers reveal a scope that they hide from others. {len(found) - len(answers):,} answers came "
         "only to a query without the subnet, and are left out."
     )
-    return Built(table, draw, notes)
+    return Content(table, draw, notes)
 
 
 TTLS = Artifact("sy-fig-2.5", "TTLs of address records", ("dns",), "zerortt scan LIST --probes dns", _ttls)

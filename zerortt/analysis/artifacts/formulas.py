@@ -5,29 +5,29 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from zerortt.analysis import inputs
-from zerortt.analysis.artifacts.base import Artifact, Built, NoData
-from zerortt.analysis.artifacts.pagecounts import COMMAND, usable
+from zerortt.analysis.artifacts.base import Artifact, Content
+from zerortt.analysis.artifacts.pagecounts import COMMAND, sites_with
 from zerortt.analysis.artifacts.timed import link_note, samples_of
 from zerortt.analysis.figures import line_style, plot_bars
 from zerortt.analysis.intervals import bootstrap
 from zerortt.analysis.models.roundtrips import connection_ms, quicsocks_ms, quicsocks_savings
-from zerortt.analysis.published import printed, published_value
-from zerortt.analysis.results import FrameReader
+from zerortt.analysis.published import cited_value, published_value
+from zerortt.analysis.results import FrameReader, NoData
 from zerortt.store.tables import Run
 
 _RTTS_MS = (0, 30, 60, 90, 150, 300)
 
 
-def _tokens(depth: tuple[float, float, float], about: str) -> Built:
-    processing_ms = printed("sy-fig-8.3", "processing time (input)")
+def _tokens(depth: float, depth_low: float, depth_high: float, about: str) -> Content:
+    processing_ms = cited_value("sy-fig-8.3", "processing time (input)")
     table = pd.DataFrame(
         {
             "RTT_ms": rtt,
             "default_ms": connection_ms(rtt, processing_ms, retry=True),
             "out_of_band_ms": connection_ms(rtt, processing_ms, retry=False),
-            **{
-                name: rtt * value for name, value in zip(("saved_per_page_ms", "ci_low", "ci_high"), depth, strict=True)
-            },
+            "saved_per_page_ms": rtt * depth,
+            "ci_low": rtt * depth_low,
+            "ci_high": rtt * depth_high,
             "published_ms": published_value("sy-fig-8.3", "time saved per page", f"RTT {rtt} ms"),
         }
         for rtt in _RTTS_MS
@@ -35,9 +35,8 @@ def _tokens(depth: tuple[float, float, float], about: str) -> Built:
 
     def draw(axes: Axes) -> None:
         labels = {"default_ms": "Connection with Retry", "out_of_band_ms": "With out-of-band token"}
-        for index, (column, label) in enumerate(
-            {**labels, "saved_per_page_ms": f"Saved per page, depth {depth[0]:.2f}"}.items()
-        ):
+        labels["saved_per_page_ms"] = f"Saved per page, depth {depth:.2f}"
+        for index, (column, label) in enumerate(labels.items()):
             axes.plot(table["RTT_ms"], table[column], label=label, **line_style(index))
         axes.set(xlabel="Round-trip time (ms)", ylabel="Delay (ms)", xlim=(0, _RTTS_MS[-1]), ylim=(0, None))
 
@@ -45,21 +44,19 @@ def _tokens(depth: tuple[float, float, float], about: str) -> Built:
         f"A connection takes {processing_ms:g} ms of processing and one round trip, or two with a Retry. If every "
         f"server demands one, a page saves its depth in round trips. {about}"
     )
-    return Built(table.dropna(axis="columns", how="all"), draw, notes)
+    return Content(table.dropna(axis="columns", how="all"), draw, notes)
 
 
-def _measured_tokens(reader: FrameReader, run: Run) -> Built:
-    _, frame, notes = usable(reader, run, "depth")
-    return _tokens(bootstrap(np.mean, frame["depth"]), notes)
+def _measured_tokens(reader: FrameReader, run: Run) -> Content:
+    _, frame, notes = sites_with(reader, run, "depth")
+    return _tokens(*bootstrap(np.mean, frame["depth"]), notes)
 
 
-def _published_tokens() -> Built:
-    return _tokens(
-        (inputs.published_means().depth, np.nan, np.nan), f"The depth is the study's; {COMMAND} gives yours."
-    )
+def _published_tokens() -> Content:
+    return _tokens(inputs.published_means().depth, np.nan, np.nan, f"The depth is the study's; {COMMAND} gives yours.")
 
 
-def _formulas() -> Built:
+def _formulas() -> Content:
     dns_ms, server_ms, _ = inputs.PUBLISHED_RTTS_MS
     rows = [
         ("no", "RTT_DNS + RTT_direct", "RTT_DNS + RTT_Server"),
@@ -70,37 +67,32 @@ def _formulas() -> Built:
         direct_ms = [0.0, 120.0]
         for index, (retry, side) in enumerate((retry, side) for retry in (False, True) for side in (0, 1)):
             delays = [quicsocks_ms(float(dns_ms), float(server_ms), each, retry=retry)[side] for each in direct_ms]
-            axes.plot(
-                direct_ms, delays, label=("Status quo", "QuicSocks")[side] + ", Retry" * retry, **line_style(index)
-            )
-        axes.set(
-            xlabel=f"RTT_direct (ms), at RTT_DNS = RTT_Server = {dns_ms} ms",
-            ylabel="Delay (ms)",
-            xlim=(0, 120),
-            ylim=(0, None),
-        )
+            label = ("Status quo", "QuicSocks")[side] + ", Retry" * retry
+            axes.plot(direct_ms, delays, label=label, **line_style(index))
+        axes.set_xlabel(f"RTT_direct (ms), at RTT_DNS = RTT_Server = {dns_ms} ms")
+        axes.set(ylabel="Delay (ms)", xlim=(0, 120), ylim=(0, None))
 
     notes = (
         "RTT_DNS is from the client to its resolver, which is also the proxy, RTT_Server from there to the server, and "
         "RTT_direct from the client to the server."
     )
-    return Built(pd.DataFrame(rows, columns=["retry", "status_quo", "QuicSocks"]), draw, notes)
+    return Content(pd.DataFrame(rows, columns=["retry", "status_quo", "QuicSocks"]), draw, notes)
 
 
-def _example() -> Built:
+def _example() -> Content:
     table = quicsocks_savings(*inputs.PUBLISHED_RTTS_MS)
     table["retry"] = table["retry"].map({False: "no retry", True: "retry"})
-    table["published_saved_ms"] = [printed("sy-tab-9.2", "time saved", retry, "ms") for retry in table["retry"]]
+    table["published_saved_ms"] = [cited_value("sy-tab-9.2", "time saved", retry, "ms") for retry in table["retry"]]
 
     def draw(axes: Axes) -> None:
         plot_bars(axes, table, "retry", {"status_quo_ms": "Status quo", "quicsocks_ms": "QuicSocks"}, digits=0)
         axes.set_xlabel("Delay (ms)")
 
     notes = "At RTT_DNS = {}, RTT_Server = {} and RTT_direct = {} ms; zerortt simulate quicsocks takes other values."
-    return Built(table, draw, notes.format(*inputs.PUBLISHED_RTTS_MS), height=2.2)
+    return Content(table, draw, notes.format(*inputs.PUBLISHED_RTTS_MS), height=2.2)
 
 
-def _measured_example(reader: FrameReader, run: Run) -> Built:
+def _measured_example(reader: FrameReader, run: Run) -> Content:
     model, found = _example(), samples_of(reader, run)
     stacks = {"measured_status_quo_ms": ["dns+quic", "dns+quic-retry"], "measured_ms": ["quicsocks", "quicsocks-retry"]}
     is_plain = (found["loss_pct"] == 0) & found["down_mbit"].isna() & (found["rtt_ms"] == inputs.PUBLISHED_RTTS_MS[2])
@@ -121,7 +113,7 @@ def _measured_example(reader: FrameReader, run: Run) -> Built:
         plot_bars(axes, table, "retry", labels, digits=0)
         axes.set_xlabel("Median time to connect (ms)")
 
-    return Built(table, draw, f"{model.notes} {link_note(reader, run, found)}", height=2.6)
+    return Content(table, draw, f"{model.notes} {link_note(reader, run, found)}", height=2.6)
 
 
 _QUICSOCKS = "zerortt simulate quicsocks"

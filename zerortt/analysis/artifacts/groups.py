@@ -3,17 +3,17 @@
 import pandas as pd
 from matplotlib.axes import Axes
 
-from zerortt.analysis.artifacts.base import Artifact, Built, NoData, distribution
+from zerortt.analysis.artifacts.base import Artifact, Content, distribution
 from zerortt.analysis.figures import plot_cdf, plot_published
 from zerortt.analysis.intervals import percent, wilson
-from zerortt.analysis.published import published_value
-from zerortt.analysis.results import FrameReader
+from zerortt.analysis.published import cited_value, published_value
+from zerortt.analysis.results import FrameReader, NoData
 from zerortt.store.tables import Run
 
 _ID = "sy-fig-4.9"
 
 
-def _build(reader: FrameReader, run: Run) -> Built:
+def _build(reader: FrameReader, run: Run) -> Content:
     if run.options.get("within_pages"):
         lists = [each for each in reader.store.runs() if each.study == "sharing" and not each.options["within_pages"]]
         if reader.is_of_one_run or not lists:
@@ -27,8 +27,7 @@ def _build(reader: FrameReader, run: Run) -> Built:
     if not found:
         raise NoData("no host has a group yet")
     alone, many = (
-        published_value(_ID, "share of Top 1K", x) or 0
-        for x in ("no sharing or no resumption", "shares with >= 25 other sites")
+        cited_value(_ID, "share of Top 1K", x) for x in ("no sharing or no resumption", "shares with >= 25 other sites")
     )
     largest = published_value(_ID, "largest group (Google)") or 0
     curves = pd.concat(distribution(name, rows["size"], "group_size") for name, rows in found.items())
@@ -68,7 +67,7 @@ def _build(reader: FrameReader, run: Run) -> Built:
         "pairs without a common key, certificate or network that do share."
     )
     summary = pd.DataFrame(table).astype(dict.fromkeys(counts, "Int64"))
-    return Built(summary, draw, notes, curves, (run,), from_others_alone=True)
+    return Content(summary, draw, notes, curves, (run,), from_others_alone=True)
 
 
 SIZES = Artifact(_ID, "Size of the groups that share state", ("groups",), "zerortt sharing LIST", _build)

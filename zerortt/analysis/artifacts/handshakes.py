@@ -8,23 +8,13 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from zerortt.analysis.artifacts.base import Artifact, Built, NoData
-from zerortt.analysis.artifacts.timed import (
-    curves,
-    link_note,
-    lossless,
-    on_links_of,
-    samples_of,
-    setting_note,
-    some,
-    split,
-    told_apart,
-)
+from zerortt.analysis.artifacts import timed
+from zerortt.analysis.artifacts.base import Artifact, Content
 from zerortt.analysis.figures import COLOURS, MARKERS, PUBLISHED, line_style, plot_bars
 from zerortt.analysis.intervals import bootstrap
 from zerortt.analysis.published import published, published_value
-from zerortt.analysis.results import FrameReader
-from zerortt.analysis.samples import summary
+from zerortt.analysis.results import FrameReader, NoData
+from zerortt.analysis.samples import summary, summary_with_mean
 from zerortt.store.tables import Run
 
 _COMMAND = "zerortt testbed handshakes"
@@ -45,8 +35,8 @@ _WOLFSSL = "Sy measured wolfSSL between two virtual machines, so compare the slo
 
 
 def _over_rtts(reader: FrameReader, run: Run) -> pd.DataFrame:
-    """The samples of links that differ only in their RTT: those of the rate that has the most, or is highest."""
-    found = lossless(reader, run)
+    """Return the samples of links that differ only in RTT: at the rate with the most RTTs, or of those the highest."""
+    found = timed.lossless(reader, run)
     down, up = (found[column].fillna(np.inf) for column in ("down_mbit", "up_mbit"))
     rtts = found.groupby([down, up])["rtt_ms"].transform("nunique")
     _, best_down, best_up = max(zip(rtts, down, up, strict=True))
@@ -55,13 +45,13 @@ def _over_rtts(reader: FrameReader, run: Run) -> pd.DataFrame:
 
 
 def _slope(rtts: np.ndarray, times: np.ndarray) -> float:
-    """Of the medians."""
+    """Fit a line to the median time at each RTT, and return its slope."""
     distinct = np.unique(rtts)
     medians = [np.median(times[rtts == each]) for each in distinct]
     return float(np.polyfit(distinct, medians, 1)[0]) if len(distinct) > 1 else np.nan
 
 
-def _round_trips(reader: FrameReader, run: Run) -> Built:
+def _round_trips(reader: FrameReader, run: Run) -> Content:
     found, rows = _over_rtts(reader, run).dropna(subset="first_byte_ms"), []
     for variant, own in found.groupby("variant", sort=False):
         slope = bootstrap(_slope, own["rtt_ms"], own["first_byte_ms"])
@@ -83,20 +73,21 @@ def _round_trips(reader: FrameReader, run: Run) -> Built:
     rtts = ", ".join(f"{rtt_ms:g}" for rtt_ms in found["rtt_ms"].unique())
     notes = (
         f"The slope is fitted to the median times at RTTs of {rtts} ms, and takes at least two; its interval is a "
-        f"bootstrap. Bytes are of Ethernet frames up to the end of a 16-byte answer. {link_note(reader, run, found)}"
+        f"bootstrap. Bytes are of Ethernet frames up to the end of a 16-byte answer. "
+        f"{timed.link_note(reader, run, found)}"
     )
-    data = summary(samples_of(reader, run), ["link", "variant", "implementation"], "first_byte_ms")
+    data = summary(timed.samples_of(reader, run), ["link", "variant", "implementation"], "first_byte_ms")
     data = data.rename(columns={"variant": "stack"}).merge(table.drop(columns="samples"), "left", "stack")
-    return Built(table, draw, notes, data, height=max(2.2, 1.2 + 0.16 * len(table)))
+    return Content(table, draw, notes, data, height=max(2.2, 1.2 + 0.16 * len(table)))
 
 
-def _times(artifact: str, series: Mapping[str, str], remark: str, reader: FrameReader, run: Run) -> Built:
+def _times(artifact: str, series: Mapping[str, str], remark: str, reader: FrameReader, run: Run) -> Content:
     found = _over_rtts(reader, run)
     leading = ("fop-tls13-0rtt", "tfo-tls13-0rtt") if "proposals" in run.tables else series
-    found = on_links_of(found, leading, series)
+    found = timed.on_links_of(found, leading, series)
     by = ["stack", "variant", "rtt_ms"]
-    table, times = summary(found, by, "done_ms"), found.groupby(by, sort=False)["done_ms"]
-    table = table.assign(mean_ms=times.mean().to_numpy(), sd_ms=times.std().to_numpy())
+    table = summary_with_mean(found, by, "done_ms")
+    table["sd_ms"] = found.groupby(by, sort=False)["done_ms"].std().to_numpy()
     theirs = (
         published_value(artifact, series[s], f"RTT {rtt:g} ms") for s, rtt in table[["stack", "rtt_ms"]].to_numpy()
     )
@@ -106,21 +97,23 @@ def _times(artifact: str, series: Mapping[str, str], remark: str, reader: FrameR
         for index, (variant, own) in enumerate(table.groupby("variant", sort=False)):
             style: dict[str, Any] = line_style(index) | {"marker": MARKERS[index % len(MARKERS)]}
             axes.plot(own["rtt_ms"], own["mean_ms"], label=variant, markersize=3, **style)
-            printed = published(artifact)
-            printed = printed[printed["series"] == series[own["stack"].iloc[0]]]
-            rtts = printed["x"].str.split().str[1].astype(float)
+            cited = published(artifact)
+            cited = cited[cited["series"] == series[own["stack"].iloc[0]]]
+            rtts = cited["x"].str.split().str[1].astype(float)
             style |= {"linestyle": "", "markerfacecolor": "none", "markersize": 5, "markeredgewidth": 0.6}
-            axes.plot(rtts, printed["value"].astype(float), **style)
+            axes.plot(rtts, cited["value"].astype(float), **style)
         axes.plot([], [], "o", markerfacecolor="none", color=PUBLISHED, label="Open marks: Sy 2019")
         axes.set(xlabel="RTT (ms)", ylabel="Mean time to connect and fetch (ms)", ylim=(0, None))
 
     shown = table.drop(columns="stack").rename(columns={"variant": "stack"})
-    return Built(shown, draw, f"{remark}{_WOLFSSL} {link_note(reader, run, found)}")
+    return Content(shown, draw, f"{remark}{_WOLFSSL} {timed.link_note(reader, run, found)}")
 
 
-def _cpu(reader: FrameReader, run: Run) -> Built:
+def _cpu(reader: FrameReader, run: Run) -> Content:
     found = _over_rtts(reader, run)
-    found = some(found[found["stack"].isin(_MODES)], "sample of TLS without Fast Open").dropna(subset="done_ms")
+    found = timed.require_ok(found[found["stack"].isin(_MODES)], "sample of TLS without Fast Open").dropna(
+        subset="done_ms"
+    )
     found, rows = found[found["rtt_ms"] == found["rtt_ms"].min()], []
     for (stack, variant), own in found.groupby(["stack", "variant"], sort=False):
         row: dict[str, object] = {"stack": variant, "samples": len(own)}
@@ -140,13 +133,13 @@ def _cpu(reader: FrameReader, run: Run) -> Built:
     notes = (
         f"Of the whole process, the kernel's part included, at an RTT of {found['rtt_ms'].iloc[0]:g} ms. The clients "
         "are driven from Python and differ between the versions, so compare them within a version. The intervals are "
-        f"bootstraps. {setting_note(found)}"
+        f"bootstraps. {timed.setting_note(found)}"
     )
-    return Built(table, draw, notes, height=3.4)
+    return Content(table, draw, notes, height=3.4)
 
 
-def _suites(reader: FrameReader, run: Run) -> Built:
-    found = lossless(reader, run)
+def _suites(reader: FrameReader, run: Run) -> Content:
+    found = timed.lossless(reader, run)
     found = found[(found["rtt_ms"] == 40) & (found["down_mbit"] == 10) & (found["up_mbit"] == 10)]
     found = found[found["stack"].isin(("quic", "tls13", "tls12", "dtls12"))]
     if found["connect_ms"].isna().all():
@@ -154,17 +147,16 @@ def _suites(reader: FrameReader, run: Run) -> Built:
     exchange = found["exchange"].map(lambda name: " DHE-" if name == "dhe" else " ECDHE-") + found["key"].str.upper()
     names = {"quic": "QUIC v1", "tls13": "TLS 1.3", "tls12": "TLS 1.2", "dtls12": "DTLS 1.2"}
     found = found.assign(series=found["stack"].map(names) + exchange.where(found["stack"].str.endswith("12"), ""))
-    found["series"] = told_apart(found, found["series"])
-    table = summary(found, ["series"], "connect_ms")
-    table["mean_ms"] = found.groupby("series", sort=False)["connect_ms"].mean().to_numpy()
+    found["series"] = timed.distinct_names(found, found["series"])
+    table = summary_with_mean(found, ["series"], "connect_ms")
     theirs = (published_value("gaminara-fig-4.13", f"{name} mean", "RTT 40 ms") for name in table["series"])
     table["published_mean_ms"] = pd.Series(theirs, dtype=float)
-    data, draw = curves(split(found, "series", "connect_ms"), "connect_ms", "Time to connect (ms)")
+    data, draw = timed.curves(timed.split(found, "series", "connect_ms"), "connect_ms", "Time to connect (ms)")
     notes = (
         "At 10 Mbit/s and an RTT of 40 ms, with TCP's handshake. Several published means lie below their round trips, "
-        f"and cannot be matched. {link_note(reader, run, found)}"
+        f"and cannot be matched. {timed.link_note(reader, run, found)}"
     )
-    return Built(table, draw, notes, data, height=3.2)
+    return Content(table, draw, notes, data, height=3.2)
 
 
 _FIRST_CONTACT = "Sy's initial TFO and TCP FOP connections have no cookie yet, and so take the time of tls13. "

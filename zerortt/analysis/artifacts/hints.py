@@ -4,10 +4,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from zerortt.analysis.artifacts import bounds, lifetimes
-from zerortt.analysis.artifacts.base import Artifact, Built, Marks, NoData, distribution, marked_shares
+from zerortt.analysis.artifacts.base import Artifact, Content, Marks, distribution, marked_shares
 from zerortt.analysis.figures import plot_cdf, plot_published, time_axis
-from zerortt.analysis.published import published_value
-from zerortt.analysis.results import FrameReader
+from zerortt.analysis.published import cited_value, published_value
+from zerortt.analysis.results import FrameReader, NoData
 from zerortt.analysis.tiers import TIERS
 from zerortt.store.tables import Run
 
@@ -19,12 +19,13 @@ _NOTES = (
 )
 _VERSIONS = {"tls12": ("TLS 1.2", "ticket_resumed"), "tls13": ("TLS 1.3", "resumed")}
 
+_CITED_HINTS = {0: "hint = 0 s", 600: "hint <= 600 s"}
 _MEASURED = {"tls12-ticket": "TLS 1.2, measured"}
 
-Hints = dict[str, "pd.Series[float]"]
+_HintSeries = dict[str, "pd.Series[float]"]
 
 
-def _hints(reader: FrameReader, run: Run) -> Hints:
+def _hints(reader: FrameReader, run: Run) -> _HintSeries:
     hints = {}
     for table, (version, resumed) in _VERSIONS.items():
         if table not in run.tables:
@@ -37,18 +38,18 @@ def _hints(reader: FrameReader, run: Run) -> Hints:
     return {name: values for name, values in hints.items() if len(values)}
 
 
-def _curves(hints: Hints) -> pd.DataFrame:
+def _curves(hints: _HintSeries) -> pd.DataFrame:
     return pd.concat(distribution(name, values, "hint_s") for name, values in hints.items())
 
 
-def _marks(artifact: str, hints: Hints, marks: Marks) -> pd.DataFrame:
-    """The study's own series is TLS 1.2 tickets issued."""
+def _marks(artifact: str, hints: _HintSeries, marks: Marks) -> pd.DataFrame:
+    """Tabulate the shares at the marks. The study has values only for issued TLS 1.2 tickets."""
     theirs = {"TLS 1.2, issued": "hint Top 1M", "TLS 1.2, issued, Top 100K": "hint Top 100K"}
     return marked_shares(hints, marks, "mark", lambda name, mark: published_value(artifact, theirs.get(name, ""), mark))
 
 
-def _short(reader: FrameReader, run: Run) -> Built:
-    """The hints of a scan, and beside them the tickets that a lifetime study measured."""
+def _short(reader: FrameReader, run: Run) -> Content:
+    """Build the figure of a scan's hints, beside the ticket lifetimes that a lifetime study measured."""
     hints, study = _hints(reader, run), reader.run_of("lifetimes")
     found = lifetimes.measured(reader, study, _MEASURED) if study else {}
     if not (hints or found):
@@ -66,15 +67,11 @@ def _short(reader: FrameReader, run: Run) -> Built:
     def draw(axes: Axes) -> None:
         if hints:
             plot_cdf(axes, data[0], "hint_s", 0, 1.02 * _HOUR_S)
-            points = ((0, "hint = 0 s"), (600, "hint <= 600 s"))
-            plot_published(
-                axes,
-                [(x, published_value("sy-fig-4.6", "hint Top 1M", mark) or 0) for x, mark in points],
-                "Sy 2019, issued",
-            )
+            points = [(x, cited_value("sy-fig-4.6", "hint Top 1M", mark)) for x, mark in _CITED_HINTS.items()]
+            plot_published(axes, points, "Sy 2019, issued")
         if found:
             bounds.plot_bounds(axes, data[-1], 0, 1.02 * _HOUR_S, first_style=len(hints))
-            longer = published_value("sy-fig-4.6", "measured tickets Top 100K", "lifetime > 300 s") or 0
+            longer = cited_value("sy-fig-4.6", "measured tickets Top 100K", "lifetime > 300 s")
             plot_published(axes, [(300, 100 - longer)], "Sy 2019, measured", "s")
         axes.set_xticks(range(0, _HOUR_S + 1, 600), [str(minutes) for minutes in range(0, 61, 10)])
         axes.set(xlabel="Ticket lifetime (min)", ylabel="Cumulative share of hosts (%)")
@@ -82,33 +79,27 @@ def _short(reader: FrameReader, run: Run) -> Built:
     table = pd.concat(tables, ignore_index=True)
     table["published_pct"] = table.pop("published_pct")
     others = (study,) if study and found and study.run != run.run else ()
-    return Built(table, draw, f"{_NOTES} {bounds.EXPLANATION}" if found else _NOTES, pd.concat(data), others)
+    return Content(table, draw, f"{_NOTES} {bounds.EXPLANATION}" if found else _NOTES, pd.concat(data), others)
 
 
-def _long(reader: FrameReader, run: Run) -> Built:
+def _long(reader: FrameReader, run: Run) -> Content:
     if not (hints := _hints(reader, run)):
         raise NoData("no target issued a ticket")
     curves = _curves(hints)
-    marks: Marks = {
-        "hint > 24 h": lambda hint: hint > 24 * _HOUR_S,
-        "hint > 7 d": lambda hint: hint > 7 * 24 * _HOUR_S,
-    }
+    marks: Marks = {"hint > 24 h": lambda hint: hint > 24 * _HOUR_S, "hint > 7 d": lambda hint: hint > 7 * 24 * _HOUR_S}
 
     def draw(axes: Axes) -> None:
         left_s, right_s = 50, 40 * 24 * _HOUR_S
         plot_cdf(axes, curves, "hint_s", left_s, right_s)
         time_axis(axes, left_s, right_s)
         points = [
-            (
-                _HOUR_S * (published_value("sy-fig-4.7", f"{site} hint") or 0),
-                published_value("sy-fig-4.7", f"{site} percentile") or 0,
-            )
+            (_HOUR_S * cited_value("sy-fig-4.7", f"{site} hint"), cited_value("sy-fig-4.7", f"{site} percentile"))
             for site in ("Google", "Facebook")
         ]
         plot_published(axes, points, "Sy 2019: Google, Facebook")
         axes.set(xlabel="Ticket lifetime hint", ylabel="Cumulative share of hosts (%)")
 
-    return Built(_marks("sy-fig-4.7", hints, marks), draw, _NOTES, curves)
+    return Content(_marks("sy-fig-4.7", hints, marks), draw, _NOTES, curves)
 
 
 _COMMAND = "zerortt scan LIST --probes tls"

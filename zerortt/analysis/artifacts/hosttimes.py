@@ -5,11 +5,11 @@ from functools import partial
 import pandas as pd
 from matplotlib.axes import Axes
 
-from zerortt.analysis.artifacts.base import Artifact, Built
-from zerortt.analysis.artifacts.timed import curves, some, split
+from zerortt.analysis.artifacts.base import Artifact, Content
+from zerortt.analysis.artifacts.timed import curves, require_ok, split
 from zerortt.analysis.figures import COLOURS, plot_boxes
 from zerortt.analysis.results import FrameReader
-from zerortt.analysis.samples import NOTE, summary
+from zerortt.analysis.samples import NOTE, summary, summary_with_mean
 from zerortt.store.tables import Run
 
 _MOST_DRAWN, _MOST_BOXES, _MOST_SHOWN = 3, 20, 200
@@ -23,22 +23,23 @@ _THEIRS = "The published values are of three large sites, from a home network."
 
 
 def _named(reader: FrameReader, run: Run, table: str, *columns: str) -> pd.DataFrame:
+    """Read columns with `host` as a label, which gains the port or family where a host has several."""
     found = reader.frame(run, table, "host", "port", "family", "status", *columns)
     for column, sign in (("port", ":"), ("family", " IPv")):
         differs = found.groupby("host")[column].transform("nunique") > 1
         found["host"] = found["host"].mask(differs, found["host"] + sign + found[column].astype("string"))
-    return some(found, "answer")
+    return require_ok(found, "answer")
 
 
-def _scanned(column: str, what: str, reader: FrameReader, run: Run) -> Built:
+def _scanned(column: str, what: str, reader: FrameReader, run: Run) -> Content:
     found = _named(reader, run, "timing", "protocol", "version", "retry", column)
     found[column] = found[column].where(found["status"] == "ok")
-    # A failed handshake has neither, and counts among its host's others.
+    # A failed handshake has no version or Retry, so it takes those of its host's other handshakes.
     usual = found.groupby(["host", "protocol"])[["version", "retry"]].transform("first")
     version, retry = (found[name].fillna(usual[name]) for name in ("version", "retry"))
     name = version.str.replace("TLSv", "TLS ").where(found["protocol"] != "quic", "QUIC " + version)
     found["protocol"] = name + retry.fillna(False).map({True: ", retried", False: ""})
-    found = some(found[found.groupby(["host", "protocol"])[column].transform("count") > 0], "answer")
+    found = require_ok(found[found.groupby(["host", "protocol"])[column].transform("count") > 0], "answer")
     drawn = found[found["host"].isin(found["host"].unique()[:_MOST_DRAWN])]
     series = split(drawn.assign(series=drawn["host"].str[-22:] + ", " + drawn["protocol"]), "series", column)
     table, (_, draw) = summary(found, ["host", "protocol"], column), curves(series, column, f"{what} (ms)")
@@ -47,24 +48,23 @@ def _scanned(column: str, what: str, reader: FrameReader, run: Run) -> Built:
         f"and the table {_MOST_SHOWN} rows; the CSV has all. QUIC's client needs a few milliseconds more CPU. "
         f"{_THEIRS} {NOTE}"
     )
-    return Built(table.head(_MOST_SHOWN), draw, notes, table, height=3.3)
+    return Content(table.head(_MOST_SHOWN), draw, notes, table, height=3.3)
 
 
-def _browsed(column: str, what: str, reader: FrameReader, run: Run) -> Built:
+def _browsed(column: str, what: str, reader: FrameReader, run: Run) -> Content:
     found = _named(reader, run, "navigations", "quic", column, "lookup_end_ms")
     found = found.assign(quic=found["quic"].map({True: "on", False: "off"}), ms=found[column] - found["lookup_end_ms"])
-    table = summary(found, ["host", "quic"], "ms")
-    table["mean_ms"] = found.groupby(["host", "quic"], sort=False)["ms"].mean().to_numpy()
+    table = summary_with_mean(found, ["host", "quic"], "ms")
     series = split(found.assign(series=found["host"].str[-28:] + ", QUIC " + found["quic"]), "series", "ms")
 
     def draw(axes: Axes) -> None:
         plot_boxes(axes, dict(sorted(series.items())[:_MOST_BOXES]))
         axes.set(xlabel=f"From the lookup's end to {what} (ms)", xlim=(0, None))
 
-    return Built(table, draw, f"The document alone, each time in a fresh browser. {_THEIRS} {NOTE}")
+    return Content(table, draw, f"The document alone, each time in a fresh browser. {_THEIRS} {NOTE}")
 
 
-def _record(reader: FrameReader, run: Run) -> Built:
+def _record(reader: FrameReader, run: Run) -> Content:
     times = ["lookup_end_ms", *dict.fromkeys(name for ends in _PHASES.values() for name in ends)]
     found = _named(reader, run, "navigations", "protocol", *times)
     first = found[found["status"] == "ok"].iloc[0]
@@ -76,7 +76,7 @@ def _record(reader: FrameReader, run: Run) -> Built:
         axes.set(xlabel="Since the navigation began (ms)", xlim=(0, None), ylim=(len(_PHASES) - 0.5, -0.5))
 
     table = pd.DataFrame({"event": [name[:-3].replace("_", " ") for name in times], "at_ms": list(first[times])})
-    return Built(table, draw, f"The first load of {first['host']}, over {first['protocol']}.", height=1.7)
+    return Content(table, draw, f"The first load of {first['host']}, over {first['protocol']}.", height=1.7)
 
 
 ARTIFACTS = (

@@ -6,10 +6,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from zerortt.analysis.artifacts import bounds
-from zerortt.analysis.artifacts.base import Artifact, Built, NoData
+from zerortt.analysis.artifacts.base import Artifact, Content
 from zerortt.analysis.figures import COLOURS, MARKERS, each_series, plot_published, time_axis
 from zerortt.analysis.published import published_value
-from zerortt.analysis.results import FrameReader
+from zerortt.analysis.results import FrameReader, NoData
 from zerortt.store.tables import Run
 
 _COMMAND = "zerortt lifetime LIST"
@@ -18,7 +18,7 @@ _AGES = {"lifetime > 300 s": 300, "lifetime > 2 h": 7200}
 
 
 def measured(reader: FrameReader, run: Run, mechanisms: Mapping[str, str]) -> dict[str, pd.DataFrame]:
-    """By label, the hosts that issue a credential and gave a verdict on it."""
+    """Return the rows with a verdict for each of `mechanisms`, under the label that it maps to."""
     frame = reader.frame(run, "lifetimes", "mechanism", "hint_s", "accepted_s", "refused_s", "prolongs")
     frame = frame[frame["accepted_s"].notna() | frame["refused_s"].notna()]
     found = {label: frame[frame["mechanism"] == name] for name, label in mechanisms.items()}
@@ -30,15 +30,15 @@ def curves_of(found: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
 
 
 def marks_of(found: Mapping[str, pd.DataFrame], artifact: str, theirs: Mapping[str, str]) -> pd.DataFrame:
-    """`theirs` names the study's series for each of our labels."""
+    """Tabulate the shares that outlive each age. `theirs` names the study's series for each of our labels."""
     table = []
     for label, rows in found.items():
         never, surely_s = int(rows["accepted_s"].isna().sum()), rows["accepted_s"] - _SLACK_S
         counts = {"no immediate resumption": (never, never)}
         counts |= {mark: bounds.longer_than(surely_s, rows["refused_s"], age) for mark, age in _AGES.items()}
         for mark, (surely, maybe) in counts.items():
-            printed = published_value(artifact, theirs.get(label, ""), mark)
-            table.append((label, mark, surely, maybe, len(rows), printed))
+            cited = published_value(artifact, theirs.get(label, ""), mark)
+            table.append((label, mark, surely, maybe, len(rows), cited))
     return bounds.marks_table(table)
 
 
@@ -48,68 +48,64 @@ def _axis_s(run: Run) -> tuple[float, float]:
 
 def _distribution(
     reader: FrameReader, run: Run, artifact: str, mechanisms: Mapping[str, str], theirs: Mapping[str, str]
-) -> Built:
+) -> Content:
     if not (found := measured(reader, run, mechanisms)):
         raise NoData(f"no host gave a verdict on {' or '.join(mechanisms)}")
     curves, table = curves_of(found), marks_of(found, artifact, theirs)
 
     def draw(axes: Axes) -> None:
         left_s, right_s = _axis_s(run)
-        printed = [
+        cited = [
             (_AGES[row["mark"]], 100 - row["published_pct"])
             for _, row in table.dropna().iterrows()
             if row["mark"] in _AGES
         ]
-        right_s = max([right_s, *(1.2 * age for age, _ in printed)])
+        right_s = max([right_s, *(1.2 * age for age, _ in cited)])
         bounds.plot_bounds(axes, curves, left_s, right_s)
         time_axis(axes, left_s, right_s)
-        if printed:
-            plot_published(axes, printed, "Sy 2019, Top 100K")
+        if cited:
+            plot_published(axes, cited, "Sy 2019, Top 100K")
         axes.set_xlabel("Measured lifetime")
 
     notes = (
         f"Of the hosts that issue a credential and gave a verdict; method {run.options['method']}. {bounds.EXPLANATION}"
     )
-    return Built(table, draw, notes, curves)
+    return Content(table, draw, notes, curves)
 
 
-def _ids(reader: FrameReader, run: Run) -> Built:
+def _ids(reader: FrameReader, run: Run) -> Content:
     return _distribution(
         reader, run, "sy-fig-4.8", {"tls12-id": "Session IDs"}, {"Session IDs": "measured IDs Top 100K"}
     )
 
 
-def _all(reader: FrameReader, run: Run) -> Built:
+def _all(reader: FrameReader, run: Run) -> Content:
     return _distribution(reader, run, "lifetimes", {name: name for name in run.options["mechanisms"]}, {})
 
 
-def _is_short_of_hint(rows: pd.DataFrame) -> "pd.Series[bool]":
-    return rows["accepted_s"] < rows["hint_s"] - _SLACK_S
-
-
 def _states_lifetime(mechanism: str, rows: pd.DataFrame) -> "pd.Series[bool]":
-    """Only TLS 1.2's hint of 0 means unspecified. TLS 1.3's means discard at once (RFC 8446, 4.6.1)."""
+    """Whether each hint is a lifetime. 0 means unspecified in TLS 1.2, but discard at once in 1.3 (RFC 8446, 4.6.1)."""
     return rows["hint_s"].fillna(0) > 0 if mechanism.startswith("tls12") else rows["hint_s"].notna()
 
 
-def _against_hints(reader: FrameReader, run: Run) -> Built:
+def _count_against_hints(mechanism: str, rows: pd.DataFrame) -> dict[str, object]:
+    earliest_s, latest_s = rows["hint_s"] - _SLACK_S, rows["hint_s"] + _SLACK_S
+    counts = {
+        "honoured_past_hint": int((rows["accepted_s"] > latest_s).sum()),
+        "refused_before_hint": int((rows["refused_s"] < earliest_s).sum()),
+        "hint_not_reached": int((rows["refused_s"].isna() & (rows["accepted_s"] < earliest_s)).sum()),
+    }
+    prolongs = {"prolongs": int(rows["prolongs"].sum()), "prolongs_null": int(rows["prolongs"].isna().sum())}
+    consistent = len(rows) - sum(counts.values())
+    return {"mechanism": mechanism, "hosts": len(rows), **counts, "consistent": consistent, **prolongs}
+
+
+def _against_hints(reader: FrameReader, run: Run) -> Content:
     every = measured(reader, run, {name: name for name in run.options["mechanisms"]})
     hinted = {name: rows[_states_lifetime(name, rows) & rows["accepted_s"].notna()] for name, rows in every.items()}
     if not (found := {name: rows for name, rows in hinted.items() if len(rows)}):
         raise NoData("no host honoured a ticket that has a hint")
-    table = pd.DataFrame(
-        {
-            "mechanism": name,
-            "hosts": len(rows),
-            "honoured_past_hint": (past := int((rows["accepted_s"] > rows["hint_s"] + _SLACK_S).sum())),
-            "refused_before_hint": (short := int((rows["refused_s"] < rows["hint_s"] - _SLACK_S).sum())),
-            "hint_not_reached": (untried := int((rows["refused_s"].isna() & _is_short_of_hint(rows)).sum())),
-            "consistent": len(rows) - past - short - untried,
-            "prolongs": int(rows["prolongs"].sum()),
-            "prolongs_null": int(rows["prolongs"].isna().sum()),
-        }
-        for name, rows in found.items()
-    )
+    table = pd.DataFrame(_count_against_hints(name, rows) for name, rows in found.items())
     spots = pd.concat(found.values())
 
     def draw(axes: Axes) -> None:
@@ -118,25 +114,14 @@ def _against_hints(reader: FrameReader, run: Run) -> Built:
         axes.plot([left_s, right_s], [left_s, right_s], color="#999999", linewidth=0.7, label="Lifetime = hint")
         for index, name, rows in each_series(spots, "mechanism"):
             # Hosts pile up on a few values, so each interval is drawn once.
-            rows = rows.loc[
-                rows[["hint_s", "accepted_s", "refused_s"]]
-                .astype(float)
-                .map(lambda v: f"{v:.2g}")
-                .drop_duplicates()
-                .index
-            ]
+            rounded = rows[["hint_s", "accepted_s", "refused_s"]].astype(float).map(lambda v: f"{v:.2g}")
+            rows = rows[~rounded.duplicated()]
             hints, oldest = rows["hint_s"].astype(float), rows["accepted_s"].clip(lower=low_s)
             colour = COLOURS[index % len(COLOURS)]
             axes.plot(hints, oldest, MARKERS[index % len(MARKERS)], color=colour, label=name, markersize=3)
             axes.vlines(hints, oldest, rows["refused_s"].fillna(oldest), color=colour, linewidth=1)
-            axes.vlines(
-                hints[open_ended := rows["refused_s"].isna()],
-                oldest[open_ended],
-                3 * high_s,
-                colour,
-                ":",
-                linewidth=0.7,
-            )
+            is_open = rows["refused_s"].isna()
+            axes.vlines(hints[is_open], oldest[is_open], 3 * high_s, colour, ":", linewidth=0.7)
         time_axis(axes, left_s, right_s)
         time_axis(axes, low_s, 3 * high_s, vertical=True)
         axes.set(xlabel="Lifetime hint", ylabel="Measured lifetime")
@@ -146,7 +131,7 @@ def _against_hints(reader: FrameReader, run: Run) -> Built:
         "interval. The table allows one second either way, since servers count in whole seconds. A host prolongs if "
         "resuming yields a credential that outlives the first."
     )
-    return Built(table, draw, notes, spots.drop(columns="prolongs"))
+    return Content(table, draw, notes, spots.drop(columns="prolongs"))
 
 
 IDS = Artifact("sy-fig-4.8", "Measured lifetime of session IDs", ("lifetimes",), _COMMAND, _ids)

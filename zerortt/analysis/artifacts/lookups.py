@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from zerortt.analysis.artifacts.base import Artifact, Built
-from zerortt.analysis.artifacts.timed import curves, link_note, lossless, some, split
+from zerortt.analysis.artifacts.base import Artifact, Content
+from zerortt.analysis.artifacts.timed import curves, link_note, lossless, require_ok, split
 from zerortt.analysis.results import FrameReader
 from zerortt.analysis.samples import summary
 from zerortt.store.tables import Run
@@ -18,21 +18,24 @@ _PARTS = {"DoUDP lookup": ("doudp", "done_ms"), "TCP RTT": ("doh", "transport_ms
 
 @dataclass(frozen=True, slots=True)
 class _Distribution:
-    """It shows the `profiles`, each in round trips and with all links as `all`, or else all links in milliseconds."""
+    """Builds a CDF of lookup times, in milliseconds over all links.
+
+    With `profiles` it has a curve for each of those links, in round trips; the profile `all` is all links together.
+    """
 
     series: dict[str, tuple[str, str]]
     what: str
     remark: str
     profiles: tuple[str, ...] = ()
 
-    def __call__(self, reader: FrameReader, run: Run) -> Built:
+    def __call__(self, reader: FrameReader, run: Run) -> Content:
         found = lossless(reader, run)
         found = found.assign(query_ms=found["done_ms"] - found["request_ms"])
-        parts = [found.assign(series=name, value=found[column]) for name, (_, column) in self.series.items()]
-        found = pd.concat(
-            [part[part["stack"] == stack] for part, (stack, _) in zip(parts, self.series.values(), strict=True)],
-            ignore_index=True,
-        )
+        parts = [
+            found[found["stack"] == stack].rename(columns={column: "value"}).assign(series=name)
+            for name, (stack, column) in self.series.items()
+        ]
+        found = pd.concat(parts, ignore_index=True)
         found["series"] += found["variant"].str.replace(r"^\S+", "", regex=True)
         unit = "rtts" if self.profiles else "ms"
         if self.profiles:
@@ -40,11 +43,11 @@ class _Distribution:
             parts = [found.assign(series=found["series"] + f", {name}", on=name) for name in self.profiles]
             found = pd.concat(parts, ignore_index=True)
             found = found[(found["on"] == "all") | (found["on"] == found["profile"].fillna(""))]
-        found = some(found, "sample of these stacks" + f" on {' or '.join(self.profiles)}" * bool(self.profiles))
+        found = require_ok(found, "sample of these stacks" + f" on {' or '.join(self.profiles)}" * bool(self.profiles))
         label = f"{self.what} ({'round trips' if self.profiles else 'ms'})"
         data, draw = curves(split(found, "series", "value"), f"time_{unit}", label)
         table = summary(found, ["series"] if self.profiles else ["link", "series"], "value", unit)
-        return Built(table, draw, f"{self.remark} {link_note(reader, run, found)}", data, height=3.1)
+        return Content(table, draw, f"{self.remark} {link_note(reader, run, found)}", data, height=3.1)
 
 
 _READY = (

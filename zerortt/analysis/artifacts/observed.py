@@ -3,17 +3,17 @@
 import pandas as pd
 from matplotlib.axes import Axes
 
-from zerortt.analysis.artifacts.base import Artifact, Built, NoData, distribution
+from zerortt.analysis.artifacts.base import Artifact, Content, distribution
 from zerortt.analysis.figures import COLOURS, plot_cdf, time_axis
-from zerortt.analysis.published import printed
-from zerortt.analysis.results import FrameReader
+from zerortt.analysis.published import cited_value
+from zerortt.analysis.results import FrameReader, NoData
 from zerortt.store.tables import Run
 from zerortt.units import counted
 
 _COMMAND = "zerortt import capture FILE"
 
 
-def _chains(reader: FrameReader, run: Run) -> Built:
+def _chains(reader: FrameReader, run: Run) -> Content:
     links = reader.frame(run, "links", "mechanism", "connections", "duration_s", "client_addresses")
     if links.empty:
         raise NoData("no two connections of the capture can be linked")
@@ -38,10 +38,10 @@ def _chains(reader: FrameReader, run: Run) -> Built:
         "address, and so to everyone behind it. “combined” chains take several mechanisms, and repeat their "
         "connections."
     )
-    return Built(table, draw, notes, data)
+    return Content(table, draw, notes, data)
 
 
-def _configs(reader: FrameReader, run: Run) -> Built:
+def _configs(reader: FrameReader, run: Run) -> Content:
     found = reader.frame(run, "server_configs", "server", "ttl_s", "expires_in_s", "turnover_s")
     if found.empty:
         raise NoData("the capture has no server config of Google QUIC")
@@ -53,8 +53,8 @@ def _configs(reader: FrameReader, run: Run) -> Built:
         (name, len(hours), hours.min(), hours.max()) for name, hours in ours.items()
     ]
     for name in ("Google STTL", "other STTL"):
-        rows.append((f"Sy 2019, {name}", None, *(printed("sy-text-sttl", name, x) for x in ("minimum", "maximum"))))  # type: ignore[arg-type]
-    rows.append(("Sy 2019, turnover", None, None, printed("sy-text-sttl", "server config turnover")))
+        rows.append((f"Sy 2019, {name}", None, *(cited_value("sy-text-sttl", name, x) for x in ("minimum", "maximum"))))  # type: ignore[arg-type]
+    rows.append(("Sy 2019, turnover", None, None, cited_value("sy-text-sttl", "server config turnover")))
     table = pd.DataFrame(rows, columns=["series", "configs", "minimum_h", "maximum_h"]).astype({"configs": "Int64"})
 
     def draw(axes: Axes) -> None:
@@ -68,7 +68,7 @@ def _configs(reader: FrameReader, run: Run) -> Built:
         "The time to live is STTL, or in older versions the time to EXPY. Turnover runs between the first sights of a "
         "server's successive configs, so it takes a long capture with many handshakes."
     )
-    return Built(table, draw, notes, found, height=1.9)
+    return Content(table, draw, notes, found, height=1.9)
 
 
 ARTIFACTS = (

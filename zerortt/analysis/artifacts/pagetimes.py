@@ -3,11 +3,11 @@
 import pandas as pd
 from matplotlib.axes import Axes
 
-from zerortt.analysis.artifacts.base import Artifact, Built, NoData
+from zerortt.analysis.artifacts.base import Artifact, Content
 from zerortt.analysis.artifacts.timed import link_note, lossless, split
 from zerortt.analysis.figures import plot_bars, plot_boxes, plot_published
 from zerortt.analysis.published import published_value
-from zerortt.analysis.results import FrameReader
+from zerortt.analysis.results import FrameReader, NoData
 from zerortt.analysis.samples import summary
 from zerortt.store.tables import Run
 
@@ -33,6 +33,7 @@ def _increases(reader: FrameReader, run: Run) -> pd.DataFrame:
     found = found.assign(
         increase=100 * (found["done_ms"] / baseline - 1),
         series=found["stack"].map(_NAMES),
+        limited=limited,
         cell=found["link"] + ", " + found["page"] + suite + limited.map({True: " (CPU)", False: ""}),
     ).dropna(subset="series")
     if found["increase"].isna().all():
@@ -40,7 +41,7 @@ def _increases(reader: FrameReader, run: Run) -> pd.DataFrame:
     return found
 
 
-def _grid(reader: FrameReader, run: Run) -> Built:
+def _grid(reader: FrameReader, run: Run) -> Content:
     found = _increases(reader, run)
     table = summary(found, ["cell", "series"], "increase", "pct")
     wide = table.pivot_table("median_pct", "cell", "series", sort=False).reset_index()
@@ -50,10 +51,10 @@ def _grid(reader: FrameReader, run: Run) -> Built:
         low, high = table["median_pct"].min(), max(table["median_pct"].max(), 1)
         axes.set(xlabel=_AXIS, xlim=(low - 0.12 * (high - low) if low < 0 else 0, high + 0.12 * (high - min(low, 0))))
 
-    return Built(table, draw, f"{_NOTES} {link_note(reader, run, found)}", height=1.4 + 0.3 * len(wide))
+    return Content(table, draw, f"{_NOTES} {link_note(reader, run, found)}", height=1.4 + 0.3 * len(wide))
 
 
-def _distributions(reader: FrameReader, run: Run) -> Built:
+def _distributions(reader: FrameReader, run: Run) -> Content:
     found = _increases(reader, run)
     series = split(found.assign(label=found["cell"] + ": " + found["stack"]), "label", "increase")
 
@@ -61,29 +62,20 @@ def _distributions(reader: FrameReader, run: Run) -> Built:
         plot_boxes(axes, series)
         axes.set_xlabel("Load time over DoUDP's (%)")
 
-    table, data = (
-        summary(found, ["cell", "series"], "increase", "pct"),
-        found[["cell", "series", "done_ms", "increase"]],
-    )
-    return Built(table, draw, f"{_NOTES} {link_note(reader, run, found)}", data, height=1.2 + 0.115 * len(series))
+    table = summary(found, ["cell", "series"], "increase", "pct")
+    data = found[["cell", "series", "done_ms", "increase"]]
+    return Content(table, draw, f"{_NOTES} {link_note(reader, run, found)}", data, height=1.2 + 0.115 * len(series))
 
 
-def _overall(reader: FrameReader, run: Run) -> Built:
+def _overall(reader: FrameReader, run: Run) -> Content:
     found = _increases(reader, run)
     medians = summary(found, ["cell", "series"], "increase", "pct")
     series = split(medians, "series", "median_pct")
-    limited = medians["cell"].str.endswith("(CPU)").groupby(medians["series"]).sum()
-    rows = (
-        (
-            name,
-            len(own),
-            int(limited[name]),
-            own.median(),
-            own.max(),
-            *(published_value("sengupta-plt", name, x) for x in ("median", "maximum")),
-        )
-        for name, own in series.items()
-    )
+    limited = found.drop_duplicates(["cell", "series"]).groupby("series")["limited"].sum()
+    rows = []
+    for name, own in series.items():
+        theirs = (published_value("sengupta-plt", name, x) for x in ("median", "maximum"))
+        rows.append((name, len(own), int(limited[name]), own.median(), own.max(), *theirs))
     columns = ["series", "cells", "cpu_limited_cells", "median_pct", "maximum_pct"]
     columns += ["published_median_pct", "published_maximum_pct"]
     table = pd.DataFrame(rows, columns=columns)
@@ -96,7 +88,7 @@ def _overall(reader: FrameReader, run: Run) -> Built:
         axes.set_xlabel(_AXIS)
 
     notes = f"The medians of each page and link. {_NOTES} {link_note(reader, run, found)}"
-    return Built(table, draw, notes, medians, height=2.2)
+    return Content(table, draw, notes, medians, height=2.2)
 
 
 ARTIFACTS = tuple(

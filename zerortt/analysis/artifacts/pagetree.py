@@ -6,7 +6,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from zerortt import trees
-from zerortt.analysis.artifacts.base import Artifact, Built, NoData
+from zerortt.analysis.artifacts.base import Artifact, Content
 from zerortt.analysis.artifacts.pagecounts import COMMAND
 from zerortt.analysis.figures import COLOURS
 from zerortt.analysis.pageset import Site, host_rows, page_set
@@ -34,9 +34,9 @@ def _chosen(sites: list[Site], wanted: str | None) -> Site:
 
 
 def _outline(tree: Tree) -> list[tuple[int, int]]:
-    """Each node and its indent, parents above their children. Those of unknown cause hang under the root.
+    """Return each node to draw and its indent, parents first. Nodes of unknown cause go under the root.
 
-    Of a large tree, the longest route and the earliest hosts.
+    A large tree keeps its longest route and its earliest hosts.
     """
     levels = trees.levels(tree, lambda at: tree[at].has_handshake)
     kept, step = {0}, max(range(len(tree)), key=lambda at: levels[at][0])
@@ -53,10 +53,8 @@ def _outline(tree: Tree) -> list[tuple[int, int]]:
     return lines
 
 
-def _build(reader: FrameReader, run: Run) -> Built:
+def _build(reader: FrameReader, run: Run) -> Content:
     pages = reader.derived(page_set, run)
-    if not pages.sites:
-        raise NoData(pages.exclusions.removesuffix("."))
     site = _chosen(pages.sites, reader.options.site)
     hosts, lines, page = host_rows(site).drop(columns="site"), _outline(site.tree), site.page
     depth = page.depth or f"unknown, at least {page.depth_at_least}"
@@ -70,7 +68,7 @@ def _build(reader: FrameReader, run: Run) -> Built:
         f"The load of {page.site}; --site chooses another. A line runs from the host that caused the first request, "
         "and is dotted where the recording does not say. Hosts with the same number in brackets are one trust group."
     )
-    return Built(
+    return Content(
         hosts.head(_MOST_DRAWN), draw, notes, hosts, pages.evidence, 1.1 + 0.14 * max(len(lines[:_MOST_DRAWN]), 4)
     )
 
@@ -87,13 +85,8 @@ def _draw(axes: Axes, tree: Tree, lines: list[tuple[int, int]], hosts: pd.DataFr
             label += "" if pd.isna(group) or sizes[group] == 1 else f"  [{group}]"
         if at:
             left, top = places[node.parent or 0]
-            axes.plot(
-                [left, left, x],
-                [top, y, y],
-                ":" if node.cause == Attribution.UNKNOWN else "-",
-                color="#777777",
-                linewidth=0.6,
-            )
+            dash = ":" if node.cause == Attribution.UNKNOWN else "-"
+            axes.plot([left, left, x], [top, y, y], dash, color="#777777", linewidth=0.6)
         axes.text(x + 0.45, y, label, va="center", fontsize=6.3, clip_on=True)
         spots[kind].append((x, y))
     for kind, (marker, fill) in _MARKS.items():

@@ -1,17 +1,17 @@
-"""Each proposed protocol beside its baseline: the saving predicted, the saving measured, and what an observer links."""
+"""The proposed protocols beside their baselines and studies: the time that they save, and what an observer can link."""
 
 import pandas as pd
 from matplotlib.axes import Axes
 
-from zerortt.analysis.artifacts.base import Artifact, Built, NoData
-from zerortt.analysis.artifacts.timed import link_note, samples_of, some
+from zerortt.analysis.artifacts.base import Artifact, Content
+from zerortt.analysis.artifacts.timed import link_note, lossless, on_links_of, require_ok, samples_of
 from zerortt.analysis.figures import COLOURS, plot_bars
-from zerortt.analysis.results import FrameReader
-from zerortt.analysis.samples import savings
+from zerortt.analysis.published import cited_value, published_value
+from zerortt.analysis.results import FrameReader, NoData
+from zerortt.analysis.samples import savings, summary
 from zerortt.store.tables import Run
 
 COMMAND = "zerortt testbed proposals"
-
 _FAST_OPEN = {"tfo-tls13-0rtt": "TFO", "fop-tls13-0rtt": "TCP FOP"}
 _BY_DESIGN = (
     *(
@@ -22,9 +22,18 @@ _BY_DESIGN = (
     ("Across client addresses", "not linked", "separated by the context"),
     ("For how long", "without limit", "until the cookie expires"),
 )
+_STARTS = {"quic": "direct", "quicsocks-warm": "warm start", "quicsocks-cold": "cold start"}
+_SY_RTT_MS = 49
+_PROTOCOLS = {"tls13": "TLS 1.3", "turbotls": "TurboTLS 1.3", "quic": "QUIC"}
+_PATHS = {0.5: "Paris-Paris", 5.2: "Paris-Belgium", 132: "Paris-Oregon", 268: "Paris-Australia"}
+_QUANTILES = {"median": 0.5, "P90": 0.9, "P99": 0.99}
+_TURBOTLS = (
+    "The study measured a C prototype between cloud machines, with Kyber-512 and Dilithium2 for PQ; here PQ is "
+    "X25519MLKEM768 with ECDSA, and the proxies are in Python. Its throughput is not rebuilt."
+)
 
 
-def _savings(reader: FrameReader, run: Run) -> Built:
+def _savings(reader: FrameReader, run: Run) -> Content:
     found = samples_of(reader, run)
     table = savings(found)
     if table["measured_ms"].isna().all():
@@ -53,12 +62,12 @@ def _savings(reader: FrameReader, run: Run) -> Built:
         "plain DNS ties the connection to its lookup. The resolver and the proxy are half an RTT away, but for "
         f"quicsocks-warm and quicsocks-cold on the client's machine. {link_note(reader, run, found)}"
     )
-    return Built(table.drop(columns="rtt_ms"), draw, notes, table, height=max(2.2, 1.2 + 0.2 * len(shown)))
+    return Content(table.drop(columns="rtt_ms"), draw, notes, table, height=max(2.2, 1.2 + 0.2 * len(shown)))
 
 
-def _privacy(reader: FrameReader, run: Run) -> Built:
+def _privacy(reader: FrameReader, run: Run) -> Content:
     found = samples_of(reader, run)
-    found = some(found[found["stack"].isin(_FAST_OPEN)], "sample of TFO or TCP FOP")
+    found = require_ok(found[found["stack"].isin(_FAST_OPEN)], "sample of TFO or TCP FOP")
     good = found[found["status"] == "ok"]
     is_linked = good["linked_by"].map(len) > 0
     data = is_linked.groupby(good["stack"].map(_FAST_OPEN).rename("protocol")).agg(linked="sum", samples="size")
@@ -71,10 +80,97 @@ def _privacy(reader: FrameReader, run: Run) -> Built:
         axes.set_xlabel("Connections, as an observer sees them (%)")
 
     notes = "Only the first row is measured. The others follow from the designs; zerortt browsers tests TFO's."
-    return Built(pd.DataFrame(rows, columns=["tracking", *_FAST_OPEN.values()]), draw, notes, data, height=1.8)
+    return Content(pd.DataFrame(rows, columns=["tracking", *_FAST_OPEN.values()]), draw, notes, data, height=1.8)
+
+
+def _overhead(reader: FrameReader, run: Run) -> Content:
+    found = on_links_of(lossless(reader, run), ["quicsocks-warm", "quicsocks-cold"], _STARTS)
+    nearest = found.iloc[(found["rtt_ms"] - _SY_RTT_MS).abs().argmin()]
+    found = found[(found["link"] == nearest["link"]) & (found["key"] == nearest["key"])]
+    found = found[found["exchange"] == nearest["exchange"]].assign(start=lambda each: each["stack"].map(_STARTS))
+    table = summary(found, ["start"], "connect_ms").set_index("start").reindex(list(_STARTS.values()))
+    table["minimum_ms"] = found.groupby("start")["connect_ms"].min()
+    table["published_median_ms"] = [cited_value("sy-text-quicsocks", start, "median") for start in table.index]
+    for prefix in ("", "published_"):
+        table[f"{prefix}overhead_ms"] = table[f"{prefix}median_ms"] - table[f"{prefix}median_ms"].iloc[0]
+    table = table.dropna(subset="median_ms").reset_index()
+
+    def draw(axes: Axes) -> None:
+        labels = {"overhead_ms": "Measured", "published_overhead_ms": "Sy 2019"}
+        plot_bars(axes, table[table["start"] != "direct"], "start", labels)
+        axes.set_xlabel("Median time to connect, above a direct connection's (ms)")
+
+    notes = (
+        "The proxy runs on the client's machine. A cold start includes the SOCKS connection. "
+        f"{link_note(reader, run, found)}"
+    )
+    return Content(table, draw, notes, height=2.0)
+
+
+def _connect_times(reader: FrameReader, run: Run) -> tuple[pd.DataFrame, str]:
+    found, rows = on_links_of(lossless(reader, run), ["turbotls"], _PROTOCOLS).dropna(subset="connect_ms"), []
+    for _, own in found.groupby(["link", "key", "exchange", "stack"], sort=False):
+        first = own.iloc[0]
+        protocol, suite = _PROTOCOLS[first["stack"]], "PQ" if "mlkem" in first["exchange"] else "EC"
+        row = first[["link", "rtt_ms", "key", "exchange"]].to_dict() | {"protocol": protocol, "samples": len(own)}
+        path = _PATHS.get(first["rtt_ms"], "") if pd.isna(first["down_mbit"]) else ""
+        for name, share in _QUANTILES.items():
+            theirs_us = published_value("turbotls-tab-2", f"{protocol} {suite} {name}", path)
+            is_enough = len(own) * (1 - share) >= 0.5
+            row[f"{name.lower()}_ms"] = own["connect_ms"].quantile(share) if is_enough else None
+            row[f"published_{name.lower()}_ms"] = theirs_us and theirs_us / 1000
+        rows.append(row)
+    table = pd.DataFrame(rows).sort_values(["rtt_ms", "link", "key", "exchange"], kind="stable")
+    table = table.astype({column: float for column in table if str(column).endswith("_ms")})
+    return table, f"{_TURBOTLS} {link_note(reader, run, found)}"
+
+
+def _medians(table: pd.DataFrame, column: str) -> pd.DataFrame:
+    """Pivot a column into a row per link and key exchange, and a column per protocol."""
+    key = (" " + table["key"]) * int(table["key"].nunique() > 1)
+    cells = table.assign(cell=table["link"] + ",\n" + table["exchange"] + key)
+    wide = cells.pivot(index="cell", columns="protocol", values=column)
+    return wide.reindex(index=cells["cell"].unique(), columns=list(_PROTOCOLS.values()))
+
+
+def _turbotls_table(reader: FrameReader, run: Run) -> Content:
+    table, notes = reader.derived(_connect_times, run)
+    ours = _medians(table, "median_ms").dropna(axis="columns", how="all")
+
+    def draw(axes: Axes) -> None:
+        plot_bars(axes, ours.reset_index(), "cell", {name: name for name in ours.columns})
+        axes.set_xlabel("Median time until the client can send (ms)")
+
+    notes = f"A percentile is left out where there are too few samples for it. {notes}"
+    return Content(table.drop(columns="rtt_ms"), draw, notes, table, height=1.3 + 0.45 * len(ours))
+
+
+def _turbotls_shares(reader: FrameReader, run: Run) -> Content:
+    times, notes = reader.derived(_connect_times, run)
+    table = pd.DataFrame()
+    for prefix in ("", "published_"):
+        medians = _medians(times, f"{prefix}median_ms")
+        for column, protocol in (("turbotls", "TurboTLS 1.3"), ("quic", "QUIC")):
+            table[f"{prefix}{column}_pct"] = 100 * medians[protocol] / medians["TLS 1.3"]
+    table = table.reset_index()
+
+    def draw(axes: Axes) -> None:
+        labels = {"turbotls_pct": "TurboTLS", "quic_pct": "QUIC", "published_turbotls_pct": "TurboTLS, published"}
+        plot_bars(axes, table, "cell", labels, digits=0)
+        axes.set(
+            xlabel="Median time to connect, of TLS 1.3's (%)", xlim=(0, max(110, 1.15 * table.iloc[:, 1:].max().max()))
+        )
+
+    shown = table.assign(cell=table["cell"].str.replace("\n", " "))
+    return Content(shown, draw, notes, height=1.3 + 0.45 * len(table))
 
 
 ARTIFACTS = (
     Artifact("proposals", "Savings predicted and measured", ("proposals",), COMMAND, _savings),
     Artifact("sy-tab-3.4", "What TFO and TCP FOP let others link", ("proposals",), COMMAND, _privacy),
+)
+OVERHEAD = Artifact("sy-text-quicsocks", "What the proxy itself costs", ("proposals",), COMMAND, _overhead)
+TURBOTLS = (
+    Artifact("turbotls-tab-2", "Time to connect with TurboTLS", ("proposals",), COMMAND, _turbotls_table),
+    Artifact("turbotls-fig-9", "TurboTLS and QUIC against TLS 1.3", ("proposals",), COMMAND, _turbotls_shares),
 )

@@ -1,4 +1,4 @@
-"""Whether a share is just one provider's."""
+"""A scan's shares by hosting provider, which show whether one provider accounts for them."""
 
 from collections.abc import Iterator
 
@@ -6,9 +6,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from zerortt.analysis.artifacts.adoption import HEADLINES
-from zerortt.analysis.artifacts.base import Artifact, Built, NoData
+from zerortt.analysis.artifacts.base import Artifact, Content
 from zerortt.analysis.figures import plot_bars
-from zerortt.analysis.results import FrameReader
+from zerortt.analysis.results import FrameReader, NoData
 from zerortt.analysis.tiers import share
 from zerortt.readers.prefixes import Prefixes
 from zerortt.store.tables import Run
@@ -24,24 +24,20 @@ def _provider(prefixes: Prefixes, address: str) -> str:
 
 
 def _views(frame: pd.DataFrame, column: str) -> Iterator[tuple[str, str, bool, "pd.Series[bool]"]]:
-    """Each view's kind, its name, whether the table shows it, and its verdicts."""
+    """Yield each subset of the targets: its kind, its name, whether the table shows it, and its verdicts."""
     yield "all targets", "all targets", True, frame[column]
     yield "distinct addresses", "distinct addresses", True, frame.groupby("address")[column].max()
     placed = frame[frame["provider"].notna() & (frame["provider"] != _UNKNOWN)].groupby("provider")[column]
     by_size, by_yes = (counts.sort_values(ascending=False, kind="stable") for counts in (placed.size(), placed.sum()))
-    behind_it = list(by_yes[by_yes > 0].index[:1])
-    for place, name in enumerate(dict.fromkeys([*by_size.index[:1], *behind_it])):
-        yield (
-            "other" if place else "without",
-            f"without {name}",
-            True,
-            frame[column][frame["provider"].fillna("") != name],
-        )
-    for place, name in enumerate(dict.fromkeys([*by_size.index[:_KEPT], *behind_it])):
-        yield "other", name, place < _SHOWN or name in behind_it, placed.get_group(name)
+    most_yeses = list(by_yes[by_yes > 0].index[:1])
+    for place, name in enumerate(dict.fromkeys([*by_size.index[:1], *most_yeses])):
+        others = frame[column][frame["provider"].fillna("") != name]
+        yield "other" if place else "without", f"without {name}", True, others
+    for place, name in enumerate(dict.fromkeys([*by_size.index[:_KEPT], *most_yeses])):
+        yield "other", name, place < _SHOWN or name in most_yeses, placed.get_group(name)
 
 
-def _build(reader: FrameReader, run: Run) -> Built:
+def _build(reader: FrameReader, run: Run) -> Content:
     if not (prefixes := reader.prefixes):
         raise NoData("no file maps the addresses to providers")
     known: dict[str, str] = {}
@@ -50,11 +46,8 @@ def _build(reader: FrameReader, run: Run) -> Built:
         if not (scan := reader.run_of(table)):
             continue
         frame, used[scan.run] = reader.frame(scan, table, "address", column), scan
-        known |= {
-            address: _provider(prefixes, address)
-            for address in frame["address"].dropna().unique()
-            if address not in known
-        }
+        new = set(frame["address"].dropna()) - known.keys()
+        known |= {address: _provider(prefixes, address) for address in new}
         for kind, name, shown, verdicts in _views(frame.assign(provider=frame["address"].map(known)), column):
             rows.append({"series": label, "among": name, **share(verdicts), "kind": kind, "shown": shown})
     unknown = sum(name == _UNKNOWN for name in known.values())
@@ -76,7 +69,7 @@ def _build(reader: FrameReader, run: Run) -> Built:
     )
     others = tuple(scan for scan in used.values() if scan.run != run.run)
     summary, data = (each.drop(columns=["kind", "shown"]) for each in (data[data["shown"]], data))
-    return Built(summary, draw, notes, data, others, 1.6 + 0.38 * len(drawn))
+    return Content(summary, draw, notes, data, others, 1.6 + 0.38 * len(drawn))
 
 
 SHARES = Artifact(

@@ -5,9 +5,9 @@ from typing import Any
 import pandas as pd
 from matplotlib.axes import Axes
 
-from zerortt.analysis.artifacts.base import Artifact, Built, NoData
+from zerortt.analysis.artifacts.base import Artifact, Content
 from zerortt.analysis.figures import COLOURS
-from zerortt.analysis.results import FrameReader
+from zerortt.analysis.results import FrameReader, NoData
 from zerortt.store.tables import Run
 
 _SHORTCUTS = {
@@ -30,7 +30,7 @@ def _word(row: "pd.Series[Any]", column: str) -> str:
     return "?" if row[column] is pd.NA else "yes" if row[column] else "no"
 
 
-def _build(reader: FrameReader, run: Run) -> Built:
+def _build(reader: FrameReader, run: Run) -> Content:
     times = ("cold_ms", "warm_ms", "resumed_ms")
     frame = reader.frame(run, "resolver", "host", "family", "transport", "answered", *times, *_SHORTCUTS)
     if frame.empty:
@@ -50,7 +50,7 @@ def _build(reader: FrameReader, run: Run) -> Built:
         "what they do. “?” is null, and a blank does not apply to the transport. The figure has the best-ranked "
         f"{_MOST_DRAWN} and the table {_MOST_SHOWN}; the CSV has all."
     )
-    return Built(words.head(_MOST_SHOWN), lambda axes: _draw(encrypted.head(_MOST_DRAWN), axes), notes, words)
+    return Content(words.head(_MOST_SHOWN), lambda axes: _draw(encrypted.head(_MOST_DRAWN), axes), notes, words)
 
 
 def _draw(services: pd.DataFrame, axes: Axes) -> None:

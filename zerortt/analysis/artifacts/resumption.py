@@ -3,20 +3,15 @@
 import pandas as pd
 from matplotlib.axes import Axes
 
-from zerortt.analysis.artifacts.base import Artifact, Built, NoData
+from zerortt.analysis.artifacts.base import Artifact, Content
 from zerortt.analysis.figures import plot_bars
 from zerortt.analysis.intervals import percent, with_wilson
-from zerortt.analysis.published import published_value
-from zerortt.analysis.results import FrameReader
+from zerortt.analysis.published import cited_value
+from zerortt.analysis.results import FrameReader, NoData
 from zerortt.store.tables import Run
 
 _ID = "sy-fig-4.5"
-_KINDS = {
-    "Neither": (False, False),
-    "IDs only": (True, False),
-    "Tickets only": (False, True),
-    "Both": (True, True),
-}
+_KINDS = {"Neither": (False, False), "IDs only": (True, False), "Tickets only": (False, True), "Both": (True, True)}
 
 
 def _split(ids: "pd.Series[bool]", tickets: "pd.Series[bool]") -> list[int]:
@@ -26,18 +21,12 @@ def _split(ids: "pd.Series[bool]", tickets: "pd.Series[bool]") -> list[int]:
 
 def _published() -> list[float | None]:
     sites, neither, tickets = (
-        published_value(_ID, series, unit="count") or 0 for series in ("TLS sites", "no resumption", "session tickets")
+        cited_value(_ID, series, unit="count") for series in ("TLS sites", "no resumption", "session tickets")
     )
-    return [
-        percent(neither, sites),
-        percent(sites - neither - tickets, sites),
-        None,
-        percent(tickets, sites),
-        None,
-    ]
+    return [percent(neither, sites), percent(sites - neither - tickets, sites), None, percent(tickets, sites), None]
 
 
-def _build(reader: FrameReader, run: Run) -> Built:
+def _build(reader: FrameReader, run: Run) -> Content:
     verdicts = ("session_id_issued", "ticket_issued", "session_id_resumed", "ticket_resumed")
     frame = reader.frame(run, "tls12", "supported", *verdicts)
     hosts = frame[frame["supported"].fillna(False)]
@@ -60,7 +49,7 @@ def _build(reader: FrameReader, run: Run) -> Built:
         f"{int(frame['supported'].isna().sum()):,} gave no verdict. The study counted what was issued, and put "
         "every site with tickets under “Both”. The interval is of the share that resumed."
     )
-    return Built(table, draw, notes)
+    return Content(table, draw, notes)
 
 
 KINDS = Artifact(_ID, "TLS 1.2 session IDs and tickets", ("tls12",), "zerortt scan LIST --probes tls12", _build)

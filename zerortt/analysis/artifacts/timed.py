@@ -1,4 +1,4 @@
-"""What the artifacts of timed samples have in common."""
+"""Selecting, describing and drawing timed samples, for the artifacts that show them."""
 
 from collections.abc import Callable, Collection, Mapping
 
@@ -6,46 +6,46 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from zerortt.analysis import samples
-from zerortt.analysis.artifacts.base import NoData, distribution
+from zerortt.analysis.artifacts.base import distribution
 from zerortt.analysis.figures import plot_cdf
-from zerortt.analysis.results import FrameReader
+from zerortt.analysis.results import FrameReader, NoData
 from zerortt.store.tables import TABLES, Run
 
 
 def samples_of(reader: FrameReader, run: Run) -> pd.DataFrame:
-    """A testbed run's, labelled."""
+    """Return the labelled samples of a testbed run."""
     return reader.derived(_read, run)
 
 
 def _read(reader: FrameReader, run: Run) -> pd.DataFrame:
     table = TABLES[run.tables[-1]]
     found = reader.frame(run, table.name, *(column.name for column in table.columns))
-    return samples.labelled(some(found, "good sample"))
+    return samples.labelled(require_ok(found, "good sample"))
 
 
-def some(found: pd.DataFrame, what: str) -> pd.DataFrame:
+def require_ok(found: pd.DataFrame, what: str) -> pd.DataFrame:
     if not (found["status"] == "ok").any():
         raise NoData(f"the run has no {what}")
     return found
 
 
 def lossless(reader: FrameReader, run: Run) -> pd.DataFrame:
-    """Only those can stand beside the studies' values."""
+    """Return the samples of links without loss, which alone compare with the studies' values."""
     found = samples_of(reader, run)
-    return some(found[found["loss_pct"] == 0], "sample without loss")
+    return require_ok(found[found["loss_pct"] == 0], "sample without loss")
 
 
 def on_links_of(found: pd.DataFrame, leading: Collection[str], stacks: Collection[str]) -> pd.DataFrame:
-    """The samples of `stacks`, on the links and with the keys at which a `leading` one was run."""
+    """Return the samples of `stacks` on the links and with the keys at which one of `leading` succeeded."""
     setting = [found[column] for column in ("link", "key", "exchange")]
     has_leader = (
         (found["stack"].isin(leading) & (found["status"] == "ok")).groupby(setting, dropna=False).transform("any")
     )
-    return some(found[has_leader & found["stack"].isin(stacks)], f"sample of {' or '.join(leading)}")
+    return require_ok(found[has_leader & found["stack"].isin(stacks)], f"sample of {' or '.join(leading)}")
 
 
-def told_apart(found: pd.DataFrame, names: "pd.Series[str]") -> "pd.Series[str]":
-    """The names, with the key and the exchange where one name would stand for several."""
+def distinct_names(found: pd.DataFrame, names: "pd.Series[str]") -> "pd.Series[str]":
+    """Add the key and the key exchange to each name that would otherwise stand for several."""
     for column in ("key", "exchange"):
         differs = found[column].groupby(names).transform("nunique") > 1
         names = names.mask(differs, names + " " + found[column])
@@ -53,7 +53,7 @@ def told_apart(found: pd.DataFrame, names: "pd.Series[str]") -> "pd.Series[str]"
 
 
 def setting_note(found: pd.DataFrame) -> str:
-    """On which links, with which keys, and who spoke to whom."""
+    """Describe the samples' links, keys, clients and servers."""
     suites = (found["key"].str.upper() + " with " + found["exchange"]).dropna().unique()
     pairs = found.groupby("implementation", sort=False)["variant"].unique()
     who = "; ".join(f"{pair} for {', '.join(variants)}" for pair, variants in pairs.items())
@@ -68,7 +68,7 @@ def link_note(reader: FrameReader, run: Run, found: pd.DataFrame) -> str:
 
 
 def curves(series: Mapping[str, "pd.Series[float]"], x: str, label: str) -> tuple[pd.DataFrame, Callable[[Axes], None]]:
-    """The numbers behind a CDF of each series, and how to draw them."""
+    """Return the numbers behind a CDF of each series, and a function that draws them."""
     data = pd.concat([distribution(name, values, x) for name, values in series.items() if values.notna().any()])
 
     def draw(axes: Axes) -> None:
@@ -79,6 +79,6 @@ def curves(series: Mapping[str, "pd.Series[float]"], x: str, label: str) -> tupl
 
 
 def split(found: pd.DataFrame, by: str, value: str) -> dict[str, "pd.Series[float]"]:
-    """The good values of each group that has some."""
+    """Return the non-null values of each group that has any."""
     groups = found.dropna(subset=value).groupby(by, sort=False)
     return {str(name): group[value].astype(float) for name, group in groups}

@@ -7,44 +7,46 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from zerortt.analysis import inputs
-from zerortt.analysis.artifacts.base import Artifact, Built, NoData
+from zerortt.analysis.artifacts.base import Artifact, Content, share_table
 from zerortt.analysis.figures import COLOURS, line_style, plot_published, time_axis
-from zerortt.analysis.intervals import bootstrap, percent, ratio, with_wilson
+from zerortt.analysis.inputs import MARKED_LIFETIMES_S
+from zerortt.analysis.intervals import bootstrap, ratio
 from zerortt.analysis.models.tracking import summary
-from zerortt.analysis.published import printed, published_value
-from zerortt.analysis.results import FrameReader
+from zerortt.analysis.published import cited_value, published_value
+from zerortt.analysis.results import FrameReader, NoData
 from zerortt.store.tables import Run
 from zerortt.units import format_duration
 
 _COMMAND = "zerortt import visits FILE"
 _DAY_S = 86400
+_LABELLED = ("10 min", "60 min", "24 h", "7 d")
 _MODES = {True: "prolonged", False: "not prolonged"}
 
 
 def _users(reader: FrameReader, run: Run) -> pd.DataFrame:
     users = inputs.tracked(reader, run, inputs.sweep_lifetimes_s(run), (True, False))
-    if inputs.trace_length_s(run) < min(inputs.MARKED_LIFETIMES_S.values()) or not users["revisits"].any():
+    if inputs.trace_length_s(run) < min(MARKED_LIFETIMES_S.values()) or not users["revisits"].any():
         raise NoData("the trace is shorter than five minutes, or has no revisit")
     return users
 
 
 def _marked(users: pd.DataFrame) -> Iterator[tuple[str, bool, pd.DataFrame]]:
     for prolonged in _MODES:
-        for mark, seconds in inputs.MARKED_LIFETIMES_S.items():
+        for mark, seconds in MARKED_LIFETIMES_S.items():
             if len(rows := users[(users["lifetime_s"] == seconds) & (users["prolongation"] == prolonged)]):
                 yield mark, prolonged, rows
 
 
-def _built(
+def _content(
     run: Run, users: pd.DataFrame, table: pd.DataFrame, draw: Callable[[Axes, pd.DataFrame], None], notes: str
-) -> Built:
+) -> Content:
     curves, kind = summary(users), "synthetic users" if run.synthetic else "users"
     skipped = f" {run.skipped_lines:,} unreadable lines are left out." if run.skipped_lines else ""
     about = (
         f"{run.targets:,} {kind} over {format_duration(inputs.trace_length_s(run))}; the study had 3,862 over 61 days. "
         f"Caches are never cleared, and no lifetime longer than the trace is shown.{skipped}"
     )
-    return Built(table, lambda axes: draw(axes, curves), f"{notes} {about}", curves)
+    return Content(table, lambda axes: draw(axes, curves), f"{notes} {about}", curves)
 
 
 def _plot(axes: Axes, curves: pd.DataFrame, columns: dict[str, str], scale: float = 1) -> None:
@@ -56,7 +58,7 @@ def _plot(axes: Axes, curves: pd.DataFrame, columns: dict[str, str], scale: floa
     axes.set_xlabel("Resumption lifetime")
 
 
-def _periods(reader: FrameReader, run: Run) -> Built:
+def _periods(reader: FrameReader, run: Run) -> Content:
     users, rows = reader.derived(_users, run), []
     for mark, prolonged, found in _marked(users):
         for name, statistic in (("median", np.median), ("mean", np.mean)):
@@ -68,7 +70,7 @@ def _periods(reader: FrameReader, run: Run) -> Built:
     def draw(axes: Axes, curves: pd.DataFrame) -> None:
         _plot(axes, curves, {"median_longest_s": "median", "mean_longest_s": "mean"}, _DAY_S)
         for name, mark, marker in (("median", "12 h", "o"), ("mean", "24 h", "s")):
-            point = inputs.MARKED_LIFETIMES_S[mark], printed("sy-fig-4.11", f"{name} user", f"lifetime {mark}")
+            point = MARKED_LIFETIMES_S[mark], cited_value("sy-fig-4.11", f"{name} user", f"lifetime {mark}")
             plot_published(axes, [point], f"Sy 2019, {name}", marker)
         axes.set(ylabel="Longest tracking period (days)", ylim=(0, None))
 
@@ -76,60 +78,49 @@ def _periods(reader: FrameReader, run: Run) -> Built:
         "For each user, the longest that any one site can link visits. A prolonged credential is renewed at every "
         "visit; any other expires one lifetime after it was issued."
     )
-    return _built(run, users, pd.DataFrame(rows, columns=names).astype({"published_days": float}), draw, notes)
+    return _content(run, users, pd.DataFrame(rows, columns=names).astype({"published_days": float}), draw, notes)
 
 
-def _permanent(reader: FrameReader, run: Run) -> Built:
+def _permanent(reader: FrameReader, run: Run) -> Content:
     users, series = reader.derived(_users, run), "permanently trackable users"
-    rows = (
-        (
-            *(_MODES[prolonged], mark, count := int(found["permanent"].sum()), len(found), percent(count, len(found))),
-            published_value("sy-fig-4.12", series, f"lifetime {mark}") if prolonged else None,
-        )
-        for mark, prolonged, found in _marked(users)
-    )
-    table = pd.DataFrame(rows, columns=["credential", "lifetime", "users", "of", "share_pct", "published_pct"])
+    rows = []
+    for mark, prolonged, found in _marked(users):
+        theirs = published_value("sy-fig-4.12", series, f"lifetime {mark}") if prolonged else None
+        rows.append((_MODES[prolonged], mark, int(found["permanent"].sum()), len(found), theirs))
 
     def draw(axes: Axes, curves: pd.DataFrame) -> None:
         _plot(axes, curves, {"permanent_pct": ""})
-        points = (
-            (inputs.MARKED_LIFETIMES_S[m], printed("sy-fig-4.12", series, f"lifetime {m}")) for m in ("24 h", "7 d")
-        )
+        points = ((MARKED_LIFETIMES_S[m], cited_value("sy-fig-4.12", series, f"lifetime {m}")) for m in ("24 h", "7 d"))
         plot_published(axes, points, "Sy 2019, prolonged")
         axes.set(ylabel="Permanently trackable users (%)", ylim=(-2, 103))
 
     notes = "Users of whom some site links all visits, the first and the last within a lifetime of the trace's ends."
-    return _built(
-        run, users, with_wilson(table.astype({"published_pct": float}), "users", "of", "share_pct"), draw, notes
-    )
+    return _content(run, users, share_table(rows, "credential", "lifetime", "users", "of"), draw, notes)
 
 
 def _resumed_pct(found: pd.DataFrame) -> tuple[float, float, float]:
     return bootstrap(lambda resumed, revisits: 100 * ratio(resumed, revisits), found["resumed"], found["revisits"])
 
 
-def _revisits(reader: FrameReader, run: Run) -> Built:
+def _revisits(reader: FrameReader, run: Run) -> Content:
     users = reader.derived(_users, run)
-    theirs = {mark: published_value("sy-fig-4.13", "revisits", f"gap <= {mark}") for mark in inputs.MARKED_LIFETIMES_S}
-    rows = (
-        (
-            *(_MODES[prolonged], mark, int(found["resumed"].sum()), int(found["revisits"].sum()), *_resumed_pct(found)),
-            theirs[mark] if prolonged else None,
-        )
-        for mark, prolonged, found in _marked(users)
-    )
+    theirs = {mark: published_value("sy-fig-4.13", "revisits", f"gap <= {mark}") for mark in MARKED_LIFETIMES_S}
+    rows = []
+    for mark, prolonged, found in _marked(users):
+        counts = int(found["resumed"].sum()), int(found["revisits"].sum())
+        rows.append((_MODES[prolonged], mark, *counts, *_resumed_pct(found), theirs[mark] if prolonged else None))
     names = ["credential", "lifetime", "resumed", "of", "share_pct", "ci_low_pct", "ci_high_pct", "published_pct"]
 
     def draw(axes: Axes, curves: pd.DataFrame) -> None:
         _plot(axes, curves, {"resumed_pct": ""})
-        plot_published(axes, [(inputs.MARKED_LIFETIMES_S[m], v) for m, v in theirs.items() if v], "Sy 2019, prolonged")
+        plot_published(axes, [(MARKED_LIFETIMES_S[m], v) for m, v in theirs.items() if v], "Sy 2019, prolonged")
         axes.set(ylabel="Revisits that resume (%)", ylim=(-2, 103))
 
     notes = "With prolongation this is the distribution of the gaps between visits. The interval resamples users."
-    return _built(run, users, pd.DataFrame(rows, columns=names).astype({"published_pct": float}), draw, notes)
+    return _content(run, users, pd.DataFrame(rows, columns=names).astype({"published_pct": float}), draw, notes)
 
 
-def _trade_off(reader: FrameReader, run: Run) -> Built:
+def _trade_off(reader: FrameReader, run: Run) -> Content:
     users = reader.derived(_users, run)
     rows = (
         (_MODES[prolonged], mark, _resumed_pct(found)[0], *bootstrap(np.median, found["longest_s"] / _DAY_S))
@@ -141,9 +132,8 @@ def _trade_off(reader: FrameReader, run: Run) -> Built:
         for index, (mode, name) in enumerate(_MODES.items()):
             line, style = curves[curves["prolongation"] == mode], line_style(index)
             axes.plot(line["resumed_pct"], line["median_longest_s"].clip(lower=1), label=name.capitalize(), **style)
-            for row in table[
-                (table["credential"] == name) & table["lifetime"].isin(["10 min", "60 min", "24 h", "7 d"])
-            ].to_dict("records"):
+            labelled = table[(table["credential"] == name) & table["lifetime"].isin(_LABELLED)]
+            for row in labelled.to_dict("records"):
                 spot, side = (row["resumed_pct"], max(row["median_days"] * _DAY_S, 1)), -1 if mode else 1
                 axes.plot(*spot, "o", color=COLOURS[index], markersize=3)
                 place = {"ha": "right" if mode else "left", "va": "bottom" if mode else "top", "fontsize": 5.8}
@@ -152,11 +142,10 @@ def _trade_off(reader: FrameReader, run: Run) -> Built:
         time_axis(axes, periods.min() / 2, periods.max() * 3, vertical=True)
         axes.set(xlabel="Revisits that resume (%)", ylabel="Median longest tracking period")
         axes.margins(x=0.15)
-        axes.set_xticks(
-            [tick for tick in axes.get_xticks() if max(axes.get_xlim()[0], 0) <= tick <= min(axes.get_xlim()[1], 100)]
-        )
+        left, right = axes.get_xlim()
+        axes.set_xticks([tick for tick in axes.get_xticks() if max(left, 0) <= tick <= min(right, 100)])
 
-    return _built(run, users, table, draw, "What each lifetime gains in speed and costs in privacy.")
+    return _content(run, users, table, draw, "What each lifetime gains in speed and costs in privacy.")
 
 
 PERIODS = Artifact("sy-fig-4.11", "Longest tracking period", ("traces",), _COMMAND, _periods)

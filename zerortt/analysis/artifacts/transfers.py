@@ -6,12 +6,12 @@ from itertools import product
 import pandas as pd
 from matplotlib.axes import Axes
 
-from zerortt.analysis.artifacts.base import Artifact, Built
-from zerortt.analysis.artifacts.timed import link_note, samples_of, some, split, told_apart
+from zerortt.analysis.artifacts.base import Artifact, Content
+from zerortt.analysis.artifacts.timed import distinct_names, link_note, require_ok, samples_of, split
 from zerortt.analysis.figures import COLOURS, HATCHES, PUBLISHED, plot_boxes, plot_published
 from zerortt.analysis.published import published_value
 from zerortt.analysis.results import FrameReader
-from zerortt.analysis.samples import format_size, summary
+from zerortt.analysis.samples import format_size, summary_with_mean, transfer_limits
 from zerortt.store.tables import Run
 
 _NAMES = {"tcp": "HTTP", "tls12": "TLS 1.2", "tls13": "TLS 1.3", "dtls12": "DTLS 1.2", "quic": "QUIC v1"}
@@ -25,38 +25,30 @@ _NOTES = (
 
 
 def _table(found: pd.DataFrame, by: list[str]) -> pd.DataFrame:
-    table, groups = summary(found, by, "done_ms"), found.groupby(by, sort=False)
-    table["mean_ms"] = groups["done_ms"].mean().to_numpy()
-    table["lost_pct"] = 100 * (groups["lost_bytes"].mean() / groups["size_bytes"].mean()).astype(float).to_numpy()
-    return table.assign(cpu_limited=groups["cpu_limited"].mean().fillna(0).to_numpy(float) >= 0.5)
+    return summary_with_mean(found, by, "done_ms").assign(**transfer_limits(found, by))
 
 
 def _boxes(axes: Axes, found: pd.DataFrame, table: pd.DataFrame, value: str) -> list[str]:
-    """Gives their labels."""
+    """Draw the box plots, and return their labels."""
     series = dict(list(split(found, "label", value).items())[:_MOST_DRAWN])
     limited = set(table.loc[table["cpu_limited"], "label"]) & set(series)
-    plot_boxes(
-        axes,
-        {name + " (CPU)" * (name in limited): values for name, values in series.items()},
-        {f"{name} (CPU)" for name in limited},
-    )
+    labelled = {name + " (CPU)" * (name in limited): values for name, values in series.items()}
+    plot_boxes(axes, labelled, hatched={f"{name} (CPU)" for name in limited})
     if limited:
         axes.fill([], [], facecolor=COLOURS[1], hatch=HATCHES[1], label="(CPU): limited by the CPU")
     return list(series)
 
 
-def _cell(artifact: str, mbit: int, rtt_ms: int, size: int, reader: FrameReader, run: Run) -> Built:
+def _cell(artifact: str, mbit: int, rtt_ms: int, size: int, reader: FrameReader, run: Run) -> Content:
     found = samples_of(reader, run)
     found = found[(found["down_mbit"] == mbit) & (found["rtt_ms"] == rtt_ms) & (found["size_bytes"] == size)]
-    found = some(found[(found["loss_pct"] == 0) & (found["up_mbit"] == mbit)], "such transfer without loss")
+    found = require_ok(found[(found["loss_pct"] == 0) & (found["up_mbit"] == mbit)], "such transfer without loss")
     exchange = found["exchange"].map(lambda name: " DHE" if name == "dhe" else " ECDHE", na_action="ignore")
     found = found.assign(series=found["stack"].map(_NAMES) + exchange.where(found["stack"].str.endswith("12"), ""))
-    found["series"] = told_apart(found, found["series"])
+    found["series"] = distinct_names(found, found["series"])
     found = found.assign(label=found["series"] + "\n" + found["implementation"], seconds=found["done_ms"] / 1000)
-    table, x = (
-        _table(found, ["label", "series", "implementation"]),
-        f"{format_size(size).replace(' ', '')} {mbit} Mbit/s RTT {rtt_ms} ms",
-    )
+    table = _table(found, ["label", "series", "implementation"])
+    x = f"{format_size(size).replace(' ', '')} {mbit} Mbit/s RTT {rtt_ms} ms"
     theirs = {
         label: published_value(artifact, f"{name} mean", x) for label, name in table[["label", "series"]].to_numpy()
     }
@@ -71,10 +63,10 @@ def _cell(artifact: str, mbit: int, rtt_ms: int, size: int, reader: FrameReader,
         axes.set_xlabel("Download time (s)")
 
     notes = f"{_NOTES} Published QUIC times at 5 Mbit/s beat the link. {link_note(reader, run, found)}"
-    return Built(table.drop(columns="label"), draw, notes)
+    return Content(table.drop(columns="label"), draw, notes)
 
 
-def _all(reader: FrameReader, run: Run) -> Built:
+def _all(reader: FrameReader, run: Run) -> Content:
     found = samples_of(reader, run)
     found = found.assign(
         label=found["link"] + ", " + found["load"] + ", " + found["variant"] + "\n" + found["implementation"],
@@ -88,7 +80,7 @@ def _all(reader: FrameReader, run: Run) -> Built:
 
     shown = table.drop(columns="label").rename(columns={"variant": "stack"})
     notes = f"{_NOTES} The figure has the first {_MOST_DRAWN} rows. {link_note(reader, run, found)}"
-    return Built(shown, draw, notes, height=1.4 + 0.24 * min(len(table), _MOST_DRAWN))
+    return Content(shown, draw, notes, height=1.4 + 0.24 * min(len(table), _MOST_DRAWN))
 
 
 ARTIFACTS = (

@@ -20,7 +20,10 @@ Groups = list[set[str]]
 
 @dataclass(frozen=True, slots=True)
 class Trust:
-    """By host: the names in its certificate, and the groups in which it shares state. Unknown hosts are absent."""
+    """The evidence that hosts trust each other: each one's certificate names, and its session-sharing groups.
+
+    A host of which nothing is known is absent.
+    """
 
     names: Mapping[str, Collection[str]]
     shared: Mapping[str, Collection[Hashable]]
@@ -28,7 +31,7 @@ class Trust:
 
 @dataclass(frozen=True, slots=True)
 class Costs:
-    """Of one handshake: the delay that the client sees, and either peer's CPU time."""
+    """The cost of one handshake: the delay that the client sees, and either peer's CPU time."""
 
     full_ms: float
     resumed_ms: float
@@ -41,7 +44,7 @@ def hosts_of(tree: Tree) -> list[str]:
 
 
 def trust_groups(hosts: Sequence[str], trust: Trust, *, certificates: bool, resumption: bool) -> Groups:
-    """Hosts are linked if one's certificate covers the other, or if they resume each other's sessions."""
+    """Group the hosts. Two are joined if one's certificate covers the other, or they resume each other's sessions."""
     links = UnionFind(hosts)
     for pair in _covered(hosts, trust) if certificates else ():
         links.union(*pair)
@@ -56,7 +59,7 @@ def trust_groups(hosts: Sequence[str], trust: Trust, *, certificates: bool, resu
 
 
 def _covered(hosts: Sequence[str], trust: Trust) -> Iterator[tuple[str, str]]:
-    """A wildcard stands for one whole label (RFC 9525, 6.3)."""
+    """Yield each host with every host that its certificate covers. A wildcard is one whole label (RFC 9525, 6.3)."""
     answering_to = defaultdict(list)
     for host in hosts:
         answering_to[host].append(host)
@@ -67,17 +70,17 @@ def _covered(hosts: Sequence[str], trust: Trust) -> Iterator[tuple[str, str]]:
             yield from ((host, other) for other in answering_to[name])
 
 
-def payers(tree: Tree, groups: Groups) -> set[str]:
-    """Each group's member nearest the root, and of several the one asked first."""
+def full_handshake_hosts(tree: Tree, groups: Groups) -> set[str]:
+    """Return the host of each group that needs the full handshake: the nearest to the root, then the first asked."""
     levels = trees.levels(tree, lambda at: tree[at].has_handshake)
     place = {node.host: (levels[at][0], at) for at, node in enumerate(tree) if node.has_handshake}
     return {min(group, key=place.__getitem__) for group in groups}
 
 
 def groupings(hosts: Sequence[str], trust: Trust) -> dict[str, Groups | None]:
-    """By certificates, by resumption, and their union, under the prefixes of their columns.
+    """Return the trust groups by certificates, by resumption and by both, keyed by the prefix of their columns.
 
-    One is None if no host has that kind of evidence.
+    A grouping is None if no host has that kind of evidence.
     """
     certified, tested = (any(host in evidence for host in hosts) for evidence in (trust.names, trust.shared))
     kinds = {"certificate_": (certified, False), "resumption_": (False, tested), "": (certified, tested)}
@@ -90,8 +93,8 @@ def groupings(hosts: Sequence[str], trust: Trust) -> dict[str, Groups | None]:
 def page_figures(tree: Tree, trust: Trust) -> dict[str, int | None]:
     hosts, depth = hosts_of(tree), trees.depth(tree)
     found = groupings(hosts, trust)
-    paying = payers(tree, union := found[""] or [])
-    group_depth = trees.longest_chain(tree, lambda at: tree[at].has_handshake and tree[at].host in paying)
+    full = full_handshake_hosts(tree, union := found[""] or [])
+    group_depth = trees.longest_chain(tree, lambda at: tree[at].has_handshake and tree[at].host in full)
     return {
         "hosts": len(hosts),
         "depth": depth,
@@ -104,15 +107,15 @@ def page_figures(tree: Tree, trust: Trust) -> dict[str, int | None]:
     }
 
 
-def two_sites(pages: Sequence[tuple[Sequence[str], Trust]], seed: int = 0) -> pd.DataFrame:
-    """Full handshakes by policy for one site and then another, with certificates as the only trust.
+def two_sites(pages: Sequence[tuple[Sequence[str], Trust]]) -> pd.DataFrame:
+    """Count the full handshakes under each policy for one site and then another, trusting certificates alone.
 
     Every ordered pair is taken, or a seeded sample where there are too many.
     """
-    chance, numbers = random.Random(seed), range(len(pages))
+    rng, numbers = random.Random(0), range(len(pages))
     pairs: Iterable[Sequence[int]] = permutations(numbers, 2)
     if len(pages) * (len(pages) - 1) > MAX_PAIRS:
-        pairs = (chance.sample(numbers, 2) for _ in range(MAX_PAIRS))
+        pairs = (rng.sample(numbers, 2) for _ in range(MAX_PAIRS))
     alone = [len(trust_groups(*page, certificates=True, resumption=False)) for page in pages]
     rows = []
     for one, other in pairs:
@@ -125,13 +128,11 @@ def two_sites(pages: Sequence[tuple[Sequence[str], Trust]], seed: int = 0) -> pd
 
 
 def savings(full: Sequence[float], depths: Sequence[float], costs: Costs) -> pd.DataFrame:
-    """From the mean full handshakes, in all and in a row, under each policy. The other connections are resumed."""
+    """Return each policy's costs and savings, given its mean full handshakes in all and in a row. The rest resume."""
     frame = pd.DataFrame({"resumption": POLICIES, "full_handshakes": full, "full_in_a_row": depths})
     resumed, resumed_in_a_row = full[0] - frame["full_handshakes"], depths[0] - frame["full_in_a_row"]
-    cpu_saved, delay_saved = (
-        resumed * (costs.cpu_full_ms - costs.cpu_resumed_ms),
-        resumed_in_a_row * (costs.full_ms - costs.resumed_ms),
-    )
+    cpu_saved = resumed * (costs.cpu_full_ms - costs.cpu_resumed_ms)
+    delay_saved = resumed_in_a_row * (costs.full_ms - costs.resumed_ms)
     cpu_ms, delay_ms = full[0] * costs.cpu_full_ms, depths[0] * costs.full_ms
     return frame.assign(
         cpu_ms=cpu_ms - cpu_saved,

@@ -9,9 +9,10 @@ Times = TypeVar("Times", float, "pd.Series[float]")
 
 
 def tfo_savings(failure_rates: Sequence[float], secondary_hosts: int, rtt_ms: float) -> pd.DataFrame:
-    """A primary host, then the secondary ones in parallel: that stage saves its round trip only if all of them do.
+    """Return the round trips that TFO saves each revisit of a page: a primary host, then the others in parallel.
 
-    TCP FOP's cookies follow the name, not the address, so it saves one at each stage.
+    The second stage saves its round trip only if all its hosts do. TCP FOP's cookies follow the name, not the address,
+    so it saves one at each stage.
     """
     rows, stages = [], 2 if secondary_hosts else 1
     for revisit, failure in enumerate(failure_rates, 1):
@@ -26,14 +27,17 @@ def tfo_savings(failure_rates: Sequence[float], secondary_hosts: int, rtt_ms: fl
 
 
 def connection_ms(rtt_ms: float, processing_ms: float, *, retry: bool) -> float:
-    """Equations 8.1 and 8.2."""
+    """Return the time to set up a QUIC connection (equations 8.1 and 8.2)."""
     return processing_ms + (2 if retry else 1) * rtt_ms
 
 
 def token_savings(
     hosts: float, groups: float, depth: float, group_depth: float, rtt_ms: float, processing_ms: float
 ) -> pd.DataFrame:
-    """Every server demands a Retry. Shared validation pays it once per trust group, and out-of-band tokens never."""
+    """Return a page's Retries and delay under each kind of address validation, if every server demands a Retry.
+
+    Shared validation takes one Retry per trust group, and out-of-band tokens none.
+    """
     policies = {"default": (hosts, depth), "shared": (groups, group_depth), "out-of-band": (0.0, 0.0)}
     return pd.DataFrame(
         {
@@ -49,7 +53,7 @@ def token_savings(
 
 
 def quicsocks_ms(dns_ms: Times, server_ms: Times, direct_ms: Times, *, retry: bool) -> tuple[Times, Times]:
-    """Table 9.1: the status quo and the proposal, from the first DNS query to the server's handshake."""
+    """Return the time from the DNS query to the server's handshake, without and with QuicSocks (table 9.1)."""
     trips = 2 if retry else 1
     return dns_ms + trips * direct_ms, dns_ms + trips * server_ms
 

@@ -34,7 +34,7 @@ def track(
     span_ms: tuple[int, int],
     prolongation: Sequence[bool] = (True, False),
 ) -> pd.DataFrame:
-    """A row for each user, lifetime and mode. `span_ms` is the start and the end of the whole trace."""
+    """Return a row for each user, lifetime and mode. `span_ms` is the start and the end of the whole trace."""
     lifetimes_ms = sorted({round(1000 * lifetime) for lifetime in lifetimes_s})
     parts = [
         _Batch(batch, lifetimes_ms[-1], span_ms).sweep(lifetimes_ms, prolongation) for batch in _batches(histories)
@@ -56,7 +56,7 @@ def _batches(histories: Iterable[History]) -> Iterator[list[History]]:
 
 
 class _Batch:
-    """Some users' series laid end to end on one `line` of time, further apart than any lifetime."""
+    """Several users' series laid end to end on one timeline, further apart than any lifetime, for numpy to process."""
 
     def __init__(self, histories: Sequence[History], longest_ms: int, span_ms: tuple[int, int]) -> None:
         orders = [np.argsort(_narrow(history.hosts), kind="stable") for history in histories]
@@ -80,12 +80,12 @@ class _Batch:
             for prolonged, needed in ((True, widest_gap), (False, last - first))
         }
         gaps[starts] = longest_ms + 1
-        self._line: Integers = np.minimum(gaps, longest_ms + 1).cumsum()
-        self._user_starts = self._line[user_starts]
+        self._timeline: Integers = np.minimum(gaps, longest_ms + 1).cumsum()
+        self._user_starts = self._timeline[user_starts]
 
     def sweep(self, lifetimes_ms: Sequence[int], modes: Sequence[bool]) -> pd.DataFrame:
-        """Each lifetime merges the runs of the one before, so there are fewer and fewer to look at."""
-        first = last = self._line
+        """Evaluate ascending lifetimes. Each merges the runs of the one before, so fewer and fewer remain."""
+        first = last = self._timeline
         results: list[tuple[int, bool, Integers, Integers]] = []
         for lifetime in lifetimes_ms:
             breaks = np.flatnonzero(first[1:] - last[:-1] > lifetime)
@@ -113,8 +113,8 @@ class _Batch:
         return pd.DataFrame(columns)
 
     def _cut(self, first: Integers, last: Integers, lifetime: int) -> tuple[Integers, Integers]:
-        """Cut prolonged runs wherever an unrenewed credential expires: each one's longest piece, and how many."""
-        line, longest, pieces = self._line, np.zeros_like(first), np.zeros_like(first)
+        """Cut prolonged runs where an unrenewed credential expires. Return each one's longest piece and piece count."""
+        line, longest, pieces = self._timeline, np.zeros_like(first), np.zeros_like(first)
         uncut, issued, count = np.arange(len(first)), first, 0
         while len(uncut):
             expired = np.searchsorted(line, issued + lifetime, side="right")
@@ -127,12 +127,12 @@ class _Batch:
 
 
 def _narrow(hosts: NDArray[np.uint32]) -> NDArray[np.uint16] | NDArray[np.uint32]:
-    """Numpy sorts 16-bit numbers in linear time."""
+    """Return the numbers in 16 bits if they fit, as numpy sorts those in linear time."""
     return hosts.astype(np.uint16) if hosts.max() < 2**16 else hosts
 
 
 def summary(users: pd.DataFrame) -> pd.DataFrame:
-    """A row for each lifetime and mode of `track`'s result."""
+    """Summarise the result of `track` over its users, in a row for each lifetime and mode."""
     groups = users.groupby(["prolongation", "lifetime_s"])
     columns = {
         "users": groups.size(),

@@ -1,8 +1,8 @@
-"""Atlas results as one time per probe."""
+"""The round-trip times of RIPE Atlas probes, as DataFrames."""
 
 import pandas as pd
 
-from zerortt.analysis.results import FrameReader
+from zerortt.analysis.results import FrameReader, NoData
 from zerortt.ingest.atlas import classified
 from zerortt.store.atlastables import Method, ResolverRtt
 from zerortt.store.tables import Run
@@ -11,7 +11,7 @@ _COLUMNS = ("probe_id", "resolver", "outward", "rtt_ms", "method", "same_as")
 
 
 def resolver_rtts(reader: FrameReader, run: Run) -> pd.DataFrame:
-    """Of the resolvers that served their probes; classified anew if the report was given prefixes."""
+    """Return the times to the resolvers that served their probes. `--prefixes`, if given, decides their ASes anew."""
     rows = [row for row in reader.store.records(ResolverRtt, run.run) if row.resolved]
     if rows and (prefixes := reader.prefixes):
         rows = [classified(row, prefixes, row.probe_asn) for row in rows]
@@ -20,7 +20,7 @@ def resolver_rtts(reader: FrameReader, run: Run) -> pd.DataFrame:
 
 
 def three_rtts(reader: FrameReader, run: Run) -> tuple[pd.DataFrame, str]:
-    """For each probe `dns_ms`, `server_ms` and `direct_ms` through its nearest resolver, and which probes those are."""
+    """Return each probe's `dns_ms`, `server_ms` and `direct_ms` by its nearest resolver, and a note on who counts."""
     pings = reader.derived(resolver_rtts, run).query(f"method == '{Method.PING}'").rename(columns={"rtt_ms": "dns_ms"})
     legs = reader.frame(run, "server_rtts", "probe_id", "resolver", "rtt_ms")
     direct, onward = (legs.groupby(key)["rtt_ms"].median() for key in ("probe_id", "resolver"))
@@ -30,7 +30,8 @@ def three_rtts(reader: FrameReader, run: Run) -> tuple[pd.DataFrame, str]:
     if whole["same_as"].notna().any():
         whole, who = whole[whole["same_as"].fillna(False)], "in the probe's own AS"
     nearest = whole.sort_values(["probe_id", "dns_ms"]).drop_duplicates("probe_id")
-    words = f"{len(nearest):,} of {run.targets:,} probes have all three times by ping, with resolvers {who}."
-    return nearest[["probe_id", "dns_ms", "server_ms", "direct_ms"]].astype(
-        {"server_ms": float, "direct_ms": float}
-    ), words
+    words = f"{len(nearest):,} of {run.targets:,} probes have all three times by ping, with resolvers {who}"
+    if nearest.empty:
+        raise NoData(words)
+    times = nearest[["probe_id", "dns_ms", "server_ms", "direct_ms"]]
+    return times.astype({"server_ms": float, "direct_ms": float}), f"{words}."
