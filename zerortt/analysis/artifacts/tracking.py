@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
 
 from zerortt.analysis import inputs
 from zerortt.analysis.artifacts.base import Artifact, Content, share_table
@@ -98,8 +99,8 @@ def _permanent(reader: FrameReader, run: Run) -> Content:
     return _content(run, users, share_table(rows, "credential", "lifetime", "users", "of"), draw, notes)
 
 
-def _resumed_pct(found: pd.DataFrame) -> tuple[float, float, float]:
-    return bootstrap(lambda resumed, revisits: 100 * ratio(resumed, revisits), found["resumed"], found["revisits"])
+def _resumed_pct(resumed: ArrayLike, revisits: ArrayLike) -> float:
+    return 100 * ratio(resumed, revisits)
 
 
 def _revisits(reader: FrameReader, run: Run) -> Content:
@@ -108,7 +109,8 @@ def _revisits(reader: FrameReader, run: Run) -> Content:
     rows = []
     for mark, prolonged, found in _marked(users):
         counts = int(found["resumed"].sum()), int(found["revisits"].sum())
-        rows.append((_MODES[prolonged], mark, *counts, *_resumed_pct(found), theirs[mark] if prolonged else None))
+        estimate = bootstrap(_resumed_pct, found["resumed"], found["revisits"])
+        rows.append((_MODES[prolonged], mark, *counts, *estimate, theirs[mark] if prolonged else None))
     names = ["credential", "lifetime", "resumed", "of", "share_pct", "ci_low_pct", "ci_high_pct", "published_pct"]
 
     def draw(axes: Axes, curves: pd.DataFrame) -> None:
@@ -121,11 +123,10 @@ def _revisits(reader: FrameReader, run: Run) -> Content:
 
 
 def _trade_off(reader: FrameReader, run: Run) -> Content:
-    users = reader.derived(_users, run)
-    rows = (
-        (_MODES[prolonged], mark, _resumed_pct(found)[0], *bootstrap(np.median, found["longest_s"] / _DAY_S))
-        for mark, prolonged, found in _marked(users)
-    )
+    users, rows = reader.derived(_users, run), []
+    for mark, prolonged, found in _marked(users):
+        resumed_pct = _resumed_pct(found["resumed"], found["revisits"])
+        rows.append((_MODES[prolonged], mark, resumed_pct, *bootstrap(np.median, found["longest_s"] / _DAY_S)))
     table = pd.DataFrame(rows, columns=["credential", "lifetime", "resumed_pct", "median_days", "ci_low", "ci_high"])
 
     def draw(axes: Axes, curves: pd.DataFrame) -> None:
