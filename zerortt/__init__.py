@@ -1,6 +1,6 @@
 """Measure the Internet's handshake shortcuts. The public API is `__all__` and nothing else."""
 
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 from zerortt.errors import InputError, RunError, ZerorttError
@@ -41,14 +41,22 @@ if TYPE_CHECKING:
         sharing,
         synthetic_visits,
     )
+    from zerortt.engine.visit import Visit
+    from zerortt.model import Failure
     from zerortt.proposals.resolverless.middleware import DnsRecordMiddleware
+    from zerortt.scanners.http import head
+    from zerortt.scanners.probes.base import ProbeRow as Row
+    from zerortt.scanners.probes.base import probe
 
 __all__ = [
     "DnsRecordMiddleware",
     "Exhibit",
+    "Failure",
     "InputError",
     "Results",
+    "Row",
     "RunError",
+    "Visit",
     "ZerorttError",
     "__version__",
     "atlas_fetch",
@@ -59,6 +67,7 @@ __all__ = [
     "crawl",
     "exhibit",
     "export_bundle",
+    "head",
     "import_atlas",
     "import_capture",
     "import_httparchive",
@@ -67,6 +76,7 @@ __all__ = [
     "lifetime",
     "load",
     "merge",
+    "probe",
     "report",
     "rotation",
     "run_browsers",
@@ -82,12 +92,25 @@ __all__ = [
 ]
 
 
+_SIMULATIONS = ("pages", "quicsocks", "tfo", "tokens", "tracking")
+# Where the names are that are not in `api`.
+_ELSEWHERE = {
+    **{f"simulate_{name}": f"analysis.simulations:simulate_{name}" for name in _SIMULATIONS},
+    "DnsRecordMiddleware": "proposals.resolverless.middleware:DnsRecordMiddleware",
+    "Failure": "model:Failure",
+    "Row": "scanners.probes.base:ProbeRow",
+    "Visit": "engine.visit:Visit",
+    "head": "scanners.http:head",
+    "probe": "scanners.probes.base:probe",
+}
+
+
 def __getattr__(name: str) -> Any:
-    """The API needs pandas, which the command line should not wait for."""
+    """Import each name when it is first used, so that the command line does not wait for pandas."""
     if name not in __all__:
         raise AttributeError(f"module 'zerortt' has no attribute {name!r}")
-    homes = {"simulate": "analysis.simulations", "DnsRecordMiddleware": "proposals.resolverless.middleware"}
-    return getattr(import_module(f"zerortt.{homes.get(name.partition('_')[0], 'api')}"), name)
+    globals()[name] = resolve_name(f"zerortt.{_ELSEWHERE.get(name, f'api:{name}')}")
+    return globals()[name]
 
 
 def __dir__() -> list[str]:

@@ -20,6 +20,7 @@ from zerortt.errors import InputError
 from zerortt.ingest import atlas, captures, httparchive, pages, synthetic, visits
 from zerortt.options.base import WorkOptions
 from zerortt.readers.visits import Spelling
+from zerortt.scanners.studies import STUDIES
 from zerortt.store import merging
 from zerortt.store.connection import check_sqlite
 from zerortt.store.reader import DEFAULT_DB, StoreReader
@@ -43,39 +44,39 @@ def scan(lists: Lists = None, *, db: File = DEFAULT_DB, resume: bool = False, **
     """Scan hosts and list files, and give that run's tables. It also works inside a running event loop.
 
     `options` are the flags of `zerortt scan` with underscores: `probes="tls13", per_address=2`.
-    `resume` is `--continue`, for which `lists` may be left out.
+    `probes` may hold probes of your own beside the names. `resume` is `--continue`, for which `lists` may be left out.
     """
-    return _conduct("scan", lists, db, resume, options)
+    return _run_study("scan", lists, db, resume, options)
 
 
 def churn(lists: Lists = None, *, db: File = DEFAULT_DB, resume: bool = False, **options: Any) -> Results:
     """`zerortt churn`, called like `scan`. It returns after the last round."""
-    return _conduct("churn", lists, db, resume, options)
+    return _run_study("churn", lists, db, resume, options)
 
 
 def lifetime(lists: Lists = None, *, db: File = DEFAULT_DB, resume: bool = False, **options: Any) -> Results:
     """`zerortt lifetime`, called like `scan`. It returns after the longest delay."""
-    return _conduct("lifetime", lists, db, resume, options)
+    return _run_study("lifetime", lists, db, resume, options)
 
 
 def rotation(lists: Lists = None, *, db: File = DEFAULT_DB, resume: bool = False, **options: Any) -> Results:
     """`zerortt rotation`, called like `scan`. It returns after the last round."""
-    return _conduct("rotation", lists, db, resume, options)
+    return _run_study("rotation", lists, db, resume, options)
 
 
 def sharing(lists: Lists = None, *, db: File = DEFAULT_DB, resume: bool = False, **options: Any) -> Results:
     """`zerortt sharing`, called like `scan`."""
-    return _conduct("sharing", lists, db, resume, options)
+    return _run_study("sharing", lists, db, resume, options)
 
 
 def crawl(lists: Lists = None, *, db: File = DEFAULT_DB, resume: bool = False, **options: Any) -> Results:
     """`zerortt crawl`, called like `scan`."""
-    return _conduct("crawl", lists, db, resume, options)
+    return _run_study("crawl", lists, db, resume, options)
 
 
 def audit(lists: Lists = None, *, db: File = DEFAULT_DB, resume: bool = False, **options: Any) -> Results:
     """`zerortt audit`, called like `scan`. Its table is `findings`."""
-    return _conduct("audit", lists, db, resume, options)
+    return _run_study("audit", lists, db, resume, options)
 
 
 def run_browsers(*, db: File = DEFAULT_DB, **options: Any) -> Results:
@@ -254,10 +255,10 @@ def _report_options(prefixes: Lists, compare: Iterable[int | str], site: str | N
     return ReportOptions(tuple(map(_path, _several(prefixes))), tuple(runs), site)
 
 
-def _conduct(study: str, lists: Lists, db: File, resume: bool, options: dict[str, Any]) -> Results:
+def _run_study(study: str, lists: Lists, db: File, resume: bool, options: dict[str, Any]) -> Results:
     check_sqlite()
     sources = _several(lists)
-    request = Request(study, lambda: sources, options, _path(db))
+    request = Request(STUDIES[study], lambda: sources, options, _path(db))
     return _results_of(start_or_resume(request, lambda *_: None, resume=resume), db)
 
 

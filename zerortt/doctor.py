@@ -9,11 +9,12 @@ from zerortt.engine.executor import Executor
 from zerortt.engine.step import Sink, Step, each_of
 from zerortt.engine.targets import targets_of
 from zerortt.engine.visit import Visit
-from zerortt.engine.workers import Crew
+from zerortt.engine.workers import Workers
 from zerortt.errors import InputError
 from zerortt.ingest.selection import Selection
 from zerortt.mechanisms.base import Outcome
 from zerortt.mechanisms.quic import offered_versions
+from zerortt.mechanisms.tfo import Tfo
 from zerortt.mechanisms.tls13 import PSK
 from zerortt.model import Failure, Status
 from zerortt.net import limits
@@ -22,12 +23,14 @@ from zerortt.net.kernelsyn import kernel_problem
 from zerortt.net.loop import run_blocking
 from zerortt.net.rawsyn import raw_problem
 from zerortt.options.base import DoctorOptions
-from zerortt.scanners.probes import PROBES
+from zerortt.options.studies import ScanOptions
+from zerortt.plugins import BUILT_IN_PROBES
 from zerortt.scanners.probes.handshake import handshake_columns
-from zerortt.scanners.probes.tfo import ask as ask_tfo
+from zerortt.scanners.probes.tfo import tfo as tfo_probe
 
 OK, WARNING, PROBLEM, UNKNOWN = "ok", "warning", "problem", "unknown"
 
+_RESULTS = {True: OK, False: PROBLEM, None: UNKNOWN}  # by verdict
 _MAX_HOSTS = 50
 _TIME_WAIT_S = 60  # how long Linux holds a closed connection's port
 _CONNTRACK_S = 120  # and its conntrack entry
@@ -47,12 +50,13 @@ def examine(hosts: Sequence[str], options: DoctorOptions) -> list[Check]:
 
 def _probes(context: Context) -> Iterator[Check]:
     raw, kernel = raw_problem(), kernel_problem()
-    if isinstance(context.tfo, Failure):
-        yield Check("probe tfo", PROBLEM, context.tfo.detail)
+    if isinstance(tfo := context.mechanisms["tfo"].at_once, Failure):
+        yield Check("probe tfo", PROBLEM, tfo.detail)
     else:
-        caveat = raw if context.tfo.method == "kernel" else kernel
-        yield Check("probe tfo", OK, f"method {context.tfo.method}" + (f"; {caveat}" if caveat else ""))
-    for name in PROBES:
+        assert isinstance(tfo, Tfo)
+        caveat = raw if tfo.method == "kernel" else kernel
+        yield Check("probe tfo", OK, f"method {tfo.method}" + (f"; {caveat}" if caveat else ""))
+    for name in BUILT_IN_PROBES:
         if name != "tfo":
             yield Check(f"probe {name}", OK, "needs no privilege")
     if not context.resolvers:
@@ -97,10 +101,10 @@ def _headroom(context: Context) -> Iterator[Check]:
 
 @dataclass(frozen=True, slots=True)
 class _Finding:
-    """One host's evidence on one check. `passed` is None if the host could not tell."""
+    """What one host shows about one check of the network."""
 
     check: str
-    passed: bool | None
+    result: str
     evidence: str
 
 
@@ -113,6 +117,8 @@ _SYMPTOMS = {
 
 @dataclass(frozen=True, slots=True)
 class _KnownGood:
+    """The work at a host that is known to be good, so that a failure there is our network's."""
+
     findings: list[tuple[str, _Finding]]
 
     async def run(self, visit: Visit) -> None:
@@ -121,19 +127,23 @@ class _KnownGood:
 
         if visit.failure:
             for check in _SYMPTOMS:
-                keep(_Finding(check, None, visit.failure.detail))
+                keep(_Finding(check, UNKNOWN, visit.failure.detail))
             return
-        tfo = await ask_tfo(visit, 2)
+        tfo = await tfo_probe(visit, ScanOptions(tries=2))
         failed_with_option = tfo.option_dropped or (tfo.supported and tfo.status == Status.TIMEOUT)
         evidence = "SYN data accepted" if tfo.data_accepted else "SYN data refused" if tfo.supported else "no cookie"
-        keep(_Finding("network tfo", False if failed_with_option else tfo.data_accepted, tfo.detail or evidence))
+        keep(
+            _Finding(
+                "network tfo", PROBLEM if failed_with_option else _RESULTS[tfo.data_accepted], tfo.detail or evidence
+            )
+        )
 
         tls = await visit.obtain(PSK)
         columns = handshake_columns(visit, tls.facts)
         evidence = (
             tls.failure.detail if tls.failure else tls.note or columns.get("certificate_error") or "valid certificate"
         )
-        keep(_Finding("network tls", columns.get("certificate_valid"), evidence))
+        keep(_Finding("network tls", _RESULTS[columns.get("certificate_valid")], evidence))
 
         udp = await visit.call("quic", "query", lambda dialer: _ask_quic(dialer, visit))
         silent = udp.failure is not None and udp.failure.status in (
@@ -142,8 +152,8 @@ class _KnownGood:
             Status.REFUSED,
         )
         # Silence on UDP tells of the network only if TCP gets through.
-        passed = True if not udp.failure else False if silent and tls.supported is not None else None
-        keep(_Finding("network udp", passed, udp.failure.detail if udp.failure else "QUIC answers"))
+        result = OK if not udp.failure else PROBLEM if silent and tls.supported is not None else UNKNOWN
+        keep(_Finding("network udp", result, udp.failure.detail if udp.failure else "QUIC answers"))
 
 
 async def _ask_quic(dialer: Dialer, visit: Visit) -> Outcome[None]:
@@ -160,12 +170,12 @@ def _network(context: Context, hosts: Sequence[str], port: int) -> Iterator[Chec
         if len(selection) > _MAX_HOSTS:
             raise InputError(f"doctor takes at most {_MAX_HOSTS} known-good hosts; use zerortt scan for a list")
         steps = [Step(0, target, _KnownGood(findings), retries=False) for target in targets_of(selection, "4")]
-    run_blocking(lambda: Executor(context, Crew(context, lambda _: None)).run(each_of(steps), Sink()))
+    run_blocking(lambda: Executor(context, Workers(context, lambda _: None)).run(each_of(steps), Sink()))
     for check, symptom in _SYMPTOMS.items():
         seen = [(host, finding) for host, finding in findings if finding.check == check]
-        host, best = max(seen, key=lambda pair: {True: 2, False: 1, None: 0}[pair[1].passed])
+        host, best = max(seen, key=lambda pair: (UNKNOWN, PROBLEM, OK).index(pair[1].result))
         evidence = f"{host}: {best.evidence}"
-        if best.passed is False:
+        if best.result == PROBLEM:
             yield Check(check, PROBLEM, f"if the hosts are as good as you say, {symptom} ({evidence})")
         else:
-            yield Check(check, OK if best.passed else UNKNOWN, evidence)
+            yield Check(check, best.result, evidence)

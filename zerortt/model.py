@@ -25,6 +25,10 @@ class Status(StrEnum):
     LOCAL_ERROR = "local_error"
 
 
+# The statuses that a silent host and a fault on our side have in common.
+SILENCES = (Status.TIMEOUT, Status.DNS_ERROR, Status.UNREACHABLE, Status.LOCAL_ERROR)
+
+
 class Cause(StrEnum):
     """Why an exchange failed. It decides whose fault that is, and whether another try can help."""
 
@@ -41,7 +45,7 @@ class Cause(StrEnum):
 
     @property
     def may_pass(self) -> bool:
-        """Whether an outage, packet loss or a shortage on our side can be behind it."""
+        """Whether the failure may be temporary: an outage, packet loss or a shortage on our side can be behind it."""
         return self not in (Cause.HOST, Cause.POLICY, Cause.LOCAL)
 
 
@@ -55,7 +59,7 @@ _USUAL_CAUSES = {
 
 
 class Failure(Exception):
-    """An exchange ended before it established anything. It becomes a null verdict, never a false one.
+    """An exchange ended before it established anything. This becomes a null verdict, never a false one.
 
     `detail` is for people. Code decides by `status` and `cause`, which by default follows from the status.
     """
@@ -69,7 +73,7 @@ class Failure(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Entry:
-    """One line of a list. `address` is set for a literal and where the list pins one; `family` too may be."""
+    """One line of a list. `address` is set where the host is an address, or the list pins it to one."""
 
     rank: int
     host: str
@@ -80,9 +84,9 @@ class Entry:
 
 @dataclass(frozen=True, slots=True)
 class Target:
-    """A host, a port and an address family. `id` counts a run's targets in the order they are probed.
+    """A host, a port and an address family to probe. `id` counts a run's targets in the order they are probed.
 
-    One that stands for a further address of a listed name has that name's id as its `listed_target`.
+    Under `--all-addresses`, each further address of a name is a target whose `listed_target` is that name's id.
     """
 
     id: int
@@ -105,9 +109,9 @@ class Service(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Endpoint:
-    """Where to connect, and under which name. An address literal has no name.
+    """Where to connect, and under which name. A host that is an address has no name.
 
-    Where the host has sent us elsewhere (RFC 7838), `origin_port` is the port that requests name, and `via` the name
+    Where the host has sent us elsewhere (RFC 7838), `origin_port` is the port that requests name, and `via` is the name
     that led to the address.
     """
 
@@ -155,7 +159,7 @@ class Credential:
 
 @dataclass(frozen=True, slots=True)
 class OptOuts:
-    """Who asked not to be contacted. A domain includes its subdomains."""
+    """The networks and domains that asked not to be contacted. A domain includes its subdomains."""
 
     networks: frozenset[IpNetwork] = frozenset()
     domains: frozenset[str] = frozenset()
@@ -174,5 +178,5 @@ class Ranking(StrEnum):
 
 
 def family_of(address: str) -> int:
-    """4 or 6."""
+    """Return 4 for an IPv4 address and 6 for an IPv6 address."""
     return 6 if ":" in address else 4

@@ -11,7 +11,12 @@ from zerortt.analysis.artifacts import ARTIFACTS
 from zerortt.analysis.intervals import wilson
 from zerortt.analysis.results import FrameReader
 from zerortt.model import Ranking, Status
-from zerortt.store.probetables import Dns, Quic, ResolverTransport, Tfo, Tls12, Tls13
+from zerortt.scanners.probes.dns import Dns
+from zerortt.scanners.probes.quic import Quic
+from zerortt.scanners.probes.resolver import ResolverTransport
+from zerortt.scanners.probes.tfo import Tfo
+from zerortt.scanners.probes.tls12 import Tls12
+from zerortt.scanners.probes.tls13 import Tls13
 from zerortt.store.reader import StoreReader
 from zerortt.store.schema import Place
 from zerortt.store.studytables import ChurnRound, Grouped, KeySpan, LifetimeInterval, RoundList

@@ -13,7 +13,9 @@ from tests.support.data import ROOT
 from tests.support.databases import store_run
 from tests.support.running import ZERORTT, export, list_entry, zerortt
 from zerortt.engine.campaign import read_campaign
-from zerortt.store.probetables import Dns, Tfo
+from zerortt.scanners.probes.dns import Dns
+from zerortt.scanners.probes.tfo import Tfo
+from zerortt.scanners.studies import STUDIES
 from zerortt.store.studytables import PairTest
 from zerortt.store.vault import vault_path
 
@@ -88,7 +90,7 @@ def test_it_holds_no_credential_trace_path_or_host_that_opted_out(study, bundle,
 
 
 def test_it_has_each_runs_list_and_config_and_the_versions(bundle):
-    request = read_campaign(bundle / "configs" / "run-2.toml")
+    request = read_campaign(bundle / "configs" / "run-2.toml", STUDIES)
     assert (request.study, request.given["exhaustive"], request.given["mechanisms"]) == ("sharing", True, ["tls13-psk"])
     printed = zerortt("hosts", *request.lists(), "--format", "csv").stdout
     assert [line.split(",")[:2] for line in printed.splitlines()[1:]] == [["1", "zero-rtt.test"], ["2", "resumes.test"]]

@@ -15,7 +15,7 @@ import zerortt as api
 from tests.support.atlas import ZONE, Probe, Resolver, StandIn, serving
 from tests.support.databases import store_run
 from tests.support.running import export, list_entry, zerortt
-from zerortt.store.probetables import Tfo
+from zerortt.scanners.probes.tfo import Tfo
 
 SOURCE = "127.201.202.203"
 

@@ -278,14 +278,14 @@ def test_control_hosts_decide_whether_a_round_is_trusted(servers, db, controls, 
 def test_a_bad_campaign_file_names_the_cause(tmp_path, text, cause):
     (tmp_path / "c.toml").write_text(text)
     with pytest.raises(InputError, match=cause):
-        read_campaign(tmp_path / "c.toml")
+        read_campaign(tmp_path / "c.toml", STUDIES)
 
 
 def test_a_file_saved_on_windows_with_keys_spelt_like_flags_reads_the_same(tmp_path):
     (tmp_path / "c.toml").write_text(
         'study = "churn"\r\nlists = "a.test"\r\nper-address = 2\r\n', encoding="utf-16", newline=""
     )
-    assert read_campaign(tmp_path / "c.toml").given == {"name": "c", "per_address": 2}
+    assert read_campaign(tmp_path / "c.toml", STUDIES).given == {"name": "c", "per_address": 2}
 
 
 @pytest.mark.parametrize(
@@ -293,7 +293,7 @@ def test_a_file_saved_on_windows_with_keys_spelt_like_flags_reads_the_same(tmp_p
     sorted(path.name for path in (ROOT / "configs").glob("*.toml") if path.stem not in ("atlas", "audit-policy")),
 )
 def test_the_shipped_campaigns_are_valid_and_feasible_for_their_size(name):
-    request = read_campaign(ROOT / "configs" / name)
+    request = read_campaign(ROOT / "configs" / name, STUDIES)
     kind = STUDIES[request.study]
     study = kind(kind.model.of(request.given))
     targets = study.options.top or (32_099 if study.options.from_run else 1_000_000)

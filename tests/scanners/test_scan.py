@@ -1,8 +1,9 @@
 """Which of two passes over a host the scan keeps."""
 
 from zerortt.model import Status
+from zerortt.scanners.probes.tfo import Tfo
+from zerortt.scanners.probes.tls13 import Tls13
 from zerortt.scanners.scan import should_replace
-from zerortt.store.probetables import Tfo, Tls13
 
 
 def test_a_second_pass_does_not_undo_a_yes():

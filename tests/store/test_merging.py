@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.databases import store_run
 from tests.support.running import export, zerortt
-from zerortt.store.probetables import Tfo
+from zerortt.scanners.probes.tfo import Tfo
 
 pytestmark = pytest.mark.slow
 UNPACED = ["--rate", 0, "--per-address", 0]

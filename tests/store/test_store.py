@@ -12,7 +12,8 @@ from tests.support.databases import store_run
 from tests.support.running import export, jsonl, zerortt
 from zerortt.cli.export import ExportFormat
 from zerortt.cli.export import export as export_command
-from zerortt.store.probetables import Tfo, Tls13
+from zerortt.scanners.probes.tfo import Tfo
+from zerortt.scanners.probes.tls13 import Tls13
 from zerortt.store.reference import reference
 from zerortt.store.tables import TABLES, VERSION
 

@@ -4,13 +4,13 @@ from dataclasses import replace
 
 from zerortt.model import Ranking, Target
 from zerortt.store.schema import Place
-from zerortt.store.tables import TABLE_OF, Observation, Run
+from zerortt.store.tables import Observation, Run, table_of
 from zerortt.store.writer import StoreWriter
 
 
 def store_run(db, rows, *, complete=True, address="192.0.2.1", **changes):
     """`rows` maps each rank to that host's rows."""
-    tables = dict.fromkeys(TABLE_OF[type(row)].name for found in rows.values() for row in found)
+    tables = dict.fromkeys(table_of(type(row)).name for found in rows.values() for row in found)
     run = Run(
         study="scan",
         started=1_700_000_000.0,

@@ -9,7 +9,7 @@ from zerortt.errors import RunError
 from zerortt.ingest.atlas import classified
 from zerortt.readers.prefixes import Prefixes
 from zerortt.store.atlastables import AtlasMeasurement, AtlasProbe, ResolverRtt
-from zerortt.store.tables import TABLE_OF
+from zerortt.store.tables import table_of
 from zerortt.store.writer import StoreWriter
 
 PLANNED, SENT, CREATED, DONE, REJECTED = "planned", "sent", "created", "done", "rejected"
@@ -38,7 +38,7 @@ class Journal:
 
     def write(self, measurements: Iterable[AtlasMeasurement], rows: Iterable[object] = ()) -> None:
         """Together, so that results are stored exactly when their measurement is marked as done."""
-        table, changed = TABLE_OF[AtlasMeasurement], list(measurements)
+        table, changed = table_of(AtlasMeasurement), list(measurements)
         with self.store.writing():
             self.store.execute_many(table.insert.replace("OR IGNORE", "OR REPLACE"), map(table.values, changed))
             self.store.add(rows)

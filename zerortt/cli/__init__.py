@@ -12,23 +12,18 @@ from zerortt.cli import (
     atlas,
     audit,
     browsers,
-    churn,
-    crawl,
     doctor,
     export,
     hosts,
     imports,
     lab,
-    lifetime,
     merge,
     proxy,
     report,
-    rotation,
     run,
-    scan,
-    sharing,
     simulate,
     status,
+    studies,
     testbed,
 )
 from zerortt.cli.output import WarningHandler, say
@@ -65,7 +60,7 @@ def _root(
     check_sqlite()
 
 
-_STUDIES = (scan.scan, churn.churn, lifetime.lifetime, rotation.rotation, sharing.sharing, crawl.crawl)
+_STUDIES = (studies.scan, studies.churn, studies.lifetime, studies.rotation, studies.sharing, studies.crawl)
 for _command in (
     hosts.hosts,
     *_STUDIES,

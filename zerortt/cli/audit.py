@@ -56,14 +56,14 @@ def print_findings(db: Path, result: "Result", form: Format | None) -> None:
 
 
 def _state(found: list[dict[str, Any]], grave: tuple[str, ...]) -> str:
-    """A host is clean if every check was answered, and what it has are trade-offs that do not fail the audit."""
+    """Return what to print after a host's name. It is clean if every check was answered and nothing fails the audit."""
     if any((row["severity"] != "info" or row["severity"] in grave) and not row["waived"] for row in found):
         return ""
     return ": not fully checked" if any(KINDS[row["finding"]].is_unanswered for row in found) else ": clean"
 
 
 def _print_screen(rows: list[dict[str, Any]], grave: tuple[str, ...]) -> None:
-    """A finding is explained where it first shows, and a trade-off only by its evidence."""
+    """Print the findings by host. Each kind is explained the first time, except that of severity info."""
     width, explained = shutil.get_terminal_size((120, 24)).columns, set()
 
     def show(head: str, text: str) -> None:

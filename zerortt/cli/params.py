@@ -44,7 +44,7 @@ Command = Callable[..., None]
 
 
 def with_options(model: type[Options]) -> Callable[[Command], Command]:
-    """Give a command a flag for each field of `model`. It gets those that were named as `given`."""
+    """Give a command a flag for each field of `model`. The flags that the user named are passed to it as `given`."""
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
@@ -67,7 +67,7 @@ def _most_specific_first(model: type[Options]) -> list[str]:
 
 
 def _parameter(model: type[Options], name: str) -> inspect.Parameter:
-    """Values stay text here, so that the command line and the API are checked by the same code."""
+    """Return the flag for a field. Its value stays text, so that the command line and the API share one check."""
     field = model.model_fields[name]
     assert isinstance(field.json_schema_extra, dict)
     metavar, shown = field.json_schema_extra["metavar"], field.json_schema_extra["shown"]

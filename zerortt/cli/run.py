@@ -25,14 +25,15 @@ def run(
       * * * * *  zerortt run /srv/zerortt/configs/lifetime.toml
     """
     from zerortt.engine.campaign import advance, read_campaign
+    from zerortt.scanners.studies import STUDIES
 
-    request = read_campaign(campaign, db)
+    request = read_campaign(campaign, STUDIES, db)
     if dry_run:
         print_estimate(request, form)
         return
     with meter() as progress:
         result = advance(request, progress, follow=follow)
-    if result and request.study == "audit":
+    if result and request.study.name == "audit":
         print_findings(request.db, result, form)
     elif result:
         print_result(request.db, result, form, rows_by_default=False)

@@ -1,5 +1,6 @@
-"""What the commands that run a study have in common."""
+"""The commands that run a study."""
 
+import shlex
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -13,6 +14,14 @@ from zerortt.cli.summary import print_summary
 from zerortt.cli.verdicts import print_verdicts
 from zerortt.errors import InputError
 from zerortt.options.base import StudyOptions
+from zerortt.options.studies import (
+    ChurnOptions,
+    CrawlOptions,
+    LifetimeOptions,
+    RotationOptions,
+    ScanOptions,
+    SharingOptions,
+)
 from zerortt.store.reader import DEFAULT_DB, StoreReader
 
 if TYPE_CHECKING:
@@ -29,7 +38,7 @@ DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the cost, and cont
 
 
 def study_command(model: type[StudyOptions], show: Show | None = None) -> Callable[[Callable[[], None]], Command]:
-    """Make a command of a function that gives only its name and its help. `show` prints its result instead."""
+    """Turn a function that has only a name and a docstring into a study's command. `show` prints the result."""
 
     def decorate(described: Callable[[], None]) -> Command:
         def command(
@@ -42,8 +51,9 @@ def study_command(model: type[StudyOptions], show: Show | None = None) -> Callab
             given: dict[str, Any],
         ) -> None:
             from zerortt.engine.run import Request, start_or_resume
+            from zerortt.scanners.studies import STUDIES
 
-            request = Request(described.__name__, lambda: list(lists or ()), given, db)
+            request = Request(STUDIES[described.__name__], lambda: list(lists or ()), given, db)
             if dry_run and resume:
                 raise InputError("--dry-run estimates a new run: leave out --continue")
             if dry_run:
@@ -53,7 +63,8 @@ def study_command(model: type[StudyOptions], show: Show | None = None) -> Callab
                 with meter() as progress:
                     result = start_or_resume(request, progress, resume=resume)
             except KeyboardInterrupt:
-                say(f"interrupted: finish the run with  zerortt {request.study} --continue --db {db}")
+                plugins = "".join(f" --plugin {shlex.quote(file)}" for file in given.get("plugin", ()))
+                say(f"interrupted: finish the run with  zerortt {request.study.name} --continue --db {db}{plugins}")
                 raise
             (show or print_result)(db, result, form)
 
@@ -83,3 +94,72 @@ def exit_if_in_doubt(doubts: Sequence[str]) -> None:
         say(f"error: do not trust this run: {doubt}")
     if doubts:
         raise typer.Exit(3)
+
+
+@study_command(ScanOptions)
+def scan() -> None:
+    """Ask each host which shortcuts it offers, and test that it honours them.
+
+    \b
+    Examples:
+      zerortt scan example.com
+      zerortt scan top-1m.csv --top 10000 --contact https://example.com/scan
+      zerortt scan example.com --plugin examples/hsts.py --probes hsts
+      zerortt scan --continue
+    """
+
+
+@study_command(ChurnOptions)
+def churn() -> None:
+    """Resolve and probe in rounds, to see how often a host's address changes.
+
+    \b
+    Examples:
+      zerortt churn hosts.csv --rounds 10 --every 45m
+      zerortt churn --from-run 1 --where tfo.supported
+    """
+
+
+@study_command(LifetimeOptions)
+def lifetime() -> None:
+    """Measure how long credentials are really honoured, past their hint too.
+
+    \b
+    Examples:
+      zerortt lifetime example.com --mechanisms tls13-psk --delays 1m,4m,6m,11m
+      zerortt lifetime --from-run 1 --where tls12.ticket_resumed --method replay
+    """
+
+
+@study_command(RotationOptions)
+def rotation() -> None:
+    """Measure how long one ticket key stays in use.
+
+    \b
+    Examples:
+      zerortt rotation hosts.csv --rounds 31 --every 1d
+      zerortt rotation example.com --rounds 24 --every 1h
+    """
+
+
+@study_command(SharingOptions)
+def sharing() -> None:
+    """Find the hosts that honour each other's credentials.
+
+    \b
+    Examples:
+      zerortt sharing top-1m.csv --top 1000 --mechanisms tls13-psk
+      zerortt sharing example.com example.net example.org --exhaustive
+      zerortt sharing --within-pages --mechanisms tls12-ticket,tls13-psk
+    """
+
+
+@study_command(CrawlOptions)
+def crawl() -> None:
+    """Load each site's front page in headless Chromium, and store its domain tree.
+
+    \b
+    Examples:
+      zerortt crawl top-1m.csv --top 1000 --contact https://example.com/about-our-scan
+      zerortt crawl www.example.com --timing
+    """

@@ -1,4 +1,4 @@
-"""A run's results at a glance."""
+"""Printing a run's results when it ends."""
 
 import sys
 from collections.abc import Iterator, Sequence
@@ -63,15 +63,16 @@ Row = dict[str, Any]
 
 
 def print_verdicts(store: StoreReader, run: Run, form: Format) -> None:
-    """CSV and JSON lines hold one kind of row: a line per target, or else the first table that the run filled."""
+    """Print the run's results. CSV and JSON lines hold one kind of row: a line per target, or else the first table."""
     tables = [name for name in _HEADINGS if name in run.tables]
     others = [name for name in _OWN_COLUMNS if name in run.tables]
+    others += [name for name in run.tables if store.table(name).is_plugin]
     if tables and form == Format.TABLE:
         _print_targets(store, run, tables)
     elif tables:
         _print_records(store, run, tables, form)
     if form != Format.TABLE and not tables:
-        print_rows(TABLES[others[0]].columns, store.rows(TABLES[others[0]], run.run), form)
+        print_rows((table := store.table(others[0])).columns, store.rows(table, run.run), form)
     for name in (others if tables else others[1:]) if form != Format.TABLE else ():
         say(f"the rows of {name} are of another kind: print them with zerortt export {name}")
     for name in others if form == Format.TABLE else ():
@@ -80,27 +81,29 @@ def print_verdicts(store: StoreReader, run: Run, form: Format) -> None:
 
 
 def _print_own(store: StoreReader, run: Run, name: str) -> None:
-    """Records that do not exist are left out."""
-    table, first = TABLES[name], "site" if name == "pages" else "host"
+    """Print a table by itself. DNS records that do not exist are left out."""
+    table, first = store.table(name), "site" if name == "pages" else "host"
+    shown = _OWN_COLUMNS.get(name) or [each.name for each in table.own_columns if each.name not in ("status", "detail")]
     ambiguous = _ambiguous_hosts(store, run, name) if table.placed else set()
-    wanted = (*(_WHO if table.placed else (first,)), *_OWN_COLUMNS[name], "status", "detail")
+    wanted = (*(_WHO if table.placed else (first,)), *shown, "status", "detail")
     lines = (
         [
             _label(row, ambiguous) if table.placed else row[first],
-            *(row[column] for column in _OWN_COLUMNS[name]),
+            *(row[column] for column in shown),
             (row["detail"] or "") if row["status"] == Status.OK else f"{row['status']}: {row['detail']}",
         ]
         for row in _rows(store, run, name, wanted)
         if name != "dns" or row["status"] != Status.OK or row["ttl_s"] is not None
     )
     columns = [
-        replace(each, name=_SHORT.get(each.name, each.name)) for each in table.select(first, *_OWN_COLUMNS[name])
+        each if table.is_plugin else replace(each, name=_SHORT.get(each.name, each.name))
+        for each in table.select(first, *shown)
     ]
     print_rows([*columns, Column("note", Kind.TEXT, "")], lines, Format.TABLE)
 
 
 def _print_records(store: StoreReader, run: Run, tables: Sequence[str], form: Format) -> None:
-    """A line for each target. Every probe table has one row per target, in the same order."""
+    """Print a record for each target. These probes' tables all have one row per target, in the same order."""
     own = {name: TABLES[name].select("status", "detail", *_HEADINGS[name]) for name in tables}
     added = {name: TABLES[name].select(*_evidence_columns(name), "pool_seen") for name in tables}
     parts = [(name, columns) for group in (own, added) for name, columns in group.items()]
@@ -115,7 +118,7 @@ def _evidence_columns(table: str) -> list[str]:
 
 
 def _print_targets(store: StoreReader, run: Run, tables: Sequence[str]) -> None:
-    """A line for each target, and below them what its words mean."""
+    """Print a line for each target, and below them what the words mean."""
     ambiguous, used = _ambiguous_hosts(store, run, tables[0]), set[str]()
 
     def rows_of(name: str) -> Iterator[Row]:
@@ -145,7 +148,7 @@ def _word(table: str, column: str, row: Row) -> str:
 
 
 def _problem(rows: dict[str, Row]) -> str:
-    """The first one, in full unless it is the everyday one of a host without QUIC."""
+    """Return the target's first failure: in full, unless it is the everyday one of a host without QUIC."""
     for name, row in rows.items():
         if row["status"] != Status.OK:
             is_everyday = name == "quic" and len(rows) > 1 and not row["supported"]
@@ -154,12 +157,13 @@ def _problem(rows: dict[str, Row]) -> str:
 
 
 def _rows(store: StoreReader, run: Run, table: str, names: Sequence[str]) -> Iterator[Row]:
-    rows = store.rows(TABLES[table], run.run, TABLES[table].select(*names))
+    declared = store.table(table)
+    rows = store.rows(declared, run.run, declared.select(*names))
     return (dict(zip(names, row, strict=True)) for row in rows)
 
 
 def _ambiguous_hosts(store: StoreReader, run: Run, table: str) -> set[tuple[str, int]]:
-    """The names and ports that have rows at several addresses."""
+    """Return the names and ports that have rows at several addresses."""
     first: dict[tuple[str, int], str] = {}
     places = _rows(store, run, table, ("host", "port", "address"))
     listed = (((row["host"], row["port"]), row["address"]) for row in places if row["address"])

@@ -1,21 +1,22 @@
-"""Campaigns: a study described by a file, and advanced by whoever calls `zerortt run`."""
+"""Campaigns: a study that is described by a file, and advanced by each call of `zerortt run`, called a tick."""
 
 import difflib
 import logging
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from zerortt.engine import pause, runrecord
 from zerortt.engine.health import datejumps
 from zerortt.engine.results import Progress
 from zerortt.engine.run import Request, run_study
+from zerortt.engine.study import AnyStudy
 from zerortt.engine.targets import Lists, unprobed
 from zerortt.errors import InputError
 from zerortt.ingest.tranco import fetch_tranco
 from zerortt.options.base import PeriodicOptions, WorkOptions, flag
+from zerortt.options.values import as_tuple
 from zerortt.readers.settings import beside, read_settings
-from zerortt.scanners.studies import STUDIES
 from zerortt.store.locks import Busy, claim
 from zerortt.store.reader import DEFAULT_DB, StoreReader
 from zerortt.store.tables import Run
@@ -28,41 +29,33 @@ _OWN_KEYS: dict[str, type | tuple[type, ...]] = {
     "refresh": bool,
     "db": str,
 }
-_FILE_KEYS = ("blocklist", "ca_file", "policy", "save", "cluster_ca", "cluster_cert", "cluster_key")
 
 
-def read_campaign(path: Path, db: Path | None = None) -> Request:
-    """Paths in the file are relative to it, since cron starts in the home folder."""
+def read_campaign(path: Path, studies: Mapping[str, type[AnyStudy]], db: Path | None = None) -> Request:
+    """Read and check a campaign's file. Its paths are relative to it, since cron starts in the home folder."""
     settings = read_settings(path)
-    name = settings.get("study")
-    known = {
-        *_OWN_KEYS,
-        *(
-            key
-            for kind, study in STUDIES.items()
-            if kind == name or name not in STUDIES
-            for key in study.model.model_fields
-        ),
-    }
+    name = str(settings.get("study", ""))
+    possible = [studies[name]] if name in studies else studies.values()
+    known = {*_OWN_KEYS, *(key for study in possible for key in study.model.model_fields)}
     for key, value in settings.items():
         if key not in known:
             nearest = difflib.get_close_matches(key, sorted(known), n=1, cutoff=0)[0]
             raise InputError(f"{path}: there is no key {key!r}; the nearest is {nearest!r}")
         if key in _OWN_KEYS and not isinstance(value, _OWN_KEYS[key]):
             raise InputError(f"{path}: {key} = {value!r} is of the wrong type")
-    if name not in STUDIES:
-        raise InputError(f"{path}: study must be one of {', '.join(STUDIES)}" + (f", not {name!r}" if name else ""))
-    folder, model = path.absolute().parent, STUDIES[name].model
+    if name not in studies:
+        raise InputError(f"{path}: study must be one of {', '.join(studies)}" + (f", not {name!r}" if name else ""))
+    folder, model = path.absolute().parent, studies[name].model
     given = {"name": path.stem} | {key: value for key, value in settings.items() if key not in _OWN_KEYS}
-    for key in (key for key in _FILE_KEYS if key in given):
+    for key in (key for key in model.path_keys() if key in given):
         given[key] = beside(path, given[key])
     try:
-        model.of(given, spell=str)
+        options = model.of(given, spell=str)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     fetch, refresh = settings.get("fetch"), settings.get("refresh", False)
     sources = sum(map(bool, (fetch, settings.get("lists"), given.get("from_run"))))
-    if fetch not in (None, "tranco") or (sources != 1 and not given.get("within_pages")):
+    if fetch not in (None, "tranco") or (sources != 1 and not options.takes_page_hosts):
         raise InputError(f'{path}: give exactly one of lists = ["FILE"], fetch = "tranco" and from_run = "RUN"')
     if refresh and not issubclass(model, PeriodicOptions):
         raise InputError(f"{path}: {name} follows its hosts from start to end, so its list cannot be refreshed")
@@ -71,14 +64,14 @@ def read_campaign(path: Path, db: Path | None = None) -> Request:
     def lists() -> Lists:
         if fetch:
             return [fetch_tranco(None, db.parent / "lists")]
-        return [_list_beside(folder, str(item)) for item in _listed(settings.get("lists", []))]
+        return [_list_beside(folder, str(item)) for item in as_tuple(settings.get("lists", []))]
 
-    return Request(name, lists, given, db, campaign=True, follow=False, refresh=refresh)
+    return Request(studies[name], lists, given, db, campaign=True, follow=False, refresh=refresh)
 
 
 def advance(request: Request, progress: Progress, *, follow: bool) -> runrecord.Result | None:
-    """Do what is due. None if another tick is at it, or if a pause kept the campaign from beginning."""
-    request, name = request.inheriting(), request.given["name"]
+    """Do what is due. Return None if another tick is doing it, or if a pause keeps the campaign from beginning."""
+    request, name = request.with_inherited_options(), request.given["name"]
     try:
         with claim(request.db, f"campaign {name}"):
             run = _stored(request)
@@ -96,13 +89,17 @@ def advance(request: Request, progress: Progress, *, follow: bool) -> runrecord.
 
 
 def _require_first_round(db: Path, choice: str) -> None:
-    """A campaign pins its targets for weeks, and under cron nobody reads a warning."""
+    """Refuse `from_run` until that run has probed all its targets.
+
+    A warning would not do: the campaign keeps its targets for weeks, and under cron nobody reads one.
+    """
     with StoreReader(db) as store:
         if gap := unprobed(store, store.run_named(choice)):
             raise InputError(f"{gap}: the campaign can begin once it has")
 
 
 def _stored(request: Request) -> Run | None:
+    """Return the campaign's run with the file's changes of options, or None if it has not begun."""
     if not request.db.exists():
         return None
     with StoreReader(request.db) as store:
@@ -115,8 +112,8 @@ def _stored(request: Request) -> Run | None:
     if run.parts:
         raise InputError(f"run {run.run} of {request.db} is a merged copy: run the campaign in its own database")
     change = f"as a {run.study} study"
-    if run.study == request.study:
-        model = STUDIES[run.study].model
+    if run.study == request.study.name:
+        model = request.study.model
         try:
             return run if run.complete else runrecord.with_changes(run, request.given, model, whole=True)
         except InputError:
@@ -128,11 +125,7 @@ def _stored(request: Request) -> Run | None:
     )
 
 
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
-
-
 def _list_beside(folder: Path, item: str) -> str | Path:
-    """A host stays a host. Anything with the look of a file is one, so that a missing file is reported as such."""
+    """Return a host as it is, and a file relative to the folder. A missing file is still a file, if it has a slash."""
     path = folder / Path(item).expanduser()
     return path if "://" not in item and (path.exists() or "/" in item) else item

@@ -3,18 +3,14 @@
 import math
 import socket
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
-from pkgutil import resolve_name
-from typing import cast
 
 import certifi
 
 from zerortt.errors import InputError
-from zerortt.mechanisms.base import Mechanism
-from zerortt.mechanisms.catalogue import CATALOGUE
-from zerortt.mechanisms.tfo import Tfo, choose_method
-from zerortt.model import Endpoint, Failure, Status
+from zerortt.mechanisms.catalogue import Mechanisms
+from zerortt.model import Endpoint
 from zerortt.net.channel import socket_family
 from zerortt.net.dialer import Network
 from zerortt.net.limits import free_descriptors
@@ -23,7 +19,7 @@ from zerortt.net.policy import Policy
 from zerortt.net.resolvconf import system_resolvers
 from zerortt.net.resolver import Resolver
 from zerortt.net.zones import Zones
-from zerortt.options.base import DOH_PATH, QUERY, NetworkOptions
+from zerortt.options.base import NetworkOptions
 from zerortt.options.values import resolver_endpoint
 from zerortt.readers.optouts import read_opt_outs, reread_opt_outs
 from zerortt.version import __version__
@@ -37,7 +33,7 @@ _RESERVED_DESCRIPTORS = 24  # the loop, the database, the opt-out file, late imp
 
 @dataclass(frozen=True, slots=True)
 class Share:
-    """This process's part of the rates to one address, to one name server and to the resolver."""
+    """This process's share of the rate limits for one address, for one name server and for the resolver."""
 
     of_address: float = 1
     of_name_server: float = 1
@@ -46,7 +42,7 @@ class Share:
 
 @dataclass(frozen=True, slots=True)
 class Context:
-    """`tfo` is the mechanism, or why this machine has none."""
+    """The network, resolver, mechanisms and limits that all steps of a run use in one process."""
 
     options: NetworkOptions
     network: Network
@@ -54,35 +50,21 @@ class Context:
     zones: Zones
     resolvers: tuple[Endpoint, ...]
     roots: Roots
-    tfo: Tfo | Failure
+    mechanisms: Mechanisms
     concurrency: int
     share: Share
     vantage: str
-
-    def mechanism(self, name: str, *, chosen_cookie: bool = False) -> Mechanism[object] | Failure:
-        """`chosen_cookie` is for studies that present a cookie later or elsewhere, which the kernel cannot."""
-        if source := CATALOGUE[name].source:
-            return _load(source)
-        if chosen_cookie and isinstance(self.tfo, Tfo) and self.tfo.method != "raw":
-            return Failure(Status.LOCAL_ERROR, "presenting a chosen cookie needs raw SYNs: root or CAP_NET_RAW")
-        return self.tfo
-
-
-@cache
-def _load(source: str) -> Mechanism[object]:
-    return cast(Mechanism[object], resolve_name(f"zerortt.mechanisms.{source}"))
 
 
 def build_context(
     options: NetworkOptions, steps_at_once: int | None = None, share: Share | None = None, pem: bytes | None = None
 ) -> Context:
-    """Sends nothing, and raises `InputError` for whatever in the options cannot work."""
+    """Build the context without sending anything. Raise `InputError` for options that cannot work."""
     policy = Policy(options.allow, read_opt_outs(options.blocklist), partial(reread_opt_outs, options.blocklist))
     user_agent = f"zerortt/{__version__}" + (f" (+{options.contact})" if options.contact else "")
     for source in options.source:
         _check_source(source)
-    part = 1 / shard[1] if (shard := getattr(options, "shard", None)) else 1
-    share = share or Share(part, part)
+    share = share or Share(1 / options.shards, 1 / options.shards)
     pacer = Pacer(options.rate, options.per_address, share=share.of_address)
     servers = (resolver_endpoint(options.resolver),) if options.resolver else system_resolvers()
     resolver = Resolver(servers, policy, options.dns_rate * share.of_resolver, options.timeout)
@@ -93,8 +75,7 @@ def build_context(
         pacer.with_address_rate(options.dns_rate, share=share.of_name_server),
         options.timeout,
         user_agent,
-        getattr(options, "query", QUERY),
-        getattr(options, "doh_path", DOH_PATH),
+        *options.resolver_request,
         options.source,
     )
     roots = _roots(options, pem or roots_pem(options))
@@ -106,7 +87,7 @@ def build_context(
         Zones(resolver),
         servers,
         roots,
-        _tfo(options),
+        Mechanisms(options),
         width,
         share,
         options.vantage or socket.gethostname(),
@@ -114,22 +95,13 @@ def build_context(
 
 
 def concurrency_for_rate(rate: float) -> int:
-    """Steps at once. More than a few seconds' worth of the rate would only age credentials in the queue."""
+    """Return how many steps to run at once. More than a few seconds' worth would only age credentials in a queue."""
     return min(math.ceil(4 * rate), _MAX_CONCURRENCY) if rate else _MAX_CONCURRENCY
 
 
 def _concurrency(rate: float) -> int:
     affordable = (free_descriptors() - _RESERVED_DESCRIPTORS) // _DESCRIPTORS_PER_STEP
     return max(min(concurrency_for_rate(rate), affordable), 1)
-
-
-def _tfo(options: NetworkOptions) -> Tfo | Failure:
-    try:
-        return Tfo(choose_method(options.tfo_method))
-    except Failure as failure:
-        if options.tfo_method != "auto":
-            raise InputError(f"--tfo-method {options.tfo_method}: {failure.detail}") from None
-        return failure
 
 
 def _check_source(source: str) -> None:

@@ -1,6 +1,6 @@
 """Workers on a Dask cluster.
 
-Work goes to them by direct calls and not as tasks, since the scheduler would repeat a lost task and so present its
+Jobs go to them by direct calls and not as tasks, since the scheduler would repeat a lost task and so present its
 credentials again.
 """
 
@@ -12,8 +12,7 @@ import time
 from collections import Counter
 from typing import Any
 
-from zerortt.engine.worker import Hand, Kit, Orders, Report
-from zerortt.engine.workers import WorkerLost
+from zerortt.engine.worker import Reply, Request, Worker, WorkerConfig, WorkerLost
 from zerortt.errors import InputError, RunError
 from zerortt.net.loop import run_blocking
 from zerortt.options.base import StudyOptions
@@ -21,10 +20,12 @@ from zerortt.version import __version__
 
 _log = logging.getLogger(__name__)
 _CONNECT_S, _PATIENCE_S = 10, 60
-_hands: dict[str, Hand] = {}  # on a worker
+_workers_here: dict[str, Worker] = {}  # on a worker
 
 
 class Cluster:
+    """A connection to a Dask scheduler. `size` is how many workers it had at first."""
+
     def __init__(self, options: StudyOptions) -> None:
         try:
             import distributed
@@ -47,32 +48,34 @@ class Cluster:
             _log.warning("credentials cross the cluster unencrypted: on a shared network, use tls:// with --cluster-ca")
         logging.getLogger("distributed").setLevel(logging.CRITICAL)
 
-        async def greet() -> None:
-            """A client that fails to connect hangs for a while when it is collected, and prints a traceback."""
+        async def connect() -> None:
+            """Try the scheduler first: a `Client` that cannot connect hangs when collected, with a traceback."""
             settings = security.get_connection_args("client") if security else {}
             await (await distributed.comm.connect(address, _CONNECT_S, **settings)).close()
 
         try:
-            run_blocking(greet)
+            run_blocking(connect)
             self._client: Any = distributed.Client(address, security=security, timeout=_CONNECT_S, set_as_default=False)
         except Exception as error:
             cause = str(error.__cause__ or error).rpartition(">: ")[2]
             raise InputError(f"cannot reach the Dask scheduler at {address}: {cause[-200:]}") from None
-        self._servers: dict[int, str] = {}
+        self._partitions: dict[int, str] = {}
         self._lost: set[str] = set()
-        self._hiring = threading.Lock()
+        self._choosing = threading.Lock()
         self.size = len(self._workers())
 
     def close(self) -> None:
         self._client.close(timeout=2)
 
-    def hire(self, server: int, kit: Kit) -> "_Remote":
-        """The worker with the fewest posts. After a loss, a survivor takes a second."""
-        with self._hiring:
-            workers, _ = self._workers(), self._servers.pop(server, None)
-            taken = Counter(self._servers.values())
-            self._servers[server] = address = min(workers, key=lambda each: (taken[each], str(workers[each]["name"])))
-        return _Remote(self._client, address, kit, self._lost)
+    def start_worker(self, partition: int, config: WorkerConfig) -> "_DaskWorker":
+        """Give the partition to the Dask worker that has the fewest. After a loss, a survivor takes a second one."""
+        with self._choosing:
+            workers, _ = self._workers(), self._partitions.pop(partition, None)
+            taken = Counter(self._partitions.values())
+            self._partitions[partition] = address = min(
+                workers, key=lambda each: (taken[each], str(workers[each]["name"]))
+            )
+        return _DaskWorker(self._client, address, config, self._lost)
 
     def _workers(self) -> dict[str, Any]:
         give_up = time.monotonic() + _PATIENCE_S
@@ -87,19 +90,21 @@ class Cluster:
         raise RunError("the cluster has no worker: start some")
 
 
-class _Remote:
-    def __init__(self, client: Any, address: str, kit: Kit, lost: set[str]) -> None:
+class _DaskWorker:
+    def __init__(self, client: Any, address: str, config: WorkerConfig, lost: set[str]) -> None:
         self._client = client
         self._address = address
         self._lost = lost
         self._key = secrets.token_hex(8)
-        self._kit: Kit | None = kit
+        self._config: WorkerConfig | None = config
 
-    def exchange(self, orders: Orders) -> Report:
-        parcel, self._kit = pickle.dumps((self._kit, orders)), None
+    def exchange(self, request: Request) -> Reply:
+        pickled, self._config = pickle.dumps((self._config, request)), None
         try:
-            answer = self._client.run(exchange, self._key, __version__, parcel, workers=[self._address])[self._address]
+            answer = self._client.run(exchange, self._key, __version__, pickled, workers=[self._address])[self._address]
         except Exception as error:
+            if isinstance(error, InputError):
+                raise
             if isinstance(error, ImportError | AttributeError | RunError):
                 raise RunError(
                     f"the worker at {self._address} needs zerortt {__version__} installed: {error}"
@@ -108,20 +113,20 @@ class _Remote:
             raise WorkerLost(self._address) from None
         if answer is None:
             raise WorkerLost(f"{self._address} had given up on us")
-        report: Report = pickle.loads(answer)
-        return report
+        reply: Reply = pickle.loads(answer)
+        return reply
 
-    def dismiss(self) -> None:
-        """Its hand ends by itself."""
+    def close(self) -> None:
+        """Do nothing: a `Worker` that gets no more requests ends by itself."""
 
 
-def exchange(key: str, version: str, parcel: bytes, dask_worker: Any = None) -> bytes | None:
-    """Runs on the worker."""
+def exchange(key: str, version: str, pickled: bytes, dask_worker: Any = None) -> bytes | None:
+    """Pass a request to the `Worker` of that key, starting it at the first one. This runs on the Dask worker."""
     if version != __version__:
         raise RunError(f"it has {__version__}")
-    for ended in [known for known, hand in _hands.items() if not hand.is_alive]:
-        del _hands[ended]
-    kit, orders = pickle.loads(parcel)
-    if kit:
-        _hands[key] = Hand(kit, str(dask_worker.name))
-    return pickle.dumps(_hands[key].exchange(orders)) if key in _hands else None
+    for ended in [known for known, worker in _workers_here.items() if not worker.is_alive]:
+        del _workers_here[ended]
+    config, request = pickle.loads(pickled)
+    if config:
+        _workers_here[key] = Worker(config, str(dask_worker.name))
+    return pickle.dumps(_workers_here[key].exchange(request)) if key in _workers_here else None

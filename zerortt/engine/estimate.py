@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Annotated as Doc
 
 from zerortt.engine.executor import MAX_ADDRESSES
-from zerortt.engine.study import Study
+from zerortt.engine.study import AnyStudy
 from zerortt.engine.targets import targets_of
 from zerortt.ingest.selection import Selection
-from zerortt.options.base import PeriodicOptions, StudyOptions
+from zerortt.options.base import PeriodicOptions
 from zerortt.units import format_duration
 
 _AT_DEAD_ADDRESS = 40  # connections to an address that takes them and says nothing, before the next one is tried
@@ -25,7 +25,7 @@ class Estimate:
     connections_per_host_at_most: Doc[int, "The worst load on one target, over all its addresses."]
 
 
-def estimate_of(study: Study[StudyOptions], selection: Selection) -> Estimate:
+def estimate_of(study: AnyStudy, selection: Selection) -> Estimate:
     options = study.options
     addresses = Counter(target.address for target in targets_of(selection, options.ip, options.shard))
     targets, names = addresses.total(), addresses.pop(None, 0)
@@ -37,7 +37,7 @@ def estimate_of(study: Study[StudyOptions], selection: Selection) -> Estimate:
     loads = (
         (targets * usual, options.rate),
         (queries, options.dns_rate),
-        (max(addresses.values(), default=1) * usual, options.per_address / (options.shard or (1, 1))[1]),
+        (max(addresses.values(), default=1) * usual, options.per_address / options.shards),
     )
     duration_s = max((count / rate for count, rate in loads if rate), default=0)
     at_dead = (MAX_ADDRESSES - 1) * _AT_DEAD_ADDRESS * study.rounds
@@ -45,8 +45,8 @@ def estimate_of(study: Study[StudyOptions], selection: Selection) -> Estimate:
     return Estimate(targets, targets * usual, at_most, queries, round(duration_s, 1), per_host)
 
 
-def shortfall(study: Study[StudyOptions], estimate: Estimate) -> str | None:
-    """Why the rates cannot keep the schedule, if they cannot."""
+def shortfall(study: AnyStudy, estimate: Estimate) -> str | None:
+    """Return why the rates cannot keep the schedule, or None if they can."""
     options, round_s = study.options, estimate.duration_s / study.rounds
     if not isinstance(options, PeriodicOptions) or study.rounds == 1 or round_s <= options.every:
         return None

@@ -1,4 +1,4 @@
-"""Running steps: resolve, try one address after another, and repeat what our own network has spoilt."""
+"""Running steps: resolve the name, try one address after another, and repeat what our own network made fail."""
 
 import asyncio
 import ipaddress
@@ -10,8 +10,8 @@ from enum import Enum, auto
 
 from zerortt.engine.context import Context
 from zerortt.engine.health.outages import Health, OutageDetector
-from zerortt.engine.step import Finished, Job, Sink, Step
-from zerortt.engine.workers import Crew
+from zerortt.engine.step import Job, JobResult, Sink, Step
+from zerortt.engine.workers import Workers
 from zerortt.errors import RunError
 from zerortt.model import Cause, Failure, Status
 from zerortt.net import runclock
@@ -23,9 +23,9 @@ MAX_ADDRESSES = 8
 
 @dataclass(frozen=True, slots=True)
 class Location:
-    """`places` are tried in order until one answers. With a `failure` there is one, which must not be contacted.
+    """The `places` at which to try a target, in order. With a `failure` there is one, which must not be contacted.
 
-    `further` are the name's other addresses, where each is to have rows of its own.
+    `further` are the name's other addresses, if each is to get rows of its own.
     """
 
     places: list[Place]
@@ -34,7 +34,7 @@ class Location:
 
 
 async def locate(context: Context, step: Step) -> Location:
-    """Resolve the target, unless it is pinned to an address, and apply the policy."""
+    """Resolve the target, unless it is pinned to an address, and leave out the addresses that the policy forbids."""
     target, policy = step.target, context.network.policy
     name = None if target.host == target.address else step.name or target.host
     about = (target.family, name, target.id, step.round, context.vantage)
@@ -92,7 +92,7 @@ _LOOKUPS, _LOOKUPS_UNDER_LOSS, _LOSSY_SHARE = 3, 6, 0.01
 
 
 class _Next(Enum):
-    """What becomes of a step."""
+    """What happens to a step after one try."""
 
     DONE = auto()
     REPEAT = auto()
@@ -108,11 +108,13 @@ class _Tries:
 
 
 class Executor:
-    def __init__(self, context: Context, crew: Crew, outages: OutageDetector | None = None) -> None:
+    """Runs many steps at once, within the limits of this machine and of the pacer."""
+
+    def __init__(self, context: Context, workers: Workers, outages: OutageDetector | None = None) -> None:
         self._context = context
-        self._crew = crew
-        self._outages = outages or OutageDetector(context, crew, 0, ())
-        self._width = context.concurrency * crew.size
+        self._workers = workers
+        self._outages = outages or OutageDetector(context, workers, 0, ())
+        self._width = context.concurrency * workers.size
         self._slots = asyncio.Semaphore(self._width)
         self._resolved = self._resolved_on_retry = 0
 
@@ -132,12 +134,12 @@ class Executor:
                 tasks.create_task(run(step))
 
     async def _attempt(self, step: Step, sink: Sink, tries: _Tries) -> _Next:
-        """Run one step. Releases the caller's slot once the name is resolved.
+        """Run one step, and release the caller's slot once the name is resolved.
 
         The result is that of the first address that answers, or else that of the first address.
         """
         try:
-            await self._outages.until_online()
+            await self._outages.wait_until_online()
             began, location = time.monotonic(), await locate(self._context, step)
         finally:
             self._slots.release()
@@ -150,7 +152,7 @@ class Executor:
         if step.can_wait and address and self._is_paced(location) and self._context.network.pacer.is_crowded(address):
             sink.postpone(step)
             return _Next.DONE
-        results: list[Finished] = []
+        results: list[JobResult] = []
         for place in location.places:
             if results:
                 await sink.take_back(step, results[-1])
@@ -160,7 +162,7 @@ class Executor:
             if not result.address_is_dead:
                 break
         chosen = results[0] if results[-1].address_is_dead else results[-1]
-        chosen.further = location.further
+        chosen.further_addresses = location.further
         if not step.target.id and chosen.address_is_dead and chosen.silence:
             self._outages.note_silent_control(chosen.place)
         sink.finish(step, chosen)
@@ -170,12 +172,12 @@ class Executor:
         return self._context.network.pacer.limits_addresses and not location.failure
 
     async def _should_resolve_again(self, step: Step, location: Location, began: float, tries: _Tries) -> bool:
-        """A failed look-up counts against the name only if it fails repeatedly while the resolver works."""
+        """Whether to repeat a failed look-up. It counts against the name only if it recurs while the resolver works."""
         if not (failure := location.failure) or not failure.cause.may_pass:
             self._resolved += 1
             self._resolved_on_retry += bool(tries.lookups)
             return False
-        health = await self._outages.judge(began, lookup_failed=True)
+        health = await self._outages.health_since(began, lookup_failed=True)
         if health is Health.DOWN:
             return True
         if tries.repeats < _MAX_REPEATS[health]:
@@ -191,42 +193,42 @@ class Executor:
 
     async def _try_at(
         self, place: Place, location: Location, step: Step, sink: Sink, tries: _Tries
-    ) -> Finished | _Next:
-        """Do the step's work at one address. A result is given only once it is known to be the host's."""
+    ) -> JobResult | _Next:
+        """Do the step's work at one address. A silence is returned only once it is known whose fault it was."""
         outages, address = self._outages, place.address if self._is_paced(location) else None
-        # Later rounds have a gate of their own, so that they do not queue behind a busy address's first one.
+        # Later rounds have a queue of their own, so that they do not wait behind a busy address's first one.
         admission = self._context.network.pacer.admit(address, step.round > 1) if address else nullcontext()
         async with admission, self._slots:
-            await (outages.until_online() if step.repeatable else outages.until_sure())
+            await (outages.wait_until_online() if step.repeatable else outages.wait_until_confirmed_online())
             if not (work := await sink.begin(step)):
                 return _Next.DONE
             aliases = self._context.resolver.aliases.last_known(place.name) if place.name else None
             job, began = Job(place, location.failure, work, retries=step.retries, aliases=aliases), time.monotonic()
-            with outages.listening():
-                finished = await self._crew.perform(job)
-        if not finished:
+            with outages.during_step():
+                result = await self._workers.perform(job)
+        if not result:
             tries.lost_workers += 1
             if tries.lost_workers == _MAX_LOSSES:
                 raise RunError(f"{_MAX_LOSSES} workers were lost while at {step.target.host}")
             return _Next.REPEAT
         if location.failure:
-            return finished
-        outages.note_step(finished)
-        return await self._unless_spoilt(step, sink, finished, began, tries) if finished.silence else finished
+            return result
+        outages.note_step(result)
+        return await self._check_silence(step, sink, result, began, tries) if result.silence else result
 
-    async def _unless_spoilt(
-        self, step: Step, sink: Sink, finished: Finished, began: float, tries: _Tries
-    ) -> Finished | _Next:
-        """Repeat a step whose silence may be ours. What cannot be repeated is stored as our fault."""
-        lookups = finished.failed_lookups
-        health = await self._outages.judge(began, lookup_failed=bool(lookups))
+    async def _check_silence(
+        self, step: Step, sink: Sink, result: JobResult, began: float, tries: _Tries
+    ) -> JobResult | _Next:
+        """Repeat a step whose silence may be our network's. If it cannot be repeated, store it as our fault."""
+        lookups = result.failed_lookups
+        health = await self._outages.health_since(began, lookup_failed=bool(lookups))
         lost_a_lookup = any(failure.cause is not Cause.LOOKUP_FAILED for failure in lookups)
         if health is Health.DOWN or (health is Health.DOUBTFUL and not step.repeatable):
-            finished.blame_our_network()
-        # Close to its limit, a firewall drops too few SYNs for the witnesses to show it.
-        may_be_firewall = self._outages.has_met_saturation and not finished.reached
+            result.blame_our_network()
+        # Close to its limit, a firewall drops too few SYNs for the reference hosts to show it.
+        may_be_firewall = self._outages.has_met_saturation and not result.open_port
         allowed = max(_MAX_REPEATS[health], lost_a_lookup, _MAX_REPEATS[Health.DOUBTFUL] * may_be_firewall)
-        if tries.repeats < allowed and await sink.take_back(step, finished):
+        if tries.repeats < allowed and await sink.take_back(step, result):
             tries.repeats += 1
             return _Next.REPEAT
-        return finished
+        return result

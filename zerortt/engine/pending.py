@@ -1,6 +1,6 @@
-"""A trace of each address, stored before the first packet goes there, so that it outlives a kill.
+"""Recording each address before the first packet goes there, so that even a killed run has a trace of it.
 
-It is a row of `attempts` with the verb `pending`, and is deleted once the job's own connections are stored.
+The record is a row of `attempts` with the verb `pending`. It is deleted once the job's real attempts are stored.
 """
 
 import asyncio
@@ -21,7 +21,7 @@ _UNFINISHED = "a step began to connect here and has not ended, so its connection
 
 
 def announcer(place: Place, announce: Announce) -> Callable[[Endpoint, str], Awaitable[None]]:
-    """What a job at `place` awaits before each connection. Only the first to each address has to wait."""
+    """Return the function that a job awaits before each connection. Only the first to each address has to wait."""
     stored: dict[str, asyncio.Future[object]] = {}
 
     async def before_contact(endpoint: Endpoint, source: str) -> None:
@@ -38,7 +38,7 @@ def announcer(place: Place, announce: Announce) -> Callable[[Endpoint, str], Awa
 
 
 class PendingContacts:
-    """The coordinator's side. Jobs are known by their numbers, and `wanted` is set while one waits for the store."""
+    """The pending rows that the coordinator has yet to store or delete. `wanted` is set while a job waits for one."""
 
     def __init__(self) -> None:
         self.wanted = asyncio.Event()
@@ -47,12 +47,13 @@ class PendingContacts:
         self._row_ids: dict[int, list[int]] = {}
 
     def announce(self, job: int, row: PackedRow) -> asyncio.Future[None]:
+        """Queue a job's pending row, and return a future that is done once the row is stored."""
         self._announced.append((job, row, stored := asyncio.Future[None]()))
         self.wanted.set()
         return stored
 
     def end(self, job: int) -> None:
-        """Call it once all of the job's connections have been logged."""
+        """Queue the deletion of a job's pending rows. Call it once all of the job's attempts have been logged."""
         self._ended.append(job)
 
     def take_changes(self) -> "Changes":
@@ -85,7 +86,7 @@ class Changes:
         store.delete_pending(run, [row_id for job in self._ended for row_id in self._row_ids.pop(job, ())])
 
     def release_jobs(self) -> None:
-        """Call it once the transaction is committed."""
+        """Let the waiting jobs connect. Call it once the transaction is committed."""
         for _, _, stored in self._announced:
             if not stored.done():
                 stored.set_result(None)

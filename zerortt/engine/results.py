@@ -1,53 +1,60 @@
-"""Carrying a run's results to the store in batches, and booking each target's next appointment."""
+"""Storing the results of steps in batches, each together with its target's next due time."""
 
 import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from zerortt.engine.pending import Changes, PendingContacts
-from zerortt.engine.step import Finished, Sink, Step, Work
-from zerortt.engine.study import RunState, Study
+from zerortt.engine.step import JobResult, Sink, Step, Work
+from zerortt.engine.study import AnyStudy, RunState
+from zerortt.engine.visit import Output
 from zerortt.net import runclock
-from zerortt.options.base import StudyOptions
 from zerortt.store import lapses
-from zerortt.store.schedule import CROWDED, SECOND_PASS, DueTarget, FurtherAddress, Schedule, TargetRound
+from zerortt.store.schedule import CROWDED, SECOND_PASS, DueTarget, FurtherAddress, TargetRound
 from zerortt.store.schema import PackedRow
-from zerortt.store.tables import TABLES, cell
+from zerortt.store.tables import ATTEMPTS
 
+# Is told how many rounds of targets are over, and how many are planned.
 Progress = Callable[[int, int], None]
+
+
+class _EndedRound(NamedTuple):
+    due: DueTarget
+    output: Output | None  # None if the round was missed
+    counted_as: TargetRound | None  # None if an earlier tick has counted it
 
 
 @dataclass(slots=True)
 class _Batch:
-    """A settled appointment has what kept it, or nothing if it was missed. `replaced` is a table and a key."""
+    """What the next transaction stores."""
 
     rows: list[PackedRow] = field(default_factory=list)
-    settled: list[tuple[DueTarget, Finished | None, TargetRound | None]] = field(default_factory=list)
+    replaced: list[PackedRow] = field(default_factory=list)
+    ended: list[_EndedRound] = field(default_factory=list)
     postponed: list[tuple[int, str, str | None]] = field(default_factory=list)
     lapsed: list[DueTarget] = field(default_factory=list)
     further: list[FurtherAddress] = field(default_factory=list)
-    replaced: list[tuple[str, tuple[object, ...]]] = field(default_factory=list)
 
 
 class ResultWriter(Sink):
-    """`open` holds the targets that were handed out and whose next appointment is not stored yet."""
+    """Supplies the steps of a run with their work, and collects their results until `flush` stores them."""
 
-    def __init__(self, state: RunState, schedule: Schedule, study: Study[StudyOptions], progress: Progress) -> None:
-        self.open: dict[int, DueTarget] = {}
-        self.touched_rounds: set[int] = set()
+    def __init__(self, state: RunState, study: AnyStudy, progress: Progress, awake_since: float) -> None:
+        self.open: dict[int, DueTarget] = {}  # the targets that have a step whose end is not stored yet
+        self.touched_rounds: set[int] = set()  # those with results since the control hosts were last checked
         self.contacts = PendingContacts()
-        self.halted = False
-        self.awake_since = 0.0
-        self.watcher: Callable[[Sequence[PackedRow]], None] = lambda _: None
+        self.halted = False  # if set, no further step begins
+        self.awake_since = awake_since  # when this process began, or woke from a pause or a suspend
+        self.on_extra_rows: Callable[[Sequence[PackedRow]], None] = lambda _: None
         self._state = state
-        self._schedule = schedule
         self._study = study
         self._progress = progress
-        self._over, self._total = schedule.progress(study.rounds)
+        self._over, self._total = state.schedule.progress(study.rounds)
         self._batch = _Batch()
         self._flushing = asyncio.Lock()
 
-    def hand_out(self, due: DueTarget) -> Step:
+    def open_step(self, due: DueTarget) -> Step:
         self.open[due.target.id] = due
         repeatable = self._study.is_repeatable(due.round)
         return Step(
@@ -66,21 +73,23 @@ class ResultWriter(Sink):
         )
 
     def miss(self, due: DueTarget) -> None:
-        """One that has had its first pass has kept its round all the same."""
-        self.open[due.target.id] = due
-        kept_at = due.at if due.postponed == SECOND_PASS else None
-        self._batch.settled.append((due, None, TargetRound(due.round, due.at, kept_at, kept_at)))
+        """End the target's round without a step. It counts as missed, unless only its second pass was left."""
+        done_at = due.at if due.postponed == SECOND_PASS else None
+        self._end(due, None, TargetRound(due.round, due.at, done_at, done_at))
 
     def lapse(self, due: DueTarget) -> None:
-        """Miss one because the clock says that its time has passed. That is undone if the clock was wrong."""
+        """Miss a round because its time has passed, and record that, so it can be reopened if the clock was wrong."""
         if due.postponed != SECOND_PASS:
             self._batch.lapsed.append(due)
         self.miss(due)
 
     def skip(self, due: DueTarget) -> None:
-        """Pass over a round that has its rows and its tally already, from a tick under a wrong date."""
+        """Pass over a round that an earlier tick has already done and counted, under a wrong date."""
+        self._end(due, None, None)
+
+    def _end(self, due: DueTarget, output: Output | None, counted_as: TargetRound | None) -> None:
         self.open[due.target.id] = due
-        self._batch.settled.append((due, None, None))
+        self._batch.ended.append(_EndedRound(due, output, counted_as))
 
     def postpone(self, step: Step) -> None:
         self._batch.postponed.append((step.target.id, CROWDED, None))
@@ -92,81 +101,82 @@ class ResultWriter(Sink):
         if step.work:
             return step.work
         study, due = self._study, self.open[step.target.id]
-        if not (work := study.usual_work(due) or await asyncio.to_thread(study.work, self._state, due)):
+        if not (work := study.fixed_work(due) or await asyncio.to_thread(study.work, self._state, due)):
             self.miss(due)
         return work
 
-    async def take_back(self, step: Step, finished: Finished) -> bool:
-        """A step that cannot be repeated begins again for the mechanisms that sent nothing, and keeps the rest."""
+    async def take_back(self, step: Step, result: JobResult) -> bool:
         if step.work:
             return True
-        vault, target = self._state.vault, step.target.id
-        unsent = await asyncio.to_thread(vault.give_back, target, finished.spent)
-        if unsent and not step.repeatable:
-            await asyncio.to_thread(vault.put, [(target, finished.held, finished.dropped)])
-            self._batch.rows += [row for row in finished.rows if cell(row, "mechanism") not in unsent]
+        vault, target, output = self._state.vault, step.target.id, result.output
+        unsent = await asyncio.to_thread(vault.give_back, target, output.spent)
+        if unsent and not step.repeatable:  # It begins again for the mechanisms that sent nothing, and keeps the rest.
+            await asyncio.to_thread(vault.put, [(target, output.credentials, output.dropped)])
+            self._batch.rows += [row for row in output.rows if row.get("mechanism") not in unsent]
         return step.repeatable or bool(unsent)
 
     def log(self, row: PackedRow) -> None:
-        if row[0] == "attempts" and self._state.vault.has_lent and cell(row, "verb") == "present":
-            self._state.vault.note_sent(cell(row, "target"), cell(row, "mechanism"))
+        """Take a row that is to be stored at once, such as an attempt."""
+        if row.table is ATTEMPTS and row.get("verb") == "present":
+            self._state.vault.note_sent(row.get("target"), row.get("mechanism"))
         self._batch.rows.append(row)
 
-    def finish(self, step: Step, finished: Finished) -> None:
-        batch, target = self._batch, step.target.id
-        batch.rows += finished.rows
+    def finish(self, step: Step, result: JobResult) -> None:
+        batch, target, output = self._batch, step.target.id, result.output
+        batch.rows += output.rows
         if step.work:
-            self.watcher(finished.rows)
+            self.on_extra_rows(output.rows)
             return
-        batch.replaced += [(table, (step.run, target, step.round, *key)) for table, key in finished.replaced]
+        batch.replaced += output.replaced
         self.touched_rounds.add(step.round)
-        self._state.vault.write_off(target)
-        due, place = self.open[target], finished.place
-        batch.further += [FurtherAddress(target, place.name, a, step.round, due.at) for a in finished.further]
-        if finished.second_pass:
-            may_move = finished.address_is_dead and not step.all_addresses
+        self._state.vault.end_step(target)
+        due, place = self.open[target], result.place
+        batch.further += [FurtherAddress(target, place.name, a, step.round, due.at) for a in result.further_addresses]
+        if output.wants_second_pass:
+            may_move = result.address_is_dead and not step.all_addresses
             batch.postponed.append((target, SECOND_PASS, None if may_move else place.address))
             return
         now, window_s = runclock.now(), self._study.window_s(step.round)
         # Beginning late is cron's doing. A round overruns if the work itself outlasts the interval.
         overran = window_s is not None and now - max(due.at, self.awake_since) > window_s
-        batch.settled.append((due, finished, TargetRound(step.round, due.at, finished.started, now, overran)))
+        self._end(due, output, TargetRound(step.round, due.at, result.started, now, overran))
 
     async def flush(self) -> None:
-        # Shielded, or an interrupt could drop a batch that has left the ledger but not yet reached the store.
+        # Shielded, or an interrupt could drop a batch that has been taken but not yet stored.
         await asyncio.shield(self._flush())
 
     async def _flush(self) -> None:
         async with self._flushing:
             batch, self._batch, contacts = self._batch, _Batch(), self.contacts.take_changes()
-            if batch.rows or batch.settled or batch.postponed or contacts:
+            if batch.rows or batch.ended or batch.postponed or contacts:
                 self._over += await asyncio.to_thread(self._store, batch, contacts)
             contacts.release_jobs()
-            for target in (*(was.target.id for was, _, _ in batch.settled), *(each[0] for each in batch.postponed)):
+            for target in (*(each.due.target.id for each in batch.ended), *(each[0] for each in batch.postponed)):
                 del self.open[target]
             self._progress(min(self._over, self._total), self._total)
 
     def _store(self, batch: _Batch, contacts: Changes) -> int:
-        """Credentials first: a crash in between repeats the step. Gives how many rounds of targets it ended."""
-        state, study = self._state, self._study
-        state.vault.put([(was.target.id, done.held, done.dropped) for was, done, _ in batch.settled if done])
-        moves = [(due, study.after(state, due)) for due, _, _ in batch.settled]
-        with state.store.writing():
-            for table, key in batch.replaced:
-                where = " AND ".join(f"{column} = ?" for column in TABLES[table].key)
-                state.store.fetch(f"DELETE FROM {table} WHERE {where}", *key)
-            state.store.insert_packed(batch.rows)
-            contacts.store(state.store, state.run.run)
-            lapses.note(state.store, state.run.run, batch.lapsed, runclock.now())
-            self._schedule.postpone(batch.postponed)
-            self._schedule.add_addresses(batch.further)
-            recalled = {was.target.listed_target for was, _ in moves} | {each.listed_target for each in batch.further}
-            tallies = [tally for _, _, tally in batch.settled if tally]
-            self._schedule.advance(
-                [(was.target.id, to) for was, to in moves], tallies, filter(None, recalled), runclock.now()
+        """Store a batch, and return how many rounds of listed targets it ended."""
+        state, study, store, schedule = self._state, self._study, self._state.store, self._state.schedule
+        # Credentials go first: after a crash in between, the step is repeated.
+        state.vault.put([(due.target.id, out.credentials, out.dropped) for due, out, _ in batch.ended if out])
+        moves = [(each.due, study.next_due(state, each.due)) for each in batch.ended]
+        resolved_again = {due.target.listed_target for due, _ in moves} | {each.listed_target for each in batch.further}
+        with store.writing():
+            for row in batch.replaced:
+                store.delete(row.table.name, **{column: row.get(column) for column in row.table.key})
+            store.insert_packed(batch.rows)
+            contacts.store(store, state.run.run)
+            lapses.note(store, state.run.run, batch.lapsed, runclock.now())
+            schedule.postpone(batch.postponed)
+            schedule.add_addresses(batch.further)
+            schedule.advance(
+                [(due.target.id, following) for due, following in moves],
+                [each.counted_as for each in batch.ended if each.counted_as],
+                filter(None, resolved_again),
+                runclock.now(),
             )
             for due, following in moves:
                 study.conclude(state, due, last=following is None)
-        return sum(
-            (to.round if to else study.rounds + 1) - was.round for was, to in moves if not was.target.listed_target
-        )
+        listed = ((due, following) for due, following in moves if not due.target.listed_target)
+        return sum((following.round if following else study.rounds + 1) - due.round for due, following in listed)

@@ -1,4 +1,4 @@
-"""The life of a run: creating it from lists, finding it again, and judging it at the end."""
+"""A run's row in `runs`: creating it, finding it again, changing its options, and closing it."""
 
 import logging
 import os
@@ -10,8 +10,8 @@ from typing import Any
 
 from zerortt.engine.context import Context
 from zerortt.engine.health import datejumps
-from zerortt.engine.health.doubts import Judged, doubts_about
-from zerortt.engine.study import Study
+from zerortt.engine.health.doubts import doubts_about
+from zerortt.engine.study import AnyStudy, Judged, RunState
 from zerortt.engine.targets import select, targets_of
 from zerortt.errors import InputError
 from zerortt.ingest.selection import Selection
@@ -19,37 +19,33 @@ from zerortt.model import Ranking
 from zerortt.net import runclock
 from zerortt.options.base import Options, StudyOptions, WorkOptions, flag
 from zerortt.readers.settings import without_folders
+from zerortt.store import runstats
 from zerortt.store.reader import StoreReader
 from zerortt.store.schedule import Schedule
 from zerortt.store.schema import Time
-from zerortt.store.studytables import RoundList
-from zerortt.store.tables import TABLES, Run
+from zerortt.store.studytables import Round, RoundList
+from zerortt.store.tables import ATTEMPTS, Run
 from zerortt.store.writer import StoreWriter
 from zerortt.units import format_time
 from zerortt.version import __version__
 
 CONTACT_ABOVE = 1000
 
-# They limit the evidence for a verdict, so a campaign that does not name them gains from a better default.
-_FOLLOW_THE_DEFAULT = ("tries", "cap")
-
 _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
 class Result:
-    """`doubts` are reasons not to trust the run."""
+    """A run after a tick, with the reasons not to trust it."""
 
     run: Run
     doubts: tuple[str, ...] = ()
 
 
-def to_continue(
-    db: Path, study: str, lists: Sequence[str | Path], given: Mapping[str, Any], model: type[StudyOptions]
-) -> Run | None:
-    """The latest interrupted run that fits, with changed options adopted.
+def to_continue(db: Path, study: type[AnyStudy], lists: Sequence[str | Path], given: Mapping[str, Any]) -> Run | None:
+    """Return the latest interrupted run that fits, with the changes of options that are allowed.
 
-    None means that the lists given never became a run, so the command that was killed may simply be repeated.
+    Return None if the lists given never became a run, so that a command that was killed early can simply be repeated.
     """
     if lists and not db.exists():
         return None
@@ -57,10 +53,10 @@ def to_continue(
         runs = [
             datejumps.reopened(store, run)
             for run in store.runs()
-            if not (run.campaign or run.parts) and run.study == study and given.get("name", run.name) == run.name
+            if not (run.campaign or run.parts) and run.study == study.name and given.get("name", run.name) == run.name
         ]
     if lists:
-        with select(db, lists, model.of(given)) as selection:
+        with select(db, lists, study.model.of(given)) as selection:
             fitting = [run for run in runs if run.list_sha256 == selection.sha256]
         if not fitting and (other := next((run for run in runs if not run.complete), None)):
             raise InputError(f"run {other.run} was begun with another list: give --continue without a list")
@@ -68,16 +64,16 @@ def to_continue(
     if not runs:
         if lists:
             return None
-        raise InputError(f"{db} has no {study} to continue: check --db and --name")
+        raise InputError(f"{db} has no {study.name} to continue: check --db and --name")
     run = next((run for run in reversed(runs) if not run.complete), runs[-1])
     if run.complete:
         _log.warning("run %d is already complete: there is nothing to continue", run.run)
         return run
-    return with_changes(run, given, model)
+    return with_changes(run, given, study.model)
 
 
 def renew_list(store: StoreWriter, run: Run, selection: Selection, options: StudyOptions, *, due: float) -> None:
-    """From the run's `list_round` on."""
+    """Make the selection the run's targets, from the run's `list_round` on."""
 
     def listing(of: Run, round: int) -> RoundList:
         about = {name: getattr(of, name) for name in ("lists", "list_sha256", "list_id", "listed", "targets")}
@@ -86,7 +82,7 @@ def renew_list(store: StoreWriter, run: Run, selection: Selection, options: Stud
     number, wanted = run.list_round or 1, targets_of(selection.shuffled(), options.ip, options.shard)
     count = Schedule(store, run.run, run.started).renew_list(wanted, number, due)
     new = replace(run, targets=count, **_about(selection))
-    [(targets,)] = store.fetch("SELECT count(*) FROM hosts WHERE run = ?", run.run)
+    targets = runstats.target_count(store, run.run)
     with store.writing():
         store.add([listing(run, 1)] * ("lists" not in run.tables) + [listing(new, number)])
         store.update_run(replace(run, targets=targets, tables=tuple(dict.fromkeys((*run.tables, "lists")))))
@@ -101,21 +97,32 @@ def _about(selection: Selection) -> dict[str, Any]:
     }
 
 
-def wrap_up(store: StoreWriter, run: Run, judged: Judged, known: Sequence[str], *, since: float, over: bool) -> Result:
-    """A tick is judged by what was done `since`, so that one bad day does not fail every later one; the last by all."""
+def finish_tick(
+    state: RunState, study: AnyStudy, judged: Judged, known: Sequence[str], *, since: float, over: bool
+) -> Result:
+    """Store the doubts about the run, besides the `known` ones, and mark it as complete if it is `over`.
+
+    A campaign's tick is judged by its own work, from `since` on, so that one bad day does not fail every later one.
+    The last tick is judged by all the work.
+    """
+    store, run = state.store, state.run
     since = since if run.campaign else 0
-    doubts = [*known, *doubts_about(store, run, judged, 0 if over else since, over=over)]
+    doubts = [*known, *doubts_about(state, study, judged, 0 if over else since, over=over)]
     if over:
-        source = ",".join(sorted(store.distinct(TABLES["attempts"], "source", run.run))) or run.source
+        source = ",".join(sorted(store.distinct(ATTEMPTS, "source", run.run))) or run.source
         run = replace(run, complete=True, finished=Time(runclock.now()), source=source, doubts=tuple(doubts))
-    query = "SELECT round FROM rounds WHERE run = ? AND trustworthy = 0 AND wrong_date IS NULL AND finished >= ?"
-    if spoilt := store.fetch(f"{query} ORDER BY round", run.run, since):
-        doubts.append(f"the control hosts did not answer during round {', '.join(str(n) for (n,) in spoilt)}")
+    if failed := [
+        str(each.round)
+        for each in store.records(Round, run.run)
+        if each.trustworthy is False and not each.wrong_date and each.finished and each.finished >= since
+    ]:
+        doubts.append(f"the control hosts did not answer during round {', '.join(failed)}")
     store.update_run(run := replace(run, notes=(*run.notes, *(doubt for doubt in doubts if doubt not in run.doubts))))
     return Result(run, tuple(doubts))
 
 
-def describe(study: Study[StudyOptions], selection: Selection, context: Context, *, campaign: bool) -> Run:
+def describe(study: AnyStudy, selection: Selection, context: Context, *, campaign: bool) -> Run:
+    """Return the row of a new run."""
     options = study.options
     return Run(
         name=options.name,
@@ -139,7 +146,7 @@ def describe(study: Study[StudyOptions], selection: Selection, context: Context,
 
 
 def lab_run(study: str, tables: tuple[str, ...], options: Options, planned: int) -> Run:
-    """One that brings its own servers, and has no list."""
+    """Return the row of a new run that brings its own servers, and so has no list."""
     settings = options.model_dump(mode="json")
     return Run(
         name=settings["name"],
@@ -161,11 +168,12 @@ def lab_run(study: str, tables: tuple[str, ...], options: Options, planned: int)
 
 
 def with_changes(run: Run, given: Mapping[str, Any], model: type[StudyOptions], *, whole: bool = False) -> Run:
-    """How the network is used may change in mid-run; what is measured may not. Opt-out files only add up.
+    """Return the run with changed options. How the network is used may change in mid-run; what is measured may not.
 
-    With `whole`, `given` is a campaign's file and says everything, so a key taken out of it is a change too.
+    Opt-out files only add up. With `whole`, `given` is a campaign's file and names everything, so a key that was taken
+    out of it is a change too.
     """
-    wanted = model.of(given if whole else {**run.options, **given}).model_dump(mode="json")
+    wanted = model.of_run({} if whole else run.options, given).model_dump(mode="json")
     if not whole:
         wanted["blocklist"] = list(dict.fromkeys([*run.options["blocklist"], *wanted["blocklist"]]))
     if "ip" not in given:  # The run's targets have their families, whatever today's default is.
@@ -174,7 +182,7 @@ def with_changes(run: Run, given: Mapping[str, Any], model: type[StudyOptions], 
     for key in sorted(wanted.keys() & run.options.keys()):
         if wanted[key] == (before := run.options.get(key)):
             continue
-        if key not in WorkOptions.model_fields and (key in given or key not in _FOLLOW_THE_DEFAULT):
+        if key not in WorkOptions.model_fields and (key in given or key not in model.follow_the_default):
             raise InputError(f"run {run.run} was begun with {flag(key)} {before}: leave the option out to continue it")
         old, new = ("the default" if value is None else without_folders(value) for value in (before, wanted[key]))
         notes.append(f"{format_time(runclock.now())}: {flag(key)} changed from {old} to {new}")

@@ -1,4 +1,4 @@
-"""Where each run and campaign stands."""
+"""How far each run and campaign has come, for `zerortt status`."""
 
 import time
 from collections.abc import Iterator
@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from typing import Annotated as Doc
 
 from zerortt.engine.pause import pause_file
+from zerortt.store import runstats
 from zerortt.store.locks import is_claimed
 from zerortt.store.reader import StoreReader
 from zerortt.store.schema import Time
+from zerortt.store.studytables import Round
 from zerortt.store.tables import Run
 
 
@@ -30,32 +32,21 @@ class RunStatus:
 
 def statuses(store: StoreReader) -> Iterator[RunStatus]:
     for run in store.runs():
-        [tallies] = store.fetch(
-            "SELECT total(status = 'complete'), total(missed > 0), total(overran), total(trustworthy = 0)"
-            " FROM rounds WHERE run = ?",
-            run.run,
-        )
-        [(due, next_due)] = store.fetch(
-            "SELECT total(coalesce(due, 0) <= ?1), min(coalesce(due, ?2)) FROM hosts WHERE run = ?3 AND NOT done",
-            time.time(),
-            run.started,
-            run.run,
-        )
-        done, missed, overran, untrustworthy = map(int, tallies)
-        state = _state(store, run, bool(due) or next_due is None)
+        rounds = list(store.records(Round, run.run))
+        due, next_due = runstats.targets_due(store, run, time.time())
         yield RunStatus(
-            run.run,
-            run.name,
-            run.study,
-            state,
-            run.targets,
-            run.rounds,
-            done,
-            missed,
-            overran,
-            untrustworthy,
-            int(due),
-            next_due,
+            run=run.run,
+            name=run.name,
+            study=run.study,
+            state=_state(store, run, bool(due) or next_due is None),
+            targets=run.targets,
+            rounds=run.rounds,
+            done=sum(each.status == "complete" for each in rounds),
+            missed=sum(bool(each.missed) for each in rounds),
+            overran=sum(bool(each.overran) for each in rounds),
+            untrustworthy=sum(each.trustworthy is False for each in rounds),
+            due=due,
+            next_due=None if next_due is None else Time(next_due),
         )
 
 

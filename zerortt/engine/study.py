@@ -1,59 +1,67 @@
-"""What a study must say so that the driver can run it, in the foreground or from cron."""
+"""The interface through which the engine runs a study, in the foreground or from cron."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
-from typing import ClassVar, Generic, TypeVar
+from dataclasses import dataclass
+from typing import ClassVar, Generic, NamedTuple, TypeVar
 
+from zerortt.engine.context import Context
 from zerortt.engine.step import Step, Work
-from zerortt.model import Failure, Status
-from zerortt.options.base import PeriodicOptions, StudyOptions
-from zerortt.scanners.probes.base import Cost
-from zerortt.store.lending import LendingVault
+from zerortt.model import Target
+from zerortt.options.base import StudyOptions
 from zerortt.store.schedule import DueTarget, Schedule
-from zerortt.store.schema import PackedRow, Place, Time
+from zerortt.store.schema import PackedRow
 from zerortt.store.tables import Run
+from zerortt.store.vault import Vault
 from zerortt.store.writer import StoreWriter
 
 Options = TypeVar("Options", bound=StudyOptions, covariant=True)
-Periodic = TypeVar("Periodic", bound=PeriodicOptions, covariant=True)
 
-MISSED = Failure(Status.LOCAL_ERROR, "every round was missed")
-
-# Runs steps outside the rounds, and shows each finished one's rows to the callback.
+# Runs steps that belong to no round, and passes the rows of each to the callback.
 RunSteps = Callable[[Iterable[Step], Callable[[Sequence[PackedRow]], None]], Awaitable[None]]
 
 
 @dataclass(frozen=True, slots=True)
 class RunState:
-    """What the coordinator plans from."""
+    """A run and what it has stored so far: its rows, its credentials and its schedule."""
 
     store: StoreWriter
-    vault: LendingVault
+    vault: Vault
     run: Run
 
+    @property
+    def schedule(self) -> Schedule:
+        return Schedule(self.store, self.run.run, self.run.started)
 
-def never_met(state: RunState, due: DueTarget) -> Place:
-    """For the row of a target that has missed every round."""
-    to = due.target
-    return Place(state.run.run, to.host, to.rank, to.port, to.address, Time(due.at), to.family, None, to.id)
+
+class Cost(NamedTuple):
+    """The connections to a host that honours everything, those to one that needs every retry, and the DNS queries."""
+
+    usual: int
+    most: int
+    queries: int = 0
+
+
+class Judged(NamedTuple):
+    """The tables in which failures on our side make a run doubtful, except in the rows of `ignored_mechanism`."""
+
+    tables: tuple[str, ...]
+    ignored_mechanism: str | None = None
 
 
 class Study(ABC, Generic[Options]):
-    """Each target goes through the rounds one after the other. The methods that take a `RunState` run in a thread.
-
-    `result` is the table to show when it is done, and to judge the run by. Unless a study `has_second_pass` of its
-    own, each lost connection is repeated at once.
-    """
+    """What to do at each target in each round, and what to conclude. Methods that take a `RunState` may block."""
 
     name: ClassVar[str]
     model: ClassVar[type[StudyOptions]]
-    result: ClassVar[str]
-    has_second_pass: ClassVar[bool] = False
+    has_second_pass: ClassVar[bool] = False  # if not, each lost connection is repeated at once
+    why_one_address: ClassVar[str | None] = None  # the reason, if the study cannot take --all-addresses
     tables: tuple[str, ...]
 
     def __init__(self, options: Options) -> None:
         self.options = options
+
+    # The plan
 
     @property
     def rounds(self) -> int:
@@ -61,94 +69,84 @@ class Study(ABC, Generic[Options]):
 
     @property
     def steps_at_once(self) -> int | None:
-        """None leaves that to the rates. Steps that are limited here are done by one process."""
+        """A limit on concurrent steps, which are then done by one process. With None, the rates decide."""
         return None
 
     @property
-    def is_one_look(self) -> bool:
-        """Whether each target is met once, and nothing follows from that."""
+    def visits_once(self) -> bool:
+        """Whether each target is visited just once in the whole study."""
         return self.rounds == 1
 
     @property
     def harmless_jump_s(self) -> float:
-        """How far the date may jump between two ticks and still be followed."""
+        """How far the system's date may jump between two ticks without harm to the schedule."""
         return 0
-
-    @property
-    def asks_for_cookies(self) -> bool:
-        return not {"tfo", "resolver"}.isdisjoint(self.shortcuts)
-
-    @property
-    def judged(self) -> tuple[str, ...]:
-        return (self.result,)
-
-    @property
-    @abstractmethod
-    def shortcuts(self) -> tuple[str, ...]:
-        """The probes or mechanisms in use."""
 
     @abstractmethod
     def cost(self, targets: int) -> Cost:
-        """For one target, over all rounds. `targets` are those that it may be paired with, and itself."""
+        """Return the cost of one target over all rounds. `targets` counts it and those that it may be paired with."""
+
+    def check_size(self, targets: int, connections: Cost) -> None:
+        """Warn of a plan of that size, or refuse it with `InputError`."""
+
+    def amend(self, store: StoreWriter, run: Run) -> Run:
+        """Create the tables that the store lacks, and return the run with the tables and notes of this tick."""
+        return run
 
     def check_credentials(self, state: RunState) -> None:
-        """Called before each tick. Raise `InputError` if it cannot go on with those that it has."""
+        """Raise `InputError` if this tick cannot go on with the credentials that the vault has."""
 
-    def check_size(self, targets: int) -> None:
-        """Raise `InputError` if it must not be run on that many."""
+    # The rounds
 
-    @abstractmethod
-    def work(self, state: RunState, due: DueTarget) -> Work | None:
-        """Called just before the step runs. None means that it has been missed after all."""
-
-    def usual_work(self, due: DueTarget) -> Work | None:
-        """The same as `work` where that needs nothing from the store, which spares the thread."""
+    def fixed_work(self, due: DueTarget) -> Work | None:
+        """Return the target's work if that needs nothing from the store, which saves calling `work` in a thread."""
         return None
 
+    def work(self, state: RunState, due: DueTarget) -> Work | None:
+        """Return the target's work just before its step runs, or None to count the round as missed."""
+        return self.fixed_work(due)
+
     def is_repeatable(self, round: int) -> bool:
-        """False if a step of that round spends a credential that it cannot get again."""
+        """Whether a step of that round can be done again, since it spends no credential of an earlier round."""
         return True
 
     def window_s(self, round: int) -> float | None:
-        """How long after it is due a round can still be made up for. None is for ever."""
+        """Return how long after it is due the round may still begin, or None if there is no limit."""
         return None
 
-    def after(self, state: RunState, due: DueTarget) -> DueTarget | None:
-        """The target's next appointment, whether this one was kept or missed."""
+    def next_due(self, state: RunState, due: DueTarget) -> DueTarget | None:
+        """Return the target's next round, or None if this was its last. Also called for a missed round."""
         return None
 
     def conclude(self, state: RunState, due: DueTarget, *, last: bool) -> None:
-        """Derive what can be said of the target so far, whether the appointment was kept or missed."""
+        """Store what follows from the target's rows so far. Also called for a missed round."""
 
-    async def finale(self, state: RunState, run_steps: RunSteps) -> None:
-        """What follows the last round. It may be interrupted and called again."""
+    async def after_rounds(self, state: RunState, run_steps: RunSteps) -> None:
+        """Do whatever follows the last round. It may be interrupted, and is then called again."""
+
+    # Whether the results can be trusted
+
+    @abstractmethod
+    def controls(self) -> Sequence[tuple[Target, Work]]:
+        """Return the control hosts, each with the work that shows whether it answers."""
+
+    @abstractmethod
+    def check_machine(self, context: Context) -> Judged:
+        """Warn of what this machine cannot measure, and return the rows by which to judge the run."""
+
+    @abstractmethod
+    def check_path(self, state: RunState, *, over: bool) -> list[str]:
+        """Make null the verdicts that finished rounds show to be our path's doing, and return the doubts."""
+
+    def doubts(self, state: RunState, *, over: bool) -> Iterable[str]:
+        """Return further reasons to distrust the run, which only this study can see."""
+        return ()
+
+    def conclude_again(self, state: RunState, targets: Collection[int]) -> None:
+        """Draw the conclusions about targets whose rows have been corrected."""
+        for done in (False, True):
+            for due in state.schedule.latest_of(targets, done=done):
+                self.conclude(state, due, last=done)
 
 
-class PeriodicStudy(Study[Periodic]):
-    """Round k is due k - 1 intervals after the start, and is missed once the next one is due."""
-
-    @property
-    def rounds(self) -> int:
-        return self.options.rounds
-
-    @property
-    def harmless_jump_s(self) -> float:
-        """Two intervals are sure to cost a round."""
-        return 2 * self.options.every
-
-    def window_s(self, round: int) -> float | None:
-        return self.options.every if self.rounds > 1 else None
-
-    def after(self, state: RunState, due: DueTarget) -> DueTarget | None:
-        """A further address is due again only if its name has it again."""
-        if due.round >= self.rounds or due.target.listed_target:
-            return None
-        return replace(due, round=due.round + 1, at=state.run.started + due.round * self.options.every)
-
-
-def conclude_again(state: RunState, study: Study[StudyOptions], targets: Collection[int]) -> None:
-    """Draw the conclusions about targets whose observations have been corrected."""
-    schedule = Schedule(state.store, state.run.run, state.run.started)
-    for done in (False, True):
-        for due in schedule.latest_of(targets, done=done):
-            study.conclude(state, due, last=done)
+AnyStudy = Study[StudyOptions]

@@ -14,6 +14,7 @@ from zerortt.model import Entry, Ranking, Target, family_of
 from zerortt.options.base import StudyOptions
 from zerortt.readers.lists import ListReader, Source
 from zerortt.readers.names import parse_host
+from zerortt.store import runstats
 from zerortt.store.conditions import entries_where
 from zerortt.store.pagehosts import Listener, hosts_by_page, pages_run
 from zerortt.store.reader import StoreReader
@@ -25,6 +26,8 @@ _log = logging.getLogger(__name__)
 
 
 class _EarlierRun(ListReader):
+    """The targets of an earlier run that meet the conditions, read like a list."""
+
     def __init__(self, db: Path, choice: str, conditions: Sequence[str]) -> None:
         super().__init__(())
         with StoreReader(db) as store:
@@ -47,7 +50,9 @@ class _EarlierRun(ListReader):
 
 
 class _PageHosts(ListReader):
-    """`peers` has, for each host, how many hosts it shares a page with, itself included."""
+    """The hosts of stored page loads, read like a list. `peers` counts for each the hosts on its pages, itself
+    included.
+    """
 
     def __init__(self, db: Path, choice: str, sites: Lists) -> None:
         super().__init__(())
@@ -72,17 +77,19 @@ class _PageHosts(ListReader):
 
 
 def unprobed(store: StoreReader, run: Run) -> str | None:
-    """Says so if some of its targets have no result yet."""
-    [(count,)] = store.fetch("SELECT count(*) FROM hosts WHERE run = ? AND round = 1 AND NOT done", run.run)
+    """Return a sentence that says so if some of the run's targets have no result yet."""
+    count = runstats.targets_not_begun(store, run.run)
     return f"run {run.run} has not yet probed {count:,} of its targets" if count and not run.complete else None
 
 
-def with_inherited(db: Path, given: Mapping[str, Any], *, all_addresses: bool) -> Mapping[str, Any]:
-    """An earlier run's targets are found as it found them, unless the options say otherwise.
+def inherited_options(
+    db: Path, model: type[StudyOptions], given: Mapping[str, Any], *, all_addresses: bool
+) -> Mapping[str, Any]:
+    """Return the given options, plus those by which `--from-run` resolved its targets.
 
     `all_addresses` says whether the new study can take that option.
     """
-    if not (given.get("from_run") or given.get("within_pages")):
+    if not (given.get("from_run") or model.model_construct(**given).takes_page_hosts):
         return given
     with StoreReader(db) as store:
         earlier = store.run_named(given["from_run"]) if given.get("from_run") else pages_run(store, None)
@@ -93,9 +100,8 @@ def with_inherited(db: Path, given: Mapping[str, Any], *, all_addresses: bool) -
 
 
 def select(db: Path, lists: Lists, options: StudyOptions) -> Selection:
-    if options.from_run and (
-        getattr(options, "within_pages", False) or (not lists and _is_import(db, options.from_run))
-    ):
+    """Return the entries that a study runs on: from the lists, from an earlier run, or from stored page loads."""
+    if options.from_run and (options.takes_page_hosts or (not lists and _is_import(db, options.from_run))):
         if options.where:
             raise InputError("--where does not apply to the hosts of page loads: leave it out")
         return Selection(
@@ -115,7 +121,7 @@ def _is_import(db: Path, choice: str) -> bool:
 
 
 def targets_of(entries: Iterable[Entry], ip: str, shard: tuple[int, int] | None = None) -> Iterator[Target]:
-    """An entry with an address has that address's family, whatever `ip` says.
+    """Yield a target for each entry and family. An entry with an address has that address's family, whatever `ip` says.
 
     A host's shard follows from its name alone, and targets are numbered as in the whole list.
     """

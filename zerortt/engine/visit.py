@@ -1,24 +1,26 @@
-"""One step's dealings with one endpoint: the two verbs, with every connection written down."""
+"""The connections that one step makes to its target."""
 
 import asyncio
 import logging
 from collections import defaultdict
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from copy import copy
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from zerortt.engine.context import Context
+from zerortt.engine.retries import Retries, Verb, may_have_arrived
 from zerortt.errors import InputError
 from zerortt.mechanisms.base import Mechanism, Outcome
 from zerortt.mechanisms.catalogue import CATALOGUE
 from zerortt.mechanisms.serverpools import PoolEvidence
-from zerortt.model import Cause, Credential, Endpoint, Failure, Service, Status
+from zerortt.model import SILENCES, Cause, Credential, Endpoint, Failure, Service, Status
 from zerortt.net import clock, runclock
+from zerortt.net.channel import Channel
 from zerortt.net.dialer import Connection, Dialer
 from zerortt.store.probetables import Attempt
-from zerortt.store.schema import PackedRow, Place
+from zerortt.store.schema import PackedRow, Place, Row
 from zerortt.store.tables import packed
 from zerortt.store.vault import StoredCredential
 
@@ -33,46 +35,61 @@ _PAUSES_AFTER_RESET_S = (1.1, 2.2)  # rate limits count by the second
 _QUICK_REPEATS = (0.1,) * 5  # at a listener that works, since one server of its pool may be dead
 
 
-def as_our_fault(error: Exception) -> Failure:
-    """A bug that one odd host brings out must not end a million-host run. An unreadable opt-out must."""
+def as_failure(error: Exception, whose: str = "zerortt") -> Failure:
+    """Turn an error into a row's failure, so that a bug which one odd host brings out does not end a long run.
+
+    An `InputError`, such as an opt-out file that has become unreadable, must end it, and is raised again.
+    """
+    if isinstance(error, Failure):
+        return error
     if isinstance(error, InputError):
         raise error
     _log.debug("a step failed", exc_info=error)
-    return Failure(Status.LOCAL_ERROR, f"a bug in zerortt: {error!r}")
+    return Failure(Status.LOCAL_ERROR, f"a bug in {whose}: {error!r}")
+
+
+@dataclass(slots=True)
+class Output:
+    """What a visit hands back when it ends. It is stored in one transaction."""
+
+    rows: list[PackedRow] = field(default_factory=list)
+    replaced: list[PackedRow] = field(default_factory=list)  # rows whose key replaces that of a stored row
+    credentials: list[StoredCredential] = field(default_factory=list)  # for later rounds
+    dropped: list[str] = field(default_factory=list)  # mechanisms whose earlier credentials are no longer wanted
+    spent: set[str] = field(default_factory=set)  # mechanisms of which a credential may have reached a server
+    wants_second_pass: bool = False
 
 
 class Visit:
-    """`log` takes attempts as they happen. `rows` are stored together when the step is done.
+    """A study's access to one target: it obtains and presents credentials, and logs each connection in `attempts`.
 
-    `held` credentials go to the vault, after those of the `dropped` mechanisms have left it.
-    `failure` says why the target has no address that may be contacted. `history` holds every outcome so far;
-    those at this endpoint begin at `first_own`, and `first_outcomes` has the first of each mechanism. The step's rows
-    take the place of this round's `replaced` ones, named by table and key, and it may ask for a `second_pass`.
-    `quic_endpoint` is set where the host serves QUIC at another address or port. An `urgent` visit does not wait for
-    other names' series of connections.
+    `failure` is set if the target has no address that may be contacted. With `retries`, lost connections are repeated.
     """
 
     def __init__(
-        self, context: Context, place: Place, log: Callable[[PackedRow], None], failure: Failure | None = None
+        self,
+        context: Context,
+        place: Place,
+        log: Callable[[PackedRow], None],
+        failure: Failure | None = None,
+        *,
+        retries: bool = False,
     ) -> None:
         self.context = context
         self.place = place
         self.failure = failure
-        self.rows: list[PackedRow] = []
-        self.replaced: list[tuple[str, tuple[object, ...]]] = []
-        self.second_pass = False
-        self.connections: list[Connection] = []
-        self.history: list[Outcome[object]] = []
-        self.held: list[StoredCredential] = []
-        self.dropped: list[str] = []
-        self.first_own = 0
-        self.first_outcomes: dict[str, Outcome[object]] = {}
-        self.quic_endpoint: Endpoint | None = None
-        self.urgent = False
-        self.kept_tickets: set[str] = set()
+        self.output = Output()
+        self.retries = Retries()
+        self.connections: list[Connection] = []  # of the calls that have ended
+        self.history: list[Outcome[object]] = []  # the outcome of each of those calls
+        self.first_own = 0  # where the calls to this endpoint begin in `history`
+        self.first_outcomes: dict[str, Outcome[object]] = {}  # at this endpoint, by mechanism
+        self.quic_endpoint: Endpoint | None = None  # set if the host serves QUIC at another address or port
+        self.urgent = False  # if set, it does not wait while another visit is `exclusive` at its listener
+        self._repeats_lost = retries
         self._gave_up_at: set[tuple[str | None, int]] = set()
         self._pools: dict[tuple[str | None, int], PoolEvidence] = defaultdict(PoolEvidence)
-        self._alone_at: set[tuple[str | None, int]] = set()
+        self._exclusive_at: set[tuple[str | None, int]] = set()
         self._service = Service.WEB
         self._log = log
 
@@ -94,77 +111,105 @@ class Visit:
         return self.quic_endpoint if self.quic_endpoint and CATALOGUE[mechanism].over_quic else self.endpoint
 
     def at(self, port: int, service: Service) -> "Visit":
-        """The same visit, at another of the host's services."""
+        """Return this visit, directed at another port and service of the same host."""
         other = copy(self)
         other.place, other._service, other.first_own = replace(self.place, port=port), service, len(self.history)
         other.first_outcomes, other.quic_endpoint = {}, None
         return other
 
     def to(self, place: Place) -> "Visit":
-        """The same step, at another host."""
+        """Return this visit, directed at another host or address. Both share their output and history."""
         other = copy(self)
         other.place, other.quic_endpoint = replace(place, vantage=self.place.vantage), None
         return other
 
     @asynccontextmanager
-    async def alone(self) -> AsyncIterator[None]:
-        """Keep other names' connections away from this listener meanwhile.
+    async def exclusive(self) -> AsyncIterator[None]:
+        """Keep the connections of other visits away from this address and port during the block.
 
-        Interleaved, they fall into step with a pool whose servers take turns, and each always meets the same one.
+        Interleaved, two visits fall into step with a pool whose servers take turns, and each always meets the same one.
         """
-        if self._listener in self._alone_at:
+        if self._listener in self._exclusive_at:
             yield
             return
         async with self.context.network.semaphores.enter(("series", *self._listener), 1):
-            self._alone_at.add(self._listener)
+            self._exclusive_at.add(self._listener)
             try:
                 yield
             finally:
-                self._alone_at.remove(self._listener)
+                self._exclusive_at.remove(self._listener)
 
-    def mechanism(self, name: str, *, chosen_cookie: bool = False) -> Mechanism[object] | Failure:
-        """Or why it cannot be tried here."""
-        return self.failure or self.context.mechanism(name, chosen_cookie=chosen_cookie)
+    def mechanism(self, name: str, *, later_or_elsewhere: bool = False) -> Mechanism[Any] | Failure:
+        """Return the mechanism of that name, or the reason why it cannot be used at this target."""
+        available = self.context.mechanisms[name]
+        return self.failure or (available.later_or_elsewhere if later_or_elsewhere else available.at_once)
 
     def keep(self, row: object, started: float | None = None) -> None:
-        self.rows.append(packed(row, self.place, started or runclock.now()))
+        """Add a row to those that are stored when the step ends."""
+        self.output.rows.append(packed(row, self.place, started or runclock.now()))
 
-    def keep_now(self, row: object) -> None:
-        """For what a repeat of the step could not observe again, so that an interrupt does not lose it."""
-        self._log(packed(row, self.place, runclock.now()))
+    def keep_now(self, row: Row) -> None:
+        """Store a row at once, because a repeat of the step after an interrupt could not observe it again.
 
-    async def obtain(self, mechanism: Mechanism[F], purpose: str = "obtain") -> Outcome[F]:
-        endpoint = self.endpoint_for(mechanism.name)
-        return await self._despite_rate_limit(
-            mechanism.name, purpose, lambda dialer: mechanism.obtain(dialer, endpoint)
-        )
+        A silence still waits for the end of the step, when it is known whether our own network caused it.
+        """
+        if row.status in SILENCES:
+            self.keep(row)
+        else:
+            self._log(packed(row, self.place, runclock.now()))
 
-    async def present(self, mechanism: Mechanism[F], credential: Credential, source: str | None = None) -> Outcome[F]:
-        """A `source` is a change of address on purpose."""
+    async def obtain(self, mechanism: Mechanism[F] | str, purpose: str = "obtain") -> Outcome[F]:
+        """Make a first contact, and return the credentials that the server issued."""
+        if isinstance(found := self.mechanism(mechanism) if isinstance(mechanism, str) else mechanism, Failure):
+            return Outcome(failure=found)
+        endpoint = self.endpoint_for(found.name)
+        return await self._despite_rate_limit(found.name, purpose, lambda dialer: found.obtain(dialer, endpoint))
+
+    async def present(
+        self, mechanism: Mechanism[F] | str, credential: Credential, source: str | None = None
+    ) -> Outcome[F]:
+        """Present a credential once. With `source`, it is sent from that local address on purpose."""
+        if isinstance(found := self.mechanism(mechanism) if isinstance(mechanism, str) else mechanism, Failure):
+            return Outcome(failure=found)
 
         async def verb(dialer: Dialer) -> Outcome[F]:
-            outcome = await mechanism.present(dialer, self.endpoint_for(mechanism.name), credential)
+            outcome = await found.present(dialer, self.endpoint_for(found.name), credential)
             moved = dialer.source != credential.source and not source
-            if CATALOGUE[mechanism.name].address_bound and outcome.accepted is False and moved:
+            if CATALOGUE[found.name].address_bound and outcome.accepted is False and moved:
                 raise Failure(Status.LOCAL_ERROR, "our address changed since the credential was issued")
             return outcome
 
-        return await self._despite_rate_limit(mechanism.name, "present", verb, credential, source)
+        return await self._despite_rate_limit(found.name, "present", verb, credential, source)
+
+    @asynccontextmanager
+    async def connect(self, port: int | None = None, *, udp: bool = False) -> AsyncIterator[Channel]:
+        """Open a plain connection to the target, for a protocol that has no mechanism. Errors leave as `Failure`."""
+        dialer, label = Dialer(self.context.network), "udp" if udp else "tcp"
+        endpoint, failure = replace(self.endpoint, port=port or self.place.port), None
+        self.retries.dialers.append((label, dialer))
+        try:
+            async with (dialer.udp if udp else dialer.tcp)(endpoint) as channel:
+                yield channel
+        except Failure as error:
+            failure = error
+            raise
+        finally:
+            self._record(dialer, label, "query", Outcome(failure=failure), None)
 
     async def _despite_rate_limit(
         self,
         mechanism: str,
         purpose: str,
-        verb: Callable[[Dialer], Awaitable[Outcome[F]]],
+        verb: Verb[F],
         presented: Credential | None = None,
         source: str | None = None,
     ) -> Outcome[F]:
-        """Repeat a verb that was cut off as by a rate limit. If that helps, the address is slowed down for everyone."""
+        """Repeat a verb that was cut off as if by a rate limit. If that helps, slow the address down for all visits."""
         was_cut_off, works = False, any(c.heard and c.endpoint == self.endpoint for c in self.connections)
         quick = _QUICK_REPEATS if works and self._listener not in self._gave_up_at else ()
         for pause_s in (*_PAUSES_AFTER_RESET_S, *quick, None):
-            if not (self.urgent or self._alone_at):
-                async with self.alone():  # Only to wait for the end of another name's series.
+            if not (self.urgent or self._exclusive_at):
+                async with self.exclusive():  # Only to wait until no other visit is exclusive here.
                     pass
             outcome = await self.call(mechanism, purpose, verb, presented, source)
             if pause_s is None or not self._looks_rate_limited(mechanism, outcome):
@@ -182,7 +227,7 @@ class Visit:
         return outcome
 
     def _looks_rate_limited(self, mechanism: str, outcome: Outcome[F]) -> bool:
-        """A reset before any verdict, or a closed port that was open a moment ago."""
+        """Whether the connection was reset before any verdict, or refused at a port that was open a moment ago."""
         if not outcome.failure or outcome.supported or outcome.accepted is not None or CATALOGUE[mechanism].over_quic:
             return False
         was_open = self._listener in self.context.network.open_ports
@@ -192,44 +237,43 @@ class Visit:
         self,
         mechanism: str,
         purpose: str,
-        work: Callable[[Dialer], Awaitable[Outcome[F]]],
+        verb: Verb[F],
         presented: Credential | None = None,
         source: str | None = None,
     ) -> Outcome[F]:
-        """Run anything that dials. A failure comes back in the outcome."""
+        """Run any function that connects, and log its connections. A failure is returned in the outcome, not raised."""
         dialer = Dialer(self.context.network, source)
+        self.retries.dialers.append((mechanism, dialer))
         outcome: Outcome[F] = _NOTHING
         began = clock.lost_s()
         try:
-            outcome = await work(dialer)
-        except Failure as failure:
-            # A late answer that is not a timeout of any one connection may be late through our own stall.
-            if (
-                failure.status == Status.TIMEOUT
-                and clock.lost_s() - began > _STALL_S
-                and not any(c.failure for c in dialer.connections)
-            ):
-                outcome = Outcome(failure=TOO_BUSY)
-            else:
-                outcome = Outcome(failure=failure)
+            outcome = await (
+                self.retries.run(mechanism, verb, dialer, presented) if self._repeats_lost else verb(dialer)
+            )
         except Exception as error:
-            outcome = Outcome(failure=as_our_fault(error))
+            failure = as_failure(error)
+            # A timeout that is no single connection's may come from a stall of this machine.
+            has_stalled = clock.lost_s() - began > _STALL_S and not any(c.failure for c in dialer.connections)
+            outcome = Outcome(failure=TOO_BUSY if failure.status == Status.TIMEOUT and has_stalled else failure)
         finally:
-            self._log_attempts(dialer, mechanism, purpose, outcome, presented)
-        if presented and (sent := next((c for c in reversed(dialer.connections) if not c.control), None)):
-            outcome = replace(outcome, age_s=round(max(sent.began - presented.issued_at, 0), 3))
-        self.history.append(outcome)
-        self.connections += dialer.connections
-        for connection in (connection for connection in dialer.connections if connection.tcp_answered):
-            self.context.network.note_open(connection.endpoint)
-        self.first_outcomes.setdefault(mechanism, outcome)
+            if presented and (sent := next((c for c in reversed(dialer.connections) if not c.control), None)):
+                outcome = replace(outcome, age_s=round(max(sent.began - presented.issued_at, 0), 3))
+            self._record(dialer, mechanism, purpose, outcome, presented)
         return outcome
 
-    def _log_attempts(
+    def _record(
         self, dialer: Dialer, mechanism: str, purpose: str, outcome: Outcome[F], presented: Credential | None
     ) -> None:
+        """Add a finished call to the visit's history, and log a row of `attempts` for each of its connections."""
+        self.history.append(outcome)
+        self.connections += dialer.connections
+        self.first_outcomes.setdefault(mechanism, outcome)
+        if presented and may_have_arrived(dialer):
+            self.output.spent.add(presented.mechanism)
         decisive = next((c for c in reversed(dialer.connections) if not c.control), None)
         for connection in dialer.connections:
+            if connection.tcp_answered:
+                self.context.network.note_open(connection.endpoint)
             result: Outcome[F] = outcome if connection is decisive else _NOTHING
             shown = None if connection.control else presented
             credential = shown or next(reversed(result.credentials), None)

@@ -1,6 +1,7 @@
-"""A worker's side of a run, the same in a local process and on a Dask worker."""
+"""A worker's side of a run, which is the same in a local process and on a Dask worker."""
 
 import asyncio
+import signal
 import threading
 import time
 from collections import deque
@@ -12,7 +13,7 @@ from itertools import count
 from typing import NamedTuple, TypeVar
 
 from zerortt.engine.context import Context, Share, build_context
-from zerortt.engine.step import Finished, Job, perform
+from zerortt.engine.step import Job, JobResult, perform
 from zerortt.errors import ZerorttError
 from zerortt.model import OptOuts
 from zerortt.net import runclock
@@ -26,8 +27,8 @@ _ABANDONED_S = 100  # less than the coordinator waits before it gives the networ
 
 
 @dataclass(frozen=True, slots=True)
-class Kit:
-    """All that a worker needs. It reads no file, since it may be on another machine."""
+class WorkerConfig:
+    """All that a worker needs to start. It reads no file, since it may be on another machine."""
 
     options: NetworkOptions
     share: Share
@@ -37,64 +38,70 @@ class Kit:
 
 
 class Announcement(NamedTuple):
-    """Names one pending row of a job, for which the job waits until the coordinator has stored it."""
+    """Identifies a pending row of a job. The job waits until the coordinator has stored that row."""
 
     job: int
     number: int
 
 
 @dataclass(frozen=True, slots=True)
-class Orders:
-    """`opt_outs` and `dns_rate` are None unless they are new."""
+class Request:
+    """What the coordinator sends to a worker: numbered jobs, and the current limits."""
 
     jobs: list[tuple[int, Job]]
     rate: float
-    opt_outs: OptOuts | None
+    opt_outs: OptOuts | None  # None if unchanged
     stop: bool
-    dns_rate: float | None = None
+    dns_rate: float | None = None  # None if unchanged
     stored: Sequence[Announcement] = ()
 
 
 @dataclass(frozen=True, slots=True)
-class Report:
+class Reply:
+    """What a worker has produced since the last request."""
+
     rows: list[PackedRow]
-    finished: list[tuple[int, Finished]]
+    finished: list[tuple[int, JobResult]]
     announced: list[tuple[Announcement, PackedRow]]
     has_stopped: bool
     error: str | None = None
 
 
-class Hand:
-    """It works in a thread of its own, and ends when told to or when it hears nothing more."""
+class WorkerLost(Exception):
+    """A worker has ended or cannot be reached. Its jobs go to another."""
 
-    def __init__(self, kit: Kit, vantage: str | None = None) -> None:
+
+class Worker:
+    """Does jobs in a thread of its own, until it is told to stop or the coordinator has been silent for too long."""
+
+    def __init__(self, config: WorkerConfig, vantage: str | None = None) -> None:
         self._vantage = vantage
-        self._orders: deque[Orders] = deque()
+        self._requests: deque[Request] = deque()
         self._rows: deque[PackedRow] = deque()
-        self._finished: deque[tuple[int, Finished]] = deque()
+        self._finished: deque[tuple[int, JobResult]] = deque()
         self._announced: deque[tuple[Announcement, PackedRow]] = deque()
         self._error: str | None = None
-        self._heard = time.monotonic()
-        self._thread = threading.Thread(target=self._run, args=[kit], daemon=True)
+        self._last_request_at = time.monotonic()
+        self._thread = threading.Thread(target=self._run, args=[config], daemon=True)
         self._thread.start()
 
     @property
     def is_alive(self) -> bool:
         return self._thread.is_alive() or self._error is not None
 
-    def exchange(self, orders: Orders) -> Report:
-        self._orders.append(orders)
-        self._heard = time.monotonic()
-        if orders.stop:
+    def exchange(self, request: Request) -> Reply:
+        self._requests.append(request)
+        self._last_request_at = time.monotonic()
+        if request.stop:
             self._thread.join(3)
         has_stopped = not self._thread.is_alive()
         finished = _drained(self._finished)  # first, so that no job is reported before its attempts
-        return Report(_drained(self._rows), finished, _drained(self._announced), has_stopped, self._error)
+        return Reply(_drained(self._rows), finished, _drained(self._announced), has_stopped, self._error)
 
-    def _run(self, kit: Kit) -> None:
+    def _run(self, config: WorkerConfig) -> None:
         try:
-            runclock.use(kit.clock)
-            context = build_context(kit.options, kit.steps_at_once, kit.share, kit.roots_pem)
+            runclock.use(config.clock)
+            context = build_context(config.options, config.steps_at_once, config.share, config.roots_pem)
             run_blocking(lambda: self._serve(context))
         except Exception as error:
             self._error = str(error) if isinstance(error, ZerorttError) else f"a bug in zerortt ({error!r})"
@@ -119,17 +126,17 @@ class Hand:
 
         async with asyncio.TaskGroup() as tasks:
             stop = False
-            while not stop and time.monotonic() - self._heard < _ABANDONED_S:
-                for orders in _drained(self._orders):
-                    stop |= orders.stop
-                    context.network.pacer.set_rate(orders.rate)
-                    if orders.opt_outs:
-                        context.network.policy.adopt(orders.opt_outs)
-                    if orders.dns_rate is not None:
-                        context.resolver.set_rate(orders.dns_rate)
-                    for announcement in waiting.keys() & orders.stored if orders.stored else ():
+            while not stop and time.monotonic() - self._last_request_at < _ABANDONED_S:
+                for request in _drained(self._requests):
+                    stop |= request.stop
+                    context.network.pacer.set_rate(request.rate)
+                    if request.opt_outs:
+                        context.network.policy.adopt(request.opt_outs)
+                    if request.dns_rate is not None:
+                        context.resolver.set_rate(request.dns_rate)
+                    for announcement in waiting.keys() & request.stored if request.stored else ():
                         waiting.pop(announcement).set_result(None)
-                    for numbered in orders.jobs:
+                    for numbered in request.jobs:
                         running.add(task := tasks.create_task(do(*numbered)))
                         task.add_done_callback(running.discard)
                 await asyncio.sleep(0.01 if running else 0.03)
@@ -139,3 +146,11 @@ class Hand:
 
 def _drained(items: deque[T]) -> list[T]:
     return [items.popleft() for _ in range(len(items))]
+
+
+def ignore_sigterm() -> None:
+    """Let a worker's process outlive the SIGTERM of a shutdown.
+
+    The coordinator needs its last reply, and then kills it.
+    """
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)

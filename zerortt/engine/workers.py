@@ -1,7 +1,8 @@
-"""Who does the work: this process, or workers that each have their own networks and an equal part of the rates."""
+"""Who does the jobs: this process, or workers that each have their own networks and an equal share of the rates."""
 
 import asyncio
 import logging
+import os
 import zlib
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -10,12 +11,16 @@ from functools import partial
 from itertools import count
 from typing import Protocol
 
-from zerortt.engine.context import Context
+from zerortt.childprocess import ChildProcess, ProcessEnded
+from zerortt.engine.context import Context, Share, roots_pem
+from zerortt.engine.dask import Cluster
 from zerortt.engine.pending import PendingContacts
-from zerortt.engine.step import Finished, Job, perform
-from zerortt.engine.worker import Announcement, Kit, Orders, Report
+from zerortt.engine.step import Job, JobResult, perform
+from zerortt.engine.study import AnyStudy
+from zerortt.engine.worker import Announcement, Reply, Request, Worker, WorkerConfig, WorkerLost, ignore_sigterm
 from zerortt.errors import RunError
 from zerortt.model import OptOuts
+from zerortt.net import runclock
 from zerortt.net.pacer import network_of
 from zerortt.store.schema import PackedRow
 
@@ -23,38 +28,24 @@ Log = Callable[[PackedRow], None]
 
 _log = logging.getLogger(__name__)
 _EXCHANGE_S, _IDLE_EXCHANGE_S, _SILENT_S = 0.03, 5, 120
+_WORTH_WORKERS = 5000  # targets; fewer are done before processes have paid for their start
+_STRAY_QUERIES = 0.01  # the workers' share of the resolver where the study needs no look-ups
 
 
-class WorkerLost(Exception):
-    pass
-
-
-class Worker(Protocol):
-    """Its calls block, and run in a thread."""
-
-    def exchange(self, orders: Orders) -> Report:
-        """Raises `WorkerLost`."""
-
-    def dismiss(self) -> None: ...
-
-
-class Crew:
-    """This process alone. `log` takes attempts as they happen, and `contacts` each address before them.
-
-    `logged_everything` turns false if a worker ends without having handed in its attempts.
-    """
+class Workers:
+    """Does all jobs in this process. `log` takes each attempt, and `contacts` each address before it is contacted."""
 
     size = 1
 
     def __init__(self, context: Context, log: Log, contacts: PendingContacts | None = None) -> None:
-        self.logged_everything = True
+        self.logged_everything = True  # false once a worker has ended without reporting its attempts
         self._contacts = contacts
         self._numbers = count()
         self._context = context
         self._log = log
 
-    async def perform(self, job: Job) -> Finished | None:
-        """None if its worker was lost. The job may then have been done in part or in whole."""
+    async def perform(self, job: Job) -> JobResult | None:
+        """Do a job. Return None if its worker was lost, in which case any part of it may have been done."""
         number = next(self._numbers)
         announce = partial(self._contacts.announce, number) if self._contacts else None
         try:
@@ -69,155 +60,198 @@ class Crew:
     def set_rate(self, rate: float) -> None:
         self._context.network.pacer.set_rate(rate)
 
-    def keep_together(self) -> None:
-        """From now on jobs span networks, so the limits hold only if one worker does them all."""
+    def use_one_worker(self) -> None:
+        """Send all further jobs to one worker. For jobs that contact several networks, only that keeps the limits."""
 
     async def close(self) -> None:
-        pass
+        """Stop the workers, which end their connections in order and report the attempts that they made."""
+
+
+class WorkerHandle(Protocol):
+    """The coordinator's end of a worker. Its methods block."""
+
+    def exchange(self, request: Request) -> Reply:
+        """Send a request and return the reply, or raise `WorkerLost`."""
+
+    def close(self) -> None: ...
+
+
+class _LocalWorker:
+    def __init__(self, _: int, config: WorkerConfig) -> None:
+        self._process = ChildProcess(ignore_sigterm, partial(Worker, config))
+
+    def exchange(self, request: Request) -> Reply:
+        try:
+            return self._process.call(Worker.exchange, request)
+        except ProcessEnded:
+            raise WorkerLost(f"process {self._process.pid} ended") from None
+
+    def close(self) -> None:
+        self._process.close()
 
 
 @dataclass(slots=True)
-class _Post:
-    """A share of the networks, and whoever serves it."""
+class _Partition:
+    """A share of the networks, with its jobs and the worker that currently does them."""
 
-    worker: Worker | None = None
+    worker: WorkerHandle | None = None
     task: asyncio.Task[None] | None = None
     outbox: list[tuple[int, Job]] = field(default_factory=list)
-    pending: dict[int, asyncio.Future[Finished | None]] = field(default_factory=dict)
+    pending: dict[int, asyncio.Future[JobResult | None]] = field(default_factory=dict)
     stored: list[Announcement] = field(default_factory=list)
-    wanted: asyncio.Event = field(default_factory=asyncio.Event)
-    opt_outs: OptOuts | None = None
-    dns_rate: float | None = None
+    has_jobs: asyncio.Event = field(default_factory=asyncio.Event)
+    opt_outs: OptOuts | None = None  # as last sent to the worker
+    dns_rate: float | None = None  # likewise
 
 
-class WorkerCrew(Crew):
-    """`hire` blocks, and gives a worker for a post: at its first job, and again after a loss."""
+class _RemoteWorkers(Workers):
+    """Does the jobs in other processes. `start` gives a partition its worker: at its first job, and after a loss."""
 
     def __init__(
-        self,
-        context: Context,
-        log: Log,
-        contacts: PendingContacts,
-        size: int,
-        kit: Kit,
-        hire: Callable[[int, Kit], Worker],
+        self, context: Context, log: Log, contacts: PendingContacts, size: int, start: Callable[[int], WorkerHandle]
     ) -> None:
         super().__init__(context, log, contacts)
-        self.size = size
-        self._kit = kit
-        self._hire = hire
+        self.size = self._in_use = size
+        self._start = start
         self._rate = context.options.rate
-        self._servers = [_Post() for _ in range(size)]
-        self._in_use = size
+        self._partitions = [_Partition() for _ in range(size)]
         self._dns_rate: float | None = None
         self._threads = ThreadPoolExecutor(2 * size)
 
-    async def perform(self, job: Job) -> Finished | None:
+    async def perform(self, job: Job) -> JobResult | None:
         address, number = job.place.address, next(self._numbers)
         at = (zlib.crc32(network_of(address)) if address else number) % self._in_use
-        server = self._servers[at]
-        server.outbox.append((number, job))
-        server.pending[number] = result = asyncio.Future[Finished | None]()
-        server.wanted.set()
-        if not server.task or server.task.done():
-            server.task = asyncio.create_task(self._serve(at, server))
+        part = self._partitions[at]
+        part.outbox.append((number, job))
+        part.pending[number] = result = asyncio.Future[JobResult | None]()
+        part.has_jobs.set()
+        if not part.task or part.task.done():
+            part.task = asyncio.create_task(self._serve(at, part))
         return await result
 
     def set_rate(self, rate: float) -> None:
         self._rate = rate
 
-    def keep_together(self) -> None:
-        """That worker checks the aliases of the other hosts, so it gets half of the resolver's rate."""
+    def use_one_worker(self) -> None:
+        # That worker checks the aliases of the other hosts, so it gets half of the resolver's rate.
         self._in_use, self._dns_rate = 1, self._context.options.dns_rate / 2
         self._context.resolver.set_rate(self._dns_rate)
 
     async def close(self) -> None:
-        """The workers end their connections in order, and hand in the attempts that they made."""
-        for server in self._servers:
-            if server.task:
-                server.task.cancel()
-        await asyncio.gather(*(server.task for server in self._servers if server.task), return_exceptions=True)
+        tasks = [part.task for part in self._partitions if part.task]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
         self._threads.shutdown(wait=False)
 
-    async def _serve(self, at: int, server: _Post) -> None:
-        loop, call = asyncio.get_running_loop(), None
+    async def _serve(self, at: int, part: _Partition) -> None:
+        """Start a worker, and exchange jobs and results with it until it is lost or this task is cancelled."""
+        call = None
         try:
-            server.worker, server.opt_outs = await loop.run_in_executor(self._threads, self._hire, at, self._kit), None
-            server.dns_rate = None
+            part.worker = await asyncio.get_running_loop().run_in_executor(self._threads, self._start, at)
+            part.opt_outs = part.dns_rate = None
             while True:
-                call = self._exchange(server, stop=False)
-                self._take(server, await asyncio.wait_for(asyncio.shield(call), _SILENT_S))
+                call = self._exchange(part, stop=False)
+                self._take(part, reply := await asyncio.wait_for(asyncio.shield(call), _SILENT_S))
                 call = None
+                if reply.has_stopped:
+                    raise WorkerLost("it had not heard from us for too long")
                 await asyncio.sleep(_EXCHANGE_S)
-                if not server.pending:
-                    server.wanted.clear()
-                    await asyncio.wait([waiter := asyncio.create_task(server.wanted.wait())], timeout=_IDLE_EXCHANGE_S)
+                if not part.pending:
+                    part.has_jobs.clear()
+                    await asyncio.wait([waiter := asyncio.create_task(part.has_jobs.wait())], timeout=_IDLE_EXCHANGE_S)
                     waiter.cancel()
         except asyncio.CancelledError:
-            unfinished, server.outbox, server.pending = list(server.pending), [], {}
-            await self._stop(server, call, unfinished)
+            unfinished, part.outbox, part.pending = list(part.pending), [], {}
+            await self._stop(part, call, unfinished)
         except (WorkerLost, TimeoutError) as loss:
-            _log.warning("a worker was lost (%s); its %d steps go to another", loss or "silent", len(server.pending))
-            self._give_back(server, None)
+            _log.warning("a worker was lost (%s); its %d steps go to another", loss or "silent", len(part.pending))
+            self._fail_pending(part, None)
         except Exception as error:
-            self._give_back(server, error)
+            self._fail_pending(part, error)
         finally:
-            if worker := server.worker:
-                server.worker = None
-                worker.dismiss()
+            if worker := part.worker:
+                part.worker = None
+                worker.close()
 
-    async def _stop(self, server: _Post, call: asyncio.Future[Report] | None, unfinished: list[int]) -> None:
-        if not server.worker:
+    async def _stop(self, part: _Partition, call: asyncio.Future[Reply] | None, unfinished: list[int]) -> None:
+        if not part.worker:
             return
         has_stopped = False
         try:
             if call:
-                self._take(server, await asyncio.wait_for(call, _IDLE_EXCHANGE_S))
-            self._take(server, last := await asyncio.wait_for(self._exchange(server, stop=True), _IDLE_EXCHANGE_S))
+                self._take(part, await asyncio.wait_for(call, _IDLE_EXCHANGE_S))
+            self._take(part, last := await asyncio.wait_for(self._exchange(part, stop=True), _IDLE_EXCHANGE_S))
             has_stopped = last.has_stopped
         finally:
             self.logged_everything &= has_stopped
         for number in unfinished if has_stopped else ():
             self._end(number)
 
-    def _exchange(self, server: _Post, *, stop: bool) -> asyncio.Future[Report]:
-        assert server.worker
-        opt_outs, jobs, server.outbox = self._context.network.policy.opt_outs, server.outbox, []
-        dns_rate = None if self._dns_rate == server.dns_rate else self._dns_rate
-        orders = Orders(
-            jobs,
+    def _exchange(self, part: _Partition, *, stop: bool) -> asyncio.Future[Reply]:
+        assert part.worker
+        opt_outs = self._context.network.policy.opt_outs
+        request = Request(
+            part.outbox,
             self._rate / self._in_use,
-            None if opt_outs is server.opt_outs else opt_outs,
+            None if opt_outs is part.opt_outs else opt_outs,
             stop,
-            dns_rate,
-            server.stored,
+            None if self._dns_rate == part.dns_rate else self._dns_rate,
+            part.stored,
         )
-        server.stored = []
-        server.opt_outs, server.dns_rate = opt_outs, self._dns_rate
-        return asyncio.get_running_loop().run_in_executor(self._threads, server.worker.exchange, orders)
+        part.outbox, part.stored, part.opt_outs, part.dns_rate = [], [], opt_outs, self._dns_rate
+        return asyncio.get_running_loop().run_in_executor(self._threads, part.worker.exchange, request)
 
-    def _take(self, server: _Post, report: Report) -> None:
-        for row in report.rows:
+    def _take(self, part: _Partition, reply: Reply) -> None:
+        for row in reply.rows:
             self._log(row)
-        for announcement, row in report.announced:
+        for announcement, row in reply.announced:
             assert self._contacts
             stored = self._contacts.announce(announcement.job, row)
-            stored.add_done_callback(partial(_pass_on, server, announcement))
-        for number, finished in report.finished:
+            stored.add_done_callback(partial(_note_stored, part, announcement))
+        for number, result in reply.finished:
             self._end(number)
-            if (result := server.pending.pop(number, None)) and not result.done():
-                result.set_result(finished)
-        if report.error:
-            raise RunError(f"a worker failed: {report.error}")
+            if (waiting := part.pending.pop(number, None)) and not waiting.done():
+                waiting.set_result(result)
+        if reply.error:
+            raise RunError(f"a worker failed: {reply.error}")
 
-    def _give_back(self, server: _Post, error: Exception | None) -> None:
-        pending, server.pending, server.outbox = server.pending, {}, []
-        for result in (result for result in pending.values() if not result.done()):
+    def _fail_pending(self, part: _Partition, error: Exception | None) -> None:
+        """End the partition's jobs with the error, or without a result so that they are tried again."""
+        pending, part.pending, part.outbox = part.pending, {}, []
+        for waiting in (waiting for waiting in pending.values() if not waiting.done()):
             if error:
-                result.set_exception(error)
+                waiting.set_exception(error)
             else:
-                result.set_result(None)
+                waiting.set_result(None)
 
 
-def _pass_on(server: _Post, announcement: Announcement, _: object) -> None:
-    server.stored.append(announcement)
+def _note_stored(part: _Partition, announcement: Announcement, _: object) -> None:
+    part.stored.append(announcement)
+
+
+def start_workers(
+    study: AnyStudy, context: Context, cluster: Cluster | None, targets: int, log: Log, contacts: PendingContacts
+) -> Workers:
+    """Choose between this process, local processes and the cluster, and divide the rates among them."""
+    options = study.options
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    size = cluster.size if cluster else options.workers or (cores if targets > _WORTH_WORKERS else 1)
+    if not cluster and (size == 1 or study.steps_at_once):
+        return Workers(context, log, contacts)
+    # The coordinator resolves the targets' names, and the workers whatever else the study looks up.
+    queries = study.cost(targets).queries / study.rounds
+    theirs = queries / (1 + queries) if queries else _STRAY_QUERIES
+    context.resolver.set_rate((1 - theirs) * options.dns_rate)
+    config = WorkerConfig(
+        options.model_copy(update={"blocklist": (), "ca_file": None}),
+        Share(context.share.of_address, context.share.of_name_server / size, theirs / size),
+        roots_pem(options),
+        study.steps_at_once,
+        runclock.setting(),
+    )
+    start = cluster.start_worker if cluster else _LocalWorker
+    workers = _RemoteWorkers(context, log, contacts, size, lambda partition: start(partition, config))
+    if study.steps_at_once:
+        workers.use_one_worker()
+    return workers

@@ -1,4 +1,4 @@
-"""What every mechanism offers, and what it reports."""
+"""The interface of a mechanism, and the result of its two verbs."""
 
 import secrets
 from dataclasses import dataclass
@@ -12,13 +12,15 @@ Facts = TypeVar("Facts", covariant=True)
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Outcome(Generic[Facts]):
-    """The result of either verb.
+    """The result of obtaining or presenting a credential.
 
-    Without a `failure`, no `credentials` means that the server issued none. `supported` is about the
-    protocol beneath the mechanism. `used_up` says that the server recognised the credential presented, and `withdrawn`
-    that it cannot be presented again for a reason of ours. Either way another try needs a fresh one.
-    A server that `lacks_mechanism` recognised the credential, but issues none of its kind, and so is not its issuer.
-    A presentation with neither a verdict nor a failure is one whose effect cannot be seen, and its `note` says why.
+    `supported` says whether the server speaks the protocol beneath the mechanism. Empty `credentials` without a
+    `failure` mean that it issued none. If a presentation has neither `accepted` nor a `failure`, its effect cannot be
+    seen, and `note` says why.
+
+    Another try needs a fresh credential if the server recognised this one (`used_up`), or if we cannot present it again
+    (`withdrawn`). A server that `lacks_mechanism` recognised the credential but issues none of its kind, so it is not
+    the issuer.
     """
 
     failure: Failure | None = None
@@ -38,7 +40,7 @@ class Outcome(Generic[Facts]):
 
 
 class Mechanism(Protocol[Facts]):
-    """A verb raises `Failure` if it learned nothing, and returns one in its outcome if it learned a part."""
+    """A kind of credential. A verb raises `Failure` if it learned nothing; after a part, the outcome holds it."""
 
     @property
     def name(self) -> str: ...

@@ -28,7 +28,7 @@ def have_one_key(a: Credential, b: Credential) -> bool:
 
 @dataclass(slots=True)
 class _Keys:
-    """One kind of credential: an example of each key, and the key that each connection showed.
+    """The keys behind one kind of credential: an example of each, and the `order` in which connections showed them.
 
     `differ_by_key` is set once it is known that credentials which differ have different keys.
     """
@@ -48,29 +48,32 @@ class _Keys:
 
     @property
     def count(self) -> int:
-        """0 while the credentials may simply be all different, as those without a key name are."""
+        """How many keys there are; 0 while the credentials may simply all differ, as those without a key name do."""
         return len(self.examples) if self.differ_by_key else 0
 
     @property
     def show_pool(self) -> bool:
-        """One change of key may be a rotation."""
+        """Whether the key changed at least twice. A single change may be a rotation."""
         return self.count > 1 and len(list(groupby(self.order))) > 2
 
     @property
     def leave_doubt(self) -> bool:
-        """They differ, and are too few for one of eight servers to have come twice."""
+        """Whether the credentials differ, but are too few for one of eight servers to have come up twice."""
         return len(self.examples) > 1 and len(self.order) <= MOST_SERVERS
 
 
 class PoolEvidence:
-    """The signs of several servers behind one address and port. `missed` is a refusal followed by an acceptance."""
+    """The signs of several servers behind one address and port.
+
+    `missed` is set when an acceptance follows a refusal.
+    """
 
     def __init__(self) -> None:
         self.missed = False
         self._keys: dict[str, _Keys] = defaultdict(_Keys)
 
     def note(self, credentials: Sequence[Credential]) -> None:
-        """Call it with the credentials of each connection that brought any."""
+        """Record the credentials that one connection brought."""
         if _may_show_key(newest := credentials[-1]):
             self._keys[_kind(newest)].note(credentials)
 
@@ -84,11 +87,11 @@ class PoolEvidence:
 
     @property
     def servers(self) -> int:
-        """How many there are at least."""
+        """The least number of servers that explains the keys seen."""
         return max((keys.count for keys in self._keys.values()), default=0)
 
     def shows_issuer_of(self, credential: Credential) -> bool:
-        """Whether a refusal by the server that issued it would be known as such."""
+        """Whether we would know it if a refusal came from the very server that issued the credential."""
         return _may_show_key(credential) and self._keys[_kind(credential)].count > 0
 
 
@@ -112,7 +115,7 @@ class Decision(Enum):
 
 
 def decide(refusals: int, by_issuer: int, *, at_pool: bool, servers: int, issuer_would_show: bool) -> Decision:
-    """What follows from a run of refusals, `by_issuer` of them by a server that has the credential's key."""
+    """Decide what a series of refusals means, `by_issuer` of them by a server that has the credential's key."""
     if by_issuer >= REFUSALS_BY_ISSUER:
         return Decision.REFUSED
     if refusals < (REFUSALS_AT_POOL if at_pool else REFUSALS_WITHOUT_POOL):

@@ -1,9 +1,11 @@
 """TCP Fast Open cookies (RFC 7413)."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, Protocol
 
+from zerortt.errors import InputError
 from zerortt.mechanisms.base import Outcome, new_credential_id
+from zerortt.mechanisms.catalogue import Available
 from zerortt.mechanisms.services import alpn_for
 from zerortt.model import Credential, Endpoint, Failure, Status
 from zerortt.net import runclock
@@ -18,6 +20,7 @@ Method = Literal["raw", "kernel"]
 
 _MAX_LATE_ANSWERS = 3
 _QUEUE_PLACES = 1
+_KERNEL_CHOOSES = "presenting a chosen cookie needs raw SYNs: root or CAP_NET_RAW"
 _CACHED_COOKIE = (
     "took no data with the cookie that the kernel holds for the address; whether it issues cookies takes raw SYNs"
 )
@@ -29,15 +32,26 @@ class TfoFacts:
     experimental: bool | None = None
 
 
-def choose_method(wanted: Method | Literal["auto"]) -> Method:
-    """Raises a `Failure` that says what is missing."""
-    problems = []
-    for method, problem_of in (("raw", raw_problem), ("kernel", kernel_problem)):
-        if wanted in ("auto", method):
-            if (problem := problem_of()) is None:
-                return "raw" if method == "raw" else "kernel"
-            problems.append(problem)
-    raise Failure(Status.LOCAL_ERROR, "; ".join(problems))
+class TfoOptions(Protocol):
+    @property
+    def tfo_method(self) -> Method | Literal["auto"]: ...
+
+
+def set_up(options: TfoOptions) -> Available:
+    """Choose raw SYNs or the kernel, whichever this machine permits. A method named by the user must work."""
+    wanted, problems = options.tfo_method, []
+    if wanted != "kernel":
+        if not (problem := raw_problem()):
+            return Available(Tfo("raw"), Tfo("raw"))
+        problems.append(problem)
+    if wanted != "raw":
+        if not (problem := kernel_problem()):
+            return Available(Tfo("kernel"), Failure(Status.LOCAL_ERROR, _KERNEL_CHOOSES))
+        problems.append(problem)
+    if wanted != "auto":
+        raise InputError(f"--tfo-method {wanted}: {problems[0]}")
+    missing = Failure(Status.LOCAL_ERROR, "; ".join(problems))
+    return Available(missing, missing)
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,21 +60,21 @@ class Tfo:
     name: str = "tfo"
 
     async def obtain(self, dialer: Dialer, endpoint: Endpoint) -> Outcome[TfoFacts]:
-        """Ask under option 34, then under the experimental 254, as Linux does.
+        """Ask for a cookie under option 34, then under the experimental 254, as Linux does.
 
-        Only a prompt answer without a cookie is a no: a late one may be a retransmission, which has none.
+        Only a prompt answer without a cookie counts as no: a late one may be a retransmission, which never has one.
         """
-        noes = late = 0
+        without_cookie = late = 0
         plain_syn_works = sent_cached_cookie = False
         while late < _MAX_LATE_ANSWERS:
             try:
-                answer = await self._send(dialer, endpoint, FastOpen(experimental=noes > 0))
+                answer = await self._send(dialer, endpoint, FastOpen(experimental=without_cookie > 0))
             except Failure as failure:
                 if not self._may_be_the_option(failure):
                     raise
-                if noes and not sent_cached_cookie:
+                if without_cookie and not sent_cached_cookie:
                     return Outcome(supported=False, facts=TfoFacts())
-                if noes:
+                if without_cookie:
                     raise
                 if plain_syn_works:
                     return _option_dropped(failure.status)
@@ -71,14 +85,14 @@ class Tfo:
                 experimental = answer.cookie.experimental if self.method == "raw" else None
                 credential = self._credential(dialer, endpoint, answer.cookie)
                 return Outcome(supported=True, credentials=(credential,), facts=TfoFacts(experimental=experimental))
-            noes, late = noes + answer.prompt, late + (not answer.prompt)
+            without_cookie, late = without_cookie + answer.prompt, late + (not answer.prompt)
             sent_cached_cookie |= answer.data_sent
-            if noes == 2:
+            if without_cookie == 2:
                 if sent_cached_cookie:
                     raise Failure(Status.REJECTED, _CACHED_COOKIE)
                 return Outcome(supported=False, facts=TfoFacts())
         # The kernel's retransmitted SYNs are plain ones, so for it a dropped option shows as lateness.
-        if self.method == "kernel" and not noes:
+        if self.method == "kernel" and not without_cookie:
             plain_s = await _connect_time_s(dialer, endpoint)
             if plain_s is not None and plain_s < PROMPT_S:
                 if answer.data_sent:
@@ -107,7 +121,7 @@ class Tfo:
         return failure.status == Status.REFUSED or (failure.status == Status.TIMEOUT and silence_counts)
 
     async def _send(self, dialer: Dialer, endpoint: Endpoint, option: FastOpen) -> SynAnswer:
-        """The data is an ordinary ClientHello."""
+        """Send a SYN with the option. Where it carries data, that is an ordinary ClientHello."""
         hello = b""
         if option.cookie or self.method == "kernel":
             share = blind_share()
@@ -127,7 +141,7 @@ def _option_dropped(status: Status) -> Outcome[TfoFacts]:
 
 
 async def _connect_time_s(dialer: Dialer, endpoint: Endpoint) -> float | None:
-    """How long a plain SYN takes to be answered, or None if it is not."""
+    """Return how long a plain SYN takes to be answered, or None if it is not."""
     try:
         async with dialer.for_control().tcp(endpoint):
             pass

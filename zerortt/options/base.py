@@ -1,9 +1,10 @@
-"""Every option, declared once for the command line and the Python API."""
+"""The options that several commands share."""
 
 import difflib
 import os
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, Literal, Self
+from functools import partial
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
@@ -33,25 +34,30 @@ Families = Annotated[Literal["4", "6", "both"], BeforeValidator(str)]
 FAMILIES_HELP = "The address families to resolve names in."
 
 
-def option(default: Any, metavar: str, description: str, *, env: str | None = None, **limits: Any) -> Any:
-    """A field that the command line turns into a flag. `zerortt lab` sets the variables named by `env`."""
+def option(
+    default: Any, metavar: str, description: str, *, env: str | None = None, is_path: bool = False, **limits: Any
+) -> Any:
+    """Declare a field that the command line turns into a flag. The variable `env`, if set, replaces the default."""
+    shown = None if default in (None, (), False) else str(default)
     return Field(
         default_factory=lambda: (os.environ.get(env) if env else None) or default,
         description=description,
-        json_schema_extra={
-            "metavar": metavar,
-            "shown": None if default in (None, (), False) else str(default),
-        },
+        json_schema_extra={"metavar": metavar, "shown": shown, "is_path": is_path},
         **limits,
     )
 
 
+path_option = partial(option, is_path=True)
+
+
 class Options(BaseModel):
+    """A command's settings. A field declared with `exclude=True` is never stored with a run, nor read from one."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, validate_default=True, allow_inf_nan=False)
 
     @classmethod
     def of(cls, given: Mapping[str, Any], spell: Callable[[str], str] | None = None) -> Self:
-        """`spell` writes a key as the user did; by default that is its flag."""
+        """Check the values, and raise `InputError` for a bad one. `spell` names a key in it, by default as a flag."""
         try:
             return cls(**given)
         except ValidationError as errors:
@@ -64,6 +70,20 @@ class Options(BaseModel):
                 raise InputError(f"there is no option {key!r}: the nearest is {nearest!r}") from None
             reason = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
             raise InputError(f"{(spell or flag)(key)} {given.get(key, error['input'])!r}: {reason}") from None
+
+    @classmethod
+    def of_run(cls, stored: Mapping[str, Any], given: Mapping[str, Any]) -> Self:
+        """Return a run's stored options, changed by those that the user has given now."""
+        never_stored = [name for name, field in cls.model_fields.items() if field.exclude]
+        return cls.of({**{key: value for key, value in stored.items() if key not in never_stored}, **given})
+
+    def never_stored(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name, field in type(self).model_fields.items() if field.exclude}
+
+    @classmethod
+    def path_keys(cls) -> list[str]:
+        extras = {name: field.json_schema_extra for name, field in cls.model_fields.items()}
+        return [name for name, extra in extras.items() if isinstance(extra, dict) and extra["is_path"]]
 
 
 def flag(field: str) -> str:
@@ -84,7 +104,7 @@ class NetworkOptions(Options):
     allow: Annotated[tuple[Range, ...], Words] = option(
         (), "CIDR", "Open a special-purpose range, such as 10.0.0.0/8. Repeatable.", env="ZERORTT_ALLOW"
     )
-    blocklist: Files = option((), "FILE", "Ranges and domains never to contact; reread every minute. Repeatable.")
+    blocklist: Files = path_option((), "FILE", "Ranges and domains never to contact; reread every minute. Repeatable.")
     rate: Rate = option(500, "N", "New connections a second; 0 lifts the limit.", ge=0)
     per_address: Rate = option(5, "N", "The same for one address, and ten times that for a /24 or /48.", ge=0)
     dns_rate: Rate = option(500, "N", "Queries a second to one resolver or name server.", ge=0)
@@ -95,7 +115,7 @@ class NetworkOptions(Options):
     source: Annotated[tuple[Address, ...], Words] = option(
         (), "IP", "A local address to send from. A second one tests whether QUIC tokens are bound to the address."
     )
-    ca_file: File | None = option(None, "FILE", "Trust these roots instead of Mozilla's.", env="ZERORTT_CA_FILE")
+    ca_file: File | None = path_option(None, "FILE", "Trust these roots instead of Mozilla's.", env="ZERORTT_CA_FILE")
     vantage: Annotated[str, AfterValidator(printable_name)] | None = option(
         None, "NAME", "What the rows call this place. Default: the machine's name."
     )
@@ -103,21 +123,31 @@ class NetworkOptions(Options):
         "auto", "auto|raw|kernel", "How TFO is probed; auto takes raw SYNs where permitted."
     )
 
+    @property
+    def shards(self) -> int:
+        """Into how many parts the list is split. Each part gets an equal share of the limit for one address."""
+        return 1
+
+    @property
+    def resolver_request(self) -> tuple[str, str]:
+        """The name that a probed resolver is asked for, and the path of DoH."""
+        return QUERY, DOH_PATH
+
 
 class DoctorOptions(NetworkOptions):
     port: int = option(443, "N", "The port of hosts that name none.", ge=1, le=65535)
 
 
 class WorkOptions(NetworkOptions):
-    """How a study is run. These may change while it is under way."""
+    """The options that say how a study is run, and may change while it is under way."""
 
     workers: int | None = option(
         None, "N", "Processes that probe. Default: the cores, above 5,000 targets.", ge=1, le=256
     )
     cluster: str | None = option(None, "ADDRESS", "A Dask scheduler whose workers probe instead.")
-    cluster_ca: File | None = option(None, "FILE", "For tls://: the cluster's CA.")
-    cluster_cert: File | None = option(None, "FILE", "Our certificate.")
-    cluster_key: File | None = option(None, "FILE", "Its key, if that is in another file.")
+    cluster_ca: File | None = path_option(None, "FILE", "For tls://: the cluster's CA.")
+    cluster_cert: File | None = path_option(None, "FILE", "Our certificate.")
+    cluster_key: File | None = path_option(None, "FILE", "Its key, if that is in another file.")
     outage: Duration = option("5m", "DURATION", "Stop after our network or resolver is down this long; 0 never checks.")
     controls: Annotated[tuple[str, ...], Words] = option(
         (), "HOST,...", "Hosts known to answer TLS. When half of them fail, the round is marked untrustworthy."
@@ -137,6 +167,18 @@ class StudyOptions(WorkOptions, ListOptions):
         None, "RUN", "Take an earlier run's targets, not a list."
     )
     where: Texts = option((), "CONDITION", "Only those of them with such results, as in tfo.supported. Repeatable.")
+
+    # These limit the evidence for a verdict, so a campaign that does not name them gains from a better default.
+    follow_the_default: ClassVar[tuple[str, ...]] = ("tries", "cap")
+
+    @property
+    def shards(self) -> int:
+        return self.shard[1] if self.shard else 1
+
+    @property
+    def takes_page_hosts(self) -> bool:
+        """Whether the targets are the hosts of stored page loads, so that a list only chooses the sites."""
+        return False
 
 
 class PeriodicOptions(StudyOptions):

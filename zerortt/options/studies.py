@@ -1,32 +1,51 @@
 """The options of each study."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, ValidationInfo, field_validator, model_validator
 
 from zerortt.mechanisms.catalogue import CATALOGUE
-from zerortt.options.base import DOH_PATH, FAMILIES_HELP, QUERY, Families, PeriodicOptions, StudyOptions, option
+from zerortt.options.base import (
+    DOH_PATH,
+    FAMILIES_HELP,
+    QUERY,
+    Families,
+    PeriodicOptions,
+    StudyOptions,
+    option,
+    path_option,
+)
 from zerortt.options.values import (
-    PROBE_NAMES,
     CrossingMechanisms,
     Delays,
     Duration,
     File,
     Interval,
     Mechanisms,
-    Probes,
+    Plugins,
     Rounds,
     Shard,
     Subnet,
     Transports,
+    Words,
+    as_tuple,
+    load_plugins,
+    probe_names,
 )
+from zerortt.plugins import BUILT_IN_PROBES, Plugin
 from zerortt.readers.names import parse_name
 
+_DEFAULT_PROBES = "tfo,tls,quic"
 _TRIES = "A fixed number of refusals before the answer is no. Default: as many as rule out a pool's chance."
 
 
 class ScanOptions(PeriodicOptions):
-    probes: Probes = option("tfo,tls,quic", "P,...", f"Any of {', '.join(PROBE_NAMES)}; tls is both versions.")
+    plugin: Plugins = path_option((), "FILE", "A Python file with probes of your own. Repeatable.", exclude=True)
+    probes: Annotated[tuple[str, ...], Words] = option(
+        _DEFAULT_PROBES,
+        "P,...",
+        f"Any of {', '.join(BUILT_IN_PROBES)} and a plug-in's; tls is both versions. Plug-ins add to the default.",
+    )
     subnet: Subnet | None = option(None, "CIDR", "The client subnet that the dns probe sends, to learn the ECS scope.")
     ns_port: int = option(53, "N", "The port of authoritative name servers.", env="ZERORTT_NS_PORT", ge=1, le=65535)
     transports: Transports = option(
@@ -39,6 +58,26 @@ class ScanOptions(PeriodicOptions):
     tries: int | None = option(None, "N", f"{_TRIES} 0 only collects.", ge=0, le=100)
     repeats: int = option(10, "N", "Connections of the timing probe for each protocol.", ge=1, le=1000)
     single_pass: bool = option(False, "", "Do not try again at the end what timed out.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_plugins(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """Load the plug-ins, and move the probe objects among `probes` to them, leaving their names."""
+        named = as_tuple(given.get("probes", _DEFAULT_PROBES))
+        plugins = load_plugins([*as_tuple(given.get("plugin", ())), *(p for p in named if isinstance(p, Plugin))])
+        names = [each.name if isinstance(each, Plugin) else each for each in named]
+        if "probes" not in given:
+            names += [each.name for each in plugins]
+        return {**given, "plugin": plugins, "probes": names}
+
+    @field_validator("probes")
+    @classmethod
+    def _known_probes(cls, names: tuple[str, ...], info: ValidationInfo) -> tuple[str, ...]:
+        return probe_names(names, info.data["plugin"])
+
+    @property
+    def resolver_request(self) -> tuple[str, str]:
+        return self.query, self.doh_path
 
 
 _EVERY_KIND = "tfo,tls12-id,tls12-ticket,tls13-psk,quic-token"
@@ -88,9 +127,13 @@ class SharingOptions(StudyOptions):
         False, "", "Test the hosts of stored page loads, each against those on the same page. A LIST chooses the sites."
     )
 
+    @property
+    def takes_page_hosts(self) -> bool:
+        return self.within_pages
+
 
 class AuditOptions(StudyOptions):
-    policy: File | None = option(None, "FILE", "Limits and waivers, in TOML.")
+    policy: File | None = path_option(None, "FILE", "Limits and waivers, in TOML.")
     fail_on: Literal["info", "low", "medium", "high", "never"] | None = option(
         None, "SEVERITY", "Exit with 1 from this on: info, low, medium, high or never. Default: the policy's, or low."
     )
@@ -107,4 +150,4 @@ class CrawlOptions(StudyOptions):
         False, "", "Instead, time the document with QUIC on and off. QUIC cannot pass the proxy, so at most ten hosts."
     )
     repeats: int = option(20, "N", "With --timing: loads of each host with QUIC, and as many without.", ge=1, le=1000)
-    save: File | None = option(None, "DIR", "Also write each load there as a HAR file, without bodies or cookies.")
+    save: File | None = path_option(None, "DIR", "Also write each load there as a HAR file, without bodies or cookies.")

@@ -2,34 +2,45 @@
 
 import ipaddress
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, InstanceOf
 
 from zerortt.errors import InputError
 from zerortt.mechanisms.catalogue import CATALOGUE
 from zerortt.model import Endpoint
+from zerortt.plugins import BUILT_IN_PROBES, Plugin, load_file
 from zerortt.readers.names import parse_address, parse_host, parse_port
 from zerortt.units import parse_duration
 
-PROBE_NAMES = ("tfo", "tls12", "tls13", "quic", "dns", "resolver", "timing")
 TRANSPORT_PORTS = {"udp": 53, "dot": 853, "doh": 443, "doq": 853}
 _PROBE_GROUPS = {"tls": ("tls12", "tls13")}
 
 
 def _words(value: Any) -> Any:
-    """`a,b`, `["a", "b"]` and `["a,b"]` are the same."""
-    items = value if isinstance(value, list | tuple | set) else [value]
-    return tuple(word for item in items for word in re.split(r"[,\s]+", str(item)) if word)
+    """Split into words, so that `a,b`, `["a", "b"]` and `["a,b"]` are the same."""
+    return tuple(word for item in as_tuple(value) for word in re.split(r"[,\s]+", str(item)) if word)
 
 
-def _probes(names: tuple[str, ...]) -> tuple[str, ...]:
+def probe_names(names: Sequence[str], plugins: Sequence[Plugin]) -> tuple[str, ...]:
+    """Return the probes that the names stand for, in the order in which they run: the built-in ones first."""
     wanted = {probe for name in names for probe in _PROBE_GROUPS.get(name.lower(), (name.lower(),))}
-    if not wanted or not wanted <= set(PROBE_NAMES):
-        raise ValueError(f"choose from {', '.join((*PROBE_NAMES, *_PROBE_GROUPS))}")
-    return tuple(name for name in PROBE_NAMES if name in wanted)
+    known = (*BUILT_IN_PROBES, *sorted(plugin.name for plugin in plugins))
+    if not wanted or not wanted <= set(known):
+        raise ValueError(f"choose from {', '.join((*known, *_PROBE_GROUPS))}; a plug-in's probe needs --plugin FILE")
+    return tuple(name for name in known if name in wanted)
+
+
+def load_plugins(sources: Sequence[object]) -> tuple[Plugin, ...]:
+    """Return the users' probes among the sources, each of which is a probe or the path of a file that defines some."""
+    found: dict[str, Plugin] = {}
+    for source in sources:
+        for plugin in (source,) if isinstance(source, Plugin) else load_file(Path(str(source)).expanduser().absolute()):
+            if found.setdefault(plugin.name, plugin) is not plugin:
+                raise InputError(f"two probes are named {plugin.name}: rename one of the functions")
+    return tuple(plugin for name, plugin in found.items() if name not in BUILT_IN_PROBES)
 
 
 def _mechanisms(names: tuple[str, ...]) -> tuple[str, ...]:
@@ -46,7 +57,7 @@ def _without_early_data(names: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _delays(value: Any) -> tuple[float, ...]:
-    """`5m..1h` stands for every multiple of the first up to the second."""
+    """Parse delays into seconds. `5m..1h` stands for every multiple of the first up to the second."""
     delays: set[float] = set()
     for word in _words(value):
         step, _, end = word.partition("..")
@@ -61,7 +72,7 @@ def _delays(value: Any) -> tuple[float, ...]:
 
 
 def transport_ports(transports: Sequence[str]) -> dict[str, int | None]:
-    """From `dot` or `dot:8853`."""
+    """Return each transport with its port, or None for the usual one, from words like `dot` and `dot:8853`."""
     named = {
         name.lower(): parse_port(port) if port else None for name, _, port in (t.partition(":") for t in transports)
     }
@@ -78,7 +89,7 @@ def _transports(transports: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _subnet(text: str) -> str:
-    """A bare address stands for its /24 or /56, the most that RFC 7871, 11.1 advises revealing."""
+    """Parse a subnet. A bare address stands for its /24 or /56, the most that RFC 7871, 11.1 advises revealing."""
     return str(ipaddress.ip_network(text if "/" in text else f"{text}/{56 if ':' in text else 24}", strict=False))
 
 
@@ -136,6 +147,8 @@ def _rate(rate: float) -> float:
 
 
 def each(parse: Callable[[str], object]) -> AfterValidator:
+    """Return a validator that checks each word with `parse`, and drops repeated ones."""
+
     def check(words: tuple[str, ...]) -> tuple[str, ...]:
         for word in words:
             parse(word.lower())
@@ -152,8 +165,9 @@ def among(choices: Collection[str]) -> AfterValidator:
     return each(check)
 
 
-def _paths(value: Any) -> Any:
-    return (value,) if isinstance(value, str | Path) else value
+def as_tuple(value: Any) -> tuple[Any, ...]:
+    """Let a single value stand for a list of one."""
+    return tuple(value) if isinstance(value, Iterable) and not isinstance(value, str | Mapping) else (value,)
 
 
 Shard = Annotated[tuple[int, int], BeforeValidator(_shard)]
@@ -168,13 +182,13 @@ Range = Annotated[str, AfterValidator(lambda text: str(ipaddress.ip_network(text
 Address = Annotated[str, AfterValidator(parse_address)]
 
 
-Texts = Annotated[tuple[str, ...], BeforeValidator(_paths)]
-Files = Annotated[tuple[File, ...], BeforeValidator(_paths)]
+Texts = Annotated[tuple[str, ...], BeforeValidator(as_tuple)]
+Files = Annotated[tuple[File, ...], BeforeValidator(as_tuple)]
 ResolverAddress = Annotated[str, AfterValidator(_resolver)]
 Contact = Annotated[str, AfterValidator(_contact)]
 RunName = Annotated[str, AfterValidator(_run_name)]
 Subnet = Annotated[str, AfterValidator(_subnet)]
-Probes = Annotated[tuple[str, ...], Words, AfterValidator(_probes)]
+Plugins = tuple[InstanceOf[Plugin], ...]
 Transports = Annotated[tuple[str, ...], Words, AfterValidator(_transports)]
 Delays = Annotated[tuple[float, ...], BeforeValidator(_delays)]
 CrossingMechanisms = Annotated[Mechanisms, AfterValidator(_without_early_data)]

@@ -1,1 +1,1 @@
-"""The studies, and the engine that runs them."""
+"""What is measured: the studies and their probes. `engine` runs them."""

@@ -3,21 +3,24 @@
 from dataclasses import dataclass, replace
 
 from zerortt.engine.step import Work
-from zerortt.engine.study import MISSED, PeriodicStudy, RunState, never_met
+from zerortt.engine.study import Cost, RunState
 from zerortt.engine.visit import Visit
 from zerortt.mechanisms.base import Outcome
 from zerortt.mechanisms.catalogue import CATALOGUE
 from zerortt.model import Failure
 from zerortt.options.studies import ChurnOptions
-from zerortt.scanners.probes.base import Cost, ending
+from zerortt.scanners.base import MISSED, PeriodicStudy, never_met
 from zerortt.scanners.quicsearch import obtain_anywhere
+from zerortt.scanners.trial import status_of
 from zerortt.store.schedule import DueTarget
 from zerortt.store.studytables import ChurnHost, ChurnRound
 from zerortt.store.tables import Observation
 
 
 @dataclass(frozen=True, slots=True)
-class _Look:
+class _Round:
+    """Asks for each mechanism's credential, and notes whether the address is among those `seen` in earlier rounds."""
+
     mechanisms: tuple[str, ...]
     seen: frozenset[str]
 
@@ -31,19 +34,20 @@ class _Look:
                 if isinstance(mechanism, Failure)
                 else await obtain_anywhere(visit, mechanism)
             )
-            row = ChurnRound(**ending(outcome.failure), new_address=is_new, mechanism=name, issued=outcome.issued)
+            row = ChurnRound(**status_of(outcome.failure), new_address=is_new, mechanism=name, issued=outcome.issued)
             visit.keep(row)
 
 
 class Churn(PeriodicStudy[ChurnOptions]):
     name = "churn"
     model = ChurnOptions
-    result = "churn_hosts"
     tables = ("churn", "churn_hosts")
+    judged = ("churn",)
+    why_one_address = "churn measures which one address a returning client meets"
 
     @property
-    def judged(self) -> tuple[str, ...]:
-        return ("churn",)
+    def is_useful_without_tfo(self) -> bool:
+        return True  # The addresses are measured all the same.
 
     @property
     def shortcuts(self) -> tuple[str, ...]:
@@ -54,12 +58,12 @@ class Churn(PeriodicStudy[ChurnOptions]):
         return Cost(usual, 3 * usual)
 
     def work(self, state: RunState, due: DueTarget) -> Work:
-        rounds = state.store.observations(ChurnRound, state.run.run, due.target.id)
-        return _Look(self.shortcuts, frozenset(place.address for place, _ in rounds if place.address))
+        rounds = state.store.observations(ChurnRound, run=state.run.run, target=due.target.id)
+        return _Round(self.shortcuts, frozenset(place.address for place, _ in rounds if place.address))
 
     def conclude(self, state: RunState, due: DueTarget, *, last: bool) -> None:
         target = due.target.id
-        rounds, conclusions = state.store.observations(ChurnRound, state.run.run, target), []
+        rounds, conclusions = state.store.observations(ChurnRound, run=state.run.run, target=target), []
         for name in self.shortcuts:
             mine = [(place, row) for place, row in rounds if row.mechanism == name]
             verdicts = [row.issued for _, row in mine if row.issued is not None]
@@ -72,8 +76,8 @@ class Churn(PeriodicStudy[ChurnOptions]):
                 support_varies=len(set(verdicts)) > 1 if len(verdicts) > 1 else None,
             )
             if not mine:
-                row = replace(row, **ending(MISSED))
+                row = replace(row, **status_of(MISSED))
             elif not verdicts:
                 row = replace(row, status=mine[-1][1].status, detail=mine[-1][1].detail)
             conclusions.append(Observation(mine[0][0] if mine else never_met(state, due), row))
-        state.store.replace("churn_hosts", state.run.run, target, conclusions)
+        state.store.replace("churn_hosts", conclusions, run=state.run.run, target=target)

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 
 from zerortt.engine.executor import MAX_ADDRESSES
 from zerortt.engine.step import Work
-from zerortt.engine.study import RunState, Study
-from zerortt.engine.visit import Visit, as_our_fault
+from zerortt.engine.study import Cost
+from zerortt.engine.visit import Visit, as_failure
 from zerortt.errors import InputError
 from zerortt.ingest.pages import TABLES, Digested, digest
 from zerortt.mechanisms.base import Outcome
@@ -21,11 +21,12 @@ from zerortt.net.recording import Recording
 from zerortt.options.studies import CrawlOptions
 from zerortt.readers.devtools import as_har, requests_of
 from zerortt.readers.loads import Load, located, origin_of
-from zerortt.scanners.probes.base import Cost, ending
+from zerortt.scanners.base import HostStudy
+from zerortt.scanners.trial import status_of
 from zerortt.store.imported import Page
 from zerortt.store.schedule import DueTarget
 from zerortt.store.schema import Time
-from zerortt.store.timingtables import Navigation
+from zerortt.store.studytables import Navigation
 
 MOST_HOSTS = 10
 
@@ -39,46 +40,12 @@ _TIMES = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class Navigating:
-    options: CrawlOptions
-    chromium: Chromium
-
-    async def run(self, visit: Visit) -> None:
-        """A way that fails at first is not repeated."""
-        ways = [False, True]
-        for repeat in range(1, self.options.repeats + 1):
-            rows = [await self._load(visit, Navigation(quic=quic, repeat=repeat)) for quic in ways]
-            ways = [row.quic for row in reversed(rows) if repeat > 1 or row.status == Status.OK]
-            for row in rows:
-                visit.keep(row)
-
-    async def _load(self, visit: Visit, blank: Navigation) -> Navigation:
-        async def load(dialer: Dialer) -> Outcome[Navigation]:
-            # The socket stays unused. Dialling puts the load through the blocklist and the pacer, and into `attempts`.
-            async with dialer.dial(visit.endpoint, socket.SOCK_STREAM):
-                agent, timeout_s = dialer.network.user_agent, self.options.page_timeout
-                entry, browser = await navigate(self.chromium, visit.endpoint, agent, timeout_s, quic=blank.quic)
-            if (entry["nextHopProtocol"] == "h3") != blank.quic:
-                raise Failure(Status.REJECTED, f"the browser used {entry['nextHopProtocol']}")
-            if entry["redirectCount"]:
-                raise Failure(Status.REJECTED, "the document came after a redirect, on a connection that was open")
-            row = replace(
-                blank, protocol=entry["nextHopProtocol"], http_status=entry["responseStatus"], browser=browser
-            )
-            times = {column: round(entry[name], 3) for column, name in _TIMES.items()}
-            return Outcome(facts=replace(row, transfer_bytes=entry["transferSize"], **times))
-
-        outcome = Outcome(failure=visit.failure) if visit.failure else await visit.call("page", "load", load)
-        return outcome.facts or replace(blank, **ending(outcome.failure))
-
-
 _log = logging.getLogger(__name__)
 _USUAL_CONNECTIONS, _MAX_CONNECTIONS = 30, 1000
 
 
-class _Switchboard:
-    """Puts a page's connections through the resolver, the blocklist and the pacer. `failures` are by host."""
+class _PageConnections:
+    """Makes a page's connections, through the resolver, the blocklist and the pacer. `failures` are by host."""
 
     def __init__(self, visit: Visit) -> None:
         self.failures: dict[str, Failure] = {}
@@ -105,7 +72,7 @@ class _Switchboard:
         self.failures[host] = problems[0]
 
     async def _relay(self, call: Call, host: str, address: str) -> Failure | None:
-        """Gives the reason if no connection could be made."""
+        """Connect to the address and relay the browser's bytes. Return the failure if no connection could be made."""
         there = self._visit.to(
             replace(self._visit.place, name=None if host == address else host, address=address, port=call.port)
         )
@@ -134,7 +101,7 @@ class _Switchboard:
 
 
 @dataclass(frozen=True, slots=True)
-class _Load:
+class _PageLoad:
     options: CrawlOptions
     chromium: Chromium
 
@@ -149,21 +116,21 @@ class _Load:
                 again = await self._load(visit, blank)  # The server is alive, so packets may have been lost.
                 found = again if again.page.status == Status.OK else found
         except Exception as error:
-            found = Digested(replace(blank, **ending(error if isinstance(error, Failure) else as_our_fault(error))), ())
+            found = Digested(replace(blank, **status_of(as_failure(error))), ())
         for row in Digested(replace(found.page, site=place.host, rank=place.rank), found.tree).rows(
             place.run, place.target
         ):
             visit.keep(row)
 
     async def _load(self, visit: Visit, blank: Page) -> Digested:
-        options, board, url = self.options, _Switchboard(visit), f"https://{visit.endpoint.authority}/"
-        async with proxy(board.connect) as address:
+        options, connections, url = self.options, _PageConnections(visit), f"https://{visit.endpoint.authority}/"
+        async with proxy(connections.connect) as address:
             agent = visit.context.network.user_agent
             recording = await record(self.chromium, url, address, agent, options.page_timeout, options.settle)
         requests = [r for key, hops in recording.hops.items() for r in requests_of(hops, recording.responses.get(key))]
         load = Load(requests, url, recording.onload)
         found = digest(load, recording.browser) or Digested(blank, ())
-        failure = _failure(recording, board, found)
+        failure = _failure(recording, connections, found)
         if options.save:
             path = options.save / f"{visit.place.run}-{visit.place.target}-{visit.place.host[:200]}.har"
             try:
@@ -171,12 +138,19 @@ class _Load:
                 path.write_text(json.dumps(as_har(replace(load, failure=failure), recording.browser), indent=1))
             except OSError as error:
                 _log.warning("cannot save %s: %s", path, error.strerror)
-        return Digested(replace(found.page, **ending(failure)), found.tree) if failure else found
+        return Digested(replace(found.page, **status_of(failure)), found.tree) if failure else found
 
 
-def _failure(recording: Recording, board: _Switchboard, found: Digested) -> Failure | None:
-    """The proxy knows better than the browser why a connection failed. A tree that we cut short is not the site's."""
-    failures = [board.failures[node.host] for node in found.tree if not node.answered and node.host in board.failures]
+def _failure(recording: Recording, connections: _PageConnections, found: Digested) -> Failure | None:
+    """Return why the page did not load completely, or None.
+
+    The proxy knows better than the browser why a connection failed. A tree that we cut short is not the site's.
+    """
+    failures = [
+        connections.failures[node.host]
+        for node in found.tree
+        if not node.answered and node.host in connections.failures
+    ]
     if ours := next((failure for failure in failures if failure.status == Status.LOCAL_ERROR), None):
         return ours
     if not found.page.http_status and failures:
@@ -192,41 +166,70 @@ def _failure(recording: Recording, board: _Switchboard, found: Digested) -> Fail
         if status:
             return Failure(Status.REJECTED, f"the document is an error page, HTTP {status}")
         host = (origin_of(recording.hops[recording.document][-1]["request"]["url"]) or ("",))[0]
-        return board.failures.get(host) or Failure(Status.PROTOCOL_ERROR, "the document got no answer")
-    if board.calls > _MAX_CONNECTIONS:
+        return connections.failures.get(host) or Failure(Status.PROTOCOL_ERROR, "the document got no answer")
+    if connections.calls > _MAX_CONNECTIONS:
         return Failure(Status.BLOCKED, f"the page wanted more than {_MAX_CONNECTIONS:,} connections")
     if not (recording.onload or recording.error):
         return Failure(Status.TIMEOUT, "no load event within --page-timeout")
     return None
 
 
-class Crawl(Study[CrawlOptions]):
+@dataclass(frozen=True, slots=True)
+class _TimedLoads:
+    """The work of `--timing`: loads a host's document again and again, with QUIC on and off in turn."""
+
+    options: CrawlOptions
+    chromium: Chromium
+
+    async def run(self, visit: Visit) -> None:
+        """Load the document. If the first load with or without QUIC fails, that kind is not repeated."""
+        ways = [False, True]
+        for repeat in range(1, self.options.repeats + 1):
+            rows = [await self._load(visit, Navigation(quic=quic, repeat=repeat)) for quic in ways]
+            ways = [row.quic for row in reversed(rows) if repeat > 1 or row.status == Status.OK]
+            for row in rows:
+                visit.keep(row)
+
+    async def _load(self, visit: Visit, blank: Navigation) -> Navigation:
+        async def load(dialer: Dialer) -> Outcome[Navigation]:
+            # The socket stays unused. Dialling puts the load through the blocklist and the pacer, and into `attempts`.
+            async with dialer.dial(visit.endpoint, socket.SOCK_STREAM):
+                agent, timeout_s = dialer.network.user_agent, self.options.page_timeout
+                entry, browser = await navigate(self.chromium, visit.endpoint, agent, timeout_s, quic=blank.quic)
+            if (entry["nextHopProtocol"] == "h3") != blank.quic:
+                raise Failure(Status.REJECTED, f"the browser used {entry['nextHopProtocol']}")
+            if entry["redirectCount"]:
+                raise Failure(Status.REJECTED, "the document came after a redirect, on a connection that was open")
+            row = replace(
+                blank, protocol=entry["nextHopProtocol"], http_status=entry["responseStatus"], browser=browser
+            )
+            times = {column: round(entry[name], 3) for column, name in _TIMES.items()}
+            return Outcome(facts=replace(row, transfer_bytes=entry["transferSize"], **times))
+
+        outcome = Outcome(failure=visit.failure) if visit.failure else await visit.call("page", "load", load)
+        return outcome.facts or replace(blank, **status_of(outcome.failure))
+
+
+class Crawl(HostStudy[CrawlOptions]):
     name = "crawl"
     model = CrawlOptions
-    result = "pages"
+    why_one_address = "crawl loads each page once, as a browser does, from the first address that answers"
 
     def __init__(self, options: CrawlOptions) -> None:
         super().__init__(options)
         self._chromium = find_chromium(options.chromium, options.ca_file)
         self.tables = ("navigations",) if options.timing else TABLES
+        self.judged = self.tables[:1]
         if options.timing and (options.save or options.source):
             raise InputError("--timing takes neither --save nor --source: the browser connects by itself")
         if options.save and any(path.exists() and not path.is_dir() for path in (options.save, *options.save.parents)):
             raise InputError(f"--save {options.save} is not a folder: choose another")
 
     @property
-    def shortcuts(self) -> tuple[str, ...]:
-        return ()
-
-    @property
     def steps_at_once(self) -> int:
         return 1 if self.options.timing else self.options.at_once
 
-    @property
-    def judged(self) -> tuple[str, ...]:
-        return self.tables[:1] if self.options.timing else (self.result,)
-
-    def check_size(self, targets: int) -> None:
+    def check_size(self, targets: int, connections: Cost) -> None:
         if not self.options.timing:
             return
         if targets > MOST_HOSTS:
@@ -240,5 +243,5 @@ class Crawl(Study[CrawlOptions]):
             return Cost(2 * self.options.repeats, 14 * self.options.repeats)
         return Cost(_USUAL_CONNECTIONS, _MAX_CONNECTIONS, _USUAL_CONNECTIONS)
 
-    def work(self, state: RunState, due: DueTarget) -> Work:
-        return (Navigating if self.options.timing else _Load)(self.options, self._chromium)
+    def fixed_work(self, due: DueTarget) -> Work:
+        return (_TimedLoads if self.options.timing else _PageLoad)(self.options, self._chromium)

@@ -21,6 +21,8 @@ _CHANCE = 0.05
 
 @dataclass(frozen=True, slots=True)
 class HitRate:
+    """How many presentations of a host's own fresh credentials were honoured."""
+
     hits: int = 0
     presentations: int = 0
 
@@ -30,7 +32,7 @@ class HitRate:
 
     @property
     def misses_for_refusal(self) -> int | None:
-        """None if it would take more presentations than a host should be asked for."""
+        """How many misses in a row count as a refusal. None if that is more than a host should be asked for."""
         if self.hits == self.presentations >= ENOUGH_HITS:
             return 1
         n, missed = self.presentations, self.presentations - self.hits
@@ -42,8 +44,11 @@ class HitRate:
 
 
 async def calibrate(visit: Visit, mechanism: Mechanism[object], first: Outcome[object]) -> Trial[object]:
-    """A trial that goes on after its first acceptance, until the hit rate is settled. `first` obtained a credential."""
-    async with visit.alone():
+    """Run a trial that goes on after its first acceptance, until the hit rate is settled.
+
+    `first` is the outcome that obtained the first credential.
+    """
+    async with visit.exclusive():
         whole = latest = await run_trial(visit, mechanism, first, Plan())
         failures = 0
         while whole.verdict and not rate_of(whole).settled and failures < MAX_FAILURES:
@@ -61,9 +66,9 @@ def rate_of(trial: Trial[object]) -> HitRate:
 
 
 async def count_hits(visit: Visit, mechanism: Mechanism[object], wanted: int) -> Trial[object]:
-    """Present the host's own credentials until `wanted` are honoured in a row, which is true, or one is not."""
+    """Present the host's own credentials. The verdict is true after `wanted` acceptances in a row."""
     answered: list[Outcome[object]] = []
-    async with visit.alone():
+    async with visit.exclusive():
         obtained = await visit.obtain(mechanism)
         while len(answered) < wanted:
             trial = await run_trial(visit, mechanism, obtained, Plan(tries=1))

@@ -27,15 +27,15 @@ _LEVELS = (
     ("address",),
     ("network",),
 )
-_SECOND_OPINIONS = (("key",), ("certificate",))
+_TESTED_TWICE = (("key",), ("certificate",))
 _SAMPLE_SHARE, _MIN_SAMPLE, _MAX_SAMPLE = 0.1, 20, 3000
 
 
 @dataclass(slots=True)
 class Servers:
-    """What is known of the servers behind the names that have one listener and one certificate.
+    """What is known of the servers behind the names that have the same address, port and certificate.
 
-    `hits` counts their own credentials honoured without a miss.
+    `hits` counts their own credentials that were honoured without a miss.
     """
 
     hits: int = 0
@@ -44,11 +44,11 @@ class Servers:
 
 @dataclass(slots=True, kw_only=True)
 class Member:
-    """A host that honours its own credentials.
+    """A host that honours its own credentials, and so can be tested against others.
 
-    It may take part in `tests` more tests and get `budget` more connections. Being shown a credential costs it between
-    `least_cost` and `most_cost` of them. It meets only those with whom it is in one of its `circles`, such as the pages
-    that it is on.
+    It may take part in `tests` more tests and get `budget` more connections. Presenting a credential to it takes
+    between `least_cost` and `most_cost` of them. It is paired only with hosts on one of its `pages`; without
+    `--within-pages`, all hosts are on page 0.
     """
 
     place: Place
@@ -59,7 +59,7 @@ class Member:
     least_cost: int = 1
     most_cost: Callable[[Servers], int] = field(default=lambda _: 1)
     servers: Servers = field(default_factory=Servers)
-    circles: Sequence[int] = (0,)
+    pages: Sequence[int] = (0,)
     quic_endpoint: Endpoint | None = None
 
     def trait(self, name: str) -> Hashable | None:
@@ -71,12 +71,12 @@ class Member:
 
     @property
     def can_be_tested(self) -> bool:
-        """A pair is two tests: the host issues one credential and is shown one."""
+        """Whether it has room for a pair, which is two tests: it issues one credential and is presented one."""
         return self.tests >= 2 and self.budget > self.least_cost
 
     @property
     def allowance(self) -> int:
-        """The connections that showing it a credential may take."""
+        """The connections that presenting a credential to it may take."""
         return min(self.most_cost(self.servers), self.budget - 1)
 
 
@@ -104,7 +104,7 @@ class Groups:
         return target
 
     def note(self, issuer: int, host: int, accepted: bool | None) -> None:
-        """Acceptance both ways joins two groups. A refusal either way parts the pair."""
+        """Record a test. Acceptance both ways joins two groups, and a refusal either way keeps the pair apart."""
         key = min(issuer, host), max(issuer, host)
         for target in key:
             self.members[target].tests -= 1
@@ -120,26 +120,26 @@ class Groups:
         return (min(a, b), max(a, b)) in self._tested
 
     def refusals(self) -> Counter[frozenset[int]]:
-        """How many pairs of members parted each two groups."""
+        """Count for each two groups the pairs of their members that were found not to share."""
         return Counter(frozenset(map(self.group_of, pair)) for pair, shared in self._tested.items() if shared is False)
 
     def classes(self, level: Iterable[str]) -> Iterator[dict[int, list[Member]]]:
-        """The members of each class by group, where it spans more than one."""
+        """Yield each set of members that have these traits in common and span several groups, by group."""
         found: dict[Hashable, dict[int, list[Member]]] = defaultdict(lambda: defaultdict(list))
         for target, member in self.members.items():
             if None not in (traits := tuple(member.trait(name) for name in level)):
-                for circle in member.circles:
-                    found[circle, traits][self.group_of(target)].append(member)
+                for page in member.pages:
+                    found[page, traits][self.group_of(target)].append(member)
         return (groups for groups in found.values() if len(groups) > 1)
 
     def without_a_verdict(self) -> set[int]:
-        """The groups of the pairs that were tested in vain, unless other members settled them."""
+        """Return the groups of the pairs whose test gave no verdict, unless other members have settled it."""
         refusals = self.refusals()
         pairs = (frozenset(map(self.group_of, pair)) for pair, shared in self._tested.items() if shared is not False)
         return {group for pair in pairs if len(pair) == 2 and not refusals[pair] for group in pair}
 
     def unresolved(self) -> set[int]:
-        """The groups that have a candidate against which they were never told apart."""
+        """Return the groups that have a candidate from which they were never told apart."""
         refusals, open_groups = self.refusals(), set()
         parted: dict[int, set[int]] = defaultdict(set)
         for pair in (pair for pair in refusals if len(pair) == 2):
@@ -153,41 +153,44 @@ class Groups:
         return open_groups
 
 
-def everyone(groups: Groups) -> Iterator[Pair]:
-    """All untested pairs, each from the first circle that both are in."""
-    circles = defaultdict(list)
+def all_pairs(groups: Groups) -> Iterator[Pair]:
+    """Yield every untested pair once, for the first page that both hosts are on."""
+    pages = defaultdict(list)
     for member in groups.members.values():
-        for circle in member.circles:
-            circles[circle].append(member)
-    for circle, members in circles.items():
+        for page in member.pages:
+            pages[page].append(member)
+    for page, members in pages.items():
         for a, b in combinations(members, 2):
-            if min(set(a.circles) & set(b.circles)) == circle and not groups.was_tested(a.place.target, b.place.target):
+            if min(set(a.pages) & set(b.pages)) == page and not groups.was_tested(a.place.target, b.place.target):
                 yield Pair(a, b, "exhaustive")
 
 
-def waves(groups: Groups, *, unlike_too: bool = False) -> Iterator[list[Pair]]:
-    """Each wave is planned from the results of those before it. `unlike_too` spends what is left on any pairs."""
-    levels = [*((level, 1) for level in _LEVELS), *((level, 2) for level in _SECOND_OPINIONS)]
+def batches(groups: Groups, *, unlike_too: bool = False) -> Iterator[list[Pair]]:
+    """Yield batches of pairs, each planned from the results of those before it.
+
+    With `unlike_too`, the tests that are left at the end go to pairs without a common trait.
+    """
+    levels = [*((level, 1) for level in _LEVELS), *((level, 2) for level in _TESTED_TWICE)]
     for level, wanted in [*levels, ((), 1)] if unlike_too else levels:
         reach = 1
-        while wave := _wave(groups, level, wanted, reach):
-            yield wave
+        while batch := _batch(groups, level, wanted, reach):
+            yield batch
             reach *= 2
 
 
-def _wave(groups: Groups, level: tuple[str, ...], wanted: int, reach: int) -> list[Pair]:
-    """Every group meets up to `reach` new neighbours on each side.
+def _batch(groups: Groups, level: tuple[str, ...], wanted: int, reach: int) -> list[Pair]:
+    """Pair every group with up to `reach` new neighbours on each side, until `wanted` refusals part them.
 
     A pair is planned only if both hosts have tests left, and the connections that it may take are set aside for it.
     """
-    refusals, wave = groups.refusals(), []
+    refusals, batch = groups.refusals(), []
     pairs, reserved = Counter[int](), Counter[int]()
 
     def is_free(member: Member) -> bool:
         target = member.place.target
         return member.tests - 2 * pairs[target] >= 2 and member.budget - reserved[target] > member.allowance
 
-    def payer(members: list[Member], other: Member | None = None) -> Member | None:
+    def free_member(members: list[Member], other: Member | None = None) -> Member | None:
         while members and not is_free(members[-1]):
             members.pop()
         fitting = filter(is_free, reversed(members))
@@ -204,22 +207,22 @@ def _wave(groups: Groups, level: tuple[str, ...], wanted: int, reach: int) -> li
         for at, group in enumerate(order):
             met = 0
             for other in (order[later] for later in range(at + 1, len(order))):
-                if met == reach or not payer(able[group]):
+                if met == reach or not free_member(able[group]):
                     break
-                if refusals[frozenset((group, other))] >= wanted or not (b := payer(able[other])):
+                if refusals[frozenset((group, other))] >= wanted or not (b := free_member(able[other])):
                     continue
-                if a := payer(able[group], b):
-                    wave.append(Pair(a, b, "+".join(level) or "page", (a.allowance, b.allowance)))
-                    refusals[frozenset((group, other))] = wanted  # so that another circle does not plan them again
+                if a := free_member(able[group], b):
+                    batch.append(Pair(a, b, "+".join(level) or "page", (a.allowance, b.allowance)))
+                    refusals[frozenset((group, other))] = wanted  # so that another page does not plan them again
                     met += 1
                     for member in (a, b):
                         pairs[member.place.target] += 1
                         reserved[member.place.target] += 1 + member.allowance
-    return wave
+    return batch
 
 
 def sample(groups: Groups, seed: int) -> list[Pair]:
-    """Random pairs that no trait makes candidates, each host in at most one. They show what the traits miss."""
+    """Return random pairs that have no trait in common, each host in at most one. They show what the traits miss."""
     members = list(groups.members.values())
     pairs: list[Pair] = []
     random.Random(seed).shuffle(members)

@@ -11,13 +11,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from zerortt.engine.study import RunState, Study, conclude_again
-from zerortt.mechanisms.catalogue import CATALOGUE
 from zerortt.net.pacer import network_of
-from zerortt.options.base import StudyOptions
 from zerortt.store import retractions
 from zerortt.store.retractions import AgedPresentation, Span, TfoAnswer
-from zerortt.store.schedule import Schedule
 from zerortt.store.writer import StoreWriter
 
 NETWORKS_WITHOUT_COOKIE = 200
@@ -37,23 +33,6 @@ class Retracted:
     doubts: list[str] = field(default_factory=list)
 
 
-def check_path(state: RunState, study: Study[StudyOptions], *, over: bool) -> list[str]:
-    """Search the rounds that have ended for both faults, and draw the conclusions anew. Gives the doubts."""
-    store, run = state.store, state.run.run
-    if not (over or study.rounds > 1):  # What follows a single round derives more rows from it.
-        return []
-    schedule = Schedule(store, run, state.run.started)
-    with store.writing():
-        rounds = schedule.take_finished_rounds()
-        found = [retract_stripped_tfo(store, run, number) for number in rounds if study.asks_for_cookies]
-        if rounds and "presentations" in study.tables:
-            found.append(
-                retract_common_ends(store, run, (name for name in study.shortcuts if CATALOGUE[name].address_bound))
-            )
-        conclude_again(state, study, {target for each in found for target in each.targets})
-    return list(dict.fromkeys(doubt for each in found for doubt in each.doubts))
-
-
 def retract_stripped_tfo(store: StoreWriter, run: int, round: int) -> Retracted:
     """Make null the "no cookie" verdicts of a finished round that our path may have caused."""
     found = Retracted()
@@ -66,7 +45,11 @@ def retract_stripped_tfo(store: StoreWriter, run: int, round: int) -> Retracted:
 
 
 def stripped_spans(answers: Sequence[TfoAnswer]) -> Iterator[tuple[float, float, str]]:
-    """Each time from one cookie to the next in which a control host gave none. Or all of it, if nobody gave one."""
+    """Yield the periods in which our path may have stripped the option, each with the reason.
+
+    That is the time from one cookie to the next if a control host gave none in between, or all of it if nobody gave
+    one.
+    """
     cookies = [-math.inf, *(answer.time for answer in answers if answer.gave_cookie), math.inf]
     failed = {bisect_right(cookies, each.time) for each in answers if each.is_control and not each.gave_cookie}
     for following in sorted(failed):
@@ -92,7 +75,7 @@ def retract_common_ends(store: StoreWriter, run: int, mechanisms: Iterable[str])
 
 
 def ended_together(presentations: Sequence[AgedPresentation]) -> set[AgedPresentation]:
-    """The refusals that span a time in which several networks' credentials ended, and hardly any outlived."""
+    """Return the refusals that span a time in which several networks' credentials ended, and hardly any survived."""
     times = list(_times_of_common_end(presentations))
     starts, ends = [start for start, _ in times], [end for _, end in times]
     return {
@@ -103,7 +86,10 @@ def ended_together(presentations: Sequence[AgedPresentation]) -> set[AgedPresent
 
 
 def _times_of_common_end(presentations: Sequence[AgedPresentation]) -> Iterator[tuple[float, float]]:
-    """One survivor proves little, since some servers do not bind their credentials. A quarter of one kind does."""
+    """Yield the periods in which credentials of several networks ended together.
+
+    One survivor proves little, since some servers do not bind credentials to an address. A quarter of one kind does.
+    """
     events = sorted(
         (moment, change, each)
         for since, each in _tested_spans(presentations)
@@ -122,7 +108,7 @@ def _times_of_common_end(presentations: Sequence[AgedPresentation]) -> Iterator[
 
 
 def _tested_spans(presentations: Iterable[AgedPresentation]) -> Iterator[tuple[float, AgedPresentation]]:
-    """Each acceptance, and each first refusal, with the time from which on it tested the host's credentials."""
+    """Yield each acceptance and each first refusal, with the time since which it tests the host's credentials."""
     known_good: dict[tuple[int, str], float | None] = {}
     for each in presentations:
         if each.is_renewal:

@@ -2,18 +2,17 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from enum import StrEnum
 from ipaddress import ip_address
 from typing import TypeVar
 
 from dns.rdatatype import RdataType
 
 from zerortt.engine.visit import Visit
-from zerortt.mechanisms import tls12, tls13
 from zerortt.mechanisms.base import Mechanism, Outcome
 from zerortt.mechanisms.catalogue import CATALOGUE
-from zerortt.mechanisms.tls import TlsFacts
 from zerortt.model import Endpoint, Failure, Service, Status
-from zerortt.store.probetables import FoundBy
+from zerortt.scanners.http import earlier_head
 from zerortt.wire.alternatives import Alternative, h3_in_alt_svc, h3_in_https
 from zerortt.wire.dns import https_name, read_https
 
@@ -23,7 +22,14 @@ MOST_ENDPOINTS = 4
 SILENT_OR_CLOSED = (Status.TIMEOUT, Status.REFUSED, Status.UNREACHABLE)
 
 _MAX_HTTPS_ALIASES = 4
-_WAITING = replace(tls13.PSK, timed=True)
+
+
+class FoundBy(StrEnum):
+    """How a host's QUIC endpoint became known."""
+
+    USUAL_PORT = "usual_port"
+    HTTPS_RECORD = "https_record"
+    ALT_SVC = "alt_svc"
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +41,10 @@ class Advertised:
 
 
 async def obtain_anywhere(visit: Visit, mechanism: Mechanism[F]) -> Outcome[F]:
-    """A study's first `obtain` of any mechanism. Once QUIC is found elsewhere, the visit goes there by itself."""
+    """Obtain a credential, looking for QUIC where the host advertises it if the usual port gives no answer.
+
+    Once QUIC is found elsewhere, the visit's later calls go there by themselves.
+    """
     outcome = await visit.obtain(mechanism)
     if CATALOGUE[mechanism.name].over_quic and not visit.quic_endpoint and may_be_elsewhere(visit, outcome):
         outcome, _ = await obtain_where_advertised(visit, mechanism, outcome, await find_advertised(visit))
@@ -54,7 +63,7 @@ async def find_advertised(visit: Visit) -> Advertised:
 async def obtain_where_advertised(
     visit: Visit, mechanism: Mechanism[F], at_usual_port: Outcome[F], advertised: Advertised
 ) -> tuple[Outcome[F], FoundBy | None]:
-    """The outcome at the first advertised endpoint that answers, which becomes the visit's `quic_endpoint`."""
+    """Return the outcome at the first advertised endpoint that answers, and make it the visit's `quic_endpoint`."""
     sources = {FoundBy.HTTPS_RECORD: advertised.https_record, FoundBy.ALT_SVC: advertised.alt_svc}
     tried, failure = {(visit.endpoint.address, visit.endpoint.port)}, at_usual_port.failure
     for found_by, alternative in ((by, each) for by, listed in sources.items() for each in listed or ()):
@@ -79,7 +88,7 @@ def _at(alternative: Alternative, failure: Failure) -> Failure:
 
 
 async def _endpoints_of(visit: Visit, alternative: Alternative) -> list[Endpoint]:
-    """The handshake and the request keep the origin's name (RFC 7838, 2.3 and 2.4)."""
+    """Resolve an advertised endpoint. The handshake and the request keep the origin's name (RFC 7838, 2.3 and 2.4)."""
     origin, addresses = visit.endpoint, None
     with suppress(ValueError):
         addresses = [str(ip_address(alternative.host))]
@@ -109,13 +118,5 @@ async def _in_https_record(visit: Visit) -> tuple[Alternative, ...] | None:
 
 
 async def _in_alt_svc(visit: Visit) -> tuple[Alternative, ...] | None:
-    """From the answer that an earlier TLS 1.3 connection got. Without one, or without TLS 1.3, it asks itself."""
-    over_tcp = visit.first_outcomes.get(tls13.PSK.name) or await visit.obtain(tls13.PSK, "query")
-    if over_tcp.supported is False:
-        over_tcp = await visit.obtain(tls12.ASKING, "query")
-    elif isinstance(over_tcp.facts, TlsFacts) and not over_tcp.facts.answers and not over_tcp.failure:
-        over_tcp = await visit.obtain(_WAITING, "query")  # The tickets came, and we left before a slow answer did.
-    facts = over_tcp.facts
-    if not (isinstance(facts, TlsFacts) and facts.answers):
-        return None
-    return h3_in_alt_svc(facts.answers[0].alt_svc, visit.endpoint.host)
+    answer = await earlier_head(visit)
+    return h3_in_alt_svc(", ".join(answer.headers("alt-svc")), visit.endpoint.host) if answer else None

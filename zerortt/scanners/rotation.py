@@ -7,7 +7,7 @@ from itertools import groupby
 from typing import Final
 
 from zerortt.engine.step import Work
-from zerortt.engine.study import MISSED, PeriodicStudy, RunState, never_met
+from zerortt.engine.study import Cost, RunState
 from zerortt.engine.visit import Visit
 from zerortt.mechanisms.base import Mechanism, Outcome
 from zerortt.mechanisms.catalogue import CATALOGUE
@@ -15,11 +15,11 @@ from zerortt.mechanisms.serverpools import HITS_FOR_ONE_SERVER
 from zerortt.model import Credential, Failure
 from zerortt.net import runclock
 from zerortt.options.studies import RotationOptions
+from zerortt.scanners.base import MISSED, PeriodicStudy, never_met
 from zerortt.scanners.hitrate import count_hits
-from zerortt.scanners.probes.base import Cost, ending, pool_seen
 from zerortt.scanners.probes.handshake import keep_tickets, samples_of
 from zerortt.scanners.quicsearch import MOST_ENDPOINTS, obtain_anywhere
-from zerortt.scanners.trial import Plan, Trial, most_presentations, run_trial
+from zerortt.scanners.trial import Plan, Trial, most_presentations, pool_seen, run_trial, status_of
 from zerortt.store import lapses
 from zerortt.store.probetables import Ticket
 from zerortt.store.schedule import DueTarget
@@ -40,13 +40,132 @@ _CLOCK_ERROR_S = 8 * 86400  # the time may be that of expiry, up to seven days a
 _OUTLIVED = "the tickets open alike while older ones are refused within their hint: a header, or a short lifetime"
 
 
+MIN_SAMPLES, MAX_SAMPLES = 2, 12
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class _Collect:
+    """One round: collects tickets, presents the last round's `older` ones, and may `hold` new ones for the next."""
+
+    mechanisms: tuple[str, ...]
+    older: tuple[Credential, ...]
+    hold: bool
+
+    async def run(self, visit: Visit) -> None:
+        for name in self.mechanisms:
+            mechanism = visit.mechanism(name, later_or_elsewhere=True)
+            if isinstance(mechanism, Failure):
+                visit.keep(Presentation(**status_of(mechanism), mechanism=name, role=FRESH))
+                continue
+            first = latest = await obtain_anywhere(visit, mechanism)
+            taken = 1
+            # A key name must be seen on two connections, and a pool shows its keys one connection at a time.
+            while latest.credentials and taken < MAX_SAMPLES:
+                if taken >= MIN_SAMPLES and all_named(samples_of(visit, [name])):
+                    break
+                latest, taken = await visit.obtain(mechanism), taken + 1
+            keep_tickets(visit, [name])
+            row = Presentation(**status_of(first.failure), mechanism=name, role=FRESH, issued=first.issued)
+            visit.keep(replace(row, pool_seen=pool_seen(visit, first)))
+            if older := next((credential for credential in self.older if credential.mechanism == name), None):
+                await _present_older(visit, mechanism, older)
+            if self.hold and latest.credentials:
+                visit.output.credentials.append(
+                    StoredCredential(latest.credentials[-1], visit.place.round + 1, visit.place.round + 1, AGED)
+                )
+
+
+async def _present_older(visit: Visit, mechanism: Mechanism[object], older: Credential) -> None:
+    """Present the last round's credential, to see whether its key is still accepted.
+
+    A refusal counts only within the hint, at the issuer's address, and where it cannot be a pool's chance.
+    """
+    hint_s = older.hint_s or (0 if CATALOGUE[mechanism.name].zero_hint_discards else None)
+    near_its_end = hint_s is not None and runclock.now() - older.issued_at > 0.9 * hint_s - 1
+    if near_its_end or older.issuer.address != visit.endpoint_for(mechanism.name).address:
+        return
+    at_pool = visit.pool.seen
+    trial = await run_trial(visit, mechanism, Outcome(credentials=(older,)), Plan(None if at_pool else 1, foreign=True))
+    verdict = trial.verdict
+    if verdict is False:
+        control = count_hits(visit, mechanism, HITS_FOR_ONE_SERVER) if not at_pool else _honours_fresh(visit, mechanism)
+        verdict = False if (await control).verdict else None
+    row = Presentation(
+        **status_of(trial.failure, note=trial.note),
+        mechanism=mechanism.name,
+        role=AGED,
+        hint_s=older.hint_s,
+        age_s=trial.outcomes[-1].age_s if trial.outcomes else None,
+        accepted=verdict,
+        presentations=len(trial.outcomes),
+        acceptances=trial.acceptances,
+    )
+    visit.keep(row)
+
+
+async def _honours_fresh(visit: Visit, mechanism: Mechanism[object]) -> Trial[object]:
+    return await run_trial(visit, mechanism, await visit.obtain(mechanism), Plan())
+
+
+class Rotation(PeriodicStudy[RotationOptions]):
+    name = "rotation"
+    model = RotationOptions
+    tables = ("tickets", "presentations", "keys")
+    judged = ("presentations",)
+    presents_later_or_elsewhere = True
+
+    @property
+    def shortcuts(self) -> tuple[str, ...]:
+        return self.options.mechanisms
+
+    def cost(self, targets: int) -> Cost:
+        each = self.rounds * len(self.shortcuts)
+        return Cost(each * (MIN_SAMPLES + 1), each * (MAX_SAMPLES + MOST_ENDPOINTS + 2 + 2 * most_presentations(None)))
+
+    def check_credentials(self, state: RunState) -> None:
+        """Only warn of a missing file. Key names need no credentials, so stopping would cost more than going on."""
+        if self.rounds > 1 and state.store.has_rows("tickets", state.run.run) and not state.vault.knows_run():
+            _log.warning("%s lacks the last round's tickets, so the next round presents none", state.vault.path)
+
+    def work(self, state: RunState, due: DueTarget) -> Work:
+        older = tuple(held.credential for held in state.vault.take(due.target.id, due.round))
+        return _Collect(self.shortcuts, older, hold=due.round < self.rounds)
+
+    def conclude(self, state: RunState, due: DueTarget, *, last: bool) -> None:
+        store, run, target = state.store, state.run.run, due.target.id
+        left_out = lapses.wrongly_dated(store, run)
+        tickets = [seen for seen in store.observations(Ticket, run=run, target=target) if seen[0].round not in left_out]
+        presentations = [
+            seen for seen in store.observations(Presentation, run=run, target=target) if seen[0].round not in left_out
+        ]
+        if not presentations:
+            blanks = (KeySpan(**status_of(MISSED), mechanism=name) for name in self.shortcuts)
+            store.replace("keys", [Observation(never_met(state, due), row) for row in blanks], run=run, target=target)
+            return
+        place = presentations[0][0]
+        lifetimes = store.observations(LifetimeInterval, host=place.host, port=place.port, family=place.family)
+        conclusions = [
+            Observation(place, row)
+            for name in self.shortcuts
+            for row in key_spans(
+                name,
+                [seen for seen in tickets if seen[1].mechanism == name],
+                [seen for seen in presentations if seen[1].mechanism == name],
+                next((row for _, row in reversed(lifetimes) if row.mechanism == name and row.accepted_s), None),
+            )
+        ]
+        store.replace("keys", conclusions, run=run, target=target)
+
+
 def key_spans(
     mechanism: str,
     tickets: Sequence[tuple[Place, Ticket]],
     presentations: Sequence[tuple[Place, Presentation]],
     lifetime: LifetimeInterval | None,
 ) -> list[KeySpan]:
-    """A row for each key, or one row that says why there is none."""
+    """Return a row for each key that a host's tickets name, or one row that says why they name none."""
     older = [row for _, row in presentations if row.role == AGED]
     blank = KeySpan(
         mechanism=mechanism,
@@ -104,132 +223,15 @@ def key_spans(
 
 
 def _unless_clock(names: dict[Sample, bytes], began: float) -> dict[Sample, bytes]:
-    """Tickets that open with the time of day change their start too, under one key."""
+    """Return no names if they are really times: tickets that begin with the time change their start under one key."""
     times = (int.from_bytes(name, order) for name in names.values() for order in _BYTE_ORDERS)
     return {} if any(abs(time - began) < _CLOCK_ERROR_S for time in times) else names
 
 
 def _servers(sightings: Iterable[Sequence[Place]]) -> dict[str | None, set[str | None]]:
-    """For each address, those that common keys tie it to."""
+    """Return for each address the addresses that are tied to it by common keys."""
     tied: dict[str | None, set[str | None]] = {}
     for places in sightings:
         joined = {address for place in places for address in tied.get(place.address, {place.address})}
         tied |= dict.fromkeys(joined, joined)
     return tied
-
-
-MIN_SAMPLES, MAX_SAMPLES = 2, 12
-
-_log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True, slots=True)
-class _Collect:
-    mechanisms: tuple[str, ...]
-    older: tuple[Credential, ...]
-    hold: bool
-
-    async def run(self, visit: Visit) -> None:
-        for name in self.mechanisms:
-            mechanism = visit.mechanism(name, chosen_cookie=True)
-            if isinstance(mechanism, Failure):
-                visit.keep(Presentation(**ending(mechanism), mechanism=name, role=FRESH))
-                continue
-            first = latest = await obtain_anywhere(visit, mechanism)
-            taken = 1
-            # A name needs two witnesses, and a pool shows its keys one connection at a time.
-            while latest.credentials and taken < MAX_SAMPLES:
-                if taken >= MIN_SAMPLES and all_named(samples_of(visit, [name])):
-                    break
-                latest, taken = await visit.obtain(mechanism), taken + 1
-            keep_tickets(visit, [name])
-            row = Presentation(**ending(first.failure), mechanism=name, role=FRESH, issued=first.issued)
-            visit.keep(replace(row, pool_seen=pool_seen(visit, first)))
-            if older := next((credential for credential in self.older if credential.mechanism == name), None):
-                await _present_older(visit, mechanism, older)
-            if self.hold and latest.credentials:
-                visit.held.append(
-                    StoredCredential(latest.credentials[-1], visit.place.round + 1, visit.place.round + 1, AGED)
-                )
-
-
-async def _present_older(visit: Visit, mechanism: Mechanism[object], older: Credential) -> None:
-    """A refusal tells of the key only within the hint, at the issuer, and where it is not a pool's chance."""
-    hint_s = older.hint_s or (0 if CATALOGUE[mechanism.name].zero_hint_discards else None)
-    near_its_end = hint_s is not None and runclock.now() - older.issued_at > 0.9 * hint_s - 1
-    if near_its_end or older.issuer.address != visit.endpoint_for(mechanism.name).address:
-        return
-    at_pool = visit.pool.seen
-    trial = await run_trial(visit, mechanism, Outcome(credentials=(older,)), Plan(None if at_pool else 1, foreign=True))
-    verdict = trial.verdict
-    if verdict is False:
-        control = count_hits(visit, mechanism, HITS_FOR_ONE_SERVER) if not at_pool else _honours_fresh(visit, mechanism)
-        verdict = False if (await control).verdict else None
-    row = Presentation(
-        **ending(trial.failure, note=trial.note),
-        mechanism=mechanism.name,
-        role=AGED,
-        hint_s=older.hint_s,
-        age_s=trial.outcomes[-1].age_s if trial.outcomes else None,
-        accepted=verdict,
-        presentations=len(trial.outcomes),
-        acceptances=trial.acceptances,
-    )
-    visit.keep(row)
-
-
-async def _honours_fresh(visit: Visit, mechanism: Mechanism[object]) -> Trial[object]:
-    return await run_trial(visit, mechanism, await visit.obtain(mechanism), Plan())
-
-
-class Rotation(PeriodicStudy[RotationOptions]):
-    name = "rotation"
-    model = RotationOptions
-    result = "keys"
-    tables = ("tickets", "presentations", "keys")
-
-    @property
-    def judged(self) -> tuple[str, ...]:
-        return ("presentations",)
-
-    @property
-    def shortcuts(self) -> tuple[str, ...]:
-        return self.options.mechanisms
-
-    def cost(self, targets: int) -> Cost:
-        each = self.rounds * len(self.shortcuts)
-        return Cost(each * (MIN_SAMPLES + 1), each * (MAX_SAMPLES + MOST_ENDPOINTS + 2 + 2 * most_presentations(None)))
-
-    def check_credentials(self, state: RunState) -> None:
-        """Key names need none, so a missing file costs less than the rounds that waiting for it would."""
-        if self.rounds > 1 and state.store.has_rows("tickets", state.run.run) and not state.vault.knows_run():
-            _log.warning("%s lacks the last round's tickets, so the next round presents none", state.vault.path)
-
-    def work(self, state: RunState, due: DueTarget) -> Work:
-        older = tuple(held.credential for held in state.vault.take(due.target.id, due.round))
-        return _Collect(self.shortcuts, older, hold=due.round < self.rounds)
-
-    def conclude(self, state: RunState, due: DueTarget, *, last: bool) -> None:
-        store, run, target = state.store, state.run.run, due.target.id
-        left_out = lapses.wrongly_dated(store, run)
-        tickets = [seen for seen in store.observations(Ticket, run, target) if seen[0].round not in left_out]
-        presentations = [
-            seen for seen in store.observations(Presentation, run, target) if seen[0].round not in left_out
-        ]
-        if not presentations:
-            blanks = (KeySpan(**ending(MISSED), mechanism=name) for name in self.shortcuts)
-            store.replace("keys", run, target, [Observation(never_met(state, due), row) for row in blanks])
-            return
-        place = presentations[0][0]
-        lifetimes = store.observations_of_host(LifetimeInterval, place)
-        conclusions = [
-            Observation(place, row)
-            for name in self.shortcuts
-            for row in key_spans(
-                name,
-                [seen for seen in tickets if seen[1].mechanism == name],
-                [seen for seen in presentations if seen[1].mechanism == name],
-                next((row for _, row in reversed(lifetimes) if row.mechanism == name and row.accepted_s), None),
-            )
-        ]
-        store.replace("keys", run, target, conclusions)

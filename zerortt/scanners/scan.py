@@ -1,34 +1,34 @@
-"""The scan: obtain at each host, and present there at once."""
+"""Scan: run probes at each host, each of which obtains credentials and presents them at once."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
-from zerortt.engine.retries import SILENCES
+from zerortt.engine.health.doubts import MANY
 from zerortt.engine.step import Work
-from zerortt.engine.study import PeriodicStudy, RunState
-from zerortt.engine.visit import Visit, as_our_fault
-from zerortt.model import Cause, Status
+from zerortt.engine.study import Cost, RunState
+from zerortt.engine.visit import Visit
+from zerortt.model import SILENCES, Cause, Status
 from zerortt.net import runclock
 from zerortt.net.resolver import noting_failed_lookups
 from zerortt.options.studies import ScanOptions
-from zerortt.scanners.probes import PROBES
-from zerortt.scanners.probes.base import Cost, was_judged_too_soon
-from zerortt.store.probetables import Quic, ResolverTransport
+from zerortt.plugins import built_in_probes
+from zerortt.scanners.base import PeriodicStudy
+from zerortt.scanners.probes.base import Probe, ProbeRow
+from zerortt.store import runstats
 from zerortt.store.schedule import SECOND_PASS, DueTarget
-from zerortt.store.schema import Place
-from zerortt.store.tables import TABLES
-from zerortt.store.timingtables import Timing
+from zerortt.store.schema import PER_ROUND, PackedRow
+from zerortt.store.tables import Run
+from zerortt.store.writer import StoreWriter
 
-_TIMED_AT_ONCE = 4
-# The columns whose yes was seen to work, so that a later miss does not undo it.
-_SUCCESSES = (
-    *("supported", "answered", "tfo", "data_accepted", "early_data_accepted"),
-    *("session_id_issued", "session_id_resumed", "ticket_issued", "ticket_resumed", "resumed"),
-    *("new_token", "token_skips_retry", "token_reusable"),
-)
+_log = logging.getLogger(__name__)
 _UNANSWERED = (Status.TIMEOUT, Status.UNREACHABLE)
-_OVER_TCP = ("tls12", "tls13")
+
+
+def probes_of(options: ScanOptions) -> list[Probe[Any]]:
+    known = {**built_in_probes(), **{plugin.name: plugin for plugin in options.plugin}}
+    return [known[name] for name in options.probes]
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,125 +36,121 @@ class _FirstPass:
     options: ScanOptions
 
     async def run(self, visit: Visit) -> None:
-        found = {name: await self._ask(visit, name) for name in self.options.probes}
-        for name, (_, rows, _) in found.items():
-            if any(was_judged_too_soon(visit, row, self.options.tries) for row in rows):
-                found[name] = await self._ask(visit, name)
-        for started, rows, fault_may_pass in found.values():
+        found = {probe: await self._ask(visit, probe) for probe in probes_of(self.options)}
+        for probe, (_, rows, _) in found.items():
+            # A later probe may have shown a pool, at which a false takes more evidence.
+            if self.options.tries is None and visit.pool.seen and any(row.assumes_one_server() for row in rows):
+                found[probe] = await self._ask(visit, probe)
+        for probe, (started, rows, fault_may_pass) in found.items():
             for row in rows:
-                visit.keep(row, started)
-                if not self.options.single_pass and _is_unsettled(row):
-                    visit.second_pass |= fault_may_pass or getattr(row, "status", None) in _UNANSWERED
+                visit.output.rows.append(_packed(visit, probe, row, started))
+                if not self.options.single_pass and row.ends_in_silence():
+                    visit.output.wants_second_pass |= fault_may_pass or row.status in _UNANSWERED
 
-    async def _ask(self, visit: Visit, name: str) -> tuple[float, Sequence[object], bool]:
-        """When the probe began, its rows, and whether a fault of ours may be behind a failure."""
+    async def _ask(self, visit: Visit, probe: Probe[Any]) -> tuple[float, Sequence[ProbeRow], bool]:
+        """Return when the probe began, its rows, and whether a passing fault of ours may be behind a failure."""
         started, calls = runclock.now(), len(visit.history)
         with noting_failed_lookups() as failed_lookups:
-            rows = await _ask(visit, name, self.options)
+            rows = await _rows_of(visit, probe, self.options)
         failures = (visit.failure, *failed_lookups, *(outcome.failure for outcome in visit.history[calls:]))
         return started, rows, any(f.cause.may_pass and f.cause is not Cause.LOOKUP_FAILED for f in failures if f)
 
 
 @dataclass(frozen=True, slots=True)
 class _SecondPass:
-    """Repeats the probes with an unsettled row among the `earlier` ones, which were found at `address`.
+    """Repeats the probes that have a silence among their `earlier` rows.
 
-    At another address it repeats every probe, so that a target's rows are all about one.
+    At another address than the first pass it repeats every probe, so that a target's rows are all about one address.
     """
 
     options: ScanOptions
-    earlier: Mapping[str, Sequence[object]]
-    address: str | None
+    earlier: Sequence[PackedRow]
 
     async def run(self, visit: Visit) -> None:
-        for name, earlier in self.earlier.items():
-            has_moved = PROBES[name].needs_address and not visit.failure and visit.place.address != self.address
-            if not (has_moved or any(map(_is_unsettled, earlier))):
+        for probe in probes_of(self.options):
+            seen = [probe.table.observation(row.values) for row in self.earlier if row.table.name == probe.name]
+            is_elsewhere = any(place.address != visit.place.address for place, _ in seen)
+            has_moved = is_elsewhere and probe.needs_address and not visit.failure
+            if not (has_moved or any(row.ends_in_silence() for _, row in seen)):
                 continue
-            started, by_key = runclock.now(), {_key(name, row): row for row in earlier}
-            for row in await _ask(visit, name, self.options):
-                if has_moved or should_replace(by_key.get(_key(name, row)), row):
-                    visit.replaced.append((name, _key(name, row)))
-                    visit.keep(row, started)
+            started, by_key = runclock.now(), {_key(probe, row): row for _, row in seen}
+            for row in await _rows_of(visit, probe, self.options):
+                if has_moved or should_replace(by_key.get(_key(probe, row)), row):
+                    visit.output.rows.append(packed := _packed(visit, probe, row, started))
+                    visit.output.replaced.append(packed)
 
 
-async def _ask(visit: Visit, name: str, options: ScanOptions) -> Sequence[object]:
-    probe, failure = PROBES[name], visit.failure
-    if name in _OVER_TCP and visit.connections and not any(c.tcp_answered for c in visit.connections):
-        # A port that has ignored one plain SYN need not be waited for again.
+async def _rows_of(visit: Visit, probe: Probe[Any], options: ScanOptions) -> Sequence[ProbeRow]:
+    failure = visit.failure
+    if probe.needs_tcp and visit.connections and not any(c.tcp_answered for c in visit.connections):
         failure = next((c.failure for c in visit.connections if c.tcp_answered is False), None)
-    try:
-        if failure and probe.needs_address:
-            return probe.unreached(failure, options)
-        return await probe.run(visit, options)
-    except Exception as error:
-        return probe.unreached(as_our_fault(error), options)
+    return probe.failed(failure, options) if failure and probe.needs_address else await probe.rows(visit, options)
 
 
-def _key(table: str, row: object) -> tuple[object, ...]:
-    """What tells a target's rows of one round apart."""
-    return tuple(getattr(row, column) for column in TABLES[table].key[3:])
+def _packed(visit: Visit, probe: Probe[Any], row: ProbeRow, started: float) -> PackedRow:
+    return PackedRow(probe.table, probe.table.values(row, visit.place, started))
 
 
-def should_replace(old: Any, new: Any) -> bool:
+def _key(probe: Probe[Any], row: ProbeRow) -> tuple[object, ...]:
+    """Return the values that tell a target's rows of one round apart."""
+    return tuple(getattr(row, column) for column in probe.table.key if column not in PER_ROUND)
+
+
+def should_replace(old: ProbeRow | None, new: ProbeRow) -> bool:
     """Whether the second pass learned more than the first, and contradicts no success."""
-    if old is None or not _is_unsettled(old):
+    if old is None or not old.ends_in_silence():
         return False
-    if any(getattr(old, name, None) and not getattr(new, name) for name in _SUCCESSES):
+    if any(getattr(old, name) and not getattr(new, name) for name in old.SUCCESSES):
         return False
     now, before = ({f.name for f in fields(row) if isinstance(getattr(row, f.name), bool)} for row in (new, old))
     return now > before or (now == before and new.status not in SILENCES)
 
 
-def _is_unsettled(row: Any) -> bool:
-    """Whether a row ends in a silence. That on UDP is what most hosts give, so it counts only against signs of QUIC."""
-    if isinstance(row, Timing) or (isinstance(row, ResolverTransport) and row.transport == "doq" and not row.answered):
-        return False
-    if isinstance(row, Quic) and row.status in _UNANSWERED:
-        return bool(row.supported or row.https_h3 or row.alt_svc_h3)
-    return row.status in SILENCES
-
-
 class Scan(PeriodicStudy[ScanOptions]):
     name = "scan"
     model = ScanOptions
-    result = "hosts"
     has_second_pass = True
 
     def __init__(self, options: ScanOptions) -> None:
         super().__init__(options)
+        self._probes = probes_of(options)
         self._first_pass = _FirstPass(options)
-        self.tables = tuple(dict.fromkeys(table for name in options.probes for table in PROBES[name].tables))
-
-    @property
-    def steps_at_once(self) -> int | None:
-        """The work for other hosts would be part of each one's times."""
-        return _TIMED_AT_ONCE if "timing" in self.options.probes else None
-
-    @property
-    def judged(self) -> tuple[str, ...]:
-        return self.options.probes
+        self.tables = tuple(dict.fromkeys(table for each in self._probes for table in (each.name, *each.also_fills)))
+        self.judged = options.probes
+        for plugin in (plugin for plugin in options.plugin if plugin.name not in options.probes):
+            _log.warning("the probe %s does not run, since --probes does not name it", plugin.name)
 
     @property
     def shortcuts(self) -> tuple[str, ...]:
         return self.options.probes
 
+    @property
+    def steps_at_once(self) -> int | None:
+        return min((probe.steps_at_once for probe in self._probes if probe.steps_at_once), default=None)
+
+    @property
+    def asks_for_cookies(self) -> bool:
+        return any(probe.asks_for_cookies for probe in self._probes)
+
     def cost(self, targets: int) -> Cost:
-        costs = (PROBES[name].cost(self.options) for name in self.options.probes)
+        costs = (probe.cost(self.options) for probe in self._probes)
         usual, most, queries = (self.rounds * sum(parts) for parts in zip(*costs, strict=True))
         return Cost(usual, most * (1 if self.options.single_pass else 2), queries)
 
-    def usual_work(self, due: DueTarget) -> Work | None:
+    def amend(self, store: StoreWriter, run: Run) -> Run:
+        for probe in (probe for probe in self._probes if probe.table.is_plugin):
+            store.add_table(probe.table)
+            run = replace(run, notes=tuple(dict.fromkeys((*run.notes, f"probe {probe.name} from {probe.origin}"))))
+        return super().amend(store, run)
+
+    def fixed_work(self, due: DueTarget) -> Work | None:
         return None if due.postponed == SECOND_PASS else self._first_pass
 
     def work(self, state: RunState, due: DueTarget) -> Work:
-        if usual := self.usual_work(due):
-            return usual
-        earlier: dict[str, list[object]] = {}
-        address = None
-        for name in self.options.probes:
-            found: list[tuple[Place, Any]] = state.store.observations(TABLES[name].row, state.run.run, due.target.id)
-            for place, row in (seen for seen in found if seen[0].round == due.round):
-                earlier.setdefault(name, []).append(row)
-                address = place.address
-        return _SecondPass(self.options, earlier, address)
+        key = {"run": state.run.run, "target": due.target.id, "round": due.round}
+        return _SecondPass(self.options, [row for p in self._probes for row in state.store.packed_rows(p.table, **key)])
+
+    def doubts(self, state: RunState, *, over: bool) -> Iterator[str]:
+        for probe in (probe for probe in self._probes if probe.may_lack_tcp):
+            if runstats.latest_statuses(state.store, probe.name, state.run.run, MANY) == [Status.TIMEOUT] * MANY:
+                yield f"the last {MANY} {probe.name} rows all timed out, as in an outage: --controls would tell"

@@ -4,13 +4,14 @@ Round 1 asks whether each host honours its own, and notes its traits. Pairs are 
 """
 
 import asyncio
+import logging
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 from zerortt.engine.step import Step, Work
-from zerortt.engine.study import RunState, RunSteps, Study
+from zerortt.engine.study import Cost, RunState, RunSteps
 from zerortt.engine.visit import Visit
 from zerortt.mechanisms.base import Mechanism, Outcome
 from zerortt.mechanisms.catalogue import CATALOGUE
@@ -19,21 +20,35 @@ from zerortt.mechanisms.tls import TlsFacts
 from zerortt.model import Endpoint, Failure, Status, Target
 from zerortt.options.studies import SharingOptions
 from zerortt.scanners import pairing
+from zerortt.scanners.base import HostStudy
 from zerortt.scanners.hitrate import count_hits
 from zerortt.scanners.pairing import Groups, Member, Pair, Servers
-from zerortt.scanners.probes.base import Cost, ending, pool_seen
 from zerortt.scanners.probes.handshake import keep_certificate
 from zerortt.scanners.quicsearch import MOST_ENDPOINTS, obtain_anywhere
-from zerortt.scanners.trial import OVER_CAP, Plan, Trial, most_presentations, run_trial, was_refused_by_issuer
+from zerortt.scanners.trial import (
+    OVER_CAP,
+    Plan,
+    Trial,
+    most_presentations,
+    pool_seen,
+    run_trial,
+    status_of,
+    was_refused_by_issuer,
+)
+from zerortt.store.groups import connections_by_target
 from zerortt.store.pagehosts import Listener, hosts_by_page
 from zerortt.store.schedule import DueTarget
 from zerortt.store.schema import PackedRow, Place
 from zerortt.store.studytables import Grouped, PairTest, Trait
-from zerortt.store.tables import TABLES, Observation
+from zerortt.store.tables import Observation
 from zerortt.wire.tickets import candidate_key
 
+_log = logging.getLogger(__name__)
 _WANTS_CERTIFICATE = Failure(Status.BLOCKED, "left out, as it asks for a client certificate")
 _NOT_ISSUED = Failure(Status.REJECTED, "no credential was issued this time")
+_USUAL_CONNECTIONS = 2 + 4 + HITS_FOR_ONE_SERVER  # its own test, two pairs, and the proof that it is one server
+# Names that are met together can fall into step with servers that take turns, so their first tries prove too little.
+_HITS_ALONE = 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,9 +61,9 @@ class OwnTest:
 
     async def run(self, visit: Visit) -> None:
         for name in self.mechanisms:
-            mechanism = visit.mechanism(name, chosen_cookie=True)
+            mechanism = visit.mechanism(name, later_or_elsewhere=True)
             if isinstance(mechanism, Failure):
-                visit.keep(Trait(**ending(mechanism), mechanism=name))
+                visit.keep(Trait(**status_of(mechanism), mechanism=name))
             else:
                 visit.keep(await self._ask(visit, mechanism))
 
@@ -56,12 +71,12 @@ class OwnTest:
         before, obtained = len(visit.connections), await obtain_anywhere(visit, mechanism)
         facts = obtained.facts if isinstance(obtained.facts, TlsFacts) else TlsFacts()
         if facts.certificate_requested:
-            return Trait(**ending(_WANTS_CERTIFICATE), mechanism=mechanism.name)
+            return Trait(**status_of(_WANTS_CERTIFICATE), mechanism=mechanism.name)
         left = self.cap and max(self.cap - (len(visit.connections) - before), 0)
         trial = await run_trial(visit, mechanism, obtained, Plan(self.tries, max_connections=left))
         elsewhere = visit.quic_endpoint if CATALOGUE[mechanism.name].over_quic else None
         return Trait(
-            **ending(obtained.failure, trial.failure, note=trial.note),
+            **status_of(obtained.failure, trial.failure, note=trial.note),
             mechanism=mechanism.name,
             honours_own=trial.verdict,
             presentations=len(trial.outcomes),
@@ -77,7 +92,7 @@ class OwnTest:
 
 @dataclass(frozen=True, slots=True)
 class CrossTest:
-    """Shows `a`'s credential to `b`, and then the reverse. The step's own host is `a`.
+    """Presents `a`'s credential to `b`, and then the reverse. The step's own host is `a`.
 
     Every credential is obtained for the one test, as it may be single-use. `allowances` are the connections that the
     presentations to `a` and to `b` may take.
@@ -103,7 +118,7 @@ class CrossTest:
                 return
 
     async def _one_way(self, issuer: Visit, host: Visit, member: Member, allowance: int | None) -> PairTest:
-        mechanism = issuer.mechanism(self.mechanism, chosen_cookie=True)
+        mechanism = issuer.mechanism(self.mechanism, later_or_elsewhere=True)
         obtained = Outcome(failure=mechanism) if isinstance(mechanism, Failure) else await issuer.obtain(mechanism)
         before = len(host.connections)
         own: Trial[object] = Trial()
@@ -113,7 +128,7 @@ class CrossTest:
             plan = Plan(self.tries, foreign=True, at_pool=True, max_connections=allowance)
             trial, own = await _present(host, member, mechanism, obtained, plan)
         return PairTest(
-            **ending(trial.failure, note=trial.note),
+            **status_of(trial.failure, note=trial.note),
             mechanism=self.mechanism,
             issuer=issuer.place.host,
             issuer_port=issuer.place.port,
@@ -136,7 +151,7 @@ def _visit_of(visit: Visit, member: Member) -> Visit:
 async def _present(
     host: Visit, member: Member, mechanism: Mechanism[object], obtained: Outcome[object], plan: Plan
 ) -> tuple[Trial[object], Trial[object]]:
-    """The verdict on another host's credential, and the presentations of the host's own that back it.
+    """Return the trial of another host's credential, and the trial of the host's own that backs its verdict.
 
     One refusal is enough from a server that has the credential's key, and from a host shown to be one server.
     """
@@ -160,7 +175,7 @@ async def _present(
 
 
 def most_connections(mechanism: str, tries: int | None, servers: Servers) -> int:
-    """What one test can cost the host that is shown the credential. Only an acceptance may need a control."""
+    """Return the most connections that one test makes to the host at which the credential is presented."""
     one = CATALOGUE[mechanism].connections_to_present
     series = most_presentations(tries) + one - 1
     if tries or servers.is_pool:
@@ -174,23 +189,15 @@ def _cost_of_hits(mechanism: str, hits: int) -> int:
     return entry.connections_to_obtain + hits * entry.connections_to_present
 
 
-_USUAL_CONNECTIONS = 2 + 4 + HITS_FOR_ONE_SERVER  # its own test, two pairs, and the proof that it is one server
-# Names that are met together can fall into step with servers that take turns, so their first tries prove too little.
-_HITS_ALONE = 2
-
-
-class Sharing(Study[SharingOptions]):
+class Sharing(HostStudy[SharingOptions]):
     name = "sharing"
     model = SharingOptions
-    result = "groups"
     tables = ("traits", "pairs", "groups")
+    judged = ("traits", "pairs")
+    presents_later_or_elsewhere = True
 
     @property
-    def judged(self) -> tuple[str, ...]:
-        return ("traits", "pairs")
-
-    @property
-    def is_one_look(self) -> bool:
+    def visits_once(self) -> bool:
         return False
 
     @property
@@ -208,13 +215,15 @@ class Sharing(Study[SharingOptions]):
             usual, sum(own + (targets - 1) * (2 + most_connections(name, options.tries, Servers())) for name in names)
         )
 
-    def work(self, state: RunState, due: DueTarget) -> Work:
-        return self.usual_work(due)
+    def check_size(self, targets: int, connections: Cost) -> None:
+        if self.options.exhaustive:
+            usual, most = f"{connections.usual:,}", f"{connections.most:,}"
+            _log.warning("trying all pairs takes about %s connections, and up to %s at server pools", usual, most)
 
-    def usual_work(self, due: DueTarget) -> Work:
+    def fixed_work(self, due: DueTarget) -> Work:
         return OwnTest(self.shortcuts, self.options.tries, None if self.options.exhaustive else self.options.cap)
 
-    async def finale(self, state: RunState, run_steps: RunSteps) -> None:
+    async def after_rounds(self, state: RunState, run_steps: RunSteps) -> None:
         for name in self.shortcuts:
             groups = await asyncio.to_thread(self._known, state, name)
             plans = self._plans(groups)
@@ -224,12 +233,12 @@ class Sharing(Study[SharingOptions]):
 
     def _plans(self, groups: Groups) -> Iterator[Iterable[Pair]]:
         if self.options.exhaustive:
-            yield pairing.everyone(groups)
+            yield pairing.all_pairs(groups)
             return
         # The sample goes first, while every host can still afford to be drawn.
         if not self.options.within_pages:
             yield pairing.sample(groups, self.options.seed)
-        yield from pairing.waves(groups, unlike_too=self.options.within_pages)
+        yield from pairing.batches(groups, unlike_too=self.options.within_pages)
 
     def _pages(self, state: RunState) -> dict[Listener, list[int]]:
         found = defaultdict(list)
@@ -248,11 +257,9 @@ class Sharing(Study[SharingOptions]):
             yield Step(state.run.run, target, work, name=at.name)
 
     def _known(self, state: RunState, name: str) -> Groups:
-        """Everything comes from the store, so an interrupted run goes on where it was."""
-        arrived = "status NOT IN ('timeout', 'unreachable', 'refused')"  # An outage must not use up the cap.
-        query = f"SELECT target, count(*) FROM attempts WHERE run = ? AND mechanism = ? AND {arrived} GROUP BY target"
-        used, members = dict(state.store.fetch(query, state.run.run, name)), {}
-        traits = state.store.observations(Trait, state.run.run, mechanism=name)
+        """Load the hosts and the pairs tested so far. All comes from the store, so an interrupted run can go on."""
+        used, members = connections_by_target(state.store, state.run.run, name), {}
+        traits = state.store.observations(Trait, run=state.run.run, mechanism=name)
         servers = _servers_of(traits)
         pages = self._pages(state) if self.options.within_pages else None
         for place, row in (seen for seen in traits if seen[1].honours_own):
@@ -265,16 +272,16 @@ class Sharing(Study[SharingOptions]):
                 least_cost=CATALOGUE[name].connections_to_present,
                 most_cost=partial(most_connections, name, self.options.tries),
                 servers=servers[place.address, place.port, row.certificate],
-                circles=(0,) if pages is None else pages[place.host, place.port],
+                pages=(0,) if pages is None else pages[place.host, place.port],
                 quic_endpoint=_quic_elsewhere(place, row),
             )
         groups = Groups(members)
-        for place, pair in state.store.observations(PairTest, state.run.run, mechanism=name):
+        for place, pair in state.store.observations(PairTest, run=state.run.run, mechanism=name):
             self._note(groups, place, pair)
         return groups
 
     def _learn(self, groups: Groups, rows: Sequence[PackedRow]) -> None:
-        for place, row in (TABLES[table].observation(values) for table, values in rows):
+        for place, row in (table.observation(values) for table, values in rows):
             if isinstance(row, PairTest):
                 self._note(groups, place, row)
                 groups.members[row.issuer_target].budget -= 1
@@ -291,7 +298,7 @@ class Sharing(Study[SharingOptions]):
         hosts, conclusions = defaultdict(set), []
         for target, member in groups.members.items():
             hosts[groups.group_of(target)].add(member.place.host)
-        for place, trait in state.store.observations(Trait, state.run.run, mechanism=name):
+        for place, trait in state.store.observations(Trait, run=state.run.run, mechanism=name):
             row = Grouped(status=trait.status, detail=trait.detail, mechanism=name, honours_own=trait.honours_own)
             if trait.honours_own:
                 group = groups.group_of(place.target)
@@ -301,9 +308,7 @@ class Sharing(Study[SharingOptions]):
                 sure = not trait.presentations or trait.pool_seen is not None
                 row = replace(row, group=place.target, size=1, resolved=sure)
             conclusions.append(Observation(place, row))
-        with state.store.writing():
-            state.store.fetch("DELETE FROM groups WHERE run = ? AND mechanism = ?", state.run.run, name)
-            state.store.insert(conclusions)
+        state.store.replace("groups", conclusions, run=state.run.run, mechanism=name)
 
 
 def _quic_elsewhere(place: Place, trait: Trait) -> Endpoint | None:
@@ -313,7 +318,10 @@ def _quic_elsewhere(place: Place, trait: Trait) -> Endpoint | None:
 
 
 def _servers_of(traits: Sequence[tuple[Place, Trait]]) -> dict[Hashable, Servers]:
-    """By address, port and certificate. One name's miss gives a pool away, also for the names that were lucky at it."""
+    """Return what is known of the servers behind each address, port and certificate.
+
+    One name's miss shows a pool, also for the names that had only hits there.
+    """
     pools = {(at.address, at.port) for at, row in traits if row.acceptances < row.presentations and row.pool_seen}
     alike = defaultdict(list)
     for place, row in traits:

@@ -2,7 +2,7 @@
 
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
-from typing import Generic, TypeVar
+from typing import Generic, TypedDict, TypeVar
 
 from zerortt.engine.visit import Visit
 from zerortt.mechanisms import serverpools
@@ -27,9 +27,9 @@ _TOO_LATE = Failure(Status.LOCAL_ERROR, "the lifetime hint ran out before we cou
 class Plan:
     """How a trial is run.
 
-    `tries` fixes the number of refusals behind a false; without it, `serverpools.decide` does.
-    `same_credential` keeps one credential throughout, and a `foreign` one is moreover another listener's.
-    `source` is a change of our address on purpose. `hint_s` is the lifetime of credentials that state none.
+    `tries` fixes how many refusals make a false; without it, `serverpools.decide` does. With `same_credential`, one
+    credential is used throughout, as it is if that is `foreign`: issued by another host. `source` is a local address to
+    present from instead of the usual one. `hint_s` is the lifetime to assume for credentials that state none.
     """
 
     tries: int | None = None
@@ -58,18 +58,19 @@ class Trial(Generic[F]):
 
 
 def most_presentations(tries: int | None) -> int:
-    """With the connections that replace a credential at a pool."""
+    """Return the most connections that one trial takes, including those that replace a credential at a pool."""
     return serverpools.REFUSALS_AT_POOL + MAX_FAILURES + _RENEWALS if tries is None else tries
 
 
 def without_credential(obtained: Outcome[F]) -> Trial[F]:
+    """Return the verdict on a host from which no credential was obtained."""
     if obtained.failure:
         return Trial(failure=obtained.failure)
     return Trial(verdict=False, why_not=WhyNot.NO_PROTOCOL if obtained.supported is False else WhyNot.NOTHING_ISSUED)
 
 
 async def again_at_pool(visit: Visit, mechanism: Mechanism[F], obtained: Outcome[F]) -> Outcome[F]:
-    """One server of a pool may lack what the others have, so an `obtain` that brought nothing is repeated there."""
+    """Repeat an `obtain` that brought nothing if the host is a pool, since one server may lack what the others have."""
     for _ in range(serverpools.MOST_SERVERS - 1):
         if obtained.credentials or obtained.failure or not visit.pool.seen:
             break
@@ -79,7 +80,7 @@ async def again_at_pool(visit: Visit, mechanism: Mechanism[F], obtained: Outcome
 
 
 async def run_trial(visit: Visit, mechanism: Mechanism[F], obtained: Outcome[F], plan: Plan) -> Trial[F]:
-    """Present the newest credential in `obtained` at the visit's endpoint."""
+    """Present the newest credential in `obtained` at the visit's endpoint, until there is a verdict."""
     if plan.tries == 0:
         return Trial()
     if not obtained.credentials:
@@ -87,14 +88,14 @@ async def run_trial(visit: Visit, mechanism: Mechanism[F], obtained: Outcome[F],
     series = _Series(visit, mechanism, obtained.credentials[-1], plan)
     async with AsyncExitStack() as stack:
         if not (trial := await series.present()):
-            await stack.enter_async_context(visit.alone())
+            await stack.enter_async_context(visit.exclusive())
         while not trial:
             trial = await series.renew_if_needed() or await series.present()
     return replace(trial, outcomes=tuple(series.answered))
 
 
 class _Series(Generic[F]):
-    """The state of one trial. Each method gives the trial's result if that is now known."""
+    """The state of one trial. Each method returns the trial's result if that is now known, and None otherwise."""
 
     def __init__(self, visit: Visit, mechanism: Mechanism[F], credential: Credential, plan: Plan) -> None:
         self.answered: list[Outcome[F]] = []
@@ -125,10 +126,11 @@ class _Series(Generic[F]):
         return self._judge()
 
     async def renew_if_needed(self) -> Trial[F] | None:
-        """A missed credential is kept, or servers that take turns would never meet their own.
+        """Replace the credential if it is used up or old, or has been refused many times.
 
-        Unless a pool has shown, a refusal's fresh one replaces it after eight tries, as its key may have been retired.
-        At a pool it is replaced after sixteen if it names no server, as it may come from one that honours nothing.
+        It is not replaced after each miss, or servers that take turns would never meet their own. Where no pool has
+        shown, it is replaced after eight refusals, as its key may have been retired. At a pool it is replaced after
+        sixteen if it does not identify its server, as it may come from one that honours nothing.
         """
         latest, pool = self._latest, self._visit.pool
         if self._plan.same_credential or self._plan.foreign:
@@ -172,7 +174,7 @@ class _Series(Generic[F]):
         return most is not None and made + also + CATALOGUE[self._mechanism.name].connections_to_present > most
 
     def _on_failure(self, failure: Failure) -> Trial[F] | None:
-        """One lost connection does not void a long series."""
+        """End the trial with the failure, unless it is a long series that can spare a lost connection."""
         self._failures += 1
         goes_on = self.answered and self._plan.tries is None and self._failures <= MAX_FAILURES
         return None if goes_on else Trial(failure=failure)
@@ -200,3 +202,23 @@ def was_refused_by_issuer(presented: Credential, refusal: Outcome[object]) -> bo
     if refusal.lacks_mechanism:
         return False
     return refusal.used_up or any(serverpools.have_one_key(presented, fresh) for fresh in refusal.credentials[-1:])
+
+
+class StatusColumns(TypedDict):
+    status: Status
+    detail: str | None
+
+
+def status_of(*failures: Failure | None, note: str | None = None) -> StatusColumns:
+    """Return a row's `status` and `detail`: those of the first failure, or `ok` and the note if there is none."""
+    failure = next((failure for failure in failures if failure), None)
+    return (
+        StatusColumns(status=failure.status, detail=failure.detail)
+        if failure
+        else StatusColumns(status=Status.OK, detail=note)
+    )
+
+
+def pool_seen(visit: Visit, *obtained: Outcome[object]) -> bool | None:
+    """Return the value of the column `pool_seen`, which is null if the host issued nothing."""
+    return visit.pool.seen if any(outcome.credentials for outcome in obtained) else None

@@ -15,9 +15,12 @@ _WORDS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0"
 
 
 def entries_where(store: StoreReader, run: Run, conditions: Sequence[str]) -> Iterator[Entry]:
-    """All conditions must hold. Nulls meet only `= null`. A name is chosen if any one of its addresses meets them."""
+    """Yield the run's listed hosts that meet all conditions. A null meets only `= null`.
+
+    A name is chosen if any one of its addresses meets them.
+    """
     parts = [part for condition in conditions for part in re.split(r"\s+and\s+", condition.strip(), flags=re.I)]
-    clauses = [_clause(part, run) for part in parts]
+    clauses = [_clause(store, part, run) for part in parts]
     chosen = "SELECT coalesce(listed_target, target) FROM hosts WHERE run = ?"
     chosen += "".join(f" AND {sql}" for sql, _ in clauses)
     query = f"SELECT rank, host, port, address, family FROM hosts WHERE run = ? AND target IN ({chosen})"
@@ -25,10 +28,10 @@ def entries_where(store: StoreReader, run: Run, conditions: Sequence[str]) -> It
     return (Entry(*row) for row in store.fetch(f"{query} ORDER BY rank", *parameters))
 
 
-def _clause(text: str, run: Run) -> tuple[str, list[object]]:
+def _clause(store: StoreReader, text: str, run: Run) -> tuple[str, list[object]]:
     if not (match := _CONDITION.fullmatch(text)) or (match["negated"] and match["sign"]):
         raise InputError(f"--where {text!r}: write it like tfo.supported or 'tls13.ticket_hint_s > 3600'")
-    table, column = _column(match["name"].lower(), run)
+    table, column = _column(store, match["name"].lower(), run)
     if not match["sign"] and column.kind != Kind.BOOL:
         raise InputError(f"--where {text!r}: {column.name} is not a verdict, so compare it with a value")
     word = (match["value"] or ("false" if match["negated"] else "true")).strip("'\" ")
@@ -38,14 +41,14 @@ def _clause(text: str, run: Run) -> tuple[str, list[object]]:
     return f'target IN (SELECT target FROM {table} WHERE run = ? AND "{column.name}" {sign} ?)', [run.run, value]
 
 
-def _column(name: str, run: Run) -> tuple[str, Column]:
-    tables = [TABLES[table] for table in run.tables if TABLES[table].placed]
+def _column(store: StoreReader, name: str, run: Run) -> tuple[str, Column]:
+    tables = [table for table in map(store.table, run.tables) if table.placed]
     known = {f"{table.name}.{column.name}": (table.name, column) for table in tables for column in table.columns}
     spellings = (name, f"{name}.supported", name.replace("_", ".", 1))
     found = [key for key in known if key in spellings] or [key for key in known if key.endswith(f".{name}")]
     if name in ("rank", "host", "port"):
         return "hosts", TABLES["hosts"].select(name)[0]
-    if len(found) > 1 and len(probes := [key for key in found if not key.startswith(("attempts", "tickets"))]) == 1:
+    if len(found) > 1 and len(probes := [key for key in found if known[key][0] not in ("attempts", "tickets")]) == 1:
         found = probes
     if len(found) != 1:
         hint = ", ".join(found or difflib.get_close_matches(name, known, n=2, cutoff=0))

@@ -8,7 +8,8 @@ from functools import cache
 from pathlib import Path
 
 from zerortt.errors import InputError, RunError
-from zerortt.store.tables import STORED, VERSION
+from zerortt.store.schema import Table
+from zerortt.store.tables import TABLES, VERSION
 
 APPLICATION_ID = int.from_bytes(b"0RTT")
 _BUSY_S = 300
@@ -18,7 +19,7 @@ _OLDEST_SQLITE = (3, 33)  # for UPDATE ... FROM
 
 @cache
 def check_sqlite() -> None:
-    """Refuse a library that lacks what our SQL uses. Before 3.38 the JSON functions were an option of the build."""
+    """Refuse an SQLite that lacks what our SQL uses. Before 3.38 the JSON functions were a build option."""
     need = "zerortt needs SQLite {}.{} or later with its JSON functions".format(*_OLDEST_SQLITE)
     have, remedy = f"this Python has {sqlite3.sqlite_version}", "install a Python with a newer one, as from conda-forge"
     if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
@@ -32,6 +33,7 @@ def check_sqlite() -> None:
 
 @contextmanager
 def database_errors(path: Path) -> Iterator[None]:
+    """Turn SQLite's errors into ours, which name the file and the remedy."""
     try:
         yield
     except sqlite3.Error as error:
@@ -53,7 +55,7 @@ def transaction(db: sqlite3.Connection) -> Iterator[None]:
 
 
 def open_for_reading(path: Path) -> sqlite3.Connection:
-    """Never changes the file. Tables and columns that an older one lacks read as empty."""
+    """Open a database without changing it. Tables and columns that an older format lacks read as empty."""
     if not path.is_file():
         raise InputError(f"there is no database at {path}: run zerortt scan first, or name one with --db")
     # Where WAL's side files cannot be created, nobody can be writing either.
@@ -61,7 +63,7 @@ def open_for_reading(path: Path) -> sqlite3.Connection:
     with database_errors(path):
         db = _connect(f"{path.resolve().as_uri()}?{'immutable=1' if frozen else 'mode=rw'}")
         _version(db, path)
-        for table in STORED:
+        for table in _stored_tables():
             present = _column_names(db, table.name)
             if any(column.name not in present for column in table.columns):
                 names = ", ".join(f'"{c.name}"' if c.name in present else f'NULL AS "{c.name}"' for c in table.columns)
@@ -72,6 +74,7 @@ def open_for_reading(path: Path) -> sqlite3.Connection:
 
 
 def open_for_writing(path: Path) -> sqlite3.Connection:
+    """Open a database, creating or migrating it if necessary."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -93,7 +96,7 @@ def _connect(uri: str) -> sqlite3.Connection:
 
 
 def _version(db: sqlite3.Connection, path: Path) -> int:
-    """0 for an empty file."""
+    """Return the file's format version, or 0 for an empty file. Refuse another program's file and a newer format."""
     try:
         application, version, objects = db.execute(
             "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
@@ -109,7 +112,7 @@ def _version(db: sqlite3.Connection, path: Path) -> int:
 
 
 def _refuse_damage(db: sqlite3.Connection, path: Path) -> None:
-    """A larger file would cost every tick of a campaign many seconds. Its damage shows once a page is read."""
+    """Check a small file for damage. A large one would cost each tick many seconds, and fails when it is read."""
     if path.stat().st_size <= _CHECKED_BYTES and db.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
         db.close()
         raise _damaged(path)
@@ -120,7 +123,7 @@ def _damaged(path: Path) -> InputError:
 
 
 def _use_wal(db: sqlite3.Connection) -> None:
-    """SQLite does not wait for this switch when two runs create the file at once."""
+    """Switch to WAL mode. SQLite does not wait for the lock here, which matters when two runs create the file."""
     while True:
         try:
             db.execute("PRAGMA journal_mode = WAL")
@@ -136,16 +139,25 @@ def _column_names(db: sqlite3.Connection, table: str) -> set[str]:
     return {name for (name,) in db.execute("SELECT name FROM pragma_table_info(?, 'main')", (table,))}
 
 
+def _stored_tables() -> list[Table]:
+    return [table for table in TABLES.values() if not table.packed_in]
+
+
+def create_or_widen(db: sqlite3.Connection, table: Table) -> None:
+    """Create the table, or add the columns and indexes that it lacks."""
+    create_table, *indexes = table.create
+    db.execute(create_table)
+    present = _column_names(db, table.name)
+    for column in table.columns:
+        if column.name not in present:
+            db.execute(f"ALTER TABLE {table.name} ADD COLUMN {table.definition(column)}")
+    for index in indexes:
+        db.execute(index)
+
+
 def _migrate(db: sqlite3.Connection) -> None:
     with transaction(db):
-        for table in STORED:
-            create_table, *indexes = table.create
-            db.execute(create_table)
-            present = _column_names(db, table.name)
-            for column in table.columns:
-                if column.name not in present:
-                    db.execute(f"ALTER TABLE {table.name} ADD COLUMN {column.sql}")
-            for index in indexes:
-                db.execute(index)
+        for table in _stored_tables():
+            create_or_widen(db, table)
         db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
         db.execute(f"PRAGMA user_version = {VERSION}")

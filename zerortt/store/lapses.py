@@ -1,4 +1,4 @@
-"""What a run missed and did by its clock, kept so that the work of a wrong date can be undone."""
+"""The record of rounds missed because their time had passed, by which they are reopened if the date was wrong."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,10 @@ from zerortt.store.writer import StoreWriter
 
 
 def note(store: StoreWriter, run: int, lapsed: Sequence[DueTarget], now: float) -> None:
-    """Record rounds missed because their time had passed. Each target keeps its latest unbroken run of them."""
+    """Record that the targets missed their rounds.
+
+    Each target keeps only its latest unbroken series of missed rounds.
+    """
     goes_on = "lapsed_until = :round - 1"
     store.execute_many(
         f"UPDATE hosts SET lapsed_round = iif({goes_on}, lapsed_round, :round), lapsed_until = :round,"
@@ -19,19 +22,19 @@ def note(store: StoreWriter, run: int, lapsed: Sequence[DueTarget], now: float) 
 
 
 def first_after(store: StoreReader, run: int, moment: float) -> float | None:
-    """What the clock said at the first lapse after that time."""
+    """Return the first time after `moment` at which a round was recorded as missed."""
     [(first,)] = store.fetch("SELECT min(lapsed_at) FROM hosts WHERE run = ? AND lapsed_at > ?", run, moment)
     return None if first is None else float(first)
 
 
 def latest_work(store: StoreReader, run: int, before: float) -> float:
-    """When the latest round before that time had its last step, or 0."""
+    """Return when the latest round before that time had its last step, or 0."""
     [(moment,)] = store.fetch("SELECT max(finished) FROM rounds WHERE run = ? AND finished < ?", run, before)
     return float(moment or 0)
 
 
 def undo(store: StoreWriter, run: int, since: float) -> None:
-    """Open again the rounds that lapsed from that time on."""
+    """Reopen the rounds that were recorded as missed from that time on."""
     undone, keys = "hosts.run = :run AND lapsed_at >= :time", [{"run": run, "time": since}]
     its_round = "rounds.round BETWEEN lapsed_round AND lapsed_until"
     forget = "lapsed_round = NULL, lapsed_until = NULL, lapsed_due = NULL, lapsed_at = NULL"
@@ -46,9 +49,9 @@ def undo(store: StoreWriter, run: int, since: float) -> None:
 
 
 def retract_work(store: StoreWriter, run: int, since: float) -> tuple[list[int], set[int]]:
-    """Distrust the rounds with work from that time on, and make null the ages that it measured.
+    """Mark the rounds with work from that time on as untrustworthy, and make null the ages that they measured.
 
-    Gives those rounds, and the targets whose conclusions may rest on them. `attempts` keeps what the servers answered.
+    Return those rounds, and the targets whose conclusions may rest on them. `attempts` keeps what the servers answered.
     """
     worked, later = "run = ?1 AND finished >= ?2 AND wrong_date IS NULL", "run = ?1 AND time >= ?2"
     with store.writing():
@@ -68,5 +71,5 @@ def retract_work(store: StoreWriter, run: int, since: float) -> tuple[list[int],
 
 
 def wrongly_dated(store: StoreReader, run: int) -> set[int]:
-    """The rounds that ran wholly under a wrong date."""
+    """Return the rounds that ran wholly under a wrong date."""
     return {number for (number,) in store.fetch("SELECT round FROM rounds WHERE run = ? AND wrong_date", run)}

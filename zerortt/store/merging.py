@@ -60,10 +60,10 @@ def _take(reader: StoreReader, run: Run, store: StoreWriter, may_differ: Sequenc
     number = whole.run if whole else max(present, default=0) + 1
     [(offset,)] = store.fetch("SELECT coalesce(max(target), 0) FROM hosts WHERE run = ?", number)
     rounds = _summed([*store.records(Round, number), *reader.records(Round, run.run)], number)
-    store.replace("rounds", number, None, ())
+    store.delete("rounds", run=number)
     store.add(rounds)
     lists = list(_joined_lists([*store.records(RoundList, number), *reader.records(RoundList, run.run)], number))
-    store.replace("lists", number, None, ())
+    store.delete("lists", run=number)
     store.add(lists)
     for table in (
         table for table in STORED if table.name not in ("runs", "rounds", "lists") and table.name in run.tables

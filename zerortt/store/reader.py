@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from zerortt.errors import InputError
+from zerortt.store import plugintables
 from zerortt.store.connection import database_errors, open_for_reading
-from zerortt.store.schema import Column, Place, Table
-from zerortt.store.tables import TABLE_OF, TABLES, Run
+from zerortt.store.schema import Column, PackedRow, Place, Table
+from zerortt.store.tables import TABLES, Run, table_of
 
 R = TypeVar("R")
 
@@ -21,6 +22,8 @@ _log = logging.getLogger(__name__)
 
 
 class StoreReader:
+    """An open database. Its methods may be called from any thread."""
+
     def __init__(self, path: Path, db: sqlite3.Connection | None = None) -> None:
         self.path = path
         self._db = db or open_for_reading(path)
@@ -29,11 +32,17 @@ class StoreReader:
     @property
     def tables(self) -> Mapping[str, Table]:
         """Every table that this database can have, by name: the built-in ones, and those of its runs' plug-ins."""
-        return TABLES
+        with self._mutex, database_errors(self.path):
+            return {**TABLES, **{table.name: table for table in plugintables.read_all(self._db)}}
+
+    def table(self, name: str) -> Table:
+        if not (table := TABLES.get(name) or self.tables.get(name)):
+            raise InputError(f"there is no table {name!r}: choose from {', '.join(self.tables)}")
+        return table
 
     @property
     def stored_tables(self) -> list[Table]:
-        """Those of `tables` that exist in SQL, which leaves out the ones that are packed in another."""
+        """The `tables` that exist in SQL, which leaves out those that are packed in another."""
         return [table for table in self.tables.values() if not table.packed_in]
 
     def __enter__(self) -> Self:
@@ -52,38 +61,21 @@ class StoreReader:
             yield from self._db.execute(query, parameters)
 
     def copy_to(self, path: Path) -> None:
-        """As of one moment, whatever is being written."""
+        """Copy the database as of one moment, even while a run writes to it."""
         with self._mutex, database_errors(self.path), closing(sqlite3.connect(path)) as copy:
             self._db.backup(copy)
 
-    def observations(
-        self, row: type[R], run: int, target: int | None = None, mechanism: str | None = None
-    ) -> list[tuple[Place, R]]:
-        """In the order they were stored."""
-        wanted = {key: value for key, value in (("run", run), ("target", target), ("mechanism", mechanism)) if value}
-        return self._observations(row, wanted)
+    def observations(self, row: type[R], **equal: object) -> list[tuple[Place, R]]:
+        """Return the rows of that class whose columns have the given values, in the order they were stored."""
+        return [table.observation(values) for table, values in self.packed_rows(table_of(row), **equal)]
 
-    def observations_of_host(self, row: type[R], place: Place) -> list[tuple[Place, R]]:
-        """From every run."""
-        return self._observations(row, {"host": place.host, "port": place.port, "family": place.family})
-
-    def _observations(self, row: type[R], wanted: Mapping[str, object]) -> list[tuple[Place, R]]:
-        table = TABLE_OF[row]
-        names, where = ", ".join(f'"{c.name}"' for c in table.columns), " AND ".join(f"{key} = ?" for key in wanted)
+    def packed_rows(self, table: Table, **equal: object) -> list[PackedRow]:
+        names, where = ", ".join(f'"{c.name}"' for c in table.columns), " AND ".join(f'"{key}" = ?' for key in equal)
         query = f"SELECT {names} FROM {table.name} WHERE {where} ORDER BY +rowid"
-        return [table.observation(values) for values in self.fetch(query, *wanted.values())]
-
-    def lately_reached(self, run: int) -> list[Place]:
-        """Where the run's last good TCP connections went, the latest last."""
-        table = TABLES["attempts"]
-        query = (
-            f"SELECT {', '.join(column.name for column in table.columns)} FROM attempts WHERE run = ? AND status = 'ok'"
-            " AND (mechanism LIKE 'tls%' OR mechanism IN ('tfo', 'tcp', 'page')) ORDER BY rowid DESC LIMIT 1000"
-        )
-        return [table.observation(values)[0] for values in reversed(self.fetch(query, run))]
+        return [PackedRow(table, list(values)) for values in self.fetch(query, *equal.values())]
 
     def sampled_pairs(self, run: int, mechanism: str) -> tuple[int, int]:
-        """Of the random pairs outside the candidates that gave a verdict: how many share, and how many there are."""
+        """Count the sampled pairs of a sharing run that share, and all those that gave a verdict."""
         query = (
             "SELECT total(accepted) = 2, min(accepted) = 0 FROM pairs WHERE run = ? AND mechanism = ?"
             " AND reason = 'sample' GROUP BY min(target, issuer_target), max(target, issuer_target)"
@@ -98,7 +90,7 @@ class StoreReader:
             return [Run(**dict(zip(names, row, strict=True))) for row in self.rows(table, None)]
 
     def run_named(self, choice: str | int) -> Run:
-        """By number, or the latest of that name."""
+        """Return the run with that number, or the latest with that name."""
         runs = self.runs()
         for run in reversed(runs):
             if str(choice) in (str(run.run), run.name):
@@ -107,7 +99,10 @@ class StoreReader:
         raise InputError(f"{self.path} has no run {choice}: its latest runs are {known or 'none'}")
 
     def choose_run(self, table: str, choice: str | int | None = None) -> Run | None:
-        """The chosen run, else the latest complete one that filled the table, else the latest that did."""
+        """Return the run whose rows of a table to show, and warn of its defects.
+
+        That is the chosen run, else the latest complete one that filled the table, else the latest that did.
+        """
         fitting = [run for run in self.runs() if table in run.tables] if choice is None else [self.run_named(choice)]
         if not fitting or table not in fitting[-1].tables:
             return None
@@ -136,13 +131,13 @@ class StoreReader:
         return [n for (n,) in self.fetch("SELECT round FROM rounds WHERE run = ? AND trustworthy = 0 ORDER BY 1", run)]
 
     def records(self, row: type[R], run: int) -> Iterator[R]:
-        """The rows of a table that is not about targets."""
-        table = TABLE_OF[row]
+        """Yield a run's rows of a table that is not about targets."""
+        table = table_of(row)
         names = [column.name for column in table.columns]
         return (row(**dict(zip(names, values, strict=True))) for values in self.rows(table, run))
 
     def rows(self, table: Table, run: int | None, columns: Sequence[Column] = ()) -> Iterator[list[Any]]:
-        """The rows of one run, or of all."""
+        """Yield the decoded rows of one run, or of all runs."""
         columns = columns or table.columns
         if table.packed_in:
             (packed, unpack), wanted = table.packed_in, [table.columns.index(column) for column in columns]
@@ -157,7 +152,7 @@ class StoreReader:
                 yield [column.decode(value) for column, value in zip(columns, row, strict=True)]
 
     def default_rows(self, table: Table, choice: str | int | None) -> Iterator[list[Any]]:
-        """The rows of the run that `choose_run` picks. Unless one is chosen, `runs` lists them all."""
+        """Yield the rows of the run that `choose_run` picks. Unless one is chosen, `runs` lists all runs."""
         if table.name == "runs":
             return self.rows(table, None if choice is None else self.run_named(choice).run)
         if run := self.choose_run(table.name, choice):
@@ -174,7 +169,7 @@ class StoreReader:
         return bool(self.fetch(f"SELECT 1 FROM {table} WHERE run = ? LIMIT 1", run))
 
     def status_counts(self, table: str, run: int) -> dict[str, int]:
-        """The commonest first."""
+        """Count a run's rows by status, the commonest first."""
         return dict(
             self.fetch(f"SELECT status, count(*) FROM {table} WHERE run = ? GROUP BY 1 ORDER BY 2 DESC, 1", run)
         )

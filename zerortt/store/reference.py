@@ -9,7 +9,7 @@ from zerortt.store.tables import TABLES
 _INTRODUCTION = """\
 # Tables
 
-<!-- Written by `make docs` from zerortt/store/tables.py. -->
+<!-- Written by `make docs` from the tables' declarations. -->
 
 `zerortt export TABLE` prints a table, and `zerortt.load(db).TABLE` gives it as a DataFrame. Both read the latest
 complete run that filled the table, unless `--run` or `run=` names another by number or name.

@@ -13,7 +13,7 @@ _CHECK_S = 1  # the control hosts of one check are asked within about this time
 
 @dataclass(frozen=True, slots=True)
 class _TfoRows:
-    """How a table says that a host gave a cookie or none, and the columns to set if the latter was our path's doing."""
+    """The SQL that finds a table's rows with and without a cookie, and the changes that retract a row without one."""
 
     with_cookie: str
     without: str
@@ -41,7 +41,7 @@ class TfoAnswer(NamedTuple):
 
 
 class Span(NamedTuple):
-    """A time between two moments, as seen over one path: from one vantage point, in one address family."""
+    """A period of time on one path: from one vantage point, in one address family."""
 
     vantage: str | None
     family: int
@@ -50,9 +50,9 @@ class Span(NamedTuple):
 
 
 def tfo_answers(store: StoreWriter, run: int, round: int) -> dict[tuple[str | None, int], list[TfoAnswer]]:
-    """Who gave a cookie in a round and who did not, by vantage point and family, in the order of time.
+    """Return who gave a cookie in a round and who did not, by vantage point and family, in the order of time.
 
-    A control host's no is among them only if it is known to have TFO.
+    A control host that gave none is included only if it is known to have TFO.
     """
     found: dict[tuple[str | None, int], list[TfoAnswer]] = {}
     columns = "vantage, family, time, address"
@@ -83,7 +83,7 @@ def tfo_answers(store: StoreWriter, run: int, round: int) -> dict[tuple[str | No
 
 
 def _time_of_round(store: StoreWriter, run: int, round: int) -> tuple[float, float]:
-    """From the check of the control hosts before it to the one after it."""
+    """Return the period from the check of the control hosts before the round to the check after it."""
     [(since, until)] = store.fetch(
         "SELECT (SELECT max(time) FROM tfo_controls WHERE run = ?1 AND time < started),"
         " (SELECT min(time) FROM tfo_controls WHERE run = ?1 AND time > finished)"
@@ -102,7 +102,7 @@ def _has_given_cookie(store: StoreWriter, host: str, port: int, family: int) -> 
 
 
 def retract_tfo(store: StoreWriter, run: int, round: int, span: Span, detail: str) -> set[int]:
-    """Make null every "no cookie" of that round and span. Gives the targets."""
+    """Make null every "no cookie" of that round and span, and return the targets concerned."""
     targets: set[int] = set()
     for table, kind in _TFO_ROWS.items():
         where = f"run = ? AND round = ? AND vantage IS ? AND family = ? AND time BETWEEN ? AND ? AND {kind.without}"
@@ -129,7 +129,7 @@ class AgedPresentation(NamedTuple):
 
 
 def aged_presentations(store: StoreWriter, run: int, mechanisms: Iterable[str]) -> Iterator[AgedPresentation]:
-    """Those with a verdict, or with one that was retracted, in the order of time for each mechanism."""
+    """Yield the presentations that have a verdict or a retracted one, for each mechanism in the order of time."""
     for mechanism in mechanisms:
         for *values, accepted, retracted, role in store.fetch(
             "SELECT rowid, target, mechanism, family, address, time - age_s, time, accepted, ended_together, role"

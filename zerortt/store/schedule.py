@@ -1,4 +1,4 @@
-"""What is due: each target's next round, and the tally of every round."""
+"""Which target is due for which round and when, and how far each round has come."""
 
 import json
 from collections.abc import Iterable, Sequence
@@ -7,6 +7,7 @@ from itertools import groupby
 from operator import attrgetter
 
 from zerortt.model import Target
+from zerortt.store.runstats import next_later_round
 from zerortt.store.writer import StoreWriter
 
 CROWDED, SECOND_PASS = "crowded", "second pass"
@@ -20,7 +21,10 @@ _PENDING = (
 
 @dataclass(frozen=True, slots=True)
 class DueTarget:
-    """`name` and the target's address are set where it must be met at the server that issued its credentials."""
+    """A target with its next round, and the time `at` which that is due.
+
+    `name` and the target's address are set where the round must meet the server that issued the target's credentials.
+    """
 
     target: Target
     round: int
@@ -32,7 +36,7 @@ class DueTarget:
 
 @dataclass(frozen=True, slots=True)
 class FurtherAddress:
-    """An address that a listed target's `name` had in a round, besides the one at which that target was met."""
+    """Another address that a listed target's `name` had in a round, besides the one at which the target was met."""
 
     listed_target: int
     name: str | None
@@ -43,7 +47,7 @@ class FurtherAddress:
 
 @dataclass(frozen=True, slots=True)
 class TargetRound:
-    """One target's part in a round. It was missed if it has no `started`."""
+    """How one target's round went. Without `started`, the round was missed."""
 
     round: int
     due: float
@@ -55,38 +59,40 @@ class TargetRound:
 _round = attrgetter("round")
 
 
-def _summed(tallies: Sequence[TargetRound]) -> dict[str, float | None]:
-    kept = [tally for tally in tallies if tally.started]
+def _summed(target_rounds: Sequence[TargetRound]) -> dict[str, float | None]:
+    kept = [each for each in target_rounds if each.started]
     return {
-        "round": tallies[0].round,
-        "due": min(tally.due for tally in tallies),
-        "started": min((tally.started or 0 for tally in kept), default=None),
-        "finished": max((tally.finished or 0 for tally in kept), default=None),
+        "round": target_rounds[0].round,
+        "due": min(each.due for each in target_rounds),
+        "started": min((each.started or 0 for each in kept), default=None),
+        "finished": max((each.finished or 0 for each in kept), default=None),
         "done": len(kept),
-        "missed": len(tallies) - len(kept),
-        "overran": any(tally.overran for tally in tallies),
+        "missed": len(target_rounds) - len(kept),
+        "overran": any(each.overran for each in target_rounds),
     }
 
 
 class Schedule:
+    """One run's rows of `hosts` and `rounds`. Long lists of targets are read a page at a time."""
+
     def __init__(self, store: StoreWriter, run: int, started: float) -> None:
         self._store = store
         self._run = run
         self._started = started
 
     def first_round(self, after: int) -> list[DueTarget]:
-        """A page of the targets that have not begun, in their shuffled order."""
+        """Return a page of the targets that have not begun, in their shuffled order."""
         query = f"{_PENDING} WHERE run = ? AND target > ? AND NOT done AND due IS NULL AND +postponed IS NULL"
         return self._due_targets(f"{query} ORDER BY target LIMIT {_PAGE}", self._run, after)
 
     def postponed(self, after: DueTarget | None = None) -> list[DueTarget]:
-        """A page of those that wait for the others, the crowded ones first."""
+        """Return a page of the targets that wait until all others have begun, those at crowded addresses first."""
         query = f"{_PENDING} WHERE run = ? AND postponed NOTNULL AND (postponed, target) > (?, ?) AND NOT done"
         position = (after.postponed, after.target.id) if after else ("", 0)
         return self._due_targets(f"{query} ORDER BY postponed, target LIMIT {_PAGE}", self._run, *position)
 
     def postpone(self, reasons: Iterable[tuple[int, str, str | None]]) -> None:
-        """For each target: why, and the address to which its second pass must keep."""
+        """Postpone targets. Each is given with the reason, and the address that its second pass must use."""
         rows = ((reason, address, self._run, target) for target, reason, address in reasons)
         query = "UPDATE hosts SET postponed = ?, second_pass_address = ? WHERE run = ? AND target = ?"
         self._store.execute_many(query, rows)
@@ -107,7 +113,7 @@ class Schedule:
             store.fetch("UPDATE runs SET targets = targets + ? WHERE run = ?", added, self._run)
 
     def due(self, now: float, after: DueTarget | None) -> list[DueTarget]:
-        """A page of the later rounds, the longest overdue first."""
+        """Return a page of the targets whose second or later round is due, the longest overdue first."""
         query = f"{_PENDING} WHERE run = ? AND NOT done AND due <= ? AND (due, target) > (?, ?)"
         query += " AND +postponed IS NULL ORDER BY due, target"
         position = (after.at, after.target.id) if after else (0, 0)
@@ -116,8 +122,7 @@ class Schedule:
     def next_due(self) -> float | None:
         if self.postponed():
             return self._started
-        [(due,)] = self._store.fetch("SELECT min(due) FROM hosts WHERE run = ? AND NOT done AND due > 0", self._run)
-        return None if due is None else float(due)
+        return next_later_round(self._store, self._run)
 
     def has_later_rounds(self) -> bool:
         """Whether any target is past its first round and has more to come."""
@@ -126,12 +131,12 @@ class Schedule:
         )
 
     def latest_of(self, targets: Iterable[int], *, done: bool) -> list[DueTarget]:
-        """The next appointment of each of those targets that has one, or the last one of each that is `done`."""
+        """Return those of the targets that are `done` with their last round, or the others with their next."""
         query = f"{_PENDING} WHERE run = ? AND done = ? AND target IN (SELECT value FROM json_each(?))"
         return self._due_targets(query, self._run, done, json.dumps(list(targets)))
 
     def take_finished_rounds(self) -> list[int]:
-        """The rounds whose work is over and whose path has not been checked. They count as checked from now on."""
+        """Return the finished rounds that have not been checked for faults of our path, and mark them as checked."""
         unchecked = "run = ? AND status != 'open' AND done AND path_checked IS NULL"
         with self._store.writing():
             numbers = self._store.fetch(f"SELECT round FROM rounds WHERE {unchecked}", self._run)
@@ -139,7 +144,7 @@ class Schedule:
         return [number for (number,) in numbers]
 
     def progress(self, rounds: int) -> tuple[int, int]:
-        """Rounds of listed targets that are over, and in all."""
+        """Count the rounds of listed targets that are over, and all that are planned."""
         query = "SELECT coalesce(sum(iif(done, ?, coalesce(round, 1) - 1)), 0), count(*) FROM hosts WHERE run = ?"
         [(over, targets)] = self._store.fetch(f"{query} AND listed_target IS NULL", rounds, self._run)
         return over, targets * rounds
@@ -147,13 +152,13 @@ class Schedule:
     def advance(
         self,
         moves: Sequence[tuple[int, DueTarget | None]],
-        tallies: Sequence[TargetRound],
-        recalled: Iterable[int],
+        target_rounds: Sequence[TargetRound],
+        resolved_again: Iterable[int],
         now: float,
     ) -> None:
-        """Give targets their next appointment, or none. Call it inside the transaction that stores their rows.
+        """Move each target on to its next round, or mark it as done. Call it in the transaction that stores their rows.
 
-        The further addresses of the `recalled` listed targets are due again if a later round has found them.
+        A further address is due again if its listed target, one of `resolved_again`, has found it in a later round.
         """
         store, run = self._store, self._run
         store.fetch(
@@ -170,7 +175,7 @@ class Schedule:
         store.execute_many(
             "UPDATE hosts INDEXED BY hosts_further SET done = 0, round = resolved_round, due = ?"
             " WHERE run = ? AND listed_target = ? AND done AND round < resolved_round",
-            ((now, run, target) for target in recalled),
+            ((now, run, target) for target in resolved_again),
         )
         store.execute_many(
             "INSERT INTO rounds (run, round, due, started, finished, done, missed, overran, status)"
@@ -179,7 +184,7 @@ class Schedule:
             " started = coalesce(min(started, :started), started, :started),"
             " finished = coalesce(max(finished, :finished), finished, :finished),"
             " done = done + :done, missed = missed + :missed",
-            ({"run": run, **_summed(list(same))} for _, same in groupby(sorted(tallies, key=_round), _round)),
+            ({"run": run, **_summed(list(same))} for _, same in groupby(sorted(target_rounds, key=_round), _round)),
         )
         if moves:
             store.fetch(
@@ -189,8 +194,8 @@ class Schedule:
                 run,
             )
 
-    def judge(self, rounds: Iterable[int], trustworthy: bool) -> None:
-        """One failed check spoils a round for good."""
+    def set_trustworthy(self, rounds: Iterable[int], trustworthy: bool) -> None:
+        """Record a check of the control hosts. A round that has failed one check stays untrustworthy."""
         with self._store.writing():
             self._store.execute_many(
                 "UPDATE rounds SET trustworthy = coalesce(trustworthy, 1) AND ? WHERE run = ? AND round = ?",
@@ -198,7 +203,7 @@ class Schedule:
             )
 
     def renew_list(self, targets: Iterable[Target], round: int, due: float) -> int:
-        """From `round` on, the run's targets are these, whose number it gives. Those that left keep their rows."""
+        """Make these the run's targets from `round` on, and return their number. Targets that leave keep their rows."""
         store, same = self._store, "(hosts.host, hosts.port, hosts.family) = (new.host, new.port, new.family)"
         match = f"hosts.run = :run AND {same} AND hosts.address IS new.address AND listed_target IS NULL"
         keys = {"run": self._run, "round": round, "due": due}

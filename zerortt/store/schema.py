@@ -1,20 +1,23 @@
-"""From a table's one declaration to its SQL, its stored values and its documentation."""
+"""How a table is declared, and the SQL and stored values that follow from the declaration."""
 
 import json
 import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from enum import Enum, StrEnum
-from functools import cached_property
+from functools import cache, cached_property
 from operator import attrgetter
-from typing import Annotated, Any, NewType, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, NamedTuple, NewType, Union, get_args, get_origin, get_type_hints
 
+from zerortt.errors import InputError
 from zerortt.model import Status
 
 Time = NewType("Time", float)
 
 
 class Kind(StrEnum):
+    """The type of a column."""
+
     BOOL = "bool"
     INTEGER = "integer"
     REAL = "real"
@@ -33,15 +36,24 @@ _KINDS: dict[object, Kind] = {
     bytes: Kind.BYTES,
     Time: Kind.TIME,
     tuple: Kind.LIST,
+    list: Kind.LIST,
     Mapping: Kind.OBJECT,
 }
 _SQL = {
     Kind.BOOL: "INTEGER",
     Kind.INTEGER: "INTEGER",
     Kind.REAL: "REAL",
-    Kind.TIME: "REAL",
+    Kind.TEXT: "TEXT",
     Kind.BYTES: "BLOB",
+    Kind.TIME: "REAL",
+    Kind.LIST: "TEXT",
+    Kind.OBJECT: "TEXT",
 }
+# A plug-in's table is read without its code, so there the SQL type of each column also names its kind.
+PLUGIN_SQL = _SQL | {kind: f"{kind.upper()} {_SQL[kind]}" for kind in (Kind.BOOL, Kind.TIME, Kind.LIST, Kind.OBJECT)}
+
+# The key of a table that has one row for each target and round.
+PER_ROUND = ("run", "target", "round")
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,10 +62,6 @@ class Column:
     kind: Kind
     doc: str
     is_enum: bool = False
-
-    @property
-    def sql(self) -> str:
-        return f'"{self.name}" {_SQL.get(self.kind, "TEXT")}'
 
     def encode(self, value: Any) -> Any:
         if isinstance(value, Enum):
@@ -69,28 +77,32 @@ class Column:
 
 
 def columns_of(row: Any) -> tuple[Column, ...]:
-    """The columns of a dataclass whose fields are `Annotated[type, "meaning"]`."""
+    """Return the columns of a dataclass. A field is `type`, `type | None`, or either in `Annotated[..., "meaning"]`."""
     hints, columns = get_type_hints(row, include_extras=True), []
     for field in fields(row):
-        declared, doc = get_args(hints[field.name])
+        hint = hints[field.name]
+        declared, doc = get_args(hint)[:2] if get_origin(hint) is Annotated else (hint, "")
         if get_origin(declared) in (Union, types.UnionType):
-            declared = get_args(declared)[0]
+            declared, *others = (each for each in get_args(declared) if each is not types.NoneType)
+            declared = None if others else declared
         is_enum = isinstance(declared, type) and issubclass(declared, Enum)
-        columns.append(
-            Column(field.name, Kind.TEXT if is_enum else _KINDS[get_origin(declared) or declared], doc, is_enum)
-        )
+        if not (kind := Kind.TEXT if is_enum else _KINDS.get(get_origin(declared) or declared)):
+            raise InputError(f"the column {field.name} must be one of bool, int, float, str, bytes and tuple[str, ...]")
+        columns.append(Column(field.name, kind, doc, is_enum))
     return tuple(columns)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Row:
+    """The base of every row about a target: whether the work behind it succeeded, and if not, why."""
+
     status: Annotated[Status, "`ok`, or why something was not established."] = Status.OK
     detail: Annotated[str | None, "The cause in words."] = None
 
 
 @dataclass(frozen=True, slots=True)
 class Place:
-    """Whom an observation is about. The first six columns open a table and the rest close it."""
+    """The target that a row is about, and where and when it was met. A table begins with the first six columns."""
 
     run: Annotated[int, "The run's number."]
     host: Annotated[str, "The host as listed, in ASCII."]
@@ -105,18 +117,16 @@ class Place:
     vantage: Annotated[str | None, "Where it was seen from: `--vantage`, and on a cluster the worker's name."] = None
 
 
-_PLACE = columns_of(Place)
-_BEFORE, _AFTER = (attrgetter(*(column.name for column in part)) for part in (_PLACE[:5], _PLACE[6:]))
-
-# A row on its way to the store, as plain data: its table's name and its values.
-PackedRow = tuple[str, list[Any]]
+PLACE_COLUMNS = columns_of(Place)
+_BEFORE, _AFTER = (attrgetter(*(column.name for column in part)) for part in (PLACE_COLUMNS[:5], PLACE_COLUMNS[6:]))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Table:
-    """`placed` tables get the columns of `Place` around their own. `of_run` selects the rows of `:run`.
+    """A table, whose columns are the fields of the dataclass `row`, or else the `plugin_columns`.
 
-    A table that is `packed_in` another is not stored: a function gives its rows from each of the other's.
+    A `placed` table has the columns of `Place` around its own. `of_run` is the SQL that selects the rows of `:run`.
+    A table that is `packed_in` another is not stored: a function makes its rows from each row of the other.
     """
 
     name: str
@@ -127,41 +137,59 @@ class Table:
     of_run: str = "run = :run"
     indexes: Sequence[str] = ()
     packed_in: tuple[str, Callable[[Sequence[Any]], Iterator[list[Any]]]] | None = None
+    plugin_columns: tuple[Column, ...] = ()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle a built-in table by its name, and a plug-in's by its columns, so that no code has to travel."""
+        if self.is_plugin:
+            return plugin_table, (self.name, self.plugin_columns)
+        return _built_in, (self.name,)
+
+    @property
+    def is_plugin(self) -> bool:
+        return bool(self.plugin_columns)
 
     @cached_property
     def own_columns(self) -> tuple[Column, ...]:
-        return columns_of(self.row)
+        return self.plugin_columns or columns_of(self.row)
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:
-        return (*_PLACE[:6], *self.own_columns, *_PLACE[6:]) if self.placed else self.own_columns
+        return (*PLACE_COLUMNS[:6], *self.own_columns, *PLACE_COLUMNS[6:]) if self.placed else self.own_columns
+
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        return {column.name: at for at, column in enumerate(self.columns)}
+
+    def definition(self, column: Column) -> str:
+        return f'"{column.name}" {(PLUGIN_SQL if self.is_plugin else _SQL)[column.kind]}'
 
     @cached_property
     def create(self) -> tuple[str, ...]:
+        """The statements that create the table and then its indexes."""
         index = f"UNIQUE INDEX IF NOT EXISTS {self.name}_key" if self.key else f"INDEX IF NOT EXISTS {self.name}_run"
         return (
-            f"CREATE TABLE IF NOT EXISTS {self.name} ({', '.join(column.sql for column in self.columns)})",
+            f"CREATE TABLE IF NOT EXISTS {self.name} ({', '.join(map(self.definition, self.columns))})",
             f"CREATE {index} ON {self.name} ({', '.join(self.key or ['run'])})",
             *(f"CREATE INDEX IF NOT EXISTS {index}" for index in self.indexes),
         )
 
     @cached_property
     def insert(self) -> str:
-        """A row whose key is already stored is dropped, which makes storing a step twice harmless."""
+        """The statement that adds a row. It skips a key that is already stored, so storing a step twice is harmless."""
         names = ", ".join(f'"{column.name}"' for column in self.columns)
         return f"INSERT OR IGNORE INTO {self.name} ({names}) VALUES ({', '.join('?' * len(self.columns))})"
 
     def select(self, *names: str) -> list[Column]:
-        by_name = {column.name: column for column in self.columns}
-        return [by_name[name] for name in names]
+        return [self.columns[self.positions[name]] for name in names]
 
     def observation(self, values: Sequence[Any]) -> tuple[Place, Any]:
-        """A placed row back from its stored values."""
+        """Rebuild the place and the row from their stored values."""
         found = {column.name: column.decode(value) for column, value in zip(self.columns, values, strict=True)}
-        return Place(*(found.pop(column.name) for column in _PLACE)), self.row(**found)
+        return Place(*(found.pop(column.name) for column in PLACE_COLUMNS)), self.row(**found)
 
     def values(self, row: object, place: Place | None = None, time: float | None = None) -> list[Any]:
-        """`time` replaces that of the place."""
+        """Return the values to store for a row, in the order of the columns. `time` replaces that of the place."""
         getter, special = self._encoding
         own = list(getter(row))
         for at, column in special:
@@ -175,3 +203,31 @@ class Table:
     def _encoding(self) -> tuple[Callable[[object], Any], list[tuple[int, Column]]]:
         special = [(at, c) for at, c in enumerate(self.own_columns) if c.is_enum or c.kind in (Kind.LIST, Kind.OBJECT)]
         return attrgetter(*(column.name for column in self.own_columns)), special
+
+
+@cache
+def plugin_table(name: str, columns: tuple[Column, ...]) -> Table:
+    """Return a plug-in's table as it is known without the plug-in: it has columns, but no class for its rows."""
+    return Table(name, Row, PER_ROUND, plugin_columns=columns)
+
+
+def _built_in(name: str) -> Table:
+    from zerortt.store.tables import TABLES  # That module declares its tables with this one.
+
+    return TABLES[name]
+
+
+class PackedRow(NamedTuple):
+    """A row on its way to the store, as the plain values that will be stored."""
+
+    table: Table
+    values: list[Any]
+
+    def get(self, column: str) -> Any:
+        """Return the column's value, or None if the table has no such column."""
+        at = self.table.positions.get(column)
+        return None if at is None else self.values[at]
+
+    def changed(self, **changes: Any) -> "PackedRow":
+        pairs = zip(self.table.positions, self.values, strict=True)
+        return PackedRow(self.table, [changes.get(name, value) for name, value in pairs])

@@ -1,4 +1,4 @@
-"""The rows of the studies over time and across hosts."""
+"""The rows of the studies other than `scan`, and of every study's rounds."""
 
 from dataclasses import dataclass
 from typing import Annotated as Doc
@@ -174,3 +174,21 @@ class Grouped(Row):
     size: Doc[int | None, "The distinct hosts in that group."] = None
     resolved: Doc[bool | None, "Whether the group was told apart from all its candidates."] = None
     honours_own: Doc[bool | None, "A host that does not is a group of its own."] = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Navigation(Row):
+    """One row per load of `crawl --timing`. Times are the document's Navigation Timing, since the navigation began."""
+
+    quic: Doc[bool, "Whether the browser was made to use QUIC, or kept from it."]
+    repeat: Doc[int, "Counted from 1."]
+    protocol: Doc[str | None, "`nextHopProtocol`."] = None
+    http_status: Doc[int | None, "`responseStatus`."] = None
+    lookup_end_ms: Doc[float | None, "`domainLookupEnd`."] = None
+    connect_start_ms: Doc[float | None, "`connectStart`."] = None
+    connect_end_ms: Doc[float | None, "`connectEnd`."] = None
+    request_start_ms: Doc[float | None, "`requestStart`."] = None
+    response_start_ms: Doc[float | None, "`responseStart`."] = None
+    response_end_ms: Doc[float | None, "`responseEnd`."] = None
+    transfer_bytes: Doc[int | None, "`transferSize`."] = None
+    browser: Doc[str | None, "Its name and version."] = None

@@ -1,9 +1,9 @@
-"""Runs, their targets, and the register of all tables. The siblings of this file declare the other rows.
+"""The register of all built-in tables, and the rows of `runs` and `hosts`.
 
-Released tables only grow: add a column or a table, raise `VERSION`, and older files migrate by themselves.
+Released tables only grow: add a column or a table and raise `VERSION`, and older files migrate by themselves.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Annotated as Doc
@@ -11,8 +11,9 @@ from typing import Any
 
 from zerortt.errors import InputError
 from zerortt.model import Ranking
-from zerortt.store import atlastables, imported, probetables, studytables, testbedtables, timingtables, trackingtables
-from zerortt.store.schema import PackedRow, Place, Table, Time
+from zerortt.plugins import built_in_probes
+from zerortt.store import atlastables, imported, probetables, studytables, testbedtables, trackingtables
+from zerortt.store.schema import PER_ROUND, PackedRow, Place, Table, Time
 
 VERSION = 2
 
@@ -56,7 +57,7 @@ class Run:
 
     @property
     def shards(self) -> str | None:
-        """In words, if it has only some of them."""
+        """The shards that the run covers, in words, or None if it covers the whole list."""
         shard = self.options.get("shard")
         if not shard or len(self.parts) == shard[1] or shard[1] == 1:
             return None
@@ -93,13 +94,12 @@ class Listed:
 
 @dataclass(frozen=True, slots=True)
 class Observation:
-    """A row on its way to the store."""
+    """A row and the place that it is about."""
 
     place: Place
     row: object
 
 
-_PER_TARGET = ("run", "target", "round")
 _WITH_CERTIFICATES = ("tls12", "tls13", "quic", "resolver", "traits")
 
 
@@ -107,7 +107,7 @@ def _by_target(table: str) -> tuple[str]:
     return (f"{table}_target ON {table} (run, target)",)
 
 
-TABLES = {
+_DECLARED_HERE = {
     table.name: table
     for table in (
         Table("runs", Run, ["run"], "run", placed=False),
@@ -129,16 +129,9 @@ TABLES = {
         Table("clocks", studytables.Clock, ["run"], "run", placed=False),
         Table("tfo_controls", studytables.TfoControl),
         Table("attempts", probetables.Attempt, order="time"),
-        Table("tfo", probetables.Tfo, _PER_TARGET),
-        Table("tls12", probetables.Tls12, _PER_TARGET),
-        Table("tls13", probetables.Tls13, _PER_TARGET),
-        Table("quic", probetables.Quic, _PER_TARGET),
-        Table("dns", probetables.Dns, (*_PER_TARGET, "type")),
-        Table("resolver", probetables.ResolverTransport, (*_PER_TARGET, "transport")),
-        Table("timing", timingtables.Timing, (*_PER_TARGET, "protocol", "repeat")),
-        Table("navigations", timingtables.Navigation, (*_PER_TARGET, "quic", "repeat")),
+        Table("navigations", studytables.Navigation, (*PER_ROUND, "quic", "repeat")),
         Table("tickets", probetables.Ticket, order="rank, target, rowid", indexes=_by_target("tickets")),
-        Table("churn", studytables.ChurnRound, (*_PER_TARGET, "mechanism")),
+        Table("churn", studytables.ChurnRound, (*PER_ROUND, "mechanism")),
         Table("churn_hosts", studytables.ChurnHost, ("run", "target", "mechanism")),
         Table("presentations", studytables.Presentation, indexes=_by_target("presentations")),
         Table(
@@ -185,31 +178,52 @@ TABLES = {
         ),
     )
 }
-STORED = [table for table in TABLES.values() if not table.packed_in]
-TABLE_OF = {table.row: table for table in TABLES.values()}
 
 
-def packed(row: object, place: Place | None = None, time: float | None = None) -> PackedRow:
-    table = TABLE_OF[type(row)]
-    return table.name, table.values(row, place, time)
+class _Tables(Mapping[str, Table]):
+    """The built-in tables by name. Each probe declares its own, so the probes are imported when one is first needed."""
+
+    def __getitem__(self, name: str) -> Table:
+        return _DECLARED_HERE.get(name) or _all_tables()[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_all_tables())
+
+    def __len__(self) -> int:
+        return len(_all_tables())
+
+
+TABLES = _Tables()
+ATTEMPTS = TABLES["attempts"]
 
 
 @cache
-def _positions(table: str) -> dict[str, int]:
-    return {column.name: at for at, column in enumerate(TABLES[table].columns)}
+def _all_tables() -> dict[str, Table]:
+    first = {name: _DECLARED_HERE[name] for name in ("runs", "hosts", "attempts")}
+    return first | {name: probe.table for name, probe in built_in_probes().items()} | _DECLARED_HERE
 
 
-def cell(row: PackedRow, column: str) -> Any:
-    """A packed row's value as it will be stored, or None if its table has no such column."""
-    at = _positions(row[0]).get(column)
-    return None if at is None else row[1][at]
+@cache
+def _tables_by_row() -> dict[type, Table]:
+    return {table.row: table for table in TABLES.values()}
 
 
-def with_cells(row: PackedRow, changes: Mapping[str, Any]) -> PackedRow:
-    return row[0], [changes.get(name, value) for name, value in zip(_positions(row[0]), row[1], strict=True)]
+def table_of(row: type) -> Table:
+    return _tables_by_row()[row]
 
 
 def table_named(name: str) -> Table:
     if name not in TABLES:
         raise InputError(f"there is no table {name!r}: choose from {', '.join(TABLES)}")
     return TABLES[name]
+
+
+def __getattr__(name: str) -> list[Table]:
+    if name != "STORED":
+        raise AttributeError(name)
+    return [table for table in TABLES.values() if not table.packed_in]
+
+
+def packed(row: object, place: Place | None = None, time: float | None = None) -> PackedRow:
+    table = table_of(type(row))
+    return PackedRow(table, table.values(row, place, time))

@@ -3,9 +3,9 @@
 import os
 import sqlite3
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -47,24 +47,25 @@ def vault_path(db: Path) -> Path:
 
 
 class Vault:
-    """The file is created with the first credential. Safe to call from a thread."""
+    """One run's credentials. The file is created with the first of them. Methods may be called from any thread.
+
+    The vault remembers what each step has taken until the step ends, so that an unsent credential can be given back.
+    """
 
     def __init__(self, db: Path, run: int) -> None:
-        self._path = vault_path(db)
+        self.path = vault_path(db)
         self._run = run
         self._mutex = threading.Lock()
         self._db: sqlite3.Connection | None = None
         self._is_needed = False
-
-    @property
-    def path(self) -> Path:
-        return self._path
+        self._taken: dict[int, list[StoredCredential]] = {}
+        self._sent: dict[int, set[str]] = {}
 
     def knows_run(self) -> bool:
         """Whether the file is the one in which this run has put credentials."""
-        if not self._path.exists() or not self._path.stat().st_size:
+        if not self.path.exists() or not self.path.stat().st_size:
             return False
-        with self._mutex, database_errors(self._path):
+        with self._mutex, database_errors(self.path):
             return bool(
                 self._open().execute("SELECT 1 FROM runs WHERE run IN (?, ?)", (self._run, _ANY_RUN)).fetchone()
             )
@@ -82,7 +83,10 @@ class Vault:
             self._db = None
 
     def put(self, changes: Sequence[tuple[int, Sequence[StoredCredential], Sequence[str]]]) -> None:
-        """For each target: credentials to hold, and the mechanisms whose earlier ones are no longer wanted."""
+        """Store credentials.
+
+        Each change is a target, its new credentials, and the mechanisms whose old ones to delete.
+        """
         if not any(held or (dropped and self._exists()) for _, held, dropped in changes):
             return
         with self._writing() as db:
@@ -94,7 +98,7 @@ class Vault:
                 db.executemany(f"INSERT INTO held VALUES ({', '.join('?' * 20)})", rows)
 
     def take(self, target: int, round: int) -> list[StoredCredential]:
-        """The credentials for a round. They are spent on disk before they are returned, let alone sent."""
+        """Return the target's credentials for a round. They are marked as spent on disk first, before any is sent."""
         if not self._exists():
             return []
         mine, keys = "run = :run AND target = :target", {"run": self._run, "target": target, "round": round}
@@ -105,17 +109,41 @@ class Vault:
             # Those of missed rounds stay, in case the date was wrong.
             db.execute(f"DELETE FROM held WHERE {mine} AND last_round = :round", keys)
             db.execute(f"UPDATE held SET first_round = :round + 1 WHERE {mine} AND {its_round}", keys)
+        self._taken[target] = [replace(each, first_round=round, last_round=round) for each in taken]
         return taken
 
+    def note_sent(self, target: int, mechanism: str) -> None:
+        if target in self._taken:
+            self._sent.setdefault(target, set()).add(mechanism)
+
+    def give_back(self, target: int, spent: Collection[str]) -> set[str]:
+        """Store again what the target's step took, except for the `spent` mechanisms. Return the mechanisms stored."""
+        self.put([(target, unsent := self._unsent(target, spent), ())])
+        return {each.credential.mechanism for each in unsent}
+
+    def give_back_all(self) -> None:
+        """Store again what the steps of an interrupted run took and never sent, as far as `note_sent` was told."""
+        self.put([(target, self._unsent(target, self._sent.get(target, ())), ()) for target in list(self._taken)])
+
+    def end_step(self, target: int) -> None:
+        """Forget what the target's step took, so that it is never given back."""
+        self._taken.pop(target, None)
+        self._sent.pop(target, None)
+
+    def _unsent(self, target: int, spent: Collection[str]) -> list[StoredCredential]:
+        unsent = [each for each in self._taken.get(target, ()) if each.credential.mechanism not in spent]
+        self.end_step(target)
+        return unsent
+
     def next(self, target: int, role: str, after_round: int) -> StoredCredential | None:
-        """Of those for the earliest round, the one issued last."""
+        """Return the credential for the target's earliest later round; of several, the one issued last."""
         if not self._exists():
             return None
         query = (
             "SELECT * FROM held WHERE run = ? AND target = ? AND role = ? AND last_round > ?"
             " ORDER BY first_round, issued_at DESC"
         )
-        with self._mutex, database_errors(self._path):
+        with self._mutex, database_errors(self.path):
             row = self._open().execute(query, (self._run, target, role, after_round)).fetchone()
         return _held(row) if row else None
 
@@ -138,8 +166,8 @@ class Vault:
                 db.execute("DELETE FROM held WHERE run = ?", (self._run,))
 
     def _exists(self) -> bool:
-        """A file that was moved away is closed, so that nothing more is written to it."""
-        if self._path.exists() and self._path.stat().st_size:
+        """Whether the file is there. One that was moved away is closed, so that nothing more is written to it."""
+        if self.path.exists() and self.path.stat().st_size:
             return True
         self.close()
         if self._is_needed:
@@ -148,26 +176,26 @@ class Vault:
 
     def _missing(self) -> InputError:
         return InputError(
-            f"the credentials of run {self._run} are not in {self._path}: put that file back, and the run can go on"
+            f"the credentials of run {self._run} are not in {self.path}: put that file back, and the run can go on"
         )
 
     @contextmanager
     def _writing(self) -> Iterator[sqlite3.Connection]:
         self._exists()
-        with self._mutex, database_errors(self._path), transaction(db := self._open()):
+        with self._mutex, database_errors(self.path), transaction(db := self._open()):
             yield db
 
     def _open(self) -> sqlite3.Connection:
         if self._db:
             return self._db
-        os.close(os.open(self._path, os.O_CREAT | os.O_WRONLY, 0o600))
+        os.close(os.open(self.path, os.O_CREAT | os.O_WRONLY, 0o600))
         # No WAL: it would keep deleted keys around. The journal inherits the file's mode.
-        db = sqlite3.connect(self._path, timeout=300, isolation_level=None, check_same_thread=False)
+        db = sqlite3.connect(self.path, timeout=300, isolation_level=None, check_same_thread=False)
         application, version = db.execute("SELECT * FROM pragma_application_id, pragma_user_version").fetchone()
         if application not in (0, _APPLICATION_ID) or version > len(_MIGRATIONS):
             db.close()
-            raise InputError(f"{self._path} is not a credential file of this zerortt: upgrade, or move it away")
-        self._path.chmod(0o600)
+            raise InputError(f"{self.path} is not a credential file of this zerortt: upgrade, or move it away")
+        self.path.chmod(0o600)
         db.execute("PRAGMA secure_delete = ON")
         if version < len(_MIGRATIONS):
             _migrate(db)

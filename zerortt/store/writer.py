@@ -10,20 +10,26 @@ from pathlib import Path
 from typing import Any
 
 from zerortt.model import Target
+from zerortt.store import plugintables
 from zerortt.store.connection import database_errors, open_for_writing, transaction
 from zerortt.store.probetables import PENDING
 from zerortt.store.reader import StoreReader
-from zerortt.store.schema import PackedRow
-from zerortt.store.tables import TABLE_OF, TABLES, Listed, Observation, Run, packed
+from zerortt.store.schema import PackedRow, Table
+from zerortt.store.tables import TABLES, Listed, Observation, Run, packed, table_of
 
 _ROWS_PER_STATEMENT = (64, 16, 4, 1)
 
 
 class StoreWriter(StoreReader):
-    """Safe to call from a thread, so that waiting for the disk or another run never stalls the event loop."""
+    """A database open for writing. Runs call it in a thread, so that the disk never stalls the event loop."""
 
     def __init__(self, path: Path) -> None:
         super().__init__(path, open_for_writing(path))
+
+    def add_table(self, table: Table) -> None:
+        """Create a plug-in's table, or add its new columns."""
+        with self.writing():
+            plugintables.add(self._db, table)
 
     def create_run(self, run: Run, targets: Iterable[Target]) -> Run:
         hosts, runs = TABLES["hosts"], TABLES["runs"]
@@ -43,15 +49,15 @@ class StoreWriter(StoreReader):
         self.insert_packed(packed(observation.row, observation.place) for observation in observations)
 
     def insert_packed(self, rows: Iterable[PackedRow]) -> None:
-        batches: dict[str, list[list[Any]]] = defaultdict(list)
+        batches: dict[Table, list[list[Any]]] = defaultdict(list)
         for table, values in rows:
             batches[table].append(values)
         with self.writing():
             for table, batch in batches.items():
-                self._insert_many(TABLES[table].insert, batch)
+                self._insert_many(table.insert, batch)
 
     def add_pending(self, attempts: Sequence[PackedRow]) -> range:
-        """Store attempts that stand for connections to come. Gives their row IDs."""
+        """Store the attempts that announce connections to come, and return their row IDs."""
         with self.writing():
             [(last,)] = self.fetch("SELECT coalesce(max(rowid), 0) FROM attempts")
             self.insert_packed(attempts)
@@ -63,7 +69,7 @@ class StoreWriter(StoreReader):
             self.fetch(query, json.dumps(row_ids), run, PENDING)
 
     def _insert_many(self, insert: str, rows: Sequence[Sequence[Any]]) -> None:
-        """Many rows to a statement: each statement gives up the GIL, and must then win it back from the loop."""
+        """Insert many rows with each statement, because a statement releases the GIL and must then win it back."""
         marks, at = insert.rpartition(" VALUES ")[2], 0
         for size in _ROWS_PER_STATEMENT:
             while at + size <= len(rows):
@@ -71,23 +77,25 @@ class StoreWriter(StoreReader):
                 at += size
 
     def add(self, rows: Iterable[object]) -> None:
-        """Rows that are not about a target, however many."""
+        """Insert rows that are not about a target, without holding them all in memory."""
         with self.writing():
             for row in rows:
-                table = TABLE_OF[type(row)]
+                table = table_of(type(row))
                 self._db.execute(table.insert, table.values(row))
 
-    def replace(self, table: str, run: int, target: int | None, observations: Sequence[Observation]) -> None:
-        """Swap the conclusions about one target, or about all, for new ones."""
+    def delete(self, table: str, **equal: object) -> None:
+        """Delete the rows whose columns have the given values."""
         with self.writing():
-            if target is None:
-                self.fetch(f"DELETE FROM {table} WHERE run = ?", run)
-            else:
-                self.fetch(f"DELETE FROM {table} WHERE run = ? AND target = ?", run, target)
+            self.fetch(f"DELETE FROM {table} WHERE " + " AND ".join(f'"{key}" = ?' for key in equal), *equal.values())
+
+    def replace(self, table: str, observations: Sequence[Observation], **equal: object) -> None:
+        """Put new conclusions in place of the rows whose columns have the given values."""
+        with self.writing():
+            self.delete(table, **equal)
             self.insert(observations)
 
     def define(self, name: str, function: Callable[[Any], Any]) -> None:
-        """A function of one value, for use in SQL."""
+        """Make a Python function of one value callable from SQL."""
         self._db.create_function(name, 1, function)
 
     def execute_many(self, statement: str, rows: Iterable[Any]) -> int:
@@ -96,7 +104,7 @@ class StoreWriter(StoreReader):
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        """One transaction, however deeply it is entered."""
+        """Run the block in a transaction. Nested blocks share the outer one's."""
         with self._mutex, database_errors(self.path):
             if self._db.in_transaction:
                 yield

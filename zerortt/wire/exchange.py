@@ -17,7 +17,7 @@ _LAST_CORE_FRAME = 0x09
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    """`message` is the request where there is no HTTP. It is sent `times` times, one after the other."""
+    """A request that is sent `times` times, one after the other. Without HTTP, `message` is all of it."""
 
     authority: str
     user_agent: str
@@ -30,21 +30,34 @@ class Request:
 
 @dataclass(slots=True)
 class Answer:
+    """A server's answer to one request. Without HTTP it has only a `body`."""
+
     status: int | None = None
-    alt_svc: str | None = None
+    fields: tuple[tuple[bytes, bytes], ...] = ()
     body: bytes = b""
 
+    def header(self, name: str) -> str | None:
+        """Return the value of the first header with that name, in whatever case, or None."""
+        return next(iter(self.headers(name)), None)
+
+    def headers(self, name: str) -> list[str]:
+        """Return the values of all headers with that name."""
+        wanted = name.lower().encode()
+        return [value.decode("latin-1") for key, value in self.fields if key == wanted]
+
     def note_headers(self, headers: Iterable[tuple[bytes, bytes]], status: int | None = None) -> None:
-        """HTTP/2 and HTTP/3 carry the status among the headers. Trailers change nothing."""
-        fields = [(bytes(name), bytes(value)) for name, value in headers]
+        """Keep a response's headers, among which HTTP/2 and HTTP/3 carry the status. Trailers are ignored."""
+        fields = tuple((bytes(name), bytes(value)) for name, value in headers)
         code = str(status).encode() if status else dict(fields).get(b":status", b"")
         if len(code) == 3 and code.isdigit():
-            self.status = int(code)
-            self.alt_svc = ", ".join(value.decode("latin-1") for name, value in fields if name == b"alt-svc") or None
+            self.status, self.fields = int(code), fields
 
 
 class Exchange:
-    """`opening` is the first request. An answer that breaks the protocol makes it `done` with fewer `answers`."""
+    """The requests and answers of one connection, beginning with the bytes of `opening`.
+
+    An answer that breaks the protocol makes the exchange `done` with fewer `answers`.
+    """
 
     def __init__(self, request: Request) -> None:
         self.done = False
@@ -54,7 +67,7 @@ class Exchange:
         self.opening = self._ask()
 
     def receive(self, data: bytes) -> bytes:
-        """Take the server's bytes, and give those that are owed in return."""
+        """Take the server's bytes, and return those to send back."""
         raise NotImplementedError
 
     def farewell(self) -> bytes:

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
-from zerortt.engine.step import Finished, Job
+from zerortt.engine.step import Job, JobResult
 from zerortt.engine.visit import Visit
-from zerortt.engine.workers import Crew
+from zerortt.engine.workers import Workers
 from zerortt.mechanisms.base import Outcome
 from zerortt.model import Cause, Failure, Status
 from zerortt.net import clock
@@ -19,10 +19,9 @@ from zerortt.net.pacer import network_of
 from zerortt.net.resolver import Resolver
 from zerortt.options.base import QUERY
 from zerortt.store.schema import PackedRow, Place
-from zerortt.store.tables import TABLES, cell
 
-_WITNESSES, _KNOCKS, _SILENT_NETWORKS = 50, 5, 3
-_RETRANSMISSION_S, _KNOCK_S = 0.95, 4
+_REFERENCES, _SAMPLE_SIZE, _SILENT_NETWORKS = 50, 5, 3
+_RETRANSMISSION_S, _CHECK_S = 0.95, 4
 _SUSPECT_LOOKUPS, _FAILED_LOOKUPS = 10, 200
 _RECENT_LOOKUPS, _FEWEST_ERRORS, _SUSPECT_SHARE = 30, 5, 1 / 3
 
@@ -36,7 +35,8 @@ class Part(Enum):
 class Fault:
     """A part of our network that seems down.
 
-    Unless it `is_certain`, the few hosts that were asked may be at fault. One that `is_final` will not pass by itself.
+    Unless the fault `is_certain`, the few hosts that were asked may be down instead. If it `is_final`, it will not pass
+    by itself.
     """
 
     part: Part
@@ -51,106 +51,113 @@ class Fault:
 
 
 @dataclass(frozen=True, slots=True)
-class _Knock:
-    """Only TCP's handshake. It is `answered` if the first SYN was, and a refusal is an answer too."""
+class _TcpHandshake:
+    """Work that only opens a TCP connection. It counts as `answered` if the first SYN was accepted or refused."""
 
     async def run(self, visit: Visit) -> None:
-        async def knock(dialer: Dialer) -> Outcome[None]:
+        async def connect(dialer: Dialer) -> Outcome[None]:
             try:
-                async with dialer.tcp(visit.endpoint, _KNOCK_S) as channel:
-                    began = channel.deadline - min(_KNOCK_S, dialer.network.timeout_s)
+                async with dialer.tcp(visit.endpoint, _CHECK_S) as channel:
+                    began = channel.deadline - min(_CHECK_S, dialer.network.timeout_s)
                     return Outcome(supported=True if clock.now() - began < _RETRANSMISSION_S else None)
             except Failure as failure:
                 if failure.cause is not Cause.HOST:
                     raise
                 return Outcome(supported=True, failure=failure)
 
-        await visit.call("tcp", "control", knock)
+        await visit.call("tcp", "control", connect)
 
 
 class LinkCheck:
-    """Knocks at witnesses: the control hosts, and one place that took TCP in each of the latest networks.
+    """Checks our link by connecting to reference hosts.
 
-    While there is none, it makes do with places that answered anything, or with silent ones: those of several
-    networks, if it `trusts_silence`.
-    `heard_at` is the latest moment, on `time.monotonic`, at which the link is known to have worked.
+    These are the control hosts, and one place that accepted TCP in each of the latest networks. While there is none,
+    the fallbacks are places that answered anything, and then silent ones. If it `trusts_silence`, those must be in
+    several networks. `heard_at` is the latest time, on `time.monotonic`, at which the link is known to have worked.
     """
 
-    def __init__(self, crew: Crew, vantage: str, witnesses: Iterable[Place], *, trusts_silence: bool) -> None:
+    def __init__(self, workers: Workers, vantage: str, references: Iterable[Place], *, trusts_silence: bool) -> None:
         self.heard_at = 0.0
         self._fewest_silent = _SILENT_NETWORKS if trusts_silence else 1
-        self._crew = crew
+        self._workers = workers
         self._vantage = vantage
-        self._witnesses: dict[bytes, Place] = {}
+        self._references: dict[bytes, Place] = {}
         self._controls: dict[str | None, Place] = {}
         self._silent_controls: dict[str | None, Place] = {}
         self._answering: dict[bytes, Place] = {}
         self._silent: dict[bytes, Place] = {}
-        self._makes_do = True
-        for place in witnesses:
+        self._uses_fallbacks = True
+        for place in references:
             self._remember(place)
 
     def note_attempt(self, row: PackedRow) -> None:
-        is_ok = cell(row, "status") == Status.OK
+        is_ok = row.get("status") == Status.OK
         if is_ok:
-            self.heard_at = max(self.heard_at, time.monotonic() - max(time.time() - cell(row, "time"), 0))
+            self.heard_at = max(self.heard_at, time.monotonic() - max(time.time() - row.get("time"), 0))
         if (
-            self._witnesses
-            or not self._makes_do
-            or not cell(row, "target")
-            or not (is_ok or cell(row, "status") == Status.TIMEOUT)
+            self._references
+            or not self._uses_fallbacks
+            or not row.get("target")
+            or not (is_ok or row.get("status") == Status.TIMEOUT)
         ):
             return
         places = self._answering if is_ok else self._silent
-        if len(places) < _KNOCKS and cell(row, "port"):
-            places[network_of(cell(row, "address"))] = TABLES["attempts"].observation(row[1])[0]
+        if len(places) < _SAMPLE_SIZE and row.get("port"):
+            places[network_of(row.get("address"))] = row.table.observation(row.values)[0]
 
-    def note_step(self, finished: Finished) -> None:
-        place = finished.place
-        if finished.reached and not place.target:
+    def note_step(self, result: JobResult) -> None:
+        place = result.place
+        if result.open_port and not place.target:
             self._controls[place.address] = place
-        elif finished.reached:
-            self._remember(place if finished.reached == place.port else replace(place, port=finished.reached))
+        elif result.open_port:
+            self._remember(place if result.open_port == place.port else replace(place, port=result.open_port))
 
     def note_silent_control(self, place: Place) -> None:
-        """The user vouches for it, so its silence tells of our network where nobody else has answered."""
+        """Record a control host that never answered.
+
+        If nobody else has either, the user's word makes that our fault.
+        """
         self._silent_controls[place.address] = place
 
     @property
     def has_nobody_to_ask_yet(self) -> bool:
-        return self._makes_do and not (self.heard_at or self.places())
+        return self._uses_fallbacks and not (self.heard_at or self.places())
 
     def places(self) -> list[Place]:
-        """Whom to ask, the best first."""
-        if known := [*self._controls.values(), *self._witnesses.values()]:
+        """Return the places to check, the best first."""
+        if known := [*self._controls.values(), *self._references.values()]:
             return known
         silent = self._silent if len(self._silent) >= self._fewest_silent else {}
         return list((self._answering or self._silent_controls or silent).values())
 
-    async def knock(self, place: Place) -> Finished | None:
-        """None if that tells nothing, as when the place has opted out since."""
-        job = Job(replace(place, vantage=self._vantage), None, _Knock(), urgent=True)  # A worker adds its own name.
-        began, finished = time.monotonic(), await self._crew.perform(job)
-        if finished and not (finished.connections or finished.silence):
+    async def check(self, place: Place) -> JobResult | None:
+        """Connect to the place. Return None if that shows nothing, as when the place has opted out since."""
+        job = Job(
+            replace(place, vantage=self._vantage), None, _TcpHandshake(), urgent=True
+        )  # A worker adds its own name.
+        began, result = time.monotonic(), await self._workers.perform(job)
+        if result and not (result.connections or result.silence):
             self.forget(place)
             return None
-        if finished and not finished.silence:
+        if result and not result.silence:
             self.heard_at = max(self.heard_at, began)
             if place.target:
                 self._remember(place)  # which also makes them take turns
             else:
                 self._controls[place.address] = self._controls.pop(place.address, place)
-        return finished
+        return result
 
     async def sample(self) -> tuple[Fault | None, bool]:
-        """The fault, if no place answers, and whether most answer late or not at all."""
-        places = self.places()[:_KNOCKS]
-        is_certain = len(self._witnesses) > 1 or bool(self._controls or self._silent_controls)
+        """Check several places. Return a fault if none answers, and whether most answer late or not at all."""
+        places = self.places()[:_SAMPLE_SIZE]
+        is_certain = len(self._references) > 1 or bool(self._controls or self._silent_controls)
         for place in places:
-            if place in self._witnesses.values():
+            if place in self._references.values():
                 self._remember(place)
         # With few hosts to ask, one lost SYN must not pass for saturation.
-        results = [each for each in await asyncio.gather(*map(self.knock, (places * _KNOCKS)[:_KNOCKS])) if each]
+        results = [
+            each for each in await asyncio.gather(*map(self.check, (places * _SAMPLE_SIZE)[:_SAMPLE_SIZE])) if each
+        ]
         silences = [each.silence for each in results if each.silence]
         if silences and len(silences) == len(results):
             return Fault(Part.LINK, silences[0].detail, is_certain), False
@@ -158,32 +165,32 @@ class LinkCheck:
 
     def forget(self, place: Place) -> None:
         assert place.address
-        for by_network in (self._witnesses, self._answering, self._silent):
+        for by_network in (self._references, self._answering, self._silent):
             by_network.pop(network_of(place.address), None)
         for by_address in (self._controls, self._silent_controls):
             by_address.pop(place.address, None)
 
     def give_up(self) -> None:
-        """Take the lasting silence of the few places for their own."""
-        self._makes_do = False
-        for places in (self._witnesses, self._answering, self._silent):
+        """Stop checking the few silent places, taking their silence for their own."""
+        self._uses_fallbacks = False
+        for places in (self._references, self._answering, self._silent):
             places.clear()
 
     def _remember(self, place: Place) -> None:
         assert place.address
-        self._witnesses.pop(network := network_of(place.address), None)
-        self._witnesses[network] = place
-        if len(self._witnesses) > _WITNESSES:
-            del self._witnesses[next(iter(self._witnesses))]
+        self._references.pop(network := network_of(place.address), None)
+        self._references[network] = place
+        if len(self._references) > _REFERENCES:
+            del self._references[next(iter(self._references))]
 
 
 class ResolverCheck:
-    """Asks for names that resolved before, for one that needs no recursion, and for some that cannot be cached."""
+    """Checks the resolver: with names that resolved before, one that needs no recursion, and some that no cache has."""
 
     def __init__(self, resolver: Resolver, earlier: Iterable[Place]) -> None:
         self._resolver = resolver
         self._known: deque[tuple[str, int]] = deque(maxlen=2)
-        self._unresolved: deque[tuple[str, int]] = deque(maxlen=_KNOCKS)
+        self._unresolved: deque[tuple[str, int]] = deque(maxlen=_SAMPLE_SIZE)
         self._failed_in_a_row, self._resolved_at = 0, 0.0
         self._suspect_from = _SUSPECT_LOOKUPS
         self._recent_errors: deque[tuple[str, int] | None] = deque(maxlen=_RECENT_LOOKUPS)
@@ -212,7 +219,10 @@ class ResolverCheck:
         return await self._fails_known_names() or await self._fails_new_names()
 
     async def _fails_new_names(self) -> Fault | None:
-        """A resolver that has lost its own way out still answers from its cache, and gives errors for the rest."""
+        """Detect a resolver that has lost its own link.
+
+        It still answers from its cache, and gives errors for the rest.
+        """
         errors = [name for name in self._recent_errors if name]
         if not (errors and self._checks_recursion):
             return None
@@ -224,7 +234,7 @@ class ResolverCheck:
         # Some resolvers can deny a name from their cache, too. Then only the share of errors tells.
         if len(errors) < max(_FEWEST_ERRORS, _SUSPECT_SHARE * len(self._recent_errors)):
             return None
-        failure = await self._ask(errors[-_KNOCKS:])
+        failure = await self._ask(errors[-_SAMPLE_SIZE:])
         return Fault(Part.RESOLVER, failure.detail, is_certain=False) if failure else None
 
     async def _fails_known_names(self) -> Fault | None:
@@ -241,7 +251,7 @@ class ResolverCheck:
         return Fault(Part.RESOLVER, failures.detail, is_certain) if failures else None
 
     def give_up(self) -> None:
-        """Take the lasting failure of the few names for their own."""
+        """Stop checking the few failing names, taking their failure for their own."""
         self._checks_recursion = False
         if self._failed_in_a_row >= self._suspect_from:
             self._suspect_from = _FAILED_LOOKUPS
@@ -253,7 +263,7 @@ class ResolverCheck:
             self._known.append((place.name, place.family))
 
     async def _ask(self, names: Sequence[tuple[str, int]]) -> Failure | None:
-        """The first failure, if they all fail."""
+        """Look the names up, and return the first failure if they all fail."""
         failures = await asyncio.gather(*(self._look_up(*name) for name in names))
         return failures[0] if failures and all(failures) else None
 

@@ -1,7 +1,8 @@
-"""Carrying a run over a jump of the system's date between two ticks.
+"""Keeping a run's schedule and ages right when the system's date jumps between two ticks.
 
 While the machine stays up, the time since boot shows the jump, and the run keeps its own clock. After a reboot there is
-only the date, so the run takes it on trial: if it is soon corrected, what the run missed and measured by it is undone.
+only the date, which the run uses provisionally: if the date is soon corrected, what the run missed and measured by it
+is undone.
 """
 
 import logging
@@ -10,9 +11,8 @@ import time
 from contextlib import closing
 from dataclasses import replace
 
-from zerortt.engine.study import RunState, Study, conclude_again
+from zerortt.engine.study import AnyStudy, RunState
 from zerortt.net import runclock
-from zerortt.options.base import StudyOptions
 from zerortt.store import lapses
 from zerortt.store.reader import StoreReader
 from zerortt.store.schema import Time
@@ -23,18 +23,18 @@ from zerortt.units import format_duration
 
 _log = logging.getLogger(__name__)
 _NOISE_S, _JUMP_S = 1, 60
-_TRIAL_S = 6 * 3600
+_PROVISIONAL_S = 6 * 3600
 _KEEP_CREDENTIALS_S = 7 * 86400
 
 
 def reopened(store: StoreReader, run: Run) -> Run:
-    """The run as unfinished, if a wrong date has ended it."""
+    """Return the run, marked as unfinished if it was a wrong date that ended it."""
     is_open = not run.parts and _wrong_since(store, run, runclock.by_wall_clock()) is not None
     return replace(run, complete=False, finished=None, doubts=()) if is_open else run
 
 
-def set_clock(state: RunState, study: Study[StudyOptions]) -> list[str]:
-    """Choose the clock for this tick, and undo what a wrong date did. Gives the doubts that remain."""
+def set_clock(state: RunState, study: AnyStudy) -> list[str]:
+    """Choose the clock for this tick, undo what a wrong date did, and return the doubts that remain."""
     store, run, wall = state.store, state.run, runclock.by_wall_clock()
     stored, doubts = next(iter(store.records(Clock, run.run)), None), []
     chosen, unproven_since = wall, stored.unproven_since if stored else None
@@ -44,16 +44,16 @@ def set_clock(state: RunState, study: Study[StudyOptions]) -> list[str]:
         elif not stored or not wall.is_of_same_boot(_setting_of(stored)):
             latest = lapses.latest_work(store, run.run, math.inf)
             unproven_since = Time(max(time.time(), latest + 0.001)) if latest else None
-        elif not _is_on_trial(stored):
+        elif not _is_provisional(stored):
             chosen = _follow_or_keep(state, study, _setting_of(stored), wall)
-        store.replace("clocks", run.run, None, ())
+        store.delete("clocks", run=run.run)
         store.add([Clock(run=run.run, boot=chosen.boot, offset_s=chosen.offset_s, unproven_since=unproven_since)])
     runclock.use(chosen)
     return doubts
 
 
 def drop_credentials(store: StoreReader, run: Run) -> None:
-    """Overwrite those of a run that is over. After a reboot and missed rounds, wait a week: the date may be wrong."""
+    """Overwrite a finished run's credentials. After a reboot and missed rounds, wait a week: the date may be wrong."""
     stored = next(iter(store.records(Clock, run.run)), None)
     if not (stored and stored.unproven_since and lapses.first_after(store, run.run, time.time() - _KEEP_CREDENTIALS_S)):
         with closing(Vault(store.path, run.run)) as vault:
@@ -61,7 +61,7 @@ def drop_credentials(store: StoreReader, run: Run) -> None:
 
 
 def _follow_or_keep(
-    state: RunState, study: Study[StudyOptions], earlier: runclock.Setting, wall: runclock.Setting
+    state: RunState, study: AnyStudy, earlier: runclock.Setting, wall: runclock.Setting
 ) -> runclock.Setting:
     jump_s = wall.offset_s - earlier.offset_s
     if abs(jump_s) <= study.harmless_jump_s:
@@ -75,31 +75,35 @@ def _follow_or_keep(
 
 
 def _wrong_since(store: StoreReader, run: Run, wall: runclock.Setting) -> float | None:
-    """From when on the run went by a date that today's contradicts, by the run's clock."""
+    """Return since when, by its own clock, the run has used a date that today's contradicts. None if it has not."""
     stored = next(iter(store.records(Clock, run.run)), None)
     if not stored or stored.unproven_since is None:
         return None
     since, now = stored.unproven_since, time.time()
     lapsed_at = lapses.first_after(store, run.run, now + _JUMP_S)
     # Rounds were missed in what is still the future. A date before the work that preceded them is itself wrong.
-    if lapsed_at and lapsed_at <= since + _TRIAL_S and now > lapses.latest_work(store, run.run, lapsed_at) - _JUMP_S:
+    if (
+        lapsed_at
+        and lapsed_at <= since + _PROVISIONAL_S
+        and now > lapses.latest_work(store, run.run, lapsed_at) - _JUMP_S
+    ):
         return min(since, lapsed_at)
     has_jumped = wall.is_of_same_boot(_setting_of(stored)) and abs(wall.offset_s - stored.offset_s) > _JUMP_S
-    return since if has_jumped and _is_on_trial(stored) else None
+    return since if has_jumped and _is_provisional(stored) else None
 
 
-def _undo(state: RunState, study: Study[StudyOptions], since: float) -> list[str]:
+def _undo(state: RunState, study: AnyStudy, since: float) -> list[str]:
     _log.warning("the date was wrong at an earlier tick, so what that missed and measured is undone")
     rounds, targets = lapses.retract_work(state.store, state.run.run, since)
     lapses.undo(state.store, state.run.run, since)
     state.vault.drop_issued_since(since)
-    conclude_again(state, study, targets)
+    study.conclude_again(state, targets)
     return [f"round {number} ran under a wrong date, so its times and ages are left out" for number in rounds]
 
 
-def _is_on_trial(clock: Clock) -> bool:
-    """For a setting of this boot."""
-    return clock.unproven_since is not None and _setting_of(clock).now() < clock.unproven_since + _TRIAL_S
+def _is_provisional(clock: Clock) -> bool:
+    """Whether a setting that was taken from the date during this boot is still provisional."""
+    return clock.unproven_since is not None and _setting_of(clock).now() < clock.unproven_since + _PROVISIONAL_S
 
 
 def _setting_of(clock: Clock) -> runclock.Setting:

@@ -1,9 +1,11 @@
-"""Telling silent hosts from a fault of our own network or resolver.
+"""Telling silent hosts from an outage of our own network or resolver.
 
-Each silence is held back until the network is known to have worked after it. While steps are under way and nothing is
-heard, a witness is asked now and then, so that an outage shows even if it ends before they do. During an outage the
-run pauses, and the steps that overlapped it are repeated. If witnesses answer late, something on the way is saturated,
-and the rate is halved.
+A step that met silence is not stored until the network is known to have worked afterwards. The evidence comes from
+reference hosts, which have answered before. While steps are under way and nothing is heard, one of them is checked now
+and then, so that even a short outage shows.
+
+During an outage the run pauses, and the steps that overlapped it are repeated. If reference hosts answer late,
+something on the way is saturated, and the rate is halved.
 """
 
 import asyncio
@@ -16,12 +18,13 @@ from enum import Enum, auto
 
 from zerortt.engine.context import Context
 from zerortt.engine.health.checks import Fault, LinkCheck, Part, ResolverCheck
-from zerortt.engine.step import Finished
-from zerortt.engine.workers import Crew
+from zerortt.engine.step import JobResult
+from zerortt.engine.workers import Workers
 from zerortt.errors import RunError
 from zerortt.model import Failure
 from zerortt.net import clock
 from zerortt.store.schema import PackedRow, Place
+from zerortt.store.tables import ATTEMPTS
 from zerortt.units import format_duration
 
 _log = logging.getLogger(__name__)
@@ -32,7 +35,10 @@ _SLOWEST, _RECOVERY = 5, 1.1
 
 
 class Health(Enum):
-    """The state of our network during a step. It is `DOUBTFUL` if a witness fell silent and then answered again."""
+    """The state of our network during a step.
+
+    It is `DOUBTFUL` if a reference host fell silent and then answered again.
+    """
 
     UP = auto()
     DOUBTFUL = auto()
@@ -40,35 +46,36 @@ class Health(Enum):
 
 
 class OutageDetector:
-    """`witnesses` are places that took TCP before. It gives up after a fault has lasted `patience_s`; 0 never checks.
+    """Watches our own network during a run. Its times are on `time.monotonic`.
 
-    Its moments are on `time.monotonic`.
+    `references` are places that accepted TCP before. A fault that outlasts `patience_s` stops the run; with 0, nothing
+    is checked.
     """
 
     def __init__(
         self,
         context: Context,
-        crew: Crew,
+        workers: Workers,
         patience_s: float,
-        witnesses: Sequence[Place],
+        references: Sequence[Place],
         *,
         trusts_silence: bool = True,
     ) -> None:
         options = context.options
-        self._crew = crew
+        self._workers = workers
         self._patience_s = patience_s
         self._timeout_s = options.timeout
         # A handshake survives an outage of half its deadline. At a slow pace, quiet is normal.
         slowest = min((rate for rate in (options.rate, options.per_address) if rate), default=math.inf)
         self._quiet_s = max(options.timeout / 4, 3 / slowest, _SOON_S)
-        self._link = LinkCheck(crew, context.vantage, witnesses, trusts_silence=trusts_silence)
-        self._resolver = ResolverCheck(context.resolver, witnesses)
+        self._link = LinkCheck(workers, context.vantage, references, trusts_silence=trusts_silence)
+        self._resolver = ResolverCheck(context.resolver, references)
         self._online, self._wanted = asyncio.Event(), asyncio.Event()
         self._online.set()
-        self._held: list[asyncio.Future[None]] = []
+        self._waiting: list[asyncio.Future[None]] = []
         self._lookup_failed = self._loses_packets = False
         self._under_way = self._silences = self._connections = self._slowdowns = 0
-        self._alarmed_at = self._listened_at = self._down_until = self._doubtful_until = self._unwitnessed_until = 0.0
+        self._asked_at = self._listened_at = self._down_until = self._doubtful_until = self._unchecked_until = 0.0
         self._limit = self._rate = options.rate
         self._usual_rate, self._counted_since = 0.0, time.monotonic()
 
@@ -77,23 +84,23 @@ class OutageDetector:
         return bool(self._slowdowns)
 
     def note_row(self, row: PackedRow) -> None:
-        if row[0] == "attempts":
+        if row.table is ATTEMPTS:
             self._link.note_attempt(row)
 
     def note_lookup(self, place: Place, failure: Failure | None, began: float, *, is_new: bool) -> None:
         self._resolver.note(place, failure, began, is_new=is_new)
 
-    def note_step(self, finished: Finished) -> None:
-        self._connections += finished.connections
-        self._silences += finished.silence is not None
-        self._link.note_step(finished)
+    def note_step(self, result: JobResult) -> None:
+        self._connections += result.connections
+        self._silences += result.silence is not None
+        self._link.note_step(result)
 
     def note_silent_control(self, place: Place) -> None:
         self._link.note_silent_control(place)
 
     @contextmanager
-    def listening(self) -> Iterator[None]:
-        """Wraps a step's work, during which an outage must not go unnoticed."""
+    def during_step(self) -> Iterator[None]:
+        """Mark the block as a step's work, during which an outage must not go unnoticed."""
         if not self._under_way:
             self._listened_at = time.monotonic()
         self._under_way += 1
@@ -102,29 +109,29 @@ class OutageDetector:
         finally:
             self._under_way -= 1
 
-    async def until_online(self) -> None:
+    async def wait_until_online(self) -> None:
         if not self._online.is_set():
             await self._online.wait()
 
-    async def until_sure(self) -> None:
-        """Wait, before a step that cannot be repeated, until the network is known to have been up a moment ago."""
+    async def wait_until_confirmed_online(self) -> None:
+        """Wait until the network is known to have worked a moment ago, as a step must that cannot be repeated."""
         if self._patience_s and time.monotonic() - self._link.heard_at > _SURE_FOR_S and self._link.places():
             await self._next_check()
-        await self.until_online()
+        await self.wait_until_online()
 
-    async def judge(self, began: float, *, lookup_failed: bool) -> Health:
-        """The state of our network since `began`."""
+    async def health_since(self, began: float, *, lookup_failed: bool) -> Health:
+        """Return the state of our network since `began`, after a check if that is not known yet."""
         if self._patience_s and began > self._down_until:
             self._lookup_failed |= lookup_failed
             await self._next_check()
         if began <= self._down_until:
             return Health.DOWN
         # The link works now, but was quiet during the step while there was nobody to ask.
-        was_unwitnessed = began <= self._unwitnessed_until < self._link.heard_at
-        return Health.DOUBTFUL if began <= self._doubtful_until or was_unwitnessed else Health.UP
+        was_unchecked = began <= self._unchecked_until < self._link.heard_at
+        return Health.DOUBTFUL if began <= self._doubtful_until or was_unchecked else Health.UP
 
     async def run(self) -> None:
-        """Check whenever it is called for, until it is cancelled."""
+        """Check the network whenever a step asks or too little is heard, until this task is cancelled."""
         while True:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._wanted.wait(), self._quiet_s / 5)
@@ -133,32 +140,32 @@ class OutageDetector:
                 self._wanted.clear()
                 continue
             if self._link.has_nobody_to_ask_yet and self._is_too_quiet():
-                self._unwitnessed_until = time.monotonic() - self._quiet_s
+                self._unchecked_until = time.monotonic() - self._quiet_s
             if self._under_way and not self._lookup_failed and self._link.has_nobody_to_ask_yet:
                 await asyncio.sleep(_SOON_S)  # The other steps will show whether anybody answers.
                 continue
             self._wanted.clear()
-            held, self._held, was_down_until = self._held, [], self._down_until
+            waiting, self._waiting, was_down_until = self._waiting, [], self._down_until
             may_saturate = self._silences + self._under_way > _FEW_STEPS
             await self._check(samples=is_wanted and may_saturate)
             if self._down_until != was_down_until:
-                held, self._held = held + self._held, []
-            for check in (check for check in held if not check.done()):
+                waiting, self._waiting = waiting + self._waiting, []
+            for check in (check for check in waiting if not check.done()):
                 check.set_result(None)
             self._online.set()
             await asyncio.sleep(min(_EVERY_S, self._timeout_s / 2) if may_saturate else _SOON_S)
 
     async def _next_check(self) -> None:
-        self._alarmed_at = time.monotonic()
+        self._asked_at = time.monotonic()
         self._wanted.set()
-        self._held.append(check := asyncio.Future[None]())
+        self._waiting.append(check := asyncio.Future[None]())
         await check
 
     def _is_too_quiet(self) -> bool:
         return bool(self._under_way) and time.monotonic() - max(self._link.heard_at, self._listened_at) > self._quiet_s
 
     async def _check(self, *, samples: bool) -> None:
-        """Return once the network is up. It `samples` several witnesses where one knock would not show saturation."""
+        """Return once the network is up. With `samples`, ask several hosts, since one would not show saturation."""
         lookup_failed, self._lookup_failed = self._lookup_failed, False
         link_check = asyncio.create_task(self._sample_link() if samples else self._ask_link())
         try:
@@ -168,7 +175,7 @@ class OutageDetector:
             link_check.cancel()
         self._listened_at = time.monotonic()
         if fault := _worse(link_fault, resolver_fault):
-            await self._sit_out(fault)
+            await self._wait_out(fault)
         if is_saturated:
             self._down_until = time.monotonic()
         if is_saturated or (link_fault and link_fault.is_certain and samples):
@@ -177,30 +184,34 @@ class OutageDetector:
             self._speed_up()
 
     async def _ask_link(self) -> tuple[Fault | None, bool]:
-        """Ask one witness, and several if it is silent."""
+        """Check one reference host, and several if it is silent. Return the fault, and False for saturation."""
         link = self._link
-        if not link.places() or (link.heard_at > self._alarmed_at and not self._is_too_quiet()):
+        if not link.places() or (link.heard_at > self._asked_at and not self._is_too_quiet()):
             return None, False
         place = link.places()[0]
-        if (first := await link.knock(place)) and not first.silence:
+        if (first := await link.check(place)) and not first.silence:
             return None, False
         if fault := (await link.sample())[0]:
             return fault, False
-        if (second := await link.knock(place)) and not second.silence:
+        if (second := await link.check(place)) and not second.silence:
             self._doubtful_until = time.monotonic()
         else:
             link.forget(place)
         return None, False
 
     async def _sample_link(self) -> tuple[Fault | None, bool]:
-        """Late answers at the slowest rate come from packet loss. From then on, saturation takes two late samples."""
+        """Check several reference hosts. Return the fault, and whether the path is saturated.
+
+        Late answers at the slowest rate come from packet loss. Once that is seen, saturation takes two late samples.
+        """
         fault, is_late = await self._link.sample()
         if is_late and 0 < self._rate <= _SLOWEST:
             self._loses_packets = True
             return fault, False
         return await self._link.sample() if is_late and self._loses_packets else (fault, is_late)
 
-    async def _sit_out(self, fault: Fault) -> None:
+    async def _wait_out(self, fault: Fault) -> None:
+        """Pause the run until the fault has passed. Raise `RunError` if it lasts too long."""
         self._online.clear()
         if not fault.is_final:
             _log.warning("paused: %s", fault)
@@ -246,9 +257,9 @@ class OutageDetector:
 
     def _set_rate(self, rate: float) -> None:
         self._rate = rate
-        self._crew.set_rate(rate)
+        self._workers.set_rate(rate)
 
 
 def _worse(*faults: Fault | None) -> Fault | None:
-    """The first that is certain, or else the first."""
+    """Return the first fault that is certain, or else the first fault."""
     return min(filter(None, faults), key=lambda fault: not fault.is_certain, default=None)

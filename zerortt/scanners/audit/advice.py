@@ -20,9 +20,10 @@ _DTLS_PATIENCE_S = 2
 
 
 async def against_advice(visit: Visit, min_dh_bits: int, control: Mechanism[Any] | None) -> AsyncIterator[Found]:
-    """Some servers refuse by hanging up, but so does a rate limit.
+    """Offer old versions and weak suites, and yield a finding for each that the server takes.
 
-    A hang-up is therefore a refusal only if it comes again after the `control`, a handshake that has worked before.
+    Some servers refuse by hanging up, but so does a rate limit. A hang-up is therefore a refusal only if it comes again
+    after the `control`, a handshake that has worked before.
     """
     doubts: list[str] = []
 
@@ -63,7 +64,7 @@ async def against_advice(visit: Visit, min_dh_bits: int, control: Mechanism[Any]
 
 
 async def dtls_findings(visit: Visit) -> tuple[bool, list[Found]]:
-    """And whether the port speaks DTLS."""
+    """Return whether the port speaks DTLS, and the findings about it."""
 
     async def ask(dialer: Dialer) -> Outcome[bool]:
         async with dialer.udp(visit.endpoint) as channel:

@@ -1,4 +1,4 @@
-"""Every finding: how grave it is, why, and the settings that change it. Ids never change."""
+"""Every kind of finding: its severity, why it matters, and the settings that fix it. Ids never change."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ Found = tuple[str, str]
 
 @dataclass(frozen=True, slots=True)
 class Kind:
-    """A finding that `is_unanswered` stands for a check that gave no result."""
+    """A kind of finding. One that `is_unanswered` stands for a check that gave no result."""
 
     severity: str
     why: str

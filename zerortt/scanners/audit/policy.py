@@ -42,7 +42,10 @@ class AuditPolicy(Options):
         return any(f".{host}".endswith(f".{domain}") for domain in self.own_domains)
 
     def reason_to_waive(self, finding: str, host: str, port: int, address: str | None) -> str | None:
-        """A waiver names a host as the command line does, with or without its port and its address."""
+        """Return the reason of a current waiver that fits.
+
+        It may name the host with or without its port and address.
+        """
         today, names = datetime.now(UTC).date(), (host, f"{host}:{port}")
         spellings = (*names, *(f"{name}@{address}" for name in names if address))
         fitting = (each for each in self.waive if each.finding == finding and today <= each.until)

@@ -1,4 +1,4 @@
-"""What a host's shortcuts give away, and which it leaves unused."""
+"""The findings about a host's shortcuts: what they give away, which are unused, and which only some servers honour."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -11,17 +11,23 @@ from zerortt.mechanisms.base import Mechanism
 from zerortt.model import Failure, Status
 from zerortt.scanners.audit.findings import Found
 from zerortt.scanners.hitrate import calibrate
+from zerortt.scanners.probes.quic import Quic
+from zerortt.scanners.probes.tfo import Tfo
+from zerortt.scanners.probes.tls12 import Tls12
+from zerortt.scanners.probes.tls13 import Tls13
 from zerortt.scanners.quicsearch import SILENT_OR_CLOSED
 from zerortt.scanners.trial import Plan, run_trial
-from zerortt.store.probetables import Quic, Tfo, Tls12, Tls13
 from zerortt.units import format_duration
+
+MOST_ADDRESSES = 8
+LOOKUPS = 3  # some zones give one address at a time
 
 _MOST_AMPLIFICATION = 3
 
 
 @dataclass(frozen=True, slots=True)
 class Resumption:
-    """How one kind of credential fared."""
+    """The result of resuming with one kind of credential."""
 
     label: str
     mechanism: Mechanism[Any]
@@ -31,6 +37,8 @@ class Resumption:
 
 @dataclass(frozen=True, slots=True)
 class Scanned:
+    """The rows of a host's scan, and its round-trip time."""
+
     tfo: Tfo
     tls12: Tls12
     tls13: Tls13
@@ -54,7 +62,7 @@ class Scanned:
 
 
 def _lacks_quic(row: Quic) -> bool:
-    """Silence on UDP is what a host without QUIC gives."""
+    """Whether the host has no QUIC, which usually shows as silence on UDP."""
     return row.supported is False or (row.supported is None and row.status in SILENT_OR_CLOSED)
 
 
@@ -101,12 +109,11 @@ def left_unused(found: Scanned) -> Iterator[Found]:
         yield "retry-every-time", f"no token spares QUIC's Retry, which costs a revisit {cost}"
 
 
-MOST_ADDRESSES = 8
-LOOKUPS = 3  # some zones give one address at a time
-
-
 async def behind_one_address(visit: Visit, found: Scanned, tries: int | None) -> list[Found]:
-    """The best way to resume is tried until its hit rate is known, because a pool's first tries may be lucky."""
+    """Find servers behind the address that do not honour each other's credentials.
+
+    The best way to resume is tried until its hit rate is known, because a pool's first tries may be lucky.
+    """
     best, evidence = found.resumes_by, []
     for way in dict.fromkeys(filter(None, (best, *found.tickets))):
         presented, honoured = way.presentations, int(bool(way.verdict))
@@ -120,7 +127,7 @@ async def behind_one_address(visit: Visit, found: Scanned, tries: int | None) ->
 
 
 async def across_addresses(visit: Visit, way: Resumption, tries: int | None) -> list[Found]:
-    """Fresh credentials of the first address at each other one."""
+    """Present fresh credentials of the first address at each of the host's other addresses."""
     place, mechanism, others = visit.place, way.mechanism, []
     with suppress(Failure):
         for _ in range(LOOKUPS):

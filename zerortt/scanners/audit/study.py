@@ -1,31 +1,39 @@
-"""The audit as a study: scan the host, ask what it would agree to, and add what is stored."""
+"""Audit: scan a host, ask what else it would agree to, and add what earlier studies have stored about it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import filterfalse
 
 from zerortt.engine.step import Work
-from zerortt.engine.study import RunState, Study
-from zerortt.engine.visit import Visit, as_our_fault
+from zerortt.engine.study import Cost, RunState
+from zerortt.engine.visit import Visit, as_failure
 from zerortt.mechanisms.tls import TlsFacts
 from zerortt.mechanisms.tls12 import SESSION_ID
 from zerortt.mechanisms.tls13 import PSK
-from zerortt.model import Failure, Status
+from zerortt.model import Failure, Status, Target
 from zerortt.options.studies import AuditOptions
 from zerortt.scanners import hitrate
 from zerortt.scanners.audit import advice, shortcuts
 from zerortt.scanners.audit.findings import KINDS, SEVERITIES, Found
-from zerortt.scanners.audit.history import from_studies
 from zerortt.scanners.audit.policy import AuditPolicy, read_policy
-from zerortt.scanners.probes import quic, tfo, tls12, tls13
-from zerortt.scanners.probes.base import Cost, ending, was_judged_too_soon
+from zerortt.scanners.base import HostStudy
 from zerortt.scanners.probes.handshake import certificate_problem
-from zerortt.scanners.trial import most_presentations
-from zerortt.store.probetables import Tfo, Tls12, Tls13
+from zerortt.scanners.probes.quic import quic, shortcuts_of
+from zerortt.scanners.probes.tfo import Tfo, tfo
+from zerortt.scanners.probes.tls12 import Tls12, tls12
+from zerortt.scanners.probes.tls13 import Tls13, tls13
+from zerortt.scanners.trial import most_presentations, status_of
+from zerortt.store import groups
+from zerortt.store.reader import StoreReader
 from zerortt.store.schedule import DueTarget
 from zerortt.store.trackingtables import Finding
+from zerortt.units import format_duration, format_time
+
+_NAMED = 3  # hosts in one finding
 
 
 def invalid_certificates(visit: Visit) -> list[Found]:
-    """Those of every full handshake so far, since each protocol and each server of a pool may have its own."""
+    """Check the certificate of every full handshake so far, since each protocol and each server may have its own."""
     shown = (outcome.facts for outcome in visit.history if isinstance(outcome.facts, TlsFacts) and outcome.facts.chain)
     problems = dict.fromkeys(filter(None, (certificate_problem(visit, facts) for facts in shown)))
     return [("invalid-certificate", problem) for problem in problems]
@@ -33,7 +41,10 @@ def invalid_certificates(visit: Visit) -> list[Found]:
 
 @dataclass(frozen=True, slots=True)
 class _Auditing:
-    """A host that is `pinned` to an address is checked there alone. With `both_families`, it is two targets."""
+    """The work at one target. A host that is `pinned` to an address is checked only there.
+
+    With `both_families`, the host is two targets, and may lack one of the families.
+    """
 
     policy: AuditPolicy
     tries: int | None
@@ -45,7 +56,7 @@ class _Auditing:
         failure, place = None, visit.place
         lacks_family = visit.failure and visit.failure.status == Status.NO_ADDRESS
         if lacks_family and await self._is_checked_in_other_family(visit):
-            visit.keep(Finding(**ending(visit.failure)))
+            visit.keep(Finding(**status_of(visit.failure)))
             return
         try:
             unrouted = None if visit.failure else await _why_no_route(visit, visit.endpoint.address)
@@ -54,22 +65,24 @@ class _Auditing:
             else:
                 found = await self._examine(visit)
         except Exception as error:
-            failure = error if isinstance(error, Failure) else as_our_fault(error)
+            failure = as_failure(error)
             is_ours = failure.status == Status.LOCAL_ERROR
             found = [("inconclusive" if is_ours else "unreachable", f"{failure.status}: {failure.detail}")]
-        visit.rows.clear()  # The probes' tickets and certificates belong to scans.
+        visit.output.rows.clear()  # The probes' tickets and certificates belong to scans.
         evidence: dict[str, list[str]] = {}
         for name, words in sorted((*found, *self.stored), key=lambda each: -SEVERITIES.index(KINDS[each[0]].severity)):
             evidence.setdefault(name, []).append(words)
         for name, all_words in evidence.items():
             kind, waived = KINDS[name], self.policy.reason_to_waive(name, place.host, place.port, place.address)
             about = {"severity": kind.severity, "evidence": "; ".join(all_words), "why": kind.why, "fix": kind.fix}
-            visit.keep(Finding(**ending(failure), finding=name, waived=waived, **about))
+            visit.keep(Finding(**status_of(failure), finding=name, waived=waived, **about))
         if not evidence:
             visit.keep(Finding())
 
     async def _is_checked_in_other_family(self, visit: Visit) -> bool:
-        """Whether the name has an address there. If this family has one too, we must have a route to that one."""
+        """Whether the name has an address in the other family, which we must have a route to if this family has one
+        too.
+        """
         if not self.both_families:
             return False
         try:
@@ -80,36 +93,36 @@ class _Auditing:
         return bool(visit.failure) or not await _why_no_route(visit, addresses[0])
 
     async def _ask_tls12(self, visit: Visit, new: Tls13) -> Tls12:
-        """As with the offers, a hang-up is a refusal if it comes again after a handshake that works."""
+        """Probe TLS 1.2. A hang-up counts as a refusal if it comes again after a TLS 1.3 handshake that works."""
 
         def hung_up(row: Tls12) -> bool:
             return row.supported is None and row.status == Status.RESET
 
-        old = await tls12.ask(visit, self.tries)
+        old = await tls12(visit, self)
         if hung_up(old) and new.supported and (await visit.obtain(PSK)).supported:
-            old = await tls12.ask(visit, self.tries)
+            old = await tls12(visit, self)
             return Tls12(supported=False, session_id_resumed=False, ticket_resumed=False) if hung_up(old) else old
         return old
 
     async def _examine(self, visit: Visit) -> list[Found]:
         if visit.failure:
             raise visit.failure
-        new = await tls13.ask(visit, self.tries)
+        new = await tls13(visit, self)
         is_silent = visit.connections and not any(connection.tcp_answered for connection in visit.connections)
         ended = Failure(new.status, new.detail or "")
-        old = Tls12(**ending(ended)) if is_silent else await self._ask_tls12(visit, new)
-        if was_judged_too_soon(visit, new, self.tries):
-            new = await tls13.ask(visit, self.tries)
+        old = Tls12(**status_of(ended)) if is_silent else await self._ask_tls12(visit, new)
+        if self.tries is None and visit.pool.seen and new.assumes_one_server():
+            new = await tls13(visit, self)
         control = PSK if new.supported else SESSION_ID if old.supported else None
         asking = advice.against_advice(visit, self.policy.min_dh_bits, control)
         found = [] if is_silent else [each async for each in asking]
-        over_quic, (speaks_dtls, of_dtls) = await quic.ask(visit, self.tries), await advice.dtls_findings(visit)
+        over_quic, (speaks_dtls, of_dtls) = await shortcuts_of(visit, self.tries), await advice.dtls_findings(visit)
         # A server with nothing but broken suites completes no handshake of ours.
         speaks_tls = new.supported or old.supported or any(name != "inconclusive" for name, _ in found)
         if not (speaks_tls or over_quic.supported or speaks_dtls):
             raise ended if new.supported is None else Failure(old.status, old.detail or "")
         rtts_ms = [1000 * connection.tcp_s for connection in visit.connections if connection.tcp_s]
-        fast_open = Tfo() if is_silent else await tfo.ask(visit, self.tries)
+        fast_open = Tfo() if is_silent else await tfo(visit, self)
         scanned = shortcuts.Scanned(fast_open, old, new, over_quic, min(rtts_ms, default=None))
         found += await shortcuts.behind_one_address(visit, scanned, self.tries)
         if scanned.resumes_by and not self.pinned:
@@ -129,28 +142,35 @@ async def _why_no_route(visit: Visit, address: str) -> str | None:
     return None
 
 
-class Audit(Study[AuditOptions]):
+def from_studies(store: StoreReader, target: Target, policy: AuditPolicy) -> Iterator[Found]:
+    """Yield the findings that follow from the latest rotation and sharing studies in the database."""
+
+    def source(run: int, time: float) -> str:
+        return f"(run {run}, {format_time(time)[:10]})"
+
+    if (key := groups.oldest_key(store, target)) and key.in_use_s > policy.max_key_age:
+        span = f"{format_duration(key.in_use_s)}, and the limit is {format_duration(policy.max_key_age)}"
+        yield "stale-ticket-key", f"key {key.name.hex()[:8]} was in use for {span} {source(key.run, key.time)}"
+    if (shared := groups.shared_with(store, target)) and (others := sorted(filterfalse(policy.owns, shared.hosts))):
+        named = ", ".join(others[:_NAMED]) + f" and {len(others) - _NAMED:,} more" * (len(others) > _NAMED)
+        yield "shared-state", f"its credentials are honoured by {named} {source(shared.run, shared.time)}"
+
+
+class Audit(HostStudy[AuditOptions]):
     name = "audit"
     model = AuditOptions
-    result = "findings"
-    tables = ("findings",)
+    tables = judged = ("findings",)
 
     def __init__(self, options: AuditOptions) -> None:
         super().__init__(options)
         self.policy = read_policy(options.policy)
 
     @property
-    def shortcuts(self) -> tuple[str, ...]:
-        return ()
-
-    @property
     def asks_for_cookies(self) -> bool:
         return True
 
     def cost(self, targets: int) -> Cost:
-        usual, most, _ = map(
-            sum, zip(*(probe.cost(self.options.tries) for probe in (tfo, tls12, tls13, quic)), strict=True)
-        )
+        usual, most, _ = map(sum, zip(*(probe.cost(self.options) for probe in (tfo, tls12, tls13, quic)), strict=True))
         elsewhere = (shortcuts.MOST_ADDRESSES - 1) * (2 + most_presentations(self.options.tries))
         usual, most = usual + 1 + hitrate.ENOUGH_HITS, most + hitrate.ENOUGH_HITS + most_presentations(None)
         return Cost(usual + advice.CONNECTIONS, most + 2 + advice.MOST_CONNECTIONS + elsewhere, 1 + shortcuts.LOOKUPS)

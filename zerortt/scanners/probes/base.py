@@ -1,67 +1,142 @@
-"""What a probe consists of."""
+"""The interface of a probe, which is the same for the built-in ones and for users' plug-ins."""
 
+import inspect
+import sys
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple, TypedDict
+from contextlib import ExitStack
+from dataclasses import MISSING, dataclass, fields
+from functools import cache, cached_property
+from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
-from zerortt.engine.visit import Visit
-from zerortt.mechanisms.base import Outcome
-from zerortt.model import Failure, Status
+import cloudpickle
+
+from zerortt.engine.study import Cost
+from zerortt.engine.visit import Visit, as_failure
+from zerortt.errors import InputError
+from zerortt.model import SILENCES, Failure, Status
 from zerortt.options.studies import ScanOptions
-from zerortt.store.probetables import Tls12, Tls13
+from zerortt.plugins import Plugin, line_in
+from zerortt.scanners.trial import status_of
+from zerortt.store import plugintables
+from zerortt.store.schema import PER_ROUND, Row, Table, columns_of
+
+R = TypeVar("R")
+
+_MOST_PER_HANDSHAKE = 11  # connections, at a server that breaks on a large hello
 
 
-class Cost(NamedTuple):
-    """Connections where the host offers and honours everything, and where it needs every retry."""
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ProbeRow(Row):
+    """The base of a probe's row. Each field is a column, whose default stands for "not established"."""
 
-    usual: int
-    most: int
-    queries: int = 0
+    # The columns whose true was seen to work, so that a second pass must not undo it.
+    SUCCESSES: ClassVar[tuple[str, ...]] = ()
 
+    def ends_in_silence(self) -> bool:
+        """Whether the row lacks an answer that a second pass may get."""
+        return self.status in SILENCES
 
-@dataclass(frozen=True, slots=True)
-class Probe:
-    """The first of `tables` holds the verdicts. `cost` is per target."""
-
-    tables: tuple[str, ...]
-    run: Callable[[Visit, ScanOptions], Awaitable[Sequence[object]]]
-    unreached: Callable[[Failure, ScanOptions], Sequence[object]]
-    cost: Callable[[ScanOptions], Cost]
-    needs_address: bool = True
-
-
-class Ending(TypedDict):
-    status: Status
-    detail: str | None
-
-
-def ending(*failures: Failure | None, note: str | None = None) -> Ending:
-    """A row's status is that of the first failure that left a verdict open."""
-    failure = next((failure for failure in failures if failure), None)
-    return Ending(status=failure.status, detail=failure.detail) if failure else Ending(status=Status.OK, detail=note)
-
-
-def pool_seen(visit: Visit, *obtained: Outcome[object]) -> bool | None:
-    """The column of that name."""
-    return visit.pool.seen if any(outcome.credentials for outcome in obtained) else None
-
-
-def was_judged_too_soon(visit: Visit, row: object, tries: int | None) -> bool:
-    """Whether a TLS row has a no from before a later probe showed a pool, at which a no takes more evidence."""
-    if tries is not None or not isinstance(row, Tls12 | Tls13) or row.pool_seen or not visit.pool.seen:
+    def assumes_one_server(self) -> bool:
+        """Whether the row has a false that would have taken more refusals, had the host been known to be a pool."""
         return False
-    return False in ((row.resumed,) if isinstance(row, Tls13) else (row.ticket_resumed, row.session_id_resumed))
 
 
-def single_row(
-    tables: tuple[str, ...],
-    row: Callable[..., object],
-    ask: Callable[[Visit, int | None], Awaitable[object]],
-    cost: Callable[[int | None], Cost],
-) -> Probe:
-    """A probe with one row per target, which needs no option but `--tries`."""
+class HasTries(Protocol):
+    @property
+    def tries(self) -> int | None: ...
 
-    async def run(visit: Visit, options: ScanOptions) -> Sequence[object]:
-        return [await ask(visit, options.tries)]
 
-    return Probe(tables, run, lambda failure, _: [row(**ending(failure))], lambda options: cost(options.tries))
+@dataclass(eq=False, kw_only=True)
+class Probe(Plugin, Generic[R]):
+    """An async function that asks a target one question, and the table of its answers. `@probe` makes one."""
+
+    function: Callable[..., Awaitable[R]]
+    table: Table
+    cost: Callable[[Any], Cost]  # of one target, given the options
+    row_keys: Callable[[ScanOptions], Sequence[dict[str, Any]]] = lambda _: [{}]  # of a target's rows, if several
+    also_fills: tuple[str, ...] = ()  # further tables
+    needs_address: bool = True
+    needs_tcp: bool = False  # it is skipped at a port that has just ignored a SYN
+    may_lack_tcp: bool = False  # it may find no host that accepts TCP, by which an outage could be told
+    asks_for_cookies: bool = False
+    steps_at_once: int | None = None
+
+    def __post_init__(self) -> None:
+        self.name, self.origin = self.table.name, f"the module {self.function.__module__}"
+        self._takes_options = len(inspect.signature(self.function).parameters) > 1
+
+    async def __call__(self, visit: Visit, options: HasTries) -> R:
+        return await (self.function(visit, options) if self._takes_options else self.function(visit))
+
+    async def rows(self, visit: Visit, options: ScanOptions) -> Sequence[ProbeRow]:
+        """Run the probe. Whatever goes wrong in it, the target gets its rows."""
+        try:
+            found: Any = await self(visit, options)
+        except Exception as error:
+            where = f"the probe {self.name}{line_in(self.function.__code__.co_filename, error)}"
+            return self.failed(as_failure(error, where if self.table.is_plugin else "zerortt"), options)
+        if self.table.is_plugin and (problem := plugintables.why_not_storable(self.table, found)):
+            return self.failed(Failure(Status.LOCAL_ERROR, f"a bug in the probe {self.name}: {problem}"), options)
+        return found if isinstance(found, list) else [found]
+
+    def failed(self, failure: Failure, options: ScanOptions) -> list[ProbeRow]:
+        """Return the rows of a target about which nothing was established."""
+        return [self.table.row(**status_of(failure), **key) for key in self.row_keys(options)]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle a plug-in with its code, since a worker may be on a machine that lacks the file."""
+        return _unpickle, (self.name, self._pickled)
+
+    @cached_property
+    def _pickled(self) -> bytes:
+        modules = {sys.modules.get(each.__module__) for each in (self.function, self.table.row)}
+        with ExitStack() as stack:
+            for module in filter(None, modules):
+                cloudpickle.register_pickle_by_value(module)
+                stack.callback(cloudpickle.unregister_pickle_by_value, module)
+            try:
+                return bytes(cloudpickle.dumps((self.function, self.table.row, self.table.plugin_columns, self.cost)))
+            except Exception as error:
+                raise InputError(f"the probe {self.name} cannot go to workers ({error}): use --workers 1") from None
+
+
+@cache
+def _unpickle(name: str, pickled: bytes) -> Probe[Any]:
+    try:
+        function, row, columns, cost = cloudpickle.loads(pickled)
+    except Exception as error:
+        raise InputError(f"a worker cannot load the probe {name} ({error}): install there what it imports") from None
+    return Probe(function=function, table=Table(name, row, PER_ROUND, plugin_columns=columns), cost=cost)
+
+
+def probe(
+    row: type[ProbeRow], *, connections: int | Callable[[Any], Cost] = 1, key: Sequence[str] = (), **traits: Any
+) -> Callable[[Callable[..., Awaitable[R]]], Probe[R]]:
+    """Make a probe of an async function that takes a `Visit` and returns a `row`. The table has the function's name.
+
+    `connections` is how many the function usually makes to one host, for `--dry-run`. Built-in probes also use `key`,
+    the columns that tell a target's rows apart, and the fields of `Probe` as `traits`.
+    """
+    if not (isinstance(row, type) and issubclass(row, ProbeRow) and "__dataclass_fields__" in vars(row)):
+        raise InputError("@zerortt.probe(ROW) takes a subclass of zerortt.Row, declared with @dataclass(frozen=True)")
+
+    def cost(options: object) -> Cost:
+        return connections(options) if callable(connections) else Cost(connections, _MOST_PER_HANDSHAKE * connections)
+
+    def decorate(function: Callable[..., Awaitable[R]]) -> Probe[R]:
+        name = function.__name__
+        if function.__module__ == f"{__package__}.{name}":
+            return Probe(function=function, table=Table(name, row, (*PER_ROUND, *key)), cost=cost, **traits)
+        if key or traits:
+            raise InputError(f"@zerortt.probe has no argument {next(iter(traits), 'key')}: it takes connections")
+        if not (callable(connections) or (isinstance(connections, int) and connections >= 0)):
+            raise InputError(f"connections={connections!r}: give a whole number")
+        if not inspect.iscoroutinefunction(function):
+            raise InputError(f"the probe {name} must be an async function: write async def {name}(visit)")
+        if required := [each.name for each in fields(row) if each.default is each.default_factory is MISSING]:
+            raise InputError(f"give the column {required[0]} a default, such as None, for hosts that do not answer")
+        table = Table(name, row, PER_ROUND, plugin_columns=columns_of(row))
+        plugintables.check_names(table)
+        return Probe(function=function, table=table, cost=cost)
+
+    return decorate

@@ -1,8 +1,9 @@
-"""The columns that all TLS probes share, and the tickets and certificates stored beside them."""
+"""What the probes of TLS 1.2, TLS 1.3 and QUIC share: their columns, and trying TLS 1.3's tickets."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import TypedDict
+from dataclasses import dataclass, replace
+from typing import Annotated as Doc
+from typing import ClassVar, TypedDict
 
 from zerortt.engine.visit import Visit
 from zerortt.mechanisms.base import Mechanism, Outcome
@@ -10,14 +11,60 @@ from zerortt.mechanisms.serverpools import REFUSALS_BY_ISSUER
 from zerortt.mechanisms.tls import TlsFacts
 from zerortt.model import Credential, Failure, Status
 from zerortt.net import runclock
-from zerortt.scanners.probes.base import Ending, ending, pool_seen
-from zerortt.scanners.trial import Plan, Trial, again_at_pool, run_trial
-from zerortt.store.probetables import StoredCertificate, Ticket, WhyNot
+from zerortt.scanners.probes.base import ProbeRow
+from zerortt.scanners.trial import Plan, StatusColumns, Trial, again_at_pool, pool_seen, run_trial, status_of
+from zerortt.store.probetables import POOL_SEEN, WHY_NOT, StoredCertificate, Ticket, WhyNot
 from zerortt.store.schema import Time
 from zerortt.wire.certificates import describe
 from zerortt.wire.tickets import Layout, Sample, infer_key_name, ticket_prefix
 
+ALSO_FILLS = ("tickets", "certificates")
+
 _TICKETS_PER_CONNECTION = 8
+_DISCARDED = "its tickets have a lifetime of 0, which tells clients to discard them"  # RFC 8446, 4.6.1
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Handshake(ProbeRow):
+    supported: Doc[bool | None, "Whether the host speaks this protocol."] = None
+    ticket_issued: Doc[bool | None, "Whether a full handshake yields a ticket."] = None
+    ticket_hint_s: Doc[int | None, "The first ticket's claimed lifetime. 0 is unspecified in 1.2, discard in 1.3."] = (
+        None
+    )
+    ticket_length: Doc[int | None, "Of the first ticket, in bytes."] = None
+    ticket_renewed: Doc[bool | None, "Whether resuming by ticket yields a new one."] = None
+    key_name: Doc[bytes | None, "The ticket key's name, 4 or 16 bytes, borne out by two connections."] = None
+    ticket_layout: Doc[str | None, "`key_name`, `handle`, `header` or `no_common_name`; null if unknown."] = None
+    version: Doc[str | None, "As negotiated."] = None
+    cipher: Doc[str | None, "The cipher suite, under OpenSSL's name."] = None
+    group: Doc[str | None, "The key exchange group."] = None
+    alpn: Doc[str | None, "The application protocol chosen from those offered."] = None
+    handshake_ms: Doc[float | None, "The full handshake, without TCP's."] = None
+    certificate: Doc[bytes | None, "The leaf's SHA-256: `fingerprint` in `certificates`."] = None
+    certificate_valid: Doc[bool | None, "Chain, dates, name and signature. Revocation is not checked."] = None
+    certificate_error: Doc[str | None, "Why it is not valid."] = None
+    client_certificate_requested: Doc[bool | None, "Whether the server asked for one."] = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Handshake13(Handshake):
+    SUCCESSES: ClassVar[tuple[str, ...]] = ("supported", "ticket_issued", "resumed", "early_data_accepted")
+
+    tickets: Doc[int | None, "How many tickets the full handshake yielded."] = None
+    max_early_data: Doc[int | None, "The bytes of early data that its tickets allow."] = None
+    resumed: Doc[bool | None, "Whether a ticket resumed."] = None
+    presentations: Doc[int, "Presentations without early data that were answered."] = 0
+    acceptances: Doc[int, "How many of them resumed."] = 0
+    early_data_accepted: Doc[bool | None, "Whether TLS accepted a request in early data."] = None
+    early_data_presentations: Doc[int, "Presentations with early data that were answered."] = 0
+    early_data_acceptances: Doc[int, "How many of them had it accepted."] = 0
+    early_data_http_status: Doc[int | None, "The answer to that request; 425 means that HTTP refused it."] = None
+    http_status: Doc[int | None, "The answer to `HEAD /` after the full handshake."] = None
+    hello_retry: Doc[bool | None, "Whether the full handshake took a HelloRetryRequest."] = None
+    classic_hello: Doc[bool | None, "Whether it breaks on a post-quantum hello, and was sent a classic one."] = None
+    why_not: Doc[WhyNot | None, WHY_NOT.format("`resumed`")] = None
+    early_data_why_not: Doc[WhyNot | None, WHY_NOT.format("`early_data_accepted`")] = None
+    pool_seen: Doc[bool | None, POOL_SEEN] = None
 
 
 class HandshakeColumns(TypedDict, total=False):
@@ -42,7 +89,7 @@ class TicketColumns(TypedDict):
 
 
 def handshake_columns(visit: Visit, facts: TlsFacts | None) -> HandshakeColumns:
-    """Also keeps the certificate."""
+    """Return the columns that describe a full handshake, and keep its certificate."""
     if facts is None:
         return {}
     columns = HandshakeColumns(
@@ -63,7 +110,7 @@ def handshake_columns(visit: Visit, facts: TlsFacts | None) -> HandshakeColumns:
 
 
 def certificate_problem(visit: Visit, facts: TlsFacts) -> str | None:
-    """Why the handshake's chain is not valid for the host, or None."""
+    """Return why the handshake's chain is not valid for the host, or None if it is valid."""
     unsigned = "the handshake is not signed by the certificate's key" if facts.signature_valid is False else None
     return visit.context.roots.problem(facts.chain, visit.endpoint.host, runclock.now()) or unsigned
 
@@ -71,7 +118,7 @@ def certificate_problem(visit: Visit, facts: TlsFacts) -> str | None:
 def ticket_columns(
     visit: Visit, obtained: Outcome[TlsFacts], trial: Trial[TlsFacts], mechanisms: Sequence[str]
 ) -> TicketColumns:
-    """Also keeps the tickets of `mechanisms`."""
+    """Return the columns that describe the host's tickets, and keep the tickets of `mechanisms`."""
     keep_tickets(visit, mechanisms)
     layout, key_name = infer_key_name(samples_of(visit, mechanisms))
     first = next(iter(obtained.credentials), None)
@@ -86,10 +133,11 @@ def ticket_columns(
 
 
 def keep_tickets(visit: Visit, mechanisms: Sequence[str]) -> None:
+    kept = {row.get("credential_id") for row in visit.output.rows}
     for connection, ticket in tickets_of(visit, mechanisms):
-        if ticket.id in visit.kept_tickets:
+        if ticket.id in kept:
             continue
-        visit.kept_tickets.add(ticket.id)
+        kept.add(ticket.id)
         row = Ticket(
             mechanism=ticket.mechanism,
             credential_id=ticket.id,
@@ -107,7 +155,7 @@ def samples_of(visit: Visit, mechanisms: Sequence[str]) -> list[Sample]:
 
 
 def tickets_of(visit: Visit, mechanisms: Sequence[str]) -> list[tuple[int, Credential]]:
-    """Each with the number of its connection."""
+    """Return the tickets received at this endpoint, each with the number of its connection."""
     return [
         (connection, ticket)
         for connection, outcome in enumerate(visit.history[visit.first_own :], visit.first_own + 1)
@@ -117,12 +165,12 @@ def tickets_of(visit: Visit, mechanisms: Sequence[str]) -> list[tuple[int, Crede
 
 
 def from_one_connection(visit: Visit, mechanisms: Sequence[str]) -> bool:
-    """Whether a key name still lacks its second witness."""
+    """Whether all tickets so far came on one connection. It takes two to confirm a key name."""
     return len({connection for connection, _ in tickets_of(visit, mechanisms)}) == 1
 
 
 def keep_certificate(visit: Visit, der: bytes) -> bytes:
-    """Gives its fingerprint."""
+    """Keep a row for the certificate, and return its fingerprint."""
     leaf = describe(der)
     not_before, not_after = (None if t is None else Time(t) for t in (leaf.not_before, leaf.not_after))
     visit.keep(
@@ -138,10 +186,7 @@ def keep_certificate(visit: Visit, der: bytes) -> bytes:
     return leaf.fingerprint
 
 
-_DISCARDED = "its tickets have a lifetime of 0, which tells clients to discard them"  # RFC 8446, 4.6.1
-
-
-class ResumptionColumns(Ending, HandshakeColumns, TicketColumns):
+class ResumptionColumns(StatusColumns, HandshakeColumns, TicketColumns):
     supported: bool | None
     tickets: int | None
     max_early_data: int | None
@@ -167,6 +212,7 @@ async def examine(
     zero_rtt: Mechanism[TlsFacts],
     tries: int | None,
 ) -> ResumptionColumns:
+    """Try the tickets of a TLS 1.3 or QUIC handshake, first alone and then with early data."""
     usable = replace(obtained, credentials=tuple(ticket for ticket in obtained.credentials if ticket.hint_s != 0))
     note = _DISCARDED if obtained.credentials and not usable.credentials else obtained.note
     plain = await run_trial(visit, psk, usable, Plan(tries))
@@ -181,7 +227,7 @@ async def examine(
         await visit.obtain(psk)
     answer = early.outcomes[-1].facts if early.verdict else None
     return ResumptionColumns(
-        **ending(obtained.failure, None if resumed_early else plain.failure, early.failure, note=note),
+        **status_of(obtained.failure, None if resumed_early else plain.failure, early.failure, note=note),
         **handshake_columns(visit, obtained.facts),
         **ticket_columns(visit, obtained, plain, mechanisms),
         supported=obtained.supported,
@@ -210,7 +256,7 @@ async def _try_early_data(
     zero_rtt: Mechanism[TlsFacts],
     tries: int | None,
 ) -> Trial[TlsFacts]:
-    """With a ticket never presented before, since tickets can be single-use."""
+    """Try early data with a ticket that was never presented before, since tickets can be single-use."""
     offered = [ticket for outcome in (obtained, *plain.outcomes) for ticket in outcome.credentials]
     if tries == 0 or not any(ticket.max_early_data for ticket in offered):
         return await run_trial(visit, zero_rtt, replace(obtained, credentials=()), Plan(tries))

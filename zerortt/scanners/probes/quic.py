@@ -1,8 +1,12 @@
 """Does the host speak QUIC, and what do its tokens and tickets save?"""
 
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Annotated as Doc
+from typing import Any
 
+from zerortt.engine.study import Cost
 from zerortt.engine.visit import Visit
 from zerortt.mechanisms.base import Outcome
 from zerortt.mechanisms.quic import (
@@ -15,21 +19,87 @@ from zerortt.mechanisms.quic import (
     tokens_of,
     with_small_hello,
 )
-from zerortt.model import Failure, Status
+from zerortt.model import SILENCES, Failure, Status
 from zerortt.net.dialer import Dialer
 from zerortt.scanners import quicsearch
-from zerortt.scanners.probes.base import Cost, ending, pool_seen, single_row
-from zerortt.scanners.probes.handshake import examine
-from zerortt.scanners.trial import Plan, Trial, most_presentations, run_trial
-from zerortt.store.probetables import FoundBy, Quic
+from zerortt.scanners.probes.base import HasTries, probe
+from zerortt.scanners.probes.handshake import ALSO_FILLS, Handshake13, examine
+from zerortt.scanners.quicsearch import FoundBy
+from zerortt.scanners.trial import Plan, Trial, most_presentations, pool_seen, run_trial, status_of
+from zerortt.store.probetables import WHY_NOT, WhyNot
 from zerortt.wire.alternatives import Alternative
 from zerortt.wire.quic.versions import is_google, version_name
 
 _NEGOTIATION_PATIENCE_S = 2  # many servers never negotiate, and this one is known to be awake
 
 
-async def ask(visit: Visit, tries: int | None) -> Quic:
-    """The shortcuts, for any service over QUIC."""
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Quic(Handshake13):
+    """HTTP/3 over QUIC, one row per target. `version` is QUIC's."""
+
+    SUCCESSES = (*Handshake13.SUCCESSES, "new_token", "token_skips_retry", "token_reusable")
+
+    retry: Doc[bool | None, "Whether a first contact draws a Retry."] = None
+    new_token: Doc[bool | None, "Whether the server sends NEW_TOKEN."] = None
+    tokens: Doc[int | None, "How many the first connection yielded."] = None
+    token_length: Doc[int | None, "Of the first one, in bytes."] = None
+    token_skips_retry: Doc[bool | None, "Whether a token spares the Retry; null where there is no Retry."] = None
+    token_reusable: Doc[bool | None, "Whether the same token does so a second time."] = None
+    token_address_bound: Doc[bool | None, "Whether it fails from the second `--source` address."] = None
+    token_presentations: Doc[int, "Presentations behind `token_skips_retry` that were answered."] = 0
+    versions: Doc[tuple[str, ...] | None, "Offered in version negotiation; null if there was none."] = None
+    google_quic: Doc[bool | None, "Whether one of them is Google QUIC."] = None
+    amplification: Doc[float | None, "Bytes that the server sent per byte received, before our first reply."] = None
+    unvalidated_bytes: Doc[int | None, "How many bytes that was."] = None
+    transport_parameters: Doc[Mapping[str, Any] | None, "Numbers by name; `true` for the others."] = None
+    https_h3: Doc[bool | None, "Whether the DNS HTTPS record advertises h3."] = None
+    alt_svc_h3: Doc[bool | None, "Whether Alt-Svc over TCP advertises h3."] = None
+    token_why_not: Doc[WhyNot | None, WHY_NOT.format("`token_skips_retry`")] = None
+    https_endpoints: Doc[tuple[str, ...] | None, "Where the HTTPS records put h3, as `HOST:PORT`."] = None
+    alt_svc_endpoints: Doc[tuple[str, ...] | None, "Where Alt-Svc puts it."] = None
+    found_by: Doc[FoundBy | None, "What led to QUIC: `usual_port`, `https_record` or `alt_svc`."] = None
+    quic_address: Doc[str | None, "The address at which QUIC answered."] = None
+    quic_port: Doc[int | None, "The port at which it did."] = None
+
+    def ends_in_silence(self) -> bool:
+        """Most hosts ignore UDP, so no answer counts as a silence only where there are signs of QUIC."""
+        if self.status in (Status.TIMEOUT, Status.UNREACHABLE):
+            return bool(self.supported or self.https_h3 or self.alt_svc_h3)
+        return self.status in SILENCES
+
+
+def _cost(options: HasTries) -> Cost:
+    """Return the cost. Tickets are tried alone and with early data, and tokens in three trials, each with its control.
+
+    Each first contact takes up to six connections where the large hello breaks.
+    """
+    tries = options.tries
+    return Cost(2 if tries == 0 else 5, 40 + 2 * quicsearch.MOST_ENDPOINTS + 5 * most_presentations(tries), queries=1)
+
+
+@probe(Quic, connections=_cost, also_fills=ALSO_FILLS)
+async def quic(visit: Visit, options: HasTries) -> Quic:
+    advertised = await quicsearch.find_advertised(visit)
+    first = await visit.obtain(PSK)
+    found_by = None if first.supported is None else FoundBy.USUAL_PORT
+    if quicsearch.may_be_elsewhere(visit, first):
+        first, found_by = await quicsearch.obtain_where_advertised(visit, PSK, first, advertised)
+    row = await _examine(visit, first, options.tries)
+    versions = await _versions(visit, first)
+    return replace(
+        row,
+        versions=None if versions is None else tuple(map(version_name, versions)),
+        google_quic=None if versions is None else any(map(is_google, versions)),
+        https_h3=None if advertised.https_record is None else bool(advertised.https_record),
+        alt_svc_h3=None if advertised.alt_svc is None else bool(advertised.alt_svc),
+        https_endpoints=_as_text(advertised.https_record),
+        alt_svc_endpoints=_as_text(advertised.alt_svc),
+        found_by=found_by,
+    )
+
+
+async def shortcuts_of(visit: Visit, tries: int | None) -> Quic:
+    """Try the tickets and tokens of any service over QUIC, without what only HTTP/3 has."""
     return await _examine(visit, await quicsearch.obtain_anywhere(visit, PSK), tries)
 
 
@@ -75,7 +145,7 @@ async def _with_token_verdicts(visit: Visit, row: Quic, tokens: Outcome[QuicFact
 
 
 async def _from_another_address(visit: Visit, latest: Outcome[QuicFacts], tries: int | None) -> Trial[QuicFacts]:
-    """With a token never presented, so that single use does not pass for binding."""
+    """Present a token from a second local address. It is a fresh one, so that single use does not pass for binding."""
     sources = visit.context.network.sources_for(visit.endpoint_for(TOKEN.name).address)
     if len(set(sources)) < 2:
         return Trial()
@@ -87,27 +157,7 @@ async def _from_another_address(visit: Visit, latest: Outcome[QuicFacts], tries:
 
 
 def _with_status(row: Quic, failure: Failure | None, note: str | None = None) -> Quic:
-    return row if row.status != Status.OK else replace(row, **ending(failure, note=note or row.detail))
-
-
-async def _ask_web(visit: Visit, tries: int | None) -> Quic:
-    advertised = await quicsearch.find_advertised(visit)
-    first = await visit.obtain(PSK)
-    found_by = None if first.supported is None else FoundBy.USUAL_PORT
-    if quicsearch.may_be_elsewhere(visit, first):
-        first, found_by = await quicsearch.obtain_where_advertised(visit, PSK, first, advertised)
-    row = await _examine(visit, first, tries)
-    versions = await _versions(visit, first)
-    return replace(
-        row,
-        versions=None if versions is None else tuple(map(version_name, versions)),
-        google_quic=None if versions is None else any(map(is_google, versions)),
-        https_h3=None if advertised.https_record is None else bool(advertised.https_record),
-        alt_svc_h3=None if advertised.alt_svc is None else bool(advertised.alt_svc),
-        https_endpoints=_as_text(advertised.https_record),
-        alt_svc_endpoints=_as_text(advertised.alt_svc),
-        found_by=found_by,
-    )
+    return row if row.status != Status.OK else replace(row, **status_of(failure, note=note or row.detail))
 
 
 def _as_text(alternatives: tuple[Alternative, ...] | None) -> tuple[str, ...] | None:
@@ -115,7 +165,7 @@ def _as_text(alternatives: tuple[Alternative, ...] | None) -> tuple[str, ...] | 
 
 
 async def _versions(visit: Visit, first: Outcome[object]) -> tuple[int, ...] | None:
-    """A server of other versions has answered our Initial with its list, so silence needs no second question."""
+    """Return the versions that the server offers, or None. A host that was silent on UDP is not asked again."""
     if isinstance(first.facts, QuicFacts) and first.facts.versions is not None:
         return first.facts.versions
     if first.failure and not first.supported and first.failure.status not in (Status.REJECTED, Status.PROTOCOL_ERROR):
@@ -125,14 +175,3 @@ async def _versions(visit: Visit, first: Outcome[object]) -> tuple[int, ...] | N
         return Outcome(facts=await offered_versions(dialer, visit.endpoint_for(PSK.name), _NEGOTIATION_PATIENCE_S))
 
     return (await visit.call("quic", "query", negotiate)).facts
-
-
-def cost(tries: int | None) -> Cost:
-    """Tickets are tried alone and with early data, and tokens in three trials, each with its control.
-
-    Each first contact takes up to six connections where the large hello breaks.
-    """
-    return Cost(2 if tries == 0 else 5, 40 + 2 * quicsearch.MOST_ENDPOINTS + 5 * most_presentations(tries), queries=1)
-
-
-PROBE = single_row(("quic", "tickets", "certificates"), Quic, _ask_web, cost)

@@ -5,30 +5,89 @@ The shortcuts are found by the web's probes, at another port and under another A
 
 import time
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Annotated as Doc
 
 from dns.rcode import Rcode
 from dns.rdatatype import RdataType
 
+from zerortt.engine.study import Cost
 from zerortt.engine.visit import Visit
 from zerortt.mechanisms import services
 from zerortt.mechanisms.base import Outcome
 from zerortt.mechanisms.tls import TlsFacts
 from zerortt.mechanisms.tls12 import ASKING
 from zerortt.mechanisms.tls13 import PSK
-from zerortt.model import Failure, Service, Status
+from zerortt.model import SILENCES, Failure, Service, Status
 from zerortt.net.dialer import Dialer
 from zerortt.net.dnsio import ask_udp
 from zerortt.options.studies import ScanOptions
 from zerortt.options.values import TRANSPORT_PORTS, transport_ports
-from zerortt.scanners.probes import quic, tfo, tls12, tls13
-from zerortt.scanners.probes.base import Cost, Probe, ending
-from zerortt.store.probetables import Handshake, ResolverTransport
+from zerortt.scanners.probes.base import ProbeRow, probe
+from zerortt.scanners.probes.handshake import ALSO_FILLS, Handshake
+from zerortt.scanners.probes.quic import quic, shortcuts_of
+from zerortt.scanners.probes.tfo import tfo
+from zerortt.scanners.probes.tls12 import tls12
+from zerortt.scanners.probes.tls13 import tls13
+from zerortt.scanners.trial import status_of
+from zerortt.store.probetables import POOL_SEEN
 from zerortt.store.schema import Row
 from zerortt.wire.dns import make_query
 
 
-async def _run(visit: Visit, options: ScanOptions) -> Sequence[ResolverTransport]:
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ResolverTransport(ProbeRow):
+    """Resolvers, one row per target and transport. A mechanism that the transport lacks is null."""
+
+    SUCCESSES = (
+        *("answered", "tfo", "session_id_resumed", "ticket_resumed", "resumed", "early_data_accepted"),
+        *("new_token", "token_skips_retry"),
+    )
+
+    transport: Doc[str, "`udp`, `dot`, `doh` or `doq`."]
+    transport_port: Doc[int | None, "The port contacted."] = None
+    answered: Doc[bool | None, "Whether a DNS answer came, whatever its code."] = None
+    rcode: Doc[str | None, "That code; `REFUSED` is a resolver that does not serve us."] = None
+    cold_ms: Doc[float | None, "From opening a new connection to the first answer."] = None
+    warm_ms: Doc[float | None, "A second query on that connection."] = None
+    resumed_ms: Doc[float | None, "The fastest first answer on a resumed TLS 1.3 or QUIC connection."] = None
+    tfo: Doc[bool | None, "Whether SYN data is accepted."] = None
+    session_id_resumed: Doc[bool | None, "TLS 1.2, by ID."] = None
+    ticket_resumed: Doc[bool | None, "TLS 1.2, by ticket."] = None
+    resumed: Doc[bool | None, "TLS 1.3 or QUIC."] = None
+    early_data_accepted: Doc[bool | None, "Whether a query in early data is accepted."] = None
+    retry: Doc[bool | None, "As in `quic`."] = None
+    new_token: Doc[bool | None, "As in `quic`."] = None
+    token_skips_retry: Doc[bool | None, "As in `quic`."] = None
+    ticket_hint_s: Doc[int | None, "The hint of the newest version spoken."] = None
+    version: Doc[str | None, "That version."] = None
+    alpn: Doc[str | None, "The application protocol chosen."] = None
+    certificate: Doc[bytes | None, "The leaf's SHA-256."] = None
+    certificate_valid: Doc[bool | None, "For the name or address as listed."] = None
+    pool_seen: Doc[bool | None, POOL_SEEN] = None
+
+    def ends_in_silence(self) -> bool:
+        """Most resolvers ignore DoQ, so there it counts only after an answer."""
+        return self.status in SILENCES and (self.transport != "doq" or bool(self.answered))
+
+
+def _cost(options: ScanOptions) -> Cost:
+    over_tls = [each.cost(options) for each in (tfo, tls12, tls13)]
+    costs = {"udp": [Cost(1, 1)], "dot": over_tls, "doh": over_tls, "doq": [quic.cost(options)]}
+    chosen = [cost for name in transport_ports(options.transports) for cost in costs[name]]
+    return Cost(sum(cost.usual for cost in chosen), sum(cost.most for cost in chosen))
+
+
+@probe(
+    ResolverTransport,
+    connections=_cost,
+    key=("transport",),
+    row_keys=lambda options: [{"transport": name} for name in transport_ports(options.transports)],
+    also_fills=ALSO_FILLS,
+    may_lack_tcp=True,
+    asks_for_cookies=True,
+)
+async def resolver(visit: Visit, options: ScanOptions) -> list[ResolverTransport]:
     rows = []
     for transport, port in transport_ports(options.transports).items():
         # A listed port is a URL's, unless it is one of those that DNS has to itself.
@@ -36,11 +95,11 @@ async def _run(visit: Visit, options: ScanOptions) -> Sequence[ResolverTransport
         port = port or listed or TRANSPORT_PORTS[transport]
         there = visit.at(port, Service.DOH if transport == "doh" else Service.DNS)
         ask = {"udp": _over_udp, "doq": _over_quic}.get(transport, _over_tls)
-        rows.append(await ask(there, ResolverTransport(transport=transport, transport_port=port), options.tries))
+        rows.append(await ask(there, ResolverTransport(transport=transport, transport_port=port), options))
     return rows
 
 
-async def _over_udp(visit: Visit, row: ResolverTransport, tries: int | None) -> ResolverTransport:
+async def _over_udp(visit: Visit, row: ResolverTransport, options: ScanOptions) -> ResolverTransport:
     seen: list[tuple[str, float | None]] = []
 
     async def twice(dialer: Dialer) -> Outcome[None]:
@@ -62,16 +121,16 @@ async def _over_udp(visit: Visit, row: ResolverTransport, tries: int | None) -> 
 
     outcome = await visit.call("dns", "query", twice)
     if not seen:
-        return replace(row, **ending(outcome.failure))
+        return replace(row, **status_of(outcome.failure))
     return replace(row, answered=True, rcode=seen[0][0], cold_ms=seen[0][1], warm_ms=seen[1][1] if seen[1:] else None)
 
 
-async def _over_tls(visit: Visit, row: ResolverTransport, tries: int | None) -> ResolverTransport:
-    new = await tls13.ask(visit, tries)
+async def _over_tls(visit: Visit, row: ResolverTransport, options: ScanOptions) -> ResolverTransport:
+    new = await tls13(visit, options)
     if new.supported is None:
         return replace(row, status=new.status, detail=new.detail)
     first = visit.first_outcomes[PSK.name] if new.supported else await visit.obtain(ASKING, "query")
-    old, fast_open = await tls12.ask(visit, tries), await tfo.ask(visit, tries)
+    old, fast_open = await tls12(visit, options), await tfo(visit, options)
     row = replace(
         row,
         tfo=fast_open.data_accepted,
@@ -85,8 +144,8 @@ async def _over_tls(visit: Visit, row: ResolverTransport, tries: int | None) -> 
     return _with_answers(visit, row, first, new if new.supported else old, parts)
 
 
-async def _over_quic(visit: Visit, row: ResolverTransport, tries: int | None) -> ResolverTransport:
-    found = await quic.ask(visit, tries)
+async def _over_quic(visit: Visit, row: ResolverTransport, options: ScanOptions) -> ResolverTransport:
+    found = await shortcuts_of(visit, options.tries)
     row = replace(
         row,
         resumed=found.resumed,
@@ -115,7 +174,7 @@ def _with_answers(
         return replace(row, answered=False, detail=first.note)
     if not isinstance(facts, TlsFacts) or not facts.answers:
         return replace(
-            row, **ending(first.failure, Failure(Status.REJECTED, "a handshake, but no answer to the query"))
+            row, **status_of(first.failure, Failure(Status.REJECTED, "a handshake, but no answer to the query"))
         )
     if (rcode := services.rcode_in(visit.context.network, facts.answers[0])) is None:
         # DoH may well be served under another path, so this is no verdict.
@@ -139,17 +198,3 @@ def _with_answers(
         warm_ms=round(facts.answer_ms[1] - facts.answer_ms[0], 3) if facts.answer_ms[1:] else None,
         resumed_ms=min(resumed_ms, default=None),
     )
-
-
-def _unreached(failure: Failure, options: ScanOptions) -> Sequence[ResolverTransport]:
-    return [ResolverTransport(**ending(failure), transport=name) for name in transport_ports(options.transports)]
-
-
-def _cost(options: ScanOptions) -> Cost:
-    over_tls = [probe.cost(options.tries) for probe in (tfo, tls12, tls13)]
-    costs = {"udp": [Cost(1, 1)], "dot": over_tls, "doh": over_tls, "doq": [quic.cost(options.tries)]}
-    chosen = [cost for name in transport_ports(options.transports) for cost in costs[name]]
-    return Cost(sum(cost.usual for cost in chosen), sum(cost.most for cost in chosen))
-
-
-PROBE = Probe(("resolver", "tickets", "certificates"), _run, _unreached, _cost)

@@ -1,23 +1,52 @@
 """Does the host offer a cookie, and does it accept data with it?"""
 
+from dataclasses import dataclass
+from typing import Annotated as Doc
+
+from zerortt.engine.study import Cost
 from zerortt.engine.visit import Visit
+from zerortt.mechanisms.tfo import Tfo as TfoMechanism
 from zerortt.model import Failure
-from zerortt.scanners.probes.base import Cost, ending, pool_seen, single_row
-from zerortt.scanners.trial import Plan, most_presentations, run_trial
-from zerortt.store.probetables import Tfo
+from zerortt.scanners.probes.base import HasTries, ProbeRow, probe
+from zerortt.scanners.trial import Plan, most_presentations, pool_seen, run_trial, status_of
+from zerortt.store.probetables import POOL_SEEN, WHY_NOT, WhyNot
 
 
-async def ask(visit: Visit, tries: int | None) -> Tfo:
-    mechanism = visit.context.tfo
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Tfo(ProbeRow):
+    """TCP Fast Open, one row per target."""
+
+    SUCCESSES = ("supported", "data_accepted")
+
+    supported: Doc[bool | None, "Whether the host offers a cookie."] = None
+    cookie_length: Doc[int | None, "In bytes."] = None
+    data_accepted: Doc[bool | None, "Whether it acknowledged data in a SYN with that cookie."] = None
+    method: Doc[str | None, "`raw` or `kernel`; null where this machine has neither."] = None
+    option_dropped: Doc[bool | None, "Whether it answers a plain SYN but not one with the option."] = None
+    experimental_option: Doc[bool | None, "Whether the cookie came under option 254, not 34; raw only."] = None
+    presentations: Doc[int, "SYNs with data that were answered."] = 0
+    acceptances: Doc[int, "How many of them had their data accepted."] = 0
+    why_not: Doc[WhyNot | None, WHY_NOT.format("`data_accepted`")] = None
+    pool_seen: Doc[bool | None, POOL_SEEN] = None
+
+
+def _cost(options: HasTries) -> Cost:
+    return Cost(2, 6 + most_presentations(options.tries))
+
+
+@probe(Tfo, connections=_cost, asks_for_cookies=True)
+async def tfo(visit: Visit, options: HasTries) -> Tfo:
+    mechanism = visit.mechanism("tfo")
     if isinstance(mechanism, Failure):
-        return Tfo(**ending(mechanism))
+        return Tfo(**status_of(mechanism))
+    assert isinstance(mechanism, TfoMechanism)
     # The kernel has one cookie per address, so two targets there would take each other's.
     width = 1 if mechanism.method == "kernel" else 0
     async with visit.context.network.semaphores.enter(("tfo", visit.endpoint.address), width):
         obtained = await visit.obtain(mechanism)
-        trial = await run_trial(visit, mechanism, obtained, Plan(tries))
+        trial = await run_trial(visit, mechanism, obtained, Plan(options.tries))
     return Tfo(
-        **ending(obtained.failure, trial.failure, note=obtained.note),
+        **status_of(obtained.failure, trial.failure, note=obtained.note),
         supported=obtained.supported,
         cookie_length=len(obtained.credentials[0].token) if obtained.credentials else None,
         data_accepted=trial.verdict,
@@ -29,10 +58,3 @@ async def ask(visit: Visit, tries: int | None) -> Tfo:
         why_not=trial.why_not,
         pool_seen=pool_seen(visit, obtained),
     )
-
-
-def cost(tries: int | None) -> Cost:
-    return Cost(2, 6 + most_presentations(tries))
-
-
-PROBE = single_row(("tfo",), Tfo, ask, cost)

@@ -1,9 +1,10 @@
 """How long does the host take to connect and to answer, over each protocol?"""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Annotated as Doc
 from typing import Any
 
+from zerortt.engine.study import Cost
 from zerortt.engine.visit import TOO_BUSY, Visit
 from zerortt.mechanisms import quic, tls12, tls13
 from zerortt.mechanisms.base import Mechanism
@@ -11,8 +12,26 @@ from zerortt.mechanisms.quic import QuicFacts
 from zerortt.model import Failure, Status
 from zerortt.net import clock
 from zerortt.options.studies import ScanOptions
-from zerortt.scanners.probes.base import Cost, Probe, ending
-from zerortt.store.timingtables import Timing
+from zerortt.scanners.probes.base import ProbeRow, probe
+from zerortt.scanners.trial import status_of
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Timing(ProbeRow):
+    """One row per full handshake of the `timing` probe. A protocol that fails at first is not repeated."""
+
+    protocol: Doc[str, "`tls12` (or older), `tls13` or `quic`."]
+    repeat: Doc[int, "Counted from 1."]
+    supported: Doc[bool | None, "Whether the host speaks it."] = None
+    version: Doc[str | None, "The version negotiated."] = None
+    retry: Doc[bool | None, "Whether a Retry or a HelloRetryRequest cost a round trip."] = None
+    connect_ms: Doc[float | None, "From the first packet to the end of the handshake, TCP's included."] = None
+    first_byte_ms: Doc[float | None, "To the answer to `HEAD /`."] = None
+
+    def ends_in_silence(self) -> bool:
+        """A timing gets no second pass: its repeats are that already."""
+        return False
+
 
 _PROTOCOLS: dict[str, Mechanism[Any]] = {
     "tls12": tls12.ASKING,
@@ -22,8 +41,15 @@ _PROTOCOLS: dict[str, Mechanism[Any]] = {
 _STALL_S = 0.001
 
 
-async def _run(visit: Visit, options: ScanOptions) -> Sequence[Timing]:
-    """The protocols take turns, in a changing order."""
+@probe(
+    Timing,
+    connections=lambda options: Cost(3 * options.repeats + 3, 8 * options.repeats + 8),
+    key=("protocol", "repeat"),
+    row_keys=lambda _: [{"protocol": protocol, "repeat": 1} for protocol in _PROTOCOLS],
+    steps_at_once=4,  # The work for other hosts would be part of each one's times.
+)
+async def timing(visit: Visit, options: ScanOptions) -> list[Timing]:
+    """Time full handshakes. The protocols take turns, in a changing order."""
     # The first of each warms both ends up, and is kept only if it is the last.
     rows = [row for protocol in _PROTOCOLS if not (row := await _time(visit, protocol, 1)).supported]
     left = [protocol for protocol in _PROTOCOLS if all(row.protocol != protocol for row in rows)]
@@ -38,22 +64,15 @@ async def _time(visit: Visit, protocol: str, repeat: int) -> Timing:
     outcome = await visit.obtain(_PROTOCOLS[protocol], "query")
     row, facts = Timing(protocol=protocol, repeat=repeat, supported=outcome.supported), outcome.facts
     if not (outcome.supported and facts and facts.handshake_ms is not None):
-        return replace(row, **ending(outcome.failure, note=outcome.note))
+        return replace(row, **status_of(outcome.failure, note=outcome.note))
     if clock.lost_s() - lost_s > _STALL_S:
-        return replace(row, **ending(TOO_BUSY))
+        return replace(row, **status_of(TOO_BUSY))
     unanswered = outcome.failure or Failure(Status.TIMEOUT, "no answer to the request")
     return replace(
         row,
-        **ending(None if facts.answer_ms else unanswered),
+        **status_of(None if facts.answer_ms else unanswered),
         version=facts.version,
         retry=facts.retry if isinstance(facts, QuicFacts) else facts.hello_retry,
         connect_ms=round(facts.handshake_ms + 1000 * visit.connections[-1].tcp_s, 3),
         first_byte_ms=next(iter(facts.answer_ms), None),
     )
-
-
-def _unreached(failure: Failure, options: ScanOptions) -> Sequence[Timing]:
-    return [Timing(**ending(failure), protocol=protocol, repeat=1) for protocol in _PROTOCOLS]
-
-
-PROBE = Probe(("timing",), _run, _unreached, lambda options: Cost(3 * options.repeats + 3, 8 * options.repeats + 8))

@@ -1,17 +1,50 @@
 """Does the host resume TLS 1.2 sessions, by ID and by ticket?"""
 
+from dataclasses import dataclass
+from typing import Annotated as Doc
+
+from zerortt.engine.study import Cost
 from zerortt.engine.visit import Visit
 from zerortt.mechanisms.base import Outcome
 from zerortt.mechanisms.tls import TlsFacts
 from zerortt.mechanisms.tls12 import SESSION_ID, TICKET
 from zerortt.scanners.probes import handshake
-from zerortt.scanners.probes.base import Cost, ending, pool_seen, single_row
-from zerortt.scanners.trial import Plan, Trial, again_at_pool, most_presentations, run_trial
-from zerortt.store.probetables import Tls12
+from zerortt.scanners.probes.base import HasTries, probe
+from zerortt.scanners.probes.handshake import ALSO_FILLS, Handshake
+from zerortt.scanners.trial import Plan, Trial, again_at_pool, most_presentations, pool_seen, run_trial, status_of
+from zerortt.store.probetables import POOL_SEEN, WHY_NOT, WhyNot
 
 
-async def ask(visit: Visit, tries: int | None) -> Tls12:
-    """Tickets go first, because their key names can show a pool and session IDs cannot."""
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Tls12(Handshake):
+    """TLS 1.2, or 1.0 and 1.1 where that is all the host has. One row per target."""
+
+    SUCCESSES = ("supported", "ticket_issued", "ticket_resumed", "session_id_issued", "session_id_resumed")
+
+    session_id_issued: Doc[bool | None, "Whether a handshake without the ticket extension yields an ID."] = None
+    session_id_resumed: Doc[bool | None, "Whether that ID resumed."] = None
+    session_id_presentations: Doc[int, "Presentations of an ID that were answered."] = 0
+    session_id_acceptances: Doc[int, "How many of them resumed."] = 0
+    ticket_resumed: Doc[bool | None, "Whether a ticket resumed."] = None
+    ticket_presentations: Doc[int, "Presentations of a ticket that were answered."] = 0
+    ticket_acceptances: Doc[int, "How many of them resumed."] = 0
+    session_id_why_not: Doc[WhyNot | None, WHY_NOT.format("`session_id_resumed`")] = None
+    ticket_why_not: Doc[WhyNot | None, WHY_NOT.format("`ticket_resumed`")] = None
+    pool_seen: Doc[bool | None, POOL_SEEN] = None
+
+    def assumes_one_server(self) -> bool:
+        return not self.pool_seen and False in (self.ticket_resumed, self.session_id_resumed)
+
+
+def _cost(options: HasTries) -> Cost:
+    """Return the cost. At worst, both kinds of credential are refused before a pool shows, and again after."""
+    return Cost(2, 4) if options.tries == 0 else Cost(5, 26 + 3 * most_presentations(options.tries))
+
+
+@probe(Tls12, connections=_cost, also_fills=ALSO_FILLS, needs_tcp=True)
+async def tls12(visit: Visit, options: HasTries) -> Tls12:
+    """Try tickets and then session IDs. Tickets go first because their key names can show a pool, and IDs cannot."""
+    tries = options.tries
     with_ticket, by_ticket = await _try_tickets(visit, tries)
     knew_of_pool = visit.pool.seen
     with_id = with_ticket
@@ -23,7 +56,7 @@ async def ask(visit: Visit, tries: int | None) -> Tls12:
     if tries is None and by_ticket.verdict is False and visit.pool.seen and not knew_of_pool:
         with_ticket, by_ticket = await _try_tickets(visit, tries)
     return Tls12(
-        **ending(with_ticket.failure, by_ticket.failure, with_id.failure, by_id.failure, note=with_ticket.note),
+        **status_of(with_ticket.failure, by_ticket.failure, with_id.failure, by_id.failure, note=with_ticket.note),
         **handshake.handshake_columns(visit, with_ticket.facts),
         **handshake.ticket_columns(visit, with_ticket, by_ticket, [TICKET.name]),
         supported=with_ticket.supported,
@@ -46,11 +79,3 @@ async def _try_tickets(visit: Visit, tries: int | None) -> tuple[Outcome[TlsFact
     if tries != 0 and handshake.from_one_connection(visit, [TICKET.name]):
         await visit.obtain(TICKET)
     return obtained, trial
-
-
-def cost(tries: int | None) -> Cost:
-    """At worst, both kinds are refused before a pool shows, and again after."""
-    return Cost(2, 4) if tries == 0 else Cost(5, 26 + 3 * most_presentations(tries))
-
-
-PROBE = single_row(("tls12", "tickets", "certificates"), Tls12, ask, cost)

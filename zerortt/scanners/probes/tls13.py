@@ -1,20 +1,29 @@
 """Does the host speak TLS 1.3, resume it, and accept early data?"""
 
+from dataclasses import dataclass
+
+from zerortt.engine.study import Cost
 from zerortt.engine.visit import Visit
 from zerortt.mechanisms.tls13 import PSK, ZERO_RTT
-from zerortt.scanners.probes.base import Cost, single_row
-from zerortt.scanners.probes.handshake import examine
+from zerortt.scanners.probes.base import HasTries, probe
+from zerortt.scanners.probes.handshake import ALSO_FILLS, Handshake13, examine
 from zerortt.scanners.trial import again_at_pool, most_presentations
-from zerortt.store.probetables import Tls13
 
 
-async def ask(visit: Visit, tries: int | None) -> Tls13:
-    return Tls13(**await examine(visit, await again_at_pool(visit, PSK, await visit.obtain(PSK)), PSK, ZERO_RTT, tries))
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Tls13(Handshake13):
+    """TLS 1.3, one row per target."""
+
+    def assumes_one_server(self) -> bool:
+        return not self.pool_seen and self.resumed is False
 
 
-def cost(tries: int | None) -> Cost:
-    """Each of four full handshakes takes up to eleven connections where the large hello breaks."""
-    return Cost(1 if tries == 0 else 3, 51 + 2 * most_presentations(tries))
+def _cost(options: HasTries) -> Cost:
+    """Return the cost. Where the large hello breaks, each of four full handshakes takes up to eleven connections."""
+    return Cost(1 if options.tries == 0 else 3, 51 + 2 * most_presentations(options.tries))
 
 
-PROBE = single_row(("tls13", "tickets", "certificates"), Tls13, ask, cost)
+@probe(Tls13, connections=_cost, also_fills=ALSO_FILLS, needs_tcp=True)
+async def tls13(visit: Visit, options: HasTries) -> Tls13:
+    obtained = await again_at_pool(visit, PSK, await visit.obtain(PSK))
+    return Tls13(**await examine(visit, obtained, PSK, ZERO_RTT, options.tries))

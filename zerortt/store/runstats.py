@@ -1,0 +1,96 @@
+"""Counts about a run, from which its status, its summary and the doubts about it are made."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from zerortt.model import Status
+from zerortt.store.reader import StoreReader
+from zerortt.store.schema import Place
+from zerortt.store.tables import ATTEMPTS, Run
+
+_OVER_TCP = ("tcp", "page", "tfo", "tls12", "tls12-id", "tls12-ticket", "tls13-psk", "tls13-0rtt")
+
+
+class Outcomes(NamedTuple):
+    status: str
+    detail: str | None
+    rows: int
+
+
+def outcomes(store: StoreReader, table: str, run: int, since: float, ignored_mechanism: str | None) -> list[Outcomes]:
+    """Count the rows from that time on by status and detail, the commonest first."""
+    mechanism = "mechanism" if ignored_mechanism and "mechanism" in store.table(table).positions else "''"
+    query = f"SELECT status, detail, count(*) FROM {table} WHERE run = ? AND time >= ? AND {mechanism} IS NOT ?"
+    return [
+        Outcomes(*row) for row in store.fetch(f"{query} GROUP BY 1, 2 ORDER BY 3 DESC", run, since, ignored_mechanism)
+    ]
+
+
+def latest_statuses(store: StoreReader, table: str, run: int, count: int) -> list[str]:
+    query = f"SELECT status FROM {table} WHERE run = ? ORDER BY time DESC LIMIT ?"
+    return [status for (status,) in store.fetch(query, run, count)]
+
+
+def only_timeouts(store: StoreReader, run: int) -> bool:
+    """Whether the run made connections, and all of them timed out."""
+    answered = store.fetch("SELECT 1 FROM attempts WHERE run = ? AND status != ? LIMIT 1", run, Status.TIMEOUT)
+    return not answered and store.has_rows("attempts", run)
+
+
+def lately_reached(store: StoreReader, run: int) -> list[Place]:
+    """Return the places of the run's latest successful TCP connections, the latest last."""
+    query = (
+        f"SELECT {', '.join(ATTEMPTS.positions)} FROM attempts WHERE run = ? AND status = 'ok'"
+        f" AND mechanism IN {_OVER_TCP} ORDER BY rowid DESC LIMIT 1000"
+    )
+    return [ATTEMPTS.observation(values)[0] for values in reversed(store.fetch(query, run))]
+
+
+def target_count(store: StoreReader, run: int) -> int:
+    return int(store.fetch("SELECT count(*) FROM hosts WHERE run = ?", run)[0][0])
+
+
+def targets_without_rows(store: StoreReader, table: str, run: int) -> int:
+    query = f"SELECT count(*) FROM hosts WHERE run = ?1 AND target NOT IN (SELECT target FROM {table} WHERE run = ?1)"
+    return int(store.fetch(query, run)[0][0])
+
+
+def targets_not_begun(store: StoreReader, run: int) -> int:
+    return int(store.fetch("SELECT count(*) FROM hosts WHERE run = ? AND round = 1 AND NOT done", run)[0][0])
+
+
+def targets_due(store: StoreReader, run: Run, now: float) -> tuple[int, float | None]:
+    """Return how many targets are due, and when the earliest of all is or was. A first round is due at the start."""
+    query = "SELECT total(coalesce(due, 0) <= ?), min(coalesce(due, ?)) FROM hosts WHERE run = ? AND NOT done"
+    [(count, earliest)] = store.fetch(query, now, run.started, run.run)
+    return int(count), earliest
+
+
+def next_later_round(store: StoreReader, run: int) -> float | None:
+    """Return when the first target is due again, not counting first rounds."""
+    [(due,)] = store.fetch("SELECT min(due) FROM hosts WHERE run = ? AND NOT done AND due > 0", run)
+    return None if due is None else float(due)
+
+
+def lifetimes_left_open(store: StoreReader, run: int) -> tuple[int, int]:
+    """Count the lifetimes that a fault of ours left without an upper bound, and all that have a lower bound."""
+    query = "SELECT total(status = ?), count(*) FROM lifetimes WHERE run = ? AND accepted_s NOTNULL"
+    [(left_open, total)] = store.fetch(query, Status.LOCAL_ERROR, run)
+    return int(left_open), total
+
+
+def atlas_counts(store: StoreReader, run: int) -> Iterator[tuple[str, list[tuple[int, str]]]]:
+    """Yield each table that an Atlas run has filled, with how many rows it has of each kind."""
+    kinds = {
+        "resolver_rtts": "method",
+        "server_rtts": "iif(probe_id, 'from probes', 'to resolvers')",
+        "atlas_failures": "reason",
+        "atlas_measurements": "state",
+    }
+    for table, kind in kinds.items():
+        if counts := store.fetch(f"SELECT count(*), {kind} FROM {table} WHERE run = ? GROUP BY 2 ORDER BY 1 DESC", run):
+            yield table, counts
+
+
+def atlas_credits(store: StoreReader, run: int) -> int:
+    return int(store.fetch("SELECT total(credits) FROM atlas_measurements WHERE run = ? AND state = 'done'", run)[0][0])
