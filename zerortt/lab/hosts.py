@@ -107,6 +107,7 @@ class LabHost:
     quic_at: Literal["usual", "alt-svc", "https-record"] = "usual"
     tfo_listeners: int = 1  # the kernel picks one at random; each has its own cookie key unless `tfo_common_key`
     tfo_common_key: bool = False
+    hsts: str = ""  # the Strict-Transport-Security header that nginx sends
     fault: Fault | None = None
 
     @property

@@ -85,6 +85,7 @@ def _nginx(instance: Instance, folder: Path, pem: Path) -> Command:
         ssl_session_timeout {host.hint_s}s;
         ssl_early_data {_switch(host.early_data == "on")};
         add_header Alt-Svc '{alt_svc}';
+        add_header Strict-Transport-Security '{host.hsts}';
         add_header X-Server $server_addr:$server_port;
         return 200;
     """
