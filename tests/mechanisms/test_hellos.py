@@ -187,13 +187,13 @@ def test_a_port_that_never_saw_the_hello_is_tried_once(own, name, transport, sta
 
 
 def test_silence_on_udp_gets_both_hellos_within_one_timeout(own, monkeypatch):
-    waits, shake_hands = [], quic.Flow.shake_hands
+    waits, handshake = [], quic.QuicDriver.handshake
 
     def noting(flow, **options):
         waits.append(options["patience_s"])
-        return shake_hands(flow, **options)
+        return handshake(flow, **options)
 
-    monkeypatch.setattr(quic.Flow, "shake_hands", noting)
+    monkeypatch.setattr(quic.QuicDriver, "handshake", noting)
     failure, connections = call(quic.PSK.obtain, at(own, "black-hole.test"), timeout=0.6)
     assert (failure.status, len(connections), sum(waits)) == (Status.TIMEOUT, 2, pytest.approx(0.6))
 

@@ -1,4 +1,4 @@
-"""Planning, running and fetching, from the file to the stored run."""
+"""The `plan`, `run` and `fetch` commands for RIPE Atlas."""
 
 import json
 import logging
@@ -13,7 +13,7 @@ from pathlib import Path
 
 from zerortt.atlas import plan
 from zerortt.atlas.journal import Journal
-from zerortt.atlas.runner import Purchases
+from zerortt.atlas.runner import MeasurementRunner
 from zerortt.atlas.settings import AtlasSettings, read_atlas_settings
 from zerortt.atlas.stages import Stages
 from zerortt.engine.context import build_context
@@ -48,16 +48,17 @@ def plan_campaign(path: Path) -> list[plan.Stage]:
 def run_campaign(
     path: Path, db: Path | None, max_credits: int, prefixes: Sequence[Path], progress: Callable[[int, int], None]
 ) -> tuple[Path, Run]:
-    """`max_credits` is for the whole campaign, however often it is run. All that can fail is tried before it spends."""
+    """Start or resume a campaign. `max_credits` covers all its runs. Every check comes before the first spending."""
     settings = read_atlas_settings(path)
     db, context = db or settings.db or DEFAULT_DB, build_context(settings)
     with claim(db, f"campaign {settings.name}"):
         run = _stored(db, settings)
+        is_complete = bool(run and run.complete)
         earlier = run.options.get("prefix_files", ()) if run and not run.complete else ()
         files = [Path(file).absolute() for file in prefixes or settings.prefixes or earlier]
         origins = Prefixes(files) if files else None
-        api = settings.api(key_from_environment(required=not (run and run.complete)))
-        if not (run and run.complete):
+        api = settings.api(key_from_environment(required=not is_complete))
+        if not is_complete:
             _check_ping(settings)
         if run and run.options["api"] != api.server:
             raise InputError(f"campaign {run.name} was begun at {run.options['api']}: check ZERORTT_ATLAS_URL")
@@ -70,7 +71,7 @@ def run_campaign(
                 used = {"prefixes": origins.label, "prefix_files": list(map(str, files))}
                 store.update_run(run := replace(run, options={**run.options, **used}))
             if not run.complete:
-                purchases = Purchases(
+                runner = MeasurementRunner(
                     api,
                     journal,
                     settings,
@@ -79,7 +80,7 @@ def run_campaign(
                     progress,
                 )
                 with claim(db, f"run {run.run}"):
-                    run_blocking(Stages(journal, purchases, settings, context, run.options["nonce"], origins).run)
+                    run_blocking(Stages(journal, runner, settings, context, run.options["nonce"], origins).run)
                 store.update_run(run := replace(run, complete=True, finished=Time(time.time())))
     return db, run
 
@@ -87,7 +88,7 @@ def run_campaign(
 def fetch(
     measurements: Sequence[int], db: Path, hints: ingest.AtlasImportOptions, name: str | None, ca_file: Path | None
 ) -> Run:
-    """A key is needed only for private measurements."""
+    """Download and store the results of existing measurements. Only private measurements need a key."""
     if not measurements or min(measurements) < 1:
         raise InputError("name the measurements by their numbers")
     ca_file = ca_file or (Path(found) if (found := os.environ.get("ZERORTT_CA_FILE")) else None)
@@ -113,12 +114,15 @@ def fetch(
 
 
 def _stored(db: Path, settings: AtlasSettings) -> Run | None:
+    """Return the campaign's run if the database has one, and check that its fixed settings have not changed."""
     if not db.exists():
         return None
     with StoreReader(db) as store:
         run = next((run for run in store.runs() if run.campaign and run.name == settings.name), None)
-    for key, value in settings.fixed.items() if run else ():
-        if run and run.options.get(key) != value:
+    if not run:
+        return None
+    for key, value in settings.fixed.items():
+        if run.options.get(key) != value:
             was = f"with {key} = {run.options.get(key)!r}" if run.study == "atlas" else f"as a {run.study} study"
             raise InputError(f"campaign {run.name} was begun {was}: undo the change, or give it a new name")
     return run
@@ -133,6 +137,7 @@ def _check_ping(settings: AtlasSettings) -> None:
 
 
 async def _prepare(api: AtlasApi, settings: AtlasSettings, max_credits: int) -> list[AtlasProbe]:
+    """Select a new campaign's probes, and check that it is not already paid for and fits the budget."""
     try:
         earlier = await api.own_measurements(settings.label)
     except Refused as refusal:

@@ -1,4 +1,4 @@
-"""Which probes a campaign takes, which measurements follow from what is known so far, and what they cost."""
+"""Planning a campaign: its probes, its measurements and their cost."""
 
 import logging
 import math
@@ -35,7 +35,7 @@ class Stage:
 
 
 async def select_probes(api: AtlasApi, settings: AtlasSettings) -> list[AtlasProbe]:
-    """Drawn by a seeded hash of their numbers, so that a probe coming or going changes at most one other choice."""
+    """Select probes by a seeded hash of their IDs, so that a probe coming or going changes at most one other choice."""
     found = {}
     for country, asn in product(settings.countries or [None], settings.asns or [None]):
         filters = {"country_code": country, "asn_v4": asn, "tags": ",".join(settings.tags), "status": _CONNECTED}
@@ -56,17 +56,13 @@ async def select_probes(api: AtlasApi, settings: AtlasSettings) -> list[AtlasPro
 
 def forecast(settings: AtlasSettings, probes: int) -> list[Stage]:
     def stage(name: str, what: str, least: int, most: int) -> Stage:
-        price, chunks = settings.price(ping=_is_ping(name)), math.ceil(probes / _chunk(settings, name))
+        price, chunks = settings.price(ping=is_ping(name)), math.ceil(probes / _probes_per_measurement(settings, name))
         at_most = most * (probes if name == RESOLVER else chunks)
         return Stage(name, what, probes, least * chunks, at_most, least * probes * price, most * probes * price)
 
+    whoami = f"a name under {settings.zone}" if settings.zone else settings.whoami
     stages = [
-        stage(
-            WHOAMI,
-            f"ask their resolvers for {f'a name under {settings.zone}' if settings.zone else settings.whoami}",
-            1,
-            1,
-        ),
+        stage(WHOAMI, f"ask their resolvers for {whoami}", 1, 1),
         stage(RESOLVER, "ping each resolver's outward address", 1, settings.resolvers_per_probe),
         *([stage(SERVER, f"ping {settings.server}", 1, 1)] if settings.server else []),
         stage(PRIME, "where that gets no echo, fill the cache", 0, 1),
@@ -77,7 +73,7 @@ def forecast(settings: AtlasSettings, probes: int) -> list[Stage]:
 
 
 def outward_addresses(answers: Sequence[ResolverRtt], settings: AtlasSettings) -> dict[str, list[int]]:
-    """The probes behind each outward address, from their answers to the whoami query."""
+    """Group probes by their resolvers' outward addresses, which the whoami answers show."""
     by_probe: dict[int, dict[str, None]] = defaultdict(dict)
     for answer in answers:
         if answer.outward and len(by_probe[answer.probe_id]) < settings.resolvers_per_probe:
@@ -92,36 +88,36 @@ def outward_addresses(answers: Sequence[ResolverRtt], settings: AtlasSettings) -
 def measurements(
     settings: AtlasSettings, run: int, nonce: str, stage: str, target: str | None, probes: Sequence[int]
 ) -> Iterator[AtlasMeasurement]:
-    """A query's `target` is None, and follows from the settings."""
+    """Split a stage's probes into measurements. For a DNS stage, `target` is None and follows from the settings."""
     if target is None and settings.zone:
         target = f"{'whoami' if stage == WHOAMI else 'cached'}-{nonce}.{settings.zone}"
     target = target or (stage == WHOAMI and settings.whoami) or settings.cached_name
-    size = _chunk(settings, stage)
+    size = _probes_per_measurement(settings, stage)
     for first in range(0, len(probes), size):
         some = tuple(map(str, probes[first : first + size]))
         yield AtlasMeasurement(
             run=run,
-            description=f"{settings.label}{nonce} {stage} {f'{target} ' * _is_ping(stage)}probes {some[0]}-{some[-1]}.",
+            description=f"{settings.label}{nonce} {stage} {f'{target} ' * is_ping(stage)}probes {some[0]}-{some[-1]}.",
             stage=stage,
             target=target,
             probes=some,
-            credits=len(some) * settings.price(ping=_is_ping(stage)),
+            credits=len(some) * settings.price(ping=is_ping(stage)),
         )
 
 
-def refitted(measurement: AtlasMeasurement, settings: AtlasSettings, nonce: str) -> Iterator[AtlasMeasurement]:
-    """One that is only planned, under the limits and prices as they are now."""
+def replanned(measurement: AtlasMeasurement, settings: AtlasSettings, nonce: str) -> Iterator[AtlasMeasurement]:
+    """Plan a measurement again under the current limits and prices."""
     probes = list(map(int, measurement.probes))
     return measurements(settings, measurement.run, nonce, measurement.stage, measurement.target, probes)
 
 
 def price_of(measurement: AtlasMeasurement, settings: AtlasSettings) -> int:
-    return len(measurement.probes) * settings.price(ping=_is_ping(measurement.stage))
+    return len(measurement.probes) * settings.price(ping=is_ping(measurement.stage))
 
 
 def definition(measurement: AtlasMeasurement, settings: AtlasSettings) -> dict[str, Any]:
     common = {"description": measurement.description, "is_oneoff": True}
-    if _is_ping(measurement.stage):
+    if is_ping(measurement.stage):
         return {
             **common,
             "type": "ping",
@@ -136,7 +132,7 @@ def definition(measurement: AtlasMeasurement, settings: AtlasSettings) -> dict[s
         "use_probe_resolver": True,
         "protocol": "UDP",
         "query_class": "IN",
-        # Text can hold the asker's address of either family.
+        # A TXT record can hold the asker's address of either family.
         "query_type": "TXT" if settings.zone else settings.whoami_type if measurement.stage == WHOAMI else "A",
         "query_argument": measurement.target,
         "prepend_probe_id": bool(settings.zone) and measurement.stage == WHOAMI,
@@ -145,10 +141,10 @@ def definition(measurement: AtlasMeasurement, settings: AtlasSettings) -> dict[s
     }
 
 
-def _is_ping(stage: str) -> bool:
+def is_ping(stage: str) -> bool:
     return stage in (RESOLVER, SERVER)
 
 
-def _chunk(settings: AtlasSettings, stage: str) -> int:
-    affordable = settings.credits_per_day // settings.price(ping=_is_ping(stage))
+def _probes_per_measurement(settings: AtlasSettings, stage: str) -> int:
+    affordable = settings.credits_per_day // settings.price(ping=is_ping(stage))
     return min(settings.probes_per_measurement, settings.results_per_day, affordable)

@@ -1,12 +1,11 @@
 """Creating measurements within the quotas and the budget, each at most once, and collecting their results.
 
-A measurement is marked `sent` before it is asked for. Only a refusal, or its lasting absence from Atlas's own list,
-makes it `planned` again.
+A measurement is marked `sent` before it is requested. It becomes `planned` again only if Atlas refuses it, or if it
+stays absent from Atlas's list of the user's measurements.
 """
 
 import asyncio
 import logging
-import re
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -14,25 +13,23 @@ from dataclasses import replace
 from typing import Any
 
 from zerortt.atlas import plan
-from zerortt.atlas.journal import CREATED, DONE, PLANNED, REJECTED, SENT, Journal
+from zerortt.atlas.journal import CHARGED, CREATED, DONE, PLANNED, REJECTED, SENT, Journal
 from zerortt.atlas.settings import AtlasSettings
 from zerortt.errors import RunError
-from zerortt.net.atlasapi import MEASUREMENTS, Answer, AtlasApi, Refused
+from zerortt.net.atlasapi import MEASUREMENTS, Answer, AtlasApi, Problem, Refused
 from zerortt.readers.jsontext import as_list, as_number, dig
+from zerortt.store.atlasjournal import usage_since
 from zerortt.store.atlastables import AtlasFailure, AtlasMeasurement
 from zerortt.store.schema import Time
 
 RowsOf = Callable[[AtlasMeasurement, Sequence[Any]], Iterable[object]]
 
 _log = logging.getLogger(__name__)
-_BUSY = re.compile(
-    r"concurrent|simultaneous|at the same time|too many (requests|measurements)|daily|per day|quota", re.IGNORECASE
-)
-_GOING, _HOPELESS = (0, 1, 2), (6, 7)  # specified, scheduled and ongoing; no suitable probes and failed
-_PATIENCE_IF_GOING, _MOST_LOST, _MOST_BUSY_S = 8, 3, 25 * 3600
+_RUNNING, _FAILED = (0, 1, 2), (6, 7)  # specified, scheduled and ongoing; no suitable probes and failed
+_PATIENCE_FACTOR_IF_RUNNING, _MOST_LOST, _MOST_BUSY_S = 8, 3, 25 * 3600
 
 
-class Purchases:
+class MeasurementRunner:
     def __init__(
         self,
         api: AtlasApi,
@@ -50,34 +47,34 @@ class Purchases:
         self._progress = progress
         self._existing: dict[str, int] = {}
         self._lost: Counter[str] = Counter()
-        self._said: set[str] = set()
+        self._warned: set[str] = set()
         self._busy_since: float | None = None
 
-    async def take_stock(self, nonce: str) -> None:
-        """The limits and prices may have been corrected, and the database may be an older copy."""
+    async def reconcile(self, nonce: str) -> None:
+        """Update the journal from Atlas and the settings. Limits or prices may have changed, or the database be old."""
         journal, settings = self._journal, self._settings
         found = await self._api.own_measurements(f"{settings.label}{nonce} ")
         self._existing = {each["description"]: each["id"] for each in sorted(found, key=lambda each: -each["id"])}
         journal.replan(
             new
             for old in journal.measurements(PLANNED)
-            for new in ([old] if old.description in self._existing else plan.refitted(old, settings, nonce))
+            for new in ([old] if old.description in self._existing else plan.replanned(old, settings, nonce))
         )
         journal.write(
             replace(each, credits=max(each.credits, plan.price_of(each, settings))) for each in journal.measurements()
         )
 
     async def complete(self, rows_of: RowsOf) -> None:
-        """Until no measurement is open. What was paid for is collected even if no more can be created."""
-        journal, obstacle = self._journal, None
-        while journal.measurements(SENT, CREATED, *([] if obstacle else [PLANNED])):
+        """Create and collect all open measurements. If creating fails, those already paid for are still collected."""
+        journal, blocker = self._journal, None
+        while journal.measurements(SENT, CREATED, *([] if blocker else [PLANNED])):
             for measurement in journal.measurements(SENT):
                 await self._find(measurement)
             try:
-                if not obstacle:
+                if not blocker:
                     await self._create_all()
             except RunError as error:
-                obstacle = error
+                blocker = error
                 if journal.measurements(CREATED):
                     _log.warning("no more measurements are created; collecting those under way")
             for measurement in journal.measurements(CREATED):
@@ -89,19 +86,20 @@ class Purchases:
                     if time.time() - (measurement.sent or 0) > self._settings.patience:
                         self._give_up(measurement, DONE, "error", str(refusal))
             self._progress(len(journal.measurements(DONE, REJECTED)), len(journal.measurements()))
-            if journal.measurements(SENT, CREATED, *([] if obstacle else [PLANNED])):
+            if journal.measurements(SENT, CREATED, *([] if blocker else [PLANNED])):
                 await asyncio.sleep(self._settings.poll)
-        if obstacle:
-            raise obstacle
+        if blocker:
+            raise blocker
 
     async def _find(self, measurement: AtlasMeasurement) -> None:
+        """Look at Atlas for a measurement whose creation was never confirmed."""
         asked = time.time()
         if found := await self._api.own_measurements(measurement.description):
             self._journal.write([replace(measurement, state=CREATED, measurement_id=min(each["id"] for each in found))])
         elif asked - (measurement.sent or 0) > self._settings.api_timeout + self._settings.settle:
             self._journal.write([replace(measurement, state=PLANNED)])
         else:
-            self._say(
+            self._warn_once(
                 "Atlas may or may not have created a measurement, so it is looked for before it is asked for again"
             )
 
@@ -114,9 +112,12 @@ class Purchases:
                 self._give_up(measurement, REJECTED, "blocked", "it has opted out")
         for measurement in journal.measurements(PLANNED):
             journal.stop_if_paused()
-            running, (results, credits) = journal.measurements(SENT, CREATED), journal.last_day()
+            running, (results, credits) = (
+                journal.measurements(SENT, CREATED),
+                usage_since(journal.store, time.time() - 86400, CHARGED),
+            )
             if journal.credits_committed + measurement.credits > self._max_credits:
-                if journal.measurements(SENT):  # That one may yet turn out to have cost nothing.
+                if journal.measurements(SENT):  # An unconfirmed measurement may turn out to have cost nothing.
                     return
                 needed = journal.credits_committed + sum(each.credits for each in journal.measurements(PLANNED))
                 raise RunError(
@@ -127,51 +128,47 @@ class Purchases:
                 results + len(measurement.probes) > settings.results_per_day
                 or credits + measurement.credits > settings.credits_per_day
             ):
-                self._say("the day's quota is used up: waiting. The campaign can be stopped and run again later")
+                self._warn_once("the day's quota is used up: waiting. The campaign can be stopped and run again later")
                 return
             if len(running) >= settings.concurrent:
                 return
-            if sum(
-                each.target == measurement.target for each in running
-            ) < settings.per_target and not await self._create(measurement):
+            at_target = sum(each.target == measurement.target for each in running)
+            if at_target < settings.per_target and not await self._create(measurement):
                 return
 
     async def _create(self, measurement: AtlasMeasurement) -> bool:
-        """Whether to go on with the next one now."""
+        """Request a measurement, and return whether the next one may be requested now."""
         sent = replace(measurement, state=SENT, sent=Time(time.time()))
         self._journal.write([sent])
         answer = await self._api.create(plan.definition(measurement, self._settings), measurement.probes)
-        if answer.ok and (number := as_number(next(iter(as_list(dig(answer.body, "measurements"))), None))):
+        numbers = [] if answer.problem else as_list(dig(answer.body, "measurements"))
+        if numbers and (number := as_number(numbers[0])):
             self._journal.write([replace(sent, state=CREATED, measurement_id=int(number))])
             self._busy_since = None
             return True
-        if 300 <= answer.status < 500 and answer.status != 408:
+        if answer.problem not in (None, Problem.NO_RESULT, Problem.UNTRUSTED_CERTIFICATE):
             return await self._refused(measurement, answer)
         self._lost[measurement.description] += 1
         if self._lost[measurement.description] >= _MOST_LOST:
             raise RunError(
-                f"Atlas keeps failing to create a measurement ({self._api.words(answer)}): run it again later"
+                f"Atlas keeps failing to create a measurement ({self._api.describe(answer)}): run it again later"
             )
         return False
 
     async def _refused(self, measurement: AtlasMeasurement, answer: Answer) -> bool:
-        words = self._api.words(answer)
-        is_busy = answer.status == 429 or bool(_BUSY.search(words))
-        if (
-            not is_busy
-            and measurement.stage in (plan.RESOLVER, plan.SERVER)
-            and answer.status == 400
-            and "target" in words.lower()
-        ):
-            self._give_up(measurement, REJECTED, "rejected", words)
+        """Handle Atlas's refusal of a measurement, and return whether the next one may be requested now."""
+        text = self._api.describe(answer)
+        is_busy = answer.problem in (Problem.OVER_QUOTA, Problem.TARGET_OVER_QUOTA)
+        if answer.problem is Problem.BAD_TARGET and plan.is_ping(measurement.stage):
+            self._give_up(measurement, REJECTED, "rejected", text)
             return True
         self._journal.write([measurement])
         self._busy_since = self._busy_since or time.time()
         if not is_busy or time.time() - self._busy_since > _MOST_BUSY_S:
-            raise RunError(f"Atlas refuses a measurement ({words}). Nothing is lost: mend that, and run it again")
-        self._say(f"waiting, as Atlas says: {words}")
+            raise RunError(f"Atlas refuses a measurement ({text}). Nothing is lost: mend that, and run it again")
+        self._warn_once(f"waiting, as Atlas says: {text}")
         await asyncio.sleep(min(answer.retry_after_s, 3600))
-        return "same target" in words
+        return answer.problem is Problem.TARGET_OVER_QUOTA
 
     async def _collect(self, measurement: AtlasMeasurement, rows_of: RowsOf) -> None:
         assert measurement.measurement_id
@@ -179,7 +176,9 @@ class Purchases:
         results = await self._results(measurement.measurement_id)
         if set(measurement.probes) - results.keys():
             status = dig(await self._api.get(f"{MEASUREMENTS}{measurement.measurement_id}/"), "status", "id")
-            if status not in _HOPELESS and age_s < patience_s * (_PATIENCE_IF_GOING if status in _GOING else 1):
+            if status not in _FAILED and age_s < patience_s * (
+                _PATIENCE_FACTOR_IF_RUNNING if status in _RUNNING else 1
+            ):
                 return
             results = await self._results(measurement.measurement_id)  # It may have ended only just now.
         missing = [probe for probe in measurement.probes if probe not in results]
@@ -194,24 +193,25 @@ class Purchases:
         )
 
     async def _results(self, number: int) -> dict[str, Any]:
-        """Each probe's first."""
+        """Return each probe's first result, by probe ID."""
         return {str(dig(result, "prb_id")): result for result in reversed(await self._api.results(number))}
 
     def _failures(
         self, measurement: AtlasMeasurement, probes: Sequence[str], reason: str, detail: str
     ) -> list[AtlasFailure]:
-        target = measurement.target if measurement.stage in (plan.RESOLVER, plan.SERVER) else None
-        blank = AtlasFailure(
-            run=measurement.run,
-            probe_id=None,
-            target=target,
-            reason=reason,
-            detail=detail,
-            measurement_id=measurement.measurement_id,
-        )
-        return [replace(blank, probe_id=int(probe)) for probe in probes]
+        return [
+            AtlasFailure(
+                run=measurement.run,
+                probe_id=int(probe),
+                target=measurement.target if plan.is_ping(measurement.stage) else None,
+                reason=reason,
+                detail=detail,
+                measurement_id=measurement.measurement_id,
+            )
+            for probe in probes
+        ]
 
-    def _say(self, message: str) -> None:
-        if message not in self._said:
-            self._said.add(message)
+    def _warn_once(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
             _log.warning("%s", message)

@@ -1,4 +1,4 @@
-"""An Atlas campaign's file."""
+"""Reading and validating the file of an Atlas campaign."""
 
 import json
 import re
@@ -17,7 +17,7 @@ from zerortt.readers.names import parse_name
 from zerortt.readers.settings import beside, read_settings
 
 PACKETS = 5
-# What is measured. All else may change while a campaign is under way.
+# These settings define what is measured. The others may change during a campaign.
 FIXED = (
     "name",
     "zone",
@@ -53,7 +53,7 @@ Wait = Annotated[Duration, Field(gt=0, le=30 * 86400)]
 
 
 class AtlasSettings(NetworkOptions):
-    """The limits and prices are Atlas's usual ones. They differ between accounts, and change."""
+    """A campaign's settings. The default limits and prices are Atlas's usual ones, which vary by account and time."""
 
     name: RunName
     db: File | None = None
@@ -91,11 +91,11 @@ class AtlasSettings(NetworkOptions):
 
     @property
     def label(self) -> str:
-        """What the descriptions of this campaign's measurements begin with, whichever database it is run in."""
+        """The prefix of the descriptions of this campaign's measurements. It does not depend on the database."""
         return f"zerortt {sha256(json.dumps(self.fixed, sort_keys=True).encode()).hexdigest()[:12]} "
 
     def price(self, *, ping: bool) -> int:
-        """Of one probe's result."""
+        """Return the credits that one probe's result costs."""
         return self.one_off_factor * (PACKETS * self.credits_per_packet if ping else self.credits_per_query)
 
     def api(self, key: str | None) -> AtlasApi:

@@ -1,4 +1,4 @@
-"""A campaign's stages. Each is planned from the stored results of those before, so a restart plans the same."""
+"""Running a campaign's stages. Each is planned from the stored results of earlier ones, so a restart plans the same."""
 
 import asyncio
 import time
@@ -9,7 +9,7 @@ from typing import Any
 
 from zerortt.atlas import plan
 from zerortt.atlas.journal import Journal
-from zerortt.atlas.runner import Purchases
+from zerortt.atlas.runner import MeasurementRunner
 from zerortt.atlas.settings import PACKETS, AtlasSettings
 from zerortt.engine.context import Context
 from zerortt.engine.visit import Visit
@@ -24,7 +24,7 @@ from zerortt.readers.prefixes import Prefixes
 from zerortt.store.atlastables import AtlasFailure, AtlasMeasurement, Method, ResolverRtt, ServerRtt
 from zerortt.store.schema import PackedRow, Place, Time
 
-_FEWEST_ANSWERING = 0.2
+_MIN_ANSWERING_SHARE = 0.2
 _PINGS_AT_ONCE = 16  # few enough that the event loop adds next to nothing to their times
 
 
@@ -32,14 +32,14 @@ class Stages:
     def __init__(
         self,
         journal: Journal,
-        purchases: Purchases,
+        runner: MeasurementRunner,
         settings: AtlasSettings,
         context: Context,
         nonce: str,
         prefixes: Prefixes | None,
     ) -> None:
         self._journal = journal
-        self._purchases = purchases
+        self._runner = runner
         self._settings = settings
         self._context = context
         self._nonce = nonce
@@ -47,13 +47,13 @@ class Stages:
 
     async def run(self) -> None:
         journal, settings = self._journal, self._settings
-        await self._purchases.take_stock(self._nonce)
+        await self._runner.reconcile(self._nonce)
         await self._stage([(plan.WHOAMI, None, list(journal.probes))])
         heard = journal.rtts(plan.WHOAMI)
         answers = [row for row in heard if row.resolved and row.outward]
         answering, outward = sorted({row.probe_id for row in answers}), plan.outward_addresses(answers, settings)
         # A few resolvers make an address up for any name.
-        if len(answering) <= _FEWEST_ANSWERING * len({row.probe_id for row in heard}):
+        if len(answering) <= _MIN_ANSWERING_SHARE * len({row.probe_id for row in heard}):
             raise RunError(
                 f"hardly a probe learned its resolver's address from {settings.zone or settings.whoami}, so no more is "
                 "spent: check that it answers, and begin again under a new name"
@@ -73,12 +73,13 @@ class Stages:
         return [probe for probe in probes if family_of(address) == 4 or self._journal.probes[probe].ipv6]
 
     async def _stage(self, wanted: Sequence[tuple[str, str | None, Sequence[int]]]) -> None:
+        """Plan a stage's measurements unless the journal has them, and run them to completion."""
         journal = self._journal
         if not {stage for stage, _, _ in wanted} & {each.stage for each in journal.measurements()}:
             journal.write(
                 m for each in wanted for m in plan.measurements(self._settings, journal.run, self._nonce, *each)
             )
-        await self._purchases.complete(self._rows)
+        await self._runner.complete(self._rows)
 
     def _rows(self, measurement: AtlasMeasurement, results: Sequence[Any]) -> Iterator[object]:
         stage, journal = measurement.stage, self._journal
@@ -91,21 +92,18 @@ class Stages:
         )
         for reply in (reply for result in results for reply in replies_in(result, names)):
             reply = replace(reply, measurement_id=measurement.measurement_id)
-            row = row_of(
-                replace(reply, target=measurement.target) if reply.is_ping else reply,
-                journal.run,
-                to_server=stage == plan.SERVER,
-            )
+            if reply.is_ping:
+                reply = replace(reply, target=measurement.target)
+            row = row_of(reply, journal.run, to_server=stage == plan.SERVER)
             if not isinstance(row, ResolverRtt):
                 yield row
                 continue
             if stage == plan.RESOLVER:
                 row = replace(row, outward=row.resolver)
             elif stage != plan.WHOAMI:
-                # A cached answer names whoever filled the cache.
-                row = replace(
-                    row, outward=found.outward if (found := whoami.get((row.probe_id, row.resolver))) else None
-                )
+                # A cached answer holds the address that filled the cache, so use the whoami stage's.
+                found = whoami.get((row.probe_id, row.resolver))
+                row = replace(row, outward=found.outward if found else None)
             first = primed.get((row.probe_id, row.resolver))
             if stage == plan.CACHED and first and row.ttl_s is not None and row.ttl_s < (first.ttl_s or 0):
                 row = replace(row, method=Method.CACHED_QUERY)  # only a cache counts a TTL down
@@ -115,7 +113,7 @@ class Stages:
         store, run = self._journal.store, self._journal.run
         done = {row.resolver for row in store.records(ServerRtt, run)}
         done |= {row.target for row in store.records(AtlasFailure, run) if row.probe_id is None}
-        room = asyncio.Semaphore(_PINGS_AT_ONCE)
+        slots = asyncio.Semaphore(_PINGS_AT_ONCE)
         rows: list[object] = []
         attempts: list[PackedRow] = []
 
@@ -123,13 +121,11 @@ class Stages:
             async def echoes(dialer: Dialer) -> Outcome[list[float]]:
                 return Outcome(facts=await ping(dialer, address, PACKETS))
 
-            async with room:
+            async with slots:
                 self._journal.stop_if_paused()
                 now = Time(time.time())
-                visit = Visit(
-                    self._context, Place(run, address, 0, 0, address, now, family_of(address), None, 0), attempts.append
-                )
-                outcome = await visit.call("icmp", "ping", echoes)
+                place = Place(run, address, 0, 0, address, now, family_of(address), None, 0)
+                outcome = await Visit(self._context, place, attempts.append).call("icmp", "ping", echoes)
             if times := outcome.facts:
                 rows.append(
                     ServerRtt(run=run, resolver=address, rtt_ms=round(fmean(times), 3), echoes=len(times), time=now)
@@ -140,7 +136,7 @@ class Stages:
 
         try:
             await asyncio.gather(*(one(address) for address in addresses if address not in done))
-        finally:  # Only now, since writing would stall the loop that times the echoes.
+        finally:  # Write only at the end, since writing would stall the loop that times the echoes.
             with store.writing():
                 store.insert_packed(attempts)
                 store.add(rows)

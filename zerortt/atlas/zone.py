@@ -1,7 +1,8 @@
-"""Serving the whoami zone.
+"""Serving the whoami zone over UDP and TCP.
 
-Any answer is a little longer than its query, and a source address on UDP may be forged. So each network gets a few
-spare bytes a second. Beyond those, an answer is truncated to no more than the query, and the asker comes back by TCP.
+An answer is a little longer than its query, and UDP source addresses can be forged. To limit amplification, each
+network gets a few spare bytes a second. Beyond those, answers are truncated to the query's size, and the client retries
+over TCP.
 """
 
 import asyncio
@@ -22,7 +23,7 @@ from zerortt.readers.names import BadValue, parse_address, parse_host, parse_nam
 from zerortt.wire.buffer import vector
 from zerortt.wire.whoami import WhoamiZone
 
-_MOST_GROWTH, _NETWORKS_WORTH = 64, 50
+_MOST_GROWTH, _TOTAL_FACTOR = 64, 50
 _IDLE_S, _MOST_STREAMS = 5, 500
 
 
@@ -40,16 +41,17 @@ class _Datagrams(asyncio.DatagramProtocol):
         asker = _asker(addr)
         if not (answers := self._zone.answer(data, asker)):
             return
-        chosen = answers[0] if self._affords(network_of(asker), len(answers[0]) - len(data)) else answers[1]
+        chosen = answers[0] if self._spend(network_of(asker), len(answers[0]) - len(data)) else answers[1]
         if chosen is answers[0] or len(chosen) <= len(data):
             self._transport.sendto(chosen, addr)
 
-    def _affords(self, network: bytes, growth: int) -> bool:
+    def _spend(self, network: bytes, growth: int) -> bool:
+        """Charge an answer's extra bytes to its network and to the total, and return whether both budgets allow it."""
         if growth <= 0:
             return True
         if (second := int(time.monotonic())) != self._second:
             self._second, self._spent = second, Counter()
-        limits = {network: self._spare_bytes, None: _NETWORKS_WORTH * self._spare_bytes}
+        limits = {network: self._spare_bytes, None: _TOTAL_FACTOR * self._spare_bytes}
         if growth > _MOST_GROWTH or any(self._spent[key] + growth > limit for key, limit in limits.items()):
             return False
         self._spent.update(dict.fromkeys(limits, growth))
@@ -68,7 +70,7 @@ def serve(
     spare_bytes: int,
     ready: Callable[[], None],
 ) -> None:
-    """Until it is interrupted."""
+    """Serve the zone until interrupted."""
     try:
         origin, hosts = dns.name.from_text(parse_name(zone)), [parse_host(text) for text in listen]
         own = [parse_address(address) for address in addresses or [host.name for host in hosts]]

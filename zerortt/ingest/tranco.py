@@ -13,7 +13,7 @@ from typing import IO
 
 from zerortt.errors import InputError, RunError
 from zerortt.net.loop import run_blocking
-from zerortt.net.web import NotFound, WebApi
+from zerortt.net.web import Downloader, NotFound
 from zerortt.readers.lists import note_path
 from zerortt.readers.text import open_text
 
@@ -22,21 +22,21 @@ _LENGTH = 1_000_000
 
 
 def fetch_tranco(date: str | None, folder: Path) -> Path:
-    """The day's standard list of one million. A failed or short download leaves no file."""
+    """Download the day's standard list of one million hosts. A failed or short download leaves no file."""
     try:
         day = datetime.date.fromisoformat(date).strftime("%Y%m%d") if date and date != "latest" else "latest"
     except ValueError:
         raise InputError(f"--date {date!r}: write it as YYYY-MM-DD") from None
-    api = WebApi(os.environ.get("ZERORTT_TRANCO_URL", _URL), calls=1, per_s=1)
+    server = Downloader(os.environ.get("ZERORTT_TRANCO_URL", _URL))
     try:
-        return run_blocking(lambda: _fetch(api, day, folder))
+        return run_blocking(lambda: _fetch(server, day, folder))
     except NotFound:
         raise InputError(f"Tranco has no list for {date or 'today'}: try an earlier --date") from None
 
 
-async def _fetch(api: WebApi, day: str, folder: Path) -> Path:
+async def _fetch(server: Downloader, day: str, folder: Path) -> Path:
     answer = io.BytesIO()
-    await api.download(f"/api/lists/date/{day}", answer)
+    await server.download(f"/api/lists/date/{day}", answer)
     try:
         about = json.loads(answer.getvalue())
         if about.get("available") is False:
@@ -53,7 +53,7 @@ async def _fetch(api: WebApi, day: str, folder: Path) -> Path:
     path, unfinished = folder / f"tranco_{list_id}.csv", folder / f".tranco_{list_id}.{os.getpid()}.part"
     try:
         with unfinished.open("w+b") as file:
-            await api.download(f"/download/{list_id}/{length}", file, partial(_flaw, file, length))
+            await server.download(f"/download/{list_id}/{length}", file, partial(_list_problem, file, length))
             os.fsync(file.fileno())
             file.seek(0)
             digest = hashlib.file_digest(file, "sha256").hexdigest()
@@ -65,8 +65,8 @@ async def _fetch(api: WebApi, day: str, folder: Path) -> Path:
     return path
 
 
-def _flaw(file: IO[bytes], length: int) -> str | None:
-    """Why the file is not the whole list. Tranco has served short ones with status 200 and a fitting Content-Length."""
+def _list_problem(file: IO[bytes], length: int) -> str | None:
+    """Return why the file is not the whole list, or None. Tranco has served short lists as complete responses."""
     file.flush()
     try:
         with open_text(file.name) as text, text.binary() as content:

@@ -1,4 +1,4 @@
-"""QUIC's address tokens (RFC 9000, 8.1.3) and tickets (RFC 9001, 4.5 and 4.6)."""
+"""QUIC's address tokens (RFC 9000, 8.1.3), tickets (RFC 9001, 4.5 and 4.6) and version negotiation."""
 
 import os
 import time
@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from zerortt.mechanisms import hellos, services
 from zerortt.mechanisms.base import Outcome, new_credential_id
-from zerortt.mechanisms.quicflow import MOST_AMPLIFICATION, Flow
+from zerortt.mechanisms.quicdriver import MAX_AMPLIFICATION, QuicDriver
 from zerortt.mechanisms.tls import TlsFacts
 from zerortt.model import Credential, Endpoint, Failure, Status
 from zerortt.net import runclock
@@ -27,9 +27,10 @@ _TOKEN = "quic-token"
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class QuicFacts(TlsFacts):
-    """One handshake yields tickets and `tokens`. `unsettled` says why one of them may yet have come.
+    """What one QUIC handshake showed, including the `tokens` that it yielded besides tickets.
 
-    `closed_over_request` says that HTTP/3 or DoQ closed the connection instead of answering.
+    `unsettled` is the failure that may have kept a ticket or token from arriving. `closed_over_request` means that
+    HTTP/3 or DoQ closed the connection instead of answering.
     """
 
     retry: bool | None = None
@@ -44,21 +45,21 @@ class QuicFacts(TlsFacts):
 
     @property
     def needs_small_hello(self) -> bool:
-        """Whether a hello of two datagrams left open if the server keeps the amplification limit.
+        """Whether a hello of two datagrams could not show if the server keeps the amplification limit.
 
-        Either one of them was lost, or the flight was within the limit for two datagrams and beyond it for one.
+        Either a datagram was lost, or the server's flight was within the limit for two datagrams but beyond it for one.
         """
         if self.classic_hello or self.hello_retry or self.version is None:
             return False
         if self.amplification is None:
             return True
-        too_much_for_one = (self.unvalidated_bytes or 0) > MOST_AMPLIFICATION * MIN_DATAGRAM
-        return too_much_for_one and self.amplification <= MOST_AMPLIFICATION
+        too_much_for_one = (self.unvalidated_bytes or 0) > MAX_AMPLIFICATION * MIN_DATAGRAM
+        return too_much_for_one and self.amplification <= MAX_AMPLIFICATION
 
 
 @dataclass(frozen=True, slots=True)
 class QuicTicket:
-    """A `timed` one waits for the answer to its request, and never holds its own packets back."""
+    """The mechanism of QUIC tickets. If `timed`, it awaits the answer to its request and never delays its packets."""
 
     name: str
     early_data: bool
@@ -73,11 +74,10 @@ class QuicTicket:
         facts = outcome.facts
         if facts and facts.closed_over_request and not (self.timed or (outcome.credentials and facts.tokens)):
             with suppress(Failure):
-                offer = Offer(hello=Hello.CLASSIC if facts.classic_hello else Hello.HYBRID)
-                unasked = await self.connect(dialer, endpoint, offer, ask=False)
-                assert unasked.facts
-                facts = replace(facts, tokens=unasked.facts.tokens, unsettled=unasked.facts.unsettled)
-                return replace(unasked, facts=facts)
+                without_request = await self.connect(dialer, endpoint, Offer(hello=facts.hello), ask=False)
+                assert without_request.facts
+                facts = replace(facts, tokens=without_request.facts.tokens, unsettled=without_request.facts.unsettled)
+                return replace(without_request, facts=facts)
         return outcome
 
     async def present(self, dialer: Dialer, endpoint: Endpoint, credential: Credential) -> Outcome[QuicFacts]:
@@ -92,7 +92,7 @@ class QuicTicket:
         except Failure as failure:
             if not (self.early_data and isinstance(failure.__cause__, Closed) and failure.__cause__.by_application):
                 raise
-            # It closed over the early request. That may have used the ticket up, so only an acceptance counts.
+            # The server closed over the early request, which may have used the ticket up. So only acceptance counts.
             outcome = await self.connect(dialer, endpoint, offer, ask=False)
             if not (outcome.facts and outcome.facts.early_data_accepted):
                 raise
@@ -104,7 +104,7 @@ class QuicTicket:
     async def connect_again(
         self, dialer: Dialer, endpoint: Endpoint, credential: Credential, offer: Offer
     ) -> Outcome[QuicFacts]:
-        """Connect with the `offer` of a credential. Only its issuer's name gets a request."""
+        """Connect with an `offer` that presents the credential. A request is sent only under the issuer's name."""
 
         async def attempt(dialer: Dialer, hello: Hello, patience_s: float | None) -> Outcome[QuicFacts]:
             own_name = endpoint.host == credential.issuer.host
@@ -122,12 +122,12 @@ class QuicTicket:
         ask: bool = True,
         first: bool = False,
     ) -> Outcome[QuicFacts]:
-        """Only a `first` contact may end in "not supported"; later ones fail instead."""
+        """Make one connection. Only a `first` contact can report "not supported"; a later one raises `Failure`."""
         request = services.request_for(dialer.network, endpoint, 2 if first else 1) if ask else None
         async with dialer.udp(endpoint) as channel:
-            flow = Flow(channel, endpoint.host, services.QUIC_ALPN[endpoint.service], request, offer)
+            driver = QuicDriver(channel, endpoint.host, services.QUIC_ALPN[endpoint.service], request, offer)
             try:
-                await flow.shake_hands(measure_amplification=first and not self.timed, patience_s=patience_s)
+                await driver.handshake(measure_amplification=first and not self.timed, patience_s=patience_s)
             except NoCommonVersion as error:
                 if not first:
                     raise
@@ -137,7 +137,7 @@ class QuicTicket:
                     raise
                 return Outcome(supported=False, note=f"QUIC, but {alert}")
             needs_answer = self.timed or offer.early_data or bool(request and request.times > 1)
-            unsettled = await flow.collect(needs_answer=needs_answer)
+            unsettled = await driver.collect(needs_answer=needs_answer)
         tickets = tuple(
             Credential(
                 new_credential_id(),
@@ -151,29 +151,29 @@ class QuicTicket:
                 issued.hint_s,
                 issued.max_early_data,
             )
-            for issued, received_at in zip(flow.client.tickets, flow.ticket_times, strict=False)
+            for issued, received_at in zip(driver.client.tickets, driver.ticket_times, strict=False)
             if issued.max_early_data or not self.early_data
         )
-        facts = _facts(dialer, endpoint, flow, unsettled)
+        facts = _facts(dialer, endpoint, driver, unsettled)
         return Outcome(failure=None if tickets else unsettled, supported=True, credentials=tickets, facts=facts)
 
 
 async def with_small_hello(dialer: Dialer, endpoint: Endpoint, facts: QuicFacts) -> Outcome[QuicFacts]:
-    """The `facts` of a first contact, with the amplification that a hello of one datagram draws, if that is greater."""
+    """Measure amplification again with a hello of one datagram, and return `facts` with the greater value."""
     small = (await PSK.connect(dialer.for_control(), endpoint, Offer(hello=Hello.CLASSIC), ask=False, first=True)).facts
     if small and (small.amplification or 0) > (facts.amplification or 0):
         facts = replace(facts, amplification=small.amplification, unvalidated_bytes=small.unvalidated_bytes)
     return Outcome(facts=facts)
 
 
-def _facts(dialer: Dialer, endpoint: Endpoint, flow: Flow, unsettled: Failure | None) -> QuicFacts:
-    client, handshake = flow.client, flow.client.handshake
+def _facts(dialer: Dialer, endpoint: Endpoint, driver: QuicDriver, unsettled: Failure | None) -> QuicFacts:
+    client, handshake = driver.client, driver.client.handshake
     assert handshake
     # A token is for the version that issued it (RFC 9369, 5).
     state = uint(client.quic.version, 4) + uint(client.hello.value, 1)
     tokens = (
         Credential(new_credential_id(), _TOKEN, endpoint, dialer.source, at, token, state, handshake.alpn_protocol)
-        for token, at in zip(client.tokens, flow.token_times, strict=False)
+        for token, at in zip(client.tokens, driver.token_times, strict=False)
         if token
     )
     return QuicFacts(
@@ -181,7 +181,7 @@ def _facts(dialer: Dialer, endpoint: Endpoint, flow: Flow, unsettled: Failure | 
         cipher=handshake.cipher_suite.name,
         group=group_name(client.quic.group),
         alpn=handshake.alpn_protocol,
-        handshake_ms=flow.handshake_ms,
+        handshake_ms=driver.handshake_ms,
         chain=client.quic.chain,
         certificate_requested=client.quic.certificate_requested,
         hello_retry=client.quic.tls.hello_retry_requested,
@@ -189,21 +189,21 @@ def _facts(dialer: Dialer, endpoint: Endpoint, flow: Flow, unsettled: Failure | 
         resumed=handshake.session_resumed,
         early_data_accepted=handshake.early_data_accepted,
         answers=tuple(client.answers),
-        answer_ms=tuple(flow.answer_ms),
+        answer_ms=tuple(driver.answer_ms),
         retry=client.retried,
-        has_tickets=bool(flow.ticket_times),
+        has_tickets=bool(driver.ticket_times),
         tokens=tuple(tokens),
         unsettled=unsettled,
-        closed_over_request=flow.closed_over_request,
-        amplification=flow.amplification,
-        unvalidated_bytes=flow.unvalidated_bytes,
+        closed_over_request=driver.closed_over_request,
+        amplification=driver.amplification,
+        unvalidated_bytes=driver.unvalidated_bytes,
         parameters=describe_parameters(client.quic.peer_parameters),
     )
 
 
 @dataclass(frozen=True, slots=True)
 class QuicToken:
-    """A token is honoured if it spares the Retry that a connection without one draws."""
+    """The mechanism of address tokens. A token is honoured if it avoids a Retry that the server otherwise sends."""
 
     name: str = _TOKEN
 
@@ -223,15 +223,16 @@ class QuicToken:
         if outcome.facts.retry:
             return replace(outcome, accepted=False)
         # Servers may retry only under load or once per address, so the first contact proves nothing about this one.
-        hello = Hello.CLASSIC if outcome.facts.classic_hello else Hello.HYBRID
-        control = await PSK.connect(dialer.for_control(), endpoint, Offer(version, hello=hello), ask=False)
+        control = await PSK.connect(
+            dialer.for_control(), endpoint, Offer(version, hello=outcome.facts.hello), ask=False
+        )
         if not (control.facts and control.facts.retry):
             return Outcome(supported=True, note=NO_LONGER_RETRIES)
         return replace(outcome, accepted=True, used_up=True)
 
 
 def tokens_of(outcome: Outcome[QuicFacts]) -> Outcome[QuicFacts]:
-    """The same handshake, with its tokens as the credentials."""
+    """Return a handshake's outcome with its tokens, instead of its tickets, as the credentials."""
     if not (outcome.supported and outcome.facts):
         return outcome
     tokens = outcome.facts.tokens
@@ -244,6 +245,7 @@ TOKEN = QuicToken()
 
 
 async def offered_versions(dialer: Dialer, endpoint: Endpoint, patience_s: float | None = None) -> tuple[int, ...]:
+    """Ask an endpoint which QUIC versions it supports."""
     source_id = os.urandom(8)
     async with dialer.udp(endpoint) as channel:
         channel.limit(patience_s)

@@ -1,4 +1,4 @@
-"""What is said to each kind of service once the handshake is done, and under which ALPN."""
+"""The ALPN and the request for each kind of service."""
 
 import base64
 from collections.abc import Sequence
@@ -22,14 +22,14 @@ QUIC_ALPN = {Service.WEB: "h3", Service.DNS: "doq"}
 
 
 def alpn_for(endpoint: Endpoint, chosen: str | None) -> Sequence[str]:
-    """What to offer again. Early data is tied to the protocol of its ticket (RFC 8446, 4.2.10)."""
+    """Return the ALPN to offer when resuming. Early data is tied to its ticket's protocol (RFC 8446, 4.2.10)."""
     if chosen:
         return (chosen,)
     return () if endpoint.service == Service.DNS else ALPN_OFFERS[endpoint.service][0]
 
 
 def request_for(network: Network, endpoint: Endpoint, times: int = 1) -> Request:
-    """`HEAD /` for the web, once. A resolver is asked `times` times."""
+    """Return the request for an endpoint: one `HEAD /` for the web, or a DNS query that is sent `times` times."""
     if endpoint.service == Service.WEB:
         return Request(endpoint.authority, network.user_agent)
     message = make_query(network.query, RdataType.A, fixed_id=True).to_wire()
@@ -44,7 +44,7 @@ def new_exchange(network: Network, endpoint: Endpoint, alpn: str | None, times: 
 
 
 def rcode_in(network: Network, answer: Answer) -> str | None:
-    """None if it is no answer to our query."""
+    """Return the response code of a DNS answer, or None if it does not answer our query."""
     try:
         return Rcode.to_text(pull_answer(answer.body, make_query(network.query, RdataType.A, fixed_id=True)).rcode())
     except WireError:

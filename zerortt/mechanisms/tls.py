@@ -1,4 +1,4 @@
-"""What the TLS mechanisms share: driving a sans-IO client over a channel."""
+"""Running a sans-IO TLS client on a socket, for both TLS 1.2 and TLS 1.3."""
 
 import time
 from collections.abc import Awaitable, Callable, Sequence
@@ -11,15 +11,16 @@ from zerortt.net import clock
 from zerortt.net.channel import Channel
 from zerortt.wire.exchange import Answer
 from zerortt.wire.tls.codes import Alert, AlertCode
+from zerortt.wire.tls.groups import Hello
 
-CLOSE_PATIENCE_S = 1.0
+CLOSE_TIMEOUT_S = 1.0
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class TlsFacts:
-    """`answer_ms` counts from opening the socket. `classic_hello` says that the hello had no ML-KEM key share."""
+    """What one handshake showed. `answer_ms` counts from opening the socket. A `classic_hello` has no ML-KEM share."""
 
     version: str | None = None
     cipher: str | None = None
@@ -35,6 +36,10 @@ class TlsFacts:
     early_data_accepted: bool = False
     answers: tuple[Answer, ...] = ()
     answer_ms: tuple[float, ...] = ()
+
+    @property
+    def hello(self) -> Hello:
+        return Hello.CLASSIC if self.classic_hello else Hello.HYBRID
 
     @property
     def http_status(self) -> int | None:
@@ -53,11 +58,11 @@ class SansIo(Protocol):
 
 
 async def handshake(
-    channel: Channel, client: SansIo, over: Callable[[], bool] = lambda: False, patience_s: float | None = None
+    channel: Channel, client: SansIo, is_done: Callable[[], bool] = lambda: False, patience_s: float | None = None
 ) -> float:
-    """Run until the client is established or `over`, and give the milliseconds that it took."""
+    """Exchange bytes until the client is established or `is_done`, and return the time taken in milliseconds."""
     started, until = time.monotonic(), None if patience_s is None else clock.now() + patience_s
-    while not (client.established or over()):
+    while not (client.established or is_done()):
         if client.peer_closed:
             raise Failure(Status.RESET, "closed in mid-handshake")
         await channel.send(client.take_output())
@@ -68,18 +73,19 @@ async def handshake(
 
 
 async def close(channel: Channel, client: SansIo) -> None:
-    """Some servers forget a session whose connection ends without Finished and close_notify."""
+    """Close cleanly. Some servers forget a session whose connection ends without Finished and close_notify."""
     client.close()
-    await channel.close_stream(client.take_output(), CLOSE_PATIENCE_S)
+    await channel.close_stream(client.take_output(), CLOSE_TIMEOUT_S)
 
 
 def alert_in(failure: Failure | None) -> int | None:
+    """Return the code of the TLS alert that caused a failure, or None."""
     cause = failure.__cause__ if failure else None
     return cause.code if isinstance(cause, Alert) else None
 
 
 async def with_any_alpn(endpoint: Endpoint, attempt: Callable[[Sequence[str]], Awaitable[T]]) -> T:
-    """A server that refuses our first choice of protocol gets another connection."""
+    """Call `attempt` with each ALPN offer for the service in turn, until the server does not refuse the protocol."""
     *preferred, last = ALPN_OFFERS[endpoint.service]
     for offer in preferred:
         try:
@@ -90,6 +96,6 @@ async def with_any_alpn(endpoint: Endpoint, attempt: Callable[[Sequence[str]], A
     return await attempt(last)
 
 
-def stamp(times_ms: list[float], count: int, channel: Channel) -> None:
-    """Note the connection's age for each of `count` things that has none yet."""
+def record_times(times_ms: list[float], count: int, channel: Channel) -> None:
+    """Extend `times_ms` to `count` entries with the connection's current age."""
     times_ms += [round((time.monotonic() - channel.opened_at) * 1000, 3)] * (count - len(times_ms))

@@ -23,9 +23,9 @@ _AMBIGUOUS_ALERTS = (AlertCode.HANDSHAKE_FAILURE, AlertCode.INSUFFICIENT_SECURIT
 
 @dataclass(frozen=True, slots=True)
 class Tls12:
-    """IDs are tested without the ticket extension, so that neither kind is credited to the other.
+    """The mechanism of session IDs or of tickets. IDs are tested without the ticket extension, to keep them apart.
 
-    Resumption needs no request. With `asks`, the full handshake is followed by one all the same.
+    Resumption needs no request, so one follows the full handshake only if `asks` is set.
     """
 
     name: str
@@ -55,7 +55,7 @@ class Tls12:
             client = Replay12(session, endpoint.name, credential.token, by_ticket=self.by_ticket)
             handshake_ms = None
             try:
-                handshake_ms = await tls.handshake(channel, client, over=lambda: client.gives_up)
+                handshake_ms = await tls.handshake(channel, client, is_done=lambda: client.gives_up)
             except (Failure, OSError, WireError):
                 if not client.declined:  # The refusal stands, whatever becomes of the full handshake.
                     raise
@@ -81,9 +81,8 @@ class Tls12:
                 return Outcome(failure=wanted, supported=True, facts=_facts(client, None))
             received_at, facts = runclock.now(), _facts(client, handshake_ms)
             if self.asks:
-                facts = await _ask(
-                    channel, client, services.new_exchange(dialer.network, endpoint, client.alpn, 2), facts
-                )
+                exchange = services.new_exchange(dialer.network, endpoint, client.alpn, 2)
+                facts = await _ask(channel, client, exchange, facts)
             await tls.close(channel, client)
         assert client.server_hello
         ticket = client.ticket if self.by_ticket else None
@@ -92,15 +91,7 @@ class Tls12:
             return Outcome(supported=True, facts=facts)
         state, hint_s = client.session().pack(), ticket.hint_s if ticket else None
         credential = Credential(
-            new_credential_id(),
-            self.name,
-            endpoint,
-            dialer.source,
-            received_at,
-            token,
-            state,
-            facts.alpn,
-            hint_s,
+            new_credential_id(), self.name, endpoint, dialer.source, received_at, token, state, facts.alpn, hint_s
         )
         return Outcome(supported=True, credentials=(credential,), facts=facts)
 
@@ -126,14 +117,14 @@ async def _ask(channel: Channel, client: Client12, exchange: Exchange, facts: Tl
             if not (data := await channel.receive()):
                 break
             client.receive(data)
-            if (said := client.take_data()) and (owed := exchange.receive(said)):
-                client.send(owed)
-            tls.stamp(answer_ms, len(exchange.answers), channel)
+            if (received := client.take_data()) and (reply := exchange.receive(received)):
+                client.send(reply)
+            tls.record_times(answer_ms, len(exchange.answers), channel)
     return replace(facts, answers=tuple(exchange.answers), answer_ms=tuple(answer_ms[: len(exchange.answers)]))
 
 
 async def _takes_other_suites(dialer: Dialer, endpoint: Endpoint) -> bool:
-    """Only another alert is a no. Any other failure leaves the question open, and is raised."""
+    """Return whether the server accepts a hello with every suite. An alert means no; other failures are raised."""
     client = Client12(endpoint.name, (), tickets=False, ciphers=ALL_CIPHERS)
     try:
         async with dialer.tcp(endpoint) as channel:

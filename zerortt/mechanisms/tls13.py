@@ -20,7 +20,7 @@ from zerortt.wire.tls.groups import Hello, group_name
 
 @dataclass(frozen=True, slots=True)
 class Tls13:
-    """A `timed` one waits for the answer to its request, however soon the tickets came."""
+    """The mechanism of TLS 1.3 tickets. If `timed`, it awaits the answer to its request even once it has tickets."""
 
     name: str
     early_data: bool
@@ -39,12 +39,13 @@ class Tls13:
                 return Outcome(supported=False, note=failure.detail)
             raise
         if outcome.facts and outcome.failure and outcome.failure.status == Status.RESET and not self.timed:
-            # The server may have hung up over our request, before it had sent its tickets.
+            # The server may have closed because of our request, before it had sent its tickets.
             alpn = services.alpn_for(endpoint, outcome.facts.alpn)
-            hello = Hello.CLASSIC if outcome.facts.classic_hello else Hello.HYBRID
             with suppress(Failure):
-                unasked = await self._full_handshake(dialer, endpoint, alpn, hello, older=False, ask=False)
-                return unasked if unasked.supported else outcome
+                without_request = await self._full_handshake(
+                    dialer, endpoint, alpn, outcome.facts.hello, older=False, ask=False
+                )
+                return without_request if without_request.supported else outcome
         return outcome
 
     async def present(self, dialer: Dialer, endpoint: Endpoint, credential: Credential) -> Outcome[TlsFacts]:
@@ -75,10 +76,10 @@ class Tls13:
                 exchange.opening = exchange.opening[len(early) :]
             else:
                 exchange = services.new_exchange(dialer.network, endpoint, client.alpn)
-            talk = _Conversation(channel, client, exchange if own_name else None)
-            failure = await talk.hold(needs_answer=client.early_data_accepted or endpoint.service != Service.WEB)
+            after = _AfterHandshake(channel, client, exchange if own_name else None)
+            failure = await after.run(needs_answer=client.early_data_accepted or endpoint.service != Service.WEB)
         accepted = client.early_data_accepted if self.early_data else client.resumed
-        outcome = self._outcome(dialer, endpoint, talk, handshake_ms)
+        outcome = self._outcome(dialer, endpoint, after, handshake_ms)
         lacks = client.resumed and not accepted and bool(client.tickets) and not outcome.credentials
         return replace(outcome, failure=failure, accepted=accepted, used_up=client.resumed, lacks_mechanism=lacks)
 
@@ -105,15 +106,15 @@ class Tls13:
                     return Outcome(supported=False, note=str(choice))
             else:
                 exchange = services.new_exchange(dialer.network, endpoint, client.alpn, 2) if ask else None
-                talk = _Conversation(channel, client, exchange)
-                failure = await talk.hold(needs_answer=self.timed or endpoint.service != Service.WEB)
-                return replace(self._outcome(dialer, endpoint, talk, handshake_ms), failure=failure)
+                after = _AfterHandshake(channel, client, exchange)
+                failure = await after.run(needs_answer=self.timed or endpoint.service != Service.WEB)
+                return replace(self._outcome(dialer, endpoint, after, handshake_ms), failure=failure)
         return await self._full_handshake(dialer, endpoint, alpn, hello, patience_s, older=False)
 
     def _outcome(
-        self, dialer: Dialer, endpoint: Endpoint, talk: "_Conversation", handshake_ms: float
+        self, dialer: Dialer, endpoint: Endpoint, after: "_AfterHandshake", handshake_ms: float
     ) -> Outcome[TlsFacts]:
-        client = talk.client
+        client = after.client
         credentials = tuple(
             Credential(
                 new_credential_id(),
@@ -127,7 +128,7 @@ class Tls13:
                 ticket.hint_s,
                 ticket.max_early_data,
             )
-            for (ticket, session), received_at in zip(client.tickets, talk.ticket_times, strict=True)
+            for (ticket, session), received_at in zip(client.tickets, after.ticket_times, strict=True)
             if ticket.max_early_data or not self.early_data
         )
         facts = TlsFacts(
@@ -143,14 +144,14 @@ class Tls13:
             classic_hello=client.hello_kind is Hello.CLASSIC,
             resumed=client.resumed,
             early_data_accepted=client.early_data_accepted,
-            answers=tuple(talk.exchange.answers) if talk.exchange else (),
-            answer_ms=tuple(talk.answer_ms),
+            answers=tuple(after.exchange.answers) if after.exchange else (),
+            answer_ms=tuple(after.answer_ms),
         )
         return Outcome(supported=True, credentials=credentials, facts=facts)
 
 
-class _Conversation:
-    """What follows the handshake: the request, the tickets that some servers send only after one, the close."""
+class _AfterHandshake:
+    """The rest of a connection: the request, the tickets (some servers send them only then) and the close."""
 
     def __init__(self, channel: Channel, client: Client13, exchange: Exchange | None) -> None:
         self.client = client
@@ -160,8 +161,8 @@ class _Conversation:
         self._channel = channel
         self._ended = False
 
-    async def hold(self, *, needs_answer: bool) -> Failure | None:
-        """A failure means that no ticket came, and that one may yet have."""
+    async def run(self, *, needs_answer: bool) -> Failure | None:
+        """Run the connection to its end. Return a failure only if no ticket came and one might still have come."""
         client, exchange, problem = self.client, self.exchange, None
         try:
             if exchange:
@@ -169,15 +170,15 @@ class _Conversation:
                 await self._await_answer(exchange, needs_answer)
                 client.send(exchange.farewell())
             client.close()
-            self._digest()
+            self._process()
             await self._channel.send(client.take_output())
             # A server that has neither answered nor sent a ticket shows that it has none by closing in turn.
-            until = clock.now() + tls.CLOSE_PATIENCE_S if self._settled else None
+            until = clock.now() + tls.CLOSE_TIMEOUT_S if self._settled else None
             while not (self._ended or client.peer_closed):
                 await self._read(until)
         except (OSError, WireError) as error:
             problem = failure_of(error)
-        await self._channel.close_stream(b"", 0 if problem or self._ended else tls.CLOSE_PATIENCE_S)
+        await self._channel.close_stream(b"", 0 if problem or self._ended else tls.CLOSE_TIMEOUT_S)
         if self._settled:
             return None
         return problem or Failure(Status.RESET, "closed without a ticket, an answer or close_notify")
@@ -188,10 +189,10 @@ class _Conversation:
 
     async def _await_answer(self, exchange: Exchange, needs_answer: bool) -> None:
         client, until = self.client, clock.now() + self._channel.left_s / 2
-        self._digest()
+        self._process()
         while not (self._ended or client.peer_closed or (exchange.done and client.tickets)):
             if exchange.done or (client.tickets and not needs_answer):
-                until = min(until, clock.now() + tls.CLOSE_PATIENCE_S)
+                until = min(until, clock.now() + tls.CLOSE_TIMEOUT_S)
             await self._channel.send(client.take_output())
             try:
                 await self._read(until)
@@ -204,14 +205,14 @@ class _Conversation:
         try:
             self.client.receive(data)
         finally:
-            self._digest()
+            self._process()
 
-    def _digest(self) -> None:
+    def _process(self) -> None:
         self.ticket_times += [runclock.now()] * (len(self.client.tickets) - len(self.ticket_times))
         data = self.client.take_data()
         if data and self.exchange and not self.exchange.done:
             self.client.send(self.exchange.receive(data))
-            tls.stamp(self.answer_ms, len(self.exchange.answers), self._channel)
+            tls.record_times(self.answer_ms, len(self.exchange.answers), self._channel)
 
 
 PSK = Tls13("tls13-psk", early_data=False)

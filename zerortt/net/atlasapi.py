@@ -1,11 +1,13 @@
-"""The RIPE Atlas API through cousteau, with the timeouts, retries and HTTP statuses that it lacks."""
+"""A client for the RIPE Atlas API. It adds the timeouts, retries and HTTP statuses that cousteau lacks."""
 
 import asyncio
 import json
 import os
 import re
+import ssl
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
@@ -13,31 +15,42 @@ from urllib.parse import parse_qsl, urlsplit
 from asyncio_throttle import Throttler  # type: ignore[attr-defined]
 
 from zerortt.errors import InputError, RunError
+from zerortt.net.web import TemporaryError, is_permanent, with_retries
 from zerortt.version import __version__
 
 KEY_VARIABLE = "RIPE_ATLAS_KEY"
 LIVE_SERVER = "atlas.ripe.net"
 MEASUREMENTS = "/api/v2/measurements/"
 
-_TRIES, _LONGEST_WAIT_S, _CALLS_A_SECOND = 7, 300, 20
-_NO_ANSWER = 0
+_TRIES, _CALLS_A_SECOND = 7, 20
+_OVER_QUOTA = re.compile(
+    r"concurrent|simultaneous|at the same time|too many (requests|measurements)|daily|per day|quota", re.IGNORECASE
+)
+
+
+class Problem(Enum):
+    """Why a request to Atlas failed."""
+
+    UNTRUSTED_CERTIFICATE = auto()
+    NO_RESULT = auto()  # No usable answer came, so the request may or may not have taken effect.
+    OVER_QUOTA = auto()
+    TARGET_OVER_QUOTA = auto()  # Measurements of other targets can still be created.
+    BAD_TARGET = auto()
+    REFUSED = auto()  # for any other reason
 
 
 @dataclass(frozen=True, slots=True)
 class Answer:
-    """Without a `status`, nothing came back and `body` says why."""
+    """The outcome of one request. `status` is the HTTP status, or 0 if no response came."""
 
     status: int
     body: Any
+    problem: Problem | None = None
     retry_after_s: float = 0
-
-    @property
-    def ok(self) -> bool:
-        return 200 <= self.status < 300 and isinstance(self.body, dict | list)
 
 
 class Refused(RunError):
-    """A read that trying again does not help."""
+    """Atlas refused a read for a reason that a retry would not change."""
 
     def __init__(self, message: str, status: int) -> None:
         super().__init__(message)
@@ -54,10 +67,15 @@ def key_from_environment(*, required: bool) -> str | None:
 
 
 class AtlasApi:
-    """`words` turns an error's body into text. A failed read is repeated after `backoff_s`, then twice that."""
+    """The calls that campaigns make. `error_text` extracts the message from the body of an error response."""
 
     def __init__(
-        self, key: str | None, ca_file: Path | None, timeout_s: float, backoff_s: float, words: Callable[[Any], str]
+        self,
+        key: str | None,
+        ca_file: Path | None,
+        timeout_s: float,
+        backoff_s: float,
+        error_text: Callable[[Any], str],
     ) -> None:
         try:
             from ripe.atlas import cousteau
@@ -79,30 +97,32 @@ class AtlasApi:
         }
         self._timeout_s = timeout_s
         self._backoff_s = backoff_s
-        self._words = words
+        self._error_text = error_text
         self._quota = Throttler(_CALLS_A_SECOND, 1)
 
-    def words(self, answer: Answer) -> str:
-        """Atlas's own, less the key if it is quoted back."""
+    def describe(self, answer: Answer) -> str:
+        """Return an answer's error as text for the user, with the API key removed if Atlas quoted it."""
         body = json.dumps(answer.body)
-        said = self._words(json.loads(body.replace(json.dumps(self._key)[1:-1], "KEY") if self._key else body))
-        return f"HTTP {answer.status}: {said}" if answer.status else said
+        text = self._error_text(json.loads(body.replace(json.dumps(self._key)[1:-1], "KEY") if self._key else body))
+        return f"HTTP {answer.status}: {text}" if answer.status else text
 
     async def get(self, path: str, **parameters: object) -> Any:
-        for attempt in range(1, _TRIES + 1):
+        async def read() -> Any:
             request = self._cousteau.AtlasRequest(url_path=path, **self._common)
-            answer = await self._call(request, lambda: request.get(**parameters))  # noqa: B023
-            if answer.ok:
+            answer = await self._call(request, lambda: request.get(**parameters))
+            if not answer.problem:
                 return answer.body
-            if 300 <= answer.status < 500 and answer.status != 429:
-                raise Refused(f"Atlas refuses {path} ({self.words(answer)})", answer.status)
-            if attempt == _TRIES or "certificate" in self.words(answer):
-                break
-            await asyncio.sleep(min(max(self._backoff_s * 2 ** (attempt - 1), answer.retry_after_s), _LONGEST_WAIT_S))
-        raise RunError(f"cannot read {path} at {self.server} ({self.words(answer)}): try again later")
+            if is_permanent(answer.status):
+                raise Refused(f"Atlas refuses {path} ({self.describe(answer)})", answer.status)
+            message = f"cannot read {path} at {self.server} ({self.describe(answer)}): try again later"
+            if answer.problem is Problem.UNTRUSTED_CERTIFICATE:
+                raise RunError(message)
+            raise TemporaryError(message, answer.retry_after_s)
+
+        return await with_retries(read, _TRIES, self._backoff_s)
 
     async def listing(self, path: str, **parameters: object) -> AsyncIterator[Any]:
-        """Every page. Of a link to the next, only the query is taken, so the key goes to no other server."""
+        """Yield the items of all pages. Only the query of a `next` link is used, so the key stays on this server."""
         query, seen = {"page_size": 500, **parameters}, set()
         while True:
             page = await self.get(path, **query)
@@ -118,7 +138,7 @@ class AtlasApi:
             query = {k: v for k, v in parse_qsl(urlsplit(str(following)).query) if k != "key"}
 
     async def own_measurements(self, described_as: str) -> list[Any]:
-        """Those whose description begins so. `/my/` is replacing the `mine` parameter."""
+        """Return the user's measurements whose description has this prefix. Atlas is replacing `mine` by `/my/`."""
         try:
             found = [each async for each in self.listing(f"{MEASUREMENTS}my/", description__startswith=described_as)]
         except Refused as refusal:
@@ -136,7 +156,7 @@ class AtlasApi:
         return found
 
     async def create(self, definition: Mapping[str, Any], probes: Sequence[str]) -> Answer:
-        """One attempt at a one-off measurement, since only the caller can know whether another is safe."""
+        """Request a one-off measurement. There is no retry, since only the caller knows whether one is safe."""
         options = {key: value for key, value in definition.items() if key != "type"}
         measurement = {"ping": self._cousteau.Ping, "dns": self._cousteau.Dns}[definition["type"]](**options)
         source = self._cousteau.AtlasSource(type="probes", value=",".join(probes), requested=len(probes))
@@ -158,16 +178,29 @@ class AtlasApi:
                 _, body = await asyncio.to_thread(send)
             except OSError as error:  # the CA file is gone
                 raise InputError(str(error)) from error
-        if isinstance(body, tuple) or not responses:
-            return Answer(_NO_ANSWER, _cause(str(body)))
-        wait = responses[-1].headers.get("Retry-After", "")
-        return Answer(responses[-1].status_code, body, float(wait) if wait.isdecimal() else 0)
+        if isinstance(body, tuple) or not responses:  # cousteau returns the arguments of the exception that it caught
+            return _unanswered(next(iter(body), None))
+        status, wait = responses[-1].status_code, responses[-1].headers.get("Retry-After", "")
+        return Answer(status, body, self._problem_in(status, body), float(wait) if wait.isdecimal() else 0)
+
+    def _problem_in(self, status: int, body: Any) -> Problem | None:
+        """Classify a response. Atlas answers 400 to a full quota and a bad target alike: only its text differs."""
+        if 200 <= status < 300 and isinstance(body, dict | list):
+            return None
+        if not 300 <= status < 500 or status == 408:
+            return Problem.NO_RESULT
+        text = self._error_text(body)
+        if status == 429 or _OVER_QUOTA.search(text):
+            return Problem.TARGET_OVER_QUOTA if "same target" in text else Problem.OVER_QUOTA
+        return Problem.BAD_TARGET if status == 400 and "target" in text.lower() else Problem.REFUSED
 
 
-def _cause(error: str) -> str:
-    known = {
-        "CERTIFICATE": "its certificate is not trusted",
-        "imeout": "no answer in time",
-        "timed out": "no answer in time",
-    }
-    return next((words for sign, words in known.items() if sign in error), "the connection failed")
+def _unanswered(error: object) -> Answer:
+    """Classify a failed connection by the socket's error, which urllib3 wraps in several of its own."""
+    while isinstance(error, BaseException):
+        if isinstance(error, ssl.SSLCertVerificationError):
+            return Answer(0, "its certificate is not trusted", Problem.UNTRUSTED_CERTIFICATE)
+        if isinstance(error, TimeoutError):
+            return Answer(0, "no answer in time", Problem.NO_RESULT)
+        error = error.__context__
+    return Answer(0, "the connection failed", Problem.NO_RESULT)

@@ -1,4 +1,4 @@
-"""A non-blocking socket that lives under one deadline, and the status that each way of failing earns."""
+"""Non-blocking sockets with a deadline, and the translation of their errors into a `Failure`."""
 
 import asyncio
 import errno
@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TypeVar
 
-from zerortt.model import Cause, Failure, Status, family_of
+from zerortt.model import Cause, Failure, Peer, Status, family_of
 from zerortt.net import clock
 from zerortt.wire.buffer import Refusal, WireError
 
@@ -29,8 +29,8 @@ _SHORTAGES = (
     errno.EADDRNOTAVAIL,
     errno.EAGAIN,
 )
-_SHORTAGE_PATIENCE_S = 30
-_NO_WAY_OUT = (errno.ENETDOWN, errno.EPERM)  # EPERM is this machine's firewall
+_SHORTAGE_TIMEOUT_S = 30
+_NO_ROUTE = (errno.ENETDOWN, errno.EPERM)  # EPERM is this machine's firewall
 _REMOTE = {
     errno.ECONNREFUSED: Status.REFUSED,
     errno.ETIMEDOUT: Status.TIMEOUT,
@@ -46,7 +46,7 @@ _REMOTE = {
 
 
 def failure_of(error: Failure | OSError | WireError) -> Failure:
-    """An error that is not known to be the host's doing is ours."""
+    """Translate an error into a `Failure`. An error that is not known to come from the host counts as local."""
     if isinstance(error, Failure):
         return error
     if isinstance(error, WireError):
@@ -54,13 +54,14 @@ def failure_of(error: Failure | OSError | WireError) -> Failure:
     if isinstance(error, TimeoutError):
         return Failure(Status.TIMEOUT, "no answer within the deadline")
     detail = (error.strerror or str(error)).lower()
-    if error.errno in _NO_WAY_OUT:
+    if error.errno in _NO_ROUTE:
         return Failure(Status.LOCAL_ERROR, detail, Cause.NO_ROUTE)
     return Failure(_REMOTE.get(error.errno or 0, Status.LOCAL_ERROR), detail)
 
 
 @contextmanager
 def failures() -> Iterator[None]:
+    """Re-raise socket and protocol errors as `Failure`."""
     try:
         yield
     except (OSError, WireError) as error:
@@ -72,13 +73,13 @@ def socket_family(address: str) -> socket.AddressFamily:
 
 
 def socket_address(address: str, port: int) -> tuple[str, int] | tuple[str, int, int, int]:
-    """The argument of `connect`. A link-local resolver comes with its interface, as in `fe80::1%eth0`."""
+    """Return the argument for `connect`. A link-local resolver names its interface, as in `fe80::1%eth0`."""
     host, _, zone = address.partition("%")
     return (host, port, 0, int(zone) if zone.isdecimal() else socket.if_nametoindex(zone)) if zone else (host, port)
 
 
-async def _despite_shortage(call: Callable[..., T], *arguments: object) -> T:
-    """Descriptors and ports come free again."""
+async def _retry_on_shortage(call: Callable[..., T], *arguments: object) -> T:
+    """Make a socket call, and repeat it for a while if this machine is out of descriptors, ports or buffers."""
     give_up = None
     while True:
         try:
@@ -86,16 +87,16 @@ async def _despite_shortage(call: Callable[..., T], *arguments: object) -> T:
         except OSError as error:
             if error.errno not in _SHORTAGES:
                 raise
-            if clock.now() > (give_up := give_up or clock.now() + _SHORTAGE_PATIENCE_S):
+            if clock.now() > (give_up := give_up or clock.now() + _SHORTAGE_TIMEOUT_S):
                 detail = f"out of sockets or ports: {os.strerror(error.errno or 0)}"
                 raise Failure(Status.LOCAL_ERROR, detail, Cause.OUT_OF_SOCKETS) from error
         await asyncio.sleep(random.uniform(0.02, 0.2))
 
 
 async def open_socket(address: str, kind: socket.SocketKind, protocol: int = 0) -> socket.socket:
-    """A non-blocking socket of the address's family."""
+    """Open a non-blocking socket of the address's family."""
     try:
-        sock = await _despite_shortage(socket.socket, socket_family(address), kind, protocol)
+        sock = await _retry_on_shortage(socket.socket, socket_family(address), kind, protocol)
     except OSError as error:
         raise Failure(Status.LOCAL_ERROR, f"cannot open a socket: {error.strerror}") from error
     sock.setblocking(False)
@@ -103,47 +104,35 @@ async def open_socket(address: str, kind: socket.SocketKind, protocol: int = 0) 
 
 
 async def route_source(address: str, port: int, wanted: str | None = None) -> str:
-    """The address that packets to `address` leave from. Sends nothing. Having no route is our fault."""
+    """Return the local address that packets to `address` would use, without sending any. No route is a local error."""
     with await open_socket(address, socket.SOCK_DGRAM) as sock:
         try:
             if wanted:
-                await _despite_shortage(_bind, sock, wanted)
-            await _despite_shortage(_connect, sock, address, port or 1)
+                await _retry_on_shortage(_set_udp_address, sock.bind, wanted, 0)
+            await _retry_on_shortage(_set_udp_address, sock.connect, address, port or 1)
         except OSError as error:
-            raise Failure(
-                Status.LOCAL_ERROR, f"no route from this machine: {error.strerror}", Cause.NO_ROUTE
-            ) from error
+            detail = f"no route from this machine: {error.strerror}"
+            raise Failure(Status.LOCAL_ERROR, detail, Cause.NO_ROUTE) from error
         return str(sock.getsockname()[0])
 
 
-def _bind(sock: socket.socket, address: str) -> None:
-    with _address_must_exist():
-        sock.bind((address, 0))
-
-
-def _connect(sock: socket.socket, address: str, port: int) -> None:
-    with _address_must_exist():
-        sock.connect((address, port))
-
-
-@contextmanager
-def _address_must_exist() -> Iterator[None]:
-    """For UDP this error does not mean a lack of ports, so waiting would not help."""
+def _set_udp_address(call: Callable[[Peer], None], address: str, port: int) -> None:
+    """Bind or connect a UDP socket. EADDRNOTAVAIL then means no route, not a shortage that waiting would end."""
     try:
-        yield
+        call((address, port))
     except OSError as error:
         raise OSError(errno.ENETUNREACH, error.strerror) if error.errno == errno.EADDRNOTAVAIL else error from None
 
 
 class Channel:
-    """`deadline` and `until` are on `clock.now`."""
+    """A non-blocking socket whose operations share one deadline. `deadline` and `until` are `clock.now` times."""
 
     def __init__(self, sock: socket.socket, deadline: float) -> None:
         self.socket = sock
         self.deadline = deadline
         self.opened_at = time.monotonic()
         self._received = 0
-        self._has_received = False
+        self.has_received = False  # The end of a stream does not count.
         self._loop = asyncio.get_running_loop()
         self._woken: asyncio.Future[bool] | None = None
         self._timer: asyncio.TimerHandle | None = None
@@ -154,39 +143,35 @@ class Channel:
         return self
 
     def __exit__(self, *_: object) -> None:
-        """Before the socket is closed. Between reads the loop keeps watching it, which spares six system calls."""
+        """Unregister the socket before it is closed. It stays registered between reads, to save six system calls."""
         self._stop_listening()
         if self._timer:
             self._timer.cancel()
-
-    @property
-    def has_received(self) -> bool:
-        """Whether any bytes came. The end of a stream is none."""
-        return self._has_received
 
     @property
     def left_s(self) -> float:
         return self.deadline - clock.now()
 
     def limit(self, seconds: float | None) -> None:
-        """Bring the deadline forward."""
+        """Shorten the deadline to at most `seconds` from now."""
         if seconds is not None:
             self.deadline = min(self.deadline, clock.now() + seconds)
 
     async def connect(self, address: str, port: int) -> None:
         with suppress(BlockingIOError):
-            await self.with_a_port(self.socket.connect, socket_address(address, port))
+            await self.with_local_port(self.socket.connect, socket_address(address, port))
         await self.connected()
 
-    async def with_a_port(self, call: Callable[..., T], *arguments: object) -> T:
-        """A call that takes a local port. The wait for one is ours, and is added to the deadline."""
+    async def with_local_port(self, call: Callable[..., T], *arguments: object) -> T:
+        """Make a socket call that needs a free local port. Any wait for a port extends the deadline."""
         began = clock.now()
         try:
-            return await _despite_shortage(call, *arguments)
+            return await _retry_on_shortage(call, *arguments)
         finally:
             self.deadline += clock.now() - began
 
     async def connected(self) -> None:
+        """Wait until a connection that is in progress has been established."""
         while not await self._ready(self.deadline, write=True) and self.left_s > 0:
             pass
         if code := self.socket.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
@@ -207,7 +192,7 @@ class Channel:
                 await self._ready(self.deadline, write=True)
 
     async def receive(self, until: float | None = None) -> bytes:
-        """The next bytes, or none at the end of a stream. What arrived while the loop was busy still counts."""
+        """Return the next bytes, or b"" at the end of a stream. Data that arrived while the loop was busy counts."""
         until = self.deadline if until is None else min(until, self.deadline)
         if self._received > MAX_RECEIVED_BYTES:
             raise WireError(f"more than {MAX_RECEIVED_BYTES} bytes on one connection")
@@ -218,7 +203,7 @@ class Channel:
             except BlockingIOError:
                 continue
             self._received += len(data) or 1
-            self._has_received |= bool(data)
+            self.has_received |= bool(data)
             return data
         raise TimeoutError
 
@@ -228,8 +213,8 @@ class Channel:
         parse: Callable[[bytes], T],
         before_resend: Callable[[], Awaitable[object]] | None = None,
     ) -> T:
-        """Send a datagram up to three times within the deadline. Replies that do not parse are passed over."""
-        patience_s = min(self.left_s / _SENDS, 2)
+        """Send a datagram up to three times within the deadline, and return the first reply that parses."""
+        resend_after_s = min(self.left_s / _SENDS, 2)
         problem: Exception = TimeoutError()
         for send in range(1, _SENDS + 1):
             if send > 1 and before_resend:
@@ -237,7 +222,7 @@ class Channel:
                 await before_resend()
                 self.deadline += clock.now() - paused
             await self.send(question)
-            until = None if send == _SENDS else clock.now() + patience_s
+            until = None if send == _SENDS else clock.now() + resend_after_s
             with suppress(TimeoutError):
                 while True:
                     datagram = await self.receive(until)
@@ -247,17 +232,17 @@ class Channel:
                         problem = error
         raise problem
 
-    async def close_stream(self, last_words: bytes, patience_s: float) -> None:
-        """Close a stream in order. Unread data would turn the close into a reset, which can evict a session."""
-        until = clock.now() + patience_s
+    async def close_stream(self, final_bytes: bytes, timeout_s: float) -> None:
+        """Send the last bytes and read to the end. Unread data would cause a reset, which can evict a session."""
+        until = clock.now() + timeout_s
         with suppress(OSError, WireError):
-            await self.send(last_words)
+            await self.send(final_bytes)
             self.socket.shutdown(socket.SHUT_WR)
             while await self.receive(until):
                 pass
 
     async def _ready(self, until: float, *, write: bool) -> bool:
-        """False if it is a timer that rang, which may be that of an earlier wait."""
+        """Wait until the socket is ready. Return False if a timer fired first, possibly one from an earlier wait."""
         loop = self._loop
         self._woken = loop.create_future()
         if write:
@@ -269,7 +254,7 @@ class Channel:
         if until < self._timer_at:
             if self._timer:
                 self._timer.cancel()
-            self._timer, self._timer_at = loop.call_later(max(until - clock.now(), 0) + 0.001, self._ring), until
+            self._timer, self._timer_at = loop.call_later(max(until - clock.now(), 0) + 0.001, self._on_timer), until
         try:
             return await self._woken
         finally:
@@ -277,7 +262,7 @@ class Channel:
             if write:
                 loop.remove_writer(self.socket.fileno())
 
-    def _ring(self) -> None:
+    def _on_timer(self) -> None:
         self._timer, self._timer_at = None, math.inf
         self._wake(False)
 

@@ -1,4 +1,4 @@
-"""One page load in a fresh headless Chromium that can reach nothing but our proxy."""
+"""Loading a page in a fresh headless Chromium that can reach only our proxy, or only one endpoint."""
 
 import asyncio
 import importlib.util
@@ -37,14 +37,16 @@ _FLAGS = (
     "--disable-sync",
     "--no-first-run",
 )
-# What the browser asks for on its own account goes here, and that name does not resolve.
+# The proxy for the browser's own background requests. The name does not resolve, so they fail.
 _NOWHERE = "http://nowhere.invalid:1"
 _GRACE_S = 90
+_ENTRY = "() => { const [e] = performance.getEntriesByType('navigation'); return e && e.responseEnd && e.toJSON(); }"
+_ERRORS = {"REFUSED": Status.REFUSED, "TIMED_OUT": Status.TIMEOUT, "RESET": Status.RESET, "CERT": Status.REJECTED}
 
 
 @dataclass(frozen=True, slots=True)
 class Chromium:
-    """`ca_file` is trusted beside the browser's own roots."""
+    """The browser to launch. It trusts `ca_file` in addition to its own roots."""
 
     program: str
     ca_file: Path | None = None
@@ -61,7 +63,7 @@ def find_chromium(program: str | None, ca_file: Path | None) -> Chromium:
 
 
 async def record(chromium: Chromium, url: str, proxy: str, agent: str, timeout_s: float, settle_s: float) -> Recording:
-    """Wait for the load event, then until the page has been quiet for `settle_s`."""
+    """Load a page through the proxy and record its requests, until it has loaded and been quiet for `settle_s`."""
     async with launched(chromium, _BEHIND_PROXY, timeout_s, _NOWHERE) as browser:
         return await _load(browser, url, proxy, agent, timeout_s, settle_s)
 
@@ -70,7 +72,7 @@ async def record(chromium: Chromium, url: str, proxy: str, agent: str, timeout_s
 async def launched(
     chromium: Chromium, flags: Sequence[str], timeout_s: float, proxy: str | None = None
 ) -> AsyncIterator["Browser"]:
-    """With a fresh profile. Whatever goes wrong with the browser itself is our failure."""
+    """Run Chromium with a fresh profile. An error of the browser itself becomes a local `Failure`."""
     from playwright.async_api import Error, async_playwright
 
     try:
@@ -93,18 +95,19 @@ async def launched(
                 finally:
                     await browser.close()
     except (Error, OSError, subprocess.CalledProcessError) as error:
-        words = str(error).strip().partition("\n")[0][:200] or "it stopped responding"
-        raise Failure(Status.LOCAL_ERROR, f"the browser failed: {words}") from error
+        text = str(error).strip().partition("\n")[0][:200] or "it stopped responding"
+        raise Failure(Status.LOCAL_ERROR, f"the browser failed: {text}") from error
 
 
 async def user_agent(browser: "Browser", ours: str) -> str:
-    """Its own, and then ours."""
+    """Return the browser's User-Agent with ours appended."""
     own = await (await browser.new_browser_cdp_session()).send("Browser.getVersion")
     return f"{own['userAgent']} {ours}"
 
 
 async def _load(browser: "Browser", url: str, proxy: str, agent: str, timeout_s: float, settle_s: float) -> Recording:
     from playwright.async_api import Error
+    from playwright.async_api import TimeoutError as PageTimeout
 
     context = await browser.new_context(
         proxy={"server": proxy},
@@ -116,13 +119,13 @@ async def _load(browser: "Browser", url: str, proxy: str, agent: str, timeout_s:
     await _listen(await context.new_cdp_session(page), recording)
     seen_by_playwright: list[Response] = []
     page.on("response", lambda response: seen_by_playwright.append(response))
-    page.on("worker", lambda worker: recording.finished_elsewhere(worker.url))
+    page.on("worker", lambda worker: recording.finish_worker_script(worker.url))
     deadline = time.monotonic() + timeout_s
     try:
         await page.goto(url, wait_until="commit", timeout=1000 * timeout_s)
     except Error as error:
-        recording.error = found[0] if (found := re.search(r"ERR_\w+|Download is starting", str(error))) else None
-        if not found and "Timeout" not in str(error):
+        recording.error = _error_code(error)
+        if not (recording.error or isinstance(error, PageTimeout)):
             raise
         recording.onload = None
         return recording
@@ -130,7 +133,7 @@ async def _load(browser: "Browser", url: str, proxy: str, agent: str, timeout_s:
         await asyncio.sleep(0.05)
     for response in seen_by_playwright:
         request = response.request
-        recording.add_answered(request.url, request.headers, request.timing["startTime"] / 1000, response.status)
+        recording.add_worker_request(request.url, request.headers, request.timing["startTime"] / 1000, response.status)
     return recording
 
 
@@ -145,7 +148,7 @@ async def _listen(session: "CDPSession", recording: Recording) -> None:
 
 
 def trust(ca_file: Path, store: Path) -> None:
-    """In a new NSS database."""
+    """Create an NSS database that trusts the certificates in `ca_file`."""
     store.mkdir(parents=True)
     certutil = ["certutil", "-d", f"sql:{store}"]
     subprocess.run([*certutil, "-N", "--empty-password"], check=True, capture_output=True)
@@ -154,21 +157,20 @@ def trust(ca_file: Path, store: Path) -> None:
         subprocess.run(command, input=pem, check=True, capture_output=True)
 
 
-_ENTRY = "() => { const [e] = performance.getEntriesByType('navigation'); return e && e.responseEnd && e.toJSON(); }"
-_ERRORS = {"REFUSED": Status.REFUSED, "TIMED_OUT": Status.TIMEOUT, "RESET": Status.RESET, "CERT": Status.REJECTED}
-
-
 async def navigate(
     chromium: Chromium, endpoint: Endpoint, agent: str, timeout_s: float, *, quic: bool
 ) -> tuple[dict[str, Any], str]:
-    """And the browser's name. Scripts are off, so the page asks for little else, and cannot touch its times."""
+    """Load one document directly from the endpoint. Return its Navigation Timing entry and the browser's name.
+
+    Scripts are off, so the page requests little else and cannot alter its timings.
+    """
     from playwright.async_api import Error
 
-    origin, there = (
+    origin, destination = (
         f"[{host}]:{endpoint.port}" if ":" in host else f"{host}:{endpoint.port}"
         for host in (endpoint.host, endpoint.address)
     )
-    flags = [f"--host-resolver-rules=MAP {origin} {there}, MAP * ~NOTFOUND", "--no-proxy-server"]
+    flags = [f"--host-resolver-rules=MAP {origin} {destination}, MAP * ~NOTFOUND", "--no-proxy-server"]
     flags += ["--enable-quic", f"--origin-to-force-quic-on={origin}"] if quic else ["--disable-quic"]
     async with launched(chromium, flags, timeout_s) as browser:
         context = await browser.new_context(
@@ -178,17 +180,25 @@ async def navigate(
         try:
             await page.goto(f"https://{endpoint.authority}/", wait_until="domcontentloaded", timeout=1000 * timeout_s)
         except Error as error:
-            raise _failure(str(error)) from None
+            raise _navigation_failure(error) from None
         if not (entry := await page.evaluate(_ENTRY)):
             raise Failure(Status.PROTOCOL_ERROR, "the browser has no timing of the document")
         return entry, f"Chromium {browser.version}"
 
 
-def _failure(words: str) -> Failure:
-    if not (found := re.search(r"ERR_\w+|Download is starting", words)):
-        late = Failure(Status.TIMEOUT, "no document within --page-timeout")
-        return late if "Timeout" in words else Failure(Status.LOCAL_ERROR, f"the browser failed: {words[:200]}")
-    if found[0] == "ERR_NAME_NOT_RESOLVED":
+def _error_code(error: Exception) -> str | None:
+    """Return Chromium's code for a failed navigation, which Playwright reports only inside its message."""
+    return found[0] if (found := re.search(r"ERR_\w+|Download is starting", str(error))) else None
+
+
+def _navigation_failure(error: Exception) -> Failure:
+    from playwright.async_api import TimeoutError as PageTimeout
+
+    if not (code := _error_code(error)):
+        if isinstance(error, PageTimeout):
+            return Failure(Status.TIMEOUT, "no document within --page-timeout")
+        return Failure(Status.LOCAL_ERROR, f"the browser failed: {str(error)[:200]}")
+    if code == "ERR_NAME_NOT_RESOLVED":
         return Failure(Status.BLOCKED, "it redirects to another host or port: name that one")
-    status = next((status for part, status in _ERRORS.items() if part in found[0]), Status.PROTOCOL_ERROR)
-    return Failure(status, f"the browser says {found[0]}")
+    status = next((status for part, status in _ERRORS.items() if part in code), Status.PROTOCOL_ERROR)
+    return Failure(status, f"the browser says {code}")

@@ -1,6 +1,6 @@
-"""The clock of deadlines. It stands still while this process is too busy or not running at all.
+"""The clock for deadlines. It stops while this process is overloaded or suspended.
 
-A host's time to answer is then never used up by our own stalls. Durations that are reported use `time.monotonic`.
+Our own stalls therefore never use up a host's time to answer. Reported durations use `time.monotonic` instead.
 """
 
 import asyncio
@@ -10,10 +10,10 @@ import time
 from collections import deque
 
 _BEAT_S, _GRACE_S = 0.025, 0.025
-_CALM_S, _STARTS_PER_BEAT = 0.05, 100
+_OVERLOADED_S, _STARTS_PER_BEAT = 0.05, 100
 
 
-class _Pulse(threading.local):
+class _Heartbeat(threading.local):
     def __init__(self) -> None:
         self.lost_s = 0.0
         self.late_after = math.inf
@@ -21,36 +21,37 @@ class _Pulse(threading.local):
         self.waiting: deque[asyncio.Future[None]] = deque()
 
 
-_pulse = _Pulse()
+_heartbeat = _Heartbeat()
 
 
 def now() -> float:
-    return min(time.monotonic(), _pulse.late_after) - _pulse.lost_s
+    return min(time.monotonic(), _heartbeat.late_after) - _heartbeat.lost_s
 
 
 def lost_s() -> float:
+    """Return how many seconds the clock has been stopped in total."""
     return time.monotonic() - now()
 
 
-def start_beating() -> None:
-    """On the running loop, for as long as it runs."""
+def start_heartbeat() -> None:
+    """Start a periodic timer on the running loop. A late beat stops the clock and throttles `capacity`."""
     moment = time.monotonic()
-    late_s = max(moment - _pulse.late_after, 0)
-    _pulse.lost_s += late_s
-    _pulse.late_after = moment + _BEAT_S + _GRACE_S
-    # One start per beat even so, or a machine that is busy with something else would stop us for good.
-    _pulse.starts = _STARTS_PER_BEAT if late_s < _CALM_S else 1
-    while _pulse.starts and _pulse.waiting:
-        if not (waiter := _pulse.waiting.popleft()).done():
+    late_s = max(moment - _heartbeat.late_after, 0)
+    _heartbeat.lost_s += late_s
+    _heartbeat.late_after = moment + _BEAT_S + _GRACE_S
+    # Even when overloaded, allow one start per beat, or another program's load could stop the scan for good.
+    _heartbeat.starts = _STARTS_PER_BEAT if late_s < _OVERLOADED_S else 1
+    while _heartbeat.starts and _heartbeat.waiting:
+        if not (waiter := _heartbeat.waiting.popleft()).done():
             waiter.set_result(None)
-            _pulse.starts -= 1
-    asyncio.get_running_loop().call_later(_BEAT_S, start_beating)
+            _heartbeat.starts -= 1
+    asyncio.get_running_loop().call_later(_BEAT_S, start_heartbeat)
 
 
 async def capacity() -> None:
     """Wait until the loop has time for more work."""
-    if _pulse.starts and not _pulse.waiting:
-        _pulse.starts -= 1
+    if _heartbeat.starts and not _heartbeat.waiting:
+        _heartbeat.starts -= 1
     else:
-        _pulse.waiting.append(waiter := asyncio.get_running_loop().create_future())
+        _heartbeat.waiting.append(waiter := asyncio.get_running_loop().create_future())
         await waiter

@@ -1,4 +1,4 @@
-"""Dialling: every connection passes the policy and the pacer, gets one deadline, and is written down."""
+"""Opening connections. Each one is checked against the policy, paced, given a deadline and logged."""
 
 import asyncio
 import socket
@@ -17,17 +17,16 @@ from zerortt.net.policy import Policy
 from zerortt.net.resolver import Resolver
 from zerortt.wire.buffer import WireError
 
-_ROUTE_S = 1
 _OPEN_PORTS = 16384
 _BIND_ADDRESS_NO_PORT = 24
 
-# What the current task awaits before each connection, with its endpoint and our address.
+# A hook that the current task awaits before each connection. It receives the endpoint and the local address.
 before_contact: ContextVar[Callable[[Endpoint, str], Awaitable[None]] | None] = ContextVar("before", default=None)
 
 
 @dataclass(frozen=True, slots=True)
 class Network:
-    """What all connections of a run share. `query` is the name that resolvers are asked for."""
+    """The settings and state that all connections of a run share. `query` is the name to ask DNS servers for."""
 
     policy: Policy
     resolver: Resolver
@@ -43,8 +42,8 @@ class Network:
     _routes: dict[int, dict[tuple[str, str | None], str]] = field(default_factory=dict)
 
     async def route(self, address: str, port: int, wanted: str | None) -> str:
-        """The local address towards `address`, remembered for up to a second."""
-        if (second := int(time.monotonic() / _ROUTE_S)) not in self._routes:
+        """Return the local address for reaching `address`. The result is cached for up to a second."""
+        if (second := int(time.monotonic())) not in self._routes:
             self._routes.clear()
         known = self._routes.setdefault(second, {})
         if (address, wanted) not in known:
@@ -52,7 +51,7 @@ class Network:
         return known[address, wanted]
 
     def note_open(self, endpoint: Endpoint) -> None:
-        """Remember the latest ports that took TCP."""
+        """Remember that the endpoint accepted a TCP connection. Only recent endpoints are kept."""
         if len(self.open_ports) >= _OPEN_PORTS:
             self.open_ports.clear()
         self.open_ports.add((endpoint.address, endpoint.port))
@@ -63,10 +62,11 @@ class Network:
 
 @dataclass(slots=True)
 class Connection:
-    """`tcp_answered` says whether an ordinary SYN was accepted or met silence, and `tcp_s` how soon.
+    """The log entry of one connection.
 
-    It is `heard` once the server has sent any bytes. `time` is when it began by the system's clock, as other logs
-    would have it, and `began` by the run's.
+    `tcp_answered` is true if the SYN was accepted (after `tcp_s`), false if it timed out, and otherwise None. `heard`
+    is true once the server has sent any bytes. `time` is the start by the system clock, for comparison with other logs,
+    and `began` the start by `runclock`.
     """
 
     endpoint: Endpoint
@@ -84,7 +84,7 @@ class Connection:
 
 
 class Dialer:
-    """The connections made for one purpose, such as presenting one credential."""
+    """Opens and logs the connections for one purpose, such as presenting one credential."""
 
     def __init__(self, network: Network, source: str | None = None) -> None:
         self.network = network
@@ -93,19 +93,19 @@ class Dialer:
         self._control = False
 
     def for_control(self) -> "Dialer":
-        """The same line, for connections that only check what another one's result means."""
+        """Return a dialer with the same log for control connections, which only check another connection's result."""
         dialer = Dialer(self.network, self._source)
         dialer.connections, dialer._control = self.connections, True
         return dialer
 
     @property
     def source(self) -> str:
-        """Where the latest connection left from."""
+        """The local address of the latest connection."""
         return self.connections[-1].source
 
     @asynccontextmanager
     async def dial(self, endpoint: Endpoint, kind: socket.SocketKind, protocol: int = 0) -> AsyncIterator[Channel]:
-        """An unconnected socket whose turn has come. Whatever goes wrong inside leaves as a `Failure`."""
+        """Check the policy, wait for the pacer, and yield an unconnected socket. Errors inside become a `Failure`."""
         network, address = self.network, endpoint.address
         await self._check(endpoint)
         chosen = self._source or next(iter(network.sources_for(address)), None)
@@ -126,9 +126,9 @@ class Dialer:
             try:
                 if chosen:
                     if kind == socket.SOCK_STREAM and sys.platform == "linux":
-                        # Or each connection would have a port to itself until a minute after its end.
+                        # Otherwise each connection would occupy a port until a minute after its end.
                         sock.setsockopt(socket.IPPROTO_IP, _BIND_ADDRESS_NO_PORT, 1)
-                    await channel.with_a_port(sock.bind, (chosen, 0))
+                    await channel.with_local_port(sock.bind, (chosen, 0))
                 yield channel
             except (OSError, WireError) as error:
                 connection.failure = failure_of(error)
@@ -146,9 +146,9 @@ class Dialer:
                     connection.source_port = sock.getsockname()[1] or None
 
     @asynccontextmanager
-    async def tcp(self, endpoint: Endpoint, patience_s: float | None = None) -> AsyncIterator[Channel]:
+    async def tcp(self, endpoint: Endpoint, timeout_s: float | None = None) -> AsyncIterator[Channel]:
         async with self.dial(endpoint, socket.SOCK_STREAM) as channel:
-            channel.limit(patience_s)
+            channel.limit(timeout_s)
             channel.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             try:
                 await channel.connect(endpoint.address, endpoint.port)
@@ -162,11 +162,11 @@ class Dialer:
     @asynccontextmanager
     async def udp(self, endpoint: Endpoint) -> AsyncIterator[Channel]:
         async with self.dial(endpoint, socket.SOCK_DGRAM) as channel:
-            await channel.with_a_port(channel.socket.connect, (endpoint.address, endpoint.port))
+            await channel.with_local_port(channel.socket.connect, (endpoint.address, endpoint.port))
             yield channel
 
     async def wait_turn(self, endpoint: Endpoint) -> bool:
-        """Whether it had to wait."""
+        """Wait for the endpoint's pacer, and return whether there was a delay."""
         is_name_server = endpoint.service == Service.NAME_SERVER
         return await (self.network.name_server_pacer if is_name_server else self.network.pacer).wait(endpoint.address)
 

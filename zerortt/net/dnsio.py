@@ -1,4 +1,4 @@
-"""One DNS query and its answer on an open channel."""
+"""Sending DNS queries: one on an open channel, or many on a shared socket."""
 
 import asyncio
 import secrets
@@ -14,6 +14,8 @@ from zerortt.net.channel import Channel, open_socket, socket_address
 from zerortt.wire.addresses import answers, push_query
 from zerortt.wire.buffer import vector
 from zerortt.wire.dns import pull_answer
+
+_QUERIES_PER_SOCKET, _SENDS = 100, 3  # The answers to that many queries fit the socket's buffer.
 
 
 async def ask_udp(
@@ -32,10 +34,9 @@ async def ask_tcp(channel: Channel, query: dns.message.Message) -> dns.message.M
     return pull_answer(data[2 : 2 + length], query)
 
 
-_QUERIES_PER_SOCKET, _SENDS = 100, 3  # few enough that all their answers fit its buffer
+class _QuerySocket:
+    """A UDP socket that matches answers to the queries pending on it."""
 
-
-class _Port:
     def __init__(self, sock: socket.socket) -> None:
         self.socket = sock
         self.pending: dict[int, tuple[bytes, asyncio.Future[bytes]]] = {}
@@ -61,51 +62,54 @@ class _Port:
                     waiting.set_exception(error)
 
 
-class Questioner:
+class QueryPool:
+    """Sends queries on a shared socket per server. Sockets are replaced often, so that ports stay hard to guess."""
+
     def __init__(self, timeout_s: float) -> None:
         self._timeout_s = timeout_s
-        self._ports: dict[Endpoint, _Port] = {}
+        self._sockets: dict[Endpoint, _QuerySocket] = {}
 
-    async def ask(self, server: Endpoint, question: bytes, turn: Callable[[], Awaitable[object]]) -> bytes:
-        """Sent up to three times within the deadline, each time after its `turn`. Raises `OSError`."""
-        await turn()
-        port, loop = await self._port(server), asyncio.get_running_loop()
-        while (number := secrets.randbits(16)) in port.pending:
+    async def ask(self, server: Endpoint, question: bytes, pace: Callable[[], Awaitable[object]]) -> bytes:
+        """Send a query up to three times, awaiting `pace` before each, and return the answer. Raises `OSError`."""
+        await pace()
+        shared, loop = await self._socket_for(server), asyncio.get_running_loop()
+        while (number := secrets.randbits(16)) in shared.pending:
             pass
         answer: asyncio.Future[bytes] = loop.create_future()
-        port.pending[number], port.asked = (question, answer), port.asked + 1
-        patience_s = min(self._timeout_s / _SENDS, 2)
+        shared.pending[number], shared.asked = (question, answer), shared.asked + 1
+        resend_after_s = min(self._timeout_s / _SENDS, 2)
+        last_wait_s = self._timeout_s - (_SENDS - 1) * resend_after_s
         try:
             for send in range(1, _SENDS + 1):
                 if send > 1:
-                    await turn()
+                    await pace()
                 with suppress(BlockingIOError):
-                    port.socket.send(push_query(number, question))
-                until = clock.now() + (patience_s if send < _SENDS else self._timeout_s - (_SENDS - 1) * patience_s)
+                    shared.socket.send(push_query(number, question))
+                until = clock.now() + (resend_after_s if send < _SENDS else last_wait_s)
                 while not answer.done() and (left_s := until - clock.now()) > 0:
                     await _wait(answer, left_s)
                 if answer.done():
                     return answer.result()
             raise TimeoutError
         finally:
-            del port.pending[number]
-            if not port.pending:
-                port.close()
-                if self._ports.get(server) is port:
-                    del self._ports[server]
+            del shared.pending[number]
+            if not shared.pending:
+                shared.close()
+                if self._sockets.get(server) is shared:
+                    del self._sockets[server]
 
-    async def _port(self, server: Endpoint) -> _Port:
-        port = self._ports.get(server)
-        if port and port.asked < _QUERIES_PER_SOCKET:
-            return port
+    async def _socket_for(self, server: Endpoint) -> _QuerySocket:
+        shared = self._sockets.get(server)
+        if shared and shared.asked < _QUERIES_PER_SOCKET:
+            return shared
         sock = await open_socket(server.address, socket.SOCK_DGRAM)
         try:
-            await Channel(sock, 0).with_a_port(sock.connect, socket_address(server.address, server.port))
+            await Channel(sock, 0).with_local_port(sock.connect, socket_address(server.address, server.port))
         except BaseException:
             sock.close()
             raise
-        self._ports[server] = _Port(sock)
-        return self._ports[server]
+        self._sockets[server] = _QuerySocket(sock)
+        return self._sockets[server]
 
 
 async def _wait(answer: asyncio.Future[bytes], seconds: float) -> None:

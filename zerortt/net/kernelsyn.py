@@ -1,8 +1,7 @@
-"""TCP Fast Open by the kernel, which needs no privilege but chooses the cookie itself.
+"""TCP Fast Open through the kernel, which needs no privilege but chooses the cookie itself.
 
-The kernel keeps one cookie per pair of addresses, whatever the port and beyond the end of a scan. It asks
-for one if it has none and presents it otherwise, so what the server did is read from TCP_INFO and from
-how the cache changed.
+The kernel caches one cookie per pair of addresses, for all ports and beyond the end of a scan. It requests a cookie if
+it has none and presents it otherwise, so the server's reaction is read from TCP_INFO and from the change in the cache.
 """
 
 import errno
@@ -25,6 +24,12 @@ _TCP_INFO_FIELDS = struct.Struct("5xBxB92xI")  # options, the byte with fastopen
 _SYN_DATA = 0x20
 _CLIENT_ENABLED = 0x1
 
+_AF_NETLINK, _NETLINK_GENERIC = 16, 16
+_ERROR, _CONTROLLER, _GET_FAMILY, _FAMILY_ID, _FAMILY_NAME = 2, 0x10, 3, 1, 2
+_GET_METRICS, _COOKIE = 1, 10
+_DESTINATION = {socket.AF_INET: 1, socket.AF_INET6: 2}
+_SOURCE = {socket.AF_INET: 11, socket.AF_INET6: 12}
+
 
 def fastopen_sysctl() -> int:
     try:
@@ -34,7 +39,7 @@ def fastopen_sysctl() -> int:
 
 
 def kernel_problem() -> str | None:
-    """Why the kernel's Fast Open cannot be used here, or None."""
+    """Return why the kernel's Fast Open cannot be used here, or None."""
     if sys.platform != "linux":
         return "the kernel's TFO needs Linux"
     if not fastopen_sysctl() & _CLIENT_ENABLED:
@@ -54,14 +59,14 @@ async def kernel_syn(dialer: Dialer, endpoint: Endpoint, option: FastOpen, data:
             raise Failure(Status.LOCAL_ERROR, "the kernel holds another cookie; choosing one needs raw sockets")
         started, sent = time.monotonic(), 0
         with suppress(BlockingIOError):
-            sent = await channel.with_a_port(
+            sent = await channel.with_local_port(
                 channel.socket.sendto, data, _MSG_FASTOPEN, (endpoint.address, endpoint.port)
             )
         await channel.connected()
         elapsed_s, dialer.connections[-1].tcp_answered = time.monotonic() - started, True
         info = channel.socket.getsockopt(socket.IPPROTO_TCP, _TCP_INFO, _TCP_INFO_FIELDS.size)
         after = cached_cookie(dialer.source, endpoint.address)
-        await channel.close_stream(data[sent:] if sent else b"", patience_s=1)
+        await channel.close_stream(data[sent:] if sent else b"", timeout_s=1)
         options, bits, retransmissions = _TCP_INFO_FIELDS.unpack(info)
         accepted, client_fail = bool(options & _SYN_DATA), bits >> 1 & 3
         cookie = after if accepted or after != before else None
@@ -72,14 +77,8 @@ async def kernel_syn(dialer: Dialer, endpoint: Endpoint, option: FastOpen, data:
         return SynAnswer(FastOpen(cookie) if cookie else None, sent > 0, accepted, elapsed_s < PROMPT_S and not lost)
 
 
-_AF_NETLINK, _NETLINK_GENERIC = 16, 16
-_ERROR, _CONTROLLER, _GET_FAMILY, _FAMILY_ID, _FAMILY_NAME = 2, 0x10, 3, 1, 2
-_GET_METRICS, _COOKIE = 1, 10
-_DESTINATION = {socket.AF_INET: 1, socket.AF_INET6: 2}
-_SOURCE = {socket.AF_INET: 11, socket.AF_INET6: 12}
-
-
 def cached_cookie(source: str, address: str) -> bytes | None:
+    """Read the kernel's cookie for an address over netlink, as `ip tcp_metrics` does."""
     family = socket_family(address)
     key = {
         _DESTINATION[family]: socket.inet_pton(family, address),

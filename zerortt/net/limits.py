@@ -1,4 +1,4 @@
-"""What this machine can hold open at once."""
+"""This machine's limits on open files, local ports and tracked connections."""
 
 import resource
 from contextlib import suppress
@@ -8,7 +8,7 @@ _WANTED_DESCRIPTORS = 10240  # also the most that macOS grants
 
 
 def free_descriptors() -> int:
-    """How many more files may be opened, once the soft limit is raised as far as is useful."""
+    """Raise the soft limit on open files as far as is useful, and return how many more can be opened."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = _WANTED_DESCRIPTORS if hard == resource.RLIM_INFINITY else min(hard, _WANTED_DESCRIPTORS)
     if soft == resource.RLIM_INFINITY:
@@ -29,7 +29,7 @@ def local_ports() -> int | None:
 
 
 def free_conntrack_entries() -> int | None:
-    """None where connections are not tracked."""
+    """Return the free space in the kernel's connection tracking table, or None if there is no such table."""
     size, used = _numbers("netfilter/nf_conntrack_max"), _numbers("netfilter/nf_conntrack_count")
     return size[0] - used[0] if size and used else None
 

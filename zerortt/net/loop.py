@@ -18,9 +18,9 @@ _RARE_COLLECTIONS = (30_000, 2, 2)
 
 
 def run_blocking(start: Callable[[], Coroutine[Any, Any, T]]) -> T:
-    """Run on uvloop in a thread of its own. Ctrl-C cancels the coroutine and waits for it to tidy up."""
+    """Run a coroutine on uvloop in a separate thread. Ctrl-C cancels it and waits for its cleanup."""
     loop = uvloop.new_event_loop()
-    loop.call_soon(clock.start_beating)
+    loop.call_soon(clock.start_heartbeat)
     task = loop.create_task(start())
     over = threading.Event()
 

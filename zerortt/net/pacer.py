@@ -1,8 +1,7 @@
-"""Evenly spaced departures, overall, per network and per address.
+"""Rate limits on outgoing connections: overall, per network and per address.
 
-Each connection books the earliest moment that all three limits leave free and sleeps until then, so
-waiting costs no CPU and a busy address holds up nobody else. When its moment has come, it also takes its turn
-among the user's other runs, through `sharedlimits.py`.
+Each connection books the earliest start time that all three limits allow and sleeps until then, so waiting costs no CPU
+and a busy address delays no other. It then books again in `sharedlimits.py`, which covers the user's other runs.
 """
 
 import asyncio
@@ -25,13 +24,13 @@ _SLOW_GAP_S, _SLOWEST_GAP_S, _COOL_DOWN_S, _SLOW_FOR_S = 0.5, 2, 1.1, 600
 
 
 def network_of(address: str) -> bytes:
-    """The /24 or /48."""
+    """Return the address's /24 or /48 prefix, packed."""
     address = address.partition("%")[0]
     return socket.inet_pton(socket.AF_INET6, address)[:6] if ":" in address else socket.inet_aton(address)[:3]
 
 
-class _Calendar:
-    """Slots of 1/rate seconds with one departure each. A taken slot points towards the next free one."""
+class _Slots:
+    """Time slots of 1/rate seconds, for one connection each. A taken slot points towards the next free one."""
 
     def __init__(self, rate: float) -> None:
         self.rate = rate
@@ -58,16 +57,17 @@ class _Calendar:
             self._taken[slot] = slot + 1
 
     def forget(self, now: float) -> bool:
-        """Drop the past, and say whether anything is left."""
+        """Drop the slots in the past, and return whether any are still taken."""
         self._taken = {slot: to for slot, to in self._taken.items() if slot >= int(now * self.rate)}
         return bool(self._taken)
 
 
 class Pacer:
-    """Spaces departures. Rates are per second; 0 lifts a limit.
+    """Spaces connections evenly. Rates are per second, and 0 means unlimited.
 
-    The limits on targets, which `per_address` alone sets, also hold for all of the user's pacers on this machine
-    together. Of those this pacer uses at most `share`. A pacer with a `per_network` of its own counts alone.
+    Without `per_network`, the network's limit follows from `per_address`, and both limits apply to all of the user's
+    pacers on this machine together. This pacer uses at most the fraction `share` of them. With `per_network`, the
+    limits apply to this pacer alone.
     """
 
     def __init__(self, rate: float, per_address: float, per_network: float | None = None, *, share: float = 1) -> None:
@@ -75,29 +75,29 @@ class Pacer:
         self._per_network = share * (per_address * NETWORK_FACTOR if per_network is None else per_network)
         self._share = share
         self._shared = SharedLimits("targets") if per_address and per_network is None else None
-        self._overall = _Calendar(rate)
-        self._departures = _Calendar(rate)  # the overall rate again, after other runs have delayed some
+        self._overall = _Slots(rate)
+        self._departures = _Slots(rate)  # the overall rate, applied again after delays by other runs
         self._turns = Semaphores()
-        self._networks: dict[bytes, _Calendar] = {}
+        self._networks: dict[bytes, _Slots] = {}
         self._address_free_at: dict[str, float] = {}
-        self._slowed: dict[str, tuple[float, float]] = {}  # the gap between departures, and since when
+        self._slowed: dict[str, tuple[float, float]] = {}  # the gap between connections, and when it was set
         self._bookings = 0
-        self._gates = Semaphores()
+        self._admissions = Semaphores()
         self._queued: Counter[str | bytes] = Counter()
 
     def with_address_rate(self, rate: float, *, share: float = 1) -> "Pacer":
-        """A pacer for name servers, which counts towards the same overall rate and shares its limit with other runs."""
-        sibling = Pacer(0, rate, per_network=0, share=share)
-        sibling._overall, sibling._departures = self._overall, self._departures
-        sibling._shared = SharedLimits("name servers") if rate else None
-        return sibling
+        """Return a pacer for name servers. It shares this pacer's overall rate, and its `rate` with other runs."""
+        pacer = Pacer(0, rate, per_network=0, share=share)
+        pacer._overall, pacer._departures = self._overall, self._departures
+        pacer._shared = SharedLimits("name servers") if rate else None
+        return pacer
 
     def book(self, address: str, now: float) -> float:
-        """Reserve a departure, and give its time."""
+        """Reserve the earliest allowed start time for a connection, and return it."""
         self._bookings += 1
         if self._bookings % _SWEEP_EVERY == 0:
             self._sweep(now)
-        network = self._networks.setdefault(network_of(address), _Calendar(self._per_network))
+        network = self._networks.setdefault(network_of(address), _Slots(self._per_network))
         moment = max(now, self._address_free_at.get(address, now))
         while (later := self._overall.free_at(network.free_at(moment))) != moment:
             moment = later
@@ -108,7 +108,7 @@ class Pacer:
         return moment
 
     def slow_down(self, address: str) -> None:
-        """Let the address rest for a second, then use it at half the pace. Calls during that rest count as one."""
+        """Pause an address for a second, then halve its rate. Further calls during the pause do not halve it again."""
         now = time.monotonic()
         if address not in self._slowed or now - self._slowed[address][1] > _COOL_DOWN_S:
             self._slowed[address] = min(max(2 * self._gap_s(address), _SLOW_GAP_S), _SLOWEST_GAP_S), now
@@ -119,15 +119,15 @@ class Pacer:
         return max(usual_s, self._slowed[address][0]) if address in self._slowed else usual_s
 
     def set_rate(self, rate: float) -> None:
-        """The overall one, from now on."""
+        """Change the overall rate."""
         self._overall.reset(rate)
         self._departures.reset(rate)
 
     async def wait(self, address: str) -> bool:
-        """Whether it had to."""
+        """Wait until a connection to the address may start, and return whether there was a delay."""
         if not (self._per_address or self._per_network or self._overall.rate or address in self._slowed):
             return False
-        # Those that overslept in a stall book again, to avoid the burst. So do all once the rate has changed.
+        # After a stall or a change of rate, a connection books again, so that no burst follows.
         waited, overslept = False, 0
         while overslept < 3:
             now, rate = time.monotonic(), self._overall.rate
@@ -144,14 +144,17 @@ class Pacer:
         return waited
 
     async def _wait_for_other_runs(self, shared: SharedLimits, address: str, planned: float) -> bool:
-        """Whether it had to. Only a few book at a time, so that runs take turns and a dead one leaves little unused."""
+        """Wait for the limits shared with other runs, and return whether there was a delay.
+
+        Only a few connections book ahead at once, so that runs take turns and a dead run wastes few slots.
+        """
         network = network_of(address) if self._per_network else address.encode()
         network_gap_s = self._share / self._per_network if self._per_network else 0
         gap_s = self._gap_s(address) * (1 if address in self._slowed else self._share)
         waited, overslept = self._turns.is_in_use(network), 0
 
         def delay(moment: float) -> float:
-            """One that leaves as planned keeps the slot that it had, unless a delayed one took it."""
+            """Apply the overall rate. A connection that starts as planned keeps its slot, if that is still free."""
             return moment if keeps_slot(moment) else self._departures.free_at(moment)
 
         def keeps_slot(moment: float) -> bool:
@@ -178,17 +181,17 @@ class Pacer:
 
     @asynccontextmanager
     async def admit(self, address: str, lane: Hashable = None) -> AsyncIterator[None]:
-        """Let in only as many targets as the address and its network can serve in a second.
+        """Admit only as many targets at once as the address and its network can serve in a second.
 
-        Otherwise thousands of names behind one address would each wait minutes between obtaining a
-        credential and presenting it, and its expiry would pass for a refusal.
+        Otherwise thousands of names behind one address would each wait minutes between obtaining a credential and
+        presenting it, and its expiry would look like a refusal.
         """
         network = network_of(address)
         self._queued.update((address, network))
         try:
             async with (
-                self._gates.enter((address, lane), math.ceil(self._per_address)),
-                self._gates.enter((network, lane), math.ceil(self._per_network)),
+                self._admissions.enter((address, lane), math.ceil(self._per_address)),
+                self._admissions.enter((network, lane), math.ceil(self._per_network)),
             ):
                 yield
         finally:
@@ -202,14 +205,14 @@ class Pacer:
         return bool(self._per_address)
 
     def is_crowded(self, address: str) -> bool:
-        """Whether enough targets queue there to keep it busy for a while."""
+        """Return whether enough targets are queued to keep the address or its network busy for a while."""
         at_address, in_network = self._queued[address], self._queued[network_of(address)]
         return at_address > _CROWD + self._per_address or in_network > _CROWD + 2 * self._per_network
 
     def _sweep(self, now: float) -> None:
         self._overall.forget(now)
         self._departures.forget(now)
-        self._networks = {key: calendar for key, calendar in self._networks.items() if calendar.forget(now)}
+        self._networks = {key: slots for key, slots in self._networks.items() if slots.forget(now)}
         self._address_free_at = {key: free for key, free in self._address_free_at.items() if free > now}
         self._slowed = {
             address: slowed
@@ -228,17 +231,17 @@ class Semaphores:
         return key in self._open
 
     @asynccontextmanager
-    async def enter(self, key: Hashable, width: int) -> AsyncIterator[None]:
-        """A width of 0 lets everyone through."""
-        if not width:
+    async def enter(self, key: Hashable, limit: int) -> AsyncIterator[None]:
+        """Hold the key's semaphore, which admits `limit` tasks at once. A limit of 0 admits all."""
+        if not limit:
             yield
             return
-        gate, users = self._open.get(key) or (asyncio.Semaphore(width), 0)
-        self._open[key] = gate, users + 1
+        semaphore, users = self._open.get(key) or (asyncio.Semaphore(limit), 0)
+        self._open[key] = semaphore, users + 1
         try:
-            async with gate:
+            async with semaphore:
                 yield
         finally:
             users = self._open.pop(key)[1] - 1
             if users:
-                self._open[key] = gate, users
+                self._open[key] = semaphore, users

@@ -14,7 +14,7 @@ from zerortt.wire.tcp import checksum
 
 _PROTOCOLS = {4: socket.IPPROTO_ICMP, 6: socket.IPPROTO_ICMPV6}
 _REQUEST, _REPLY = {4: 8, 6: 128}, {4: 0, 6: 129}
-_PATIENCE_S, _TOKEN_BYTES = 2, 16
+_TIMEOUT_S, _TOKEN_BYTES = 2, 16
 
 
 def ping_socket_kind(address: str) -> socket.SocketKind:
@@ -25,9 +25,9 @@ def ping_socket_kind(address: str) -> socket.SocketKind:
 
 
 async def ping(dialer: Dialer, address: str, packets: int) -> list[float]:
-    """The times of the echoes in ms. Each request waits for the pacer, like a connection."""
+    """Ping an address, and return the round-trip times in ms. Each request is paced like a connection."""
     endpoint, times = Endpoint(None, address, 0), []
-    family, patience_s = endpoint.family, min(_PATIENCE_S, dialer.network.timeout_s)
+    family, timeout_s = endpoint.family, min(_TIMEOUT_S, dialer.network.timeout_s)
     async with dialer.dial(endpoint, ping_socket_kind(address), _PROTOCOLS[family]) as channel:
         channel.socket.connect((address, 0))
         for sequence in range(packets):
@@ -36,7 +36,7 @@ async def ping(dialer: Dialer, address: str, packets: int) -> list[float]:
             token = os.urandom(_TOKEN_BYTES)
             body = struct.pack("!HH", os.getpid() & 0xFFFF, sequence) + token
             head = bytes([_REQUEST[family], 0])
-            sent, channel.deadline = time.monotonic(), clock.now() + patience_s
+            sent, channel.deadline = time.monotonic(), clock.now() + timeout_s
             await channel.send(head + checksum(head + b"\0\0" + body) + body)
             with suppress(TimeoutError):
                 # A raw socket also shows the IP header, other pings' echoes, and on loopback our own request.

@@ -11,7 +11,7 @@ from zerortt.model import Failure, IpNetwork, OptOuts, Status
 OPTED_OUT = " has opted out"  # Never reword it: bundles look for it in the details that were stored.
 
 REREAD_S = 60
-_REMEMBERED = 16384
+_CACHE_SIZE = 16384
 
 # The IANA special-purpose registries, multicast, and all of IPv6 outside global unicast.
 _SPECIAL = """
@@ -24,7 +24,7 @@ _NAT64 = ipaddress.ip_network("64:ff9b::/96")
 
 
 class Ranges:
-    """Membership in many networks at the cost of one look-up per prefix length."""
+    """A set of IP networks. Testing an address costs one look-up per prefix length."""
 
     def __init__(self, networks: Iterable[IpNetwork]) -> None:
         self._prefixes: dict[tuple[int, int], set[int]] = {}
@@ -41,7 +41,7 @@ SPECIAL = Ranges(map(ipaddress.ip_network, _SPECIAL.split()))
 
 
 class Policy:
-    """Opt-outs always win. `reread` gets the opt-outs in force and gives the current ones."""
+    """Blocks opt-outs, and special-purpose addresses outside `allow`. `reread` updates the opt-outs every minute."""
 
     def __init__(
         self,
@@ -57,7 +57,7 @@ class Policy:
 
     @property
     def opt_outs(self) -> OptOuts:
-        """The same object until they are reread."""
+        """The current opt-outs. The object stays the same until they are reread."""
         self._refresh()
         return self._opt_outs
 
@@ -65,7 +65,7 @@ class Policy:
         self._opt_outs = opt_outs
         self._opted_out = Ranges(opt_outs.networks)
         self._read_at = self._clock()
-        self._objection = lru_cache(maxsize=_REMEMBERED)(self._find_objection)
+        self._block_reason = lru_cache(maxsize=_CACHE_SIZE)(self._find_block_reason)
 
     def check_name(self, name: str) -> None:
         if domains := self.opt_outs.domains:
@@ -78,14 +78,14 @@ class Policy:
 
     def check_address(self, address: str) -> None:
         self._refresh()
-        if objection := self._objection(address):
-            raise Failure(Status.BLOCKED, objection)
+        if reason := self._block_reason(address):
+            raise Failure(Status.BLOCKED, reason)
 
     def _refresh(self) -> None:
         if self._clock() - self._read_at >= REREAD_S:
             self.adopt(self._reread(self._opt_outs))
 
-    def _find_objection(self, address: str) -> str | None:
+    def _find_block_reason(self, address: str) -> str | None:
         parsed = ipaddress.ip_address(address)
         if self.has_opted_out(parsed):
             return f"{address}{OPTED_OUT}"
@@ -95,7 +95,7 @@ class Policy:
 
 
 def _embedded(address: IPv4Address | IPv6Address) -> IPv4Address | IPv6Address:
-    """The IPv4 host that an IPv6 address stands for, if any."""
+    """Return the IPv4 address embedded in an IPv6 address, or else the address itself."""
     if isinstance(address, IPv4Address):
         return address
     if address in _NAT64:

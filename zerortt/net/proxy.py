@@ -1,4 +1,4 @@
-"""A local HTTP proxy, so that a browser's connections pass the same door as all others."""
+"""A local HTTP proxy, so that a browser's connections are checked, paced and logged like all others."""
 
 import asyncio
 import socket
@@ -15,7 +15,7 @@ _HOP_BY_HOP = (b"connection", b"proxy-connection", b"keep-alive", b"proxy-author
 
 @dataclass(frozen=True, slots=True)
 class Call:
-    """A browser's wish for a connection. `first_bytes` go to the server, and are empty for a tunnel."""
+    """A browser's request for a connection. `first_bytes` are sent to the server, and are empty for a tunnel."""
 
     host: str
     port: int
@@ -24,9 +24,10 @@ class Call:
     _writer: asyncio.StreamWriter
 
     async def relay(self, connected: socket.socket, on_answer: Callable[[], None]) -> None:
-        """Until either side closes. A browser that gets no relay sees its connection closed.
+        """Copy bytes between the browser and the server until either closes.
 
-        `on_answer` is called when the server's first bytes come.
+        `on_answer` is called on the server's first bytes. If `relay` is never called, the browser's connection is
+        closed.
         """
         reader, writer = await asyncio.open_connection(sock=connected.dup())
         pumps = [
@@ -46,7 +47,7 @@ class Call:
 
 @asynccontextmanager
 async def proxy(connect: Callable[[Call], Awaitable[None]]) -> AsyncIterator[str]:
-    """Gives its URL. Connections that are still open at the end are cut."""
+    """Run the proxy and yield its URL. Connections that are still open at the end are closed."""
     tasks: set[asyncio.Task[None]] = set()
 
     async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -84,7 +85,7 @@ async def _read_call(reader: asyncio.StreamReader, writer: asyncio.StreamWriter)
         return None
     if is_tunnel:
         return Call(url.hostname, port, b"", reader, writer)
-    # One request to a connection, since the browser's next one on it could be for another host.
+    # Allow one request per connection, since the browser's next request could be for another host.
     path = (url.path or "/") + (f"?{url.query}" if url.query else "")
     headers = [(name, value) for name, value in request.headers.raw_items() if name.lower() not in _HOP_BY_HOP]
     onward = h11.Request(method=request.method, target=path, headers=[*headers, (b"Connection", b"close")])
@@ -102,7 +103,7 @@ async def _pump(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> N
 async def _answer(
     reader: asyncio.StreamReader, writer: asyncio.StreamWriter, on_answer: Callable[[], None], *, is_tunnel: bool
 ) -> None:
-    """Pass on what the server sends. A plain response is marked as the connection's last, whatever the server says."""
+    """Forward the server's bytes. A response outside a tunnel always gets `Connection: close`."""
     with suppress(OSError, RuntimeError, EOFError, asyncio.LimitOverrunError):
         if first := await (reader.read(65536) if is_tunnel else reader.readuntil(b"\n")):
             on_answer()

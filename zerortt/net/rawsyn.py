@@ -1,8 +1,8 @@
-"""TCP Fast Open with packets of our own, so that we choose the cookie. Needs Linux and CAP_NET_RAW.
+"""TCP Fast Open over raw sockets, so that we choose the cookie. Needs Linux and CAP_NET_RAW.
 
-A connection whose SYN data was accepted stays in the listener's Fast Open queue until its handshake
-completes; a reset leaves it there, and a full queue switches Fast Open off for everyone. So every
-handshake is completed and closed, and a deaf listener holds our port to keep the kernel from resetting it.
+A connection whose SYN data was accepted stays in the server's Fast Open queue until its handshake completes. A reset
+leaves it there, and a full queue switches Fast Open off for everyone. So every handshake is completed and closed, and a
+listener that drops all packets holds our port, to keep the kernel from sending a reset.
 """
 
 import asyncio
@@ -46,7 +46,7 @@ _ACCEPT, _DROP = (0x06, 0, 0, 0xFFFF), (0x06, 0, 0, 0)
 
 
 def raw_problem() -> str | None:
-    """Why raw SYNs cannot be sent here, or None."""
+    """Return why raw SYNs cannot be sent here, or None."""
     if sys.platform != "linux":
         return "raw SYNs need Linux"
     try:
@@ -57,11 +57,11 @@ def raw_problem() -> str | None:
 
 
 async def raw_syn(dialer: Dialer, endpoint: Endpoint, option: FastOpen, data: bytes) -> SynAnswer:
-    """Send the option, and `data` too if the option holds a cookie."""
+    """Send a SYN with the option, and with `data` if the option holds a cookie."""
     data = data if option.cookie else b""
     async with dialer.dial(endpoint, socket.SOCK_RAW, socket.IPPROTO_TCP) as channel:
-        with await open_socket(endpoint.address, socket.SOCK_STREAM) as guard:
-            port = await _hold_port(channel, guard, dialer.source, endpoint.family)
+        with await open_socket(endpoint.address, socket.SOCK_STREAM) as listener:
+            port = await _hold_port(channel, listener, dialer.source, endpoint.family)
             dialer.connections[-1].source_port = port
             flow = _Flow(channel, dialer.source, port, endpoint)
             answer = await flow.run(option, data)
@@ -79,17 +79,19 @@ def _attach(sock: socket.socket, program: Sequence[Instruction]) -> None:
     sock.setsockopt(socket.SOL_SOCKET, _SO_ATTACH_FILTER, struct.pack("HP", len(program), ctypes.addressof(code)))
 
 
-async def _hold_port(channel: Channel, guard: socket.socket, source: str, family: int) -> int:
-    """Listen without hearing. The filter may need CAP_NET_ADMIN; the TTL floor needs nothing."""
-    guard.setsockopt(*_MIN_TTL[family], 255)
+async def _hold_port(channel: Channel, listener: socket.socket, source: str, family: int) -> int:
+    """Listen on a free port but drop its packets, by a minimum TTL and, if privileges allow, by a filter."""
+    listener.setsockopt(*_MIN_TTL[family], 255)
     with suppress(PermissionError):
-        _attach(guard, [_DROP])
-    await channel.with_a_port(guard.bind, (source, 0))
-    guard.listen(0)
-    return int(guard.getsockname()[1])
+        _attach(listener, [_DROP])
+    await channel.with_local_port(listener.bind, (source, 0))
+    listener.listen(0)
+    return int(listener.getsockname()[1])
 
 
 class _Flow:
+    """One TCP connection over a raw socket, from the SYN to the close."""
+
     def __init__(self, channel: Channel, source: str, port: int, endpoint: Endpoint) -> None:
         self._channel = channel
         self._ports = port, endpoint.port
@@ -129,11 +131,11 @@ class _Flow:
         return SynAnswer(issued or (option if accepted else None), bool(data), accepted, prompt)
 
     def _acked(self, segment: Segment) -> int:
-        """How many bytes of data a segment acknowledges."""
+        """Return how many bytes of data a segment acknowledges."""
         return (segment.ack - self._first_seq - 1) % 2**32
 
     async def _close(self, syn_ack: Segment) -> None:
-        """Complete the handshake, send FIN, and acknowledge all that comes up to the server's FIN."""
+        """Complete the handshake, send FIN, and acknowledge everything up to the server's FIN."""
         seq, expected = syn_ack.ack, syn_ack.seq + 1 + len(syn_ack.data)
         self._channel.limit(_CLOSE_S)
         fin_acked = False
@@ -160,13 +162,13 @@ class _Flow:
             try:
                 self._channel.socket.send(push_segment(segment, *self._addresses))
             except OSError:
-                if not self._error_was_anothers():
+                if not self._is_foreign_error():
                     raise
             else:
                 return
 
-    def _error_was_anothers(self) -> bool:
-        """A raw socket hears the ICMP errors of every connection to the address. They quote the ports."""
+    def _is_foreign_error(self) -> bool:
+        """Return whether the queued ICMP errors all concern other ports. A raw socket gets all for its address."""
         quoted = []
         with suppress(BlockingIOError):
             while True:
@@ -180,7 +182,7 @@ class _Flow:
             except TimeoutError:
                 return None
             except OSError as error:
-                if self._error_was_anothers():
+                if self._is_foreign_error():
                     continue
                 if error.errno == errno.EACCES:
                     raise Failure(Status.UNREACHABLE, "administratively prohibited") from error

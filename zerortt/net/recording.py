@@ -1,4 +1,4 @@
-"""What a browser's DevTools events say about one page load."""
+"""Collecting a browser's DevTools events during one page load."""
 
 import re
 import time
@@ -7,14 +7,15 @@ from collections.abc import Callable
 from typing import Any
 from urllib.parse import urlsplit
 
-# Until these have arrived whole, they may still ask for more.
+# Resources of these types can trigger further requests until they are fully loaded.
 _ACTIVE_TYPES = ("Document", "Script", "Stylesheet")
 
 
 class Recording:
-    """`hops` are the `requestWillBeSent` events of each request, and `responses` the final answers.
+    """The requests and responses of one page load, by request ID.
 
-    `error` is why no document came, and `document` the request for the last one that the page went to.
+    `hops` holds each request's `requestWillBeSent` events, one per redirect, and `responses` its final response.
+    `document` is the request ID of the page's last document. `error` says why no document came.
     """
 
     def __init__(self, browser: str) -> None:
@@ -32,15 +33,15 @@ class Recording:
     def handlers(self) -> dict[str, Callable[[Any], None]]:
         return {
             "Network.requestWillBeSent": self._sent,
-            "Network.responseReceived": lambda event: self._answered(event, event["response"]),
-            # The only sign of an answer that is withheld from the page, as one that breaks CORS is.
+            "Network.responseReceived": self._answered,
+            # The only sign of a response that the browser withholds from the page, for example under CORS.
             "Network.responseReceivedExtraInfo": self._withheld,
             "Network.loadingFinished": self._ended,
             "Network.loadingFailed": self._ended,
             "Network.webSocketCreated": lambda e: self._sent(
                 {**e, "request": {"url": e["url"]}, "wallTime": time.time()}
             ),
-            "Network.webSocketHandshakeResponseReceived": lambda event: self._answered(event, event["response"]),
+            "Network.webSocketHandshakeResponseReceived": self._answered,
             "Network.webSocketFrameError": self._not_upgraded,
             "Network.webSocketClosed": self._ended,
             "Debugger.scriptParsed": lambda e: self._scripts.update({e["scriptId"]: e.get("embedderName", "")}),
@@ -49,32 +50,33 @@ class Recording:
         }
 
     def has_settled(self, quiet_s: float) -> bool:
-        """Loaded, quiet for that long, and waiting for nothing that could add a host. A long poll does not count."""
+        """Return whether the page is loaded, quiet, and awaits nothing that could add a host. Long polls cannot."""
         if not self.onload or time.monotonic() - self._last_event_at < quiet_s:
             return False
-        answered = {self._origin(key) for key in self.responses if key in self.hops}
+        answered = self._answered_origins()
         return not any(
             self.hops[key][-1].get("type") in _ACTIVE_TYPES or self._origin(key) not in answered for key in self._open
         )
 
-    def add_answered(self, url: str, headers: dict[str, str], started: float, status: int) -> None:
-        """For a worker's request, which another DevTools session saw. Of its cause, only the Referer is known."""
-        answered = {self._origin(key) for key in self.responses if key in self.hops}
-        if urlsplit(url)[:2] not in answered and not any(
-            url == hop["request"]["url"] for hops in self.hops.values() for hop in hops[:-1]
-        ):
+    def add_worker_request(self, url: str, headers: dict[str, str], started: float, status: int) -> None:
+        """Add a web worker's request, which another DevTools session saw. Only its Referer shows what caused it."""
+        was_redirected = any(url == hop["request"]["url"] for hops in self.hops.values() for hop in hops[:-1])
+        if not was_redirected and urlsplit(url)[:2] not in self._answered_origins():
             self.hops[url] = [{"request": {"url": url, "headers": headers}, "wallTime": started}]
             self.responses[url] = {"url": url, "status": status}
 
-    def finished_elsewhere(self, url: str) -> None:
-        """A worker's own script is asked for in the page's session, and arrives in the worker's."""
+    def finish_worker_script(self, url: str) -> None:
+        """Mark a worker's script as loaded. The page's session sees the request for it, but not the response."""
         self._open -= {key for key in self._open if self.hops[key][-1]["request"]["url"] == url}
+
+    def _answered_origins(self) -> set[tuple[str, ...]]:
+        return {self._origin(key) for key in self.responses if key in self.hops}
 
     def _origin(self, key: str) -> tuple[str, ...]:
         return urlsplit(str(self.hops[key][-1]["request"]["url"]))[:2]
 
     def _sent(self, event: Any) -> None:
-        # A script may call itself by another name than its address.
+        # A script may declare a name other than its URL.
         stack = event.get("initiator", {}).get("stack")
         while stack:
             for frame in stack["callFrames"]:
@@ -86,8 +88,8 @@ class Recording:
             self._open.add(key)
             self._last_event_at = time.monotonic()
 
-    def _answered(self, event: Any, response: Any) -> None:
-        self.responses[event["requestId"]] = response
+    def _answered(self, event: Any) -> None:
+        self.responses[event["requestId"]] = event["response"]
 
     def _withheld(self, event: Any) -> None:
         if event["statusCode"] // 100 != 3:
@@ -105,7 +107,7 @@ class Recording:
     def _navigated(self, event: Any) -> None:
         if not (frame := event["frame"]).get("parentId") and frame["loaderId"] in self.hops:
             self.onload, self.document = None, frame["loaderId"]
-            self._open &= {frame["loaderId"]}  # The last document's requests may never be heard of again.
+            self._open &= {frame["loaderId"]}  # The previous document's requests may never report their end.
 
     def _loaded(self, event: Any) -> None:
         if first := next(iter(self.hops.values()), None):

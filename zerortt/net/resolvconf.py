@@ -15,7 +15,7 @@ _THIS_MACHINE = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 def system_resolvers() -> tuple[Endpoint, ...]:
-    """The first three valid `nameserver` lines. Without any, or without the file, this machine is the resolver."""
+    """Return the first three valid `nameserver` entries, or 127.0.0.1 if there are none."""
     try:
         content = RESOLV_CONF.read_bytes().decode("ascii", "replace")
     except OSError:
@@ -26,7 +26,7 @@ def system_resolvers() -> tuple[Endpoint, ...]:
 
 
 def _address(word: str) -> str | None:
-    """The address in its usual spelling, or None for a word that libc passes over, such as a name or `IP:PORT`."""
+    """Return the address in canonical form, or None for a word that libc ignores, such as a name or `IP:PORT`."""
     if re.fullmatch(r"[0-9a-fA-FxX.]+", word):
         with suppress(OSError):
             return socket.inet_ntoa(socket.inet_aton(word))

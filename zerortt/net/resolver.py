@@ -1,4 +1,4 @@
-"""Asking the user's recursive resolver."""
+"""Looking up names at the user's recursive resolver, and checking their aliases against the opt-outs."""
 
 import socket
 import time
@@ -14,7 +14,7 @@ from dns.rdatatype import RdataType
 from zerortt.model import Cause, Endpoint, Failure, Status
 from zerortt.net import clock
 from zerortt.net.channel import Channel, failure_of, failures, open_socket, socket_address
-from zerortt.net.dnsio import Questioner, ask_tcp, ask_udp
+from zerortt.net.dnsio import QueryPool, ask_tcp, ask_udp
 from zerortt.net.pacer import Pacer, Semaphores
 from zerortt.net.policy import Policy
 from zerortt.wire.addresses import Addresses, pull_addresses, push_question
@@ -22,11 +22,12 @@ from zerortt.wire.buffer import WireError
 from zerortt.wire.dns import Chain, follow, is_malformed, is_truncated, make_query
 
 _FRESH_S = 60  # as often as the opt-outs are reread
-_REMEMBERED = 50_000
+_CACHE_SIZE = 50_000
+_failed_lookups: ContextVar[tuple[list[Failure], ...]] = ContextVar("failed_lookups", default=())
 
 
 class AliasCache:
-    """Holds each name's chain of aliases. A stale chain is kept, for the time when the resolver is down."""
+    """Each name's latest chain of CNAMEs. A stale chain is kept for use while the resolver is down."""
 
     def __init__(self) -> None:
         self._chains: OrderedDict[str, tuple[tuple[str, ...], float]] = OrderedDict()
@@ -34,7 +35,7 @@ class AliasCache:
     def put(self, name: str, chain: tuple[str, ...]) -> None:
         self._chains[name] = chain, time.monotonic()
         self._chains.move_to_end(name)
-        if len(self._chains) > _REMEMBERED:
+        if len(self._chains) > _CACHE_SIZE:
             self._chains.popitem(last=False)
 
     def last_known(self, name: str) -> tuple[str, ...] | None:
@@ -44,14 +45,11 @@ class AliasCache:
         return name in self._chains and time.monotonic() - self._chains[name][1] < _FRESH_S
 
 
-_failed_lookups: ContextVar[tuple[list[Failure], ...]] = ContextVar("failed_lookups", default=())
-
-
 @contextmanager
 def noting_failed_lookups(*, nested: bool = True) -> Iterator[list[Failure]]:
-    """Collect the look-ups within that got no answer or an error, even those whose failure a probe passes over.
+    """Collect the look-ups in this block that got no answer or an error, even if a probe catches the failure.
 
-    Unless it is `nested`, they are kept from the collectors around it.
+    With `nested=False`, enclosing blocks do not collect them too.
     """
     noted: list[Failure] = []
     token = _failed_lookups.set((*_failed_lookups.get(), noted) if nested else (noted,))
@@ -61,30 +59,30 @@ def noting_failed_lookups(*, nested: bool = True) -> Iterator[list[Failure]]:
         _failed_lookups.reset(token)
 
 
-def _noted(failure: Failure) -> Failure:
+def _note_failed_lookup(failure: Failure) -> Failure:
     for noted in _failed_lookups.get():
         noted.append(failure)
     return failure
 
 
 class Resolver:
-    """Its servers are the user's choice, so the blocklist applies to the names asked, not to them."""
+    """A client of recursive resolvers. The user chose them, so the policy applies only to the names looked up."""
 
     def __init__(self, servers: Sequence[Endpoint], policy: Policy, rate: float, timeout_s: float) -> None:
-        self.pacer = Pacer(0, rate, per_network=0)
+        self.set_rate(rate)
         self.aliases = AliasCache()
         self._refreshing = Semaphores()
         self._servers = list(servers)
         self._policy = policy
         self._timeout_s = timeout_s
         self._ever_answered = False
-        self._questioner = Questioner(timeout_s)
+        self._pool = QueryPool(timeout_s)
 
     def set_rate(self, rate: float) -> None:
         self.pacer = Pacer(0, rate, per_network=0)
 
     async def check_opt_outs(self, name: str, family: int) -> None:
-        """Raise `Failure` if the name or an alias of it has opted out, or if a fault of ours hides the aliases."""
+        """Raise `Failure` if the name or one of its aliases has opted out, or if a local fault hides the aliases."""
         self._policy.check_name(name)
         if not self._policy.opt_outs.domains:
             return
@@ -94,14 +92,14 @@ class Resolver:
         self._check_all(self.aliases.last_known(name) or ())
 
     async def _refresh_aliases(self, name: str, family: int) -> None:
-        """If the look-up fails, the last known aliases stay in force. A zone that gives an error has shown none."""
+        """Look up the name's aliases. On failure the last known ones stay; a zone that gives an error has none."""
         try:
             with noting_failed_lookups(nested=False):
                 await self.addresses(name, family)
         except Failure as failure:
             known = self.aliases.last_known(name)
             if known is None and failure.cause not in (Cause.HOST, Cause.POLICY, Cause.LOOKUP_FAILED):
-                raise _noted(failure) from None
+                raise _note_failed_lookup(failure) from None
             self.aliases.put(name, known or (name,))
 
     def _check_all(self, names: Sequence[str]) -> None:
@@ -109,7 +107,7 @@ class Resolver:
             self._policy.check_name(name)
 
     async def addresses(self, name: str, family: int) -> list[str]:
-        """In the order of the answer."""
+        """Return the name's addresses in the order of the answer."""
         if plain := await self._plain_addresses(name, family):
             self.aliases.put(name, plain.names)
             self._check_all(plain.names)
@@ -124,23 +122,23 @@ class Resolver:
         return found
 
     async def _plain_addresses(self, name: str, family: int) -> Addresses | None:
-        """None if it takes `lookup`, which costs ten times as much."""
+        """Look up addresses by the fast path. Return None if the case needs `lookup`, which costs ten times as much."""
         self._policy.check_name(name)
         if not self._servers:
             return None
         server, question = self._servers[0], push_question(name, family)
         try:
-            data = await self._questioner.ask(server, question, lambda: self.pacer.wait(server.address))
+            data = await self._pool.ask(server, question, lambda: self.pacer.wait(server.address))
         except OSError as error:
             if len(self._servers) == 1:
-                raise _noted(self._blame(server, failure_of(error))) from error
+                raise _note_failed_lookup(self._lookup_failure(server, failure_of(error))) from error
             self._servers.sort(key=server.__eq__)
             return None
         self._ever_answered = True
         return pull_addresses(data, question)
 
     async def lookup(self, name: str, kind: RdataType) -> Chain:
-        """Follow CNAMEs, also where the resolver leaves that to us. No records means that there are none."""
+        """Look up records, following any CNAMEs that the resolver did not. `records` is None if the name has none."""
         chain = Chain((name,), None)
         try:
             while True:
@@ -162,26 +160,30 @@ class Resolver:
             raise Failure(Status.DNS_ERROR, str(error), Cause.HOST) from error
 
     async def query(self, name: str, kind: RdataType) -> dns.message.Message:
-        """An answer that is NOERROR or NXDOMAIN, from the first server that gives one."""
+        """Return the first NOERROR or NXDOMAIN answer that one of the servers gives."""
         if not self._servers:
-            raise _noted(Failure(Status.LOCAL_ERROR, "this machine has no resolver", Cause.RESOLVER_ABSENT))
+            raise _note_failed_lookup(
+                Failure(Status.LOCAL_ERROR, "this machine has no resolver", Cause.RESOLVER_ABSENT)
+            )
         problems = []
         for server in tuple(self._servers):
             try:
                 return await self._query_server(server, name, kind)
             except Failure as failure:
-                problems.append(self._blame(server, failure))
+                problems.append(self._lookup_failure(server, failure))
                 if failure.status != Status.DNS_ERROR:
                     self._servers.sort(key=server.__eq__)
-        raise _noted(min(problems, key=lambda problem: problem.status != Status.DNS_ERROR))
+        raise _note_failed_lookup(min(problems, key=lambda problem: problem.status != Status.DNS_ERROR))
 
-    def _blame(self, server: Endpoint, failure: Failure) -> Failure:
-        """Silence counts against the name only if the resolver is known to work."""
+    def _lookup_failure(self, server: Endpoint, failure: Failure) -> Failure:
+        """Turn a failed exchange into a failed look-up. It counts against the name only if the resolver has worked."""
         if failure.status == Status.DNS_ERROR:
             return failure
-        the_names = failure.status in (Status.TIMEOUT, Status.PROTOCOL_ERROR, Status.RESET) and self._ever_answered
-        status = Status.DNS_ERROR if the_names else Status.LOCAL_ERROR
+        is_zones_fault = failure.status in (Status.TIMEOUT, Status.PROTOCOL_ERROR, Status.RESET) and self._ever_answered
+        status = Status.DNS_ERROR if is_zones_fault else Status.LOCAL_ERROR
         cause = Cause.RESOLVER_ABSENT if failure.status == Status.REFUSED else Cause.RESOLVER_SILENT
+        if failure.cause is Cause.OUT_OF_SOCKETS:
+            cause = failure.cause
         return Failure(status, f"resolver {server.address}: {failure.detail}", cause)
 
     async def _query_server(self, server: Endpoint, name: str, kind: RdataType) -> dns.message.Message:
@@ -196,7 +198,7 @@ class Resolver:
     async def _exchange(self, server: Endpoint, query: dns.message.Message) -> dns.message.Message:
         await self.pacer.wait(server.address)
         with failures(), await open_socket(server.address, socket.SOCK_DGRAM) as sock, self._timed(sock) as channel:
-            await channel.with_a_port(sock.connect, socket_address(server.address, server.port))
+            await channel.with_local_port(sock.connect, socket_address(server.address, server.port))
             answer = await ask_udp(channel, query, lambda: self.pacer.wait(server.address))
         self._ever_answered = True
         if not is_truncated(answer):
@@ -211,7 +213,7 @@ class Resolver:
                 await channel.connect(server.address, server.port)
                 return await ask_tcp(channel, query)
         except Failure as failure:
-            raise Failure(failure.status, f"over TCP: {failure.detail}") from failure
+            raise Failure(failure.status, f"over TCP: {failure.detail}", failure.cause) from failure
 
     def _timed(self, sock: socket.socket) -> Channel:
         return Channel(sock, clock.now() + self._timeout_s)

@@ -1,6 +1,6 @@
-"""The clock of ages and schedules. It reads like the wall clock, but is not moved when that is set.
+"""The clock for ages and schedules. It shows wall-clock time, but does not jump when the system time is set.
 
-It is the time since boot, suspend included, plus an offset that is fixed when a run begins or goes on.
+Its value is the time since boot, suspend included, plus an offset that is fixed when a run starts or resumes.
 """
 
 import time
@@ -17,7 +17,7 @@ _EARLIEST_BOOT = 10**9  # A boot before 2001 means that one of the two clocks is
 
 @dataclass(frozen=True, slots=True)
 class Setting:
-    """The offset from the time since boot. It holds only during that `boot`, where the system names its boots."""
+    """The clock's offset from the time since boot. It is valid only during `boot`, which is None if unknown."""
 
     boot: str | None
     offset_s: float
@@ -30,6 +30,7 @@ class Setting:
 
 
 def by_wall_clock() -> Setting:
+    """Return the setting that matches the wall clock now."""
     boot, offset_s = None, time.time() - time.clock_gettime(_SINCE_BOOT)
     with suppress(OSError):
         boot = sha256(Path("/proc/sys/kernel/random/boot_id").read_bytes()).hexdigest()[:16]
@@ -49,6 +50,6 @@ def setting() -> Setting:
 
 
 def use(chosen: Setting) -> None:
-    """Set the clock for this thread and the tasks that it starts. Another boot's setting gives the wall clock's."""
+    """Set the clock for this thread and the tasks that it starts. A setting from another boot is ignored."""
     current = by_wall_clock()
     _setting.set(chosen if chosen.is_of_same_boot(current) else current)

@@ -1,11 +1,11 @@
 """The limits per address and per network that all of one user's processes on a machine share.
 
-Each departure is booked in a file of fixed size in shared memory, in the bucket of its network. Two bookings for one
-address, or for one network, lie at least the shorter of their two gaps apart. So runs together keep to the highest
-of their rates, and a slow run does not drag a fast one down.
+Each connection is booked in a file of fixed size in shared memory, in the bucket of its network. Two bookings for one
+address, or for one network, lie at least the shorter of their two gaps apart. So runs together keep to the highest of
+their rates, and a slow run does not hold a fast one back.
 
-A booking only blocks the gap around it, and needs no releasing, so a process that dies leaves nothing to clean up.
-Times are `time.monotonic`, which all processes share and no step of the wall clock moves.
+A booking blocks only the gap around it and is never released, so a process that dies leaves nothing to clean up. Times
+are `time.monotonic`, which all processes share and which setting the wall clock does not move.
 """
 
 import fcntl
@@ -25,7 +25,7 @@ from typing import NamedTuple
 
 _log = logging.getLogger(__name__)
 
-# Not from the environment, which differs between cron, systemd and a shell. PrivateTmp leaves /dev/shm alone.
+# Fixed, because the environment differs between cron, systemd and a shell. PrivateTmp leaves /dev/shm alone.
 _FOLDERS = ("/dev/shm", "/tmp")
 _NAMES_PER_FOLDER = 8
 _LOOK_EVERY_S, _STUCK_S = 1, 0.25
@@ -34,11 +34,11 @@ _ROUNDING_S = 1e-6
 _COUNT, _BOOKING = struct.Struct("=I"), struct.Struct("=3I4d")
 _BUCKETS, _BUCKET_BYTES = 1024, 8192
 _PER_BUCKET = (_BUCKET_BYTES - _COUNT.size) // _BOOKING.size
-_NOBODY = 0
+_NO_OWNER = 0
 
 
 class _Booking(NamedTuple):
-    """`network` and `address` are hashes. `owner` is `_NOBODY` unless it left when its own pacer had planned."""
+    """A reserved start time. `network` and `address` are hashes. A booking that was delayed here has no `owner`."""
 
     network: int
     address: int
@@ -50,7 +50,7 @@ class _Booking(NamedTuple):
 
 
 class SharedLimits:
-    """One pacer's access to the bookings. Only those of the same `kind` and network namespace count together."""
+    """One pacer's access to the bookings. Pacers share limits if their `kind` and network namespace are the same."""
 
     def __init__(self, kind: str) -> None:
         self._seed = zlib.crc32(f"{kind} {_network_namespace()}".encode())
@@ -61,9 +61,9 @@ class SharedLimits:
     def book(
         self, network: bytes, address: str, address_gap_s: float, network_gap_s: float, delay: Callable[[float], float]
     ) -> float | None:
-        """Reserve the earliest free departure and give its time, or None if the caller must ask again in a moment.
+        """Reserve the earliest free start time and return it, or None if the caller must try again shortly.
 
-        `delay` gives the first time from a given one on that the caller's overall rate allows.
+        `delay` maps a time to the earliest time from then on that the caller's overall rate allows.
         """
         network_key, address_key = zlib.crc32(network, self._seed), zlib.crc32(address.encode(), self._seed)
         bucket = network_key % _BUCKETS
@@ -87,13 +87,13 @@ class SharedLimits:
 
 
 def _with_booking(bookings: list[_Booking], new: _Booking, delay: Callable[[float], float]) -> list[_Booking] | None:
-    """The bookings that still matter, and last `new` at its first free moment. None if there is no room."""
+    """Return the unexpired bookings followed by `new` at its first free time, or None if the bucket is full."""
     now = new.made
-    # One that was made in the future is from before a reboot.
+    # A booking made in the future is from before a reboot.
     live = [b for b in bookings if b.made <= now < b.moment + max(b.address_gap_s, b.network_gap_s)]
     near = [b for b in live if b.network == new.network]
     if (moment := delay(now)) == now and all(b.owner == new.owner for b in near):
-        # Nobody else is there, and the caller's own pacer has spaced its departures.
+        # No other run uses this network, and the caller's own pacer has spaced its connections.
         live = [b for b in live if b.address != new.address]
     else:
         blocked = sorted((b.moment - (gap_s := _gap_s(b, new)), b.moment + gap_s) for b in near)
@@ -101,7 +101,7 @@ def _with_booking(bookings: list[_Booking], new: _Booking, delay: Callable[[floa
             if start + _ROUNDING_S < moment < end:
                 moment = delay(end)
         if moment > now:
-            new = new._replace(owner=_NOBODY, moment=moment)
+            new = new._replace(owner=_NO_OWNER, moment=moment)
     if len(live) >= _PER_BUCKET:
         if (oldest := min(live, key=lambda b: b.moment)).moment > now:
             return None
@@ -110,14 +110,14 @@ def _with_booking(bookings: list[_Booking], new: _Booking, delay: Callable[[floa
 
 
 def _gap_s(one: _Booking, other: _Booking) -> float:
-    """How far apart two departures to one network must be."""
+    """Return the minimum gap between two bookings in one network."""
     if one.address == other.address:
         return min(one.address_gap_s, other.address_gap_s)
     return min(one.network_gap_s, other.network_gap_s)
 
 
 class _File:
-    """The file of bookings. Its locks are the process's, so threads take `mutex` first."""
+    """The file of bookings. File locks belong to the whole process, so threads take `mutex` first."""
 
     def __init__(self) -> None:
         self.mutex = threading.Lock()
@@ -128,7 +128,7 @@ class _File:
         self._stuck: dict[int, tuple[int, float | None]] = {}
 
     def refresh(self, now: float) -> None:
-        """Move to the file that a new process would take, since a cleaner of temporary files may remove ours."""
+        """Switch to the file that a new process would open, since a cleaner of temporary files may remove ours."""
         if now < self._look_at:
             return
         self._look_at = now + _LOOK_EVERY_S
@@ -138,7 +138,7 @@ class _File:
                     return
 
     def _adopt(self, path: Path) -> bool:
-        """Whether the file at `path` is the user's alone, and now open. Anything else there is left untouched."""
+        """Open the file at `path` if it is private to the user, and return whether it is. Other files are untouched."""
         with suppress(FileExistsError):
             os.close(os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600))
         if not _is_private(found := path.lstat()):
@@ -153,9 +153,10 @@ class _File:
         return is_private
 
     def lock(self, bucket: int) -> int | None:
-        """Lock a bucket without waiting, and give the lock, or None if another process has it.
+        """Lock a bucket without waiting. Return the lock, or None if another process holds it.
 
-        A lock is held for microseconds. Where one stays held its process was stopped, and the others use the next.
+        A lock is held for microseconds. If one stays held, its process was stopped, and the others move on to a spare
+        lock.
         """
         if self._descriptor < 0:
             raise OSError(f"no file can be made in {', '.join(_FOLDERS)} or the home folder")
@@ -192,7 +193,7 @@ class _File:
 
 
 def _paths() -> Iterator[Path]:
-    """Several, because another user may have taken a name first."""
+    """Yield the file's possible paths. There are several, because another user may have taken a name first."""
     user = os.geteuid()
     for folder in _FOLDERS:
         yield from (Path(folder, f"zerortt-limits-{user}-{number}") for number in range(_NAMES_PER_FOLDER))
@@ -201,12 +202,12 @@ def _paths() -> Iterator[Path]:
 
 
 def _is_private(file: os.stat_result) -> bool:
-    """A second link could be another user's, to some other file of ours."""
+    """Return whether a file is the user's alone. A second hard link could be another user's, to any file of ours."""
     return stat.S_ISREG(file.st_mode) and file.st_uid == os.geteuid() and file.st_nlink == 1 and not file.st_mode & 0o77
 
 
 def _network_namespace() -> int:
-    """0 on a system without them."""
+    """Return the ID of the network namespace, or 0 on a system without namespaces."""
     try:
         return Path("/proc/thread-self/ns/net").stat().st_ino
     except OSError:

@@ -15,7 +15,7 @@ from zerortt.wire.dns import name_text
 K = TypeVar("K")
 V = TypeVar("V")
 
-_REMEMBERED = 20_000
+_CACHE_SIZE = 20_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +25,7 @@ class Zone:
 
 
 class Zones:
-    """Remembers what many targets share: the zones of CDNs and the addresses of large DNS providers."""
+    """Finds zones and their servers' addresses. Results are cached, since many targets share CDNs and DNS providers."""
 
     def __init__(self, resolver: Resolver) -> None:
         self._resolver = resolver
@@ -33,7 +33,7 @@ class Zones:
         self._addresses: OrderedDict[tuple[str, int], list[str]] = OrderedDict()
 
     async def zone_of(self, name: str) -> Zone:
-        """The nearest name above with NS records. Where the resolver cannot tell, the parent's referral will."""
+        """Return the closest enclosing zone. After a DNS error, the parent zone is used: its referral leads on."""
         labels, problem = name.split("."), Failure(Status.DNS_ERROR, f"no name server is known for {name}")
         for candidate in (".".join(labels[at:]) for at in range(len(labels))):
             try:
@@ -61,5 +61,5 @@ class Zones:
 
 def _remember(cache: OrderedDict[K, V], key: K, value: V) -> None:
     cache[key] = value
-    if len(cache) > _REMEMBERED:
+    if len(cache) > _CACHE_SIZE:
         cache.popitem(last=False)

@@ -1,4 +1,4 @@
-"""Asking for a name's addresses at a tenth of dnspython's cost. Whatever is not plain is left to dnspython."""
+"""Encoding A and AAAA queries and decoding simple answers, at a tenth of dnspython's cost."""
 
 import ipaddress
 import struct
@@ -15,7 +15,7 @@ _PLAIN = b"abcdefghijklmnopqrstuvwxyz0123456789-_"
 
 
 class Addresses(NamedTuple):
-    """`names` runs from the one asked for through its aliases. `exists` is false for NXDOMAIN."""
+    """A decoded answer. `names` is the queried name followed by its aliases. `exists` is false for NXDOMAIN."""
 
     names: tuple[str, ...]
     addresses: list[str]
@@ -23,7 +23,7 @@ class Addresses(NamedTuple):
 
 
 def push_question(name: str, family: int) -> bytes:
-    """For a valid name in lower case."""
+    """Encode the question section. The name must be valid and in lower case."""
     labels = b"".join(bytes([len(label)]) + label for label in name.encode().split(b"."))
     return labels + struct.pack("!BHH", 0, _TYPES[family], _IN)
 
@@ -33,14 +33,14 @@ def push_query(number: int, question: bytes) -> bytes:
 
 
 def answers(data: bytes, question: bytes) -> bool:
-    """Whether it is a response to that question. An error may leave the question out."""
+    """Return whether `data` is a response to the question. An error response may omit the question."""
     if len(data) < _HEADER.size or not data[2] & 0x80:
         return False
     return data[12 : 12 + len(question)].lower() == question or (data[4:6] == b"\0\0" and bool(data[3] & 15))
 
 
 def pull_addresses(data: bytes, question: bytes) -> Addresses | None:
-    """From what `answers` the question. None unless it is a whole chain of aliases to addresses, or a plain no."""
+    """Decode a response. Return None unless it is a complete chain of aliases to addresses, or has no answers."""
     try:
         return _pull(data, question)
     except (IndexError, ValueError, struct.error):
@@ -78,7 +78,7 @@ def _pull(data: bytes, question: bytes) -> Addresses | None:
 
 
 def _name(data: bytes, at: int) -> tuple[str, int]:
-    """And where it ends. A pointer must lead backwards, so there can be no loop."""
+    """Decode a name, and return it with its end offset. Pointers must lead backwards, which rules out loops."""
     labels, end, limit = [], None, at
     while length := data[at]:
         if length >= 0xC0:

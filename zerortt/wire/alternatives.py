@@ -18,7 +18,7 @@ _H3 = re.compile(
 
 
 class Alternative(NamedTuple):
-    """A name or an address, and a port."""
+    """The host (a name or an address) and port of an advertised HTTP/3 service."""
 
     host: str
     port: int
@@ -28,13 +28,13 @@ class Alternative(NamedTuple):
 
 
 def h3_in_alt_svc(value: str | None, origin: str) -> tuple[Alternative, ...]:
-    """The entries for final HTTP/3, the preferred one first. One without a host means `origin`."""
+    """Return the header's `h3` entries, the preferred one first. An entry without a host means `origin`."""
     entries = filter(None, (_H3.match(entry) for entry in _ENTRY.findall(value or "")))
     return _usable([Alternative((e[1] or e[2]).lower().rstrip(".") or origin, int(e[3])) for e in entries])
 
 
 def h3_in_https(records: dns.rrset.RRset, origin_port: int) -> tuple[Alternative, ...]:
-    """The records in service mode that list h3, by priority. A target of "." means the record's owner (2.5.2)."""
+    """Return the service-mode records that list h3, by priority. The target "." is the owner (RFC 9460, 2.5.2)."""
     found = []
     for record in sorted(records, key=lambda record: record.priority):
         if record.priority and b"h3" in getattr(record.params.get(ParamKey.ALPN), "ids", ()):

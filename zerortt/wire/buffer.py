@@ -8,7 +8,7 @@ class WireError(Exception):
 
 
 class Refusal(WireError):
-    """The peer ended the connection in so many words."""
+    """The peer ended the connection explicitly, with an alert or an error code."""
 
 
 class Reader:
@@ -38,14 +38,14 @@ class Reader:
         return int.from_bytes(self._data[start : self._at])
 
     def vector(self, width: int) -> bytes:
-        """Bytes preceded by their length in `width` bytes."""
+        """Read a length of `width` bytes, then that many bytes."""
         return self.take(self.uint(width))
 
     def block(self, width: int) -> "Reader":
         return Reader(self.vector(width))
 
     def uints(self, width: int) -> tuple[int, ...]:
-        """All that is left, as numbers of one width."""
+        """Read the remaining bytes as integers of `width` bytes each."""
         values = []
         while self:
             values.append(self.uint(width))

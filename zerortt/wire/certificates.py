@@ -1,4 +1,4 @@
-"""What a certificate says, and whether a chain is valid for a host."""
+"""Reading certificates, and validating a chain for a host."""
 
 import re
 import warnings
@@ -33,7 +33,7 @@ _SERVER_USES = {ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.ANY_EXTENDE
 
 @dataclass(frozen=True, slots=True)
 class Certificate:
-    """Of a certificate that cannot be parsed, only the fingerprint is known."""
+    """The fields of a certificate. If it cannot be parsed, only the fingerprint is set."""
 
     fingerprint: bytes
     names: tuple[str, ...] = ()
@@ -44,7 +44,7 @@ class Certificate:
     for_servers: bool = True
 
     def covers(self, host: str) -> bool:
-        """By the alternative names alone, with a wildcard for one whole label (RFC 9525, 6.3)."""
+        """Return whether an alternative name matches the host. A wildcard matches one whole label (RFC 9525, 6.3)."""
         if host in self.names:
             return True
         is_address = ":" in host or host.rpartition(".")[2].isdigit()
@@ -105,7 +105,7 @@ class Roots:
         self._parse = lru_cache(maxsize=256)(lambda der: crypto.load_certificate(crypto.FILETYPE_ASN1, der))
 
     def problem(self, chain: Sequence[bytes], host: str, now: float) -> str | None:
-        """Why the chain is not valid for the host, or None."""
+        """Return why the chain is not valid for the host, or None."""
         leaf = describe(chain[0])
         if leaf.not_before is None or leaf.not_after is None:
             return "the certificate cannot be parsed"

@@ -1,4 +1,4 @@
-"""ASN.1 elements as tags and contents (X.690, 8.1), whatever rules their contents break."""
+"""Splitting ASN.1 into tags and contents (X.690, 8.1), without validating the contents."""
 
 from enum import IntEnum
 from typing import NamedTuple
@@ -45,7 +45,7 @@ class Element(NamedTuple):
 
 
 def pull_element(data: bytes) -> Element:
-    """The first element in `data`."""
+    """Decode the first element in `data`."""
     return _pull(Reader(data))
 
 

@@ -1,4 +1,4 @@
-"""DNS questions, and what an answer says about a name."""
+"""Building DNS queries and reading their answers, with dnspython."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -28,7 +28,7 @@ def make_query(
     recurse: bool = True,
     subnet: str | None = None,
 ) -> dns.message.Message:
-    """DoH wants a `fixed_id` of 0, and DoQ demands it (RFC 9250, 4.2.1)."""
+    """Build a query. `fixed_id` sets the ID to 0, which DoH recommends and DoQ requires (RFC 9250, 4.2.1)."""
     try:
         query = dns.message.make_query(name, kind, id=0 if fixed_id else None, flags=dns.flags.RD if recurse else 0)
     except dns.exception.DNSException as error:
@@ -39,7 +39,7 @@ def make_query(
 
 
 def pull_answer(data: bytes, query: dns.message.Message) -> dns.message.Message:
-    """The answer to `query`. A malformed record is left out and listed in the message's `errors`."""
+    """Decode the answer to `query`. A malformed record is left out and listed in the message's `errors`."""
     try:
         answer = dns.message.from_wire(data, continue_on_error=True)
     except (dns.exception.DNSException, ValueError) as error:
@@ -86,7 +86,7 @@ def read_https(records: dns.rrset.RRset) -> HttpsRecord:
 
 
 def https_name(name: str, port: int) -> str:
-    """RFC 9460, 9.1."""
+    """Return the name that holds the HTTPS records for a host and port (RFC 9460, 9.1)."""
     return name if port == 443 else f"_{port}._https.{name}"
 
 
@@ -96,7 +96,7 @@ def name_text(name: dns.name.Name) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Chain:
-    """The names passed, from the one asked for to the last, and the last one's records if they came along."""
+    """The queried name followed by its aliases, and the last name's records if the answer had any."""
 
     names: tuple[str, ...]
     records: dns.rrset.RRset | None

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from zerortt.wire.buffer import Reader, WireError
 
 FIN, SYN, RST, ACK = 0x01, 0x02, 0x04, 0x10
+# A SYN or SYN-ACK is first sent again after one second (RFC 6298), and Linux's copies drop the option.
+PROMPT_S = 0.9
 
 _HEADER = struct.Struct("!HHIIBBHHH")
 _END, _NOP, _MSS, _FAST_OPEN, _EXPERIMENT = 0, 1, 2, 34, 254
@@ -15,7 +17,7 @@ _OUR_MSS = 1220  # fits the smallest IPv6 path
 
 @dataclass(frozen=True, slots=True)
 class FastOpen:
-    """The option. An empty cookie asks for one."""
+    """The Fast Open option. An empty cookie is a request for a cookie."""
 
     cookie: bytes = b""
     experimental: bool = False
@@ -38,7 +40,7 @@ class Segment:
 
 
 def push_segment(segment: Segment, source: bytes, destination: bytes) -> bytes:
-    """The segment with its checksum, given the packed addresses of either family."""
+    """Encode a segment with its checksum. The addresses are packed, and may be of either family."""
     options = struct.pack("!BBH", _MSS, 4, _OUR_MSS) if segment.flags & SYN else b""
     if option := segment.fast_open:
         kind, magic = (_EXPERIMENT, _FAST_OPEN_MAGIC) if option.experimental else (_FAST_OPEN, b"")
@@ -61,7 +63,7 @@ def push_segment(segment: Segment, source: bytes, destination: bytes) -> bytes:
 
 
 def checksum(data: bytes) -> bytes:
-    """The Internet checksum, since 2**16 is 1 modulo 0xFFFF (RFC 1071)."""
+    """Return the Internet checksum (RFC 1071). One modulo computes it, since 2**16 is 1 modulo 0xFFFF."""
     return (-int.from_bytes(data + bytes(len(data) % 2)) % 0xFFFF).to_bytes(2)
 
 
@@ -94,13 +96,12 @@ def _pull_fast_open(options: Reader) -> FastOpen | None:
     return None
 
 
-# A SYN or SYN-ACK is first sent again after one second (RFC 6298), and Linux's copies drop the option.
-PROMPT_S = 0.9
-
-
 @dataclass(frozen=True, slots=True)
 class SynAnswer:
-    """`cookie` is one that this answer issued or accepted. `prompt` rules out a retransmission."""
+    """A server's reaction to a SYN with the Fast Open option.
+
+    `cookie` is the cookie that it issued or accepted. `prompt` means that it answered before any retransmission.
+    """
 
     cookie: FastOpen | None
     data_sent: bool

@@ -1,8 +1,8 @@
-"""What the first bytes of tickets say about the key that sealed them.
+"""Finding the name of the encryption key in the first bytes of session tickets.
 
-RFC 5077, 4 recommends a 16-byte key name followed by a random IV. Nothing obliges a server to follow it,
-and one ticket looks random either way, so a name counts only when tickets from separate connections share it
-and differ right behind it. Libraries that put the name elsewhere are known by their format.
+RFC 5077, 4 recommends a 16-byte key name followed by a random IV. Servers need not follow it, and one ticket looks
+random either way. So a name is confirmed only if tickets from separate connections share it and differ right after it.
+Libraries that put the name elsewhere are recognised by their ticket format.
 """
 
 from collections import defaultdict
@@ -31,6 +31,8 @@ class Layout(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Sample:
+    """The stored part of a ticket, with the number of the connection that issued it."""
+
     connection: int
     length: int
     prefix: bytes
@@ -38,7 +40,7 @@ class Sample:
 
 @dataclass(frozen=True, slots=True)
 class _Field:
-    """Where in a ticket a key name may be."""
+    """A range of bytes in a ticket that may hold the key name."""
 
     start: int
     end: int
@@ -48,7 +50,7 @@ _RFC_5077, _SHORT = _Field(0, KEY_NAME_BYTES), _Field(0, 4)
 
 
 def _fields(sample: Sample) -> tuple[_Field, ...]:
-    """Where this ticket's name may be, the better evidence first."""
+    """Return where this ticket's key name may be, the most convincing range first."""
     prefix, length = sample.prefix, sample.length
     if length < _MIN_SEALED_BYTES:
         return ()
@@ -67,13 +69,13 @@ def _fields(sample: Sample) -> tuple[_Field, ...]:
 
 
 def _looks_chosen(start: bytes) -> bool:
-    """Whether four bytes are a small number or a word. Java's counter starts at random, and is so once in 450."""
+    """Return whether four bytes look like a small number or a word. Java's random counter does so once in 450."""
     word = start[:3]
     return start.count(0) > 1 or (word.isalpha() and (word.isupper() or word.islower()))
 
 
 def ticket_prefix(ticket: bytes) -> bytes:
-    """The part that may be stored: never more than half, so that no ticket can be rebuilt."""
+    """Return the part of a ticket that may be stored: at most half, so that the ticket cannot be rebuilt."""
     return ticket[: min(_PREFIX_BYTES, len(ticket) // 2)]
 
 
@@ -82,37 +84,37 @@ def _sample(connection: int, ticket: bytes) -> Sample:
 
 
 def candidate_key(ticket: bytes) -> bytes | None:
-    """What may be a key name. Two hosts that have it in common are worth a test."""
+    """Return the bytes that may be the ticket's key name. Two hosts that share them are worth testing."""
     fields = _fields(_sample(0, ticket))
     return ticket[fields[-1].start : fields[-1].end] if fields else None
 
 
 def shared_key_name(a: bytes, b: bytes) -> bytes | None:
-    """The key name that two whole tickets from separate connections both carry, if there is one."""
+    """Return the key name that two tickets from separate connections share, or None."""
     return next(iter(key_names([_sample(1, a), _sample(2, b)])), None)
 
 
 def key_names(samples: Iterable[Sample]) -> list[bytes]:
-    """Every name that two connections bear out."""
+    """Return every confirmed key name."""
     return list(dict.fromkeys(name_by_sample(samples).values()))
 
 
 def name_by_sample(samples: Iterable[Sample]) -> dict[Sample, bytes]:
-    """The key name of each ticket whose name two connections bear out."""
+    """Return the key name of each sample whose name is confirmed."""
     return _names(list(samples), _fields)
 
 
 def changing_short_names(samples: Iterable[Sample]) -> dict[Sample, bytes]:
-    """As `name_by_sample`, for 4-byte names in an unknown format. Only a change tells them from a constant header."""
+    """Return each sample's 4-byte key name in an unknown format. Unless it changes, it may be a constant header."""
     names = _names(list(samples), lambda sample: (_SHORT,) if _RFC_5077 in _fields(sample) else ())
     return names if len(set(names.values())) > 1 else {}
 
 
 def all_named(samples: Iterable[Sample]) -> bool:
-    """Whether another ticket could add nothing: every way in which they start has been seen twice."""
+    """Return whether every possible key name was seen in two connections, so that more tickets would add nothing."""
     sealed = [sample for sample in samples if _fields(sample)]
     groups = _by_start(sealed, _fields).values()
-    return {sample for alike in groups if _has_witnesses(alike) for sample in alike} == set(sealed)
+    return {sample for alike in groups if _from_several_connections(alike) for sample in alike} == set(sealed)
 
 
 _Fields = Callable[[Sample], Sequence[_Field]]
@@ -130,27 +132,27 @@ def _names(samples: Sequence[Sample], fields: _Fields) -> dict[Sample, bytes]:
     names: dict[Sample, bytes] = {}
     for (field, start), alike in _by_start(samples, fields).items():
         # Servers that leave the name blank have different keys all the same.
-        if any(name := start[field.start :]) and _has_witnesses(alike) and not _is_header(alike, field):
+        if any(name := start[field.start :]) and _from_several_connections(alike) and not _is_header(alike, field):
             names |= dict.fromkeys(alike, name)
     return names
 
 
-def _has_witnesses(alike: list[Sample]) -> bool:
+def _from_several_connections(alike: list[Sample]) -> bool:
     return len({sample.connection for sample in alike}) > 1
 
 
 def _is_header(alike: list[Sample], field: _Field) -> bool:
-    """Two IVs never start alike, so what follows a key name differs from ticket to ticket."""
+    """Return whether the shared bytes continue past the field. After a real key name, every IV differs."""
     return len({sample.prefix[: field.end + _IV_BYTES] for sample in alike}) < len(alike)
 
 
 def infer_key_name(samples: Iterable[Sample]) -> tuple[Layout | None, bytes | None]:
-    """The layout, and the newest key name that two connections bear out. None where they cannot tell."""
+    """Return the tickets' layout and the newest confirmed key name. Either is None if the samples do not show it."""
     seen = sorted(samples, key=lambda sample: -sample.connection)
     sealed = [sample for sample in seen if _fields(sample)]
     if seen and not sealed:
         return Layout.HANDLE, None
-    if not _has_witnesses(sealed):
+    if not _from_several_connections(sealed):
         return None, None
     names = name_by_sample(sealed)
     if newest := next((names[sample] for sample in sealed if sample in names), None):

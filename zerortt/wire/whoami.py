@@ -1,4 +1,4 @@
-"""An authoritative zone in which every name has the address of whoever asks for it."""
+"""An authoritative DNS zone that answers every name with the address of the client that asks."""
 
 import re
 from dataclasses import dataclass
@@ -18,14 +18,14 @@ _LONG_TTL_S, _PAYLOAD = 86400, 1232
 
 @dataclass(frozen=True, slots=True)
 class WhoamiZone:
-    """A name server's own name, if it is in the zone, has the server's `addresses` instead."""
+    """The zone's content. As an exception, the name server's own name resolves to `addresses`."""
 
     origin: dns.name.Name
     name_server: dns.name.Name
     addresses: tuple[str, ...]
 
     def answer(self, data: bytes, asker: str) -> tuple[bytes, bytes] | None:
-        """The answer, and a truncated one that is no longer than the query. None for what is no query."""
+        """Return the full answer and a truncated one no longer than the query, or None if `data` is not a query."""
         try:
             query = dns.message.from_wire(data)
             if query.flags & dns.flags.QR or len(query.question) != 1:

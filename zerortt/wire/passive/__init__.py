@@ -1,1 +1,1 @@
-"""What someone without keys can read of other people's connections."""
+"""Reading handshakes from captured packets, as an observer without keys can."""

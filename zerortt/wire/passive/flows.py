@@ -17,7 +17,7 @@ from zerortt.wire.tls.records import MessageReader
 End = tuple[bytes, int]
 
 _OPENERS = (Message.CLIENT_HELLO, Message.SERVER_HELLO, Message.NEW_SESSION_TICKET)
-_IDLE_S, _TWICE_S, _SWEEP_EVERY = 120, 10, 50_000
+_IDLE_S, _DUPLICATE_S, _SWEEP_EVERY = 120, 10, 50_000
 
 
 @dataclass(slots=True, eq=False)
@@ -31,12 +31,16 @@ class Connection:
 
 @dataclass(slots=True)
 class _Flow:
-    """Each pair is the server's side and the client's. `opening` is the client's first sequence number or first ID."""
+    """The parsing state of one connection.
+
+    Each pair holds the server's side, then the client's. `opening` is the client's first TCP sequence number or first
+    QUIC connection ID.
+    """
 
     connection: Connection
     opening: int | bytes | None
-    heard: float
-    said: set[Seen] = field(default_factory=set)
+    last_seen: float
+    reported: set[Seen] = field(default_factory=set)
     streams: tuple[Stream, Stream] = field(default_factory=lambda: (Stream(), Stream()))
     starts: list[int | None] = field(default_factory=lambda: [None, None])
     tls: tuple[TlsSide, TlsSide] = field(default_factory=lambda: (TlsSide(), TlsSide()))
@@ -48,47 +52,49 @@ class _Flow:
 
 
 class Flows:
-    """It holds only the connections of the last few minutes."""
+    """Tracks the connections in a capture. Only those of the last few minutes are kept in memory."""
 
     def __init__(self) -> None:
         self.count = 0
         self._flows: dict[tuple[int, End, End], _Flow] = {}
-        self._by_mark: dict[object, _Flow] = {}
+        self._by_identifier: dict[object, _Flow] = {}
         self._packets = self._opened = 0
         self._now = 0.0
 
     def feed(self, packet: Packet, time: float) -> Iterator[tuple[Connection, Seen]]:
-        """What is new of its connection."""
+        """Process a packet, and yield each credential or server config that is new in its connection."""
         self._now, self._packets = time, self._packets + 1
         if self._packets % _SWEEP_EVERY == 0:
-            self._flows = {key: flow for key, flow in self._flows.items() if abs(time - flow.heard) < _IDLE_S}
-            self._by_mark = {key: flow for key, flow in self._by_mark.items() if abs(time - flow.heard) < _IDLE_S}
+            self._flows = {key: flow for key, flow in self._flows.items() if abs(time - flow.last_seen) < _IDLE_S}
+            self._by_identifier = {
+                key: flow for key, flow in self._by_identifier.items() if abs(time - flow.last_seen) < _IDLE_S
+            }
         source = packet.source, int.from_bytes(packet.payload[:2])
         destination = packet.destination, int.from_bytes(packet.payload[2:4])
         with suppress(WireError):
             for flow, seen in (self._tcp if packet.protocol == TCP else self._udp)(packet, source, destination):
                 if isinstance(seen, SeenHello):
                     flow.connection.name = seen.name
-                    flow.said.add(SeenCredential("tls12-id", seen.session_id, issued=True))  # An echo issues nothing.
+                    flow.reported.add(SeenCredential("tls12-id", seen.session_id, issued=True))  # Ignore its echo.
                     if seen.random:
-                        self._recognise(flow, seen.random)
-                elif seen not in flow.said:
-                    flow.said.add(seen)
+                        self._merge_duplicate(flow, seen.random)
+                elif seen not in flow.reported:
+                    flow.reported.add(seen)
                     yield flow.connection, seen
 
-    def _recognise(self, flow: _Flow, mark: object) -> None:
-        """A SYN or a hello that is seen twice, before and behind a NAT or around an unseen Retry, is one connection."""
-        this, first = flow.connection, self._by_mark.setdefault(mark, flow).connection
-        if abs(self._now - first.time) > _TWICE_S:
-            self._by_mark[mark] = flow
+    def _merge_duplicate(self, flow: _Flow, identifier: object) -> None:
+        """Count a SYN or hello that is seen twice as one connection, as on both sides of a NAT or of a missed Retry."""
+        this, first = flow.connection, self._by_identifier.setdefault(identifier, flow).connection
+        if abs(self._now - first.time) > _DUPLICATE_S:
+            self._by_identifier[identifier] = flow
         elif this.number != first.number:
             this.number, this.time, this.client, self.count = first.number, first.time, first.client, self.count - 1
 
     def _find(self, protocol: int, source: End, destination: End) -> tuple[_Flow | None, bool]:
-        """And whether the client sent the packet."""
+        """Return the packet's flow, if any, and whether the client sent the packet."""
         for key, from_client in (((protocol, source, destination), True), ((protocol, destination, source), False)):
-            if (flow := self._flows.get(key)) and abs(self._now - flow.heard) < _IDLE_S:
-                flow.heard = self._now
+            if (flow := self._flows.get(key)) and abs(self._now - flow.last_seen) < _IDLE_S:
+                flow.last_seen = self._now
                 return flow, from_client
         return None, False
 
@@ -111,7 +117,7 @@ class Flows:
             flow = self._open(TCP, *ends, opening) if not flow or is_another else flow
             flow.starts[from_client] = segment.seq + 1
             if from_client and segment.seq:
-                self._recognise(flow, (segment.seq, destination))
+                self._merge_duplicate(flow, (segment.seq, destination))
             if segment.fast_open and segment.fast_open.has_cookie:
                 yield flow, SeenCredential("tfo", segment.fast_open.cookie, issued=not from_client)
         opens_tls = segment.data[:2] == bytes([Content.HANDSHAKE, 3]) and len(segment.data) > 5

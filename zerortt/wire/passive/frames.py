@@ -1,4 +1,4 @@
-"""From a captured frame to its TCP segment or UDP datagram."""
+"""Extracting the TCP segment or UDP datagram from a captured frame."""
 
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ LINK_TYPES = {*_ETHERTYPE_AT, *_IP_AT, _PPP}
 
 
 class Packet(NamedTuple):
-    """The addresses are packed. `payload` begins with the transport's header, and `is_whole` unless it was cut."""
+    """An IP packet. Addresses are packed, `payload` starts at the transport header, and `is_whole` is false if cut."""
 
     protocol: int
     source: bytes
@@ -28,7 +28,7 @@ class Packet(NamedTuple):
 
 
 def pull_packet(link_type: int, frame: bytes) -> Packet | None:
-    """None for whatever is neither TCP nor UDP, and for later fragments."""
+    """Decode a frame. Return None if it is neither TCP nor UDP, or is a later fragment."""
     try:
         packet = _pull_ip(data) if (data := _ip_in(link_type, frame)) else None
     except WireError:
@@ -61,7 +61,7 @@ def _ip_in_ppp(data: bytes) -> bytes:
 
 
 def _pull_ip(data: bytes) -> Packet | None:
-    """A length of 0 comes from segmentation offload."""
+    """Decode an IP packet. A length of 0, which segmentation offload causes, means the whole frame."""
     if data[0] >> 4 == 4 and len(data) >= 20:
         end, fragment = int.from_bytes(data[2:4]) or len(data), int.from_bytes(data[6:8])
         is_whole = end <= len(data) and not fragment & 0x2000

@@ -10,33 +10,34 @@ from zerortt.wire.quic.packets import pull_varint
 
 HELLO, REJECT = b"CHLO", b"REJ\0"
 
-_REACH = 160  # the headers and acknowledgements before a message
+_SEARCH_BYTES = 160  # the headers and acknowledgements before a message
 _MAX_TAGS, _CRYPTO, _HANDSHAKE_STREAM = 128, 0x08, 1
 _ORDERS: tuple[Literal["big", "little"], ...] = ("big", "little")  # from and before Q039
 
 
 def opens_with(packet: bytes, kind: bytes) -> bool:
-    return kind in packet[:_REACH] and any(data.startswith(kind) for _, data in _possible_frames(packet))
+    return kind in packet[:_SEARCH_BYTES] and any(data.startswith(kind) for _, data in _possible_frames(packet))
 
 
 class GoogleSide:
-    """One direction. Headers and acknowledgements differ by version, so a frame is found by what it must hold:
+    """Reads one direction of a Google QUIC handshake.
 
-    the beginning of a message, or the offset at which the last piece ended.
+    Headers and acknowledgements differ by version, so a frame is recognised by its content: the start of a message, or
+    the offset at which the previous piece ended.
     """
 
     def __init__(self) -> None:
         self._message = b""
-        self._goes_on_at: set[int] = set()
+        self._next_offsets: set[int] = set()
 
     def feed(self, packet: bytes) -> list[Seen]:
-        """What the message says so far. It may have been said before."""
-        if not self._goes_on_at and HELLO not in packet[:_REACH] and REJECT not in packet[:_REACH]:
+        """Process a packet, and return all values in the current message so far, including those returned before."""
+        if not self._next_offsets and HELLO not in packet[:_SEARCH_BYTES] and REJECT not in packet[:_SEARCH_BYTES]:
             return []
         frames = [
             (offset, data)
             for offset, data in _possible_frames(packet)
-            if data.startswith((HELLO, REJECT)) or offset in self._goes_on_at
+            if data.startswith((HELLO, REJECT)) or offset in self._next_offsets
         ]
         if not frames:
             return []
@@ -45,12 +46,12 @@ class GoogleSide:
         self._message = data if data.startswith((HELLO, REJECT)) else self._message + data
         tags, is_whole = _tags(self._message)
         is_over = is_whole or len(self._message) > 2**16
-        self._goes_on_at = set() if is_over else {offset + len(data) for offset, same in frames if same == data}
+        self._next_offsets = set() if is_over else {offset + len(data) for offset, same in frames if same == data}
         return list(_read(self._message[:4], tags))
 
 
 def _possible_frames(packet: bytes) -> Iterator[tuple[int, bytes]]:
-    for at, kind in enumerate(packet[:_REACH]):
+    for at, kind in enumerate(packet[:_SEARCH_BYTES]):
         with suppress(WireError):
             if kind == _CRYPTO:
                 reader = Reader(packet[at + 1 :])
@@ -64,7 +65,7 @@ def _possible_frames(packet: bytes) -> Iterator[tuple[int, bytes]]:
 
 
 def _tags(message: bytes) -> tuple[dict[bytes, bytes], bool]:
-    """The values that have arrived, and whether those are all."""
+    """Return the tagged values that have arrived, and whether the message is complete."""
     count, tags, start = int.from_bytes(message[4:6], "little"), dict[bytes, bytes](), 0
     if count > _MAX_TAGS:
         return {}, True

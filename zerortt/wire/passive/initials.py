@@ -60,7 +60,7 @@ def long_packets(datagram: bytes) -> Iterator[LongPacket]:
 
 
 def unseal(packet: LongPacket, first_id: bytes, sender: bytes) -> bytes | None:
-    """`first_id` is where the client's first packet went, and `sender` is `client` or `server`."""
+    """Decrypt an Initial. `first_id` is the client's first destination ID, and `sender` is `client` or `server`."""
     expand, label = SUITES[0x1301].expand, b"quicv2 " if packet.version == V2 else b"quic "
     secret = expand(hmac.digest(_SALTS[packet.version], first_id, "sha256"), sender + b" in")
     masking = Cipher(algorithms.AES(expand(secret, label + b"hp", length=16)), modes.ECB()).encryptor()
@@ -76,7 +76,7 @@ def unseal(packet: LongPacket, first_id: bytes, sender: bytes) -> bytes | None:
 
 
 def crypto_frames(payload: bytes) -> Iterator[tuple[int, bytes]]:
-    """Each one's offset and data (RFC 9000, 19)."""
+    """Yield the offset and data of each CRYPTO frame (RFC 9000, 19)."""
     reader = Reader(payload)
     while reader:
         if (kind := reader.uint(1)) == _CRYPTO:

@@ -1,11 +1,11 @@
-"""What a connection shows."""
+"""The values that an observer can read from a connection, and the reassembly of its streams."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True, slots=True)
 class SeenCredential:
-    """A credential in the clear, which the server `issued` or else the client presented."""
+    """A credential in cleartext. The server `issued` it, or else the client presented it."""
 
     mechanism: str
     value: bytes
@@ -14,7 +14,7 @@ class SeenCredential:
 
 @dataclass(frozen=True, slots=True)
 class SeenHello:
-    """A client's hello. The same `random` means the same connection."""
+    """A client's hello. Hellos with the same `random` belong to the same connection."""
 
     name: str | None
     random: bytes
@@ -23,7 +23,7 @@ class SeenHello:
 
 @dataclass(frozen=True, slots=True)
 class ServerConfig:
-    """Google QUIC's. `expiry` is in seconds since 1970."""
+    """A Google QUIC server config. `expiry` is in seconds since 1970."""
 
     id: bytes
     ttl_s: int | None
@@ -34,7 +34,7 @@ Seen = SeenCredential | SeenHello | ServerConfig
 
 
 class Stream:
-    """Puts the pieces of a stream's beginning in order."""
+    """Reassembles the beginning of a stream from pieces in any order."""
 
     LIMIT = 2**17
 
@@ -43,7 +43,7 @@ class Stream:
         self._ahead: dict[int, bytes] = {}
 
     def add(self, offset: int, data: bytes) -> bytes:
-        """The bytes that are now in order."""
+        """Add a piece, and return the bytes that are newly in order."""
         if offset < self.LIMIT and len(self._ahead) < 256 and len(data) > len(self._ahead.get(offset, b"")):
             self._ahead[offset] = data
         ready = b""

@@ -10,7 +10,7 @@ from zerortt.wire.tls.records import MessageReader, RecordReader
 
 
 def in_client_hello(message: bytes, psk: str = "tls13-psk") -> Iterator[Seen]:
-    """`psk` is what to call its TLS 1.3 tickets."""
+    """Yield the hello and the credentials that it presents. `psk` is the mechanism's name for TLS 1.3 tickets."""
     hello = messages.pull_client_hello(message)
     extensions, name = hello.extensions, hello.extensions.get(Extension.SERVER_NAME)
     yield SeenHello(messages.pull_server_name(name) if name else None, hello.random, hello.session_id)
@@ -26,7 +26,7 @@ def in_client_hello(message: bytes, psk: str = "tls13-psk") -> Iterator[Seen]:
 
 
 class TlsSide:
-    """One direction of a connection. It is `over` once nothing more can be read."""
+    """Reads one direction of a TLS connection. `over` is true once nothing more is readable."""
 
     def __init__(self) -> None:
         self.over = False

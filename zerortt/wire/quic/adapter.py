@@ -1,4 +1,4 @@
-"""The only file that touches aioquic's private attributes. Its minor version is pinned for that reason."""
+"""Subclasses of aioquic. Only this file uses its private attributes, which is why its minor version is pinned."""
 
 import os
 import ssl
@@ -25,7 +25,7 @@ _HELLO_START_BYTES = 16
 
 
 class _KeyExchanges(dict[int, tls.KeyExchange]):
-    """Notes the group that is looked up for the server's share."""
+    """A dictionary of key exchanges that records which group aioquic looks up for the server's share."""
 
     used: int | None = None
 
@@ -35,7 +35,7 @@ class _KeyExchanges(dict[int, tls.KeyExchange]):
 
 
 class Extensible(QuicConnection):
-    """With further transport parameters, and further frames that hold a length and that many bytes."""
+    """A QUIC connection with custom transport parameters, and custom frames that hold a length and a value."""
 
     def __init__(self, *, parameters: Mapping[int, bytes] | None = None, **arguments: Any) -> None:
         super().__init__(**arguments)
@@ -62,9 +62,9 @@ def _with_length(kind: int, value: bytes) -> bytes:
 
 
 class ObservedClient(Extensible):
-    """A client that shows what aioquic keeps to itself. It sends key shares for the first two `groups`.
+    """A QUIC client that exposes aioquic's internal state. It sends key shares for the first two `groups`.
 
-    If it does not verify the server's certificates, it keeps them in `chain` as they came.
+    If it does not verify the server's certificates, it keeps them unchanged in `chain`.
     """
 
     def __init__(self, groups: Sequence[int], **arguments: Any) -> None:
@@ -75,7 +75,7 @@ class ObservedClient(Extensible):
 
     @property
     def group(self) -> int:
-        """After a HelloRetryRequest, aioquic keeps only the exchange that was asked for."""
+        """The group that was used. After a HelloRetryRequest, aioquic keeps only the requested exchange."""
         return getattr(self.tls._key_exchanges, "used", None) or next(iter(self.tls._key_exchanges))
 
     @property
@@ -92,7 +92,7 @@ class ObservedClient(Extensible):
 
     @property
     def ending(self) -> ConnectionTerminated | None:
-        """Known at once, where the public event comes only after the draining period."""
+        """The close event, available at once. aioquic publishes it only after the draining period."""
         return self._close_event
 
     @property
@@ -132,7 +132,7 @@ class ObservedClient(Extensible):
     def _write_crypto_frame(self, builder: QuicPacketBuilder, space: QuicPacketSpace, stream: QuicStream) -> bool:
         """Repeat the hello's first bytes in each of its later packets.
 
-        ngtcp2 answers a packet without them by a Retry, so a lost or overtaken datagram would look like its policy.
+        ngtcp2 answers a packet without them with a Retry, so loss or reordering would look like a Retry policy.
         """
         sender = stream.sender
         if self._state == QuicConnectionState.FIRSTFLIGHT and 0 < sender.next_offset < len(sender._buffer):
@@ -145,20 +145,20 @@ class LenientHttp3(H3Connection):
     """An HTTP/3 client that reads only the status and Alt-Svc, and never closes the connection over a fault."""
 
     def receive(self, event: StreamDataReceived) -> list[H3Event]:
-        """Raises where `handle_event` would close the connection."""
+        """Process stream data like `handle_event`, but raise on an error instead of closing the connection."""
         return self._receive_stream_data(event)
 
     def _decode_headers(self, stream_id: int, frame_data: bytes) -> Headers:
-        """aioquic refuses fields that browsers pass over, such as `Upgrade` and values that end in a space."""
+        """Keep only the fields we read. aioquic rejects some that browsers accept: `Upgrade`, or a trailing space."""
         fields = [(name.lower(), value.strip()) for name, value in super()._decode_headers(stream_id, frame_data)]
         return [field for wanted in (b":status", b"alt-svc") for field in fields if field[0] == wanted]
 
 
 class IssuingServer(Extensible):
-    """A server that sends NEW_TOKEN, and tickets with a hint of our choice. Stock aioquic does neither.
+    """A server that sends NEW_TOKEN, and tickets with a chosen lifetime hint. Stock aioquic does neither.
 
-    Its `frames` go out with HANDSHAKE_DONE, and are chosen by the client's transport parameters.
-    A client whose token has `validated` its address is not held to the amplification limit.
+    `frames` maps the client's transport parameters to the frames that go out with HANDSHAKE_DONE. The amplification
+    limit does not apply if a token has `validated` the client's address.
     """
 
     def __init__(

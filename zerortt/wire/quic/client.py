@@ -48,7 +48,7 @@ class NotPresented(Exception):
 
 @dataclass(frozen=True, slots=True)
 class QuicSession:
-    """What resuming takes besides the ticket. 0-RTT must respect the old parameters (RFC 9000, 7.4.1)."""
+    """The state needed to resume, besides the ticket. 0-RTT must respect the old `parameters` (RFC 9000, 7.4.1)."""
 
     version: int
     suite: int
@@ -72,7 +72,7 @@ class QuicSession:
 
 @dataclass(frozen=True, slots=True)
 class Offer:
-    """A token or a ticket to present. `issued_at` is on the wall clock."""
+    """What a client offers: a version, a kind of hello, and any token or ticket. `issued_at` is wall-clock time."""
 
     version: int | None = None
     token: bytes = b""
@@ -92,9 +92,9 @@ class IssuedTicket:
 
 
 class QuicClient:
-    """Speaks HTTP/3 under the ALPN `h3`, and DNS (RFC 9250) otherwise. Without a request it only shakes hands.
+    """A client for HTTP/3 if the ALPN is `h3`, and otherwise for DNS (RFC 9250). The request is optional.
 
-    An answer that breaks HTTP/3 makes it `done` with fewer `answers`, and leaves the connection open.
+    After an answer that violates HTTP/3, the client is `done` with fewer `answers`, and the connection stays open.
     """
 
     def __init__(self, host: str, alpn: str, request: Request | None, offer: Offer, now: float) -> None:
@@ -139,7 +139,7 @@ class QuicClient:
 
     @property
     def retried(self) -> bool:
-        """By the parameter that authenticates a Retry (RFC 9000, 7.3), not by counting packets."""
+        """Whether the server sent a Retry, judged by the parameter that authenticates one (RFC 9000, 7.3)."""
         return RETRY_SOURCE_ID in self.quic.peer_parameters
 
     @property
@@ -175,12 +175,12 @@ class QuicClient:
                     self._offered_versions = without_reserved(header.supported_versions)
         with _wire_errors():
             self.quic.receive_datagram(datagram, _PEER, now)
-        self._digest()
+        self._process_events()
 
     def on_timer(self, now: float) -> None:
         with _wire_errors():
             self.quic.handle_timer(now)
-        self._digest()
+        self._process_events()
 
     def ping(self) -> None:
         with _wire_errors():
@@ -190,18 +190,18 @@ class QuicClient:
         self.quic.close(ErrorCode.H3_NO_ERROR if self._http else 0)
 
     def _begin(self) -> None:
-        with self._or_give_up_asking():
+        with self._ending_request_on_error():
             if self._alpn == "h3":
                 self._http = LenientHttp3(self.quic)
             if self._request:
                 self._ask(self._request)
 
     @contextmanager
-    def _or_give_up_asking(self) -> Iterator[None]:
-        """A fault above the transport ends the request. Tickets and tokens may still come."""
+    def _ending_request_on_error(self) -> Iterator[None]:
+        """End the request on an error above the transport layer. Tickets and tokens may still arrive."""
         try:
             yield
-        except Exception:  # those of aioquic and of its QPACK decoder have no common class
+        except Exception:  # The errors of aioquic and of its QPACK decoder have no common class.
             self.done = True
 
     def _ask(self, request: Request) -> None:
@@ -211,7 +211,7 @@ class QuicClient:
         else:
             self.quic.send_stream_data(self._stream, vector(request.message, 2), end_stream=True)
 
-    def _digest(self) -> None:
+    def _process_events(self) -> None:
         with _wire_errors():
             while event := self.quic.next_event():
                 self._on_event(event)
@@ -238,7 +238,7 @@ class QuicClient:
         elif isinstance(event, events.StreamReset) and event.stream_id == self._stream:
             self.done = True
         elif isinstance(event, events.StreamDataReceived) and not self.done:
-            with self._or_give_up_asking():
+            with self._ending_request_on_error():
                 self._on_data(event)
 
     def _on_data(self, event: events.StreamDataReceived) -> None:
@@ -268,7 +268,7 @@ class QuicClient:
 
 
 def _session_ticket(host: str, offer: Offer) -> tls.SessionTicket | None:
-    """aioquic withholds a ticket that has expired or is for another name, so it is shown neither."""
+    """Build aioquic's ticket with this host's name and no expiry. Otherwise aioquic might not present it."""
     if not (session := offer.session):
         return None
     return tls.SessionTicket(
@@ -286,7 +286,7 @@ def _session_ticket(host: str, offer: Offer) -> tls.SessionTicket | None:
 
 @contextmanager
 def _wire_errors() -> Iterator[None]:
-    """aioquic lets the errors of its own dependencies through, such as those of a broken certificate."""
+    """Re-raise any error as `WireError`. aioquic passes on those of its dependencies, as for a broken certificate."""
     try:
         yield
     except WireError:

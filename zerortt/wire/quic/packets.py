@@ -1,4 +1,4 @@
-"""What can be read of QUIC without keys, and the transport parameters."""
+"""Reading QUIC packet headers and transport parameters."""
 
 from collections.abc import Iterator
 
@@ -35,7 +35,7 @@ _OF_ONE_CONNECTION = (0x00, 0x02, 0x0F, RETRY_SOURCE_ID)  # connection IDs, and 
 
 
 def headers_in(datagram: bytes) -> Iterator[QuicHeader]:
-    """Those of the coalesced packets, up to the first that is not QUIC."""
+    """Yield the headers of a datagram's coalesced packets, up to the first packet that is not QUIC."""
     buffer = Buffer(data=datagram)
     while not buffer.eof():
         start = buffer.tell()
@@ -56,7 +56,7 @@ def pull_parameters(extension: bytes) -> dict[int, bytes]:
 
 
 def describe_parameters(parameters: dict[int, bytes]) -> dict[str, int | bool]:
-    """Numbers by name. Of the others, only that they were sent."""
+    """Map the parameters' names to their values if numeric, and otherwise to True."""
     described: dict[str, int | bool] = {}
     for kind, value in sorted(parameters.items()):
         if kind in _NUMBERS:

@@ -17,7 +17,7 @@ def push_version_probe(destination_id: bytes, source_id: bytes) -> bytes:
 
 
 def pull_versions(datagram: bytes, source_id: bytes) -> tuple[int, ...]:
-    """The versions in an answer to the probe sent from `source_id`, without the reserved ones."""
+    """Return the versions in the answer to a probe sent from `source_id`, without the reserved ones."""
     reader = Reader(datagram)
     if not reader.uint(1) & 0x80 or reader.uint(4) or reader.vector(1) != source_id:
         raise WireError("not a QUIC version negotiation")
@@ -30,7 +30,7 @@ def without_reserved(versions: Iterable[int]) -> tuple[int, ...]:
 
 
 def is_google(version: int) -> bool:
-    """Google QUIC, with its own handshake (Q) or with TLS (T)."""
+    """Return whether a version is Google QUIC, with its own handshake (Q) or with TLS (T)."""
     text = uint(version, 4)
     return text[:1] in (b"Q", b"T") and text[1:].isdigit()
 

@@ -1,1 +1,1 @@
-"""The TLS that no library offers. It is an instrument: never use it to protect data."""
+"""TLS code for what no library exposes. It is a measuring instrument: never use it to protect data."""

@@ -1,7 +1,7 @@
-"""What a TLS 1.3 client and server have in common: records, keys, the transcript and closing.
+"""The base of the TLS 1.3 client and server: records, keys, the transcript and closing.
 
-Feed bytes to `receive`, send what `take_output` gives, and read `take_data`. A role sets `_expect` to
-the method that handles its next handshake message: unbound, so that no cycle keeps a finished connection in memory.
+Feed bytes to `receive`, send what `take_output` returns, and read `take_data`. A subclass sets `_expect` to the method
+that handles the next handshake message. It is unbound, so that no cycle keeps a finished connection in memory.
 """
 
 import hmac

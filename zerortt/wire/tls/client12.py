@@ -1,4 +1,4 @@
-"""A full TLS 1.0 to 1.2 handshake by OpenSSL, while we read what it keeps to itself off the cleartext."""
+"""A full TLS 1.0 to 1.2 handshake by OpenSSL. The ticket and other details that it hides are read off the wire."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -27,7 +27,7 @@ def _context(tickets: bool, ciphers: str) -> SSL.Context:
     context.set_min_proto_version(SSL.TLS1_VERSION)
     context.set_max_proto_version(SSL.TLS1_2_VERSION)
     context.set_cipher_list(ciphers.encode())
-    # Or the machine's openssl.cnf would choose. pyOpenSSL has no public call for it.
+    # Otherwise the machine's openssl.cnf would choose the groups. pyOpenSSL has no public call for this.
     SSL._lib.SSL_CTX_set1_curves_list(context._context, _GROUPS)  # type: ignore[attr-defined]
     context.set_session_cache_mode(SSL.SESS_CACHE_OFF)
     context.set_options(SSL.OP_LEGACY_SERVER_CONNECT | SSL.OP_NO_RENEGOTIATION)
@@ -70,7 +70,7 @@ class Client12:
 
     @property
     def group(self) -> str | None:
-        """None for RSA key transport."""
+        """The name of the key exchange group, or None for RSA key transport."""
         exchange, cipher = self._key_exchange, self.cipher or ""
         if cipher.startswith("ECDHE") and exchange[:1] == bytes([NAMED_CURVE]):
             return group_name(int.from_bytes(exchange[1:3]))

@@ -38,9 +38,10 @@ class OlderVersion(WireError):
 
 @dataclass(frozen=True, slots=True)
 class Session13:
-    """What resuming takes besides the ticket. `group` spares the HelloRetryRequest that forfeits 0-RTT.
+    """The state needed to resume, besides the ticket.
 
-    `hello` is the kind that the issuer is known to take.
+    `hello` is the kind of hello that the issuer accepted. Reusing `group` avoids a HelloRetryRequest, which would
+    forfeit 0-RTT.
     """
 
     suite: int
@@ -81,7 +82,7 @@ def build_hello(
     older: bool = False,
     early_data: bool = False,
 ) -> ClientHello:
-    """An ordinary first hello, with one key share or several. `older` also offers the versions before 1.3."""
+    """Build a first ClientHello with one or more key shares. With `older`, it also offers TLS 1.0 to 1.2."""
     versions = (TLS13, TLS12, TLS11, TLS10) if older else (TLS13,)
     shares = {each.group: messages.push_key_share(each.group, each.public) for each in _all_of(share)}
     groups = (*shares, *(group for group in groups if group not in shares))
@@ -132,7 +133,7 @@ class Client13(Channel13):
         self._send_hello(hello, TLS10)
         if resumption and Extension.EARLY_DATA in hello.extensions:
             self.suite = SUITES[resumption.session.suite]
-            self._appease_middleboxes()
+            self._send_compatibility_ccs()
             self._writing = self._keys(self.suite.early_secret(resumption.session.psk), b"c e traffic")
             self.send(resumption.early_data)
 
@@ -155,7 +156,7 @@ class Client13(Channel13):
         binder = suite.binder(offer.session.psk, self._transcript + truncated)
         self._send_handshake(truncated + vector(vector(binder, 1), 2), record_version)
 
-    def _appease_middleboxes(self) -> None:
+    def _send_compatibility_ccs(self) -> None:
         if self._owes_change_cipher_spec:
             self._send_change_cipher_spec()
         self._owes_change_cipher_spec = False
@@ -214,7 +215,7 @@ class Client13(Channel13):
             share = self._make_share(Reader(wanted).uint(2))
             self._shares = {share.group: share}
             extensions[Extension.KEY_SHARE] = vector(messages.push_key_share(share.group, share.public), 2)
-        self._appease_middleboxes()
+        self._send_compatibility_ccs()
         self._send_hello(replace(self._hello, extensions=extensions), TLS12)
 
     def _on_encrypted_extensions(self, message: bytes) -> None:
@@ -246,7 +247,7 @@ class Client13(Channel13):
         master = self.suite.next_secret(self._secret)
         application_keys = self._keys(master, b"c ap traffic")
         self._read_with(self._keys(master, b"s ap traffic"))
-        self._appease_middleboxes()
+        self._send_compatibility_ccs()
         if self.early_data_accepted:
             self._send_handshake(messages.push_message(Message.END_OF_EARLY_DATA, b""))
         self._writing = self._handshake_keys

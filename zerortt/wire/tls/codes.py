@@ -17,7 +17,6 @@ class Content(IntEnum):
 
 
 class Message(IntEnum):
-    HELLO_REQUEST = 0
     CLIENT_HELLO = 1
     SERVER_HELLO = 2
     NEW_SESSION_TICKET = 4
@@ -28,6 +27,7 @@ class Message(IntEnum):
     CERTIFICATE_REQUEST = 13
     SERVER_HELLO_DONE = 14
     CERTIFICATE_VERIFY = 15
+    CLIENT_KEY_EXCHANGE = 16
     FINISHED = 20
     KEY_UPDATE = 24
     MESSAGE_HASH = 254

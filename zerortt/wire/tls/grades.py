@@ -1,4 +1,4 @@
-"""The registered suites before TLS 1.3 that need no shared secret and no DH or DSA certificate, by what they lack."""
+"""Cipher suites before TLS 1.3, grouped by weakness. Those that need a PSK or a DH or DSA certificate are omitted."""
 
 
 def _codes(numbers: str) -> tuple[int, ...]:

@@ -21,15 +21,15 @@ class Group(IntEnum):
 
 
 class Hello(Enum):
-    """Which key shares a ClientHello has. A browser's is hybrid: X25519MLKEM768 and X25519, in two packets."""
+    """The kind of ClientHello. A browser's is hybrid, with X25519MLKEM768 and X25519 shares in two packets."""
 
     CLASSIC = 0
     HYBRID = 1
 
     def groups(self, earlier: int = Group.X25519) -> tuple[int, ...]:
-        """The groups to offer, those with a key share first.
+        """Return the groups to offer, starting with those that get a key share.
 
-        A share for the group of an `earlier` handshake spares the HelloRetryRequest that forfeits 0-RTT.
+        A share for the group of an `earlier` handshake avoids a HelloRetryRequest, which would forfeit 0-RTT.
         """
         classic = sorted((group for group in Group if group != Group.X25519MLKEM768), key=lambda g: g != earlier)
         return (Group.X25519MLKEM768, *classic) if self is Hello.HYBRID else tuple(classic)
@@ -38,12 +38,12 @@ class Hello(Enum):
         return tuple(map(new_share, self.groups(earlier)[: 2 if self is Hello.HYBRID else 1]))
 
     def pack_with(self, suite: int) -> bytes:
-        """A cipher suite of TLS 1.3 and this choice, which takes the suite's unused top bit."""
+        """Encode a TLS 1.3 cipher suite, with the kind of hello in its unused top bit."""
         return uint(self.value << 15 | suite, 2)
 
     @classmethod
     def unpack_with_suite(cls, packed: int, group: int) -> tuple["Hello", int]:
-        """A session that got ML-KEM by a HelloRetryRequest needs the hybrid hello as well."""
+        """Reverse `pack_with`. A session that reached ML-KEM by a HelloRetryRequest also needs the hybrid hello."""
         return cls.HYBRID if group == Group.X25519MLKEM768 else cls(packed >> 15), packed & 0x7FFF
 
 
@@ -61,7 +61,7 @@ def group_name(code: int) -> str:
 
 @dataclass(frozen=True, slots=True)
 class KeyShare:
-    """A client's half of an exchange."""
+    """The client's half of a key exchange."""
 
     group: int
     public: bytes
@@ -83,7 +83,7 @@ def x25519_share(key: x25519.X25519PrivateKey) -> KeyShare:
 
 
 def blind_share() -> KeyShare:
-    """For a hello whose answer is never read. Any 255 bits are an X25519 key (RFC 7748, 5)."""
+    """Return a random share for a hello whose answer is never read. Any 255 bits are an X25519 key (RFC 7748, 5)."""
     return KeyShare(Group.X25519, secrets.randbits(255).to_bytes(32, "little"), lambda _: b"")
 
 
@@ -118,7 +118,7 @@ def new_share(group: int) -> KeyShare:
 
 
 def answer_share(group: int, peer: bytes) -> tuple[bytes, bytes]:
-    """A server's half: its share and the secret."""
+    """Do the server's half of a key exchange. Return its share and the shared secret."""
     if group != Group.X25519MLKEM768:
         share = new_share(group)
         return share.public, share.secret(peer)

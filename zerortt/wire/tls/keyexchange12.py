@@ -13,7 +13,6 @@ from zerortt.wire.certificates import public_key
 from zerortt.wire.tls.codes import TLS12
 from zerortt.wire.tls.groups import new_share
 
-CLIENT_KEY_EXCHANGE = 16
 NAMED_CURVE = 3  # RFC 8422, 5.4
 
 _EXPONENT_BITS = 256
@@ -21,7 +20,7 @@ _MAX_PRIME_BYTES = 1024
 
 
 def answer_key_exchange(cipher: str, certificate: bytes, server_key_exchange: bytes) -> tuple[bytes, bytes]:
-    """The body of ClientKeyExchange, and the premaster secret. `cipher` is under OpenSSL's name."""
+    """Return the body of ClientKeyExchange and the premaster secret. `cipher` is OpenSSL's name for the suite."""
     reader = Reader(server_key_exchange)
     if cipher.startswith("ECDHE"):
         if reader.uint(1) != NAMED_CURVE:

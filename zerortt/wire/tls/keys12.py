@@ -22,7 +22,7 @@ _BLOCK = 16
 
 @dataclass(frozen=True, slots=True)
 class Parameters:
-    """A session's version and its cipher suite, under OpenSSL's name for it."""
+    """A session's version and cipher suite. `cipher` is OpenSSL's name for the suite."""
 
     version: int
     cipher: str
@@ -54,7 +54,7 @@ class Parameters:
         return self.prf(master, label + self.digest(transcript), 12)
 
     def keys(self, master: bytes, client_random: bytes, server_random: bytes) -> tuple["Keys", "Keys"]:
-        """The client's keys and the server's."""
+        """Derive the client's keys and the server's keys."""
         mac_bytes = hashlib.new(self.mac).digest_size if self.mac else 0
         key_bytes = 16 if "AES128" in self.cipher else 32
         iv_bytes = _BLOCK if self.mac else 12 if "CHACHA20" in self.cipher else 4
@@ -107,7 +107,7 @@ class Keys:
 
 
 class _AeadKeys(Keys):
-    """AES sends eight bytes of the nonce (RFC 5288, 6655); ChaCha20 derives all of it (RFC 7905)."""
+    """AEAD protection. AES sends eight bytes of the nonce (RFC 5288, 6655); ChaCha20 derives all of it (RFC 7905)."""
 
     def _aead(self, explicit: bytes) -> tuple[AESGCM | AESCCM | ChaCha20Poly1305, bytes]:
         cipher = self._parameters.cipher
@@ -128,7 +128,7 @@ class _AeadKeys(Keys):
 
 
 class _CbcKeys(Keys):
-    """TLS 1.0 chains the IV from record to record; RFC 7366 moves the MAC outside the encryption."""
+    """CBC protection. TLS 1.0 chains the IV from record to record; RFC 7366 moves the MAC outside the encryption."""
 
     def _tag(self, kind: int, data: bytes) -> bytes:
         assert self._parameters.mac

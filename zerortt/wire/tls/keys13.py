@@ -42,7 +42,7 @@ class Suite:
         return hmac.digest(zeros, psk or zeros, self.hash)
 
     def next_secret(self, secret: bytes, entropy: bytes | None = None) -> bytes:
-        """From the early secret to the handshake secret, and from that to the master secret."""
+        """Derive the handshake secret from the early secret, or the master secret from the handshake secret."""
         return hmac.digest(self.derive(secret, b"derived", b""), entropy or bytes(self.hash_bytes), self.hash)
 
     def finished(self, secret: bytes, transcript: bytes) -> bytes:

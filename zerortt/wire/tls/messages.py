@@ -1,6 +1,6 @@
 """TLS handshake messages and extensions (RFC 8446, 4; RFC 5246, 7.4).
 
-`pull_x` takes a whole message with its header and `push_x` gives one.
+`pull_x` takes a whole message with its header and `push_x` returns one.
 """
 
 from collections.abc import Iterable, Mapping
@@ -41,7 +41,7 @@ class ServerHello:
 
 @dataclass(frozen=True, slots=True)
 class NewSessionTicket:
-    """The TLS 1.3 form. TLS 1.2 has only `hint_s` and `ticket`. `extensions` are those besides early data."""
+    """A ticket message. TLS 1.2 has only `hint_s` and `ticket`. `extensions` excludes early data."""
 
     hint_s: int
     ticket: bytes
@@ -69,7 +69,7 @@ def push_extensions(extensions: Extensions) -> bytes:
 
 
 def pull_extensions(reader: Reader) -> dict[int, bytes]:
-    """The block that ends a message. Before TLS 1.3 it may be absent."""
+    """Decode the extensions that end a message. Before TLS 1.3 the block may be absent."""
     extensions: dict[int, bytes] = {}
     block = reader.block(2) if reader else reader
     while block:
@@ -96,7 +96,7 @@ def pull_client_hello(message: bytes) -> ClientHello:
 
 
 def padded(hello: ClientHello) -> ClientHello:
-    """The hello outside the 256 to 511 bytes at which some load balancers hang (RFC 7685)."""
+    """Pad a hello so that its size is not between 256 and 511 bytes, where some load balancers hang (RFC 7685)."""
     extensions = {kind: value for kind, value in hello.extensions.items() if kind != Extension.PADDING}
     variable = len(hello.session_id) + 2 * len(hello.suites) + 4 * len(extensions) + sum(map(len, extensions.values()))
     size = _FIXED_HELLO_BYTES + variable
@@ -140,7 +140,7 @@ def pull_ticket13(message: bytes) -> NewSessionTicket:
 
 
 def pull_ticket12(message: bytes) -> NewSessionTicket | None:
-    """None for the empty ticket of a server that changed its mind (RFC 5077, 3.3)."""
+    """Decode a TLS 1.2 ticket. Return None if it is empty, which a server may send instead (RFC 5077, 3.3)."""
     reader = pull_message(message, Message.NEW_SESSION_TICKET)
     hint_s, ticket = reader.uint(4), reader.vector(2)
     return NewSessionTicket(hint_s, ticket) if ticket else None

@@ -1,4 +1,4 @@
-"""Asking a server what it would agree to before TLS 1.3, without finishing a handshake."""
+"""Asking a server which parameters it would choose in TLS 1.2 or older, without finishing a handshake."""
 
 import os
 from collections.abc import Sequence
@@ -41,7 +41,7 @@ def _hello_body(name: str | None, version: int, suites: Sequence[int], methods: 
 
 
 class Offer12:
-    """It is `established` once the server has said all that it chose."""
+    """A client that only sends a hello. It is `established` once the server's first flight is complete."""
 
     def __init__(
         self, name: str | None, suites: Sequence[int], version: int = TLS12, *, compress: bool = False
@@ -87,7 +87,7 @@ def push_dtls_hello(name: str | None) -> bytes:
 
 
 def asks_for_cookie(datagram: bytes) -> bool:
-    """Of the answer to a first DTLS hello: true for HelloVerifyRequest, and false for ServerHello."""
+    """Return whether the answer to a first DTLS hello is a HelloVerifyRequest rather than a ServerHello."""
     record = Reader(datagram)
     if record.take(_DTLS_HEADER_BYTES)[:2] != bytes([Content.HANDSHAKE, DTLS12 >> 8]):
         raise WireError("not a DTLS handshake")

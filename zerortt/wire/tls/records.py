@@ -22,7 +22,7 @@ class RecordReader:
         self._buffer = bytearray()
 
     def feed(self, data: bytes) -> Iterator[Record]:
-        """The records that `data` completes."""
+        """Yield the records that `data` completes."""
         buffer = self._buffer
         buffer += data
         while buffer:
@@ -49,7 +49,7 @@ class MessageReader:
         return bool(self._buffer)
 
     def feed(self, data: bytes) -> Iterator[bytes]:
-        """The handshake messages that `data` completes, each with its four-byte header."""
+        """Yield the handshake messages that `data` completes, each with its four-byte header."""
         buffer = self._buffer
         buffer += data
         while len(buffer) >= 4:
@@ -77,7 +77,7 @@ def push_alert(code: AlertCode) -> bytes:
 
 
 def pull_alert(body: bytes) -> bool:
-    """Whether the alert is close_notify. Other warnings pass; a fatal alert is raised."""
+    """Return whether the alert is close_notify. Other warnings are ignored, and a fatal alert raises `Alert`."""
     if len(body) != 2:
         raise WireError("a malformed alert")
     level, code = body

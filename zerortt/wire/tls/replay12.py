@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from zerortt.wire.buffer import Reader, WireError, uint, vector
 from zerortt.wire.tls import messages
 from zerortt.wire.tls.codes import TLS10, AlertCode, Content, Extension, Message
-from zerortt.wire.tls.keyexchange12 import CLIENT_KEY_EXCHANGE, answer_key_exchange
+from zerortt.wire.tls.keyexchange12 import answer_key_exchange
 from zerortt.wire.tls.keys12 import Keys, Parameters
 from zerortt.wire.tls.messages import NewSessionTicket, ServerHello
 from zerortt.wire.tls.records import (
@@ -28,7 +28,7 @@ from zerortt.wire.tls.records import (
 
 @dataclass(frozen=True, slots=True)
 class Session12:
-    """`hello` is the first ClientHello: servers refuse a resumption that changes its parameters."""
+    """The state needed to resume. It includes the first `hello`, since servers refuse a change of its parameters."""
 
     version: int
     suite: int
@@ -47,7 +47,11 @@ class Session12:
 
 
 class Replay12:
-    """`session` is the one presented, until a full handshake replaces it. `gives_up` means that we cancel that."""
+    """A client that presents a session ID or ticket.
+
+    `session` is the presented session until a full handshake replaces it. `gives_up` means that the server declined,
+    and that we cancel its full handshake.
+    """
 
     def __init__(self, session: Session12, name: str | None, token: bytes, *, by_ticket: bool) -> None:
         self.established = False
@@ -150,7 +154,7 @@ class Replay12:
         answer, premaster = answer_key_exchange(parameters.cipher, certificate, offered)
         if Message.CERTIFICATE_REQUEST in flight:
             self._send(messages.push_message(Message.CERTIFICATE, vector(b"", 3)))
-        self._send(uint(CLIENT_KEY_EXCHANGE, 1) + vector(answer, 3))
+        self._send(messages.push_message(Message.CLIENT_KEY_EXCHANGE, answer))
         if Extension.EXTENDED_MASTER_SECRET in hello.extensions:  # RFC 7627, 4
             seed = b"extended master secret" + parameters.digest(self._transcript)
         else:

@@ -1,4 +1,4 @@
-"""A TLS 1.3 server with early data, which pyOpenSSL cannot give the lab."""
+"""A TLS 1.3 server for the lab. It supports early data, which pyOpenSSL does not."""
 
 import hmac
 import os
@@ -21,7 +21,7 @@ _AGE_TOLERANCE_S = 5  # early data needs a plausible ticket age (RFC 8446, 8.3)
 
 @dataclass(frozen=True, slots=True)
 class TicketState:
-    """What a ticket stands for."""
+    """The session state that a ticket stands for."""
 
     session: Session13
     name: str
@@ -30,7 +30,7 @@ class TicketState:
 
 
 class TicketPolicy(Protocol):
-    """The server's policy: what goes into a ticket, and which tickets it honours."""
+    """Decides what goes into a ticket, and which tickets the server honours."""
 
     def issue(self, state: TicketState) -> bytes: ...
 
@@ -39,7 +39,7 @@ class TicketPolicy(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class ServerConfig:
-    """Each of `leaf_extensions` goes beside the certificate, to a client that offers it."""
+    """A server's settings. Each of `leaf_extensions` is sent with the certificate if the client offers it."""
 
     chain: tuple[bytes, ...]
     key: SigningKey
@@ -81,7 +81,7 @@ class Server13(Channel13):
         self._write(Content.HANDSHAKE, messages.push_ticket13(ticket))
 
     def _on_record(self, record: Record) -> None:
-        """Pass over early data that was declined (RFC 8446, 4.2.10)."""
+        """Handle a record, skipping early data that was declined (RFC 8446, 4.2.10)."""
         skippable = self._skip_early_data and record.kind == Content.APPLICATION_DATA
         if skippable and self._reading is None:
             return
@@ -104,7 +104,7 @@ class Server13(Channel13):
         if hello.extensions.get(Extension.COOKIE, b"") != self._retry_cookie:
             raise self._refuse(AlertCode.ILLEGAL_PARAMETER)
         if share is None:
-            self._ask_again(hello)
+            self._send_hello_retry(hello)
             return
         psk = self._redeem(hello, before + message)
         early_secret = self.suite.early_secret(psk)
@@ -118,7 +118,7 @@ class Server13(Channel13):
         self._send_flight(self.suite.next_secret(early_secret, entropy))
 
     def _negotiate(self, hello: ClientHello) -> bytes | None:
-        """Choose the parameters, and give the client's share for the chosen group if it sent one."""
+        """Choose the parameters, and return the client's share for the chosen group if it sent one."""
         config, offered = self._config, hello.extensions
         self.offered = offered
         if TLS13 not in Reader(offered.get(Extension.SUPPORTED_VERSIONS, b"\0")).block(1).uints(2):
@@ -138,16 +138,16 @@ class Server13(Channel13):
         self.suite, self._group = SUITES[suite], group
         return shares.get(group)
 
-    def _ask_again(self, hello: ClientHello) -> None:
+    def _send_hello_retry(self, hello: ClientHello) -> None:
         if self._retry_cookie:
             raise self._refuse(AlertCode.ILLEGAL_PARAMETER)
         self._restart_transcript()
         self._retry_cookie = vector(os.urandom(16), 2)
-        wishes: dict[int, bytes] = {
+        requested: dict[int, bytes] = {
             Extension.KEY_SHARE: uint(self._group, 2),
             Extension.COOKIE: self._retry_cookie,
         }
-        self._send_hello(hello, messages.RETRY_RANDOM, wishes)
+        self._send_hello(hello, messages.RETRY_RANDOM, requested)
 
     def _redeem(self, hello: ClientHello, transcript: bytes) -> bytes | None:
         if Extension.PRE_SHARED_KEY not in hello.extensions:

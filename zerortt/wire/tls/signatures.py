@@ -1,4 +1,4 @@
-"""CertificateVerify (RFC 8446, 4.4.3)."""
+"""Signing and checking CertificateVerify messages (RFC 8446, 4.4.3)."""
 
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes
@@ -29,7 +29,7 @@ def _pss(algorithm: hashes.HashAlgorithm) -> padding.PSS:
 
 
 def push_certificate_verify(key: SigningKey, transcript_hash: bytes) -> bytes:
-    """Signed with an RSA or a P-256 key."""
+    """Build the message, signed with an RSA or a P-256 key."""
     content, sha256 = _content(transcript_hash), hashes.SHA256()
     if isinstance(key, rsa.RSAPrivateKey):
         scheme, signature = 0x0804, key.sign(content, _pss(sha256), sha256)

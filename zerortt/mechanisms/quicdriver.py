@@ -1,4 +1,4 @@
-"""Driving a QUIC client over a channel: its datagrams, its timers, and how long to wait for what."""
+"""Running a sans-IO QUIC client on a socket."""
 
 import time
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from aioquic.quic.packet import QuicPacketType
 
-from zerortt.mechanisms.tls import CLOSE_PATIENCE_S
+from zerortt.mechanisms.tls import CLOSE_TIMEOUT_S
 from zerortt.model import Failure, Status
 from zerortt.net import clock, runclock
 from zerortt.net.channel import Channel, failure_of
@@ -14,15 +14,17 @@ from zerortt.wire.buffer import Refusal, WireError
 from zerortt.wire.exchange import Request
 from zerortt.wire.quic.client import Closed, NotPresented, Offer, QuicClient
 
-MOST_AMPLIFICATION = 3  # RFC 9000, 8.1
+MAX_AMPLIFICATION = 3  # RFC 9000, 8.1
 
 _QUIET_S = 0.02  # a flight has ended when nothing came for this long
-_STRAGGLER_S = 0.05
+_LATE_PACKET_S = 0.05
 _MAX_KEPT = 255
 _FLIGHT = {QuicPacketType.HANDSHAKE, QuicPacketType.RETRY}
 
 
-class Flow:
+class QuicDriver:
+    """Moves a client's datagrams, fires its timers, and records when answers, tickets and tokens arrive."""
+
     def __init__(self, channel: Channel, host: str, alpn: str, request: Request | None, offer: Offer) -> None:
         self.handshake_ms: float | None = None
         self.amplification: float | None = None
@@ -40,8 +42,8 @@ class Flow:
         except NotPresented:
             raise Failure(Status.LOCAL_ERROR, "aioquic would not present the ticket") from None
 
-    async def shake_hands(self, *, measure_amplification: bool, patience_s: float | None = None) -> None:
-        """The server has `patience_s` for its ServerHello, and until the deadline for the rest."""
+    async def handshake(self, *, measure_amplification: bool, patience_s: float | None = None) -> None:
+        """Run the handshake. The server has `patience_s` for its ServerHello, and until the deadline for the rest."""
         self._measuring = measure_amplification
         try:
             if patience_s is not None:
@@ -60,7 +62,7 @@ class Flow:
                 raise
 
     async def collect(self, *, needs_answer: bool) -> Failure | None:
-        """Wait for the answer, tickets and tokens, then close. A failure means that one of them may yet have come."""
+        """Wait for the answer, tickets and tokens, then close. Return any failure that may have cut them off."""
         client, problem = self.client, None
 
         def has_both() -> bool:
@@ -70,16 +72,16 @@ class Flow:
             await self._run(lambda: client.quic.confirmed)
             give_up = clock.now() + self._channel.left_s / 2
             with suppress(TimeoutError):
-                soon = give_up if needs_answer else min(give_up, clock.now() + CLOSE_PATIENCE_S)
+                soon = give_up if needs_answer else min(give_up, clock.now() + CLOSE_TIMEOUT_S)
                 await self._run(lambda: client.done, soon)
-            with suppress(TimeoutError):  # They may come only with the answer.
+            with suppress(TimeoutError):  # Tickets and tokens may come only with the answer.
                 await self._run(lambda: client.done or has_both(), give_up)
             # Two round trips make the server notice and repair the loss of a packet that held one of them.
             while not has_both() and (answered := client.pings_answered) < 2:
                 client.ping()
                 await self._run(lambda: has_both() or client.pings_answered > answered)
             with suppress(TimeoutError):
-                await self._run(has_both, clock.now() + _STRAGGLER_S + (self.handshake_ms or 0) / 1000)
+                await self._run(has_both, clock.now() + _LATE_PACKET_S + (self.handshake_ms or 0) / 1000)
             if not (client.done or has_both()):
                 problem = Failure(Status.TIMEOUT, "no answer to the request, with which a ticket or token may come")
         except (OSError, WireError) as error:
@@ -88,23 +90,23 @@ class Flow:
         await self._close()
         return problem
 
-    async def _run(self, over: Callable[[], bool], until: float | None = None) -> None:
-        """Raises TimeoutError at `until` or the deadline."""
+    async def _run(self, is_done: Callable[[], bool], until: float | None = None) -> None:
+        """Exchange datagrams until `is_done`. Raises TimeoutError at `until` or at the deadline."""
         until = min(until or self._channel.deadline, self._channel.deadline)
-        while not over():
+        while not is_done():
             self.client.raise_if_ended()
             await self._flush()
-            if over():
+            if is_done():
                 return
             timer = self.client.quic.get_timer()
             try:
-                self._take(await self._channel.receive(min(until, max(timer or until, clock.now() + 0.001))))
+                self._receive(await self._channel.receive(min(until, max(timer or until, clock.now() + 0.001))))
             except TimeoutError:
                 if clock.now() >= until:
                     raise
                 self.client.on_timer(clock.now())
 
-    def _take(self, datagram: bytes) -> None:
+    def _receive(self, datagram: bytes) -> None:
         client, now = self.client, clock.now()
         self._received += len(datagram)
         try:
@@ -120,7 +122,7 @@ class Flow:
     async def _flush(self) -> None:
         datagrams = self.client.take_datagrams(clock.now())
         if self._measuring and datagrams and self.client.heard - {QuicPacketType.VERSION_NEGOTIATION}:
-            await self._hear_out_the_flight()
+            await self._measure_amplification()
             datagrams += self.client.take_datagrams(clock.now())
         self._hello_repeated |= bool(datagrams and self._sent and not self.client.heard)
         for datagram in datagrams:
@@ -128,20 +130,21 @@ class Flow:
             self._datagrams_sent += 1
             await self._channel.send(datagram)
 
-    async def _hear_out_the_flight(self) -> None:
-        """Hold our first reply back until the server pauses. The pause is ours, so it is taken off the clock.
+    async def _measure_amplification(self) -> None:
+        """Delay our first reply until the server pauses, and compare the bytes received with the bytes sent.
 
-        Any reply may prove our address, if only by the server's connection ID (RFC 9000, 8.1). Of a repeated hello,
-        the server may have missed a part, so the ratio is then kept only if it breaks the limit even so.
+        Any reply may validate our address, if only by the server's connection ID (RFC 9000, 8.1). The delay is left out
+        of the timings. If the hello was repeated, the server may have missed part of it, so the ratio is then kept only
+        if it still exceeds the limit.
         """
         self._measuring = False
         with suppress(TimeoutError):
             while True:
                 last_heard = time.monotonic()
-                self._take(await self._channel.receive(clock.now() + _QUIET_S))
+                self._receive(await self._channel.receive(clock.now() + _QUIET_S))
         self._started += time.monotonic() - last_heard
         ratio = self._received / self._sent
-        if self.client.heard & _FLIGHT and (ratio > MOST_AMPLIFICATION or not self._hello_repeated):
+        if self.client.heard & _FLIGHT and (ratio > MAX_AMPLIFICATION or not self._hello_repeated):
             self.unvalidated_bytes, self.amplification = self._received, round(ratio, 3)
 
     async def _close(self) -> None:
