@@ -1,1 +1,1 @@
-"""What a paper's reviewers need, and nothing that must not be published."""
+"""Bundles: results packed for publication, without opted-out hosts or the author's identity."""

@@ -1,4 +1,4 @@
-"""What tells of a database's author, and how to find it in text."""
+"""The addresses, names and folders that identify a database's author, and how to find and replace them in text."""
 
 import ipaddress
 import os
@@ -12,22 +12,23 @@ from typing import Any
 
 from zerortt.bundles.pseudonyms import Address, Pseudonyms
 from zerortt.store.reader import StoreReader
-from zerortt.store.tables import STORED, Run
+from zerortt.store.redaction import Scope, distinct_rows
+from zerortt.store.tables import Run
 
 ADDRESS_OPTIONS = ("source", "resolver", "server", "listen")
-NAME_OPTIONS = ("zone", "whoami", "controls", "tfo_controls", "cluster")
+_NAME_OPTIONS = ("zone", "whoami", "controls", "tfo_controls", "cluster")
 
 _ADDRESS = re.compile(r"(?<![\w:])(?:[0-9a-fA-F]{0,4}:){2,8}[0-9a-fA-F.]*|(?<![0-9.])[0-9]{1,3}(?:\.[0-9]{1,3}){3}")
 _TOKEN = re.compile(r"[\w-]+(?:\.[\w-]+)*")
 _HOST = re.compile(r"(?:\w+://|mailto:)?(?:[^@/]*@)?([\w.-]*)")
 _FOLDERS = re.compile(r"(?<![\w/.-])(?:~[\w-]*|\.{1,2})?/(?:[^\s/'\"]+/)+")
 _HOME = re.compile(r"/(?:home|Users)/([^/]+)")
-_TELLS_NOTHING = {"root", "zerortt", "localhost"}
+_GENERIC_NAMES = {"root", "zerortt", "localhost"}
 _SHORTEST_WORD = 3
 
 
 class Identity:
-    """The author's addresses, names and folders, as all of a database's runs and this machine show them."""
+    """The author's addresses, names and folders, collected from a database's runs and from this machine."""
 
     def __init__(self, store: StoreReader, runs: Sequence[Run], db: Path) -> None:
         self.addresses: set[Address] = set()
@@ -40,13 +41,13 @@ class Identity:
         for run in runs:
             self._add_run(run)
             machines.update(texts_in(run.options.get("vantage")))
-        for table in (table for table in STORED if table.placed):
-            machines.update(name for (name,) in store.fetch(f"SELECT DISTINCT vantage FROM {table.name}") if name)
-        for (source,) in store.fetch("SELECT DISTINCT source FROM attempts WHERE source NOTNULL"):
-            self.addresses.update(addresses_in(source))
-        for control in store.fetch("SELECT DISTINCT host, address FROM attempts WHERE target = 0"):
-            self.names.add(control[0])
-            self.addresses.update(addresses_in(control[1] or ""))
+        for table in (table for table in store.stored_tables if table.placed):
+            machines.update(name for (name,) in distinct_rows(store, table, ["vantage"]) if name)
+        for (source,) in distinct_rows(store, store.tables["attempts"], ["source"]):
+            self.addresses.update(addresses_in(source or ""))
+        for host, address in distinct_rows(store, store.tables["attempts"], ("host", "address"), Scope.CONTROLS):
+            self.names.add(host)
+            self.addresses.update(addresses_in(address or ""))
         for machine in (part for vantage in machines for part in vantage.split("/", 1)):
             self.addresses.update(addresses_in(machine))
             if _TOKEN.fullmatch(machine):
@@ -55,27 +56,27 @@ class Identity:
                 self.phrases.add(machine)
         self.names.update(user for folder in self.folders for user in _HOME.findall(folder))
         self.names = {name.lower() for name in self.names if len(name) >= _SHORTEST_WORD and re.search(r"[^\d.]", name)}
-        self.names -= _TELLS_NOTHING
+        self.names -= _GENERIC_NAMES
         self.folders = {folder for folder in self.folders if folder.count("/") > 1}
 
     def _add_run(self, run: Run) -> None:
         options = run.options
-        for text in texts_in([run.source, run.resolver, *map(options.get, (*ADDRESS_OPTIONS, *NAME_OPTIONS))]):
+        for text in texts_in([run.source, run.resolver, *map(options.get, (*ADDRESS_OPTIONS, *_NAME_OPTIONS))]):
             self.addresses.update(addresses_in(text))
-        self.names.update(map(host_in, texts_in([*map(options.get, (*NAME_OPTIONS, "contact"))])))
+        self.names.update(map(host_in, texts_in([*map(options.get, (*_NAME_OPTIONS, "contact"))])))
         self.names.update(texts_in(options.get("nonce")))
         self.phrases.update(text.removeprefix("mailto:") for text in texts_in(options.get("contact")))
         paths = texts_in([value for key, value in options.items() if key != "doh_path"])
         self.folders.update(str(Path(path).parent) for path in paths if path.startswith("/"))
 
     def has_name(self, name: str) -> bool:
-        """Whether it is one of the author's names, or lies below one of the author's domains."""
+        """Return whether `name` is one of the author's names, or lies below one of the author's domains."""
         labels = name.lower().split(".")
         return name.lower() in self.names or any(".".join(labels[at:]) in self.names for at in range(len(labels) - 1))
 
 
 class Scrubber:
-    """Replaces the author's traces in text. The names and addresses of `targets` stay, unless they are the author's.
+    """Replaces the author's identity in text. The names and addresses of `targets` stay, unless they are the author's.
 
     Any other address is replaced, since a worker's resolver, or one that a run has left, is recorded nowhere else.
     """
@@ -94,7 +95,7 @@ class Scrubber:
         return _TOKEN.sub(lambda found: self._name(found[0]), self.addresses(text, keep_targets=True))
 
     def label(self, text: str) -> str:
-        """What people have named, such as `alice-top.csv`, may have the author's name in the middle of a word."""
+        """Scrub a name that a person chose. The author's may be inside a word there, as in `alice-top.csv`."""
         if host_in(text) in self._targets:
             return text
         text = self._phrases.sub(lambda found: self._pseudonyms.word("text", found[0]), text)
@@ -122,17 +123,17 @@ def addresses_in(text: str) -> list[Address]:
 
 
 def words_in(text: str) -> set[str]:
-    """Whatever could be a name or an address, spelled as the tables do."""
+    """Return every word that could be a name or an address, spelled as in the tables."""
     return {*_TOKEN.findall(text.lower()), *map(str, addresses_in(text))}
 
 
 def host_in(text: str) -> str:
-    """The host of a URL, of an e-mail address or of `host:port`."""
+    """Return the host of a URL, of an e-mail address or of `host:port`."""
     return found[1].lower() if (found := _HOST.match(text)) else ""
 
 
 def texts_in(value: Any) -> Iterator[str]:
-    """The strings in a JSON value."""
+    """Yield the strings in a JSON value."""
     if isinstance(value, str):
         yield value
     elif isinstance(value, list | tuple | dict):
@@ -141,7 +142,7 @@ def texts_in(value: Any) -> Iterator[str]:
 
 
 def _leading_address(found: str) -> tuple[Address | None, str]:
-    """The address and the rest, since the pattern of an IPv6 address takes in a port or punctuation behind it."""
+    """Split a match into the address and the port or punctuation that the IPv6 pattern takes in behind it."""
     for text in (found, found.rstrip("."), found.rpartition(":")[0]):
         with suppress(ValueError):
             address = ipaddress.ip_address(text)

@@ -1,129 +1,134 @@
-"""Taking those who opted out out of a copy of a database."""
+"""Removing everyone who opted out from the copy of a database that becomes a bundle."""
 
 import ipaddress
-import json
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from typing import Any
 
+from zerortt.bundles.pseudonyms import Address
 from zerortt.model import Failure, OptOuts
-from zerortt.net.policy import OPTED_OUT, Policy
+from zerortt.net.policy import SPECIAL, Policy, Ranges
 from zerortt.readers.names import BadValue, parse_name
+from zerortt.store import redaction
+from zerortt.store.redaction import Scope, TargetKey, distinct_rows
 from zerortt.store.schema import Kind
-from zerortt.store.tables import STORED, TABLES
 from zerortt.store.writer import StoreWriter
 
-_WORD = re.compile(r"(?:[0-9a-fA-F]*:){2,}[0-9a-fA-F.]*|[\w-]+(?:\.[\w-]+)+")  # an address or a name
-_ABOUT_A_TARGET = ("host", "name", "address", "issuer_address", "issuer_name", "via", "quic_name")
+_NAME_OR_ADDRESS = re.compile(r"(?:[0-9a-fA-F]*:){2,}[0-9a-fA-F.]*|[\w-]+(?:\.[\w-]+)+")
+_MAX_LABELS = 127
+# Columns with text that people wrote, such as file names.
 _FREE_TEXT = {"runs": ("name", "lists", "options", "notes", "doubts"), "lists": ("lists",), "pages": ("recording",)}
-_ATLAS_ADDRESSES = {"resolver_rtts": ("resolver", "outward"), "server_rtts": ("resolver",)}
 
 
-class Withholding:
-    """Besides `opt_outs`, it knows those that the runs met, which a file may since have lost."""
+class OptOutRemover:
+    """Removes those in `opt_outs`, and those whom any run refused to contact, since a file may have lost their line."""
 
     def __init__(self, store: StoreWriter, opt_outs: OptOuts) -> None:
         self._store = store
-        self._stand_ins: dict[str, str] = {}
-        self._tied: set[str] = set()
-        met = {
-            word
-            for table in STORED
-            if table.placed and "detail" in (column.name for column in table.columns)
-            for (detail,) in store.fetch(
-                f"SELECT DISTINCT detail FROM {table.name} WHERE detail LIKE ?", f"%{OPTED_OUT}%"
-            )
-            for word in re.findall(rf"(\S+){OPTED_OUT}", detail)
+        self._placeholders: dict[str, str] = {}
+        self._aliases: set[str] = set()
+        self._refused_targets: set[TargetKey] = set()
+        self._allowed = {
+            run.run: Ranges(map(ipaddress.ip_network, run.options.get("allow") or ())) for run in store.runs()
         }
-        addresses = {word: address for word in met if (address := _address(word))}
+        refused = set(self._find_refusals())
+        addresses = {word: address for word in refused if (address := _address(word))}
         networks = frozenset(map(ipaddress.ip_network, addresses.values()))
-        self._opt_outs = opt_outs | OptOuts(networks, frozenset(met - addresses.keys()))
-        self._policy = Policy((), self._opt_outs)
-        self._covers = lru_cache(maxsize=2**16)(self._is_covered)
+        self._policy = Policy((), opt_outs | OptOuts(networks, frozenset(refused - addresses.keys())))
+        self._has_opted_out = lru_cache(maxsize=2**16)(self._check)
 
     def apply(self) -> Counter[int]:
-        """Their targets' rows go. Where another row names one, a stand-in takes its place. Gives the targets by run."""
-        if self._opt_outs == OptOuts():
+        """Delete their targets, put placeholders where other rows name them, and return each run's deleted count."""
+        if self._policy.opt_outs == OptOuts() and not self._refused_targets:
             return Counter()
         store = self._store
-        store.define("covered", self._covers)
-        store.define("withheld", self._withheld)
-        store.define("scrubbed", self._scrubbed)
-        store.define("scrubbed_json", lambda cell: cell and json.dumps(self._scrubbed(json.loads(cell))))
-        self._tie(store.fetch("SELECT DISTINCT host FROM dns WHERE covered(owner) OR aliases != withheld(aliases)"))
-        gone = self._remove_targets()
-        self._tie(store.fetch("SELECT host FROM gone EXCEPT SELECT host FROM hosts"))
-        for table, columns in _ATLAS_ADDRESSES.items():
-            store.fetch(f"DELETE FROM {table} WHERE {' OR '.join(f'covered({column})' for column in columns)}")
-        for declared in STORED:
-            for column in declared.columns:
-                if column.kind in (Kind.TEXT, Kind.LIST, Kind.OBJECT) and not column.is_enum:
-                    cell, how = f'"{column.name}"', "withheld"
-                    if column.name in _FREE_TEXT.get(declared.name, ()):
-                        how = "scrubbed" if column.kind == Kind.TEXT else "scrubbed_json"
-                    store.fetch(f"UPDATE {declared.name} SET {cell} = {how}({cell}) WHERE {cell} != {how}({cell})")
-        return gone
-
-    def _tie(self, rows: Iterable[tuple[str]]) -> None:
-        """These names lead to someone who opted out, by an alias or by their address. Those below them need not."""
-        self._tied.update(host for (host,) in rows)
-        self._covers.cache_clear()
-
-    def _remove_targets(self) -> Counter[int]:
-        store, tables = self._store, [TABLES["hosts"], *(table for table in STORED if table.placed)]
-        store.fetch("CREATE TEMP TABLE gone (run, target, host, UNIQUE (run, target, host))")
-        for table in tables:
-            names = [column.name for column in table.columns]
-            tests = [f"covered({name})" for name in _ABOUT_A_TARGET if name in names]
-            tests += [f"detail LIKE '%{OPTED_OUT}%'"] * ("detail" in names and table.name != "dns")
-            store.fetch(
-                f"INSERT OR IGNORE INTO gone SELECT run, target, host FROM {table.name} WHERE {' OR '.join(tests)}"
-            )
-        # Controls all have the number 0, so the host is compared too.
-        for table in tables:
-            store.fetch(f"DELETE FROM {table.name} WHERE (run, target, host) IN gone")
-        imported = store.fetch(
-            "SELECT run, count(*) FROM pages WHERE covered(site) AND (run, page, site) NOT IN gone GROUP BY run"
+        chains = distinct_rows(store, store.tables["dns"], ("host", "owner", "aliases"))
+        self._add_aliases(
+            [
+                host
+                for host, owner, aliases in chains
+                if any(map(self._has_opted_out, [owner or "", *_NAME_OR_ADDRESS.findall(aliases or "")]))
+            ]
         )
-        for name in ("page_hosts", "pages"):
-            store.fetch(f"DELETE FROM {name} WHERE covered(site) OR (run, page, site) IN gone")
-        probed = store.fetch("SELECT run, count(DISTINCT target) FROM gone WHERE target GROUP BY run")
-        return Counter(dict(probed)) + Counter(dict(imported))
+        deleted = redaction.delete_targets(store, self._refused_targets, self._has_opted_out)
+        self._add_aliases(redaction.deleted_hosts(store))
+        redaction.delete_atlas_resolvers(store, self._has_opted_out)
+        for table in store.stored_tables:
+            for column in table.columns:
+                if column.name in _FREE_TEXT.get(table.name, ()):
+                    redaction.rewrite_text(store, table, column, self._replace_inside_words)
+                elif column.kind in (Kind.TEXT, Kind.LIST, Kind.OBJECT) and not column.is_enum:
+                    redaction.rewrite_text(store, table, column, self._replace_words)
+        return Counter(run for run, _ in {(run, target) for run, target, _ in deleted if target})
 
-    def _is_covered(self, word: str | None) -> bool:
-        if word in self._tied:
+    def _find_refusals(self) -> Iterator[str]:
+        """Yield the names and addresses that runs refused to contact for having opted out, and note their targets."""
+        store = self._store
+        for table in (t for t in store.stored_tables if t.placed and "status" in (c.name for c in t.columns)):
+            rows = distinct_rows(store, table, ("run", "target", "host", "name", "address", "detail"), Scope.BLOCKED)
+            for run, target, host, name, address, detail in rows:
+                if refused := self._refused(run, detail, host, name):
+                    yield refused
+                # Only an opt-out blocks a name before it has an address. In `dns`, it may be a name server's.
+                if (refused or not address) and table.name != "dns":
+                    self._refused_targets.add((run, target, host))
+        pages = distinct_rows(store, store.tables["pages"], ("run", "detail", "site"), Scope.BLOCKED)
+        pings = distinct_rows(store, store.tables["atlas_failures"], ("run", "target"), Scope.BLOCKED_ATLAS_TARGETS)
+        yield from filter(None, (self._refused(*row) for row in (*pages, *pings)))
+
+    def _refused(self, run: int, detail: str | None, *own_names: str | None) -> str | None:
+        """Return the name or address whose opt-out blocked a row, if any.
+
+        That is the last one which the row mentions, since no column holds an alias or a name server that was refused.
+        A special-purpose address outside the run's `--allow` is blocked without any opt-out, and belongs to nobody.
+        """
+        for word in reversed((detail or "").split()):
+            if address := _address(word):
+                return None if address in SPECIAL and address not in self._allowed[run] else word
+            if "." in word.strip(".") or word in own_names:
+                return word
+        return None
+
+    def _add_aliases(self, hosts: Iterable[str]) -> None:
+        """Also remove these names, which lead to someone who opted out by a CNAME or an address. Subdomains stay."""
+        self._aliases.update(hosts)
+        self._has_opted_out.cache_clear()
+
+    def _check(self, word: str) -> bool:
+        if word in self._aliases:
             return True
-        if address := _address(word or ""):
+        if address := _address(word):
             return self._policy.has_opted_out(address)
         try:
-            self._policy.check_name((word or "").lower())
+            self._policy.check_name(word.lower())
         except Failure:
             return True
         return False
 
-    def _withheld(self, text: str | None) -> str | None:
-        return text and _WORD.sub(lambda found: self._stand_in(found[0]), text)
+    def _replace_words(self, text: str) -> str:
+        return _NAME_OR_ADDRESS.sub(lambda found: self._placeholder(found[0]), text)
 
-    def _stand_in(self, word: str) -> str:
-        if self._covers(word):
-            return self._stand_ins.setdefault(word.lower(), f"withheld-{len(self._stand_ins) + 1}.invalid")
+    def _replace_inside_words(self, text: str) -> str:
+        """Also replace a word that merely contains an opted-out host, such as `www.example.com.har`."""
+
+        def replaced(found: re.Match[str]) -> str:
+            word, parts = found[0], list(re.finditer(r"[^\W_]+", found[0]))
+            spans = (
+                _in_ascii(word[first.start() : last.end()])
+                for at, first in enumerate(parts)
+                for last in parts[at + 1 : at + _MAX_LABELS]
+            )
+            return self._placeholder(next(filter(self._has_opted_out, spans), word))
+
+        return _NAME_OR_ADDRESS.sub(replaced, text)
+
+    def _placeholder(self, word: str) -> str:
+        """Return the placeholder of a name or address that opted out, and any other word as it is."""
+        if self._has_opted_out(word):
+            return self._placeholders.setdefault(word.lower(), f"withheld-{len(self._placeholders) + 1}.invalid")
         # The pattern of an IPv6 address takes in the punctuation behind it.
-        return self._stand_in(word[:-1]) + word[-1] if word.endswith((":", ".")) else word
-
-    def _scrubbed(self, value: Any) -> Any:
-        """In what people have named, such as `www.example.com.har`, a host may stand in the middle of a word."""
-        if isinstance(value, dict):
-            return {key: self._scrubbed(each) for key, each in value.items()}
-        if isinstance(value, list):
-            return list(map(self._scrubbed, value))
-        return _WORD.sub(lambda found: self._within(found[0]), value) if isinstance(value, str) else value
-
-    def _within(self, word: str) -> str:
-        parts = list(re.finditer(r"[^\W_]+", word))
-        spans = (word[first.start() : last.end()] for at, first in enumerate(parts) for last in parts[at + 1 :])
-        return self._stand_in(next((span for span in map(_in_ascii, spans) if self._covers(span)), word))
+        return self._placeholder(word[:-1]) + word[-1] if word.endswith((":", ".")) else word
 
 
 def _in_ascii(name: str) -> str:
@@ -133,7 +138,7 @@ def _in_ascii(name: str) -> str:
         return name
 
 
-def _address(word: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+def _address(word: str) -> Address | None:
     try:
         return ipaddress.ip_address(word) if ":" in word or word[-1:].isdigit() else None
     except ValueError:

@@ -33,7 +33,7 @@ class Pseudonyms:
         return within[self._hash("address", address.packed.hex()) % within.num_addresses]
 
     def network(self, text: str) -> str:
-        """It keeps its length, on which an ECS scope depends."""
+        """Return a network's pseudonym. The prefix length stays, since an ECS scope depends on it."""
         network = ipaddress.ip_network(text, strict=False)
         return str(ipaddress.ip_network((self.address(network.network_address), network.prefixlen), strict=False))
 
@@ -45,7 +45,7 @@ class Pseudonyms:
 
 
 def authors_key() -> bytes:
-    """The secret in the user's configuration, which is made at its first use."""
+    """Return the secret key from the user's configuration folder, creating it at first use."""
     configuration = Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"))  # noqa: PTH111
     path = configuration / "zerortt" / "pseudonym-key"
     try:

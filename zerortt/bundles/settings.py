@@ -1,4 +1,4 @@
-"""What it takes to repeat a run: its targets, its options and the software."""
+"""The files of a bundle with which a run can be repeated: its targets, its options and the software's versions."""
 
 import json
 import platform
@@ -9,10 +9,11 @@ from pathlib import Path
 from zerortt.scanners.studies import STUDIES
 from zerortt.store.formats import write_csv
 from zerortt.store.reader import StoreReader
-from zerortt.store.tables import TABLES, Run
+from zerortt.store.redaction import listed_hosts
+from zerortt.store.tables import Run
 from zerortt.version import __version__
 
-# They chose the targets, which the list now holds, or they belong to the machine or the person that ran it.
+# Options that chose the targets, which the list now holds, or that belong to the author's machine or person.
 _NOT_TO_REPEAT = {
     *("top", "sample", "shard", "from_run", "where", "within_pages"),
     *("name", "contact", "blocklist", "ca_file", "policy", "save", "chromium", "source", "resolver", "vantage"),
@@ -22,31 +23,27 @@ _MAY_BE_PSEUDONYMS = {"subnet", "query"}
 
 
 def write_list(store: StoreReader, run: Run, path: Path) -> None:
-    columns = TABLES["hosts"].select("rank", "host", "port", "address")
-    rows = store.stream(
-        "SELECT min(rank), host, port, address FROM hosts WHERE run = :run GROUP BY 2, 3, 4 ORDER BY 1, 2, 3, 4",
-        {"run": run.run},
-    )
+    columns = store.tables["hosts"].select("rank", "host", "port", "address")
     with path.open("w", encoding="utf-8", newline="") as file:
-        write_csv(columns, rows, file)
+        write_csv(columns, listed_hosts(store, run.run), file)
 
 
-def config_of(run: Run, list_file: str | None, *, is_blind: bool) -> str:
-    """For a study, a campaign file. A JSON value is also TOML's."""
+def config_of(run: Run, list_file: str | None, *, is_anonymous: bool) -> str:
+    """Return a run's options as TOML, which for a study is a campaign file. JSON spells these values as TOML does."""
     lines = [f"# Run {run.run}: {run.study}, begun with zerortt {run.version}."]
     is_study = run.study in STUDIES
-    aside = _NOT_TO_REPEAT | _MAY_BE_PSEUDONYMS if is_blind else _NOT_TO_REPEAT
+    commented = _NOT_TO_REPEAT | _MAY_BE_PSEUDONYMS if is_anonymous else _NOT_TO_REPEAT
     if is_study:
         lines += [f'study = "{run.study}"', f'lists = ["../{list_file}"]']
     for key, value in run.options.items():
         if value not in (None, []):
-            is_aside = isinstance(value, dict) or (is_study and key in aside)
-            lines.append(f"{'# ' * is_aside}{key} = {json.dumps(value, ensure_ascii=False)}")
+            is_comment = isinstance(value, dict) or (is_study and key in commented)
+            lines.append(f"{'# ' * is_comment}{key} = {json.dumps(value, ensure_ascii=False)}")
     return "\n".join([*lines, ""])
 
 
 def requirements() -> str:
-    """The installed versions of all that zerortt depends on, without the extras that it does not need."""
+    """Return a requirements file with the installed versions of zerortt's dependencies, extras left out."""
     versions: dict[str, str] = {}
     waiting = ["zerortt"]
     while waiting:

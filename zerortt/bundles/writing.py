@@ -62,7 +62,7 @@ def write_bundle(
     *,
     keep_identity: bool,
 ) -> Path:
-    """`out` is a new or empty folder, or a new `.zip` file."""
+    """Write a bundle to `out`, a new or empty folder or a new `.zip` file, and return its path."""
     out = out or db.parent / "bundle"
     is_zip = out.suffix.lower() == ".zip"
     with StoreReader(db) as store:
@@ -100,7 +100,7 @@ def _fill(
             list_file = f"lists/run-{each.run}.csv" if "hosts" in each.tables else None
             if list_file:
                 settings.write_list(store, each, folder / list_file)
-            config = settings.config_of(each, list_file, is_blind=bool(pseudonyms))
+            config = settings.config_of(each, list_file, is_anonymous=bool(pseudonyms))
             (folder / "configs" / f"run-{each.run}.toml").write_text(config, "utf-8")
     copies = [f"lists/prefixes-{number}{path.suffix}" for number, path in enumerate(prefixes, 1)]
     for path, copy in zip(prefixes, copies, strict=True):
