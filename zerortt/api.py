@@ -19,7 +19,7 @@ from zerortt.engine.runrecord import Result
 from zerortt.errors import InputError
 from zerortt.ingest import atlas, captures, httparchive, pages, synthetic, visits
 from zerortt.options.base import WorkOptions
-from zerortt.readers.visits import Spelling
+from zerortt.readers.visitcolumns import TraceOptions
 from zerortt.scanners.studies import STUDIES
 from zerortt.store import merging
 from zerortt.store.connection import check_sqlite
@@ -107,9 +107,9 @@ def import_visits(
     files: Lists, *, db: File = DEFAULT_DB, name: str | None = None, keep_names: bool = False, **spelling: Any
 ) -> Results:
     """Store a browsing trace. `spelling` are the flags of `zerortt import visits`: `time_format="dmy"`."""
-    if unknown := spelling.keys() - set(Spelling.__slots__):
-        raise InputError(f"there is no option {min(unknown)!r}: choose from {', '.join(Spelling.__slots__)}")
-    run = visits.import_visits(_several(files), _path(db), Spelling(**spelling), keep_names=keep_names, name=name)
+    if unknown := spelling.keys() - set(TraceOptions.__slots__):
+        raise InputError(f"there is no option {min(unknown)!r}: choose from {', '.join(TraceOptions.__slots__)}")
+    run = visits.import_visits(_several(files), _path(db), TraceOptions(**spelling), keep_names=keep_names, name=name)
     return Results(db, run.run)
 
 

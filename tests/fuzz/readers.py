@@ -14,7 +14,8 @@ from zerortt.readers.optouts import read_opt_outs
 from zerortt.readers.pages import read_loads
 from zerortt.readers.prefixes import Prefixes
 from zerortt.readers.text import open_text
-from zerortt.readers.visits import Spelling, VisitReader
+from zerortt.readers.visitcolumns import TraceOptions
+from zerortt.readers.visits import VisitReader
 from zerortt.wire.passive.flows import Flows
 from zerortt.wire.passive.frames import LINK_TYPES, pull_packet
 from zerortt.wire.tcp import SYN, FastOpen, Segment, push_segment
@@ -63,7 +64,7 @@ _GRAB = b'{"ip":"192.0.2.1","domain":"a.test","data":{"tls":{"status":"success",
 _MASSCAN = b'{"ip":"192.0.2.1","ports":[{"port":443,"proto":"tcp","status":"open"}]}\n'
 _NMAP = b'<nmaprun><host><address addr="192.0.2.1"/><ports><port protocol="tcp" portid="443"><state state="open"/>'
 _NMAP += b"</port></ports></host></nmaprun>"
-_visits = from_text(lambda text: VisitReader(text, Spelling(), lambda note: None))
+_visits = from_text(lambda text: VisitReader(text, TraceOptions(), lambda note: None))
 READERS = {
     "list": (from_file(hosts), "rank,domain\n1,a.test:8443\n2,https://bücher.test/\n3,[2001:db8::1]:443\n".encode()),
     "json list": (from_file(hosts), b'{"host":"a.test","port":"443","probe_status":true}\n' + _GRAB + _MASSCAN),

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from zerortt.store.formats import inert, printable
+from zerortt.store.formats import printable, spreadsheet_safe
 
 _LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
@@ -52,7 +52,7 @@ def write_csv(data: pd.DataFrame, origin: str, path: Path) -> None:
 
 def _csv_cell(value: Any) -> Any:
     if isinstance(value, str):
-        return inert(value)
+        return spreadsheet_safe(value)
     return "" if pd.isna(value) else str(round(value, 4)) if isinstance(value, float) else str(value)
 
 

@@ -24,7 +24,7 @@ from zerortt.model import Failure, Ranking
 from zerortt.net.atlasapi import LIVE_SERVER, AtlasApi, Refused, key_from_environment
 from zerortt.net.loop import run_blocking
 from zerortt.net.ping import ping_socket_kind
-from zerortt.readers.atlas import Reply, error_words, replies_in
+from zerortt.readers.atlas import Reply, error_text, replies_in
 from zerortt.readers.prefixes import Prefixes
 from zerortt.store.atlastables import AtlasProbe
 from zerortt.store.locks import claim
@@ -92,7 +92,7 @@ def fetch(
     if not measurements or min(measurements) < 1:
         raise InputError("name the measurements by their numbers")
     ca_file = ca_file or (Path(found) if (found := os.environ.get("ZERORTT_CA_FILE")) else None)
-    api = AtlasApi(key_from_environment(required=False), ca_file, _FETCH_TIMEOUT_S, _FETCH_BACKOFF_S, error_words)
+    api = AtlasApi(key_from_environment(required=False), ca_file, _FETCH_TIMEOUT_S, _FETCH_BACKOFF_S, error_text)
     importer, replies = Importer(name), list[Reply]()
 
     async def download() -> None:

@@ -12,7 +12,7 @@ from zerortt.errors import InputError
 from zerortt.net.atlasapi import AtlasApi
 from zerortt.options.base import NetworkOptions
 from zerortt.options.values import Address, Duration, File, Files, RunName, Words
-from zerortt.readers.atlas import error_words, is_private
+from zerortt.readers.atlas import error_text, is_private
 from zerortt.readers.names import parse_name
 from zerortt.readers.settings import beside, read_settings
 
@@ -99,7 +99,7 @@ class AtlasSettings(NetworkOptions):
         return self.one_off_factor * (PACKETS * self.credits_per_packet if ping else self.credits_per_query)
 
     def api(self, key: str | None) -> AtlasApi:
-        return AtlasApi(key, self.ca_file, self.api_timeout, min(self.poll, 2), error_words)
+        return AtlasApi(key, self.ca_file, self.api_timeout, min(self.poll, 2), error_text)
 
 
 def read_atlas_settings(path: Path) -> AtlasSettings:

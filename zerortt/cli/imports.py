@@ -102,14 +102,14 @@ def visits(
     """
     from zerortt.ingest.synthetic import generate
     from zerortt.ingest.visits import import_visits
-    from zerortt.readers.visits import Spelling
+    from zerortt.readers.visitcolumns import TraceOptions
 
     if synthetic and files:
         raise InputError("give either files or --synthetic, not both")
     if synthetic:
         run = generate(db, users=users, days=days, per_day=per_day, seed=seed, name=name)
     else:
-        spelling = Spelling(user_column, time_column, host_column, time_format, timezone, year)
+        spelling = TraceOptions(user_column, time_column, host_column, time_format, timezone, year)
         run = import_visits(files or (), db, spelling, keep_names=keep_names, name=name)
     with StoreReader(db) as store:
         count = summaries.count_visits(store, run.run)

@@ -14,7 +14,7 @@ from typing import IO
 from zerortt.errors import InputError, RunError
 from zerortt.net.loop import run_blocking
 from zerortt.net.web import Downloader, NotFound
-from zerortt.readers.lists import note_path
+from zerortt.readers.lists import metadata_path
 from zerortt.readers.text import open_text
 
 _URL = "https://tranco-list.eu"
@@ -58,7 +58,7 @@ async def _fetch(server: Downloader, day: str, folder: Path) -> Path:
             file.seek(0)
             digest = hashlib.file_digest(file, "sha256").hexdigest()
         note = {"list_id": list_id, "created_on": about.get("created_on"), "sha256": digest}
-        note_path(path).write_text(json.dumps(note) + "\n")
+        metadata_path(path).write_text(json.dumps(note) + "\n")
         unfinished.replace(path)
     finally:
         unfinished.unlink(missing_ok=True)

@@ -12,7 +12,8 @@ from numpy.typing import ArrayLike
 from zerortt.errors import InputError
 from zerortt.ingest.runs import Files, Importer
 from zerortt.readers.text import Text
-from zerortt.readers.visits import Spelling, VisitReader
+from zerortt.readers.visitcolumns import TraceOptions
+from zerortt.readers.visits import VisitReader
 from zerortt.store.imported import Trace
 from zerortt.store.tables import Run
 
@@ -34,7 +35,7 @@ def pack(run: int, user: str, host_numbers: ArrayLike, times_ms: ArrayLike, name
     )
 
 
-def import_visits(files: Files, db: Path, spelling: Spelling, *, keep_names: bool, name: str | None = None) -> Run:
+def import_visits(files: Files, db: Path, spelling: TraceOptions, *, keep_names: bool, name: str | None = None) -> Run:
     """Import the files as one trace. Pseudonyms are mere numbers, so there is no key to keep or to guess."""
     if spelling.year is not None and not 1970 <= spelling.year <= 2200:
         raise InputError(f"--year {spelling.year}: give it with four digits")

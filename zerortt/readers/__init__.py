@@ -1,1 +1,1 @@
-"""The files that users bring."""
+"""Parsers for the files that users bring: host lists, opt-outs, page loads, traces and captures."""

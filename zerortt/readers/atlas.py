@@ -1,4 +1,4 @@
-"""RIPE Atlas ping and DNS results of any firmware. Every entry becomes a reply, with a time or with a reason."""
+"""Parsing RIPE Atlas ping and DNS results of any firmware version."""
 
 import base64
 import ipaddress
@@ -17,7 +17,7 @@ import dns.rcode
 from dns.rdatatype import RdataType
 
 from zerortt.errors import InputError
-from zerortt.readers.jsontext import as_list, as_number, as_text, dig, documents
+from zerortt.readers.jsontext import as_list, as_number, as_text, dig, elements
 from zerortt.readers.names import BadValue, parse_address
 from zerortt.readers.text import Text
 
@@ -31,7 +31,7 @@ _PRIVATE_NETWORKS = [ipaddress.ip_network(network) for network in _PRIVATE.split
 
 @dataclass(frozen=True, slots=True)
 class Reply:
-    """It has either `rtt_ms` or a `reason`."""
+    """One ping or query of an Atlas probe, with either its `rtt_ms` or the `reason` why it has none."""
 
     probe_id: int | None
     measurement_id: int | None
@@ -50,33 +50,36 @@ class Reply:
 
 @lru_cache(maxsize=2**16)
 def is_private(address: str) -> bool:
-    """Whether it means something only inside some network, so that it has no AS and no probe would ping it."""
+    """Return whether an address is local to some network, so that it has no AS and no probe would ping it."""
     parsed = ipaddress.ip_address(address)
     return any(parsed in network for network in _PRIVATE_NETWORKS)
 
 
 def read_replies(text: Text, whoami: Sequence[str] = ()) -> list[Reply]:
-    results = [each for found in documents(text) for each in (found if isinstance(found, list) else [found])]
+    results = list(elements(text))
     if not any(dig(result, "prb_id") is not None for result in results):
         cause = "it has no entry with a prb_id"
         if results and (dig(results[0], "error") or dig(results[0], "errors")):
-            cause = f"it is an error message ({error_words(results[0])})"
+            cause = f"it is an error message ({error_text(results[0])})"
         raise InputError(f"{text.label} holds no Atlas results: {cause}. Download a measurement's results.")
     return [reply for result in results for reply in replies_in(result, whoami)]
 
 
-def error_words(body: Any) -> str:
-    """All that an error from the API says, in whichever of its shapes."""
+def error_text(body: Any) -> str:
+    """Return the text of an error response from the Atlas API, whichever shape it has."""
     if isinstance(body, dict):
         parts = (value for key, value in body.items() if key not in ("status", "code", "title", "source"))
-        return error_words(list(parts)) or as_text(body.get("title"))
+        return error_text(list(parts)) or as_text(body.get("title"))
     if isinstance(body, list):
-        return "; ".join(dict.fromkeys(filter(None, map(error_words, body))))
+        return "; ".join(dict.fromkeys(filter(None, map(error_text, body))))
     return " ".join(re.sub("<[^>]*>", " ", as_text(body)[:5000]).split())[:300]
 
 
 def replies_in(result: Any, whoami: Sequence[str] = ()) -> Iterator[Reply]:
-    """A query to the probe's own resolvers has an entry for each. `whoami` are further such names, or their zones."""
+    """Yield the replies in one Atlas result: one for each resolver if the probe asked its own.
+
+    `whoami` adds names, or their zones, that answer with the address of whoever asks.
+    """
     probe, measurement = (as_number(dig(result, key)) for key in ("prb_id", "msm_id"))
     kind = dig(result, "type") or ("ping" if dig(result, "avg") is not None else "dns")
     sources = (_address(dig(result, key)) for key in ("from", "src_addr"))
@@ -106,17 +109,10 @@ def _ping(reply: Reply, entry: Any) -> Reply:
     # The earliest firmware gives only a summary.
     if not packets and (mean := as_number(dig(entry, "avg")) or 0) > 0:
         return replace(reply, rtt_ms=round(mean, 3), echoes=int(as_number(dig(entry, "rcvd")) or 0) or None)
-    errors = (
-        dig(entry, "dnserr"),
-        dig(entry, "err"),
-        dig(entry, "error"),
-        *(dig(packet, "error") for packet in packets),
-    )
-    return (
-        _failed(reply, next(filter(None, errors), None))
-        if any(errors)
-        else replace(reply, reason="timeout", detail="no echo")
-    )
+    errors = [dig(entry, key) for key in ("dnserr", "err", "error")] + [dig(packet, "error") for packet in packets]
+    if error := next(filter(None, errors), None):
+        return _failed(reply, error)
+    return replace(reply, reason="timeout", detail="no echo")
 
 
 def _query(reply: Reply, entry: Any, whoami: Sequence[str]) -> Reply:
@@ -134,12 +130,15 @@ def _query(reply: Reply, entry: Any, whoami: Sequence[str]) -> Reply:
     )
     name = message.question[0].name.to_text(omit_final_dot=True).lower() if message.question else ""
     if "whoami" in name or any(f".{name}".endswith(f".{known}") for known in (*_WHOAMI_NAMES, *whoami)):
-        return replace(reply, outward=_asker(message))
+        return replace(reply, outward=_outward_address(message))
     return reply
 
 
-def _asker(message: dns.message.Message) -> str | None:
-    """In text, a client subnet may stand beside it, and Akamai marks the resolver's address with "ns"."""
+def _outward_address(message: dns.message.Message) -> str | None:
+    """Return the resolver's outward address from the answer to a whoami query.
+
+    A TXT answer may also hold a client subnet. Akamai marks the resolver's address with "ns".
+    """
     kinds = (RdataType.A, RdataType.AAAA, RdataType.TXT)
     texts = sorted(
         (r.to_text() for records in message.answer if records.rdtype in kinds for r in records),

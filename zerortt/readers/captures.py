@@ -1,4 +1,4 @@
-"""The frames of a pcap or pcapng file, one after the other."""
+"""Reading the frames of a pcap or pcapng file."""
 
 import struct
 from collections.abc import Callable, Iterator
@@ -21,19 +21,15 @@ class Frame(NamedTuple):
     data: bytes
 
 
-class _Cut(Exception):
-    pass
-
-
 def read_frames(text: Text, note: Callable[[str], None]) -> Iterator[Frame]:
-    """A file that is cut short or damaged is read up to there."""
+    """Yield a capture's frames. A file that is cut short or damaged is read up to there, and `note` is told."""
     count = 0
     with text.binary() as file:
         try:
             for frame in _frames(file, text.label):
                 count += 1
                 yield frame
-        except (_Cut, EOFError, struct.error, IndexError):
+        except (EOFError, struct.error, IndexError):
             note(f"{text.label} is cut short or damaged after {count:,} packets, and was read up to there")
 
 
@@ -50,7 +46,7 @@ def _frames(file: IO[bytes], label: str) -> Iterator[Frame]:
 
 def _take(file: IO[bytes], size: int) -> bytes:
     if not 0 <= size <= MAX_BLOCK_BYTES or len(data := file.read(size)) < size:
-        raise _Cut
+        raise EOFError
     return data
 
 
@@ -62,7 +58,7 @@ def _pcap(file: IO[bytes], order: str, unit_s: float) -> Iterator[Frame]:
 
 
 def _pcapng(file: IO[bytes]) -> Iterator[Frame]:
-    """A simple packet block has no time, and gets that of the packet before."""
+    """Yield the frames of a pcapng file. A simple packet block has no time, and gets that of the packet before."""
     kind, order, time = _SECTION, "<", 0.0
     interfaces: list[tuple[int, float, int]] = []
     while kind:
@@ -72,14 +68,14 @@ def _pcapng(file: IO[bytes]) -> Iterator[Frame]:
         number, size = struct.unpack(f"{order}II", kind + head[:4])
         block = head[4:] + _take(file, size - 12)
         if block[-4:] != head[:4]:
-            raise _Cut
+            raise EOFError
         if number == _INTERFACE:
             interfaces.append(_interface(block[:-4], order))
         elif number in (_PACKET, _OLD_PACKET):
             at, high, low, length = struct.unpack_from(order + ("4I" if number == _PACKET else "H2x3I"), block)
             link_type, unit_s, offset_s = interfaces[at]
             if not 0 <= (time := offset_s + (high << 32 | low) * unit_s) < 2**33:
-                raise _Cut
+                raise EOFError
             yield Frame(link_type, time, block[20 : 20 + length])
         elif number == _SIMPLE_PACKET:
             yield Frame(interfaces[0][0], time, block[4:-4][: struct.unpack_from(f"{order}I", block)[0]])
@@ -87,7 +83,7 @@ def _pcapng(file: IO[bytes]) -> Iterator[Frame]:
 
 
 def _interface(block: bytes, order: str) -> tuple[int, float, int]:
-    """Its link type, and the unit and offset of its times."""
+    """Return the link type, time unit and time offset in an interface description block."""
     unit_s, offset_s, at = 1e-6, 0, 8
     while at < len(block):
         code, length = struct.unpack_from(f"{order}HH", block, at)

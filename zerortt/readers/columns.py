@@ -1,4 +1,4 @@
-"""A table of hosts: its delimiter, and its columns by their headings or by one of the known layouts."""
+"""Finding the delimiter and the columns of a table of hosts, by its headings or by a known layout."""
 
 import csv
 import re
@@ -25,7 +25,7 @@ _RANK = re.compile(
 )
 _SCIENTIFIC = re.compile(r"[1-9](?:[.,][0-9]{1,15})?[eE]\+?0?[0-9]")
 
-# Layouts without a header, with a letter a column: Number, Address, Host name, single Word, other Text, - for empty.
+# Layouts without a header, with the letter of `kind_of` for each column.
 _ZGRAB2 = re.compile(r"[A-]H(?:.[N-]?)?|A-.N|A-[WT]")
 _LAYOUT = re.compile(r"-*N{0,2}(?:(?P<host>H)(?:N?A|A?)[NWT-]*|(?P<address>A)N?|(?<=N)(?P<word>W))")
 
@@ -34,7 +34,7 @@ Row = list[str]
 
 @dataclass(frozen=True, slots=True)
 class Columns:
-    """Where a row has each value. `outcome` is zmap's verdict on the answer. `width` counts the columns in use."""
+    """The position of each value in a row. `outcome` is zmap's verdict, and `width` counts the columns in use."""
 
     host: int
     rank: int | None = None
@@ -47,7 +47,7 @@ class Columns:
 
 
 def split(line: str, delimiter: str | None) -> Row:
-    """A line's cells. A delimiter of None is any run of white space."""
+    """Split a line into cells. A delimiter of None is any run of white space."""
     if delimiter is None:
         cells = line.split()
     elif '"' in line:
@@ -61,7 +61,7 @@ def split(line: str, delimiter: str | None) -> Row:
 
 
 def parse_rank(text: str) -> int:
-    """A whole number, also as spreadsheets write it: `1,000`, `1.000`, `1000.0`, `1E+06`."""
+    """Parse a whole number, also as spreadsheets write it: `1,000`, `1.000`, `1000.0`, `1E+06`."""
     text = text if text.isascii() else unicodedata.normalize("NFKC", text)
     if match := _RANK.fullmatch(text):
         return int(match["whole"].replace(match["mark"] or " ", ""))
@@ -71,7 +71,7 @@ def parse_rank(text: str) -> int:
 
 
 def kind_of(cell: str) -> str:
-    """The letter that stands for such a cell in a layout."""
+    """Classify a cell by a letter: Number, Address, Host name, single Word, other Text, or - if it is empty."""
     try:
         parse_rank(cell)
     except BadValue:
@@ -84,7 +84,7 @@ def kind_of(cell: str) -> str:
 
 
 def find_delimiter(lines: Sequence[str]) -> str | None:
-    """The delimiter that sets the most hosts apart, and the most numbers or addresses beside them."""
+    """Return the delimiter that sets the most hosts apart, and the most numbers or addresses beside them."""
 
     def score(delimiter: str | None) -> int:
         rows = ({*map(kind_of, split(line, delimiter))} for line in lines)
@@ -96,7 +96,7 @@ def find_delimiter(lines: Sequence[str]) -> str | None:
 
 
 def named_columns(header: Sequence[str]) -> list[Columns]:
-    """One reading for each heading that may mean the host, the likeliest first."""
+    """Return the possible `Columns` of a header: one for each heading that may mean the host, the likeliest first."""
     headings = [re.sub(r"[\W_]", "", cell.lower()) or cell for cell in header]
 
     def find(*names: str) -> int | None:
@@ -115,27 +115,27 @@ def named_columns(header: Sequence[str]) -> list[Columns]:
 
 
 def find_columns(rows: Sequence[Row], comment: Row) -> Columns:
-    """The columns of a table that begins with `rows`. Raises `BadValue` if they are unknown or ambiguous.
+    """Return the columns of a table that begins with `rows`, or raise `BadValue` if they are unknown or ambiguous.
 
-    `comment` is the last one above the table, which may be its header: `# host,port`.
+    `comment` is the last comment above the table, which may be its header: `# host,port`.
     """
     # A title can look like a header. The real one is the last with hosts under it, and a single word comes last.
     headers = [row for row in rows[:_TITLE_LINES] if _is_header(row)][::-1]
     for header in sorted(headers, key=lambda row: sum(map(bool, row)) < 2):
         below = [row for row in rows[rows.index(header) + 1 :] if row != header]
-        if (below or len(rows) == 1) and (columns := _under(header, below)):
+        if (below or len(rows) == 1) and (columns := _columns_under_header(header, below)):
             return columns
         if below and sum(map(bool, header)) > 1:
             heading = header[named_columns(header)[0].host]
             raise BadValue(f"its column {heading!r} holds no hosts: name the one that does `host`")
-    return (len(comment) > 1 and _is_header(comment) and _under(comment, rows)) or _by_layout(rows)
+    return (len(comment) > 1 and _is_header(comment) and _columns_under_header(comment, rows)) or _by_layout(rows)
 
 
 def _is_header(row: Row) -> bool:
     return {*map(kind_of, row)}.isdisjoint("NAH") and bool(named_columns(row))
 
 
-def _under(header: Row, rows: Sequence[Row]) -> Columns | None:
+def _columns_under_header(header: Row, rows: Sequence[Row]) -> Columns | None:
     for kinds in ("AH", "AHW"):
         for columns in named_columns(header):
             cells = _column(rows, columns.host)
@@ -183,7 +183,7 @@ def _by_layout(rows: Sequence[Row]) -> Columns:
 
 
 def _kind_of_column(cells: Sequence[str]) -> str:
-    """The commonest kind. Names may be mixed with addresses."""
+    """Return the commonest `kind_of` among cells. Addresses count as names if there are any names."""
     counts = Counter(map(kind_of, cells))
     if counts["H"]:
         counts["H"] += counts.pop("A", 0)
@@ -195,7 +195,7 @@ def _numbers(cells: Sequence[str]) -> list[int]:
 
 
 def _are_ranks(numbers: Sequence[int]) -> bool:
-    """Whether they cannot be ports: out of the range of services, CrUX's buckets, or many with no two alike."""
+    """Return whether numbers cannot be ports: out of the range of services, CrUX's buckets, or many and all unlike."""
     distinct = set(numbers)
     if 2 * sum(number in _USUAL_PORTS for number in numbers) >= len(numbers):
         return False

@@ -10,8 +10,8 @@ from zerortt.trees import Attribution
 from zerortt.version import __version__
 
 
-def initiator_leads(initiator: Any) -> Iterator[tuple[Attribution, str]]:
-    """The parser's document, else the innermost script with an address, else whatever scheduled that."""
+def initiator_urls(initiator: Any) -> Iterator[tuple[Attribution, str]]:
+    """Yield the URLs in a request's initiator: the parser's document, the running scripts, then what scheduled them."""
     if url := as_text(initiator) or as_text(dig(initiator, "url")):
         yield Attribution.INITIATOR, url
     yield from ((Attribution.INITIATOR, as_text(dig(frame, "url"))) for frame in as_list(dig(initiator, "stackTrace")))
@@ -22,7 +22,7 @@ def initiator_leads(initiator: Any) -> Iterator[tuple[Attribution, str]]:
 
 
 def header(headers: Any, name: str) -> str:
-    """From a HAR's list or from DevTools' object."""
+    """Return a header's value from a HAR's list of headers or from DevTools' object."""
     pairs = (
         headers.items() if isinstance(headers, dict) else ((dig(h, "name"), dig(h, "value")) for h in as_list(headers))
     )
@@ -34,13 +34,13 @@ def certificate_names(details: Any) -> tuple[str, ...] | None:
 
 
 def http_status(value: Any) -> int | None:
-    """Tools write 0, -1 or an error's number where no answer came."""
+    """Return an HTTP status, or None for the 0, -1 or error number that tools write where no answer came."""
     number = as_number(value) or 0
     return int(number) if 100 <= number < 1000 else None
 
 
 def requests_of(hops: Sequence[Any], response: Any) -> Iterator[Request]:
-    """One request and its redirects, from their `requestWillBeSent` events and the final response."""
+    """Yield a request and its redirects, given their `requestWillBeSent` events and the final response."""
     if earlier := dig(hops[0], "redirectResponse"):
         # Only the last hop was kept, and it still has the initiator of the first.
         first = {**hops[0], "request": {"url": dig(earlier, "url"), "headers": dig(hops[0], "request", "headers")}}
@@ -54,20 +54,20 @@ def requests_of(hops: Sequence[Any], response: Any) -> Iterator[Request]:
             time=as_number(dig(hop, "wallTime")),
             status=http_status(dig(answer, "status")) or (302 if following else None),
             location=as_text(dig(following, "request", "url")) or None,
-            leads=(*initiator_leads(dig(hop, "initiator")), (Attribution.REFERER, referer)),
+            possible_causes=(*initiator_urls(dig(hop, "initiator")), (Attribution.REFERER, referer)),
             names=certificate_names(dig(answer, "securityDetails")),
             content_type=as_text(dig(answer, "mimeType")),
         )
 
 
 def as_har(load: Load, browser: str) -> dict[str, Any]:
-    """With all that a tree follows from, and without bodies, cookies or other headers."""
+    """Return a page load as a HAR file with what its domain tree needs, and no bodies, cookies or other headers."""
     start = min((request.time for request in load.requests if request.time), default=0)
     onload_ms = round(1000 * (load.onload - start), 3) if load.onload else -1
     page: dict[str, Any] = {
         "id": "page",
         "title": load.url,
-        "startedDateTime": _precise(start),
+        "startedDateTime": _iso_time(start),
         "pageTimings": {"onLoad": onload_ms},
     }
     if load.failure:
@@ -78,13 +78,13 @@ def as_har(load: Load, browser: str) -> dict[str, Any]:
 
 
 def _entry(request: Request) -> dict[str, Any]:
-    urls = {cause: [url for kind, url in request.leads if kind == cause and url] for cause in Attribution}
+    urls = {cause: [url for kind, url in request.possible_causes if kind == cause and url] for cause in Attribution}
     now, before = (
         [{"url": url} for url in dict.fromkeys(urls[kind])] for kind in (Attribution.INITIATOR, Attribution.ASYNC_STACK)
     )
     return {
         "pageref": "page",
-        "startedDateTime": _precise(request.time or 0),
+        "startedDateTime": _iso_time(request.time or 0),
         "request": {
             "url": request.url,
             "headers": [{"name": "Referer", "value": url} for url in urls[Attribution.REFERER]],
@@ -95,5 +95,5 @@ def _entry(request: Request) -> dict[str, Any]:
     }
 
 
-def _precise(time: float) -> str:
+def _iso_time(time: float) -> str:
     return datetime.fromtimestamp(time, UTC).isoformat()

@@ -7,14 +7,14 @@ from typing import Any
 
 from zerortt.errors import InputError
 from zerortt.readers.columns import split
-from zerortt.readers.jsontext import as_number, documents
+from zerortt.readers.jsontext import as_number, elements
 from zerortt.readers.text import Text
 
 _COLUMNS = ("date", "client", "percent")
 
 
 def read_https_share(text: Text) -> list[tuple[float, str, float]]:
-    """Each crawl's time, client and percentage."""
+    """Return each crawl's time, client and percentage."""
     found = []
     for number, record in enumerate(_records(text), 1):
         if not isinstance(record, dict) or not record.keys() >= set(_COLUMNS):
@@ -37,8 +37,7 @@ def read_https_share(text: Text) -> list[tuple[float, str, float]]:
 
 def _records(text: Text) -> Iterator[Any]:
     if text.whole().lstrip().startswith(("[", "{")):
-        for document in documents(text):
-            yield from document if isinstance(document, list) else [document]
+        yield from elements(text)
         return
     header: list[str] = []
     delimiter = ","

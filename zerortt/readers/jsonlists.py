@@ -8,12 +8,14 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
-from zerortt.readers.columns import Columns, kind_of, named_columns, parse_rank
+from zerortt.readers.columns import kind_of, named_columns, parse_rank
 from zerortt.readers.jsontext import Malformed, as_list, dig, records
 from zerortt.readers.listing import Item, Listing, NotOpen, Unreadable, listed, zmap_succeeded
 from zerortt.readers.names import BadValue, is_address
 from zerortt.readers.portscans import port_found
 from zerortt.readers.text import Text
+
+_possible_columns = lru_cache(maxsize=256)(named_columns)
 
 
 def read_json(text: Text) -> Listing:
@@ -52,7 +54,7 @@ def _tlsx(record: dict[str, Any]) -> Item:
 
 
 def _httpx(record: dict[str, Any]) -> Item:
-    """`host` is an address in some versions, and `final_url` may be anybody's."""
+    """Read the target of an httpx record from its URL. `host` may be an address, and `final_url` anybody's."""
     url = _cell(record.get("url") or record["input"])
     return listed(url, "" if url.startswith("http://") else _cell(record.get("port")), in_order=False)
 
@@ -80,11 +82,11 @@ def _by_keys(record: dict[str, Any]) -> Iterator[Item]:
     def cell(at: int | None) -> str:
         return "" if at is None else _cell(values[at])
 
-    readings = _readings(tuple(record))
-    if not readings:
+    candidates = _possible_columns(tuple(record))
+    if not candidates:
         raise BadValue("no key such as host, domain, url or ip")
-    usable = (each for each in readings if isinstance(values[each.host], str) and kind_of(cell(each.host)) in "AH")
-    columns = next(usable, readings[0])
+    usable = (each for each in candidates if isinstance(values[each.host], str) and kind_of(cell(each.host)) in "AH")
+    columns = next(usable, candidates[0])
     if not zmap_succeeded(cell(columns.outcome)):
         yield NotOpen()
         return
@@ -92,11 +94,6 @@ def _by_keys(record: dict[str, Any]) -> Iterator[Item]:
     ports = None if columns.port is None else values[columns.port]
     for port in as_list(ports) or [ports or None]:
         yield listed(cell(columns.host), _cell(port), cell(columns.address), rank, in_order=not columns.is_zmap)
-
-
-@lru_cache(maxsize=256)
-def _readings(keys: tuple[str, ...]) -> list[Columns]:
-    return named_columns(keys)
 
 
 def _values(value: Any) -> list[Any]:

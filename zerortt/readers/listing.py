@@ -1,4 +1,4 @@
-"""What every parser of a list of hosts gives: one value for each line or record."""
+"""The items that every parser of a host list yields, one for each line or record."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -36,7 +36,7 @@ Listing = Iterator[tuple[int, Item]]
 
 
 def listed(name: str, port: str = "", address: str = "", rank: int | None = None, *, in_order: bool = True) -> Listed:
-    """The host of these cells, of which any but one of `name` and `address` may be empty. Raises `BadValue`."""
+    """Parse the cells of a line into a host, or raise `BadValue`. Only one of `name` and `address` is required."""
     named, pinned = split_pin(name)
     pinned = pinned or (address if named else "")
     host = parse_host(named or address)
@@ -51,5 +51,5 @@ def listed(name: str, port: str = "", address: str = "", rank: int | None = None
 
 
 def zmap_succeeded(outcome: str) -> bool:
-    """Whether zmap's `success` or `classification` is that of an open port. An ICMP error may come from a router."""
+    """Return whether zmap's `success` or `classification` means an open port. An ICMP error may come from a router."""
     return outcome.lower() not in ("0", "0.0", "false", "rst", "other") and not outcome.lower().startswith("icmp")

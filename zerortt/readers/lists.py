@@ -1,4 +1,4 @@
-"""Lists of hosts: each file's kind is recognised, and it is read by the parser for that kind."""
+"""Reading host lists: recognising the kind of each file, and handing it to the parser for that kind."""
 
 import json
 import logging
@@ -25,7 +25,7 @@ _log = logging.getLogger(__name__)
 _HEAD_LINES = 30
 _MAX_WARNINGS = 100
 _FEW_BAD_LINES, _MANY_BAD_LINES = 5, 1000
-_ENOUGH_TO_TELL = 5  # One ranking of five in 120 is alphabetical by chance.
+_MIN_ALPHABETICAL = 5  # One ranking of five in 120 is alphabetical by chance.
 _FILE_ENDING = re.compile(
     r"\.(?:csv|tsv|txt|list|lst|dat|conf|gz|xz|bz2|zip|jsonl?|ndjson|xml|g?nmap|toml|xlsx?|db)$", re.IGNORECASE
 )
@@ -40,10 +40,10 @@ class Source:
 
 
 class ListReader:
-    """Entries from files, standard input and hosts named directly. Its attributes are final once it is read.
+    """Yields the entries of files, standard input and hosts named directly. Its attributes are final once it is read.
 
-    Where hosts are not all to be paired with each other, `peers` says with how many each is. `unordered` says of each
-    file whose order is no ranking why that is so.
+    `unordered` has a reason for each file whose order is no ranking. `peers` is empty unless `sharing` is to pair only
+    some hosts, and then has each host's number of partners.
     """
 
     def __init__(self, lists: Iterable[str | Path]) -> None:
@@ -57,7 +57,7 @@ class ListReader:
 
     def __iter__(self) -> Iterator[Entry]:
         for item in self._lists:
-            named, address = _pinned(item)
+            named, address = _split_argument(item)
             if host := _named_host(named):
                 self._position += 1
                 label = _label(host, address)
@@ -106,7 +106,7 @@ class ListReader:
             self.has_ranks = True
         elif not in_order:
             self.unordered.append(f"{text.label} is a scanner's output, in the order of the answers")
-        elif ascending >= max(_ENOUGH_TO_TELL, 9 * descending + 2):
+        elif ascending >= max(_MIN_ALPHABETICAL, 9 * descending + 2):
             self.unordered.append(f"{text.label} is in alphabetical order")
 
 
@@ -121,13 +121,13 @@ def _listing(text: Text) -> Listing:
 
 
 def _label(host: Host, address: str | None) -> str:
-    """Not the argument itself, since a URL may hold a password."""
+    """Return the label to store for a host. The argument itself will not do, since a URL may hold a password."""
     name = f"[{host.name}]" if host.port and ":" in host.name else host.name
     return name + f":{host.port}" * bool(host.port) + f"@{address}" * bool(address)
 
 
-def _pinned(item: str | Path) -> tuple[str | Path, str | None]:
-    """`NAME@IP` is that name at that address."""
+def _split_argument(item: str | Path) -> tuple[str | Path, str | None]:
+    """Split an argument of the form `NAME@IP` into the name and the address. Any other has no address."""
     if isinstance(item, Path) or "/" in item or "@" not in item or os.path.lexists(item):
         return item, None
     name, _, address = item.rpartition("@")
@@ -138,14 +138,9 @@ def _pinned(item: str | Path) -> tuple[str | Path, str | None]:
 
 
 def _named_host(item: str | Path) -> Host | None:
-    """The host that an argument names, or None if it is a file. A missing file never becomes a name."""
-    if isinstance(item, Path) or item == "-":
+    """Return the host that an argument names, or None if it is a file. A missing file never becomes a name."""
+    if isinstance(item, Path) or item == "-" or os.path.exists(item):  # noqa: PTH110 (Path.exists raises on long names)
         return None
-    try:
-        if Path(item).exists():
-            return None
-    except (OSError, ValueError):
-        pass
     is_url = "://" in item
     try:
         host = parse_host(item)
@@ -157,14 +152,14 @@ def _named_host(item: str | Path) -> Host | None:
 
 
 def _list_id(path: Path, text: Text) -> str | None:
-    """From the note that a download leaves beside the file, else from the name that Tranco gives it."""
+    """Return a list's Tranco id, from the metadata file that a download leaves beside it, else from its file name."""
     try:
-        note = json.loads(note_path(path).read_bytes())
-        return str(note["list_id"]) if note["sha256"] == text.sha256.hex() else None
+        metadata = json.loads(metadata_path(path).read_bytes())
+        return str(metadata["list_id"]) if metadata["sha256"] == text.sha256.hex() else None
     except (OSError, ValueError, KeyError, TypeError):
         match = _TRANCO_FILE.match(path.name)
         return match[1] if match else None
 
 
-def note_path(path: Path) -> Path:
+def metadata_path(path: Path) -> Path:
     return path.with_name(path.name + ".json")

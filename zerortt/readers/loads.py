@@ -17,13 +17,13 @@ Origin = tuple[str, bool]
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    """`leads` are the URLs that may have caused it, the most telling first. `status` is None without an answer."""
+    """One request of a page load. `status` is None without an answer. `possible_causes` has the likeliest URL first."""
 
     url: str
     time: float | None = None
     status: int | None = None
     location: str | None = None
-    leads: tuple[tuple[Attribution, str], ...] = ()
+    possible_causes: tuple[tuple[Attribution, str], ...] = ()
     names: tuple[str, ...] | None = None
     content_type: str = ""
     from_cache: bool = False
@@ -31,7 +31,7 @@ class Request:
 
 @dataclass(frozen=True, slots=True)
 class Load:
-    """`url` is the page's address where the file gives it. `onload` is a time like those of the requests."""
+    """A page load. `url` is the page's address if the file gives it. `onload` is on the same clock as the requests."""
 
     requests: Sequence[Request]
     url: str = ""
@@ -42,7 +42,7 @@ class Load:
 
 @lru_cache(maxsize=4096)
 def located(url: str) -> tuple[Origin, int] | None:
-    """The host, whether it is asked over TLS, and the port. None for what needs no connection."""
+    """Return a URL's host, whether it uses TLS, and its port; or None if it needs no connection."""
     try:
         parts = urlsplit(url.strip())
         host, tls = parts.hostname or "", _TLS[parts.scheme]
@@ -53,13 +53,13 @@ def located(url: str) -> tuple[Origin, int] | None:
 
 
 def origin_of(url: str) -> Origin | None:
-    """A blob belongs to the origin that made it."""
+    """Return a URL's host and whether it uses TLS. A blob belongs to the origin that made it."""
     found = located(url.removeprefix("blob:"))
     return found[0] if found else None
 
 
 def page_requests(load: Load) -> list[Request]:
-    """In order from the document's on, without the browser's own checks of revocation."""
+    """Return a load's requests in order, from the document's on, without the browser's own revocation checks."""
     requests = [request for request in load.requests if located(request.url)]
     if all(request.time is not None for request in requests):
         requests.sort(key=lambda request: request.time or 0)
@@ -74,24 +74,24 @@ def page_requests(load: Load) -> list[Request]:
 
 
 def redirects(requests: Sequence[Request]) -> Iterator[Request]:
-    """The first request, and those that its redirects led to."""
+    """Yield the first request, and the ones that its redirects led to."""
     at: int | None = 0
     while at is not None:
         yield requests[at]
-        if not (wanted := _destination(requests[at])):
+        if not (wanted := _redirect_target(requests[at])):
             return
         later = [n for n in range(at + 1, len(requests)) if origin_of(requests[n].url) == origin_of(wanted)]
-        at = next((n for n in later if _bare(requests[n].url) == wanted), later[0] if later else None)
+        at = next((n for n in later if _normalized(requests[n].url) == wanted), later[0] if later else None)
 
 
 def was_warm(requests: Sequence[Request]) -> bool:
-    """Whether the first request to some host met the cache."""
+    """Return whether the first request to some host was served or validated from the cache."""
     firsts = {origin_of(request.url): request for request in reversed(requests)}
     return any(request.from_cache or request.status == 304 for request in firsts.values())
 
 
 def tree_of(requests: Sequence[Request], onload: float | None) -> list[Node]:
-    """`requests` are those of `page_requests`. A host's first request is the first that was answered, if any was."""
+    """Return the domain tree of `page_requests`. A host is placed by its first answered request, else by its first."""
     by_origin: dict[Origin | None, list[Request]] = {}
     for request in requests:
         by_origin.setdefault(origin_of(request.url), []).append(request)
@@ -104,10 +104,14 @@ def tree_of(requests: Sequence[Request], onload: float | None) -> list[Node]:
         assert found
         origin, port = found
         if origin not in index and (id(request) in firsts or not tree):
-            exact, alike = ([(Attribution.REDIRECT, sent_by.get(key, ""))] for key in (_bare(request.url), origin))
-            leads = ((cause, index.get(origin_of(url), -1)) for cause, url in (*exact, *request.leads, *alike))
+            exact, alike = (
+                [(Attribution.REDIRECT, sent_by.get(key, ""))] for key in (_normalized(request.url), origin)
+            )
+            causes = (
+                (cause, index.get(origin_of(url), -1)) for cause, url in (*exact, *request.possible_causes, *alike)
+            )
             cause, parent = next(
-                (lead for lead in leads if lead[1] >= 0), (Attribution.UNKNOWN if tree else Attribution.ROOT, None)
+                (each for each in causes if each[1] >= 0), (Attribution.UNKNOWN if tree else Attribution.ROOT, None)
             )
             start, began, same = request.time, requests[0].time, by_origin[origin]
             node = Node(
@@ -123,23 +127,23 @@ def tree_of(requests: Sequence[Request], onload: float | None) -> list[Node]:
             )
             index[origin] = len(tree)
             tree.append(node)
-        if destination := _destination(request):
+        if destination := _redirect_target(request):
             # The browser may respell the URL, so its origin is the last resort.
             sent_by[destination] = sent_by[origin_of(destination)] = request.url
     return tree
 
 
-def _destination(request: Request) -> str | None:
+def _redirect_target(request: Request) -> str | None:
     if not request.location or not 300 <= (request.status or 0) < 400:
         return None
     try:
-        return _bare(urljoin(request.url, request.location.strip()))
+        return _normalized(urljoin(request.url, request.location.strip()))
     except ValueError:
         return None
 
 
-def _bare(url: str) -> str:
-    """One spelling for those that a browser takes to be the same."""
+def _normalized(url: str) -> str:
+    """Return one spelling for all the URLs that a browser takes to be the same."""
     if not (found := located(url)):
         return url
     ((host, tls), port), parts = found, urlsplit(url.strip())

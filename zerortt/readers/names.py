@@ -1,4 +1,4 @@
-"""Hosts as people write them: names, URLs, `host:port` and address literals."""
+"""Parsing hosts as people write them: names, URLs, `host:port` and address literals."""
 
 import ipaddress
 import re
@@ -22,7 +22,7 @@ class BadValue(ValueError):
 
 @dataclass(frozen=True, slots=True)
 class Host:
-    """`bare` marks a single word with no port or scheme, which may as well be a heading or a typo."""
+    """A parsed host. `bare` marks a single word with no port or scheme, which may as well be a heading or a typo."""
 
     name: str
     port: int | None = None
@@ -37,33 +37,26 @@ def parse_host(text: str) -> Host:
     if authority.count(":") > 1 and not authority.startswith("["):
         host, port = authority, None
     elif match := _AUTHORITY.fullmatch(authority):
-        host, port = (
-            match["bracketed"] or match["plain"],
-            parse_port(match["port"]) if match["port"] else None,
-        )
+        host = match["bracketed"] or match["plain"]
+        port = parse_port(match["port"]) if match["port"] else None
     else:
         raise BadValue("not a host")
-    if ":" in host or host[-1].isdigit():
-        try:
-            address = parse_address(host)
-        except BadValue:
-            address = None
-        if address and not url and "/" in text:
+    if (":" in host or host[-1].isdigit()) and is_address(host):
+        if not url and "/" in text:
             raise BadValue("an address range, not a host")
-        if address:
-            return Host(address, port, is_address=True)
+        return Host(parse_address(host), port, is_address=True)
     name = parse_name(host)
     return Host(name, port, bare="." not in name and not url and not port and name != "localhost")
 
 
 def split_pin(text: str) -> tuple[str, str]:
-    """The host and the address of `NAME@IP`. Anything else is all host."""
+    """Split `NAME@IP` into the host and the address. Any other text has the address ""."""
     name, _, address = text.rpartition("@")
     return (name, address) if name and "/" not in text and is_address(address) else (text, "")
 
 
 def parse_name(text: str) -> str:
-    """In ASCII by IDNA 2008, under which `faß.de` is not `fass.de`."""
+    """Return a host name in ASCII by IDNA 2008, under which `faß.de` is not `fass.de`."""
     if not text.isascii() and _GARBLED.search(text):
         raise BadValue("a garbled international name")
     try:

@@ -1,7 +1,7 @@
-"""Opt-out files: addresses, ranges and domains, with `#` comments. A zmap blocklist is one.
+"""Reading opt-out files: addresses, ranges and domains, with `#` comments. A zmap blocklist is such a file.
 
-A line covers all that it could mean. One that cannot be read is an error, since to skip it would be to contact
-someone who asked us not to.
+An ambiguous line opts out everything that it could mean. An unreadable line is an error, since skipping it would mean
+contacting someone who asked us not to.
 """
 
 import logging
@@ -52,13 +52,13 @@ def read_opt_outs(paths: Sequence[Path]) -> OptOuts:
 
 
 def reread_opt_outs(paths: Sequence[Path], known: OptOuts) -> OptOuts:
-    """The known opt-outs and the files' present ones. None is lifted during a run, whatever happens to a file.
+    """Return `known` plus the opt-outs now in the files. None is lifted during a run, whatever happens to a file.
 
     A line that cannot be read raises `InputError`, unless the file is gone or may be half saved.
     """
     for path in paths:
         opt_outs, problems = _read(path)
-        if problems and _is_settled(path):
+        if problems and _is_fully_saved(path):
             raise InputError(f"{problems[0]}. The run has stopped, and can go on once that is mended.")
         if problems:
             _log.warning("%s; the other opt-outs stay in force", problems[0])
@@ -66,7 +66,7 @@ def reread_opt_outs(paths: Sequence[Path], known: OptOuts) -> OptOuts:
     return known
 
 
-def _is_settled(path: Path) -> bool:
+def _is_fully_saved(path: Path) -> bool:
     try:
         return abs(time.time() - path.stat().st_mtime) > _SAVING_S
     except OSError:
@@ -102,7 +102,7 @@ def _entries(line: str) -> Iterator[IpNetwork | str]:
             addresses.append(found[0])
     for one, other in pairwise(addresses):
         if one.version == other.version:
-            yield from _side_by_side(one, other)
+            yield from _range_between(one, other)
 
 
 def _parse(item: re.Match[str]) -> Sequence[IpNetwork | str]:
@@ -141,8 +141,8 @@ def _host(word: str) -> IpNetwork | str:
     return host.name
 
 
-def _side_by_side(one: IpNetwork, other: IpNetwork) -> Iterator[IpNetwork]:
-    """The range that two addresses on a line may be the ends of. A wide one would silently empty the scan."""
+def _range_between(one: IpNetwork, other: IpNetwork) -> Iterator[IpNetwork]:
+    """Return the range between two addresses on one line. A wide range is refused: it would silently empty the scan."""
     first, last = sorted((one[0], other[0]), key=int)
     if last not in ip_network((first, _NEARBY_BITS[one.version]), strict=False):
         raise BadValue(
@@ -152,7 +152,7 @@ def _side_by_side(one: IpNetwork, other: IpNetwork) -> Iterator[IpNetwork]:
 
 
 def _unmapped(network: IpNetwork) -> IpNetwork:
-    """The IPv4 range that one written as ::ffff:192.0.2.0/120 stands for."""
+    """Turn a range written like ::ffff:192.0.2.0/120 into the IPv4 range that it stands for."""
     if isinstance(network, IPv6Network) and (address := network[0].ipv4_mapped):
         return IPv4Network((address, network.prefixlen - 96))
     return network

@@ -1,4 +1,4 @@
-"""Page loads from HAR files and urlscan.io results."""
+"""Reading page loads from HAR files and urlscan.io results."""
 
 import json
 import re
@@ -36,15 +36,15 @@ def read_loads(text: Text) -> Iterator[Load]:
 def _har(log: dict[str, Any]) -> Iterator[Load]:
     pages = {str(dig(page, "id")): page for page in as_list(log.get("pages"))}
     entries: dict[str, list[Request]] = {name: [] for name in pages}
-    strays = []
+    pageless = []
     for entry in log["entries"]:
         name = dig(entry, "pageref")
         if name is None and len(pages) > 1:
-            strays.append(_har_request(entry))
+            pageless.append(_har_request(entry))
         else:
             entries.setdefault(next(iter(pages), "") if name is None else str(name), []).append(_har_request(entry))
-    starts = {name: _moment(dig(page, "startedDateTime")) or 0 for name, page in pages.items()}
-    for request in strays:  # Workers' requests often name no page. They go to the one that was open.
+    starts = {name: _timestamp(dig(page, "startedDateTime")) or 0 for name, page in pages.items()}
+    for request in pageless:  # Workers' requests often name no page. They go to the one that was open.
         begun = (name for name in pages if starts[name] <= (request.time or 0))
         entries[max(begun, key=starts.__getitem__, default=next(iter(pages)))].append(request)
     for name, requests in entries.items():
@@ -66,12 +66,12 @@ def _har_request(entry: Any) -> Request:
         detail = None
     return Request(
         url=as_text(dig(entry, "request", "url")),
-        time=_moment(dig(entry, "startedDateTime")),
+        time=_timestamp(dig(entry, "startedDateTime")),
         status=devtools.http_status(dig(response, "status")),
         location=as_text(dig(response, "redirectURL")) or devtools.header(dig(response, "headers"), "location"),
-        leads=(
-            *devtools.initiator_leads(dig(entry, "_initiator")),
-            *devtools.initiator_leads(detail),
+        possible_causes=(
+            *devtools.initiator_urls(dig(entry, "_initiator")),
+            *devtools.initiator_urls(detail),
             (Attribution.REFERER, devtools.header(dig(entry, "request", "headers"), "referer")),
             (Attribution.REFERER, as_text(dig(entry, "_documentURL"))),
             (Attribution.REFERER, devtools.header(dig(entry, "request", "headers"), "origin")),
@@ -90,10 +90,12 @@ def _urlscan(result: dict[str, Any]) -> Load:
             as_list(dig(each, "requests")) or [dig(each, "request")], dig(each, "response", "response")
         )
     ]
-    return Load(requests, as_text(dig(result, "task", "url")), _moment(dig(result, "data", "timing", "loadEventFired")))
+    return Load(
+        requests, as_text(dig(result, "task", "url")), _timestamp(dig(result, "data", "timing", "loadEventFired"))
+    )
 
 
-def _moment(value: Any) -> float | None:
+def _timestamp(value: Any) -> float | None:
     try:
         moment = datetime.fromisoformat(as_text(value).strip())
         seconds = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()

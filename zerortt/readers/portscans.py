@@ -30,7 +30,7 @@ _BANNER = re.compile(r"#masscan$|# (?:Nmap|Masscan) \S+ scan initiated|Starting 
 
 
 def is_port_scan(line: str) -> bool:
-    """Whether only nmap or masscan would write this line."""
+    """Return whether only nmap or masscan would write this line."""
     return bool(_BANNER.match(line)) or any(form.fullmatch(line) for form in (*_MASSCAN, _GREPABLE, _REPORT))
 
 
@@ -47,7 +47,7 @@ def port_found(address: str, port: str, protocol: str, state: str, name: str = "
 
 
 def read_port_scan(text: Text) -> Listing:
-    """Grepable and normal output, masscan's list, and what either prints on the screen."""
+    """Read nmap's grepable and normal output, masscan's list, and what either prints on the screen."""
     given: set[str] = set()
     address = name = ""
     in_report = unsure = False

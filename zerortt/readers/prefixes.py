@@ -24,7 +24,7 @@ Origins = tuple[int, ...]
 
 
 class Prefixes:
-    """A prefix that several systems announce has them all as its origins. `names` come only from iptoasn."""
+    """A map from addresses to their origin ASes, of which a prefix may have several. Only iptoasn gives `names`."""
 
     def __init__(self, paths: list[Path]) -> None:
         self.label = ", ".join(path.name for path in paths)
@@ -37,7 +37,7 @@ class Prefixes:
         self._longest_first = sorted(self._by_length.items(), key=lambda item: item[0][1])
 
     def origins(self, address: str) -> Origins:
-        """Those of the longest matching prefix; none if the file does not cover the address."""
+        """Return the origin ASes of the longest matching prefix, or none if no file covers the address."""
         bits, number = _number(address)
         for (width, host_bits), known in self._longest_first:
             if width == bits and (found := known.get(number >> host_bits)):
@@ -78,7 +78,7 @@ class Prefixes:
 
 @lru_cache(maxsize=2**17)
 def _origins(text: str) -> Origins:
-    """CAIDA joins several origins with `_` and the members of a set with `,`. AS 0 is not routed."""
+    """Parse AS numbers. CAIDA joins several origins with `_` and the members of a set with `,`. AS 0 is not routed."""
     return tuple(dict.fromkeys(number for word in re.findall("[0-9]+", text) if (number := int(word))))
 
 

@@ -1,4 +1,4 @@
-"""The query logs of BIND and dnsmasq."""
+"""Reading the query logs of BIND and dnsmasq."""
 
 import re
 import time
@@ -25,7 +25,10 @@ def is_query_log(lines: Sequence[str]) -> bool:
 
 
 class Dates:
-    """Syslog writes no year. Without `year`, that of the first line, each date is the last such before the file's."""
+    """Reads the times of log lines, adding the year that syslog leaves out.
+
+    `year` is that of the first line. Without it, each date is the latest such before the file was written.
+    """
 
     def __init__(self, label: str, year: int | None, note: Callable[[str], None]) -> None:
         self._label = label
@@ -38,7 +41,7 @@ class Dates:
         self._year, self._month = self._first_year, 0
 
     def of(self, line: str) -> str:
-        """In ISO 8601; empty if the line has no time."""
+        """Return a line's time in ISO 8601, or "" if it has none."""
         if iso := _ISO.search(line):
             return iso[0]
         if not (match := _DATED[0].search(line) or _DATED[1].search(line)):
@@ -62,7 +65,7 @@ class Dates:
 
 
 def queries(lines: Iterable[tuple[int, str]], dates: Dates) -> Iterator[tuple[int, tuple[str, str, str] | None]]:
-    """Each line's client, time and name, if it is an A or AAAA query."""
+    """Yield each line's number with its client, time and name, or with None if it is no A or AAAA query."""
     dates.rewind()
     for number, line in (each for each in lines if each[1].strip()):
         match = _QUERIES[0].search(line) or _QUERIES[1].search(line)

@@ -1,4 +1,4 @@
-"""Campaign files."""
+"""Reading TOML settings, such as campaign files, and handling the paths in them."""
 
 import tomllib
 from pathlib import Path
@@ -9,7 +9,7 @@ from zerortt.readers.text import open_text
 
 
 def read_settings(path: Path) -> dict[str, Any]:
-    """Keys may be spelled like their flags, with hyphens."""
+    """Return the settings in a TOML file. Keys may be spelled like their flags, with hyphens."""
     with open_text(path) as text:
         content = "\n".join(line for _, line in text.lines())
     try:
@@ -20,14 +20,14 @@ def read_settings(path: Path) -> dict[str, Any]:
 
 
 def beside(path: Path, files: Any) -> Any:
-    """One path or a list of them, as seen from the file that names them, since cron starts in the home folder."""
+    """Resolve a path, or a list of them, against the folder of the file `path`: cron starts in the home folder."""
     if isinstance(files, list):
         return [beside(path, file) for file in files]
     return str(path.absolute().parent / Path(str(files)).expanduser())
 
 
 def without_folders(value: Any) -> Any:
-    """An option's value with only the names of its files, since folders tell of their owner."""
+    """Return an option's value with paths cut to their file names, since folders can identify their owner."""
     if isinstance(value, list):
         return list(map(without_folders, value))
     return Path(value).name if isinstance(value, str) and value.startswith("/") else value

@@ -38,7 +38,7 @@ def read_table(text: Text) -> Listing:
 
 
 def _without_title(sample: list[tuple[int, str]], rows: list[Row], header: Row) -> list[tuple[int, str]]:
-    """What stands above the header is a title, unless it has the form of a row below, as after sorting."""
+    """Drop the lines above the header, unless they have the form of a row below it, as happens after sorting."""
     if header not in rows:
         return sample
     at, forms = rows.index(header), [tuple(map(kind_of, row)) for row in rows]

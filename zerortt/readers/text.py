@@ -1,4 +1,4 @@
-"""Lines of text from a file however it was packed and encoded."""
+"""Reading a file's text, however it is compressed and encoded."""
 
 import bz2
 import gzip
@@ -35,15 +35,15 @@ Lines = Iterator[tuple[int, str]]
 
 @dataclass(frozen=True)
 class Text:
-    """An open file, which can be read any number of times, one at a time. `sha256` is of the file as it is on disk."""
+    """An open file that can be read many times, by one reader at a time. `sha256` is of its bytes on disk."""
 
     label: str
     sha256: bytes
     _file: IO[bytes]
 
     def lines(self, max_chars: int = MAX_LINE_CHARS) -> Lines:
-        """The lines from the start, numbered from 1 and without their ends. One that is too long ends in U+FFFD."""
-        number, allowed = 0, _allowance(self._file)
+        """Yield the lines, numbered from 1 and without their ends. An overlong one is cut and ends in U+FFFD."""
+        number, allowed = 0, _expansion_limit(self._file)
         with self._decoded() as text:
             while line := text.readline(max_chars + 1):
                 number += 1
@@ -53,23 +53,23 @@ class Text:
                     while allowed >= 0 and (rest := text.readline(max_chars)) and not rest.endswith("\n"):
                         allowed -= len(rest)
                 if allowed < 0:
-                    raise _expands(self.label)
+                    raise _expansion_error(self.label)
                 yield number, (line if line.isascii() else line.translate(_INVISIBLE)).rstrip("\n\x1a")
 
     def whole(self) -> str:
-        """The content in one piece, for formats whose lines may be of any length."""
-        allowed = _allowance(self._file)
+        """Return the content in one piece, for formats whose lines may be of any length."""
+        allowed = _expansion_limit(self._file)
         with self._decoded() as text:
             content = text.read(min(MAX_WHOLE_BYTES, allowed) + 1)
         if len(content) > allowed:
-            raise _expands(self.label)
+            raise _expansion_error(self.label)
         if len(content) > MAX_WHOLE_BYTES:
             raise InputError(f"{self.label} holds more than {MAX_WHOLE_BYTES // 2**20:,} MB: split it")
         return content.rstrip("\x1a")
 
     @contextmanager
     def binary(self) -> Iterator[IO[bytes]]:
-        """The unpacked bytes from the start."""
+        """Open the decompressed bytes at their start."""
         self._file.seek(0)
         try:
             yield _unpacked(self._file, self.label)
@@ -88,12 +88,12 @@ class Text:
     def _decoded(self) -> Iterator[IO[str]]:
         encoding = self._encoding
         with self.binary() as file:
-            yield _Borrowed(file, encoding, "replace")
+            yield _NonClosingWrapper(file, encoding, "replace")
 
 
 @contextmanager
 def open_text(path: str | Path) -> Iterator[Text]:
-    """`-` is standard input."""
+    """Open a file, or standard input for `-`."""
     label = "standard input" if str(path) == "-" else str(path)
     with ExitStack() as stack:
         try:
@@ -144,15 +144,15 @@ def _only_member(archive: zipfile.ZipFile, label: str) -> IO[bytes]:
     return archive.open(files[0])
 
 
-def _allowance(file: IO[bytes]) -> int:
+def _expansion_limit(file: IO[bytes]) -> int:
     size, _ = file.seek(0, io.SEEK_END), file.seek(0)
     return max(MAX_EXPANSION * size, _SMALL_BYTES)
 
 
-def _expands(label: str) -> InputError:
+def _expansion_error(label: str) -> InputError:
     return InputError(f"{label} unpacks to more than {MAX_EXPANSION} times its size: if that is right, unpack it first")
 
 
-class _Borrowed(io.TextIOWrapper):
+class _NonClosingWrapper(io.TextIOWrapper):
     def close(self) -> None:
-        """The file stays open, to be read again."""
+        """Leave the file open, to be read again."""

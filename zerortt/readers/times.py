@@ -1,4 +1,4 @@
-"""Times as logs and spreadsheets spell them. Where a spelling has two readings, the whole file decides, or nobody."""
+"""Parsing times as logs and spreadsheets spell them. Ambiguity is settled from the whole file, or is an error."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -14,10 +14,10 @@ from dateutil import parser
 from zerortt.errors import InputError
 from zerortt.readers.names import BadValue
 
-Clock = Callable[[str], float]
+TimeParser = Callable[[str], float]
 Cells = Iterable[tuple[int, str]]
 
-FORMATS = "dmy, mdy, ymd, s, ms, us, ns, chrome, excel, or a pattern such as %d.%m.%Y %H:%M"
+_FORMATS = "dmy, mdy, ymd, s, ms, us, ns, chrome, excel, or a pattern such as %d.%m.%Y %H:%M"
 
 _SAMPLE = 1000
 _LATEST_S = 2**33
@@ -44,10 +44,13 @@ def zone_named(name: str | None) -> tzinfo:
         ) from None
 
 
-def clock_for(cells: Cells, label: str, form: str | None, zone: tzinfo) -> Clock:
-    """`cells` are a file's times with their line numbers. They are read only as far as it takes to decide."""
+def time_parser(cells: Cells, label: str, form: str | None, zone: tzinfo) -> TimeParser:
+    """Return a function that turns a file's times into seconds since 1970.
+
+    `cells` are those times with their line numbers. They are read only as far as it takes to tell the format.
+    """
     if form and "%" not in form and form not in ("dmy", "mdy", "ymd", "chrome", "excel", *_PER_SECOND):
-        raise InputError(f"--time-format {form!r}: choose from {FORMATS}")
+        raise InputError(f"--time-format {form!r}: choose from {_FORMATS}")
     filled = (cell for cell in cells if cell[1])
     head = list(islice(filled, _SAMPLE))
     numbers = [(line, text) for line, text in head if _NUMBER.fullmatch(text) or _GROUPED.fullmatch(text)]
@@ -63,7 +66,7 @@ def clock_for(cells: Cells, label: str, form: str | None, zone: tzinfo) -> Clock
             elif form == "chrome":
                 seconds = _number(text) / 10**6 + _CHROME_EPOCH_S
             else:
-                moment = _moment(text, form)
+                moment = _datetime(text, form)
                 seconds = (moment if moment.tzinfo else moment.replace(tzinfo=zone)).timestamp()
         except (ValueError, OverflowError, ArithmeticError, re.error) as error:
             raise BadValue(str(error) if isinstance(error, BadValue) else "not a time") from None
@@ -79,12 +82,12 @@ def clock_for(cells: Cells, label: str, form: str | None, zone: tzinfo) -> Clock
     earliest_s = _LONG_AGO_S if sample and median_high(sample) > 2 * _LONG_AGO_S else 0
 
     @lru_cache(maxsize=1024)
-    def clock(text: str) -> float:
+    def parse(text: str) -> float:
         if (seconds := read(text)) < earliest_s:
             raise BadValue("a time decades before the others")
         return seconds
 
-    return clock
+    return parse
 
 
 def _number(text: str) -> float:
@@ -115,9 +118,8 @@ def _date_order(cells: Cells, label: str) -> str:
     for line, text in cells:
         if match := _NUMERIC_DATE.match(text):
             first, one, two = first or (line, text), int(match[1]), int(match[3])
-            if (
-                len(match[4]) == len(match[1]) == 2 and match[2] != "." and two <= 12
-            ):  # 19/02/28 may begin with its year
+            # A date such as 19/02/28 may begin with its year.
+            if len(match[4]) == len(match[1]) == 2 and match[2] != "." and two <= 12:
                 continue
             if max(one, two) <= 31 and (one > 12) != (two > 12):
                 return "dmy" if one > 12 else "mdy"
@@ -128,7 +130,7 @@ def _date_order(cells: Cells, label: str) -> str:
     )
 
 
-def _moment(text: str, form: str | None) -> datetime:
+def _datetime(text: str, form: str | None) -> datetime:
     if form == "excel":
         return _EXCEL_EPOCH + timedelta(seconds=round(_number(text) * 86400, 3))
     if form and "%" in form:

@@ -41,8 +41,8 @@ Cells = tuple[str | None, str, str]
 
 
 @dataclass(frozen=True, slots=True)
-class Spelling:
-    """What a file cannot say about itself. Columns are named by heading, or by number from 1."""
+class TraceOptions:
+    """The user's options for reading a trace. Columns are named by heading, or by number from 1."""
 
     user_column: str | None = None
     time_column: str | None = None
@@ -54,9 +54,10 @@ class Spelling:
 
 @dataclass(frozen=True, slots=True)
 class VisitColumns:
-    """One person's history has no `user`. `day` completes a time without a date, and `unit` is the time's heading's.
+    """The position of each value in a row of a trace.
 
-    `kind` holds DNS types for sure if `is_dns`.
+    One person's history has no `user`. `day` completes a time without a date, and `unit` comes from the time's heading.
+    `kind` is the column of the DNS type; unless `is_dns`, it may hold some other kind of type.
     """
 
     user: int | None
@@ -69,7 +70,7 @@ class VisitColumns:
     unit: str | None
 
     def pick(self, cells: list[str]) -> Cells | None:
-        """A row's user, time and host, or None for a query of another type than A or AAAA."""
+        """Return a row's user, time and host, or None for a query of another type than A or AAAA."""
         cells += [""] * (max(self.user or 0, self.time, self.host, self.day or 0, self.kind or 0) + 1 - len(cells))
         kind = "" if self.kind is None else cells[self.kind]
         if kind in _OTHER_TYPES or (self.is_dns and not _is_address_type(kind)):
@@ -85,23 +86,23 @@ def _is_address_type(cell: str) -> bool:
     return bool(_ADDRESS_TYPE.fullmatch(str(parse_rank(cell)) if kind_of(cell) == "N" else cell))
 
 
-def known_headings(cells: Sequence[str], spelling: Spelling) -> int:
-    """How many of the user's, the time's and the host's columns these cells would name."""
+def known_headings(cells: Sequence[str], options: TraceOptions) -> int:
+    """Count how many of the user, time and host columns these cells would name if they were the header."""
     headings = list(map(_plain, cells))
-    return sum(bool(_columns(headings, spelling, role)) for role in _HEADINGS)
+    return sum(bool(_columns(headings, options, role)) for role in _HEADINGS)
 
 
-def find_columns(cells: Sequence[str], rows: Sequence[Sequence[str]], spelling: Spelling) -> VisitColumns:
-    """The columns under the headings `cells`, above `rows`. Raises `BadValue`, which names the options needed."""
+def find_columns(cells: Sequence[str], rows: Sequence[Sequence[str]], options: TraceOptions) -> VisitColumns:
+    """Return the columns of a table with the header `cells`, or raise `BadValue` with the options that are needed."""
     headings = list(map(_plain, cells))
-    found = {role: _columns(headings, spelling, role) for role in _HEADINGS}
-    if _is_one_users(headings, found, spelling):
+    found = {role: _columns(headings, options, role) for role in _HEADINGS}
+    if _is_single_user(headings, found, options):
         del found["user"]
     if missing := [role for role, columns in found.items() if not columns]:
-        raise BadValue("choose by heading or number with " + ", ".join(_option(role, spelling) for role in missing))
+        raise BadValue("choose by heading or number with " + ", ".join(_option(role, options) for role in missing))
     kind = next((at for at, heading in enumerate(headings) if _DNS_TYPE_HEADING.fullmatch(heading)), None)
     user, time = found["user"][0] if "user" in found else None, found["time"][0]
-    host = found["host"][0] if spelling.host_column else _host_column(headings, found["host"], rows, kind is not None)
+    host = found["host"][0] if options.host_column else _host_column(headings, found["host"], rows, kind is not None)
     if len({user, time, host}) < 3:
         raise BadValue("choose three different columns")
     is_dns = kind is not None
@@ -110,7 +111,7 @@ def find_columns(cells: Sequence[str], rows: Sequence[Sequence[str]], spelling: 
     day = next((headings.index(name) for name in ("date", "day") if name in headings), None)
     unit = re.search(r"[\W_]([mun]s)(?:ec)?\W?$|[a-z]([MUN]s)(?:ec)?$", cells[time])
     named = any(headings[columns[0]] in _HEADINGS[role] for role, columns in found.items())
-    by_number = all((getattr(spelling, f"{role}_column") or "").isdigit() for role in found)
+    by_number = all((getattr(options, f"{role}_column") or "").isdigit() for role in found)
     return VisitColumns(
         user=user,
         time=time,
@@ -123,9 +124,9 @@ def find_columns(cells: Sequence[str], rows: Sequence[Sequence[str]], spelling: 
     )
 
 
-def _is_one_users(headings: Sequence[str], found: dict[str, list[int]], spelling: Spelling) -> bool:
-    if spelling.user_column:
-        return spelling.user_column.lower() == NO_USER
+def _is_single_user(headings: Sequence[str], found: dict[str, list[int]], options: TraceOptions) -> bool:
+    if options.user_column:
+        return options.user_column.lower() == NO_USER
     if "timeusec" in headings and not _TAKEOUT.isdisjoint(headings):
         return True  # Its client_id is one of the account's devices.
     others = (heading for at, heading in enumerate(headings) if at not in found["time"] + found["host"])
@@ -135,7 +136,7 @@ def _is_one_users(headings: Sequence[str], found: dict[str, list[int]], spelling
 
 
 def _host_column(headings: Sequence[str], columns: list[int], rows: Sequence[Sequence[str]], is_dns: bool) -> int:
-    """A pseudonym can stand for a host, but that of a whole URL tells nothing about its host."""
+    """Choose the host column. It may hold pseudonyms of hosts, but not of whole URLs, which hide their host."""
     if is_dns:  # `host` is then the machine that logged the query.
         columns = sorted(columns, key=lambda at: headings[at] not in ("query", "qname"))
     for at in columns:
@@ -148,8 +149,8 @@ def _host_column(headings: Sequence[str], columns: list[int], rows: Sequence[Seq
     raise BadValue(f"{heading} holds no web address; if each value stands for a host, give --host-column {heading}")
 
 
-def _option(role: str, spelling: Spelling) -> str:
-    if wanted := getattr(spelling, f"{role}_column"):
+def _option(role: str, options: TraceOptions) -> str:
+    if wanted := getattr(options, f"{role}_column"):
         return f"--{role}-column (there is no {wanted!r})"
     return f"--{role}-column" + f" (`{NO_USER}` for one person's visits)" * (role == "user")
 
@@ -158,8 +159,8 @@ def _plain(heading: str) -> str:
     return re.sub(r"[\W_]", "", heading.lower())
 
 
-def _columns(headings: Sequence[str], spelling: Spelling, role: str) -> list[int]:
-    wanted = getattr(spelling, f"{role}_column")
+def _columns(headings: Sequence[str], options: TraceOptions, role: str) -> list[int]:
+    wanted = getattr(options, f"{role}_column")
     if wanted and wanted.isdecimal():
         return [int(wanted) - 1] if 0 < int(wanted) <= len(headings) else []
     names = [_plain(wanted)] if wanted else _HEADINGS[role]

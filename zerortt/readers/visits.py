@@ -1,4 +1,4 @@
-"""Browsing traces: who visited which host when, from a table or a resolver's log."""
+"""Reading browsing traces, which say who visited which host when, from a table or a resolver's log."""
 
 import logging
 import re
@@ -15,11 +15,9 @@ from zerortt.readers.columns import split
 from zerortt.readers.loads import origin_of
 from zerortt.readers.names import BadValue, parse_host
 from zerortt.readers.text import Lines, Text
-from zerortt.readers.times import clock_for, zone_named
-from zerortt.readers.visitcolumns import Cells, Spelling, VisitColumns, find_columns, known_headings
+from zerortt.readers.times import time_parser, zone_named
+from zerortt.readers.visitcolumns import Cells, TraceOptions, VisitColumns, find_columns, known_headings
 from zerortt.units import counted
-
-__all__ = ["Spelling", "VisitReader"]
 
 _log = logging.getLogger(__name__)
 _HEAD_LINES, _TITLE_LINES, _MAX_CELL_LINES, _MAX_WARNINGS = 2000, 30, 20, 20
@@ -27,25 +25,25 @@ _NO_VALUE = {"", "-", "na", "n/a", "nan", "null", "none", "#n/a", "(empty)"}
 _NO_CONNECTION = re.compile(r"(about|data|javascript|mailto|view-source|blob):|[a-z-]+:/", re.IGNORECASE)
 _HISTORY_KEYS = ("Browser History", "history")  # Google Takeout's and Safari's
 
-# A line's number, and its user, time and host. None for those means that it is in order, but no visit.
+# A line's number, and its user, time and host. None stands for a readable line that is no visit.
 Record = tuple[int, Cells | None]
 
 
 class VisitReader:
-    """`skipped` counts the lines that could not be read, and `others` those that are no visit."""
+    """Yields each visit's user, time and host. `skipped` counts unreadable lines, and `others` lines with no visit."""
 
-    def __init__(self, text: Text, spelling: Spelling, note: Callable[[str], None]) -> None:
+    def __init__(self, text: Text, options: TraceOptions, note: Callable[[str], None]) -> None:
         self.skipped = self.others = 0
         self._text = text
-        self._spelling = spelling
+        self._options = options
         self._note = note
         self._unit: str | None = None
 
     def __iter__(self) -> Iterator[tuple[str, float, str]]:
-        label, spelling, problem, visits = self._text.label, self._spelling, "", 0
+        label, options, problem, visits = self._text.label, self._options, "", 0
         records, owner = self._format(), f"{Path(label).name}-{self._text.sha256.hex()[:6]}"
         times = ((line, cells[1]) for line, cells in records() if cells)
-        clock = clock_for(times, label, spelling.time_format or self._unit, zone_named(spelling.timezone))
+        parse_time = time_parser(times, label, options.time_format or self._unit, zone_named(options.timezone))
         for line, cells in records():
             try:
                 if not cells or not (host := _host(cells[2])):
@@ -54,7 +52,7 @@ class VisitReader:
                 user = owner if cells[0] is None else cells[0]
                 if user.lower() in _NO_VALUE or "\ufffd" in user:
                     raise BadValue("no user, or a garbled one")
-                yield user, clock(cells[1]), host
+                yield user, parse_time(cells[1]), host
                 visits += 1
             except BadValue as reason:
                 self.skipped += 1
@@ -81,11 +79,11 @@ class VisitReader:
         if jsontext.starts_json(next((line for line in head if not line.startswith(("#", "//", "```"))), "")):
             return self._json()
         if querylogs.is_query_log(head):
-            dates = querylogs.Dates(text.label, self._spelling.year, self._note)
+            dates = querylogs.Dates(text.label, self._options.year, self._note)
             return lambda: querylogs.queries(text.lines(), dates)
         at, delimiter = max(
             ((at, delimiter) for at in range(min(len(head), _TITLE_LINES)) for delimiter in "\t;,| "),
-            key=lambda each: known_headings(_cells(head[each[0]].lstrip("#"), each[1]), self._spelling),
+            key=lambda each: known_headings(_cells(head[each[0]].lstrip("#"), each[1]), self._options),
         )
         headings = _cells(head[at].lstrip("#"), delimiter)
         columns = self._columns(headings, [_cells(line, delimiter) for line in head[at + 1 :] if line != head[at]])
@@ -114,7 +112,7 @@ class VisitReader:
                 yield number, columns.pick(line.split("\t"))
 
     def _json(self) -> Callable[[], Iterator[Record]]:
-        """The keys of the first records are the headings, since any record may leave one out."""
+        """Return the reader of a JSON trace. The headings are the keys of many records, as any one may lack some."""
         head = [record for _, record in islice(_json_records(self._text), _HEAD_LINES) if isinstance(record, dict)]
         keys = list({key: None for record in head for key in record})
         columns = self._columns(keys, [_values(record, keys) for record in head])
@@ -133,7 +131,7 @@ class VisitReader:
 
     def _columns(self, headings: Sequence[str], rows: Sequence[Sequence[str]]) -> VisitColumns:
         try:
-            columns = find_columns(headings, rows, self._spelling)
+            columns = find_columns(headings, rows, self._options)
         except BadValue as error:
             raise InputError(
                 f"{self._text.label} is no Zeek, BIND or dnsmasq log, and as a table it has the columns "
@@ -158,7 +156,7 @@ def _values(record: dict[str, Any], keys: Sequence[str]) -> list[str]:
 
 
 def _rows(lines: Lines, delimiter: str) -> Lines:
-    """A quoted cell may go on over a few lines, as a page's title does. A stray quote must not swallow the file."""
+    """Join the lines of a quoted cell, such as a page's title; only a few, lest a stray quote swallow the file."""
     open_cell = re.compile(rf'(?:^|{re.escape(delimiter)})"(?:[^"]|"")*$')
     ahead: deque[tuple[int, str]] = deque()
     while first := ahead.popleft() if ahead else next(lines, None):
@@ -172,7 +170,7 @@ def _rows(lines: Lines, delimiter: str) -> Lines:
 
 @lru_cache(maxsize=2**17)
 def _host(cell: str) -> str | None:
-    """None for a reverse lookup, and for what a browser shows without connecting.
+    """Return the host in a cell, or None for a reverse lookup or a URL that a browser shows without connecting.
 
     A word that is no name is taken for a pseudonym.
     """

@@ -35,7 +35,7 @@ class ResolverRtt:
 
     @property
     def resolved(self) -> bool:
-        """A resolver that refuses or fails does not serve this probe."""
+        """Whether the resolver served this probe, and did not refuse or fail."""
         return self.rcode in (None, "NOERROR", "NXDOMAIN")
 
 

@@ -1,4 +1,4 @@
-"""Rows as CSV, JSON lines and Parquet."""
+"""Writing rows as CSV, JSON lines and Parquet."""
 
 import csv
 import json
@@ -17,12 +17,12 @@ Rows = Iterable[Sequence[Any]]
 
 
 def printable(text: str) -> str:
-    """Text in which nothing can steer a terminal."""
+    """Escape the control characters in text, so that it cannot steer a terminal."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
-def inert(text: str) -> str:
-    """Text that a spreadsheet does not take for a formula."""
+def spreadsheet_safe(text: str) -> str:
+    """Escape text so that a spreadsheet does not take it for a formula."""
     text = printable(text)
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
@@ -52,7 +52,7 @@ def write_csv(columns: Sequence[Column], rows: Rows, file: IO[str]) -> None:
     writer.writerow(column.name for column in columns)
     for row in rows:
         cells = zip(columns, row, strict=True)
-        writer.writerow(inert(as_text(c, v)) if c.kind == Kind.TEXT else as_text(c, v) for c, v in cells)
+        writer.writerow(spreadsheet_safe(as_text(c, v)) if c.kind == Kind.TEXT else as_text(c, v) for c, v in cells)
 
 
 def write_parquet(columns: Sequence[Column], rows: Rows, path: Path) -> None:

@@ -1,4 +1,4 @@
-"""Keeping two processes off the same work. The kernel lifts a lock when its holder dies."""
+"""File locks that keep two processes from doing the same work. The kernel lifts a lock when its holder dies."""
 
 import fcntl
 import hashlib
@@ -12,7 +12,7 @@ from zerortt.errors import InputError
 
 
 class Busy(InputError):
-    """Another process is at it."""
+    """Another process holds the lock."""
 
 
 def _path(db: Path, what: str) -> Path:
@@ -21,14 +21,15 @@ def _path(db: Path, what: str) -> Path:
 
 @contextmanager
 def claim(db: Path, what: str) -> Iterator[None]:
-    path, looks = _path(db, what), 0
+    """Hold the lock on the work named `what` in a database, or raise `Busy`."""
+    path, tries = _path(db, what), 0
     path.parent.mkdir(parents=True, exist_ok=True)
     while True:
         with path.open("a") as file:
             try:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
-                if (looks := looks + 1) > 3:  # `is_claimed` holds it only for an instant
+                if (tries := tries + 1) > 3:  # `is_claimed` holds it only for an instant
                     raise Busy(f"{what} is still going in another process: wait for it, or stop it") from None
                 time.sleep(0.02)
                 continue

@@ -21,7 +21,10 @@ _TARGET_NUMBERS = ("target", "listed_target", "page")
 
 
 def merge(sources: Sequence[Path], db: Path, may_differ: Sequence[str]) -> list[Run]:
-    """All of it or nothing. What was merged before is passed over. Shards' options are equal but for `may_differ`."""
+    """Copy the runs of `sources` into `db`, all or none, and return the runs that changed.
+
+    Runs that were merged before are skipped. Shards of one study have equal options, except for those in `may_differ`.
+    """
     with ExitStack() as stack:
         readers = [stack.enter_context(StoreReader(source)) for source in sources]
         if same := next((source for source in sources if db.exists() and db.samefile(source)), None):
@@ -33,13 +36,13 @@ def merge(sources: Sequence[Path], db: Path, may_differ: Sequence[str]) -> list[
                 for run in reader.runs():
                     if earlier := run.options.get("from_run"):
                         run = replace(run, options={**run.options, "from_run": numbers.get(earlier, earlier)})
-                    merged, is_new = _take(reader, run, store, may_differ)
+                    merged, is_new = _merge_run(reader, run, store, may_differ)
                     numbers[str(run.run)] = str(merged.run)
                     changed |= {merged.run: merged} if is_new else {}
     return list(changed.values())
 
 
-def _take(reader: StoreReader, run: Run, store: StoreWriter, may_differ: Sequence[str]) -> tuple[Run, bool]:
+def _merge_run(reader: StoreReader, run: Run, store: StoreWriter, may_differ: Sequence[str]) -> tuple[Run, bool]:
     parts, present = _parts(reader, run), {each.run: (each, _parts(store, each)) for each in store.runs()}
     if known := next((each for each, own in present.values() if _ids(parts) & _ids(own)), None):
         if set(parts) - set(present[known.run][1]):
@@ -55,11 +58,11 @@ def _take(reader: StoreReader, run: Run, store: StoreWriter, may_differ: Sequenc
         and len({each.name, run.name} - {None}) < 2
         and not _shards(own) & _shards(parts)
     ]
-    if whole := _sibling(siblings, run, reader.path):
+    if whole := _run_to_join(siblings, run, reader.path):
         whole = replace(whole, parts=present[whole.run][1])
     number = whole.run if whole else max(present, default=0) + 1
     [(offset,)] = store.fetch("SELECT coalesce(max(target), 0) FROM hosts WHERE run = ?", number)
-    rounds = _summed([*store.records(Round, number), *reader.records(Round, run.run)], number)
+    rounds = _joined_rounds([*store.records(Round, number), *reader.records(Round, run.run)], number)
     store.delete("rounds", run=number)
     store.add(rounds)
     lists = list(_joined_lists([*store.records(RoundList, number), *reader.records(RoundList, run.run)], number))
@@ -79,8 +82,8 @@ def _take(reader: StoreReader, run: Run, store: StoreWriter, may_differ: Sequenc
     return merged, True
 
 
-def _sibling(fitting: Sequence[Run], shard: Run, source: Path) -> Run | None:
-    """The run that a shard belongs to."""
+def _run_to_join(fitting: Sequence[Run], shard: Run, source: Path) -> Run | None:
+    """Return the run that a shard is to be joined to, if any."""
     near = [run for run in fitting if run.options.get("vantage") == shard.options.get("vantage")]
     if len(fitting := near or fitting) > 1:
         numbers = " and ".join(str(run.run) for run in fitting)
@@ -93,7 +96,7 @@ def _sibling(fitting: Sequence[Run], shard: Run, source: Path) -> Run | None:
 
 
 def _parts(store: StoreReader, run: Run) -> tuple[str, ...]:
-    """Each is an identity, a shard, the steps done, and a state."""
+    """Return a line for each original run in `run`: "ID SHARD STEPS STATE", as `runs.parts` stores it."""
     identity = hashlib.sha256(json.dumps([run.study, run.started, run.list_sha256.hex()]).encode()).hexdigest()[:16]
     shard = "/".join(map(str, run.options.get("shard") or (1, 1)))
     [(steps,)] = store.fetch("SELECT total(done + missed) FROM rounds WHERE run = ?", run.run)
@@ -109,7 +112,7 @@ def _shards(parts: Sequence[str]) -> set[str]:
 
 
 def _is_same_study(a: Run, b: Run, may_differ: Sequence[str]) -> bool:
-    """An option that only one of them has did not exist when the other ran."""
+    """Return whether two runs are shards of one study. An option that only one has did not exist when the other ran."""
     keys = (a.options.keys() & b.options.keys()) - {*may_differ, "shard", "name"}
 
     def study(run: Run) -> object:
@@ -139,7 +142,7 @@ def _joined(whole: Run, shard: Run, parts: tuple[str, ...]) -> Run:
     )
 
 
-def _summed(rounds: Sequence[Round], run: int) -> Iterator[Round]:
+def _joined_rounds(rounds: Sequence[Round], run: int) -> Iterator[Round]:
     for number in sorted({each.round for each in rounds}):
         same = [each for each in rounds if each.round == number]
         statuses, verdicts = {each.status for each in same}, {each.trustworthy for each in same} - {None}
@@ -164,7 +167,10 @@ def _joined_lists(lists: Sequence[RoundList], run: int) -> Iterator[RoundList]:
 
 
 def _renumbered(reader: StoreReader, name: str, run: int, number: int, offset: int) -> Iterator[Any]:
-    """Targets go behind those of the other shards. A crawl's pages have their targets' numbers, and controls 0."""
+    """Yield a run's rows under the run number `number`, with target numbers moved behind those of earlier shards.
+
+    A crawl's pages have their targets' numbers, and control hosts keep the number 0.
+    """
     table = TABLES[name]
     new = {"run": str(number)} | {key: f"iif({key}, {key} + {offset}, {key})" for key in _TARGET_NUMBERS}
     columns = ", ".join(new.get(column.name, f'"{column.name}"') for column in table.columns)

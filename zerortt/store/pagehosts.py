@@ -17,7 +17,7 @@ def pages_run(store: StoreReader, choice: str | None) -> Run:
 
 
 def hosts_by_page(store: StoreReader, run: int) -> dict[tuple[int, str], list[Listener]]:
-    """The TLS hosts of each good load, by its number and site, the best-ranked first."""
+    """Return the TLS hosts of each successful load, keyed by its number and site, the best-ranked load first."""
     query = (
         "SELECT page, pages.site, host, port FROM pages JOIN page_hosts USING (run, page)"
         " WHERE run = ? AND status = 'ok' AND tls AND answered ORDER BY rank, page, node"

@@ -1,4 +1,4 @@
-"""The reference page of the tables, written from their declaration. `make docs` runs it."""
+"""Writing the manual's page on the tables from their declarations. `make docs` runs this module."""
 
 from collections.abc import Iterable
 from inspect import getdoc
@@ -30,16 +30,16 @@ Tables marked "with the target's columns" have these around their own.
 """
 
 
-def _grid(columns: Iterable[Column]) -> str:
+def _markdown_table(columns: Iterable[Column]) -> str:
     rows = (f"| `{column.name}` | {column.kind} | {column.doc} |\n" for column in columns)
     return "| Column | Type | Meaning |\n|---|---|---|\n" + "".join(rows)
 
 
 def reference() -> str:
-    parts = [_INTRODUCTION, _grid(columns_of(Place))]
+    parts = [_INTRODUCTION, _markdown_table(columns_of(Place))]
     for table in TABLES.values():
         marked = " With the target's columns." if table.placed else ""
-        parts += [f"## `{table.name}`\n", f"{getdoc(table.row)}{marked}\n", _grid(table.own_columns)]
+        parts += [f"## `{table.name}`\n", f"{getdoc(table.row)}{marked}\n", _markdown_table(table.own_columns)]
     return "\n".join(parts)
 
 

@@ -21,8 +21,8 @@ def search(
     except ValueError as error:
         raise InputError(f"--address: {error}") from None
     where = ["1" if run is None else f"run = {store.run_named(run).run}"]
-    where += [f"time >= {_moment(since, '--since')}"] if since else []
-    where += [f"time < {_moment(until, '--until') + _precision_s(until)}"] if until else []
+    where += [f"time >= {_timestamp(since, '--since')}"] if since else []
+    where += [f"time < {_timestamp(until, '--until') + _precision_s(until)}"] if until else []
     at = [column.name for column in table.columns].index("address")
     return (
         row
@@ -31,7 +31,7 @@ def search(
     )
 
 
-def _moment(text: str, option: str) -> float:
+def _timestamp(text: str, option: str) -> float:
     try:
         moment = datetime.fromisoformat(text.strip().removesuffix("UTC").strip())
         return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
@@ -40,6 +40,6 @@ def _moment(text: str, option: str) -> float:
 
 
 def _precision_s(text: str) -> float:
-    """An end given as 03:12 includes all of that minute."""
+    """Return the length of the last unit in a time, so that `--until 03:12` includes all of that minute."""
     clock = text.strip()[11:].replace("-", "+").partition("+")[0]
     return 0.001 if "." in clock else {0: 3600, 1: 60, 2: 1}[clock.count(":")] if clock[:1].isdigit() else 86400

@@ -30,7 +30,7 @@ class Calibration(_OnLink):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Sample(_OnLink):
-    """Unless its status is `ok`, it has no times. `rejected` means that the intended mode did not happen."""
+    """The columns of every testbed sample. Only `ok` has times; `rejected` means the intended mode did not happen."""
 
     stack: Doc[str, "What was run."]
     key: Doc[str | None, "The certificate's: `ecdsa` or `rsa`."]
