@@ -64,12 +64,11 @@ class Anonymizer:
             store.update_run(self._run(run))
         for table in (table for table in store.stored_tables if table.name != "runs"):
             for name, change, scope in self._text_changes(table, servers):
-                rewrite_text(store, table, *table.select(name), change, scope)
+                rewrite_text(store, table, name, change, scope)
             if table.name == "tickets":
-                rewrite_values(store, table, *table.select("prefix"), self._token, Scope.QUIC)
-            for column in table.columns:
-                if column.name == "measurement_id":  # It leads to the author's account at RIPE Atlas.
-                    rewrite_values(store, table, column, self._pseudonyms.number)
+                rewrite_values(store, table, "prefix", self._token, Scope.QUIC)
+            if any(column.name == "measurement_id" for column in table.columns):  # Atlas tells who owns each.
+                rewrite_values(store, table, "measurement_id", self._pseudonyms.number)
 
     def _run(self, run: Run) -> Run:
         scrubber = self._scrubber

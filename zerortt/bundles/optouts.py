@@ -57,9 +57,9 @@ class OptOutRemover:
         for table in store.stored_tables:
             for column in table.columns:
                 if column.name in _FREE_TEXT.get(table.name, ()):
-                    redaction.rewrite_text(store, table, column, self._replace_inside_words)
+                    redaction.rewrite_text(store, table, column.name, self._replace_inside_words)
                 elif column.kind in (Kind.TEXT, Kind.LIST, Kind.OBJECT) and not column.is_enum:
-                    redaction.rewrite_text(store, table, column, self._replace_words)
+                    redaction.rewrite_text(store, table, column.name, self._replace_words)
         return Counter(run for run, _ in {(run, target) for run, target, _ in deleted if target})
 
     def _find_refusals(self) -> Iterator[str]:

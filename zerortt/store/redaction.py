@@ -6,7 +6,7 @@ from functools import lru_cache, partial
 from typing import Any
 
 from zerortt.store.reader import StoreReader
-from zerortt.store.schema import Column, Kind, Table
+from zerortt.store.schema import Kind, Table
 from zerortt.store.writer import StoreWriter
 
 # Whether a name or an address belongs to someone who opted out.
@@ -36,10 +36,10 @@ def distinct_rows(store: StoreReader, table: Table, columns: Iterable[str], scop
 
 
 def rewrite_values(
-    store: StoreWriter, table: Table, column: Column, change: Callable[[Any], Any], scope: Scope = Scope.ALL
+    store: StoreWriter, table: Table, name: str, change: Callable[[Any], Any], scope: Scope = Scope.ALL
 ) -> None:
-    """Replace each value of a column, except null, by `change(value)`."""
-    cell = f'"{column.name}"'
+    """Replace each value of the column `name`, except null, by `change(value)`."""
+    [column], cell = table.select(name), f'"{name}"'
     store.define("changed", lru_cache(maxsize=2**12)(lambda value: column.encode(change(column.decode(value)))))
     store.fetch(
         f'UPDATE "{table.name}" SET {cell} = changed({cell})'
@@ -48,10 +48,10 @@ def rewrite_values(
 
 
 def rewrite_text(
-    store: StoreWriter, table: Table, column: Column, change: Callable[[str], str], scope: Scope = Scope.ALL
+    store: StoreWriter, table: Table, name: str, change: Callable[[str], str], scope: Scope = Scope.ALL
 ) -> None:
     """Apply `change` to all text in a column, also inside lists, objects and bytes."""
-    rewrite_values(store, table, column, partial(map_text, change), scope)
+    rewrite_values(store, table, name, partial(map_text, change), scope)
 
 
 def map_text(change: Callable[[str], str], value: Any) -> Any:
