@@ -10,6 +10,7 @@ import time
 from contextlib import closing, contextmanager
 from itertools import count
 
+from tests.support.inprocess import run_in_process
 from tests.support.isolation import NO_NAMESPACE, unavailable
 from zerortt.lab.lab import Lab
 from zerortt.store.formats import write_jsonl
@@ -20,16 +21,18 @@ ZERORTT = [sys.executable, "-m", "zerortt"]
 _blocks = count(1)
 
 
-def zerortt(*arguments, lab=None, prefix=(), status=0, stdin=None, cwd=None, env=None):
-    done = subprocess.run(
-        [*prefix, *ZERORTT, *map(str, arguments)],
-        capture_output=True,
-        text=True,
-        input=stdin,
-        cwd=cwd,
-        env=environment(lab) | (env or {}),
-        timeout=180,
-    )
+def zerortt(*arguments, lab=None, prefix=(), status=0, stdin=None, cwd=None, env=None, own_process=False):
+    """Run a command to its end, and check its exit status.
+
+    It runs in this process, unless the test asks for `own_process` or the command needs one: behind a `prefix`, such
+    as faketime, or as `zerortt lab`, which enters a namespace.
+    """
+    words, variables = list(map(str, arguments)), environment(lab) | (env or {})
+    if own_process or prefix or words[0] == "lab":
+        options = {"input": stdin, "cwd": cwd, "env": variables, "timeout": 180}
+        done = subprocess.run([*prefix, *ZERORTT, *words], capture_output=True, text=True, **options)
+    else:
+        done = run_in_process(words, stdin, cwd, variables)
     assert "Traceback" not in done.stderr, done.stderr
     assert done.returncode == status, done.stderr
     return done
