@@ -1,8 +1,11 @@
+import re
+import shlex
 import subprocess
 import sys
 
 import pytest
 
+from tests.support.manual import COMMANDS
 from tests.support.running import ZERORTT, jsonl, list_entry, zerortt
 
 
@@ -61,3 +64,15 @@ def test_a_few_hosts_print_as_a_table_and_progress_stays_plain(lab, db):
     assert [row[:4] for row in rows] == [["yes", "yes", "none"], ["?", "?", "?", "nxdomain:"]]
     assert "tls12: 1 nxdomain, 1 ok" in done.stderr
     assert "\x1b" not in done.stderr
+
+
+@pytest.mark.parametrize("words", COMMANDS, ids=" ".join)
+def test_every_help_has_an_example_that_uses_only_real_options(words):
+    command = COMMANDS[words]
+    examples = re.findall(rf"(?<![`\w]){' '.join(words)}\b(.*)", command.help.partition("\b")[2].replace("\\\n", ""))
+    assert examples
+    if not getattr(command, "commands", None):
+        known = {option for parameter in command.params for option in parameter.opts}
+        for example in examples:
+            used = shlex.split(example.partition(" -- ")[0])
+            assert {word.partition("=")[0] for word in used if word.startswith("--")} <= known

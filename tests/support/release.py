@@ -1,6 +1,9 @@
-"""`python -m tests.support.release` writes this version's folder in tests/released, with rows in every table.
+"""`python -m tests.support.release` adds to tests/released what later versions must go on working with.
 
-Everything in it comes from the lab or is made up, and the servers that issued its credentials end with this program.
+`format-N/` gets a database with rows in every table, a credential file and campaign files, unless that format has
+them. `format-N/VERSION/` gets the examples of the manual and the files of configs/, unless that version has them.
+
+The stored rows come from the lab or are made up, and the servers that issued the credentials end with this program.
 """
 
 import tests.support.isolation  # noqa: F401  (first, before anything starts a thread)
@@ -12,20 +15,22 @@ import shutil
 import struct
 import subprocess
 import tempfile
+import textwrap
 from functools import partial
 from pathlib import Path
 
 from scapy.layers.inet import IP, UDP
 from scapy.utils import wrpcap
 
+import zerortt as api
 from tests.support.atlas import ZONE, Probe, Resolver, StandIn, serving
 from tests.support.data import ROOT
 from tests.support.isolation import need_namespace, need_program
+from tests.support.manual import BLOCK, mentions, pages_of
 from tests.support.running import zerortt
-from tests.support.surface import surface
-from zerortt import __version__
 from zerortt.bundles.snapshot import without_paths
 from zerortt.lab.lab import Lab
+from zerortt.store.tables import VERSION
 from zerortt.store.writer import StoreWriter
 
 CAMPAIGN = """\
@@ -123,19 +128,38 @@ def fill(folder):
         store.fetch("VACUUM")
 
 
-def main():
+def keep_stored_files(destination):
     need_namespace()
-    release = ROOT / "tests" / "released" / __version__
-    if release.exists():
-        raise SystemExit(f"{__version__} has its folder, which never changes")
     with tempfile.TemporaryDirectory() as name:
         fill(folder := Path(name))
-        release.mkdir()
+        destination.mkdir()
         for file in ("zerortt.db", "zerortt.db-credentials"):
-            (release / f"{file}.gz").write_bytes(gzip.compress((folder / file).read_bytes(), mtime=0))
+            (destination / f"{file}.gz").write_bytes(gzip.compress((folder / file).read_bytes(), mtime=0))
         for file in ("lifetime.toml", "daily.toml", "atlas.toml"):
-            shutil.copy(folder / file, release)
-    (release / "surface.txt").write_text("".join(f"{line}\n" for line in surface()))
+            shutil.copy(folder / file, destination)
+
+
+def keep_manual(root, destination, api_names):
+    """Keep each user page's examples, and what the prose names. Make targets and test programs are not promised."""
+    shutil.copytree(root / "configs", destination / "configs", ignore=shutil.ignore_patterns("crontab", "zerortt@.*"))
+    sections, named = [], {f"zerortt.{name}" for name in api_names}
+    for page in pages_of(root):
+        if page.stem != "architecture":
+            text = page.read_text()
+            named.update(mention for mention in mentions(text) if not mention.startswith(("make ", "python ")))
+            if blocks := [match[0] for match in BLOCK.finditer(text) if match[1] in ("sh", "python", "toml")]:
+                sections.append(f"## {page.name}\n\n" + "\n".join(blocks))
+    prose = " ".join(f"`{mention}`" for mention in sorted(named))
+    sections.append(f"## Named in the prose\n\n{textwrap.fill(prose, 120, break_on_hyphens=False)}\n")
+    (destination / "manual.md").write_text("\n".join(sections))
+
+
+def main():
+    released = ROOT / "tests" / "released"
+    if not (folder := released / f"format-{VERSION}").exists():
+        keep_stored_files(folder)
+    if not any(released.glob(f"format-*/{api.__version__}")):
+        keep_manual(ROOT, folder / api.__version__, api.__all__)
 
 
 if __name__ == "__main__":
