@@ -13,8 +13,9 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.data import ROOT
 from tests.support.isolation import need_program
-from tests.support.running import count_rows, export, list_entry, spawn, wait_until, zerortt
+from tests.support.running import count_rows, export, jsonl, list_entry, spawn, wait_until, zerortt
 
 pytestmark = pytest.mark.slow
 
@@ -205,6 +206,14 @@ def test_a_cluster_that_loses_one_of_two_workers_agrees_with_one_process(nginx_l
     assert verdicts(db) == verdicts(one_process_db)
     assert {row["vantage"] for row in export(db, "attempts")} == {"lab/a", "lab/b"}
     assert_paced(export(db, "attempts"), 300)
+
+
+def test_a_plugin_runs_on_a_cluster_whose_workers_lack_its_file(lab, db, tmp_path):
+    host, plugin = list_entry(lab, "nginx.test"), ["--plugin", ROOT / "examples" / "hsts.py", "--probes", "hsts"]
+    with dask(tmp_path, 8788) as (address, _):
+        [row] = jsonl(zerortt("scan", host, "--db", db, *plugin, "--cluster", address, "--format", "jsonl", lab=lab))
+    assert row["max_age_s"] == 31536000
+    assert row["vantage"].endswith(("/a", "/b"))
 
 
 def test_every_study_runs_on_a_cluster_over_tls(lab, db, tmp_path):

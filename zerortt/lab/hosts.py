@@ -143,7 +143,7 @@ HOSTS = (
         ecs_scope=0,
     ),
     LabHost("resumes.test", Server.OPENSSL, hint_s=7200, dns="alias", ttl_s=20),
-    LabHost("nginx.test", Server.NGINX, early_data="on", tfo=True),
+    LabHost("nginx.test", Server.NGINX, early_data="on", tfo=True, hsts="max-age=31536000"),
     LabHost("haproxy.test", Server.HAPROXY, early_data="on", tfo=True, hint_s=7200),
     LabHost("caddy.test", Server.CADDY, session_cache=False, hint_s=604800, quic="on", advertises_h3=True),
     LabHost("ngtcp2-retry.test", Server.NGTCP2, (), quic="retry", early_data="on", hint_s=21600, ttl_s=60),
