@@ -12,7 +12,7 @@ from pathlib import Path
 from zerortt.bundles.identity import ADDRESS_OPTIONS, Identity, Scrubber, addresses_in, host_in, texts_in, words_in
 from zerortt.bundles.pseudonyms import Pseudonyms
 from zerortt.options.base import QUERY, flag
-from zerortt.store.redaction import Scope, distinct_rows, map_text, rewrite_text, rewrite_values
+from zerortt.store.redaction import Scope, distinct_rows, map_text, plugin_text_columns, rewrite_text, rewrite_values
 from zerortt.store.schema import Table
 from zerortt.store.tables import Run
 from zerortt.store.writer import StoreWriter
@@ -67,7 +67,7 @@ class Anonymizer:
                 rewrite_text(store, table, name, change, scope)
             if table.name == "tickets":
                 rewrite_values(store, table, "prefix", self._token, Scope.QUIC)
-            if any(column.name == "measurement_id" for column in table.columns):  # Atlas tells who owns each.
+            if "measurement_id" in _known_columns(table):  # Atlas tells who owns each.
                 rewrite_values(store, table, "measurement_id", self._pseudonyms.number)
 
     def _run(self, run: Run) -> Run:
@@ -103,7 +103,8 @@ class Anonymizer:
             # A measurement can be found at RIPE Atlas by its description.
             "description": lambda description: pseudonyms.word("measurement", description),
         }
-        yield from ((c.name, by_name[c.name], Scope.ALL) for c in table.columns if c.name in by_name)
+        yield from ((name, by_name[name], Scope.ALL) for name in _known_columns(table) if name in by_name)
+        yield from ((name, scrubber.measured, Scope.ALL) for name in plugin_text_columns(table) if name != "detail")
         if table.placed:
             yield from ((column, pseudonyms.name, Scope.CONTROLS) for column in ("host", "name"))
             yield "address", scrubber.addresses, Scope.CONTROLS
@@ -150,12 +151,14 @@ class Anonymizer:
         store = self._store
         words = {*map(str, self._identity.addresses), *self._identity.names}
         for table in store.stored_tables:
-            for name in (c.name for c in table.columns if c.name in (*_PROSE_COLUMNS, "lists", "notes", "doubts")):
+            for name in (
+                name for name in _known_columns(table) if name in (*_PROSE_COLUMNS, "lists", "notes", "doubts")
+            ):
                 for (text,) in distinct_rows(store, table, [name]):
                     words |= words_in(text or "")
         found: set[str] = set()
         for table in (table for table in store.stored_tables if table.placed or table.name in ("hosts", "page_hosts")):
-            names = [column.name for column in table.columns if column.name in _TARGET_COLUMNS]
+            names = [name for name in _known_columns(table) if name in _TARGET_COLUMNS]
             for row in distinct_rows(store, table, names, Scope.TARGETS if table.placed else Scope.ALL):
                 found.update(words.intersection(row))
         return found
@@ -164,3 +167,9 @@ class Anonymizer:
         own = {*map(str, self._identity.addresses), *self._identity.names} & self._targets
         if kept := sorted(word for word in own if not any(address.is_loopback for address in addresses_in(word))):
             _log.warning("these are in your settings, but stay where they were measured: %s", ", ".join(kept))
+
+
+def _known_columns(table: Table) -> list[str]:
+    """Return the columns whose meaning their name tells. A plug-in may call one `source` and mean anything by it."""
+    own = {column.name for column in table.plugin_columns} - {"detail"}
+    return [name for name in table.positions if name not in own]

@@ -43,9 +43,9 @@ class Identity:
             machines.update(texts_in(run.options.get("vantage")))
         for table in (table for table in store.stored_tables if table.placed):
             machines.update(name for (name,) in distinct_rows(store, table, ["vantage"]) if name)
-        for (source,) in distinct_rows(store, store.tables["attempts"], ["source"]):
+        for (source,) in distinct_rows(store, store.table("attempts"), ["source"]):
             self.addresses.update(addresses_in(source or ""))
-        for host, address in distinct_rows(store, store.tables["attempts"], ("host", "address"), Scope.CONTROLS):
+        for host, address in distinct_rows(store, store.table("attempts"), ("host", "address"), Scope.CONTROLS):
             self.names.add(host)
             self.addresses.update(addresses_in(address or ""))
         for machine in (part for vantage in machines for part in vantage.split("/", 1)):
@@ -90,9 +90,16 @@ class Scrubber:
         self._names = re.compile(rf"(?<![^\W_])(?:{_any_of(identity.names).pattern})(?![^\W_])", re.IGNORECASE)
 
     def sentence(self, text: str) -> str:
-        text = self._phrases.sub(lambda found: self._pseudonyms.word("text", found[0]), text)
-        text = _FOLDERS.sub("", self._folders.sub(lambda found: "/folder/" if found[0][-1] == "/" else "folder", text))
-        return _TOKEN.sub(lambda found: self._name(found[0]), self.addresses(text, keep_targets=True))
+        """Scrub a message, which may also mention unrecorded addresses and folders of the author's."""
+        return self._without_names(self.addresses(_FOLDERS.sub("", self._without_phrases(text)), keep_targets=True))
+
+    def measured(self, text: str) -> str:
+        """Scrub what a plug-in stored. Other addresses and paths than the author's known ones are results, and stay."""
+
+        def replaced(found: re.Match[str]) -> str:
+            return self.addresses(found[0]) if _leading_address(found[0])[0] in self._identity.addresses else found[0]
+
+        return self._without_names(_ADDRESS.sub(replaced, self._without_phrases(text)))
 
     def label(self, text: str) -> str:
         """Scrub a name that a person chose. The author's may be inside a word there, as in `alice-top.csv`."""
@@ -113,9 +120,17 @@ class Scrubber:
 
         return _ADDRESS.sub(replaced, text)
 
-    def _name(self, word: str) -> str:
-        is_private = self._identity.has_name(word) and word.lower() not in self._targets
-        return self._pseudonyms.name(word) if is_private else word
+    def _without_phrases(self, text: str) -> str:
+        """Replace the author's contact, machine names and folders."""
+        text = self._phrases.sub(lambda found: self._pseudonyms.word("text", found[0]), text)
+        return self._folders.sub(lambda found: "/folder/" if found[0][-1] == "/" else "folder", text)
+
+    def _without_names(self, text: str) -> str:
+        def replaced(found: re.Match[str]) -> str:
+            is_private = self._identity.has_name(found[0]) and found[0].lower() not in self._targets
+            return self._pseudonyms.name(found[0]) if is_private else found[0]
+
+        return _TOKEN.sub(replaced, text)
 
 
 def addresses_in(text: str) -> list[Address]:

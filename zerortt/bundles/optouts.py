@@ -11,7 +11,7 @@ from zerortt.model import Failure, OptOuts
 from zerortt.net.policy import SPECIAL, Policy, Ranges
 from zerortt.readers.names import BadValue, parse_name
 from zerortt.store import redaction
-from zerortt.store.redaction import Scope, TargetKey, distinct_rows
+from zerortt.store.redaction import Scope, TargetKey, distinct_rows, plugin_text_columns
 from zerortt.store.schema import Kind
 from zerortt.store.writer import StoreWriter
 
@@ -43,7 +43,7 @@ class OptOutRemover:
         if self._policy.opt_outs == OptOuts() and not self._refused_targets:
             return Counter()
         store = self._store
-        chains = distinct_rows(store, store.tables["dns"], ("host", "owner", "aliases"))
+        chains = distinct_rows(store, store.table("dns"), ("host", "owner", "aliases"))
         self._add_aliases(
             [
                 host
@@ -55,8 +55,9 @@ class OptOutRemover:
         self._add_aliases(redaction.deleted_hosts(store))
         redaction.delete_atlas_resolvers(store, self._has_opted_out)
         for table in store.stored_tables:
+            free_text = plugin_text_columns(table) or _FREE_TEXT.get(table.name, ())
             for column in table.columns:
-                if column.name in _FREE_TEXT.get(table.name, ()):
+                if column.name in free_text:
                     redaction.rewrite_text(store, table, column.name, self._replace_inside_words)
                 elif column.kind in (Kind.TEXT, Kind.LIST, Kind.OBJECT) and not column.is_enum:
                     redaction.rewrite_text(store, table, column.name, self._replace_words)
@@ -65,7 +66,7 @@ class OptOutRemover:
     def _find_refusals(self) -> Iterator[str]:
         """Yield the names and addresses that runs refused to contact for having opted out, and note their targets."""
         store = self._store
-        for table in (t for t in store.stored_tables if t.placed and "status" in (c.name for c in t.columns)):
+        for table in (table for table in store.stored_tables if table.placed and "status" in table.positions):
             rows = distinct_rows(store, table, ("run", "target", "host", "name", "address", "detail"), Scope.BLOCKED)
             for run, target, host, name, address, detail in rows:
                 if refused := self._refused(run, detail, host, name):
@@ -73,8 +74,8 @@ class OptOutRemover:
                 # Only an opt-out blocks a name before it has an address. In `dns`, it may be a name server's.
                 if (refused or not address) and table.name != "dns":
                     self._refused_targets.add((run, target, host))
-        pages = distinct_rows(store, store.tables["pages"], ("run", "detail", "site"), Scope.BLOCKED)
-        pings = distinct_rows(store, store.tables["atlas_failures"], ("run", "target"), Scope.BLOCKED_ATLAS_TARGETS)
+        pages = distinct_rows(store, store.table("pages"), ("run", "detail", "site"), Scope.BLOCKED)
+        pings = distinct_rows(store, store.table("atlas_failures"), ("run", "target"), Scope.BLOCKED_ATLAS_TARGETS)
         yield from filter(None, (self._refused(*row) for row in (*pages, *pings)))
 
     def _refused(self, run: int, detail: str | None, *own_names: str | None) -> str | None:

@@ -7,7 +7,7 @@ from importlib import metadata
 from pathlib import Path
 
 from zerortt.scanners.studies import STUDIES
-from zerortt.store.formats import write_csv
+from zerortt.store.formats import printable, write_csv
 from zerortt.store.reader import StoreReader
 from zerortt.store.redaction import listed_hosts
 from zerortt.store.tables import Run
@@ -18,25 +18,26 @@ _NOT_TO_REPEAT = {
     *("top", "sample", "shard", "from_run", "where", "within_pages"),
     *("name", "contact", "blocklist", "ca_file", "policy", "save", "chromium", "source", "resolver", "vantage"),
     *("workers", "cluster", "cluster_ca", "cluster_cert", "cluster_key", "allow", "controls", "tfo_controls"),
+    "plugin",  # No run stores it. A database that does must not make a bundle's reader run code.
 }
 _MAY_BE_PSEUDONYMS = {"subnet", "query"}
 
 
 def write_list(store: StoreReader, run: Run, path: Path) -> None:
-    columns = store.tables["hosts"].select("rank", "host", "port", "address")
+    columns = store.table("hosts").select("rank", "host", "port", "address")
     with path.open("w", encoding="utf-8", newline="") as file:
         write_csv(columns, listed_hosts(store, run.run), file)
 
 
 def config_of(run: Run, list_file: str | None, *, is_anonymous: bool) -> str:
     """Return a run's options as TOML, which for a study is a campaign file. JSON spells these values as TOML does."""
-    lines = [f"# Run {run.run}: {run.study}, begun with zerortt {run.version}."]
+    lines = [printable(f"# Run {run.run}: {run.study}, begun with zerortt {run.version}.")]
     is_study = run.study in STUDIES
     commented = _NOT_TO_REPEAT | _MAY_BE_PSEUDONYMS if is_anonymous else _NOT_TO_REPEAT
     if is_study:
         lines += [f'study = "{run.study}"', f'lists = ["../{list_file}"]']
     for key, value in run.options.items():
-        if value not in (None, []):
+        if value not in (None, []) and key.isidentifier():
             is_comment = isinstance(value, dict) or (is_study and key in commented)
             lines.append(f"{'# ' * is_comment}{key} = {json.dumps(value, ensure_ascii=False)}")
     return "\n".join([*lines, ""])

@@ -13,7 +13,7 @@ from zerortt.errors import InputError
 from zerortt.store.formats import write_parquet
 from zerortt.store.reader import DEFAULT_DB, StoreReader
 from zerortt.store.search import search
-from zerortt.store.tables import TABLES, table_named
+from zerortt.store.tables import TABLES
 
 
 class ExportFormat(StrEnum):
@@ -24,7 +24,9 @@ class ExportFormat(StrEnum):
 
 
 def export(
-    table: Annotated[str | None, typer.Argument(metavar="TABLE", help=f"One of {', '.join(TABLES)}.")] = None,
+    table: Annotated[
+        str | None, typer.Argument(metavar="TABLE", help="Such as tls13, attempts, runs or a plug-in's.")
+    ] = None,
     db: Db = DEFAULT_DB,
     run: RunChoice = None,
     form: Annotated[
@@ -78,13 +80,13 @@ def export(
         return
     if not table or blocklist or prefixes or keep_identity:
         raise InputError("name a TABLE, or give --bundle; --blocklist, --prefixes and --keep-identity are for a bundle")
-    declared = table_named(table)
     if form is None:
         by_ending = {f".{known}": known for known in ExportFormat}
         form = by_ending.get(out.suffix.lower(), ExportFormat.CSV) if out else ExportFormat.TABLE
     if form == ExportFormat.PARQUET and not out:
         raise InputError("--format parquet needs --out FILE")
     with StoreReader(db) as store:
+        declared = store.table(table)
         if out and out.exists() and out.samefile(db):
             raise InputError(f"--out {out} is the database itself: choose another file")
         if address or since or until:

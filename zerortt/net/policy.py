@@ -8,8 +8,6 @@ from ipaddress import IPv4Address, IPv6Address
 
 from zerortt.model import Failure, IpNetwork, OptOuts, Status
 
-OPTED_OUT = " has opted out"  # Never reword it: bundles look for it in the details that were stored.
-
 REREAD_S = 60
 _CACHE_SIZE = 16384
 
@@ -71,7 +69,7 @@ class Policy:
         if domains := self.opt_outs.domains:
             labels = name.split(".")
             if any(".".join(labels[at:]) in domains for at in range(len(labels))):
-                raise Failure(Status.BLOCKED, name + OPTED_OUT)
+                raise Failure(Status.BLOCKED, f"{name} has opted out")
 
     def has_opted_out(self, address: IPv4Address | IPv6Address) -> bool:
         return bool(self.opt_outs.networks) and (address in self._opted_out or _embedded(address) in self._opted_out)
@@ -88,7 +86,7 @@ class Policy:
     def _find_block_reason(self, address: str) -> str | None:
         parsed = ipaddress.ip_address(address)
         if self.has_opted_out(parsed):
-            return f"{address}{OPTED_OUT}"
+            return f"{address} has opted out"
         if parsed in SPECIAL and parsed not in self._allowed:
             return f"{address} is a special-purpose address; --allow opens its range"
         return None

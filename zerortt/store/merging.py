@@ -11,13 +11,13 @@ from typing import Any
 
 from zerortt.errors import InputError
 from zerortt.store.reader import StoreReader
+from zerortt.store.schema import Table
 from zerortt.store.studytables import Round, RoundList
-from zerortt.store.tables import STORED, TABLES, Run
+from zerortt.store.tables import Run
 from zerortt.store.writer import StoreWriter
 
 _log = logging.getLogger(__name__)
 _APART_S = 86400
-_TARGET_NUMBERS = ("target", "listed_target", "page")
 
 
 def merge(sources: Sequence[Path], db: Path, may_differ: Sequence[str]) -> list[Run]:
@@ -68,12 +68,11 @@ def _merge_run(reader: StoreReader, run: Run, store: StoreWriter, may_differ: Se
     lists = list(_joined_lists([*store.records(RoundList, number), *reader.records(RoundList, run.run)], number))
     store.delete("lists", run=number)
     store.add(lists)
-    for table in (
-        table for table in STORED if table.name not in ("runs", "rounds", "lists") and table.name in run.tables
-    ):
-        store.execute_many(table.insert, _renumbered(reader, table.name, run.run, number, offset))
-    if "certificates" not in run.tables:
-        store.execute_many(TABLES["certificates"].insert, _renumbered(reader, "certificates", run.run, number, offset))
+    copied = {*run.tables, "certificates"} - {"runs", "rounds", "lists"}
+    for table in (table for table in reader.stored_tables if table.name in copied):
+        if table.is_plugin:
+            store.add_table(table)
+        store.execute_many(table.insert, _renumbered(reader, table, run.run, number, offset))
     merged = _joined(whole, run, parts) if whole else replace(run, run=number, parts=parts)
     if shard := run.options.get("shard"):
         complete = len(merged.parts) == shard[1] and not any(part.endswith("incomplete") for part in merged.parts)
@@ -166,12 +165,12 @@ def _joined_lists(lists: Sequence[RoundList], run: int) -> Iterator[RoundList]:
         yield replace(same[0], run=run, targets=sum(each.targets for each in same))
 
 
-def _renumbered(reader: StoreReader, name: str, run: int, number: int, offset: int) -> Iterator[Any]:
+def _renumbered(reader: StoreReader, table: Table, run: int, number: int, offset: int) -> Iterator[Any]:
     """Yield a run's rows under the run number `number`, with target numbers moved behind those of earlier shards.
 
     A crawl's pages have their targets' numbers, and control hosts keep the number 0.
     """
-    table = TABLES[name]
-    new = {"run": str(number)} | {key: f"iif({key}, {key} + {offset}, {key})" for key in _TARGET_NUMBERS}
+    moved = ("target",) if table.is_plugin else ("target", "listed_target", "page")
+    new = {"run": str(number)} | {key: f"iif({key}, {key} + {offset}, {key})" for key in moved}
     columns = ", ".join(new.get(column.name, f'"{column.name}"') for column in table.columns)
-    return reader.stream(f"SELECT {columns} FROM {name} WHERE {table.of_run} ORDER BY rowid", {"run": run})
+    return reader.stream(f"SELECT {columns} FROM {table.name} WHERE {table.of_run} ORDER BY rowid", {"run": run})

@@ -35,6 +35,12 @@ def distinct_rows(store: StoreReader, table: Table, columns: Iterable[str], scop
     return store.stream(f'SELECT DISTINCT {names} FROM "{table.name}" WHERE {scope.value}', {})
 
 
+def plugin_text_columns(table: Table) -> list[str]:
+    """Return the columns in which a plug-in may have stored any text at all. A built-in table has none."""
+    kinds = (Kind.TEXT, Kind.BYTES, Kind.LIST, Kind.OBJECT)
+    return [column.name for column in table.plugin_columns if column.kind in kinds and column.name != "status"]
+
+
 def rewrite_values(
     store: StoreWriter, table: Table, name: str, change: Callable[[Any], Any], scope: Scope = Scope.ALL
 ) -> None:
@@ -66,9 +72,12 @@ def map_text(change: Callable[[str], str], value: Any) -> Any:
 
 
 def delete_other_runs(store: StoreWriter, kept: Sequence[int]) -> None:
-    for table in store.stored_tables:
-        if table.name != "certificates":
-            store.fetch(f'DELETE FROM "{table.name}" WHERE run NOT IN ({", ".join("?" * len(kept))})', *kept)
+    """Delete all runs but `kept`, and the tables of plug-ins that none of these fills."""
+    tables = store.stored_tables
+    for table in (table for table in tables if table.name != "certificates"):
+        store.fetch(f'DELETE FROM "{table.name}" WHERE run NOT IN ({", ".join("?" * len(kept))})', *kept)
+    for name in {table.name for table in tables} - store.tables.keys():
+        store.fetch(f'DROP TABLE "{name}"')
 
 
 def delete_machine_details(store: StoreWriter) -> None:
@@ -78,7 +87,7 @@ def delete_machine_details(store: StoreWriter) -> None:
 
 
 def delete_unused_certificates(store: StoreWriter) -> None:
-    in_use = store.tables["certificates"].of_run.replace("run = :run", "certificate NOTNULL")
+    in_use = store.table("certificates").of_run.replace("run = :run", "certificate NOTNULL")
     store.fetch(f"DELETE FROM certificates WHERE NOT ({in_use})")
 
 

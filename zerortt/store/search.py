@@ -23,7 +23,7 @@ def search(
     where = ["1" if run is None else f"run = {store.run_named(run).run}"]
     where += [f"time >= {_timestamp(since, '--since')}"] if since else []
     where += [f"time < {_timestamp(until, '--until') + _precision_s(until)}"] if until else []
-    at = [column.name for column in table.columns].index("address")
+    at = table.positions["address"]
     return (
         row
         for row in store.rows(replace(table, of_run=" AND ".join(where), order="time"), 0)
