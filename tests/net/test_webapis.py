@@ -8,7 +8,7 @@ from tests.support.atlas import KEY, StandIn, serving
 from zerortt.errors import RunError
 from zerortt.net.atlasapi import AtlasApi, Problem
 from zerortt.net.loop import run_blocking
-from zerortt.readers.atlas import error_words
+from zerortt.readers.atlas import error_text
 
 PING = {"type": "ping", "af": 4, "target": "192.0.2.1", "description": "a ping"}
 
@@ -18,7 +18,7 @@ def atlas(tmp_path, monkeypatch):
     stand_in = StandIn([], "192.0.2.1")
     with serving(stand_in, tmp_path) as environment:
         monkeypatch.setenv("ZERORTT_ATLAS_URL", environment["ZERORTT_ATLAS_URL"])
-        stand_in.api = AtlasApi(KEY, environment["ZERORTT_CA_FILE"], 0.5, 0, error_words)
+        stand_in.api = AtlasApi(KEY, environment["ZERORTT_CA_FILE"], 0.5, 0, error_text)
         yield stand_in
 
 
@@ -52,7 +52,7 @@ def test_a_server_error_is_tried_seven_times_whatever_it_says(atlas):
 
 def test_an_untrusted_certificate_is_not_retried(atlas, monkeypatch):
     monkeypatch.setattr("zerortt.net.web._LONGEST_WAIT_S", None)  # A pause before a retry would raise TypeError.
-    api = AtlasApi(None, None, 5, 0, error_words)
+    api = AtlasApi(None, None, 5, 0, error_text)
     with pytest.raises(RunError, match="its certificate is not trusted"):
         run_blocking(lambda: api.get("/api/v2/probes/"))
 
@@ -64,5 +64,5 @@ def test_silence_is_told_from_a_refused_connection(monkeypatch, listens, reason)
         if listens:
             server.listen()
         monkeypatch.setenv("ZERORTT_ATLAS_URL", f"https://127.0.0.1:{server.getsockname()[1]}")
-        api = AtlasApi(KEY, None, 0.2, 0, error_words)
+        api = AtlasApi(KEY, None, 0.2, 0, error_text)
         assert api.describe(run_blocking(lambda: api.create(PING, ["1"]))) == reason

@@ -15,7 +15,6 @@ from tests.support.isolation import NO_NAMESPACE, unavailable
 from zerortt.lab.lab import Lab
 from zerortt.store.formats import write_jsonl
 from zerortt.store.reader import StoreReader
-from zerortt.store.tables import TABLES
 
 ZERORTT = [sys.executable, "-m", "zerortt"]
 _blocks = count(1)
@@ -55,7 +54,7 @@ def export(db, table, run=None):
     """What `zerortt export --format jsonl` prints, without the cost of a process."""
     text = io.StringIO()
     with StoreReader(db) as store:
-        write_jsonl(TABLES[table].columns, store.default_rows(TABLES[table], run), text)
+        write_jsonl(store.table(table).columns, store.default_rows(store.table(table), run), text)
     return [json.loads(line) for line in text.getvalue().splitlines()]
 
 

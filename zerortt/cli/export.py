@@ -80,6 +80,8 @@ def export(
         return
     if not table or blocklist or prefixes or keep_identity:
         raise InputError("name a TABLE, or give --bundle; --blocklist, --prefixes and --keep-identity are for a bundle")
+    if table not in TABLES and not db.exists():
+        raise InputError(f"there is no table {table!r}, and no database at {db}: choose from {', '.join(TABLES)}")
     if form is None:
         by_ending = {f".{known}": known for known in ExportFormat}
         form = by_ending.get(out.suffix.lower(), ExportFormat.CSV) if out else ExportFormat.TABLE
