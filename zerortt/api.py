@@ -1,4 +1,4 @@
-"""The commands as functions."""
+"""The Python API: each command as a function."""
 
 import logging
 from collections.abc import Iterable
@@ -41,7 +41,7 @@ def load(db: File = DEFAULT_DB, *, run: int | str | None = None) -> Results:
 
 
 def scan(lists: Lists = None, *, db: File = DEFAULT_DB, resume: bool = False, **options: Any) -> Results:
-    """Scan hosts and list files, and give that run's tables. It also works inside a running event loop.
+    """Scan hosts and list files, and return that run's tables. It also works inside a running event loop.
 
     `options` are the flags of `zerortt scan` with underscores: `probes="tls13", per_address=2`.
     `probes` may hold probes of your own beside the names. `resume` is `--continue`, for which `lists` may be left out.
@@ -50,49 +50,49 @@ def scan(lists: Lists = None, *, db: File = DEFAULT_DB, resume: bool = False, **
 
 
 def churn(lists: Lists = None, *, db: File = DEFAULT_DB, resume: bool = False, **options: Any) -> Results:
-    """`zerortt churn`, called like `scan`. It returns after the last round."""
+    """Run `zerortt churn`, with arguments like those of `scan`. Return after the last round."""
     return _run_study("churn", lists, db, resume, options)
 
 
 def lifetime(lists: Lists = None, *, db: File = DEFAULT_DB, resume: bool = False, **options: Any) -> Results:
-    """`zerortt lifetime`, called like `scan`. It returns after the longest delay."""
+    """Run `zerortt lifetime`, with arguments like those of `scan`. Return after the longest delay."""
     return _run_study("lifetime", lists, db, resume, options)
 
 
 def rotation(lists: Lists = None, *, db: File = DEFAULT_DB, resume: bool = False, **options: Any) -> Results:
-    """`zerortt rotation`, called like `scan`. It returns after the last round."""
+    """Run `zerortt rotation`, with arguments like those of `scan`. Return after the last round."""
     return _run_study("rotation", lists, db, resume, options)
 
 
 def sharing(lists: Lists = None, *, db: File = DEFAULT_DB, resume: bool = False, **options: Any) -> Results:
-    """`zerortt sharing`, called like `scan`."""
+    """Run `zerortt sharing`, with arguments like those of `scan`."""
     return _run_study("sharing", lists, db, resume, options)
 
 
 def crawl(lists: Lists = None, *, db: File = DEFAULT_DB, resume: bool = False, **options: Any) -> Results:
-    """`zerortt crawl`, called like `scan`."""
+    """Run `zerortt crawl`, with arguments like those of `scan`."""
     return _run_study("crawl", lists, db, resume, options)
 
 
 def audit(lists: Lists = None, *, db: File = DEFAULT_DB, resume: bool = False, **options: Any) -> Results:
-    """`zerortt audit`, called like `scan`. Its table is `findings`."""
+    """Run `zerortt audit`, with arguments like those of `scan`. Its table is `findings`."""
     return _run_study("audit", lists, db, resume, options)
 
 
 def run_browsers(*, db: File = DEFAULT_DB, **options: Any) -> Results:
-    """`zerortt browsers`. Its table is `browser_tests`. With `serve`, the steps go to the `zerortt` logger."""
+    """Run `zerortt browsers`, which fills `browser_tests`. With `serve`, the steps go to the `zerortt` logger."""
     return _results_of(
         run_browser_tests(options, _path(db), lambda *_: None, lambda words: _log.warning("%s", words)), db
     )
 
 
 def run_testbed(experiment: str, *, db: File = DEFAULT_DB, **options: Any) -> Results:
-    """`zerortt testbed` without its figures. The calling process stays in its own network."""
+    """Run `zerortt testbed` without drawing its figures. The calling process stays in its own network."""
     return _results_of(run_experiment(experiment, options, _path(db), lambda *_: None), db)
 
 
 def import_pages(files: Lists, *, db: File = DEFAULT_DB, name: str | None = None) -> Results:
-    """Store the domain trees of HAR files and urlscan.io results, and give that run's tables."""
+    """Store the domain trees of HAR files and urlscan.io results, and return that run's tables."""
     return Results(db, pages.import_pages(_several(files), _path(db), name).run)
 
 
@@ -167,7 +167,7 @@ def atlas_fetch(
 
 
 def atlas_plan(campaign: File) -> pd.DataFrame:
-    """An Atlas campaign's measurements and credits by stage. It spends nothing."""
+    """Return an Atlas campaign's measurements and credits by stage, without spending any."""
     return pd.DataFrame(commands.plan_campaign(_path(campaign)))
 
 
@@ -196,7 +196,7 @@ def report(
     prefixes: Lists = None,
     site: str | None = None,
 ) -> Path:
-    """Write the report into the folder `out`, by default `report` beside the database, and give its page."""
+    """Write the report into the folder `out`, by default `report` beside the database, and return its page."""
     report_options = _report_options(prefixes, compare, site)
     return write_report(
         Results(db, run), None if out is None else _path(out), list(map(str, _several(only))), report_options
@@ -230,7 +230,7 @@ def exhibit(
     prefixes: Lists = None,
     site: str | None = None,
 ) -> Exhibit:
-    """One artifact of the report by its id, such as "sy-fig-4.8". A notebook shows it."""
+    """Return one artifact of the report by its id, such as "sy-fig-4.8", for a notebook to show."""
     report_options, chosen = _report_options(prefixes, compare, site), Results(db, run).run
     with StoreReader(_path(db)) as store:
         check_report_options(store, report_options)

@@ -22,7 +22,7 @@ class RunStatus:
     state: Doc[str, "`complete`, `running`, `paused`, `waiting` for a later round, `due`, or `interrupted`."]
     targets: Doc[int, "How many it has."]
     rounds: Doc[int, "How many are planned."]
-    done: Doc[int, "Rounds that every target kept."]
+    done: Doc[int, "Rounds that no target missed."]
     missed: Doc[int, "Rounds that some or all targets missed."]
     overran: Doc[int, "Rounds that outlasted their interval."]
     untrustworthy: Doc[int, "Rounds during which the control hosts failed, or the date was wrong."]

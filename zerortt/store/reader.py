@@ -114,11 +114,11 @@ class StoreReader:
             _log.warning("run %d is incomplete: %s", chosen.run, remedy)
         for doubt in chosen.doubts:
             _log.warning("do not trust run %d: %s", chosen.run, doubt)
-        if spoilt := self.untrustworthy_rounds(chosen.run):
+        if untrustworthy := self.untrustworthy_rounds(chosen.run):
             _log.warning(
                 "do not trust run %d in round %s: its controls failed, or its date was wrong",
                 chosen.run,
-                ", ".join(map(str, spoilt)),
+                ", ".join(map(str, untrustworthy)),
             )
         if largest.targets > chosen.targets:
             message = "using run %d with %d targets, though run %d has %d: choose with --run"

@@ -60,14 +60,14 @@ _round = attrgetter("round")
 
 
 def _summed(target_rounds: Sequence[TargetRound]) -> dict[str, float | None]:
-    kept = [each for each in target_rounds if each.started]
+    done = [each for each in target_rounds if each.started]
     return {
         "round": target_rounds[0].round,
         "due": min(each.due for each in target_rounds),
-        "started": min((each.started or 0 for each in kept), default=None),
-        "finished": max((each.finished or 0 for each in kept), default=None),
-        "done": len(kept),
-        "missed": len(target_rounds) - len(kept),
+        "started": min((each.started or 0 for each in done), default=None),
+        "finished": max((each.finished or 0 for each in done), default=None),
+        "done": len(done),
+        "missed": len(target_rounds) - len(done),
         "overran": any(each.overran for each in target_rounds),
     }
 

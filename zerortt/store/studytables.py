@@ -20,7 +20,7 @@ class Round:
     due: Doc[Time, "When it was first due."]
     started: Doc[Time | None, "When its first step began."]
     finished: Doc[Time | None, "When its latest step ended."]
-    done: Doc[int, "Targets that kept it."]
+    done: Doc[int, "Targets that were visited in it."]
     missed: Doc[int, "Targets for which nothing ran in time."]
     overran: Doc[bool, "Whether the work outlasted the interval."]
     trustworthy: Doc[bool | None, "Whether the control hosts answered, null without any; false after a wrong date."]
@@ -33,7 +33,7 @@ class Clock:
     """How a run's clock was set at its latest tick, so that the next one notices if the date has jumped."""
 
     run: Doc[int, "The run's number."]
-    boot: Doc[str | None, "Tells the machine's boots apart."]
+    boot: Doc[str | None, "The identifier of the machine's boot."]
     offset_s: Doc[float, "The run's time less the time since that boot."]
     unproven_since: Doc[Time | None, "When the run took this setting from the date after a reboot."]
 
@@ -74,9 +74,9 @@ class ChurnHost(Row):
 
     mechanism: Doc[str, "The shortcut asked for."]
     addresses: Doc[int, "Distinct addresses met."]
-    rounds: Doc[int, "Rounds kept."]
-    answered: Doc[int, "Those with a verdict."]
-    offered: Doc[int, "Those in which a credential was issued."]
+    rounds: Doc[int, "Rounds that were not missed."]
+    answered: Doc[int, "Rounds with a verdict."]
+    offered: Doc[int, "Rounds in which a credential was issued."]
     support_varies: Doc[bool | None, "Whether the verdicts differ."]
 
 
@@ -90,8 +90,8 @@ class Presentation(Row):
     hint_s: Doc[int | None, "The lifetime that the credential claims."] = None
     age_s: Doc[float | None, "Its true age at the last presentation."] = None
     accepted: Doc[bool | None, "False only after enough misses to rule out chance."] = None
-    presentations: Doc[int, "Those that were answered."] = 0
-    acceptances: Doc[int, "Those that were honoured."] = 0
+    presentations: Doc[int, "Presentations that were answered."] = 0
+    acceptances: Doc[int, "How many of them were honoured."] = 0
     renewed: Doc[bool | None, "Whether being honoured yielded a new credential."] = None
     pool_seen: Doc[bool | None, POOL_SEEN] = None
     ended_together: Doc[bool | None, "True where a refusal is null because our public address may have changed."] = None
@@ -140,13 +140,13 @@ class Trait(Row):
     mechanism: Doc[str, "The shortcut."]
     honours_own: Doc[bool | None, "Whether it honours its own credential."] = None
     presentations: Doc[int, "Presentations of its own that were answered."] = 0
-    acceptances: Doc[int, "Those that were honoured."] = 0
+    acceptances: Doc[int, "How many of them were honoured."] = 0
     key_prefix: Doc[bytes | None, "The bytes of its ticket where a key name would be; they may not be one."] = None
     certificate: Doc[bytes | None, "The leaf's SHA-256."] = None
     pool_seen: Doc[bool | None, POOL_SEEN] = None
     quic_address: Doc[str | None, "Where QUIC was found, if not at the usual port."] = None
-    quic_port: Doc[int | None, "And the port."] = None
-    quic_name: Doc[str | None, "And the name that led there, if it is not the host's."] = None
+    quic_port: Doc[int | None, "The port at which it was found."] = None
+    quic_name: Doc[str | None, "The name that led there, if it is not the host's."] = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -158,10 +158,10 @@ class PairTest(Row):
     issuer_port: Doc[int, "Its port."]
     issuer_target: Doc[int, "Its target number."]
     accepted: Doc[bool | None, "Whether `host` honoured it; null if chance was not ruled out."]
-    presentations: Doc[int, "Those that were answered."]
+    presentations: Doc[int, "Presentations that were answered."]
     reason: Doc[str, "The traits in common, `page`, `sample`, or `exhaustive`."]
     own_presentations: Doc[int, "Presentations of `host`'s own credentials, to see whether it is one server."] = 0
-    own_acceptances: Doc[int, "Those that were honoured."] = 0
+    own_acceptances: Doc[int, "How many of them were honoured."] = 0
     connections: Doc[int, "All that the test made to `host`."] = 0
 
 

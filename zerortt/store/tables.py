@@ -44,7 +44,7 @@ class Run:
     lab: Doc[bool, "Whether it ran in `zerortt lab` or against a stand-in, or has pages under `.test`."]
     synthetic: Doc[bool, "Whether a generator made its data up."] = False
     recorded_from: Doc[Time | None, "For an import: the earliest time in the data."] = None
-    recorded_until: Doc[Time | None, "And the latest."] = None
+    recorded_until: Doc[Time | None, "For an import: the latest time in the data."] = None
     parts: Doc[tuple[str, ...], "For a merged run: what identifies each run that went into it."] = ()
     rounds: Doc[int, "How many are planned."] = 1
     campaign: Doc[bool, "Whether a campaign file drives it."] = False
@@ -78,18 +78,20 @@ class Listed:
     done: Doc[bool, "Whether its last round is over, or it has left the list."] = False
     round: Doc[int, "Its next round, or its last."] = 1
     due: Doc[Time | None, "When that is due; null for the first."] = None
-    issuer_address: Doc[str | None, "Where that round must meet it."] = None
-    issuer_name: Doc[str | None, "And under which name."] = None
+    issuer_address: Doc[str | None, "The address at which that round must meet it."] = None
+    issuer_name: Doc[str | None, "The name under which that round must meet it."] = None
     postponed: Doc[str | None, "Why that round waits for the others: `crowded` or `second pass`."] = None
     second_pass_address: Doc[str | None, "The address that answered the first pass, to which the second keeps."] = None
     listed_target: Doc[int | None, "For a further address under `--all-addresses`: the target whose name had it."] = (
         None
     )
-    resolved_round: Doc[int | None, "And the latest round in which it did."] = None
-    lapsed_round: Doc[int | None, "The first of its latest run of rounds missed because their time had passed."] = None
-    lapsed_until: Doc[int | None, "The last of them."] = None
-    lapsed_due: Doc[Time | None, "When the first was due."] = None
-    lapsed_at: Doc[Time | None, "What the clock said then. A tick at an earlier time opens those rounds again."] = None
+    resolved_round: Doc[int | None, "The latest round in which that name had it."] = None
+    lapsed_round: Doc[int | None, "The first of its latest series of rounds missed because their time had passed."] = (
+        None
+    )
+    lapsed_until: Doc[int | None, "The last round of that series."] = None
+    lapsed_due: Doc[Time | None, "When `lapsed_round` was due."] = None
+    lapsed_at: Doc[Time | None, "When they were found missed. A tick at an earlier time opens them again."] = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,4 +1,4 @@
-"""Writing a run. A step's rows and its target's next appointment share a transaction, so a crash splits nothing."""
+"""Writing a run. A step's rows and its target's next due time share a transaction, so a crash splits nothing."""
 
 import json
 from collections import defaultdict

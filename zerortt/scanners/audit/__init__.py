@@ -1,1 +1,1 @@
-"""An operator's findings."""
+"""`zerortt audit`, which tells operators what to change on their own hosts."""

@@ -1,4 +1,4 @@
-"""What a server would agree to that it should not: the checkable part of Gaminara's advice."""
+"""Finding old versions and weak suites that a server accepts, as far as Gaminara's advice can be checked."""
 
 from collections.abc import AsyncIterator, Sequence
 from typing import Any

@@ -139,7 +139,7 @@ async def _over_tls(visit: Visit, row: ResolverTransport, options: ScanOptions) 
         resumed=new.resumed,
         early_data_accepted=new.early_data_accepted,
     )
-    # A machine without TFO has been warned of, and does not spoil the row.
+    # If this machine has no TFO, the user has had a warning, and the row's status ignores it.
     parts = (new, old) if fast_open.method is None else (new, old, fast_open)
     return _with_answers(visit, row, first, new if new.supported else old, parts)
 

@@ -50,7 +50,7 @@ _STALL_S = 0.001
 )
 async def timing(visit: Visit, options: ScanOptions) -> list[Timing]:
     """Time full handshakes. The protocols take turns, in a changing order."""
-    # The first of each warms both ends up, and is kept only if it is the last.
+    # Each protocol's first handshake only warms both ends up. It is stored only if it fails, and then is the last.
     rows = [row for protocol in _PROTOCOLS if not (row := await _time(visit, protocol, 1)).supported]
     left = [protocol for protocol in _PROTOCOLS if all(row.protocol != protocol for row in rows)]
     for repeat in range(1, options.repeats + 1):
