@@ -5,6 +5,8 @@ DEMO := results/demo
 PEERS := results/peers
 SERVERS := $(or $(XDG_DATA_HOME),$(HOME)/.local/share)/zerortt/servers
 DB ?= results/zerortt.db
+# Most tests wait for servers and timers, so there are more workers than cores. tests/support/order.py has the order.
+PYTEST := $(BIN)/python -m pytest --dist loadfile --no-loadscope-reorder
 
 .PHONY: install servers demo figures test test-slow lint docs bench bench-tracking accuracy fuzz
 
@@ -61,10 +63,10 @@ bench-tracking: install
 	$(BIN)/python benchmarks/tracking.py
 
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest -n 3 --dist loadfile -m 'not slow'
+	$(PYTEST) -n 7 -m 'not slow'
 
 test-slow: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest -n 3 --dist loadfile -m slow
+	$(PYTEST) -n 5 -m slow
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

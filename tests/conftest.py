@@ -1,10 +1,14 @@
 import tests.support.isolation  # noqa: F401  (first, before anything starts a thread)
 
 # isort: split
+import gc
+
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.data import ROOT
 from tests.support.isolation import need_namespace, unavailable
+from tests.support.order import LONGEST_FIRST
 from tests.support.running import lab_of, zerortt
 from zerortt.lab.hosts import HOSTS, RESOLVERS, LabHost, Server
 
@@ -12,6 +16,24 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=150, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Keep the garbage collector from walking all that is imported, again and again."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def pytest_collection_modifyitems(items):
+    """Put the longest files first. The tests of a file stay together and in order."""
+    places = {ROOT / "tests" / name: place for place, name in enumerate(LONGEST_FIRST)}
+    assert all(path.exists() for path in places), "tests/support/order.py names a file that is gone"
+    items.sort(key=lambda item: places.get(item.path, len(places)))
 
 
 @pytest.fixture(scope="session")

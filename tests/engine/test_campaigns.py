@@ -11,6 +11,7 @@ import pytest
 import zerortt as api
 from tests.support.campaigns import campaign
 from tests.support.data import ROOT
+from tests.support.hosts import tls13_host
 from tests.support.isolation import need_namespace
 from tests.support.running import by_host, count_rows, export, jsonl, lab_of, list_entry, spawn, wait_until, zerortt
 from zerortt.engine.campaign import read_campaign
@@ -21,13 +22,13 @@ from zerortt.scanners.studies import STUDIES
 from zerortt.store.writer import StoreWriter
 
 
-def own(name, **settings):
-    return LabHost(name, Server.TLS13, ("1.3",), False, **settings)
-
-
 @pytest.fixture(scope="module")
 def servers(tmp_path_factory):
-    hosts = [own("still.test", tfo=True), own("moves.test", tfo=True, addresses=3), own("plain.test", hint_s=900)]
+    hosts = [
+        tls13_host("still.test", tfo=True),
+        tls13_host("moves.test", tfo=True, addresses=3),
+        tls13_host("plain.test", hint_s=900),
+    ]
     hosts += [LabHost("closed.test", Server.NONE), LabHost("silent.test", Server.FAULT, fault=Fault.SILENT)]
     with lab_of(tmp_path_factory.mktemp("lab"), hosts) as lab:
         yield lab
@@ -126,7 +127,7 @@ def test_attempts_are_found_by_range_and_time(servers, earlier):
 
 def test_separate_ticks_one_killed_and_one_skipped_still_hold_the_truth(tmp_path, db):
     hosts = [LabHost("nginx.test", Server.NGINX, hint_s=30, also=tuple(f"n{n}.test" for n in range(9)))]
-    with lab_of(tmp_path, [*hosts, own("single-use.test", hint_s=30, single_use=True)]) as lab:
+    with lab_of(tmp_path, [*hosts, tls13_host("single-use.test", hint_s=30, single_use=True)]) as lab:
         list_entry(lab, "nginx.test")
         settings = {"study": "lifetime", "lists": ["hosts.csv"], "mechanisms": ["tls13-psk"], "delays": [6, 16, 22, 36]}
         zerortt("run", path := campaign(tmp_path, **settings), lab=lab)
@@ -135,9 +136,7 @@ def test_separate_ticks_one_killed_and_one_skipped_still_hold_the_truth(tmp_path
 
         sleep_until(obtained_at + 6)
         tick = spawn("run", campaign(tmp_path, **settings, per_address=3), lab=lab)
-        wait_until(
-            lambda: any(row["round"] == 2 and row["host"] != "single-use.test" for row in export(db, "presentations"))
-        )
+        wait_until(lambda: count_rows(db, "presentations WHERE round = 2 AND host != 'single-use.test'"))
         tick.kill()
         tick.communicate()
         zerortt("run", campaign(tmp_path, **settings), lab=lab)
@@ -158,7 +157,7 @@ def test_a_tick_beside_a_running_one_and_a_tick_with_nothing_due_send_nothing(se
         tmp_path, study="scan", lists=[list_entry(servers, "plain.test")], probes="tls13", tries=0, rounds=2, every="1h"
     )
     following = spawn("run", path, "--follow", lab=servers)
-    wait_until(lambda: db.exists() and export(db, "tls13"))
+    wait_until(lambda: count_rows(db))
     assert "another process" in zerortt("run", path, lab=servers).stderr
     assert status(db)["state"] == "running"
     following.terminate()
@@ -193,7 +192,7 @@ def test_a_pause_file_stops_a_campaign_and_the_rounds_that_pass_are_missed(serve
     assert not db.exists()
     pause.unlink()
     following = spawn("run", path, "--follow", lab=servers)
-    wait_until(lambda: db.exists() and export(db, "tls13"))
+    wait_until(lambda: count_rows(db))
     pause.touch()
     paused_at = time.time()
     assert status(db)["state"] == "paused"
@@ -215,7 +214,7 @@ def test_a_refreshed_list_changes_the_targets_and_a_pinned_one_does_not(servers,
             folder, study="scan", lists="list", refresh=refresh, probes="tls13", tries=0, rounds=2, every="3s"
         )
         following, db = spawn("run", path, "--follow", lab=servers), folder / "test.db"
-        wait_until(lambda db=db: db.exists() and export(db, "hosts"))
+        wait_until(lambda db=db: count_rows(db, "hosts"))
         (folder / "list").write_text(f"{list_entry(servers, 'plain.test')}\n{list_entry(servers, 'moves.test')}\n")
         following.communicate()
         assert {row["host"] for row in export(db, "tls13") if row["round"] == 2} == last_round
@@ -307,7 +306,7 @@ def test_targets_that_missed_every_round_get_a_row_and_fail_the_run(servers, tmp
     settings = {"study": study, "mechanisms": "tls13-psk", "rounds": 2, "every": "0.5s"}
     path = campaign(tmp_path, lists=[list_entry(servers, "silent.test")], **settings)
     tick = spawn("run", path, lab=servers)
-    wait_until(lambda: db.exists() and export(db, "hosts"))
+    wait_until(lambda: count_rows(db, "hosts"))
     tick.kill()
     tick.communicate()
     time.sleep(1.1)

@@ -1,15 +1,14 @@
-"""Faults of the machine that runs a study: lost files, signals, the date, and a new public address."""
+"""Faults of the machine that runs a study: lost files, signals, and a new public address."""
 
 import signal
-import time
 from collections import Counter
 
 import pytest
 
-from tests.support.campaigns import campaign, wrong_date
+from tests.support.campaigns import aged_presentations, campaign
 from tests.support.firewall import firewall
 from tests.support.isolation import need_namespace
-from tests.support.running import export, lab_of, list_entry, spawn, wait_until, zerortt
+from tests.support.running import count_rows, export, lab_of, list_entry, spawn, wait_until, zerortt
 from zerortt.lab.hosts import Fault, LabHost, Server
 
 TLS = ["tls12-id", "tls12-ticket", "tls13-psk"]
@@ -23,10 +22,6 @@ def servers(tmp_path_factory):
     hosts.append(LabHost("silent.test", Server.FAULT, fault=Fault.SILENT))
     with lab_of(tmp_path_factory.mktemp("lab"), hosts) as lab:
         yield lab
-
-
-def aged(db):
-    return [row for row in export(db, "presentations") if row["role"] == "aged"]
 
 
 @pytest.mark.parametrize("loss", ["missing", "empty", "another campaign's"])
@@ -66,12 +61,12 @@ def test_a_credential_file_that_goes_in_mid_run_stops_it(servers, tmp_path, db):
         0,
         lab=servers,
     )
-    wait_until(lambda: db.exists() and export(db, "lifetimes"))
+    wait_until(lambda: count_rows(db, "lifetimes"))
     kept = (tmp_path / "test.db-credentials").rename(tmp_path / "kept")
     assert "test.db-credentials" in study.communicate()[1]
     kept.replace(tmp_path / "test.db-credentials")
     zerortt("lifetime", "--continue", "--db", db, lab=servers)
-    assert [row["accepted"] for row in aged(db)] == [True]
+    assert [row["accepted"] for row in aged_presentations(db)] == [True]
 
 
 def test_a_rotation_says_that_its_tickets_are_gone_and_keeps_its_rounds(servers, tmp_path, db):
@@ -88,20 +83,13 @@ def test_a_shutdown_costs_a_lifetime_study_only_what_was_in_flight(servers, tmp_
     settings = {"study": "lifetime", "lists": [f"{name}:{port}" for name in NAMES], "mechanisms": TLS, "delays": [8]}
     zerortt("run", campaign(tmp_path, **settings), lab=servers)
     tick = spawn("run", campaign(tmp_path, **settings, rate=2 * workers, workers=workers), "--follow", lab=servers)
-    wait_until(lambda: aged(db))
+    wait_until(lambda: count_rows(db, "presentations WHERE role = 'aged'"))
     tick.send_signal(how)
     tick.communicate()
     zerortt("run", campaign(tmp_path, **settings), "--follow", lab=servers)
     presented = [a for a in export(db, "attempts") if a["round"] == 2 and a["verb"] == "present"]
     assert Counter(Counter(a["credential_id"] for a in presented).values()) == {1: len(NAMES) * len(TLS)}
-    assert len([row for row in aged(db) if row["accepted"]]) >= len(NAMES) * len(TLS) - 1
-
-
-def test_a_lifetime_study_that_lost_its_last_delay_at_many_hosts_is_doubted(servers, tmp_path, db):
-    port = servers.instances["n0.test"].port
-    settings = {"lists": [f"{name}:{port}" for name in NAMES], "mechanisms": "tls13-psk", "delays": "1h"}
-    ticks(campaign(tmp_path, study="lifetime", **settings), servers, (None, "+0", 0), ("second", "+40d", 3))
-    assert "11 of 11 lifetimes" in export(db, "runs")[0]["doubts"][0]
+    assert len([row for row in aged_presentations(db) if row["accepted"]]) >= len(NAMES) * len(TLS) - 1
 
 
 @pytest.mark.parametrize("workers", [1, 2])
@@ -123,80 +111,12 @@ def test_a_kill_leaves_a_trace_of_every_address(servers, db, study, workers):
 def test_a_run_that_ends_in_order_leaves_no_pending_row(servers, db, workers):
     hosts = [list_entry(servers, name) for name in ("n0.test", "silent.test")]
     run = spawn("scan", *hosts, "--db", db, "--workers", workers, "--timeout", 60, "--per-address", 0, lab=servers)
-    wait_until(lambda: db.exists() and export(db, "tls13"))
+    wait_until(lambda: count_rows(db))
     run.terminate()
     run.communicate()
     attempts = export(db, "attempts")
     assert {a["host"] for a in attempts} == {"n0.test", "silent.test"}
     assert "pending" not in {a["verb"] for a in attempts}
-
-
-@pytest.mark.parametrize("step", ["+3h", "-3h"])
-@pytest.mark.parametrize("study", [["lifetime", "--delays", 4], ["rotation", "--rounds", 2, "--every", 4]], ids=str)
-def test_a_date_that_is_set_in_mid_run_changes_no_age(servers, tmp_path, db, study, step):
-    (clock := tmp_path / "clock").write_text("+0")
-    options = ["--mechanisms", "tls13-psk", "--per-address", 0, "--db", db]
-    began = time.monotonic()
-    run = spawn(*study, list_entry(servers, "n0.test"), *options, lab=servers, prefix=wrong_date(clock))
-    wait_until(lambda: db.exists() and export(db, "presentations"))
-    clock.write_text(step)
-    run.communicate(timeout=60)
-    assert [(row["accepted"], 2 < row["age_s"] < time.monotonic() - began) for row in aged(db)] == [(True, True)]
-
-
-@pytest.mark.parametrize(("ahead_in", "right_in"), [(None, None), ("second", "second"), ("second", "third")])
-@pytest.mark.parametrize("study", ["rotation", "churn", "scan", "lifetime"])
-def test_a_campaign_survives_a_tick_with_the_date_forty_days_ahead(servers, tmp_path, db, study, ahead_in, right_in):
-    (clock := tmp_path / "clock").write_text("+40d")
-    settings = {"delays": [8]} if study == "lifetime" else {"rounds": 2, "every": "8s"}
-    settings |= {"probes": "tls13"} if study == "scan" else {"mechanisms": "tls13-psk"}
-    path, began = campaign(tmp_path, study=study, lists=[list_entry(servers, "n0.test")], **settings), time.monotonic()
-    zerortt("run", path, lab=servers)
-    zerortt("run", path, lab=servers, prefix=wrong_date(clock, ahead_in))
-    clock.write_text("+0")
-    zerortt("run", path, "--follow", lab=servers, prefix=wrong_date(clock, right_in))
-    assert [(row["status"], row["done"], row["missed"]) for row in export(db, "rounds")] == [("complete", 1, 0)] * 2
-    if study in ("lifetime", "rotation"):
-        assert [(row["accepted"], row["age_s"] < time.monotonic() - began) for row in aged(db)] == [(True, True)]
-
-
-def ticks(path, lab, *dates):
-    """Run a tick in each boot and at each date, and expect each status."""
-    for boot, offset, status in dates:
-        (clock := path.with_name("clock")).write_text(offset)
-        zerortt("run", path, lab=lab, prefix=wrong_date(clock, boot), status=status)
-
-
-@pytest.mark.parametrize("later", ["second", "third"])
-def test_a_rotation_whose_last_round_ran_under_a_wrong_date_goes_on_without_it(servers, tmp_path, db, later):
-    settings = {"lists": [list_entry(servers, "n0.test")], "mechanisms": "tls13-psk", "rounds": 4, "every": "1d"}
-    path = campaign(tmp_path, study="rotation", **settings)
-    ticks(path, servers, (None, "+0", 0), ("second", "+3d", 0), (later, "+0", 3), (later, "+0", 0))
-    assert [row["in_use_s"] < 60 for row in export(db, "keys")] == [True]
-    ticks(path, servers, ("fourth", "+1d", 0), ("fifth", "+2d", 0), ("sixth", "+3d", 0))
-    rounds = [(row["status"], row["done"], row["trustworthy"]) for row in export(db, "rounds")]
-    assert rounds == [("complete", 1, None)] * 3 + [("complete", 1, False)]
-    assert [(row["rounds_seen"], round(row["in_use_s"] / 86400)) for row in export(db, "keys")] == [(3, 2)]
-
-
-@pytest.mark.parametrize("ahead", ["+3d", "+7300"])
-def test_an_age_that_was_measured_by_a_wrong_date_becomes_null(servers, tmp_path, db, ahead):
-    settings = {"lists": [list_entry(servers, "n0.test")], "mechanisms": "tls13-psk", "delays": "1h,2h"}
-    ticks(path := campaign(tmp_path, study="lifetime", **settings), servers, (None, "+0", 0), ("second", ahead, 0))
-    assert export(db, "lifetimes")[0]["accepted_s"] > 7200
-    ticks(path, servers, ("second", "+0", 3))
-    assert [row["accepted_s"] < 60 for row in export(db, "lifetimes")] == [True]
-    ticks(path, servers, ("third", "+1h", 3))  # The run as a whole has lost a delay.
-    assert [row["accepted"] for row in aged(db)] == [True, None]
-
-
-def test_a_date_that_is_corrected_soon_after_a_boot_is_followed(servers, tmp_path, db):
-    settings = {"lists": [list_entry(servers, "n0.test")], "mechanisms": "tls13-psk", "delays": [8]}
-    path, began = campaign(tmp_path, study="lifetime", **settings), time.monotonic()
-    ticks(path, servers, (None, "+0", 0), ("second", "-50", 0))
-    (clock := tmp_path / "clock").write_text("+0")
-    zerortt("run", path, "--follow", lab=servers, prefix=wrong_date(clock, "second"))
-    assert time.monotonic() - began - 8 < aged(db)[0]["age_s"] < time.monotonic() - began
 
 
 @pytest.mark.parametrize("study", [["lifetime", "--delays", "1,7"], ["rotation", "--rounds", 2, "--every", 7]], ids=str)
@@ -208,10 +128,10 @@ def test_a_new_public_address_does_not_pass_for_the_end_of_cookies_and_tokens(se
         spawn(*study, *(host.name for host in BOUND), *options, lab=servers),
         9 * (1 + (study[0] == "lifetime")),
     )
-    wait_until(lambda: db.exists() and len(export(db, "presentations")) >= before)
+    wait_until(lambda: count_rows(db, "presentations") >= before)
     with firewall(f"ip daddr {{ {theirs} }} snat ip to 127.0.0.9", "nat hook postrouting"):
         errors = run.communicate(timeout=60)[1]
-    last = Counter((row["mechanism"], row["accepted"]) for row in aged(db) if row["age_s"] > 4)
+    last = Counter((row["mechanism"], row["accepted"]) for row in aged_presentations(db) if row["age_s"] > 4)
     assert last == {("tfo", None): 3, ("quic-token", None): 3, ("tls13-psk", True): 3}
     assert (run.returncode, "public address" in errors) == (3, True)
     if study[0] == "lifetime":

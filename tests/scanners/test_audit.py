@@ -3,21 +3,20 @@
 import asyncio
 import re
 import subprocess
-from contextlib import closing, contextmanager
+from contextlib import closing
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 
 import zerortt as api
+from tests.support.audits import FAST, above_info, audit
 from tests.support.data import ROOT
 from tests.support.firewall import firewall
 from tests.support.isolation import need_namespace, need_program
-from tests.support.proposals import HERE, free_port, on_tcp
-from tests.support.running import jsonl, lab_of, list_entry, zerortt
+from tests.support.proposals import HERE, serve_tcp
+from tests.support.running import lab_of, list_entry, zerortt
 from zerortt.lab.embedded import EmbeddedServers
-from zerortt.lab.hosts import AUDIT_HOSTS, HOSTS, STUDY_HOSTS, LabHost, Server
-from zerortt.lab.processes import Processes
+from zerortt.lab.hosts import AUDIT_HOSTS, HOSTS, STUDY_HOSTS
 from zerortt.lab.toplist import NETWORK_HOSTS, POOL_HOSTS
 from zerortt.proposals.turbotls.splice import both_ways, pump
 from zerortt.scanners.audit.findings import KINDS
@@ -41,7 +40,6 @@ OTHERS = (
 )
 POOLS = [host for host in POOL_HOSTS if host.pool == 4 or (host.pool, host.balance) == (8, "turns")]
 IPV6_ONLY = next(host for host in NETWORK_HOSTS if not host.ipv4)
-FAST = ["--per-address", 0, "--timeout", 4]
 # A host that raises it, and one that does not.
 CASES = {
     "unreachable": ("closed.test", "sound.test"),
@@ -96,10 +94,6 @@ def studied(servers, tmp_path_factory):
     return db
 
 
-def audit(lab, db, *arguments, status=1):
-    return jsonl(zerortt("audit", *arguments, "--db", db, "--format", "jsonl", *FAST, lab=lab, status=status))
-
-
 @pytest.fixture(scope="module")
 def findings(servers, studied):
     (policy := studied.with_name("strict.toml")).write_text('max-key-age = "1s"')
@@ -140,7 +134,7 @@ def test_a_host_with_ipv6_alone_is_checked_there_and_not_called_unreachable(tmp_
     with lab_of(tmp_path, [IPV6_ONLY]) as lab:
         rows = audit(lab, db, list_entry(lab, IPV6_ONLY.name))
     assert {row["address"] for row in rows} == {"::1"}
-    assert not {"unreachable", "inconclusive"} & grave(rows)
+    assert not {"unreachable", "inconclusive"} & above_info(rows)
 
 
 def test_both_families_are_checked(lab, db):
@@ -223,31 +217,6 @@ def test_backends_may_be_listed_and_waived_one_by_one_and_a_skipped_line_fails(s
     audit(servers, db, hosts, status=3)
 
 
-@contextmanager
-def haproxy(lab, settings, *rules):
-    with closing(Processes()) as processes:
-        folder, port = Path(processes.folder), free_port()
-        pem = lab.launcher.ca.identity_of(LabHost("own.test", Server.HAPROXY, key="rsa")).write(folder / "pem")
-        lines = ["defaults", "mode http", "timeout client 5s", "frontend own"]
-        lines += [f"bind {HERE}:{port} ssl crt {pem} {settings}", *rules, "http-request return status 200"]
-        (folder / "haproxy.cfg").write_text("\n".join(lines) + "\n")
-        processes.start([need_program("haproxy"), "-db", "-f", str(folder / "haproxy.cfg")], folder, HERE, port)
-        yield f"own.test:{port}@{HERE}"
-
-
-def grave(rows):
-    return {row["finding"] for row in rows if row["severity"] != "info"}
-
-
-@pytest.mark.parametrize("limit", [3, 7, 9, 11, 100])
-def test_a_rate_limit_never_hides_a_finding_in_silence(servers, db, limit):
-    rules = ["stick-table type ip size 10 store conn_cnt", "tcp-request connection track-sc0 src"]
-    rules += [f"tcp-request connection reject if {{ sc0_conn_cnt gt {limit} }}"]
-    with haproxy(servers, "ciphers ECDHE+AESGCM:CAMELLIA128-SHA256", *rules) as host:
-        found = grave(audit(servers, db, host))
-    assert found == {"no-aead", "no-forward-secrecy"} or ("inconclusive" in found and limit < 100)
-
-
 def test_a_server_that_refuses_by_hanging_up_is_clean(servers, db):
     async def only_tls13(reader, writer):
         if Extension.SUPPORTED_VERSIONS in pull_client_hello((hello := await reader.read(2**16))[5:]).extensions:
@@ -257,8 +226,8 @@ def test_a_server_that_refuses_by_hanging_up_is_clean(servers, db):
                 await both_ways(pump(reader, theirs[1]), pump(theirs[0], writer))
 
     with closing(EmbeddedServers()) as embedded:
-        rows = audit(servers, db, f"sound.test:{on_tcp(embedded, only_tls13)[1]}@{HERE}", status=0)
-    assert grave(rows) == set()
+        rows = audit(servers, db, f"sound.test:{serve_tcp(embedded, only_tls13)[1]}@{HERE}", status=0)
+    assert above_info(rows) == set()
 
 
 def test_the_suites_that_are_offered_are_those_that_tshark_names_so():

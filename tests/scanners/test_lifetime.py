@@ -11,27 +11,23 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.hosts import tls13_host
 from tests.support.isolation import need_namespace, need_program, unavailable, without_privilege
-from tests.support.running import export, lab_of, list_entry, spawn, wait_until, zerortt
+from tests.support.running import count_rows, export, lab_of, list_entry, spawn, wait_until, zerortt
 from zerortt.lab.hosts import LabHost, Server
 from zerortt.scanners.hitrate import HitRate
 from zerortt.scanners.lifetime import interval
 from zerortt.store.studytables import Presentation
 from zerortt.store.vault import vault_path
 
-
-def own(name, **settings):
-    return LabHost(name, Server.TLS13, ("1.3",), False, **settings)
-
-
 HOSTS = [
     LabHost("nginx.test", Server.NGINX, hint_s=4),
     LabHost("caddy.test", Server.CADDY, session_cache=False, rotation_s=3),
     LabHost("pool.test", Server.OPENSSL, pool=4, hint_s=4),
     LabHost("nginx-off.test", Server.NGINX, session_cache=False, tickets=False),
-    own("generous.test", hint_s=1, honoured_s=4),
-    own("single-use.test", hint_s=4, single_use=True),
-    own("token.test", quic="retry", token_s=4),
+    tls13_host("generous.test", hint_s=1, honoured_s=4),
+    tls13_host("single-use.test", hint_s=4, single_use=True),
+    tls13_host("token.test", quic="retry", token_s=4),
     LabHost("closed.test", Server.NONE),
 ]
 TLS = ("tls12-id", "tls12-ticket", "tls13-psk")
@@ -157,7 +153,7 @@ def test_openssls_single_use_tickets_are_measured_on_a_ladder(tmp_path, db):
 def interrupt_with(change, db, lab, *arguments):
     """Make `change` once a first aged credential was honoured, and give the bounds of the true lifetime."""
     study = spawn("lifetime", *arguments, "--db", db, "--delays", "0.5,5,6", *FAST, lab=lab)
-    wait_until(lambda: db.exists() and any(row["role"] == "aged" for row in export(db, "presentations")))
+    wait_until(lambda: count_rows(db, "presentations WHERE role = 'aged'"))
     change()
     changed_at, stderr = time.time(), study.communicate()[1]
     assert study.returncode == 0, stderr
@@ -168,7 +164,7 @@ def interrupt_with(change, db, lab, *arguments):
 def test_a_rotated_tfo_key_ends_the_cookie(tmp_path, db):
     need_namespace()
     key = Path("/proc/sys/net/ipv4/tcp_fastopen_key")
-    with lab_of(tmp_path, [own("tfo.test", tfo=True)]) as lab:
+    with lab_of(tmp_path, [tls13_host("tfo.test", tfo=True)]) as lab:
         truth = interrupt_with(
             lambda: key.write_text(os.urandom(16).hex("-", 4)), db, lab, "tfo.test", "--mechanisms", "tfo"
         )
@@ -205,7 +201,7 @@ def test_a_host_that_goes_away_is_null_not_a_refusal(tmp_path, db):
 
 def test_credentials_go_to_the_address_that_issued_them(tmp_path, db):
     need_namespace()
-    with lab_of(tmp_path, [own("moves.test", addresses=3)]) as lab:
+    with lab_of(tmp_path, [tls13_host("moves.test", addresses=3)]) as lab:
         zerortt(
             "lifetime", "moves.test", "--db", db, "--mechanisms", "tls13-psk", "--delays", "0.2,0.4", *FAST, lab=lab
         )
@@ -256,11 +252,11 @@ def test_an_interrupt_keeps_the_answers_so_far_and_the_credentials_that_it_had_n
     with lab_of(tmp_path, [LabHost("slow.test", Server.OPENSSL, hint_s=600)]) as lab:
         options = ["--mechanisms", ",".join(TLS), "--delays", "3", "--db", db, "--per-address", 0]
         study = spawn("lifetime", list_entry(lab, "slow.test"), *options, lab=lab)
-        wait_until(lambda: db.exists() and export(db, "lifetimes"))
+        wait_until(lambda: count_rows(db, "lifetimes"))
         study.send_signal(signal.SIGINT)
         study.communicate()
         study = spawn("lifetime", "--continue", "--db", db, "--per-address", 0.2, lab=lab)
-        wait_until(lambda: any(row["role"] == "aged" for row in export(db, "presentations")))
+        wait_until(lambda: count_rows(db, "presentations WHERE role = 'aged'"))
         study.send_signal(signal.SIGINT)
         study.communicate()
         zerortt("lifetime", "--continue", "--db", db, lab=lab)
@@ -275,7 +271,7 @@ def test_a_host_renews_even_if_only_its_older_tickets():
 
 
 def test_a_domain_that_opts_out_between_ticks_stops_the_presentations_to_its_aliases(tmp_path, db):
-    with lab_of(tmp_path, [own("customer.test", dns="alias"), own("other.test")]) as lab:
+    with lab_of(tmp_path, [tls13_host("customer.test", dns="alias"), tls13_host("other.test")]) as lab:
         (opt_outs := tmp_path / "opt-outs.txt").write_text("")
         (campaign := tmp_path / "study.toml").write_text(
             'study = "lifetime"\nlists = "hosts.csv"\nmechanisms = "tls13-psk"\ndelays = "4s"\n'

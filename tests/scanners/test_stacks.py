@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.conda import need_host
 from tests.support.isolation import need_program
-from tests.support.running import by_host, export, lab_of, list_entry, zerortt
+from tests.support.running import NO_ROOTS, by_host, export, lab_of, list_entry, zerortt
 from zerortt.lab.expected import expected
 from zerortt.lab.hosts import LabHost, Server
 from zerortt.lab.toplist import STACK_HOSTS
@@ -41,7 +41,7 @@ def s_client(lab, host, *options):
     command = [need_program("openssl"), "s_client", "-ign_eof", "-connect", f"{instance.address}:{instance.port}"]
     request = f"HEAD / HTTP/1.1\r\nHost: {host.name}\r\nConnection: close\r\n\r\n".encode()
     done = subprocess.run(
-        [*command, "-servername", host.name, *options], input=request, capture_output=True, timeout=30
+        [*command, "-servername", host.name, *NO_ROOTS, *options], input=request, capture_output=True, timeout=30
     )
     return done.stdout.decode("latin-1")
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 import pytest
 
 from tests.support.isolation import need_program, without_privilege
-from tests.support.running import by_host, export, list_entry, wait_until, zerortt
+from tests.support.running import NO_ROOTS, by_host, export, list_entry, wait_until, zerortt
 from zerortt.lab.expected import expected
 from zerortt.lab.hosts import HOSTS, Server
 
@@ -61,7 +61,7 @@ def s_client(lab, name, tmp_path, *options, early=False):
     session.unlink(missing_ok=True)
     request.write_bytes(f"HEAD / HTTP/1.1\r\nHost: {name}\r\nConnection: close\r\n\r\n".encode())
     base = [need_program("openssl"), "s_client", "-connect", f"{instance.address}:{instance.port}", "-servername", name]
-    base += ["-cipher", "ALL:@SECLEVEL=0", *options]
+    base += ["-cipher", "ALL:@SECLEVEL=0", *NO_ROOTS, *options]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     with subprocess.Popen([*base, "-sess_out", session], **pipes) as first:
         if "-tls1_3" in options:  # Tickets come after the handshake, and s_client leaves when its input ends.

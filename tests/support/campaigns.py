@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 from tests.support.isolation import need_namespace, need_program, unavailable
+from tests.support.running import export, zerortt
 
 
 def campaign(folder, **settings):
@@ -29,3 +30,15 @@ def wrong_date(clock_file, boot=None):
     (boot_id := clock_file.with_name(boot)).write_text(boot)
     mount = 'mount --bind "$0" /proc/sys/kernel/random/boot_id && exec "$@"'
     return [need_program("unshare"), "-m", "sh", "-c", mount, str(boot_id), *faked]
+
+
+def aged_presentations(db):
+    """Return the presentations of credentials that were kept for a later round."""
+    return [row for row in export(db, "presentations") if row["role"] == "aged"]
+
+
+def run_ticks(path, lab, *dates):
+    """Run a tick for each of `dates`: the name of a boot, the date's offset, and the exit status to expect."""
+    for boot, offset, status in dates:
+        (clock := path.with_name("clock")).write_text(offset)
+        zerortt("run", path, lab=lab, prefix=wrong_date(clock, boot), status=status)

@@ -22,6 +22,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 for _name in list(os.environ):
     if _name.startswith("ZERORTT_") or _name.lower().endswith("_proxy") or _name == "PYTHONDONTWRITEBYTECODE":
         del os.environ[_name]
+sys.dont_write_bytecode = False  # Each worker and each command would compile everything again.
 # A test that forgets the lab must not reach the system's resolver, which may well listen on loopback.
 os.environ["ZERORTT_RESOLVER"] = "127.0.0.1:9"
 _CONFIGURATION = tempfile.TemporaryDirectory()  # where the developer's own pause file is not

@@ -17,10 +17,6 @@ from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
-from scapy.layers.inet import TCP
-from scapy.layers.inet6 import IPv6  # noqa: F401  (teaches scapy the layer)
-from scapy.layers.l2 import Ether
-
 _VNET_HEADER = 10  # carries checksum offloads across the delay line
 _numbers = count(1)
 
@@ -72,12 +68,17 @@ class Middlebox:
     def __init__(self, rule):
         self.rule = rule
         self.has_lost_one = False
+        if rule != "none":  # scapy takes a second to load.
+            from scapy.layers import inet, inet6, l2  # noqa: F401  (inet6 teaches scapy the layer)
+
+            self._ether, self._tcp = l2.Ether, inet.TCP
 
     def __call__(self, frame):
-        packet = Ether(frame[_VNET_HEADER:]) if self.rule != "none" else ()
-        if TCP not in packet or not packet[TCP].flags.S:
+        if self.rule == "none":
             return frame
-        tcp = packet[TCP]
+        packet = self._ether(frame[_VNET_HEADER:])
+        if (tcp := packet.getlayer(self._tcp)) is None or not tcp.flags.S:
+            return frame
         options = [option for option in tcp.options if option[0] in ("TFO", 34, 254)]
         if not options:
             return frame
@@ -90,7 +91,7 @@ class Middlebox:
         if self.rule == "strip" or (self.rule == "only-254" and options[0][0] != 254):
             size = tcp.dataofs * 4 - 20
             tcp.options = [option for option in tcp.options if option not in options]
-            tcp.options += [("NOP", None)] * (size - len(bytes(TCP(options=tcp.options))) + 20)
+            tcp.options += [("NOP", None)] * (size - len(bytes(self._tcp(options=tcp.options))) + 20)
             del tcp.chksum
             return bytes(_VNET_HEADER) + bytes(packet)
         return frame

@@ -17,6 +17,8 @@ from zerortt.store.formats import write_jsonl
 from zerortt.store.reader import StoreReader
 
 ZERORTT = [sys.executable, "-m", "zerortt"]
+# For `openssl s_client`, which spends most of its time on loading the system's roots. None signed a lab certificate.
+NO_ROOTS = ["-no-CAfile", "-no-CApath"]
 _blocks = count(1)
 
 
@@ -38,6 +40,7 @@ def zerortt(*arguments, lab=None, prefix=(), status=0, stdin=None, cwd=None, env
 
 
 def spawn(*arguments, lab=None, prefix=(), **options):
+    """Start a command in a process of its own, for a test that acts while it runs."""
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     return subprocess.Popen([*prefix, *ZERORTT, *map(str, arguments)], env=environment(lab), **pipes, **options)
 
@@ -51,7 +54,7 @@ def jsonl(done):
 
 
 def export(db, table, run=None):
-    """What `zerortt export --format jsonl` prints, without the cost of a process."""
+    """Return the rows that `zerortt export --format jsonl` prints."""
     text = io.StringIO()
     with StoreReader(db) as store:
         write_jsonl(store.table(table).columns, store.default_rows(store.table(table), run), text)
@@ -59,7 +62,7 @@ def export(db, table, run=None):
 
 
 def count_rows(db, table="tls13"):
-    """How many rows a scan that is under way has stored."""
+    """Return how many rows a table has so far. `table` may end in a WHERE clause. Cheap enough for polling."""
     try:
         with closing(sqlite3.connect(f"file:{db}?mode=ro", uri=True)) as connection:
             return connection.execute(f"SELECT count(*) FROM {table}").fetchone()[0]
@@ -72,7 +75,7 @@ def by_host(db, table):
 
 
 def list_entry(lab, name):
-    """A lab host as a list names it."""
+    """Return a lab host as NAME:PORT. Skip the test if the host's server is not installed."""
     if name in lab.left_out:
         unavailable(lab.left_out[name])
     return f"{name}:{(lab.instances | lab.resolvers)[name].port}"
@@ -80,6 +83,7 @@ def list_entry(lab, name):
 
 @contextmanager
 def lab_of(folder, hosts, resolvers=()):
+    """Run a lab of just these hosts, on addresses that no other lab of this process has."""
     with Lab(
         folder,
         isolated=not NO_NAMESPACE,
@@ -92,6 +96,7 @@ def lab_of(folder, hosts, resolvers=()):
 
 
 def wait_until(condition, patience_s=60):
+    """Poll `condition`, and return its first true value."""
     give_up = time.monotonic() + patience_s
     while not (result := condition()):
         assert time.monotonic() < give_up, "waited in vain"
