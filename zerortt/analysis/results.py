@@ -16,7 +16,7 @@ from zerortt.store import summaries
 from zerortt.store.reader import StoreReader
 from zerortt.store.schema import Column, Kind
 from zerortt.store.studytables import RoundList
-from zerortt.store.tables import Run, table_named
+from zerortt.store.tables import Run
 
 T = TypeVar("T")
 
@@ -55,7 +55,7 @@ class Results:
 
     def __getitem__(self, table: str) -> pd.DataFrame:
         with StoreReader(self.db) as store:
-            declared = table_named(table)
+            declared = store.table(table)
             return _frame(declared.columns, store.default_rows(declared, self.run))
 
     def __dir__(self) -> list[str]:
@@ -114,7 +114,7 @@ class FrameReader:
 
     def frame(self, run: Run, table: str, *names: str) -> pd.DataFrame:
         """Read columns of a run: of a scan's latest good round, and of one family unless `family` is asked for."""
-        declared = self.store.tables[table]
+        declared = self.store.table(table)
         columns = declared.select(*names)
         return _frame(columns, summaries.reported_rows(self.store, run, declared, columns))
 

@@ -23,6 +23,7 @@ HEADLINES = {
     "TLS 1.3 0-RTT": ("tls13", "early_data_accepted"),
     "HTTP/3": ("quic", "supported"),
 }
+HEADLINE_TABLES = ("tls13", "tfo", "tls12", "quic")
 _DENOMINATORS = (
     "“of all” counts every target of the tier, as the study does, so a null lowers it; “of answered” leaves "
     "nulls out. The interval is Wilson's, 95%, for “of all”."

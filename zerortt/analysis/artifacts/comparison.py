@@ -3,7 +3,7 @@
 import pandas as pd
 from matplotlib.axes import Axes
 
-from zerortt.analysis.artifacts.adoption import HEADLINES
+from zerortt.analysis.artifacts.adoption import HEADLINE_TABLES, HEADLINES
 from zerortt.analysis.artifacts.base import Artifact, Content
 from zerortt.analysis.figures import plot_bars
 from zerortt.analysis.intervals import paired_change, percent
@@ -82,7 +82,7 @@ def _build(reader: FrameReader, _: Run) -> Content:
 CHANGES = Artifact(
     "comparison",
     "Two runs on their common hosts",
-    ("tls13", "tfo", "tls12", "quic"),
+    HEADLINE_TABLES,
     "zerortt report --compare RUN RUN",
     _build,
 )

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import pandas as pd
 from matplotlib.axes import Axes
 
-from zerortt.analysis.artifacts.adoption import HEADLINES
+from zerortt.analysis.artifacts.adoption import HEADLINE_TABLES, HEADLINES
 from zerortt.analysis.artifacts.base import Artifact, Content
 from zerortt.analysis.figures import plot_bars
 from zerortt.analysis.results import FrameReader, NoData
@@ -75,7 +75,7 @@ def _build(reader: FrameReader, run: Run) -> Content:
 SHARES = Artifact(
     "by-provider",
     "Shares by provider and by address",
-    ("tls13", "tfo", "tls12", "quic"),
+    HEADLINE_TABLES,
     "zerortt scan LIST, then zerortt report --prefixes FILE",
     _build,
 )

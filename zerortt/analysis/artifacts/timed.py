@@ -9,7 +9,7 @@ from zerortt.analysis import samples
 from zerortt.analysis.artifacts.base import distribution
 from zerortt.analysis.figures import plot_cdf
 from zerortt.analysis.results import FrameReader, NoData
-from zerortt.store.tables import TABLES, Run
+from zerortt.store.tables import Run
 
 
 def samples_of(reader: FrameReader, run: Run) -> pd.DataFrame:
@@ -18,7 +18,7 @@ def samples_of(reader: FrameReader, run: Run) -> pd.DataFrame:
 
 
 def _read(reader: FrameReader, run: Run) -> pd.DataFrame:
-    table = TABLES[run.tables[-1]]
+    table = reader.store.table(run.tables[-1])
     found = reader.frame(run, table.name, *(column.name for column in table.columns))
     return samples.labelled(require_ok(found, "good sample"))
 

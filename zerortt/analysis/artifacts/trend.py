@@ -5,7 +5,7 @@ from datetime import timedelta
 import pandas as pd
 from matplotlib.axes import Axes
 
-from zerortt.analysis.artifacts.adoption import HEADLINES
+from zerortt.analysis.artifacts.adoption import HEADLINE_TABLES, HEADLINES
 from zerortt.analysis.artifacts.base import Artifact, Content
 from zerortt.analysis.figures import MARKERS, date_axis, line_style
 from zerortt.analysis.intervals import percent, with_wilson
@@ -71,7 +71,7 @@ def _build(reader: FrameReader, chosen: Run) -> Content:
 ADOPTION = Artifact(
     "adoption-over-time",
     "Adoption over time",
-    ("tls13", "tfo", "tls12", "quic"),
+    HEADLINE_TABLES,
     "zerortt run configs/daily-scan.toml",
     _build,
 )

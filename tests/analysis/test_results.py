@@ -1,0 +1,37 @@
+from dataclasses import dataclass
+
+import pytest
+
+import zerortt
+from tests.support.databases import store_run
+from zerortt.errors import InputError
+from zerortt.store.schema import PackedRow, Place, Row, columns_of, plugin_table
+from zerortt.store.writer import StoreWriter
+
+
+@dataclass(frozen=True)
+class Hsts(Row):
+    max_age_s: int | None = None
+
+
+@pytest.fixture
+def results(db):
+    run, table = store_run(db, {1: []}, tables=("hosts", "hsts")), plugin_table("hsts", columns_of(Hsts))
+    place = Place(run.run, "n1.test", 1, 443, "192.0.2.1", run.started, 4, "n1.test", 1)
+    with StoreWriter(db) as store:
+        store.add_table(table)
+        store.insert_packed([PackedRow(table, table.values(Hsts(600), place))])
+    return zerortt.load(db)
+
+
+def test_a_plugins_table_is_read_and_listed_like_any_other(results):
+    assert list(results.hsts["max_age_s"]) == list(results["hsts"]["max_age_s"]) == [600]
+    assert all("hsts" in names for names in (list(results), dir(results), repr(results)))
+    with pytest.raises(AttributeError, match="hsts"):
+        _ = results.htst
+    with pytest.raises(InputError, match="hsts"):
+        results["htst"]
+
+
+def test_the_report_passes_over_a_plugins_table(results, tmp_path):
+    assert "Nothing to show" in zerortt.report(results, out=tmp_path).read_text()
