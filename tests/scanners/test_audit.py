@@ -20,7 +20,7 @@ from zerortt.lab.hosts import AUDIT_HOSTS, HOSTS, STUDY_HOSTS
 from zerortt.lab.toplist import NETWORK_HOSTS, POOL_HOSTS
 from zerortt.proposals.turbotls.splice import both_ways, pump
 from zerortt.scanners.audit.findings import KINDS
-from zerortt.wire.tls import grades
+from zerortt.wire.tls import suites12
 from zerortt.wire.tls.codes import Extension
 from zerortt.wire.tls.messages import pull_client_hello
 
@@ -243,7 +243,7 @@ def test_the_suites_that_are_offered_are_those_that_tshark_names_so():
     def named(pattern):
         return {code for code, name in names.items() if re.search(pattern, name)} - broken
 
-    assert (set(grades.EVERY_SUITE), set(grades.BROKEN)) == (set(names), broken)
-    assert set(grades.WITHOUT_AEAD) == named("CBC")
-    assert set(grades.WITHOUT_FORWARD_SECRECY) - broken == named("TLS_(RSA|ECDH)_")
-    assert set(grades.FINITE_FIELD) - broken == named("TLS_DHE_")
+    assert (set(suites12.EVERY_SUITE), set(suites12.BROKEN)) == (set(names), broken)
+    assert set(suites12.WITHOUT_AEAD) == named("CBC")
+    assert set(suites12.WITHOUT_FORWARD_SECRECY) - broken == named("TLS_(RSA|ECDH)_")
+    assert set(suites12.FINITE_FIELD) - broken == named("TLS_DHE_")

@@ -22,7 +22,7 @@ from zerortt.wire.quic.client import Offer
 
 _FASTOPEN_CONNECT = 30
 _TLS: dict[str, Mechanism[Any]] = {
-    "tls12-id": tls12.ASKING,
+    "tls12-id": tls12.WITH_REQUEST,
     "tls12-ticket": replace(tls12.TICKET, asks=True),
     "tls13-psk": tls13.PSK,
 }

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from zerortt.mechanisms.base import Outcome
 from zerortt.model import Cause, Credential, Failure, Status
-from zerortt.net.dialer import Connection, Dialer
+from zerortt.net.dialer import Connection, Dialer, Syn
 
 F = TypeVar("F")
 Verb = Callable[[Dialer], Awaitable[Outcome[F]]]
@@ -68,4 +68,4 @@ class Retries:
 
 def may_have_arrived(dialer: Dialer) -> bool:
     """Whether more than a SYN has left. No server can use up what a SYN alone carries."""
-    return any(connection.is_datagram or connection.tcp_answered for connection in dialer.connections)
+    return any(connection.is_datagram or connection.syn is Syn.ACCEPTED for connection in dialer.connections)

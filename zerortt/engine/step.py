@@ -12,7 +12,7 @@ from zerortt.engine.pending import Announce, announcer
 from zerortt.engine.visit import Output, Visit
 from zerortt.model import Cause, Failure, Service, Status, Target
 from zerortt.net import clock, runclock
-from zerortt.net.dialer import Connection, before_contact
+from zerortt.net.dialer import Connection, Syn, before_contact
 from zerortt.net.resolver import noting_failed_lookups
 from zerortt.store.schema import PackedRow, Place
 
@@ -128,7 +128,7 @@ async def perform(context: Context, job: Job, log: Callable[[PackedRow], None], 
         address_is_dead=not _was_answered(own) if own else has_no_route,
         silence=next((each for each in failures if each.cause.may_pass), None) or _timeout_in(visit.output.rows),
         failed_lookups=failed_lookups,
-        open_port=next((c.endpoint.port for c in own if c.tcp_answered), None),
+        open_port=next((c.endpoint.port for c in own if c.syn is Syn.ACCEPTED), None),
         connections=len(connections),
         no_address=bool(job.failure and job.failure.status == Status.NO_ADDRESS),
     )
@@ -139,7 +139,7 @@ def _was_answered(connections: Sequence[Connection]) -> bool:
     if any(connection.heard for connection in connections):
         return True
     is_mute = any(c.tcp_s and not c.control for c in connections)
-    return not is_mute and any(c.tcp_answered or not c.failure for c in connections)
+    return not is_mute and any(c.syn is Syn.ACCEPTED or not c.failure for c in connections)
 
 
 def _timeout_in(rows: Sequence[PackedRow]) -> Failure | None:

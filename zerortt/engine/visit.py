@@ -18,7 +18,7 @@ from zerortt.mechanisms.serverpools import PoolEvidence
 from zerortt.model import SILENCES, Cause, Credential, Endpoint, Failure, Service, Status
 from zerortt.net import clock, runclock
 from zerortt.net.channel import Channel
-from zerortt.net.dialer import Connection, Dialer
+from zerortt.net.dialer import Connection, Dialer, Syn
 from zerortt.store.probetables import Attempt
 from zerortt.store.schema import PackedRow, Place, Row
 from zerortt.store.tables import packed
@@ -272,7 +272,7 @@ class Visit:
             self.output.spent.add(presented.mechanism)
         decisive = next((c for c in reversed(dialer.connections) if not c.control), None)
         for connection in dialer.connections:
-            if connection.tcp_answered:
+            if connection.syn is Syn.ACCEPTED:
                 self.context.network.note_open(connection.endpoint)
             result: Outcome[F] = outcome if connection is decisive else _NOTHING
             shown = None if connection.control else presented

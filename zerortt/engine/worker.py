@@ -34,7 +34,7 @@ class WorkerConfig:
     share: Share
     roots_pem: bytes
     steps_at_once: int | None
-    clock: runclock.Setting
+    clock: runclock.Offset
 
 
 class Announcement(NamedTuple):

@@ -248,7 +248,7 @@ def start_workers(
         Share(context.share.of_address, context.share.of_name_server / size, theirs / size),
         roots_pem(options),
         study.steps_at_once,
-        runclock.setting(),
+        runclock.offset(),
     )
     start = cluster.start_worker if cluster else _LocalWorker
     workers = _RemoteWorkers(context, log, contacts, size, lambda partition: start(partition, config))

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from zerortt.mechanisms.tls import alert_in
 from zerortt.model import Credential, Endpoint, Failure, Status
-from zerortt.net.dialer import Dialer
+from zerortt.net.dialer import Dialer, Syn
 from zerortt.wire.tls.codes import AlertCode
 from zerortt.wire.tls.groups import Hello
 
@@ -68,4 +68,4 @@ async def _classic_or(first: Failure, classic: Awaitable[T]) -> T:
 def _may_be_caused_by_hello(dialer: Dialer, failure: Failure) -> bool:
     if failure.status not in _HELLO_FAILURES or alert_in(failure) in _UNRELATED_ALERTS:
         return False
-    return bool(dialer.connections) and dialer.connections[-1].tcp_answered is not False
+    return bool(dialer.connections) and dialer.connections[-1].syn is not Syn.TIMED_OUT

@@ -29,14 +29,14 @@ _TOKEN = "quic-token"
 class QuicFacts(TlsFacts):
     """What one QUIC handshake showed, including the `tokens` that it yielded besides tickets.
 
-    `unsettled` is the failure that may have kept a ticket or token from arriving. `closed_over_request` means that
+    `late_failure` is the failure that may have kept a ticket or token from arriving. `closed_over_request` means that
     HTTP/3 or DoQ closed the connection instead of answering.
     """
 
     retry: bool | None = None
     has_tickets: bool = False
     tokens: tuple[Credential, ...] = ()
-    unsettled: Failure | None = None
+    late_failure: Failure | None = None
     closed_over_request: bool = False
     amplification: float | None = None
     unvalidated_bytes: int | None = None
@@ -76,7 +76,9 @@ class QuicTicket:
             with suppress(Failure):
                 without_request = await self.connect(dialer, endpoint, Offer(hello=facts.hello), ask=False)
                 assert without_request.facts
-                facts = replace(facts, tokens=without_request.facts.tokens, unsettled=without_request.facts.unsettled)
+                facts = replace(
+                    facts, tokens=without_request.facts.tokens, late_failure=without_request.facts.late_failure
+                )
                 return replace(without_request, facts=facts)
         return outcome
 
@@ -137,7 +139,7 @@ class QuicTicket:
                     raise
                 return Outcome(supported=False, note=f"QUIC, but {alert}")
             needs_answer = self.timed or offer.early_data or bool(request and request.times > 1)
-            unsettled = await driver.collect(needs_answer=needs_answer)
+            late_failure = await driver.collect(needs_answer=needs_answer)
         tickets = tuple(
             Credential(
                 new_credential_id(),
@@ -154,8 +156,8 @@ class QuicTicket:
             for issued, received_at in zip(driver.client.tickets, driver.ticket_times, strict=False)
             if issued.max_early_data or not self.early_data
         )
-        facts = _facts(dialer, endpoint, driver, unsettled)
-        return Outcome(failure=None if tickets else unsettled, supported=True, credentials=tickets, facts=facts)
+        facts = _facts(dialer, endpoint, driver, late_failure)
+        return Outcome(failure=None if tickets else late_failure, supported=True, credentials=tickets, facts=facts)
 
 
 async def with_small_hello(dialer: Dialer, endpoint: Endpoint, facts: QuicFacts) -> Outcome[QuicFacts]:
@@ -166,7 +168,7 @@ async def with_small_hello(dialer: Dialer, endpoint: Endpoint, facts: QuicFacts)
     return Outcome(facts=facts)
 
 
-def _facts(dialer: Dialer, endpoint: Endpoint, driver: QuicDriver, unsettled: Failure | None) -> QuicFacts:
+def _facts(dialer: Dialer, endpoint: Endpoint, driver: QuicDriver, late_failure: Failure | None) -> QuicFacts:
     client, handshake = driver.client, driver.client.handshake
     assert handshake
     # A token is for the version that issued it (RFC 9369, 5).
@@ -193,7 +195,7 @@ def _facts(dialer: Dialer, endpoint: Endpoint, driver: QuicDriver, unsettled: Fa
         retry=client.retried,
         has_tickets=bool(driver.ticket_times),
         tokens=tuple(tokens),
-        unsettled=unsettled,
+        late_failure=late_failure,
         closed_over_request=driver.closed_over_request,
         amplification=driver.amplification,
         unvalidated_bytes=driver.unvalidated_bytes,
@@ -236,7 +238,7 @@ def tokens_of(outcome: Outcome[QuicFacts]) -> Outcome[QuicFacts]:
     if not (outcome.supported and outcome.facts):
         return outcome
     tokens = outcome.facts.tokens
-    return replace(outcome, credentials=tokens, failure=None if tokens else outcome.facts.unsettled)
+    return replace(outcome, credentials=tokens, failure=None if tokens else outcome.facts.late_failure)
 
 
 PSK = QuicTicket("quic-psk", early_data=False)

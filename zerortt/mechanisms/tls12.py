@@ -25,12 +25,12 @@ _AMBIGUOUS_ALERTS = (AlertCode.HANDSHAKE_FAILURE, AlertCode.INSUFFICIENT_SECURIT
 class Tls12:
     """The mechanism of session IDs or of tickets. IDs are tested without the ticket extension, to keep them apart.
 
-    Resumption needs no request, so one follows the full handshake only if `asks` is set.
+    Resumption needs no request, so one follows the full handshake only if `sends_request` is set.
     """
 
     name: str
     by_ticket: bool
-    asks: bool = False
+    sends_request: bool = False
 
     async def obtain(self, dialer: Dialer, endpoint: Endpoint) -> Outcome[TlsFacts]:
         try:
@@ -80,7 +80,7 @@ class Tls12:
                 wanted = Failure(failure_of(alert).status, f"{alert}: the server wants a client certificate")
                 return Outcome(failure=wanted, supported=True, facts=_facts(client, None))
             received_at, facts = runclock.now(), _facts(client, handshake_ms)
-            if self.asks:
+            if self.sends_request:
                 exchange = services.new_exchange(dialer.network, endpoint, client.alpn, 2)
                 facts = await _ask(channel, client, exchange, facts)
             await tls.close(channel, client)
@@ -144,5 +144,5 @@ async def _speaks_tls13(dialer: Dialer, endpoint: Endpoint) -> bool:
 
 
 SESSION_ID = Tls12("tls12-id", by_ticket=False)
-ASKING = Tls12("tls12-id", by_ticket=False, asks=True)
+WITH_REQUEST = Tls12("tls12-id", by_ticket=False, sends_request=True)
 TICKET = Tls12("tls12-ticket", by_ticket=True)

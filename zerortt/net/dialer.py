@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from enum import Enum, auto
 
 from zerortt.model import Endpoint, Failure, Service, Status, family_of
 from zerortt.net import clock, runclock
@@ -60,13 +61,20 @@ class Network:
         return [source for source in self.sources if family_of(source) == family_of(address)]
 
 
+class Syn(Enum):
+    """What became of a connection's SYN."""
+
+    ACCEPTED = auto()
+    TIMED_OUT = auto()
+    OTHER = auto()  # None was sent, or it failed in another way.
+
+
 @dataclass(slots=True)
 class Connection:
     """The log entry of one connection.
 
-    `tcp_answered` is true if the SYN was accepted (after `tcp_s`), false if it timed out, and otherwise None. `heard`
-    is true once the server has sent any bytes. `time` is the start by the system clock, for comparison with other logs,
-    and `began` the start by `runclock`.
+    `tcp_s` is the time until its SYN was accepted. `heard` is true once the server has sent any bytes. `time` is the
+    start by the system clock, for comparison with other logs, and `began` the start by `runclock`.
     """
 
     endpoint: Endpoint
@@ -76,7 +84,7 @@ class Connection:
     is_datagram: bool = False
     heard: bool = False
     source_port: int | None = None
-    tcp_answered: bool | None = None
+    syn: Syn = Syn.OTHER
     tcp_s: float = 0
     duration_s: float = 0
     failure: Failure | None = None
@@ -153,9 +161,9 @@ class Dialer:
             try:
                 await channel.connect(endpoint.address, endpoint.port)
             except TimeoutError:
-                self.connections[-1].tcp_answered = False
+                self.connections[-1].syn = Syn.TIMED_OUT
                 raise
-            self.connections[-1].tcp_answered = True
+            self.connections[-1].syn = Syn.ACCEPTED
             self.connections[-1].tcp_s = time.monotonic() - channel.opened_at
             yield channel
 

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from zerortt.model import Endpoint, Failure, Status
 from zerortt.net.channel import socket_family
-from zerortt.net.dialer import Dialer
+from zerortt.net.dialer import Dialer, Syn
 from zerortt.wire.tcp import PROMPT_S, FastOpen, SynAnswer
 
 _MSG_FASTOPEN, _TCP_INFO = 0x20000000, 11
@@ -63,7 +63,7 @@ async def kernel_syn(dialer: Dialer, endpoint: Endpoint, option: FastOpen, data:
                 channel.socket.sendto, data, _MSG_FASTOPEN, (endpoint.address, endpoint.port)
             )
         await channel.connected()
-        elapsed_s, dialer.connections[-1].tcp_answered = time.monotonic() - started, True
+        elapsed_s, dialer.connections[-1].syn = time.monotonic() - started, Syn.ACCEPTED
         info = channel.socket.getsockopt(socket.IPPROTO_TCP, _TCP_INFO, _TCP_INFO_FIELDS.size)
         after = cached_cookie(dialer.source, endpoint.address)
         await channel.close_stream(data[sent:] if sent else b"", timeout_s=1)

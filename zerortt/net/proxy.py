@@ -14,7 +14,7 @@ _HOP_BY_HOP = (b"connection", b"proxy-connection", b"keep-alive", b"proxy-author
 
 
 @dataclass(frozen=True, slots=True)
-class Call:
+class ProxyRequest:
     """A browser's request for a connection. `first_bytes` are sent to the server, and are empty for a tunnel."""
 
     host: str
@@ -46,14 +46,14 @@ class Call:
 
 
 @asynccontextmanager
-async def proxy(connect: Callable[[Call], Awaitable[None]]) -> AsyncIterator[str]:
+async def proxy(connect: Callable[[ProxyRequest], Awaitable[None]]) -> AsyncIterator[str]:
     """Run the proxy and yield its URL. Connections that are still open at the end are closed."""
     tasks: set[asyncio.Task[None]] = set()
 
     async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
-            if call := await _read_call(reader, writer):
-                await connect(call)
+            if request := await _read_request(reader, writer):
+                await connect(request)
         finally:
             writer.close()
 
@@ -70,7 +70,7 @@ async def proxy(connect: Callable[[Call], Awaitable[None]]) -> AsyncIterator[str
             await asyncio.gather(*tasks, return_exceptions=True)
 
 
-async def _read_call(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> Call | None:
+async def _read_request(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> ProxyRequest | None:
     parser = h11.Connection(h11.SERVER, _HEAD_BYTES)
     try:
         parser.receive_data(await reader.readuntil(b"\r\n\r\n"))
@@ -84,12 +84,12 @@ async def _read_call(reader: asyncio.StreamReader, writer: asyncio.StreamWriter)
     except (OSError, EOFError, ValueError, asyncio.LimitOverrunError, h11.ProtocolError):
         return None
     if is_tunnel:
-        return Call(url.hostname, port, b"", reader, writer)
+        return ProxyRequest(url.hostname, port, b"", reader, writer)
     # Allow one request per connection, since the browser's next request could be for another host.
     path = (url.path or "/") + (f"?{url.query}" if url.query else "")
     headers = [(name, value) for name, value in request.headers.raw_items() if name.lower() not in _HOP_BY_HOP]
     onward = h11.Request(method=request.method, target=path, headers=[*headers, (b"Connection", b"close")])
-    return Call(url.hostname, port, h11.Connection(h11.CLIENT).send(onward), reader, writer)
+    return ProxyRequest(url.hostname, port, h11.Connection(h11.CLIENT).send(onward), reader, writer)
 
 
 async def _pump(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

@@ -20,7 +20,7 @@ from functools import lru_cache
 from zerortt.model import Endpoint, Failure, Status
 from zerortt.net import clock
 from zerortt.net.channel import Channel, open_socket
-from zerortt.net.dialer import Dialer
+from zerortt.net.dialer import Dialer, Syn
 from zerortt.wire.buffer import WireError
 from zerortt.wire.tcp import (
     ACK,
@@ -65,7 +65,7 @@ async def raw_syn(dialer: Dialer, endpoint: Endpoint, option: FastOpen, data: by
             dialer.connections[-1].source_port = port
             flow = _Flow(channel, dialer.source, port, endpoint)
             answer = await flow.run(option, data)
-            dialer.connections[-1].tcp_answered = True
+            dialer.connections[-1].syn = Syn.ACCEPTED
             return answer
 
 

@@ -16,7 +16,7 @@ _EARLIEST_BOOT = 10**9  # A boot before 2001 means that one of the two clocks is
 
 
 @dataclass(frozen=True, slots=True)
-class Setting:
+class Offset:
     """The clock's offset from the time since boot. It is valid only during `boot`, which is None if unknown."""
 
     boot: str | None
@@ -25,31 +25,31 @@ class Setting:
     def now(self) -> float:
         return time.clock_gettime(_SINCE_BOOT) + self.offset_s
 
-    def is_of_same_boot(self, other: "Setting") -> bool:
+    def is_of_same_boot(self, other: "Offset") -> bool:
         return self.boot is not None and self.boot == other.boot
 
 
-def by_wall_clock() -> Setting:
-    """Return the setting that matches the wall clock now."""
+def by_wall_clock() -> Offset:
+    """Return the offset that matches the wall clock now."""
     boot, offset_s = None, time.time() - time.clock_gettime(_SINCE_BOOT)
     with suppress(OSError):
         boot = sha256(Path("/proc/sys/kernel/random/boot_id").read_bytes()).hexdigest()[:16]
-    return Setting(boot if offset_s > _EARLIEST_BOOT else None, offset_s)
+    return Offset(boot if offset_s > _EARLIEST_BOOT else None, offset_s)
 
 
 _AT_IMPORT = by_wall_clock()
-_setting = ContextVar("setting", default=_AT_IMPORT)
+_offset = ContextVar("offset", default=_AT_IMPORT)
 
 
 def now() -> float:
-    return _setting.get().now()
+    return _offset.get().now()
 
 
-def setting() -> Setting:
-    return _setting.get()
+def offset() -> Offset:
+    return _offset.get()
 
 
-def use(chosen: Setting) -> None:
-    """Set the clock for this thread and the tasks that it starts. A setting from another boot is ignored."""
+def use(chosen: Offset) -> None:
+    """Set the clock for this thread and the tasks that it starts. An offset from another boot is ignored."""
     current = by_wall_clock()
-    _setting.set(chosen if chosen.is_of_same_boot(current) else current)
+    _offset.set(chosen if chosen.is_of_same_boot(current) else current)

@@ -16,7 +16,7 @@ from zerortt.model import Failure, Status, family_of
 from zerortt.net import runclock
 from zerortt.net.chromium import Chromium, find_chromium, navigate, record
 from zerortt.net.dialer import Dialer
-from zerortt.net.proxy import Call, proxy
+from zerortt.net.proxy import ProxyRequest, proxy
 from zerortt.net.recording import Recording
 from zerortt.options.studies import CrawlOptions
 from zerortt.readers.devtools import as_har, requests_of
@@ -53,9 +53,9 @@ class _PageConnections:
         self._visit = visit
         self._addresses = {visit.endpoint.host: [visit.endpoint.address]}
 
-    async def connect(self, call: Call) -> None:
+    async def connect(self, request: ProxyRequest) -> None:
         self.calls += 1
-        found = located(f"https://[{call.host}]" if ":" in call.host else f"https://{call.host}")
+        found = located(f"https://[{request.host}]" if ":" in request.host else f"https://{request.host}")
         if not found or self.calls > _MAX_CONNECTIONS:
             return
         (host, _), _ = found
@@ -66,15 +66,15 @@ class _PageConnections:
             return
         problems = []
         for address in addresses[:MAX_ADDRESSES]:
-            if not (problem := await self._relay(call, host, address)):
+            if not (problem := await self._relay(request, host, address)):
                 return
             problems.append(problem)
         self.failures[host] = problems[0]
 
-    async def _relay(self, call: Call, host: str, address: str) -> Failure | None:
+    async def _relay(self, request: ProxyRequest, host: str, address: str) -> Failure | None:
         """Connect to the address and relay the browser's bytes. Return the failure if no connection could be made."""
         there = self._visit.to(
-            replace(self._visit.place, name=None if host == address else host, address=address, port=call.port)
+            replace(self._visit.place, name=None if host == address else host, address=address, port=request.port)
         )
 
         async def relay(dialer: Dialer) -> Outcome[object]:
@@ -84,7 +84,7 @@ class _PageConnections:
             async with dialer.tcp(there.endpoint) as channel:
                 if host != address:  # The page's further connections begin with this one.
                     self._addresses[host] = list(dict.fromkeys((address, *self._addresses[host])))
-                await call.relay(channel.socket, note_answer)
+                await request.relay(channel.socket, note_answer)
             return Outcome()
 
         return (await there.call("page", "load", relay)).failure

@@ -16,7 +16,7 @@ async def head(visit: Visit) -> Answer:
     """Send `HEAD /` over TLS 1.3, or over TLS 1.2 if the host has only that. Raise `Failure` if no answer comes."""
     outcome = await visit.obtain(_WAITING, "query")
     if outcome.supported is False:
-        outcome = await visit.obtain(tls12.ASKING, "query")
+        outcome = await visit.obtain(tls12.WITH_REQUEST, "query")
     if not (answer := _answer_in(outcome)):
         raise outcome.failure or Failure(Status.REJECTED, outcome.note or "no HTTP answer to HEAD /")
     return answer
@@ -26,7 +26,7 @@ async def earlier_head(visit: Visit) -> Answer | None:
     """Return the answer that the visit's first TLS 1.3 connection got. Connect again only if there is none."""
     outcome: Outcome[object] = visit.first_outcomes.get(tls13.PSK.name) or await visit.obtain(tls13.PSK, "query")
     if outcome.supported is False:
-        outcome = await visit.obtain(tls12.ASKING, "query")
+        outcome = await visit.obtain(tls12.WITH_REQUEST, "query")
     elif outcome.facts and not (_answer_in(outcome) or outcome.failure):
         outcome = await visit.obtain(_WAITING, "query")  # The tickets came, and we left before a slow answer did.
     return _answer_in(outcome)

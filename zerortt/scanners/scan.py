@@ -11,6 +11,7 @@ from zerortt.engine.study import Cost, RunState
 from zerortt.engine.visit import Visit
 from zerortt.model import SILENCES, Cause, Status
 from zerortt.net import runclock
+from zerortt.net.dialer import Syn
 from zerortt.net.resolver import noting_failed_lookups
 from zerortt.options.studies import ScanOptions
 from zerortt.plugins import built_in_probes
@@ -82,8 +83,8 @@ class _SecondPass:
 
 async def _rows_of(visit: Visit, probe: Probe[Any], options: ScanOptions) -> Sequence[ProbeRow]:
     failure = visit.failure
-    if probe.needs_tcp and visit.connections and not any(c.tcp_answered for c in visit.connections):
-        failure = next((c.failure for c in visit.connections if c.tcp_answered is False), None)
+    if probe.needs_tcp and visit.connections and not any(c.syn is Syn.ACCEPTED for c in visit.connections):
+        failure = next((c.failure for c in visit.connections if c.syn is Syn.TIMED_OUT), None)
     return probe.failed(failure, options) if failure and probe.needs_address else await probe.rows(visit, options)
 
 

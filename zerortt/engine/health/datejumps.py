@@ -41,11 +41,11 @@ def set_clock(state: RunState, study: AnyStudy) -> list[str]:
     with store.writing():
         if (wrong_since := _wrong_since(store, run, wall)) is not None:
             doubts, unproven_since = _undo(state, study, wrong_since), Time(time.time())
-        elif not stored or not wall.is_of_same_boot(_setting_of(stored)):
+        elif not stored or not wall.is_of_same_boot(_offset_of(stored)):
             latest = lapses.latest_work(store, run.run, math.inf)
             unproven_since = Time(max(time.time(), latest + 0.001)) if latest else None
         elif not _is_provisional(stored):
-            chosen = _follow_or_keep(state, study, _setting_of(stored), wall)
+            chosen = _follow_or_keep(state, study, _offset_of(stored), wall)
         store.delete("clocks", run=run.run)
         store.add([Clock(run=run.run, boot=chosen.boot, offset_s=chosen.offset_s, unproven_since=unproven_since)])
     runclock.use(chosen)
@@ -61,8 +61,8 @@ def drop_credentials(store: StoreReader, run: Run) -> None:
 
 
 def _follow_or_keep(
-    state: RunState, study: AnyStudy, earlier: runclock.Setting, wall: runclock.Setting
-) -> runclock.Setting:
+    state: RunState, study: AnyStudy, earlier: runclock.Offset, wall: runclock.Offset
+) -> runclock.Offset:
     jump_s = wall.offset_s - earlier.offset_s
     if abs(jump_s) <= study.harmless_jump_s:
         if abs(jump_s) > _NOISE_S:
@@ -74,7 +74,7 @@ def _follow_or_keep(
     return earlier
 
 
-def _wrong_since(store: StoreReader, run: Run, wall: runclock.Setting) -> float | None:
+def _wrong_since(store: StoreReader, run: Run, wall: runclock.Offset) -> float | None:
     """Return since when, by its own clock, the run has used a date that today's contradicts. None if it has not."""
     stored = next(iter(store.records(Clock, run.run)), None)
     if not stored or stored.unproven_since is None:
@@ -88,7 +88,7 @@ def _wrong_since(store: StoreReader, run: Run, wall: runclock.Setting) -> float 
         and now > lapses.latest_work(store, run.run, lapsed_at) - _JUMP_S
     ):
         return min(since, lapsed_at)
-    has_jumped = wall.is_of_same_boot(_setting_of(stored)) and abs(wall.offset_s - stored.offset_s) > _JUMP_S
+    has_jumped = wall.is_of_same_boot(_offset_of(stored)) and abs(wall.offset_s - stored.offset_s) > _JUMP_S
     return since if has_jumped and _is_provisional(stored) else None
 
 
@@ -103,8 +103,8 @@ def _undo(state: RunState, study: AnyStudy, since: float) -> list[str]:
 
 def _is_provisional(clock: Clock) -> bool:
     """Whether a setting that was taken from the date during this boot is still provisional."""
-    return clock.unproven_since is not None and _setting_of(clock).now() < clock.unproven_since + _PROVISIONAL_S
+    return clock.unproven_since is not None and _offset_of(clock).now() < clock.unproven_since + _PROVISIONAL_S
 
 
-def _setting_of(clock: Clock) -> runclock.Setting:
-    return runclock.Setting(clock.boot, clock.offset_s)
+def _offset_of(clock: Clock) -> runclock.Offset:
+    return runclock.Offset(clock.boot, clock.offset_s)

@@ -10,7 +10,7 @@ from zerortt.model import Failure, Status
 from zerortt.net.dialer import Dialer
 from zerortt.scanners.audit.findings import Found
 from zerortt.units import counted
-from zerortt.wire.tls import grades, offers
+from zerortt.wire.tls import offers, suites12
 from zerortt.wire.tls.codes import TLS11, TLS12, VERSION_NAMES, Extension
 from zerortt.wire.tls.offers import Choice, Offer12
 
@@ -42,22 +42,22 @@ async def against_advice(visit: Visit, min_dh_bits: int, control: Mechanism[Any]
             doubts.append(failure.detail)
         return chosen
 
-    if usual := await choice(grades.EVERY_SUITE, compress=True):
+    if usual := await choice(suites12.EVERY_SUITE, compress=True):
         if usual.compresses:
             yield "compression", "it chose DEFLATE"
         if Extension.EXTENDED_MASTER_SECRET not in usual.extensions:
             yield "no-extended-master-secret", "its hello lacks the extension, which we offered"
         if Extension.RENEGOTIATION_INFO not in usual.extensions:
             yield "no-secure-renegotiation", "its hello lacks renegotiation_info, which we offered"
-    if (old := await choice(grades.EVERY_SUITE, TLS11)) and old.version < TLS12:
+    if (old := await choice(suites12.EVERY_SUITE, TLS11)) and old.version < TLS12:
         yield "old-version", f"it agreed to {VERSION_NAMES.get(old.version, hex(old.version))}"
-    if broken := await choice(tuple(grades.BROKEN)):
-        yield "broken-cipher", f"it agreed to suite {broken.suite:#06x}: {grades.BROKEN[broken.suite]}"
-    if cbc := await choice(grades.WITHOUT_AEAD):
+    if broken := await choice(tuple(suites12.BROKEN)):
+        yield "broken-cipher", f"it agreed to suite {broken.suite:#06x}: {suites12.BROKEN[broken.suite]}"
+    if cbc := await choice(suites12.WITHOUT_AEAD):
         yield "no-aead", f"it agreed to the CBC suite {cbc.suite:#06x}"
-    if static := await choice(grades.WITHOUT_FORWARD_SECRECY):
+    if static := await choice(suites12.WITHOUT_FORWARD_SECRECY):
         yield "no-forward-secrecy", f"it agreed to suite {static.suite:#06x}, whose key exchange is static"
-    if (dhe := await choice(grades.FINITE_FIELD)) and dhe.dh_bits and dhe.dh_bits < min_dh_bits:
+    if (dhe := await choice(suites12.FINITE_FIELD)) and dhe.dh_bits and dhe.dh_bits < min_dh_bits:
         yield "small-dh-group", f"its prime has {dhe.dh_bits} bits, and the limit is {min_dh_bits}"
     if doubts:
         yield "inconclusive", f"{counted(len(doubts), 'offer')} of older TLS ended with: {doubts[0]}"

@@ -11,6 +11,7 @@ from zerortt.mechanisms.tls import TlsFacts
 from zerortt.mechanisms.tls12 import SESSION_ID
 from zerortt.mechanisms.tls13 import PSK
 from zerortt.model import Failure, Status, Target
+from zerortt.net.dialer import Syn
 from zerortt.options.studies import AuditOptions
 from zerortt.scanners import hitrate
 from zerortt.scanners.audit import advice, shortcuts
@@ -108,7 +109,7 @@ class _Auditing:
         if visit.failure:
             raise visit.failure
         new = await tls13(visit, self)
-        is_silent = visit.connections and not any(connection.tcp_answered for connection in visit.connections)
+        is_silent = visit.connections and not any(connection.syn is Syn.ACCEPTED for connection in visit.connections)
         ended = Failure(new.status, new.detail or "")
         old = Tls12(**status_of(ended)) if is_silent else await self._ask_tls12(visit, new)
         if self.tries is None and visit.pool.seen and new.assumes_one_server():

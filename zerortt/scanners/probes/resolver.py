@@ -16,7 +16,7 @@ from zerortt.engine.visit import Visit
 from zerortt.mechanisms import services
 from zerortt.mechanisms.base import Outcome
 from zerortt.mechanisms.tls import TlsFacts
-from zerortt.mechanisms.tls12 import ASKING
+from zerortt.mechanisms.tls12 import WITH_REQUEST
 from zerortt.mechanisms.tls13 import PSK
 from zerortt.model import SILENCES, Failure, Service, Status
 from zerortt.net.dialer import Dialer
@@ -129,7 +129,7 @@ async def _over_tls(visit: Visit, row: ResolverTransport, options: ScanOptions) 
     new = await tls13(visit, options)
     if new.supported is None:
         return replace(row, status=new.status, detail=new.detail)
-    first = visit.first_outcomes[PSK.name] if new.supported else await visit.obtain(ASKING, "query")
+    first = visit.first_outcomes[PSK.name] if new.supported else await visit.obtain(WITH_REQUEST, "query")
     old, fast_open = await tls12(visit, options), await tfo(visit, options)
     row = replace(
         row,

@@ -34,7 +34,7 @@ class Timing(ProbeRow):
 
 
 _PROTOCOLS: dict[str, Mechanism[Any]] = {
-    "tls12": tls12.ASKING,
+    "tls12": tls12.WITH_REQUEST,
     "tls13": replace(tls13.PSK, timed=True),
     "quic": replace(quic.PSK, timed=True),
 }

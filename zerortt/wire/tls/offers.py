@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from zerortt.wire.buffer import Reader, WireError, uint, uints, vector
 from zerortt.wire.tls import messages
 from zerortt.wire.tls.codes import DTLS12, TLS10, TLS12, AlertCode, Content, Extension, Message
-from zerortt.wire.tls.grades import EVERY_SUITE, FINITE_FIELD
 from zerortt.wire.tls.groups import Group
 from zerortt.wire.tls.records import MessageReader, RecordReader, pull_alert, push_alert, push_record
 from zerortt.wire.tls.signatures import SCHEMES
+from zerortt.wire.tls.suites12 import EVERY_SUITE, FINITE_FIELD
 
 _DEFLATE, _HELLO_VERIFY_REQUEST, _DTLS_HEADER_BYTES = 1, 3, 13
 
