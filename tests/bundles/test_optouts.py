@@ -6,9 +6,10 @@ import zerortt as api
 from tests.support.databases import store_run
 from tests.support.running import export
 from zerortt.model import Status
+from zerortt.scanners.probes.dns import Dns
+from zerortt.scanners.probes.tfo import Tfo
 from zerortt.store.atlastables import AtlasFailure
 from zerortt.store.imported import Page
-from zerortt.store.probetables import Dns, Tfo
 from zerortt.store.writer import StoreWriter
 
 # Format 1 stored the first wording. The second shows that none is relied on.
