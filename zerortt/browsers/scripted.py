@@ -23,7 +23,7 @@ from zerortt.wire.quic.client import Offer
 _FASTOPEN_CONNECT = 30
 _TLS: dict[str, Mechanism[Any]] = {
     "tls12-id": tls12.WITH_REQUEST,
-    "tls12-ticket": replace(tls12.TICKET, asks=True),
+    "tls12-ticket": replace(tls12.TICKET, sends_request=True),
     "tls13-psk": tls13.PSK,
 }
 
