@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import zerortt as api
+from tests.support.data import ROOT
 from tests.support.databases import store_plugin_run, store_run
-from tests.support.running import export
+from tests.support.running import export, list_entry, zerortt
 from zerortt.model import Status
 from zerortt.store.probetables import Attempt
 from zerortt.store.schema import Row
@@ -72,3 +73,14 @@ def test_the_campaign_file_names_no_code_whatever_the_database_says(db):
     store_plugin_run(db, "hsts", Hsts, {1: Hsts(600)}, options=options, version='0\nplugin = "probe.py" #')
     config = api.export_bundle(db, keep_identity=True) / "configs" / "run-1.toml"
     assert tomllib.loads(config.read_text()) == {"study": "scan", "lists": ["../lists/run-1.csv"], "probes": ["hsts"]}
+
+
+def test_a_scan_with_the_example_is_bundled_without_the_host_that_it_refused(lab, db, tmp_path):
+    (opt_outs := tmp_path / "opt-outs.txt").write_text(lab.instances["ids-only.test"].address)
+    hosts = [list_entry(lab, name) for name in ("resumes.test", "ids-only.test")]
+    plugin = ["--plugin", ROOT / "examples" / "hsts.py", "--probes", "hsts"]
+    zerortt("scan", *hosts, *plugin, "--db", db, "--blocklist", opt_outs, lab=lab)
+    opt_outs.write_text("elsewhere.test")
+    bundle = api.export_bundle(db, keep_identity=True)
+    assert [(row["host"], row["enabled"]) for row in export(bundle / "zerortt.db", "hsts")] == [("resumes.test", False)]
+    assert found_in(bundle, "ids-only.test", "hsts.py") == []
