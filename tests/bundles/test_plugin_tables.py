@@ -83,4 +83,5 @@ def test_a_scan_with_the_example_is_bundled_without_the_host_that_it_refused(lab
     opt_outs.write_text("elsewhere.test")
     bundle = api.export_bundle(db, keep_identity=True)
     assert [(row["host"], row["enabled"]) for row in export(bundle / "zerortt.db", "hsts")] == [("resumes.test", False)]
-    assert found_in(bundle, "ids-only.test", "hsts.py") == []
+    assert found_in(bundle, "ids-only.test", str(ROOT)) == []
+    assert "plugin" not in tomllib.loads((bundle / "configs" / "run-1.toml").read_text())
