@@ -1,1 +1,1 @@
-"""What a browser lets servers link."""
+"""Tests of which of a browser's visits a server can link by TFO cookies, tickets and tokens."""

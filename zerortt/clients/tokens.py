@@ -1,4 +1,4 @@
-"""Which address token a QUIC client presents, and when it presents none."""
+"""A QUIC client's store of address tokens, and its policy for presenting them."""
 
 import math
 import time

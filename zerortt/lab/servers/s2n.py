@@ -1,4 +1,4 @@
-"""An empty page on s2n, with one ticket key. Arguments: the library, address, port, a file with certificate and key."""
+"""An s2n server with one ticket key. Arguments: the library, address, port, and a file with certificate and key."""
 
 import os
 import socket

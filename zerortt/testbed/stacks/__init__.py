@@ -1,4 +1,4 @@
-"""Every stack, by the experiments that can use it. A new one is a client and a line here."""
+"""The protocol stacks that each experiment can time. To add one, write a client and list it here."""
 
 from functools import partial
 
