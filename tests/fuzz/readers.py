@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from tests.support.har import entry
-from zerortt.ingest.pages import digest
+from zerortt.ingest.pages import summarise_load
 from zerortt.ingest.selection import Selection
 from zerortt.readers.atlas import read_replies
 from zerortt.readers.captures import read_frames
@@ -79,7 +79,7 @@ READERS = {
     "visits": (_visits, b"user,time,url\nu,2026-01-01T00:00:00+01:00,https://a.test/\nv,2026-01-13 01:00,b.test\n"),
     "query log": (_visits, b"13-Jan-2026 10:00:00.000 client @0x1 192.0.2.1#53 (a.test): query: a.test IN A + (::1)\n"),
     "har": (
-        from_text(lambda text: (digest(load, "file") for load in read_loads(text))),
+        from_text(lambda text: (summarise_load(load, "file") for load in read_loads(text))),
         json.dumps({"log": {"pages": [_PAGE], "entries": _ENTRIES}}).encode(),
     ),
     "capture": (from_text(observed), _PCAP + struct.pack("<4I", 1, 0, len(_PACKET), len(_PACKET)) + _PACKET),

@@ -20,7 +20,7 @@ TABLES = ("pages", "page_hosts")
 
 
 @dataclass(frozen=True, slots=True)
-class Digested:
+class LoadSummary:
     """All that is stored of a page load. `page` has no run and no number yet."""
 
     page: Page
@@ -49,7 +49,7 @@ class Digested:
             )
 
 
-def digest(load: Load, recording: str) -> Digested | None:
+def summarise_load(load: Load, recording: str) -> LoadSummary | None:
     """Reduce a load to its row and its domain tree. Return None if it holds no request to any host."""
     if not (requests := page_requests(load)):
         return None
@@ -67,7 +67,7 @@ def digest(load: Load, recording: str) -> Digested | None:
         recording=recording,
     )
     if not document.status:
-        return Digested(replace(page, status=Status.PROTOCOL_ERROR, detail="the document got no answer"), tree)
+        return LoadSummary(replace(page, status=Status.PROTOCOL_ERROR, detail="the document got no answer"), tree)
     if load.failure:
         page = replace(page, status=load.failure.status, detail=load.failure.detail)
     elif document.location and document.status != 304 and document.status // 100 == 3:
@@ -85,14 +85,14 @@ def digest(load: Load, recording: str) -> Digested | None:
         plain_hosts=len(answered) - len(secure),
         failed_hosts=len({node.host for node in tree} - answered),
     )
-    return Digested(page, tree)
+    return LoadSummary(page, tree)
 
 
 def import_pages(files: Files, db: Path, name: str | None = None) -> Run:
     importer = Importer(name)
 
-    def read(text: Text) -> list[Digested]:
-        loads = [digest(load, Path(text.label).name) for load in read_loads(text)]
+    def read(text: Text) -> list[LoadSummary]:
+        loads = [summarise_load(load, Path(text.label).name) for load in read_loads(text)]
         if not any(loads):
             raise InputError(f"{text.label} holds no HTTP request: record the page load again")
         if None in loads:

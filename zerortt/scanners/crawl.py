@@ -10,7 +10,7 @@ from zerortt.engine.step import Work
 from zerortt.engine.study import Cost
 from zerortt.engine.visit import Visit, as_failure
 from zerortt.errors import InputError
-from zerortt.ingest.pages import TABLES, Digested, digest
+from zerortt.ingest.pages import TABLES, LoadSummary, summarise_load
 from zerortt.mechanisms.base import Outcome
 from zerortt.model import Failure, Status, family_of
 from zerortt.net import runclock
@@ -116,20 +116,20 @@ class _PageLoad:
                 again = await self._load(visit, blank)  # The server is alive, so packets may have been lost.
                 found = again if again.page.status == Status.OK else found
         except Exception as error:
-            found = Digested(replace(blank, **status_of(as_failure(error))), ())
-        for row in Digested(replace(found.page, site=place.host, rank=place.rank), found.tree).rows(
+            found = LoadSummary(replace(blank, **status_of(as_failure(error))), ())
+        for row in LoadSummary(replace(found.page, site=place.host, rank=place.rank), found.tree).rows(
             place.run, place.target
         ):
             visit.keep(row)
 
-    async def _load(self, visit: Visit, blank: Page) -> Digested:
+    async def _load(self, visit: Visit, blank: Page) -> LoadSummary:
         options, connections, url = self.options, _PageConnections(visit), f"https://{visit.endpoint.authority}/"
         async with proxy(connections.connect) as address:
             agent = visit.context.network.user_agent
             recording = await record(self.chromium, url, address, agent, options.page_timeout, options.settle)
         requests = [r for key, hops in recording.hops.items() for r in requests_of(hops, recording.responses.get(key))]
         load = Load(requests, url, recording.onload)
-        found = digest(load, recording.browser) or Digested(blank, ())
+        found = summarise_load(load, recording.browser) or LoadSummary(blank, ())
         failure = _failure(recording, connections, found)
         if options.save:
             path = options.save / f"{visit.place.run}-{visit.place.target}-{visit.place.host[:200]}.har"
@@ -138,10 +138,10 @@ class _PageLoad:
                 path.write_text(json.dumps(as_har(replace(load, failure=failure), recording.browser), indent=1))
             except OSError as error:
                 _log.warning("cannot save %s: %s", path, error.strerror)
-        return Digested(replace(found.page, **status_of(failure)), found.tree) if failure else found
+        return LoadSummary(replace(found.page, **status_of(failure)), found.tree) if failure else found
 
 
-def _failure(recording: Recording, connections: _PageConnections, found: Digested) -> Failure | None:
+def _failure(recording: Recording, connections: _PageConnections, found: LoadSummary) -> Failure | None:
     """Return why the page did not load completely, or None.
 
     The proxy knows better than the browser why a connection failed. A tree that we cut short is not the site's.
