@@ -56,6 +56,7 @@ db = "zerortt.db"
 STUDIES = [
     "scan nginx.test zero-rtt.test silent.test absent.test --probes tfo,tls,quic,dns,timing --repeats 1",
     "scan lab/resolvers.csv --top 1 --probes resolver",
+    "scan ids-only.test --probes tfo --tfo-controls zero-rtt.test",
     "churn --from-run 1 --where tfo.supported --rounds 2 --every 2s",
     "lifetime zero-rtt.test --mechanisms tls13-psk --delays 1s",
     "rotation nginx.test --rounds 2 --every 2s",
