@@ -43,8 +43,7 @@ class ChildProcess(Generic[T]):
             )
         self.pid = self._process.pid
         self._unanswered = 0
-        self._send(prepare)
-        self._send(create)
+        self._first_messages = [prepare, create]  # not sent here, since a large one blocks until the child reads it
 
     def call(self, method: Callable[Concatenate[T, P], R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.begin(method, *args, **kwargs)()
@@ -57,6 +56,8 @@ class ChildProcess(Generic[T]):
 
     def wait(self) -> Any:
         """Wait until the child has done all that it was asked, and return the last result or raise the first error."""
+        while self._first_messages:
+            self._send(self._first_messages.pop(0))
         result = None
         while self._unanswered:
             try:
@@ -69,6 +70,7 @@ class ChildProcess(Generic[T]):
         return result
 
     def close(self) -> None:
+        """Kill the child. The pipe is left to the garbage collector, since another thread may be reading it."""
         self._process.kill()
         self._process.wait()
 

@@ -5,9 +5,11 @@ import json
 import runpy
 import shutil
 import signal
+import socket
 import sqlite3
+import ssl
 import threading
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -47,6 +49,7 @@ def servers(tmp_path_factory):
     hosts = [
         *(LabHost(name, Server.NGINX, hsts=header) for name, (header, _, _) in HEADERS.items()),
         LabHost("old.test", Server.NGINX, ("1.2",), hsts="max-age=12"),
+        LabHost("second.test", Server.NGINX, first_address="closed", dns="in-order"),
         LabHost("closed.test", Server.NONE, fault=Fault.CLOSED),
     ]
     with lab_of(tmp_path_factory.mktemp("hsts"), hosts) as lab:
@@ -101,7 +104,7 @@ def test_the_example_finds_what_nginx_is_set_to_send_and_exports_without_its_fil
         ("nxdomain", None),
     ]
     assert "31536000" in printed.stdout
-    assert "hsts: 7 ok" in printed.stderr
+    assert "hsts: 8 ok" in printed.stderr
     frame = api.load(db).hsts.set_index("host")
     assert (str(frame.enabled.dtype), frame.max_age_s["quoted.test"]) == ("boolean", 60)
     assert "probe hsts from copy.py (SHA-256 " in api.load(db).runs.notes[0][0]
@@ -146,6 +149,52 @@ def test_a_probe_object_can_use_the_two_verbs_and_a_plain_connection(year, db, w
     assert bytes.fromhex(row.greeting) == b"HTTP/1.1 400"  # nginx's answer to plain HTTP on a port for TLS
     assert list(found.attempts.verb) == ["obtain", "present", "query"]
     assert min((b - a).total_seconds() for a, b in pairwise(found.attempts.time)) > 0.25
+
+
+def test_a_plugins_other_port_does_not_keep_the_scan_at_an_address_that_is_dead(servers, year, db):
+    @api.probe(Tickets)
+    async def elsewhere(visit):
+        with socket.create_server((visit.endpoint.address, 0)) as server:
+            async with visit.connect(server.getsockname()[1]) as channel:
+                with server.accept()[0] as peer:
+                    peer.send(b"hello")
+                return Tickets(greeting=await channel.receive())
+
+    found = api.scan(list_entry(servers, "second.test"), db=db, probes=["tls13", elsewhere], per_address=0)
+    assert (found.tls13.resumed[0], found.tls13.address[0]) == (True, servers.instances["second.test"].address)
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_probe_may_call_another_and_keeps_the_defaults_of_its_further_arguments(year, db, workers):
+    @api.probe(Tickets)
+    async def inner(visit, count=7):
+        return Tickets(issued=count)
+
+    @api.probe(Tickets)
+    async def outer(visit):
+        return await inner(visit)
+
+    assert list(api.scan(year, db=db, probes=[outer], workers=workers).outer.issued) == [7]
+
+
+def test_a_server_that_shakes_hands_and_never_answers_is_a_timeout(servers, year, db, tmp_path):
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(
+        servers.launcher.ca.identity_of(servers.instances["year.test"].host).write(tmp_path / "key.pem")
+    )
+
+    def serve():
+        with context.wrap_socket(server.accept()[0], server_side=True) as connection, suppress(OSError):
+            while connection.recv(1000):
+                pass
+
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        threading.Thread(target=serve, daemon=True).start()
+        host = f"127.0.0.1:{server.getsockname()[1]}"
+        found = api.scan(
+            host, db=db, plugin=HSTS, probes="hsts", timeout=2, single_pass=True, outage=0, allow="127.0.0.1"
+        ).hsts
+    assert (found.status[0], found.detail[0]) == ("timeout", "no HTTP answer to HEAD /")
 
 
 def test_a_host_that_opted_out_is_not_contacted(year, db, tmp_path):
@@ -206,6 +255,8 @@ def test_an_interrupted_run_goes_on_only_with_the_file_that_the_user_names(serve
     [
         ({"body": "return 1 +"}, "SyntaxError"),
         ({"kind": "def"}, "async def mine(visit)"),
+        ({"columns": "value: int = 'none'"}, "a default does not fit its column"),
+        ({"columns": "value: str | None = None\n    def __post_init__(self): self.value.lower()"}, "AttributeError"),
         ({"columns": "value: int"}, "give the column value a default"),
         ({"columns": "value: set | None = None"}, "the column value must be one of"),
         ({"columns": "value: int | str = 0"}, "the column value must be one of"),
@@ -241,6 +292,8 @@ def test_a_file_that_is_missing_or_has_no_probe_and_two_probes_of_one_name_are_r
         ({"body": "return Mine(value=2**63)"}, "value = 9223372036854775808"),
         ({"body": "return Mine(value='\\ud800')", "columns": "value: str | None = None"}, "value = "),
         ({"body": "return Mine(value=1)", "columns": "value: bool | None = None"}, "value = 1"),
+        ({"body": "raise zerortt.Failure('reset', '\\ud800')"}, "detail = "),
+        ({"body": "return Mine(value={'a'})", "columns": "value: tuple[str, ...] | None = None"}, "value = {'a'}"),
         ({"body": "return Mine(status='fine')"}, "not 'fine'"),
         ({"body": "await visit.obtain('tls14')"}, "there is no mechanism"),
     ],

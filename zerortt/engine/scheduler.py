@@ -15,6 +15,7 @@ from zerortt.engine.results import Progress, ResultWriter
 from zerortt.engine.step import Step, each_of
 from zerortt.engine.study import AnyStudy, RunState
 from zerortt.engine.workers import start_workers
+from zerortt.mechanisms.catalogue import CATALOGUE
 from zerortt.net import runclock
 from zerortt.store import lapses, runstats
 from zerortt.store.schedule import DueTarget
@@ -57,7 +58,8 @@ class Scheduler:
         self._wrongly_dated = lapses.wrongly_dated(state.store, state.run.run)
         self._results = ResultWriter(state, study, progress, awake_since)
         self._workers = start_workers(study, context, cluster, state.run.targets, self._log, self._results.contacts)
-        references = runstats.lately_reached(state.store, state.run.run)
+        over_tcp = [name for name, entry in CATALOGUE.items() if not entry.over_quic]
+        references = runstats.lately_reached(state.store, state.run.run, over_tcp)
         # A user who waits for a single visit to a few hosts can see that none answered, and try again.
         is_attended = study.visits_once and not state.run.campaign
         self._outages = OutageDetector(

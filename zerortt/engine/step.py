@@ -125,7 +125,7 @@ async def perform(context: Context, job: Job, log: Callable[[PackedRow], None], 
         started=started,
         output=visit.output,
         answered=any(outcome.supported is not None for outcome in visit.history),
-        address_is_dead=not _was_answered(own) if own else has_no_route,
+        address_is_dead=not _was_answered(own, visit.plugin_connections) if own else has_no_route,
         silence=next((each for each in failures if each.cause.may_pass), None) or _timeout_in(visit.output.rows),
         failed_lookups=failed_lookups,
         open_port=next((c.endpoint.port for c in own if c.syn is Syn.ACCEPTED), None),
@@ -134,8 +134,14 @@ async def perform(context: Context, job: Job, log: Callable[[PackedRow], None], 
     )
 
 
-def _was_answered(connections: Sequence[Connection]) -> bool:
-    """Whether a server sent anything. TCP's handshake alone is enough only if no connection waited for more."""
+def _was_answered(connections: Sequence[Connection], by_plugins: Sequence[Connection]) -> bool:
+    """Whether a server sent anything. TCP's handshake alone is enough only if no connection waited for more.
+
+    A plug-in may use any port, so its connections count only if there are no others.
+    """
+    theirs = set(map(id, by_plugins))
+    if not (connections := [c for c in connections if id(c) not in theirs]):
+        return any(c.heard or not c.failure for c in by_plugins)
     if any(connection.heard for connection in connections):
         return True
     is_mute = any(c.tcp_s and not c.control for c in connections)

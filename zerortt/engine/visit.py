@@ -82,6 +82,7 @@ class Visit:
         self.retries = Retries()
         self.connections: list[Connection] = []  # of the calls that have ended
         self.history: list[Outcome[object]] = []  # the outcome of each of those calls
+        self.plugin_connections: list[Connection] = []  # those of them that a user's probe made
         self.first_own = 0  # where the calls to this endpoint begin in `history`
         self.first_outcomes: dict[str, Outcome[object]] = {}  # at this endpoint, by mechanism
         self.quic_endpoint: Endpoint | None = None  # set if the host serves QUIC at another address or port
@@ -125,7 +126,7 @@ class Visit:
 
     @asynccontextmanager
     async def exclusive(self) -> AsyncIterator[None]:
-        """Keep the connections of other visits away from this address and port during the block.
+        """Keep other visits from obtaining, presenting or connecting at this address and port during the block.
 
         Interleaved, two visits fall into step with a pool whose servers take turns, and each always meets the same one.
         """
@@ -139,10 +140,20 @@ class Visit:
             finally:
                 self._exclusive_at.remove(self._listener)
 
+    async def _wait_until_free(self) -> None:
+        """Wait until no other visit is `exclusive` at this address and port."""
+        if not (self.urgent or self._exclusive_at):
+            async with self.exclusive():
+                pass
+
     def mechanism(self, name: str, *, later_or_elsewhere: bool = False) -> Mechanism[Any] | Failure:
         """Return the mechanism of that name, or the reason why it cannot be used at this target."""
         available = self.context.mechanisms[name]
         return self.failure or (available.later_or_elsewhere if later_or_elsewhere else available.at_once)
+
+    def _resolved(self, mechanism: Mechanism[F] | str) -> Mechanism[F] | Failure:
+        """Look up a mechanism that a plug-in names. The plug-in may present its credential at any time."""
+        return self.mechanism(mechanism, later_or_elsewhere=True) if isinstance(mechanism, str) else mechanism
 
     def keep(self, row: object, started: float | None = None) -> None:
         """Add a row to those that are stored when the step ends."""
@@ -160,7 +171,7 @@ class Visit:
 
     async def obtain(self, mechanism: Mechanism[F] | str, purpose: str = "obtain") -> Outcome[F]:
         """Make a first contact, and return the credentials that the server issued."""
-        if isinstance(found := self.mechanism(mechanism) if isinstance(mechanism, str) else mechanism, Failure):
+        if isinstance(found := self._resolved(mechanism), Failure):
             return Outcome(failure=found)
         endpoint = self.endpoint_for(found.name)
         return await self._despite_rate_limit(found.name, purpose, lambda dialer: found.obtain(dialer, endpoint))
@@ -169,7 +180,7 @@ class Visit:
         self, mechanism: Mechanism[F] | str, credential: Credential, source: str | None = None
     ) -> Outcome[F]:
         """Present a credential once. With `source`, it is sent from that local address on purpose."""
-        if isinstance(found := self.mechanism(mechanism) if isinstance(mechanism, str) else mechanism, Failure):
+        if isinstance(found := self._resolved(mechanism), Failure):
             return Outcome(failure=found)
 
         async def verb(dialer: Dialer) -> Outcome[F]:
@@ -183,9 +194,10 @@ class Visit:
 
     @asynccontextmanager
     async def connect(self, port: int | None = None, *, udp: bool = False) -> AsyncIterator[Channel]:
-        """Open a plain connection to the target, for a protocol that has no mechanism. Errors leave as `Failure`."""
+        """Open a plain connection to the target. A network error in the block leaves it as a `Failure`."""
         dialer, label = Dialer(self.context.network), "udp" if udp else "tcp"
         endpoint, failure = replace(self.endpoint, port=port or self.place.port), None
+        await self.at(endpoint.port, self._service)._wait_until_free()
         self.retries.dialers.append((label, dialer))
         try:
             async with (dialer.udp if udp else dialer.tcp)(endpoint) as channel:
@@ -208,9 +220,7 @@ class Visit:
         was_cut_off, works = False, any(c.heard and c.endpoint == self.endpoint for c in self.connections)
         quick = _QUICK_REPEATS if works and self._listener not in self._gave_up_at else ()
         for pause_s in (*_PAUSES_AFTER_RESET_S, *quick, None):
-            if not (self.urgent or self._exclusive_at):
-                async with self.exclusive():  # Only to wait until no other visit is exclusive here.
-                    pass
+            await self._wait_until_free()
             outcome = await self.call(mechanism, purpose, verb, presented, source)
             if pause_s is None or not self._looks_rate_limited(mechanism, outcome):
                 break

@@ -166,6 +166,7 @@ class _RemoteWorkers(Workers):
             await self._stop(part, call, unfinished)
         except (WorkerLost, TimeoutError) as loss:
             _log.warning("a worker was lost (%s); its %d steps go to another", loss or "silent", len(part.pending))
+            self.logged_everything = False
             self._fail_pending(part, None)
         except Exception as error:
             self._fail_pending(part, error)

@@ -1,4 +1,4 @@
-"""Getting a host's answer to `HEAD /`, the only request that a scan sends."""
+"""Getting a web host's answer to `HEAD /`."""
 
 from dataclasses import replace
 
@@ -17,9 +17,13 @@ async def head(visit: Visit) -> Answer:
     outcome = await visit.obtain(_WAITING, "query")
     if outcome.supported is False:
         outcome = await visit.obtain(tls12.WITH_REQUEST, "query")
-    if not (answer := _answer_in(outcome)):
-        raise outcome.failure or Failure(Status.REJECTED, outcome.note or "no HTTP answer to HEAD /")
-    return answer
+    if answer := _answer_in(outcome):
+        return answer
+    if outcome.failure:
+        raise outcome.failure
+    # The mechanisms wait for an answer until half the time is up.
+    has_waited = visit.connections[-1].duration_s >= visit.context.network.timeout_s / 2
+    raise Failure(Status.TIMEOUT if has_waited else Status.REJECTED, outcome.note or "no HTTP answer to HEAD /")
 
 
 async def earlier_head(visit: Visit) -> Answer | None:

@@ -3,7 +3,7 @@
 import re
 import reprlib
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing
 from enum import Enum
 from functools import cache
@@ -12,6 +12,7 @@ from typing import Annotated, Any
 from pydantic import (
     Field,
     JsonValue,
+    Strict,
     StrictBool,
     StrictBytes,
     StrictFloat,
@@ -40,7 +41,7 @@ _VALUES: dict[Kind, Any] = {
     Kind.TIME: Annotated[StrictFloat, Field(ge=0, lt=2**37)],
     Kind.TEXT: _Text,
     Kind.BYTES: Annotated[StrictBytes, Field(max_length=2**20)],
-    Kind.LIST: Sequence[_Text],
+    Kind.LIST: Annotated[list[_Text], Strict()] | Annotated[tuple[_Text, ...], Strict()],
     Kind.OBJECT: dict[_Text, JsonValue],
 }
 
@@ -71,11 +72,11 @@ def why_not_storable(table: Table, row: object) -> str | None:
     if not isinstance(row, table.row):
         return f"it returned {type(row).__name__}, not {table.row.__name__}"
     if (status := row.status) not in list(Status):  # type: ignore[attr-defined]
-        return f"the status must be one of {', '.join(Status)}, not {status!r}"
+        return f"the status must be one of {', '.join(Status)}, not {status!a}"
     for column in table.own_columns:
         value = getattr(row, column.name)
         try:
-            _checker(column.kind).validate_python(value.value if isinstance(value, Enum) else value)
+            _checker(column.kind).validate_python(value.value if column.is_enum and isinstance(value, Enum) else value)
         except ValidationError as error:
             return f"{column.name} = {reprlib.repr(value)}: {error.errors()[0]['msg']}"
     return None

@@ -1,14 +1,12 @@
 """Counts about a run, from which its status, its summary and the doubts about it are made."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from zerortt.model import Status
 from zerortt.store.reader import StoreReader
 from zerortt.store.schema import Place
 from zerortt.store.tables import ATTEMPTS, Run
-
-_OVER_TCP = ("tcp", "page", "tfo", "tls12", "tls12-id", "tls12-ticket", "tls13-psk", "tls13-0rtt")
 
 
 class Outcomes(NamedTuple):
@@ -37,13 +35,13 @@ def only_timeouts(store: StoreReader, run: int) -> bool:
     return not answered and store.has_rows("attempts", run)
 
 
-def lately_reached(store: StoreReader, run: int) -> list[Place]:
-    """Return the places of the run's latest successful TCP connections, the latest last."""
+def lately_reached(store: StoreReader, run: int, mechanisms: Sequence[str]) -> list[Place]:
+    """Return the places of the run's latest successful TCP connections, the latest last. `mechanisms` use TCP."""
     query = (
         f"SELECT {', '.join(ATTEMPTS.positions)} FROM attempts WHERE run = ? AND status = 'ok'"
-        f" AND mechanism IN {_OVER_TCP} ORDER BY rowid DESC LIMIT 1000"
+        f" AND mechanism IN ('tcp', 'page', 'tls12'{', ?' * len(mechanisms)}) ORDER BY rowid DESC LIMIT 1000"
     )
-    return [ATTEMPTS.observation(values)[0] for values in reversed(store.fetch(query, run))]
+    return [ATTEMPTS.observation(values)[0] for values in reversed(store.fetch(query, run, *mechanisms))]
 
 
 def target_count(store: StoreReader, run: int) -> int:

@@ -1,4 +1,4 @@
-"""The interface of a probe, which is the same for the built-in ones and for users' plug-ins."""
+"""What a probe is: a dataclass for its row and one async function, whether it is built in or a user's plug-in."""
 
 import inspect
 import sys
@@ -63,25 +63,36 @@ class Probe(Plugin, Generic[R]):
 
     def __post_init__(self) -> None:
         self.name, self.origin = self.table.name, f"the module {self.function.__module__}"
-        self._takes_options = len(inspect.signature(self.function).parameters) > 1
 
-    async def __call__(self, visit: Visit, options: HasTries) -> R:
-        return await (self.function(visit, options) if self._takes_options else self.function(visit))
+    async def __call__(self, visit: Visit, options: HasTries | None = None) -> R:
+        return await (self.function(visit) if self.table.is_plugin else self.function(visit, options))
 
     async def rows(self, visit: Visit, options: ScanOptions) -> Sequence[ProbeRow]:
-        """Run the probe. Whatever goes wrong in it, the target gets its rows."""
+        """Run the probe. If it raises an error, return rows that give the error as their status."""
+        if self.table.is_plugin:
+            return [await self._plugin_row(visit)]
         try:
             found: Any = await self(visit, options)
         except Exception as error:
-            where = f"the probe {self.name}{line_in(self.function.__code__.co_filename, error)}"
-            return self.failed(as_failure(error, where if self.table.is_plugin else "zerortt"), options)
-        if self.table.is_plugin and (problem := plugintables.why_not_storable(self.table, found)):
-            return self.failed(Failure(Status.LOCAL_ERROR, f"a bug in the probe {self.name}: {problem}"), options)
+            return self.failed(as_failure(error), options)
         return found if isinstance(found, list) else [found]
 
     def failed(self, failure: Failure, options: ScanOptions) -> list[ProbeRow]:
         """Return the rows of a target about which nothing was established."""
         return [self.table.row(**status_of(failure), **key) for key in self.row_keys(options)]
+
+    async def _plugin_row(self, visit: Visit) -> Any:
+        """Run a user's probe, and check its row, so that no bug of the probe's can end the run."""
+        before, row = len(visit.connections), self.table.row
+        try:
+            found = await self(visit)
+        except Exception as error:
+            where = f"the probe {self.name}{line_in(self.function.__code__.co_filename, error)}"
+            found = row(**status_of(as_failure(error, where)))
+        visit.plugin_connections += visit.connections[before:]
+        if problem := plugintables.why_not_storable(self.table, found):
+            return row(status=Status.LOCAL_ERROR, detail=f"a bug in the probe {self.name}: {problem}")
+        return found
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle a plug-in with its code, since a worker may be on a machine that lacks the file."""
@@ -91,7 +102,8 @@ class Probe(Plugin, Generic[R]):
     def _pickled(self) -> bytes:
         modules = {sys.modules.get(each.__module__) for each in (self.function, self.table.row)}
         with ExitStack() as stack:
-            for module in filter(None, modules):
+            registered = cloudpickle.list_registry_pickle_by_value()  # by a probe that calls this one
+            for module in (each for each in modules if each and each.__name__ not in registered):
                 cloudpickle.register_pickle_by_value(module)
                 stack.callback(cloudpickle.unregister_pickle_by_value, module)
             try:
@@ -129,14 +141,23 @@ def probe(
             return Probe(function=function, table=Table(name, row, (*PER_ROUND, *key)), cost=cost, **traits)
         if key or traits:
             raise InputError(f"@zerortt.probe has no argument {next(iter(traits), 'key')}: it takes connections")
-        if not (callable(connections) or (isinstance(connections, int) and connections >= 0)):
+        if not isinstance(connections, int) or connections < 0:
             raise InputError(f"connections={connections!r}: give a whole number")
-        if not inspect.iscoroutinefunction(function):
-            raise InputError(f"the probe {name} must be an async function: write async def {name}(visit)")
-        if required := [each.name for each in fields(row) if each.default is each.default_factory is MISSING]:
-            raise InputError(f"give the column {required[0]} a default, such as None, for hosts that do not answer")
         table = Table(name, row, PER_ROUND, plugin_columns=columns_of(row))
-        plugintables.check_names(table)
+        _check_plugin(function, table)
         return Probe(function=function, table=table, cost=cost)
 
     return decorate
+
+
+def _check_plugin(function: Callable[..., object], table: Table) -> None:
+    """Raise `InputError` for a mistake that would otherwise show only in the middle of a run."""
+    required = [each for each in inspect.signature(function).parameters.values() if each.default is each.empty]
+    if not inspect.iscoroutinefunction(function) or len(required) != 1:
+        raise InputError(f"the probe must be an async function of one argument: write async def {table.name}(visit)")
+    for column in fields(table.row):
+        if not column.init or column.default is column.default_factory is MISSING:
+            raise InputError(f"give the column {column.name} a default, such as None, for hosts that do not answer")
+    plugintables.check_names(table)
+    if problem := plugintables.why_not_storable(table, table.row(**status_of(Failure(Status.TIMEOUT, "")))):
+        raise InputError(f"a default does not fit its column: {problem}")
