@@ -8,7 +8,6 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from hashlib import sha256
-from ipaddress import ip_address
 from pathlib import Path
 
 from zerortt.atlas import plan
@@ -71,14 +70,7 @@ def run_campaign(
                 used = {"prefixes": origins.label, "prefix_files": list(map(str, files))}
                 store.update_run(run := replace(run, options={**run.options, **used}))
             if not run.complete:
-                runner = MeasurementRunner(
-                    api,
-                    journal,
-                    settings,
-                    max_credits,
-                    lambda to: context.network.policy.has_opted_out(ip_address(to)),
-                    progress,
-                )
+                runner = MeasurementRunner(api, journal, settings, max_credits, context.network.policy, progress)
                 with claim(db, f"run {run.run}"):
                     run_blocking(Stages(journal, runner, settings, context, run.options["nonce"], origins).run)
                 store.update_run(run := replace(run, complete=True, finished=Time(time.time())))

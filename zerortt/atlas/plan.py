@@ -118,13 +118,8 @@ def price_of(measurement: AtlasMeasurement, settings: AtlasSettings) -> int:
 def definition(measurement: AtlasMeasurement, settings: AtlasSettings) -> dict[str, Any]:
     common = {"description": measurement.description, "is_oneoff": True}
     if is_ping(measurement.stage):
-        return {
-            **common,
-            "type": "ping",
-            "af": family_of(measurement.target),
-            "target": measurement.target,
-            "packets": PACKETS,
-        }
+        target = measurement.target
+        return {**common, "type": "ping", "af": family_of(target), "target": target, "packets": PACKETS}
     return {
         **common,
         "type": "dns",

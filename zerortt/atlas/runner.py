@@ -9,7 +9,8 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from ipaddress import ip_address
 from typing import Any
 
 from zerortt.atlas import plan
@@ -17,6 +18,7 @@ from zerortt.atlas.journal import CHARGED, CREATED, DONE, PLANNED, REJECTED, SEN
 from zerortt.atlas.settings import AtlasSettings
 from zerortt.errors import RunError
 from zerortt.net.atlasapi import MEASUREMENTS, Answer, AtlasApi, Problem, Refused
+from zerortt.net.policy import Policy
 from zerortt.readers.jsontext import as_list, as_number, dig
 from zerortt.store.atlasjournal import usage_since
 from zerortt.store.atlastables import AtlasFailure, AtlasMeasurement
@@ -29,31 +31,23 @@ _RUNNING, _FAILED = (0, 1, 2), (6, 7)  # specified, scheduled and ongoing; no su
 _PATIENCE_FACTOR_IF_RUNNING, _MOST_LOST, _MOST_BUSY_S = 8, 3, 25 * 3600
 
 
+@dataclass
 class MeasurementRunner:
-    def __init__(
-        self,
-        api: AtlasApi,
-        journal: Journal,
-        settings: AtlasSettings,
-        max_credits: int,
-        has_opted_out: Callable[[str], bool],
-        progress: Callable[[int, int], None],
-    ) -> None:
-        self._api = api
-        self._journal = journal
-        self._settings = settings
-        self._max_credits = max_credits
-        self._has_opted_out = has_opted_out
-        self._progress = progress
-        self._existing: dict[str, int] = {}
-        self._lost: Counter[str] = Counter()
-        self._warned: set[str] = set()
-        self._busy_since: float | None = None
+    api: AtlasApi
+    journal: Journal
+    settings: AtlasSettings
+    max_credits: int
+    policy: Policy
+    progress: Callable[[int, int], None]
+    _existing: dict[str, int] = field(default_factory=dict)
+    _lost: Counter[str] = field(default_factory=Counter)
+    _warned: set[str] = field(default_factory=set)
+    _busy_since: float | None = None
 
     async def reconcile(self, nonce: str) -> None:
         """Update the journal from Atlas and the settings. Limits or prices may have changed, or the database be old."""
-        journal, settings = self._journal, self._settings
-        found = await self._api.own_measurements(f"{settings.label}{nonce} ")
+        journal, settings = self.journal, self.settings
+        found = await self.api.own_measurements(f"{settings.label}{nonce} ")
         self._existing = {each["description"]: each["id"] for each in sorted(found, key=lambda each: -each["id"])}
         journal.replan(
             new
@@ -66,7 +60,7 @@ class MeasurementRunner:
 
     async def complete(self, rows_of: RowsOf) -> None:
         """Create and collect all open measurements. If creating fails, those already paid for are still collected."""
-        journal, blocker = self._journal, None
+        journal, blocker = self.journal, None
         while journal.measurements(SENT, CREATED, *([] if blocker else [PLANNED])):
             for measurement in journal.measurements(SENT):
                 await self._find(measurement)
@@ -83,40 +77,38 @@ class MeasurementRunner:
                 except Refused as refusal:
                     if refusal.status not in (404, 410):
                         raise
-                    if time.time() - (measurement.sent or 0) > self._settings.patience:
+                    if time.time() - (measurement.sent or 0) > self.settings.patience:
                         self._give_up(measurement, DONE, "error", str(refusal))
-            self._progress(len(journal.measurements(DONE, REJECTED)), len(journal.measurements()))
+            self.progress(len(journal.measurements(DONE, REJECTED)), len(journal.measurements()))
             if journal.measurements(SENT, CREATED, *([] if blocker else [PLANNED])):
-                await asyncio.sleep(self._settings.poll)
+                await asyncio.sleep(self.settings.poll)
         if blocker:
             raise blocker
 
     async def _find(self, measurement: AtlasMeasurement) -> None:
         """Look at Atlas for a measurement whose creation was never confirmed."""
         asked = time.time()
-        if found := await self._api.own_measurements(measurement.description):
-            self._journal.write([replace(measurement, state=CREATED, measurement_id=min(each["id"] for each in found))])
-        elif asked - (measurement.sent or 0) > self._settings.api_timeout + self._settings.settle:
-            self._journal.write([replace(measurement, state=PLANNED)])
+        if found := await self.api.own_measurements(measurement.description):
+            self.journal.write([replace(measurement, state=CREATED, measurement_id=min(each["id"] for each in found))])
+        elif asked - (measurement.sent or 0) > self.settings.api_timeout + self.settings.settle:
+            self.journal.write([replace(measurement, state=PLANNED)])
         else:
             self._warn_once(
                 "Atlas may or may not have created a measurement, so it is looked for before it is asked for again"
             )
 
     async def _create_all(self) -> None:
-        journal, settings = self._journal, self._settings
+        journal, settings = self.journal, self.settings
         for measurement in journal.measurements(PLANNED):
             if number := self._existing.get(measurement.description):
                 journal.write([replace(measurement, state=CREATED, measurement_id=number, sent=Time(time.time()))])
-            elif measurement.stage == plan.RESOLVER and self._has_opted_out(measurement.target):
+            elif measurement.stage == plan.RESOLVER and self.policy.has_opted_out(ip_address(measurement.target)):
                 self._give_up(measurement, REJECTED, "blocked", "it has opted out")
         for measurement in journal.measurements(PLANNED):
             journal.stop_if_paused()
-            running, (results, credits) = (
-                journal.measurements(SENT, CREATED),
-                usage_since(journal.store, time.time() - 86400, CHARGED),
-            )
-            if journal.credits_committed + measurement.credits > self._max_credits:
+            running = journal.measurements(SENT, CREATED)
+            results, credits = usage_since(journal.store, time.time() - 86400, CHARGED)
+            if journal.credits_committed + measurement.credits > self.max_credits:
                 if journal.measurements(SENT):  # An unconfirmed measurement may turn out to have cost nothing.
                     return
                 needed = journal.credits_committed + sum(each.credits for each in journal.measurements(PLANNED))
@@ -139,11 +131,11 @@ class MeasurementRunner:
     async def _create(self, measurement: AtlasMeasurement) -> bool:
         """Request a measurement, and return whether the next one may be requested now."""
         sent = replace(measurement, state=SENT, sent=Time(time.time()))
-        self._journal.write([sent])
-        answer = await self._api.create(plan.definition(measurement, self._settings), measurement.probes)
+        self.journal.write([sent])
+        answer = await self.api.create(plan.definition(measurement, self.settings), measurement.probes)
         numbers = [] if answer.problem else as_list(dig(answer.body, "measurements"))
         if numbers and (number := as_number(numbers[0])):
-            self._journal.write([replace(sent, state=CREATED, measurement_id=int(number))])
+            self.journal.write([replace(sent, state=CREATED, measurement_id=int(number))])
             self._busy_since = None
             return True
         if answer.problem not in (None, Problem.NO_RESULT, Problem.UNTRUSTED_CERTIFICATE):
@@ -151,18 +143,18 @@ class MeasurementRunner:
         self._lost[measurement.description] += 1
         if self._lost[measurement.description] >= _MOST_LOST:
             raise RunError(
-                f"Atlas keeps failing to create a measurement ({self._api.describe(answer)}): run it again later"
+                f"Atlas keeps failing to create a measurement ({self.api.describe(answer)}): run it again later"
             )
         return False
 
     async def _refused(self, measurement: AtlasMeasurement, answer: Answer) -> bool:
         """Handle Atlas's refusal of a measurement, and return whether the next one may be requested now."""
-        text = self._api.describe(answer)
+        text = self.api.describe(answer)
         is_busy = answer.problem in (Problem.OVER_QUOTA, Problem.TARGET_OVER_QUOTA)
         if answer.problem is Problem.BAD_TARGET and plan.is_ping(measurement.stage):
             self._give_up(measurement, REJECTED, "rejected", text)
             return True
-        self._journal.write([measurement])
+        self.journal.write([measurement])
         self._busy_since = self._busy_since or time.time()
         if not is_busy or time.time() - self._busy_since > _MOST_BUSY_S:
             raise RunError(f"Atlas refuses a measurement ({text}). Nothing is lost: mend that, and run it again")
@@ -172,46 +164,38 @@ class MeasurementRunner:
 
     async def _collect(self, measurement: AtlasMeasurement, rows_of: RowsOf) -> None:
         assert measurement.measurement_id
-        age_s, patience_s = time.time() - (measurement.sent or 0), self._settings.patience
+        age_s = time.time() - (measurement.sent or 0)
         results = await self._results(measurement.measurement_id)
         if set(measurement.probes) - results.keys():
-            status = dig(await self._api.get(f"{MEASUREMENTS}{measurement.measurement_id}/"), "status", "id")
-            if status not in _FAILED and age_s < patience_s * (
-                _PATIENCE_FACTOR_IF_RUNNING if status in _RUNNING else 1
-            ):
+            status = dig(await self.api.get(f"{MEASUREMENTS}{measurement.measurement_id}/"), "status", "id")
+            patience_s = self.settings.patience * (_PATIENCE_FACTOR_IF_RUNNING if status in _RUNNING else 1)
+            if status not in _FAILED and age_s < patience_s:
                 return
             results = await self._results(measurement.measurement_id)  # It may have ended only just now.
         missing = [probe for probe in measurement.probes if probe not in results]
         reported = [results[probe] for probe in measurement.probes if probe in results]
-        rows = [*rows_of(measurement, reported), *self._failures(measurement, missing, "missing", "it never reported")]
-        self._journal.write([replace(measurement, state=DONE, missing=len(missing))], rows)
+        rows = [*rows_of(measurement, reported), *_failures(measurement, missing, "missing", "it never reported")]
+        self.journal.write([replace(measurement, state=DONE, missing=len(missing))], rows)
 
     def _give_up(self, measurement: AtlasMeasurement, state: str, reason: str, detail: str) -> None:
         _log.warning("no results for %s from %d probes: %s", measurement.target, len(measurement.probes), detail)
-        self._journal.write(
-            [replace(measurement, state=state)], self._failures(measurement, measurement.probes, reason, detail)
-        )
+        rows = _failures(measurement, measurement.probes, reason, detail)
+        self.journal.write([replace(measurement, state=state)], rows)
 
     async def _results(self, number: int) -> dict[str, Any]:
         """Return each probe's first result, by probe ID."""
-        return {str(dig(result, "prb_id")): result for result in reversed(await self._api.results(number))}
-
-    def _failures(
-        self, measurement: AtlasMeasurement, probes: Sequence[str], reason: str, detail: str
-    ) -> list[AtlasFailure]:
-        return [
-            AtlasFailure(
-                run=measurement.run,
-                probe_id=int(probe),
-                target=measurement.target if plan.is_ping(measurement.stage) else None,
-                reason=reason,
-                detail=detail,
-                measurement_id=measurement.measurement_id,
-            )
-            for probe in probes
-        ]
+        return {str(dig(result, "prb_id")): result for result in reversed(await self.api.results(number))}
 
     def _warn_once(self, message: str) -> None:
         if message not in self._warned:
             self._warned.add(message)
             _log.warning("%s", message)
+
+
+def _failures(measurement: AtlasMeasurement, probes: Sequence[str], reason: str, detail: str) -> list[AtlasFailure]:
+    run, number = measurement.run, measurement.measurement_id
+    target = measurement.target if plan.is_ping(measurement.stage) else None
+    return [
+        AtlasFailure(run=run, probe_id=int(probe), target=target, reason=reason, detail=detail, measurement_id=number)
+        for probe in probes
+    ]

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
 
@@ -28,26 +28,18 @@ _MIN_ANSWERING_SHARE = 0.2
 _PINGS_AT_ONCE = 16  # few enough that the event loop adds next to nothing to their times
 
 
+@dataclass
 class Stages:
-    def __init__(
-        self,
-        journal: Journal,
-        runner: MeasurementRunner,
-        settings: AtlasSettings,
-        context: Context,
-        nonce: str,
-        prefixes: Prefixes | None,
-    ) -> None:
-        self._journal = journal
-        self._runner = runner
-        self._settings = settings
-        self._context = context
-        self._nonce = nonce
-        self._prefixes = prefixes
+    journal: Journal
+    runner: MeasurementRunner
+    settings: AtlasSettings
+    context: Context
+    nonce: str
+    prefixes: Prefixes | None
 
     async def run(self) -> None:
-        journal, settings = self._journal, self._settings
-        await self._runner.reconcile(self._nonce)
+        journal, settings = self.journal, self.settings
+        await self.runner.reconcile(self.nonce)
         await self._stage([(plan.WHOAMI, None, list(journal.probes))])
         heard = journal.rtts(plan.WHOAMI)
         answers = [row for row in heard if row.resolved and row.outward]
@@ -61,7 +53,7 @@ class Stages:
         pings = [(plan.RESOLVER, address, self._able_to_ping(address, probes)) for address, probes in outward.items()]
         direct = [(plan.SERVER, server, self._able_to_ping(server, answering))] if (server := settings.server) else []
         await self._stage([*direct, *pings])
-        echoed = {(row.probe_id, row.resolver) for row in journal.rtts(plan.RESOLVER)}
+        echoed = self._by_probe_and_resolver(plan.RESOLVER)
         without = sorted({row.probe_id for row in answers if (row.probe_id, row.outward) not in echoed})
         await self._stage([(plan.PRIME, None, without)])
         still_cached = (row for row in journal.rtts(plan.PRIME) if (row.time or 0) + (row.ttl_s or 0) > time.time())
@@ -69,27 +61,26 @@ class Stages:
         if settings.server:
             await self._ping_from_here(outward)
 
+    def _by_probe_and_resolver(self, stage: str) -> dict[tuple[int, str | None], ResolverRtt]:
+        return {(row.probe_id, row.resolver): row for row in self.journal.rtts(stage)}
+
     def _able_to_ping(self, address: str, probes: Sequence[int]) -> list[int]:
-        return [probe for probe in probes if family_of(address) == 4 or self._journal.probes[probe].ipv6]
+        return [probe for probe in probes if family_of(address) == 4 or self.journal.probes[probe].ipv6]
 
     async def _stage(self, wanted: Sequence[tuple[str, str | None, Sequence[int]]]) -> None:
         """Plan a stage's measurements unless the journal has them, and run them to completion."""
-        journal = self._journal
+        journal = self.journal
         if not {stage for stage, _, _ in wanted} & {each.stage for each in journal.measurements()}:
             journal.write(
-                m for each in wanted for m in plan.measurements(self._settings, journal.run, self._nonce, *each)
+                m for each in wanted for m in plan.measurements(self.settings, journal.run, self.nonce, *each)
             )
-        await self._runner.complete(self._rows)
+        await self.runner.complete(self._rows)
 
     def _rows(self, measurement: AtlasMeasurement, results: Sequence[Any]) -> Iterator[object]:
-        stage, journal = measurement.stage, self._journal
-        names = [self._settings.zone or self._settings.whoami or ""] if stage == plan.WHOAMI else []
-        whoami, primed = (
-            {(row.probe_id, row.resolver): row for row in journal.rtts(earlier)}
-            if stage in (plan.PRIME, plan.CACHED)
-            else {}
-            for earlier in (plan.WHOAMI, plan.PRIME)
-        )
+        stage, journal = measurement.stage, self.journal
+        names = [self.settings.zone or self.settings.whoami or ""] if stage == plan.WHOAMI else []
+        whoami = self._by_probe_and_resolver(plan.WHOAMI) if stage in (plan.PRIME, plan.CACHED) else {}
+        primed = self._by_probe_and_resolver(plan.PRIME) if stage == plan.CACHED else {}
         for reply in (reply for result in results for reply in replies_in(result, names)):
             reply = replace(reply, measurement_id=measurement.measurement_id)
             if reply.is_ping:
@@ -105,12 +96,12 @@ class Stages:
                 found = whoami.get((row.probe_id, row.resolver))
                 row = replace(row, outward=found.outward if found else None)
             first = primed.get((row.probe_id, row.resolver))
-            if stage == plan.CACHED and first and row.ttl_s is not None and row.ttl_s < (first.ttl_s or 0):
+            if first and row.ttl_s is not None and row.ttl_s < (first.ttl_s or 0):
                 row = replace(row, method=Method.CACHED_QUERY)  # only a cache counts a TTL down
-            yield from journal.classify([row], self._prefixes)
+            yield from journal.classify([row], self.prefixes)
 
     async def _ping_from_here(self, addresses: Iterable[str]) -> None:
-        store, run = self._journal.store, self._journal.run
+        store, run = self.journal.store, self.journal.run
         done = {row.resolver for row in store.records(ServerRtt, run)}
         done |= {row.target for row in store.records(AtlasFailure, run) if row.probe_id is None}
         slots = asyncio.Semaphore(_PINGS_AT_ONCE)
@@ -122,10 +113,10 @@ class Stages:
                 return Outcome(facts=await ping(dialer, address, PACKETS))
 
             async with slots:
-                self._journal.stop_if_paused()
+                self.journal.stop_if_paused()
                 now = Time(time.time())
                 place = Place(run, address, 0, 0, address, now, family_of(address), None, 0)
-                outcome = await Visit(self._context, place, attempts.append).call("icmp", "ping", echoes)
+                outcome = await Visit(self.context, place, attempts.append).call("icmp", "ping", echoes)
             if times := outcome.facts:
                 rows.append(
                     ServerRtt(run=run, resolver=address, rtt_ms=round(fmean(times), 3), echoes=len(times), time=now)

@@ -79,9 +79,8 @@ def serve(
         raise InputError(
             f"the zone and --ns are names, and --listen and --address IP addresses, but one is {reason}"
         ) from None
-    whoami = WhoamiZone(
-        origin, server, tuple(a for a in dict.fromkeys(own) if not ipaddress.ip_address(a).is_unspecified)
-    )
+    specified = tuple(address for address in dict.fromkeys(own) if not ipaddress.ip_address(address).is_unspecified)
+    whoami = WhoamiZone(origin, server, specified)
     streams: set[asyncio.StreamWriter] = set()
 
     async def on_stream(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

@@ -15,8 +15,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, padding, rsa
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from zerortt.lab.hosts import LabHost
-from zerortt.wire.der import Element, Tag, pull_element
-from zerortt.wire.strictcopy import EXTENSIONS_TAG
+from zerortt.wire.der import EXTENSIONS_TAG, Element, Tag, pull_element
 from zerortt.wire.tls.signatures import SigningKey
 
 _PEM = serialization.Encoding.PEM

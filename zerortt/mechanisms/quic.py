@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 from zerortt.mechanisms import hellos, services
 from zerortt.mechanisms.base import Outcome, new_credential_id
 from zerortt.mechanisms.quicdriver import MAX_AMPLIFICATION, QuicDriver
-from zerortt.mechanisms.tls import TlsFacts
-from zerortt.model import Credential, Endpoint, Failure, Status
+from zerortt.mechanisms.tls import TicketMechanism, TlsFacts
+from zerortt.model import Credential, Endpoint, Failure
 from zerortt.net import runclock
 from zerortt.net.dialer import Dialer
 from zerortt.wire.buffer import uint
@@ -34,7 +34,6 @@ class QuicFacts(TlsFacts):
     """
 
     retry: bool | None = None
-    has_tickets: bool = False
     tokens: tuple[Credential, ...] = ()
     late_failure: Failure | None = None
     closed_over_request: bool = False
@@ -57,13 +56,8 @@ class QuicFacts(TlsFacts):
         return too_much_for_one and self.amplification <= MAX_AMPLIFICATION
 
 
-@dataclass(frozen=True, slots=True)
-class QuicTicket:
-    """The mechanism of QUIC tickets. If `timed`, it awaits the answer to its request and never delays its packets."""
-
-    name: str
-    early_data: bool
-    timed: bool = False
+class QuicTicket(TicketMechanism):
+    """The mechanism of QUIC tickets. A `timed` connection also never delays its packets."""
 
     async def obtain(self, dialer: Dialer, endpoint: Endpoint) -> Outcome[QuicFacts]:
         async def attempt(dialer: Dialer, hello: Hello, patience_s: float | None) -> Outcome[QuicFacts]:
@@ -83,8 +77,7 @@ class QuicTicket:
         return outcome
 
     async def present(self, dialer: Dialer, endpoint: Endpoint, credential: Credential) -> Outcome[QuicFacts]:
-        if self.early_data and endpoint.host != credential.issuer.host:
-            raise Failure(Status.BLOCKED, "early data is never sent under another host's name")
+        self._check_name(endpoint, credential)
         session = QuicSession.unpack(credential.state)
         age_s = runclock.now() - credential.issued_at
         issued_at = time.time() - age_s  # aioquic takes the age from the wall clock
@@ -98,10 +91,7 @@ class QuicTicket:
             outcome = await self.connect(dialer, endpoint, offer, ask=False)
             if not (outcome.facts and outcome.facts.early_data_accepted):
                 raise
-        assert outcome.facts
-        accepted = outcome.facts.early_data_accepted if self.early_data else outcome.facts.resumed
-        lacks = outcome.facts.resumed and not accepted and outcome.facts.has_tickets and not outcome.credentials
-        return replace(outcome, accepted=accepted, used_up=outcome.facts.resumed, lacks_mechanism=lacks)
+        return self._with_verdict(outcome)
 
     async def connect_again(
         self, dialer: Dialer, endpoint: Endpoint, credential: Credential, offer: Offer
@@ -126,8 +116,9 @@ class QuicTicket:
     ) -> Outcome[QuicFacts]:
         """Make one connection. Only a `first` contact can report "not supported"; a later one raises `Failure`."""
         request = services.request_for(dialer.network, endpoint, 2 if first else 1) if ask else None
+        alpn = services.QUIC_ALPN[endpoint.service]
         async with dialer.udp(endpoint) as channel:
-            driver = QuicDriver(channel, endpoint.host, services.QUIC_ALPN[endpoint.service], request, offer)
+            driver = QuicDriver(channel, endpoint.host, alpn, request, offer)
             try:
                 await driver.handshake(measure_amplification=first and not self.timed, patience_s=patience_s)
             except NoCommonVersion as error:
@@ -140,22 +131,7 @@ class QuicTicket:
                 return Outcome(supported=False, note=f"QUIC, but {alert}")
             needs_answer = self.timed or offer.early_data or bool(request and request.times > 1)
             late_failure = await driver.collect(needs_answer=needs_answer)
-        tickets = tuple(
-            Credential(
-                new_credential_id(),
-                self.name,
-                endpoint,
-                dialer.source,
-                received_at,
-                issued.ticket,
-                issued.session.pack(),
-                services.QUIC_ALPN[endpoint.service],
-                issued.hint_s,
-                issued.max_early_data,
-            )
-            for issued, received_at in zip(driver.client.tickets, driver.ticket_times, strict=False)
-            if issued.max_early_data or not self.early_data
-        )
+        tickets = self._credentials(dialer, endpoint, alpn, driver.client.tickets(), driver.ticket_times)
         facts = _facts(dialer, endpoint, driver, late_failure)
         return Outcome(failure=None if tickets else late_failure, supported=True, credentials=tickets, facts=facts)
 
@@ -203,11 +179,10 @@ def _facts(dialer: Dialer, endpoint: Endpoint, driver: QuicDriver, late_failure:
     )
 
 
-@dataclass(frozen=True, slots=True)
 class QuicToken:
     """The mechanism of address tokens. A token is honoured if it avoids a Retry that the server otherwise sends."""
 
-    name: str = _TOKEN
+    name = _TOKEN
 
     async def obtain(self, dialer: Dialer, endpoint: Endpoint) -> Outcome[QuicFacts]:
         return tokens_of(await PSK.obtain(dialer, endpoint))
@@ -225,9 +200,8 @@ class QuicToken:
         if outcome.facts.retry:
             return replace(outcome, accepted=False)
         # Servers may retry only under load or once per address, so the first contact proves nothing about this one.
-        control = await PSK.connect(
-            dialer.for_control(), endpoint, Offer(version, hello=outcome.facts.hello), ask=False
-        )
+        without_token = Offer(version, hello=outcome.facts.hello)
+        control = await PSK.connect(dialer.for_control(), endpoint, without_token, ask=False)
         if not (control.facts and control.facts.retry):
             return Outcome(supported=True, note=NO_LONGER_RETRIES)
         return replace(outcome, accepted=True, used_up=True)

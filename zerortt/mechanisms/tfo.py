@@ -125,9 +125,8 @@ class Tfo:
         hello = b""
         if option.cookie or self.method == "kernel":
             share = blind_share()
-            hello = Client13(
-                build_hello(endpoint.name, alpn_for(endpoint, None), share, older=True), share
-            ).take_output()
+            message = build_hello(endpoint.name, alpn_for(endpoint, None), share, older=True)
+            hello = Client13(message, share).take_output()
         return await (raw_syn if self.method == "raw" else kernel_syn)(dialer, endpoint, option, hello)
 
     def _credential(self, dialer: Dialer, endpoint: Endpoint, option: FastOpen) -> Credential:

@@ -1,21 +1,25 @@
-"""Running a sans-IO TLS client on a socket, for both TLS 1.2 and TLS 1.3."""
+"""What the TLS and QUIC mechanisms share: their facts, their tickets, and running a TLS client on a socket."""
 
 import time
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Protocol, TypeVar
 
+from zerortt.mechanisms.base import Outcome, new_credential_id
 from zerortt.mechanisms.services import ALPN_OFFERS
-from zerortt.model import Endpoint, Failure, Status
+from zerortt.model import Credential, Endpoint, Failure, Status
 from zerortt.net import clock
 from zerortt.net.channel import Channel
+from zerortt.net.dialer import Dialer
 from zerortt.wire.exchange import Answer
 from zerortt.wire.tls.codes import Alert, AlertCode
 from zerortt.wire.tls.groups import Hello
+from zerortt.wire.tls.messages import NewSessionTicket
 
 CLOSE_TIMEOUT_S = 1.0
 
 T = TypeVar("T")
+F = TypeVar("F", bound="TlsFacts")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -34,6 +38,7 @@ class TlsFacts:
     classic_hello: bool = False
     resumed: bool = False
     early_data_accepted: bool = False
+    has_tickets: bool = False
     answers: tuple[Answer, ...] = ()
     answer_ms: tuple[float, ...] = ()
 
@@ -44,6 +49,47 @@ class TlsFacts:
     @property
     def http_status(self) -> int | None:
         return self.answers[0].status if self.answers else None
+
+
+class Session(Protocol):
+    def pack(self) -> bytes: ...
+
+
+@dataclass(frozen=True, slots=True)
+class TicketMechanism:
+    """TLS 1.3 tickets over TCP or QUIC. If `timed`, a connection awaits the answer even once it has tickets."""
+
+    name: str
+    early_data: bool
+    timed: bool = False
+
+    def _check_name(self, endpoint: Endpoint, credential: Credential) -> None:
+        if self.early_data and endpoint.host != credential.issuer.host:
+            raise Failure(Status.BLOCKED, "early data is never sent under another host's name")
+
+    def _credentials(
+        self,
+        dialer: Dialer,
+        endpoint: Endpoint,
+        alpn: str | None,
+        tickets: Iterable[tuple[NewSessionTicket, Session]],
+        times: Sequence[float],
+    ) -> tuple[Credential, ...]:
+        """Return a credential for each ticket of this mechanism's kind. `times` says when the tickets arrived."""
+        origin = self.name, endpoint, dialer.source
+        return tuple(
+            Credential(new_credential_id(), *origin, at, new.ticket, state.pack(), alpn, new.hint_s, new.max_early_data)
+            for at, (new, state) in zip(times, tickets, strict=False)
+            if new.max_early_data or not self.early_data
+        )
+
+    def _with_verdict(self, outcome: Outcome[F]) -> Outcome[F]:
+        """Add to the outcome of a resuming connection whether the server accepted the ticket."""
+        facts = outcome.facts
+        assert facts
+        accepted = facts.early_data_accepted if self.early_data else facts.resumed
+        lacks = facts.resumed and not accepted and facts.has_tickets and not outcome.credentials
+        return replace(outcome, accepted=accepted, used_up=facts.resumed, lacks_mechanism=lacks)
 
 
 class SansIo(Protocol):

@@ -62,10 +62,9 @@ class Tls12:
             received_at = runclock.now()
             await tls.close(channel, client)
         renewed: tuple[Credential, ...] = ()
-        if client.established and client.ticket and client.ticket.ticket and self.by_ticket:
-            fresh = replace(credential, id=new_credential_id(), issuer=endpoint, source=dialer.source)
-            fresh = replace(fresh, issued_at=received_at, state=client.session.pack())
-            renewed = (replace(fresh, token=client.ticket.ticket, hint_s=client.ticket.hint_s),)
+        if client.established and (ticket := client.ticket) and self.by_ticket:
+            origin, state = (self.name, endpoint, dialer.source, received_at), client.session.pack()
+            renewed = (Credential(new_credential_id(), *origin, ticket.ticket, state, credential.alpn, ticket.hint_s),)
         facts = TlsFacts(handshake_ms=handshake_ms, resumed=client.resumed)
         return Outcome(accepted=client.resumed, used_up=client.resumed, credentials=renewed, facts=facts)
 

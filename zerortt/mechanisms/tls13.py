@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from functools import partial
 
 from zerortt.mechanisms import hellos, services, tls
-from zerortt.mechanisms.base import Outcome, new_credential_id
+from zerortt.mechanisms.base import Outcome
 from zerortt.mechanisms.tls import TlsFacts
 from zerortt.model import Credential, Endpoint, Failure, Service, Status
 from zerortt.net import clock, runclock
@@ -18,14 +18,7 @@ from zerortt.wire.tls.codes import AlertCode
 from zerortt.wire.tls.groups import Hello, group_name
 
 
-@dataclass(frozen=True, slots=True)
-class Tls13:
-    """The mechanism of TLS 1.3 tickets. If `timed`, it awaits the answer to its request even once it has tickets."""
-
-    name: str
-    early_data: bool
-    timed: bool = False
-
+class Tls13(tls.TicketMechanism):
     async def obtain(self, dialer: Dialer, endpoint: Endpoint) -> Outcome[TlsFacts]:
         async def attempt(dialer: Dialer, hello: Hello, patience_s: float | None) -> Outcome[TlsFacts]:
             return await tls.with_any_alpn(
@@ -49,17 +42,12 @@ class Tls13:
         return outcome
 
     async def present(self, dialer: Dialer, endpoint: Endpoint, credential: Credential) -> Outcome[TlsFacts]:
-        if self.early_data and endpoint.host != credential.issuer.host:
-            raise Failure(Status.BLOCKED, "early data is never sent under another host's name")
-
-        async def attempt(dialer: Dialer, hello: Hello, patience_s: float | None) -> Outcome[TlsFacts]:
-            return await self._resume(dialer, endpoint, credential, hello, patience_s)
-
-        hello = Session13.unpack(credential.state).hello
+        self._check_name(endpoint, credential)
+        hello, attempt = Session13.unpack(credential.state).hello, partial(self._resume, endpoint, credential)
         return await hellos.present_with_either(dialer, endpoint, credential, hello, attempt)
 
     async def _resume(
-        self, dialer: Dialer, endpoint: Endpoint, credential: Credential, hello: Hello, patience_s: float | None
+        self, endpoint: Endpoint, credential: Credential, dialer: Dialer, hello: Hello, patience_s: float | None
     ) -> Outcome[TlsFacts]:
         own_name = endpoint.host == credential.issuer.host
         exchange = services.new_exchange(dialer.network, endpoint, credential.alpn)
@@ -78,10 +66,7 @@ class Tls13:
                 exchange = services.new_exchange(dialer.network, endpoint, client.alpn)
             after = _AfterHandshake(channel, client, exchange if own_name else None)
             failure = await after.run(needs_answer=client.early_data_accepted or endpoint.service != Service.WEB)
-        accepted = client.early_data_accepted if self.early_data else client.resumed
-        outcome = self._outcome(dialer, endpoint, after, handshake_ms)
-        lacks = client.resumed and not accepted and bool(client.tickets) and not outcome.credentials
-        return replace(outcome, failure=failure, accepted=accepted, used_up=client.resumed, lacks_mechanism=lacks)
+        return self._with_verdict(self._outcome(dialer, endpoint, after, handshake_ms, failure))
 
     async def _full_handshake(
         self,
@@ -108,29 +93,14 @@ class Tls13:
                 exchange = services.new_exchange(dialer.network, endpoint, client.alpn, 2) if ask else None
                 after = _AfterHandshake(channel, client, exchange)
                 failure = await after.run(needs_answer=self.timed or endpoint.service != Service.WEB)
-                return replace(self._outcome(dialer, endpoint, after, handshake_ms), failure=failure)
+                return self._outcome(dialer, endpoint, after, handshake_ms, failure)
         return await self._full_handshake(dialer, endpoint, alpn, hello, patience_s, older=False)
 
     def _outcome(
-        self, dialer: Dialer, endpoint: Endpoint, after: "_AfterHandshake", handshake_ms: float
+        self, dialer: Dialer, endpoint: Endpoint, after: "_AfterHandshake", handshake_ms: float, failure: Failure | None
     ) -> Outcome[TlsFacts]:
         client = after.client
-        credentials = tuple(
-            Credential(
-                new_credential_id(),
-                self.name,
-                endpoint,
-                dialer.source,
-                received_at,
-                ticket.ticket,
-                session.pack(),
-                client.alpn,
-                ticket.hint_s,
-                ticket.max_early_data,
-            )
-            for (ticket, session), received_at in zip(client.tickets, after.ticket_times, strict=True)
-            if ticket.max_early_data or not self.early_data
-        )
+        credentials = self._credentials(dialer, endpoint, client.alpn, client.tickets, after.ticket_times)
         facts = TlsFacts(
             version="TLSv1.3",
             cipher=client.suite.name,
@@ -144,10 +114,11 @@ class Tls13:
             classic_hello=client.hello_kind is Hello.CLASSIC,
             resumed=client.resumed,
             early_data_accepted=client.early_data_accepted,
+            has_tickets=bool(client.tickets),
             answers=tuple(after.exchange.answers) if after.exchange else (),
             answer_ms=tuple(after.answer_ms),
         )
-        return Outcome(supported=True, credentials=credentials, facts=facts)
+        return Outcome(failure=failure, supported=True, credentials=credentials, facts=facts)
 
 
 class _AfterHandshake:

@@ -139,14 +139,13 @@ class AtlasApi:
 
     async def own_measurements(self, described_as: str) -> list[Any]:
         """Return the user's measurements whose description has this prefix. Atlas is replacing `mine` by `/my/`."""
+        prefix = {"description__startswith": described_as}
         try:
-            found = [each async for each in self.listing(f"{MEASUREMENTS}my/", description__startswith=described_as)]
+            found = [each async for each in self.listing(f"{MEASUREMENTS}my/", **prefix)]
         except Refused as refusal:
             if refusal.status != 404:
                 raise
-            found = [
-                each async for each in self.listing(MEASUREMENTS, mine="true", description__startswith=described_as)
-            ]
+            found = [each async for each in self.listing(MEASUREMENTS, mine="true", **prefix)]
         return [each for each in found if str(each.get("description")).startswith(described_as)]
 
     async def results(self, measurement: int) -> list[Any]:

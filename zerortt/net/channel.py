@@ -94,7 +94,6 @@ async def _retry_on_shortage(call: Callable[..., T], *arguments: object) -> T:
 
 
 async def open_socket(address: str, kind: socket.SocketKind, protocol: int = 0) -> socket.socket:
-    """Open a non-blocking socket of the address's family."""
     try:
         sock = await _retry_on_shortage(socket.socket, socket_family(address), kind, protocol)
     except OSError as error:

@@ -64,8 +64,36 @@ def find_chromium(program: str | None, ca_file: Path | None) -> Chromium:
 
 async def record(chromium: Chromium, url: str, proxy: str, agent: str, timeout_s: float, settle_s: float) -> Recording:
     """Load a page through the proxy and record its requests, until it has loaded and been quiet for `settle_s`."""
+    from playwright.async_api import Error
+    from playwright.async_api import TimeoutError as PageTimeout
+
     async with launched(chromium, _BEHIND_PROXY, timeout_s, _NOWHERE) as browser:
-        return await _load(browser, url, proxy, agent, timeout_s, settle_s)
+        context = await browser.new_context(
+            proxy={"server": proxy},
+            user_agent=await user_agent(browser, agent),
+            service_workers="block",
+            accept_downloads=False,
+        )
+        page, recording = await context.new_page(), Recording(f"Chromium {browser.version}")
+        await _listen(await context.new_cdp_session(page), recording)
+        seen_by_playwright: list[Response] = []
+        page.on("response", lambda response: seen_by_playwright.append(response))
+        page.on("worker", lambda worker: recording.finish_worker_script(worker.url))
+        deadline = time.monotonic() + timeout_s
+        try:
+            await page.goto(url, wait_until="commit", timeout=1000 * timeout_s)
+        except Error as error:
+            recording.error = _error_code(error)
+            if not (recording.error or isinstance(error, PageTimeout)):
+                raise
+            recording.onload = None
+            return recording
+        while time.monotonic() < deadline and not recording.has_settled(settle_s):
+            await asyncio.sleep(0.05)
+        for response in seen_by_playwright:
+            request, started = response.request, response.request.timing["startTime"] / 1000
+            recording.add_worker_request(request.url, request.headers, started, response.status)
+        return recording
 
 
 @asynccontextmanager
@@ -103,38 +131,6 @@ async def user_agent(browser: "Browser", ours: str) -> str:
     """Return the browser's User-Agent with ours appended."""
     own = await (await browser.new_browser_cdp_session()).send("Browser.getVersion")
     return f"{own['userAgent']} {ours}"
-
-
-async def _load(browser: "Browser", url: str, proxy: str, agent: str, timeout_s: float, settle_s: float) -> Recording:
-    from playwright.async_api import Error
-    from playwright.async_api import TimeoutError as PageTimeout
-
-    context = await browser.new_context(
-        proxy={"server": proxy},
-        user_agent=await user_agent(browser, agent),
-        service_workers="block",
-        accept_downloads=False,
-    )
-    page, recording = await context.new_page(), Recording(f"Chromium {browser.version}")
-    await _listen(await context.new_cdp_session(page), recording)
-    seen_by_playwright: list[Response] = []
-    page.on("response", lambda response: seen_by_playwright.append(response))
-    page.on("worker", lambda worker: recording.finish_worker_script(worker.url))
-    deadline = time.monotonic() + timeout_s
-    try:
-        await page.goto(url, wait_until="commit", timeout=1000 * timeout_s)
-    except Error as error:
-        recording.error = _error_code(error)
-        if not (recording.error or isinstance(error, PageTimeout)):
-            raise
-        recording.onload = None
-        return recording
-    while time.monotonic() < deadline and not recording.has_settled(settle_s):
-        await asyncio.sleep(0.05)
-    for response in seen_by_playwright:
-        request = response.request
-        recording.add_worker_request(request.url, request.headers, request.timing["startTime"] / 1000, response.status)
-    return recording
 
 
 async def _listen(session: "CDPSession", recording: Recording) -> None:

@@ -119,7 +119,6 @@ class Pacer:
         return max(usual_s, self._slowed[address][0]) if address in self._slowed else usual_s
 
     def set_rate(self, rate: float) -> None:
-        """Change the overall rate."""
         self._overall.reset(rate)
         self._departures.reset(rate)
 

@@ -21,20 +21,9 @@ from zerortt.model import Endpoint, Failure, Status
 from zerortt.net import clock
 from zerortt.net.channel import Channel, open_socket
 from zerortt.net.dialer import Dialer, Syn
+from zerortt.wire import tcp
 from zerortt.wire.buffer import WireError
-from zerortt.wire.tcp import (
-    ACK,
-    FIN,
-    PROMPT_S,
-    RST,
-    SYN,
-    FastOpen,
-    Segment,
-    SynAnswer,
-    ipv4_payload,
-    pull_segment,
-    push_segment,
-)
+from zerortt.wire.tcp import ACK, FIN, RST, SYN, FastOpen, Segment, SynAnswer
 
 _SO_ATTACH_FILTER = 26
 _MIN_TTL = {4: (socket.IPPROTO_IP, 21), 6: (socket.IPPROTO_IPV6, 73)}
@@ -63,8 +52,7 @@ async def raw_syn(dialer: Dialer, endpoint: Endpoint, option: FastOpen, data: by
         with await open_socket(endpoint.address, socket.SOCK_STREAM) as listener:
             port = await _hold_port(channel, listener, dialer.source, endpoint.family)
             dialer.connections[-1].source_port = port
-            flow = _Flow(channel, dialer.source, port, endpoint)
-            answer = await flow.run(option, data)
+            answer = await _Flow(channel, dialer.source, port, endpoint).run(option, data)
             dialer.connections[-1].syn = Syn.ACCEPTED
             return answer
 
@@ -124,7 +112,7 @@ class _Flow:
             raise
         if reply.flags & RST:
             raise Failure(Status.REFUSED, "connection refused")
-        prompt = time.monotonic() - started < PROMPT_S
+        prompt = time.monotonic() - started < tcp.PROMPT_S
         await self._close(reply)
         issued = reply.fast_open if reply.fast_open and reply.fast_open.has_cookie else None
         accepted = self._acked(reply) > 0
@@ -160,7 +148,7 @@ class _Flow:
         segment = Segment(*self._ports, seq, ack, flags, option, data)
         while True:
             try:
-                self._channel.socket.send(push_segment(segment, *self._addresses))
+                self._channel.socket.send(tcp.push_segment(segment, *self._addresses))
             except OSError:
                 if not self._is_foreign_error():
                     raise
@@ -188,6 +176,6 @@ class _Flow:
                     raise Failure(Status.UNREACHABLE, "administratively prohibited") from error
                 raise
             with suppress(WireError):
-                segment = pull_segment(ipv4_payload(packet) if self._ipv4 else packet)
+                segment = tcp.pull_segment(tcp.ipv4_payload(packet) if self._ipv4 else packet)
                 if (segment.port, segment.source_port) == self._ports and wanted(segment):
                     return segment

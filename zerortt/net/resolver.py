@@ -1,11 +1,11 @@
 """Looking up names at the user's recursive resolver, and checking their aliases against the opt-outs."""
 
-import socket
 import time
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from socket import SOCK_DGRAM, SOCK_STREAM, socket
 
 import dns.message
 from dns.rcode import Rcode
@@ -124,8 +124,6 @@ class Resolver:
     async def _plain_addresses(self, name: str, family: int) -> Addresses | None:
         """Look up addresses by the fast path. Return None if the case needs `lookup`, which costs ten times as much."""
         self._policy.check_name(name)
-        if not self._servers:
-            return None
         server, question = self._servers[0], push_question(name, family)
         try:
             data = await self._pool.ask(server, question, lambda: self.pacer.wait(server.address))
@@ -146,7 +144,7 @@ class Resolver:
                 self._policy.check_name(asked)
                 answer = await self.query(asked, kind)
                 chain = follow(answer, chain.names, kind)
-                self.aliases.put(name, tuple(chain.names))
+                self.aliases.put(name, chain.names)
                 self._check_all(chain.names)
                 if chain.records:
                     return chain
@@ -161,10 +159,6 @@ class Resolver:
 
     async def query(self, name: str, kind: RdataType) -> dns.message.Message:
         """Return the first NOERROR or NXDOMAIN answer that one of the servers gives."""
-        if not self._servers:
-            raise _note_failed_lookup(
-                Failure(Status.LOCAL_ERROR, "this machine has no resolver", Cause.RESOLVER_ABSENT)
-            )
         problems = []
         for server in tuple(self._servers):
             try:
@@ -197,7 +191,7 @@ class Resolver:
 
     async def _exchange(self, server: Endpoint, query: dns.message.Message) -> dns.message.Message:
         await self.pacer.wait(server.address)
-        with failures(), await open_socket(server.address, socket.SOCK_DGRAM) as sock, self._timed(sock) as channel:
+        with failures(), await open_socket(server.address, SOCK_DGRAM) as sock, self._timed(sock) as channel:
             await channel.with_local_port(sock.connect, socket_address(server.address, server.port))
             answer = await ask_udp(channel, query, lambda: self.pacer.wait(server.address))
         self._ever_answered = True
@@ -205,15 +199,11 @@ class Resolver:
             return answer
         await self.pacer.wait(server.address)
         try:
-            with (
-                failures(),
-                await open_socket(server.address, socket.SOCK_STREAM) as sock,
-                self._timed(sock) as channel,
-            ):
+            with failures(), await open_socket(server.address, SOCK_STREAM) as sock, self._timed(sock) as channel:
                 await channel.connect(server.address, server.port)
                 return await ask_tcp(channel, query)
         except Failure as failure:
             raise Failure(failure.status, f"over TCP: {failure.detail}", failure.cause) from failure
 
-    def _timed(self, sock: socket.socket) -> Channel:
+    def _timed(self, sock: socket) -> Channel:
         return Channel(sock, clock.now() + self._timeout_s)

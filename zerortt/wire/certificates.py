@@ -15,7 +15,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID
 from OpenSSL import crypto
 
 from zerortt.wire.buffer import WireError
-from zerortt.wire.strictcopy import strict_copy
+from zerortt.wire.der import strict_copy
 
 _UNREADABLE = (
     WireError,

@@ -1,6 +1,11 @@
-"""Splitting ASN.1 into tags and contents (X.690, 8.1), without validating the contents."""
+"""Splitting ASN.1 into tags and contents (X.690, 8.1), and rewriting a certificate so that `cryptography` reads it.
+
+That library refuses encodings that OpenSSL and browsers accept, such as a default value that is spelled out. The copy
+holds only what zerortt reads: names, dates, the key and its uses. It is unsigned, so validation takes the original.
+"""
 
 from enum import IntEnum
+from functools import lru_cache
 from typing import NamedTuple
 
 from zerortt.wire.buffer import Reader, WireError
@@ -54,3 +59,60 @@ def _pull(reader: Reader) -> Element:
     if size == 0x80:
         raise WireError("an ASN.1 element without a length")
     return Element(tag, reader.take(size) if size < 0x80 else reader.vector(size & 0x7F))
+
+
+VERSION_TAG, EXTENSIONS_TAG = 0xA0, 0xA3  # RFC 5280, 4.1
+
+_V3 = Element.of(VERSION_TAG, Element(Tag.INTEGER, b"\x02"))
+_SERIAL = Element(Tag.INTEGER, b"\x01")
+_ALGORITHM = Element.of(Tag.SEQUENCE, Element(Tag.OID, b"\x2b\x65\x70"))  # Ed25519, which has no parameters
+_NO_SIGNATURE = Element(Tag.BIT_STRING, b"\0")
+_ALTERNATIVE_NAMES, _EXTENDED_KEY_USAGE = b"\x55\x1d\x11", b"\x55\x1d\x25"
+_DNS_NAME, _IP_ADDRESS = 0x82, 0x87
+# OpenSSL reads all of these as Latin-1.
+_BYTE_STRINGS = (Tag.NUMERIC_STRING, Tag.PRINTABLE_STRING, Tag.TELETEX_STRING, Tag.IA5_STRING, Tag.VISIBLE_STRING)
+
+
+@lru_cache(maxsize=256)
+def strict_copy(der: bytes) -> bytes:
+    try:
+        signed, _, _ = pull_element(der).children()
+        _, _, issuer, validity, subject, key, *rest = (part for part in signed.children() if part.tag != VERSION_TAG)
+        fields = [_V3, _SERIAL, _ALGORITHM, _name(issuer), validity, _name(subject), key]
+        extensions = [each for part in rest if part.tag == EXTENSIONS_TAG for each in _extensions(part)]
+    except ValueError as error:
+        raise WireError("a certificate lacks one of its parts") from error
+    if extensions:
+        fields.append(Element.of(EXTENSIONS_TAG, Element.of(Tag.SEQUENCE, *extensions)))
+    return Element.of(Tag.SEQUENCE, Element.of(Tag.SEQUENCE, *fields), _ALGORITHM, _NO_SIGNATURE).encode()
+
+
+def _name(name: Element) -> Element:
+    parts = (sorted(map(_attribute, part.children()), key=Element.encode) for part in name.children())
+    return Element.of(Tag.SEQUENCE, *(Element.of(Tag.SET, *attributes) for attributes in parts if attributes))
+
+
+def _attribute(attribute: Element) -> Element:
+    kind, value = attribute.children()
+    if value.tag in _BYTE_STRINGS:
+        value = Element(Tag.UTF8_STRING, value.content.decode("latin-1").encode())
+    return Element.of(Tag.SEQUENCE, kind, value)
+
+
+def _extensions(block: Element) -> list[Element]:
+    kept = []
+    for extension in pull_element(block.content).children():
+        kind, *_, value = extension.children()
+        if kind.content not in (_ALTERNATIVE_NAMES, _EXTENDED_KEY_USAGE):
+            continue
+        items = pull_element(value.content).children()
+        if kind.content == _ALTERNATIVE_NAMES and not (items := [name for name in items if _is_host(name)]):
+            continue
+        kept.append(Element.of(Tag.SEQUENCE, kind, Element.of(Tag.OCTET_STRING, Element.of(Tag.SEQUENCE, *items))))
+    return kept
+
+
+def _is_host(name: Element) -> bool:
+    if name.tag == _IP_ADDRESS:
+        return len(name.content) in (4, 16)
+    return name.tag == _DNS_NAME and name.content.isascii()

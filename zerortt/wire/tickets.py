@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from itertools import combinations
+from typing import NamedTuple
 
 KEY_NAME_BYTES = 16
 _PREFIX_BYTES = 32
@@ -38,8 +39,7 @@ class Sample:
     prefix: bytes
 
 
-@dataclass(frozen=True, slots=True)
-class _Field:
+class _Field(NamedTuple):
     """A range of bytes in a ticket that may hold the key name."""
 
     start: int

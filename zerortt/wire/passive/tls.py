@@ -49,11 +49,10 @@ class TlsSide:
             self.over = True  # A second hello has no ticket that the first lacks.
             yield from in_client_hello(message)
         elif message[0] == Message.SERVER_HELLO:
-            reader = messages.pull_message(message, Message.SERVER_HELLO)
-            version, _, session_id, _ = reader.uint(2), reader.take(32), reader.vector(1), reader.take(3)
+            hello = messages.pull_server_hello(message, may_compress=True)
             # TLS 1.3 only echoes the client's ID.
-            self.over = version >> 8 != 3 or Extension.SUPPORTED_VERSIONS in messages.pull_extensions(reader)
-            if session_id and not self.over:
-                yield SeenCredential("tls12-id", session_id, issued=True)
+            self.over = hello.legacy_version >> 8 != 3 or Extension.SUPPORTED_VERSIONS in hello.extensions
+            if hello.session_id and not self.over:
+                yield SeenCredential("tls12-id", hello.session_id, issued=True)
         elif message[0] == Message.NEW_SESSION_TICKET and (ticket := messages.pull_ticket12(message)):
             yield SeenCredential("tls12-ticket", ticket.ticket, issued=True)

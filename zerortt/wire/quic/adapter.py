@@ -16,8 +16,8 @@ from aioquic.quic.packet_builder import QuicPacketBuilder
 from aioquic.quic.recovery import QuicPacketSpace
 from aioquic.quic.stream import QuicStream
 
+from zerortt.wire.der import strict_copy
 from zerortt.wire.quic.packets import NO_MIGRATION, pull_parameters
-from zerortt.wire.strictcopy import strict_copy
 
 UNLIMITED_EARLY_DATA = 0xFFFFFFFF  # RFC 9001, 4.6.1
 

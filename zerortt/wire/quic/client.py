@@ -20,11 +20,11 @@ from zerortt.wire.quic.packets import RETRY_SOURCE_ID, headers_in
 from zerortt.wire.quic.versions import V1, V2, without_reserved
 from zerortt.wire.tls.codes import Alert
 from zerortt.wire.tls.groups import Group, Hello
+from zerortt.wire.tls.messages import NewSessionTicket
 
 _PEER = ("server", 0)  # the socket is connected, so aioquic needs no real address
 _PARAMETERS = tls.ExtensionType.QUIC_TRANSPORT_PARAMETERS
 _NEVER = datetime.max.replace(tzinfo=UTC)
-_MAX_KEPT = 255
 
 
 class NoCommonVersion(WireError):
@@ -83,14 +83,6 @@ class Offer:
     hello: Hello = Hello.CLASSIC
 
 
-@dataclass(frozen=True, slots=True)
-class IssuedTicket:
-    ticket: bytes
-    session: QuicSession
-    hint_s: int
-    max_early_data: int
-
-
 class QuicClient:
     """A client for HTTP/3 if the ALPN is `h3`, and otherwise for DNS (RFC 9250). The request is optional.
 
@@ -142,25 +134,13 @@ class QuicClient:
         """Whether the server sent a Retry, judged by the parameter that authenticates one (RFC 9000, 7.3)."""
         return RETRY_SOURCE_ID in self.quic.peer_parameters
 
-    @property
-    def tickets(self) -> list[IssuedTicket]:
-        return [
-            IssuedTicket(
-                issued.ticket,
-                QuicSession(
-                    self.quic.version,
-                    issued.cipher_suite,
-                    self.quic.group,
-                    issued.age_add,
-                    dict(issued.other_extensions).get(_PARAMETERS, b""),
-                    issued.resumption_secret,
-                    self.hello,
-                ),
-                hint_s,
-                issued.max_early_data_size or 0,
-            )
-            for issued, hint_s in zip(self._issued[:_MAX_KEPT], self.quic.hints_s, strict=False)
-        ]
+    def tickets(self) -> Iterator[tuple[NewSessionTicket, QuicSession]]:
+        quic = self.quic
+        for issued, hint_s in zip(self._issued, quic.hints_s, strict=False):
+            ticket = NewSessionTicket(hint_s, issued.ticket, max_early_data=issued.max_early_data_size or 0)
+            suite, psk = issued.cipher_suite, issued.resumption_secret
+            parameters = dict(issued.other_extensions).get(_PARAMETERS, b"")
+            yield ticket, QuicSession(quic.version, suite, quic.group, issued.age_add, parameters, psk, self.hello)
 
     def take_datagrams(self, now: float) -> list[bytes]:
         with _wire_errors():

@@ -1,7 +1,7 @@
 """The base of the TLS 1.3 client and server: records, keys, the transcript and closing.
 
-Feed bytes to `receive`, send what `take_output` returns, and read `take_data`. A subclass sets `_expect` to the method
-that handles the next handshake message. It is unbound, so that no cycle keeps a finished connection in memory.
+A subclass sets `_expect` to the method that handles the next handshake message. It is unbound, so that no cycle keeps a
+finished connection in memory.
 """
 
 import hmac
@@ -12,49 +12,25 @@ from zerortt.wire.buffer import WireError, uint, vector
 from zerortt.wire.tls.codes import TLS12, AlertCode, Content, Message
 from zerortt.wire.tls.keys13 import SUITES, Protection
 from zerortt.wire.tls.messages import pull_message, push_message
-from zerortt.wire.tls.records import (
-    MAX_PLAINTEXT,
-    MessageReader,
-    Record,
-    RecordReader,
-    fragments,
-    pull_alert,
-    push_alert,
-    push_record,
-)
+from zerortt.wire.tls.records import MAX_PLAINTEXT, Record, TlsPeer, fragments, pull_alert, push_alert, push_record
 
 
-class Channel13:
+class Channel13(TlsPeer):
     def __init__(self, expect: Callable[[Any, bytes], None], record_bytes: int = MAX_PLAINTEXT) -> None:
+        super().__init__()
         self.suite = SUITES[0x1301]
-        self.established = False
-        self.peer_closed = False
         self._expect = expect
         self._record_bytes = record_bytes
-        self._records = RecordReader()
-        self._messages = MessageReader()
         self._reading: Protection | None = None
         self._writing: Protection | None = None
         self._data_allowed = False
         self._closed = False
         self._transcript = b""
-        self._output = bytearray()
-        self._data = bytearray()
 
     def receive(self, data: bytes) -> None:
         for record in self._records.feed(data):
             if not self.peer_closed:
                 self._on_record(record)
-
-    def take_output(self) -> bytes:
-        output = bytes(self._output)
-        self._output.clear()
-        return output
-
-    def take_data(self) -> bytes:
-        data = bytes(self._data)
-        self._data.clear()
-        return data
 
     def send(self, data: bytes) -> None:
         if not self._closed:

@@ -10,10 +10,9 @@ from zerortt.wire.buffer import WireError
 from zerortt.wire.tls import messages
 from zerortt.wire.tls.codes import TLS12, Content, Extension, Message
 from zerortt.wire.tls.groups import group_name
-from zerortt.wire.tls.keyexchange12 import NAMED_CURVE
-from zerortt.wire.tls.keys12 import CIPHERS
+from zerortt.wire.tls.keys12 import CIPHERS, NAMED_CURVE
 from zerortt.wire.tls.messages import NewSessionTicket, ServerHello
-from zerortt.wire.tls.records import MessageReader, Record, RecordReader, pull_alert
+from zerortt.wire.tls.records import Record, TlsPeer, pull_alert
 from zerortt.wire.tls.replay12 import Session12
 
 ALL_CIPHERS = "ALL:COMPLEMENTOFALL:@SECLEVEL=0"
@@ -36,19 +35,15 @@ def _context(tickets: bool, ciphers: str) -> SSL.Context:
     return context
 
 
-class Client12:
+class Client12(TlsPeer):
     def __init__(self, name: str | None, alpn: Sequence[str], *, tickets: bool, ciphers: str = CIPHERS) -> None:
-        self.established = False
-        self.peer_closed = False
+        super().__init__()
         self.server_hello: ServerHello | None = None
         self.chain: tuple[bytes, ...] = ()
         self.ticket: NewSessionTicket | None = None
         self.certificate_requested = False
         self._key_exchange = b""
         self._encrypted = False
-        self._records = RecordReader()
-        self._messages = MessageReader()
-        self._data = b""
         self._tls = SSL.Connection(_context(tickets, ciphers))
         self._tls.set_connect_state()
         if name:
@@ -56,8 +51,8 @@ class Client12:
         if alpn:
             self._tls.set_alpn_protos([protocol.encode("ascii") for protocol in alpn])
         self._advance()
-        self._output = self._tls.bio_read(65536)
-        self._hello = self._output[5:]
+        self._output += self._tls.bio_read(65536)
+        self._hello = bytes(self._output[5:])
 
     @property
     def alpn(self) -> str | None:
@@ -84,14 +79,9 @@ class Client12:
         return Session12(hello.version, hello.suite, cipher, self._hello, master)
 
     def take_output(self) -> bytes:
-        output, self._output = self._output, b""
         with suppress(SSL.WantReadError):
-            output += self._tls.bio_read(65536)
-        return output
-
-    def take_data(self) -> bytes:
-        data, self._data = self._data, b""
-        return data
+            self._output += self._tls.bio_read(65536)
+        return super().take_output()
 
     def receive(self, data: bytes) -> None:
         for record in self._records.feed(data):

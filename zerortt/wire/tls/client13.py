@@ -86,11 +86,9 @@ def build_hello(
     versions = (TLS13, TLS12, TLS11, TLS10) if older else (TLS13,)
     shares = {each.group: messages.push_key_share(each.group, each.public) for each in _all_of(share)}
     groups = (*shares, *(group for group in groups if group not in shares))
-    extensions: dict[int, bytes] = {Extension.SERVER_NAME: messages.push_server_name(name)} if name else {}
+    extensions = messages.server_name_extension(name)
     if older:
-        extensions[Extension.EXTENDED_MASTER_SECRET] = b""
-        extensions[Extension.RENEGOTIATION_INFO] = b"\0"
-        extensions[Extension.EC_POINT_FORMATS] = b"\x01\0"
+        extensions |= messages.OLDER_EXTENSIONS
     if alpn:
         extensions[Extension.ALPN] = messages.push_alpn(alpn)
     extensions[Extension.SUPPORTED_GROUPS] = vector(uints(groups, 2), 2)

@@ -1,22 +1,30 @@
-"""Keys and record protection of a resumed TLS 1.0, 1.1 or 1.2 session (RFC 5246, 5 and 6)."""
+"""The key exchange, keys and record protection of a TLS 1.0 to 1.2 client (RFC 5246, 5 and 6)."""
 
 import hashlib
 import hmac
 import os
+import secrets
 from dataclasses import dataclass
 
 from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.asymmetric import padding, rsa
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from cryptography.hazmat.primitives.ciphers.aead import AESCCM, AESGCM, ChaCha20Poly1305
 
-from zerortt.wire.buffer import Reader, WireError, uint
+from zerortt.wire.buffer import Reader, WireError, uint, vector
+from zerortt.wire.certificates import public_key
 from zerortt.wire.tls.codes import TLS10, TLS12
+from zerortt.wire.tls.groups import new_share
 from zerortt.wire.tls.records import Record, push_record
 
 # Every suite that a full handshake offers must be one that this file can resume.
 CIPHERS = (
     "ECDHE+AESGCM:ECDHE+CHACHA20:ECDHE+AES:DHE+AES:DHE+CHACHA20:RSA+AES:!PSK:!SRP:!aNULL:!DSS:!AESCCM8:@SECLEVEL=0"
 )
+NAMED_CURVE = 3  # RFC 8422, 5.4
+
+_EXPONENT_BITS = 256
+_MAX_PRIME_BYTES = 1024
 _BLOCK = 16
 
 
@@ -73,15 +81,15 @@ def _p_hash(algorithm: str, secret: bytes, seed: bytes, length: int) -> bytes:
     return output[:length]
 
 
+@dataclass(repr=False)
 class Keys:
     """One direction's keys and sequence number."""
 
-    def __init__(self, parameters: Parameters, mac_key: bytes, key: bytes, iv: bytes) -> None:
-        self._parameters = parameters
-        self._mac_key = mac_key
-        self._key = key
-        self._iv = iv
-        self._sequence = 0
+    _parameters: Parameters
+    _mac_key: bytes
+    _key: bytes
+    _iv: bytes
+    _sequence: int = 0
 
     def seal(self, kind: int, data: bytes) -> bytes:
         body = self._encrypt(kind, data)
@@ -143,10 +151,10 @@ class _CbcKeys(Keys):
     def _encrypt(self, kind: int, data: bytes) -> bytes:
         outside = self._parameters.encrypt_then_mac
         plain = data if outside else data + self._tag(kind, data)
-        padding = _BLOCK - len(plain) % _BLOCK
+        fill = _BLOCK - len(plain) % _BLOCK
         explicit = b"" if self._parameters.version == TLS10 else os.urandom(_BLOCK)
         encryptor = Cipher(algorithms.AES(self._key), modes.CBC(explicit or self._iv)).encryptor()
-        body = explicit + encryptor.update(plain + bytes([padding - 1]) * padding) + encryptor.finalize()
+        body = explicit + encryptor.update(plain + bytes([fill - 1]) * fill) + encryptor.finalize()
         self._iv = body[-_BLOCK:]
         return body + self._tag(kind, body) if outside else body
 
@@ -162,3 +170,33 @@ class _CbcKeys(Keys):
         self._iv = sealed[-_BLOCK:]
         plain = plain[: -plain[-1] - 1]
         return plain if outside else self._without_tag(kind, plain)
+
+
+def answer_key_exchange(cipher: str, certificate: bytes, server_key_exchange: bytes) -> tuple[bytes, bytes]:
+    """Return the body of ClientKeyExchange and the premaster secret (RFC 5246, 7.4.7; RFC 8422, 5.7).
+
+    This serves only to finish a handshake for the sake of its ticket, so the server's signature is not checked.
+    """
+    reader = Reader(server_key_exchange)
+    if cipher.startswith("ECDHE"):
+        if reader.uint(1) != NAMED_CURVE:
+            raise WireError("a curve without a name")
+        share = new_share(reader.uint(2))
+        return vector(share.public, 1), share.secret(reader.vector(1))
+    if cipher.startswith("DHE"):
+        return _finite_field(reader.vector(2), reader.vector(2), reader.vector(2))
+    if not isinstance(key := public_key(certificate), rsa.RSAPublicKey):
+        raise WireError("RSA key transport without an RSA key")
+    secret = uint(TLS12, 2) + os.urandom(46)
+    try:
+        return vector(key.encrypt(secret, padding.PKCS1v15()), 2), secret
+    except ValueError as error:
+        raise WireError("an unusable RSA key") from error
+
+
+def _finite_field(prime: bytes, generator: bytes, peer: bytes) -> tuple[bytes, bytes]:
+    modulus, exponent = int.from_bytes(prime), secrets.randbits(_EXPONENT_BITS)
+    if not modulus or len(prime) > _MAX_PRIME_BYTES:
+        raise WireError("an unusable Diffie-Hellman group")
+    public, secret = (pow(int.from_bytes(base), exponent, modulus).to_bytes(len(prime)) for base in (generator, peer))
+    return vector(public, 2), secret.lstrip(b"\0")  # RFC 5246, 8.1.2

@@ -12,6 +12,12 @@ from zerortt.wire.tls.codes import TLS12, Extension, Message
 
 RETRY_RANDOM = sha256(b"HelloRetryRequest").digest()  # RFC 8446, 4.1.3
 _FIXED_HELLO_BYTES = 45  # the header, version, random, compression and three lengths
+# What a hello needs in addition if it offers TLS 1.2 or older.
+OLDER_EXTENSIONS: dict[int, bytes] = {
+    Extension.EXTENDED_MASTER_SECRET: b"",
+    Extension.RENEGOTIATION_INFO: b"\0",
+    Extension.EC_POINT_FORMATS: b"\x01\0",
+}
 
 Extensions = Mapping[int, bytes]
 
@@ -32,6 +38,7 @@ class ServerHello:
     suite: int
     extensions: Extensions
     legacy_version: int = TLS12
+    compresses: bool = False
 
     @property
     def version(self) -> int:
@@ -113,12 +120,12 @@ def push_server_hello(hello: ServerHello) -> bytes:
     return push_message(Message.SERVER_HELLO, head + choices)
 
 
-def pull_server_hello(message: bytes) -> ServerHello:
+def pull_server_hello(message: bytes, *, may_compress: bool = False) -> ServerHello:
     reader = pull_message(message, Message.SERVER_HELLO)
     version, random, session_id, suite = reader.uint(2), reader.take(32), reader.vector(1), reader.uint(2)
-    if reader.uint(1):
+    if (compresses := bool(reader.uint(1))) and not may_compress:
         raise WireError("the server chose compression, which was not offered")
-    return ServerHello(random, session_id, suite, pull_extensions(reader), version)
+    return ServerHello(random, session_id, suite, pull_extensions(reader), version, compresses)
 
 
 def push_ticket13(ticket: NewSessionTicket) -> bytes:
@@ -173,8 +180,8 @@ def pull_leaf_extensions(message: bytes) -> Extensions:
     return pull_extensions(Reader(vector(entries.vector(2), 2)))
 
 
-def push_server_name(name: str) -> bytes:
-    return vector(b"\0" + vector(name.encode("ascii"), 2), 2)
+def server_name_extension(name: str | None) -> dict[int, bytes]:
+    return {Extension.SERVER_NAME: vector(b"\0" + vector(name.encode("ascii"), 2), 2)} if name else {}
 
 
 def pull_server_name(extension: bytes) -> str:

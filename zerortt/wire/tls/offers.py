@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from zerortt.wire.buffer import Reader, WireError, uint, uints, vector
 from zerortt.wire.tls import messages
-from zerortt.wire.tls.codes import DTLS12, TLS10, TLS12, AlertCode, Content, Extension, Message
+from zerortt.wire.tls.codes import DTLS12, TLS10, TLS12, Content, Extension, Message
 from zerortt.wire.tls.groups import Group
-from zerortt.wire.tls.records import MessageReader, RecordReader, pull_alert, push_alert, push_record
+from zerortt.wire.tls.records import TlsPeer, pull_alert, push_record
 from zerortt.wire.tls.signatures import SCHEMES
 from zerortt.wire.tls.suites12 import EVERY_SUITE, FINITE_FIELD
 
@@ -25,13 +25,8 @@ class Choice:
 
 
 def _hello_body(name: str | None, version: int, suites: Sequence[int], methods: bytes, cookie: bytes = b"") -> bytes:
-    extensions: dict[int, bytes] = {Extension.SERVER_NAME: messages.push_server_name(name)} if name else {}
-    extensions |= {
-        Extension.EXTENDED_MASTER_SECRET: b"",
-        Extension.RENEGOTIATION_INFO: b"\0",
-        Extension.EC_POINT_FORMATS: b"\x01\0",
-        Extension.SUPPORTED_GROUPS: vector(uints((Group.X25519, Group.P256, Group.P384, Group.P521), 2), 2),
-    }
+    extensions = messages.server_name_extension(name) | messages.OLDER_EXTENSIONS
+    extensions[Extension.SUPPORTED_GROUPS] = vector(uints((Group.X25519, Group.P256, Group.P384, Group.P521), 2), 2)
     if version >= TLS12:
         extensions[Extension.SIGNATURE_ALGORITHMS] = vector(uints(SCHEMES, 2), 2)
     head = uint(version, 2) + os.urandom(32) + b"\0" + cookie + vector(uints(tuple(suites), 2), 2) + vector(methods, 1)
@@ -40,22 +35,17 @@ def _hello_body(name: str | None, version: int, suites: Sequence[int], methods: 
     return head + messages.push_extensions(extensions)
 
 
-class Offer12:
+class Offer12(TlsPeer):
     """A client that only sends a hello. It is `established` once the server's first flight is complete."""
 
     def __init__(
         self, name: str | None, suites: Sequence[int], version: int = TLS12, *, compress: bool = False
     ) -> None:
-        self.established = self.peer_closed = False
+        super().__init__()
         self.choice: Choice | None = None
         self._suites = suites
-        self._records, self._messages = RecordReader(), MessageReader()
         body = _hello_body(name, version, suites, bytes([_DEFLATE, 0] if compress else [0]))
-        self._output = push_record(Content.HANDSHAKE, messages.push_message(Message.CLIENT_HELLO, body), TLS10)
-
-    def take_output(self) -> bytes:
-        output, self._output = self._output, b""
-        return output
+        self._output += push_record(Content.HANDSHAKE, messages.push_message(Message.CLIENT_HELLO, body), TLS10)
 
     def receive(self, data: bytes) -> None:
         for record in self._records.feed(data):
@@ -65,16 +55,14 @@ class Offer12:
                 self._on_message(message)
 
     def close(self) -> None:
-        for code in (AlertCode.USER_CANCELED, AlertCode.CLOSE_NOTIFY):
-            self._output += push_record(Content.ALERT, push_alert(code), self.choice.version if self.choice else TLS10)
+        self._cancel_handshake(self.choice.version if self.choice else TLS10)
 
     def _on_message(self, message: bytes) -> None:
         if not self.choice:
-            hello = messages.pull_message(message, Message.SERVER_HELLO)
-            version, _, _, suite, method = hello.uint(2), hello.take(32), hello.vector(1), hello.uint(2), hello.uint(1)
-            if suite not in self._suites:
-                raise WireError(f"the server chose cipher suite {suite:#06x}, which was not offered")
-            self.choice = Choice(version, suite, bool(method), frozenset(messages.pull_extensions(hello)))
+            hello = messages.pull_server_hello(message, may_compress=True)
+            if hello.suite not in self._suites:
+                raise WireError(f"the server chose cipher suite {hello.suite:#06x}, which was not offered")
+            self.choice = Choice(hello.legacy_version, hello.suite, hello.compresses, frozenset(hello.extensions))
         elif message[0] == Message.SERVER_KEY_EXCHANGE and self.choice.suite in FINITE_FIELD:
             self.choice.dh_bits = int.from_bytes(Reader(message[4:]).vector(2)).bit_length()
         self.established |= message[0] == Message.SERVER_HELLO_DONE

@@ -1,4 +1,4 @@
-"""Cutting a byte stream into TLS records, and records into handshake messages."""
+"""Cutting a byte stream into TLS records and handshake messages, and the buffers of a TLS connection."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -61,6 +61,32 @@ class MessageReader:
             message = bytes(buffer[:end])
             del buffer[:end]
             yield message
+
+
+class TlsPeer:
+    """One end of a TLS connection. Feed bytes to `receive`, send what `take_output` returns, and read `take_data`."""
+
+    def __init__(self) -> None:
+        self.established = False
+        self.peer_closed = False
+        self._records = RecordReader()
+        self._messages = MessageReader()
+        self._output = bytearray()
+        self._data = bytearray()
+
+    def take_output(self) -> bytes:
+        output = bytes(self._output)
+        self._output.clear()
+        return output
+
+    def take_data(self) -> bytes:
+        data = bytes(self._data)
+        self._data.clear()
+        return data
+
+    def _cancel_handshake(self, version: int) -> None:
+        for code in (AlertCode.USER_CANCELED, AlertCode.CLOSE_NOTIFY):  # RFC 5246, 7.2.2
+            self._output += push_record(Content.ALERT, push_alert(code), version)
 
 
 def push_record(kind: int, body: bytes, version: int = TLS12) -> bytes:

@@ -12,18 +12,9 @@ from dataclasses import dataclass, field, replace
 from zerortt.wire.buffer import Reader, WireError, uint, vector
 from zerortt.wire.tls import messages
 from zerortt.wire.tls.codes import TLS10, AlertCode, Content, Extension, Message
-from zerortt.wire.tls.keyexchange12 import answer_key_exchange
-from zerortt.wire.tls.keys12 import Keys, Parameters
+from zerortt.wire.tls.keys12 import Keys, Parameters, answer_key_exchange
 from zerortt.wire.tls.messages import NewSessionTicket, ServerHello
-from zerortt.wire.tls.records import (
-    MessageReader,
-    Record,
-    RecordReader,
-    fragments,
-    pull_alert,
-    push_alert,
-    push_record,
-)
+from zerortt.wire.tls.records import Record, TlsPeer, fragments, pull_alert, push_alert, push_record
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +37,7 @@ class Session12:
         return cls(reader.uint(2), reader.uint(2), reader.vector(1).decode(), reader.vector(2), reader.rest())
 
 
-class Replay12:
+class Replay12(TlsPeer):
     """A client that presents a session ID or ticket.
 
     `session` is the presented session until a full handshake replaces it. `gives_up` means that the server declined,
@@ -54,23 +45,20 @@ class Replay12:
     """
 
     def __init__(self, session: Session12, name: str | None, token: bytes, *, by_ticket: bool) -> None:
-        self.established = False
+        super().__init__()
         self.declined = False
         self.gives_up = False
-        self.peer_closed = False
         self.ticket: NewSessionTicket | None = None
         self.session = session
         self._by_ticket = by_ticket
         self._server_flight: dict[int, bytes] = {}
-        self._records = RecordReader()
-        self._messages = MessageReader()
         self._server_hello: ServerHello | None = None
         self._parameters = Parameters(session.version, session.cipher)
         self._keys: tuple[Keys, Keys] | None = None
         self._reading: Keys | None = None
 
         first = messages.pull_client_hello(session.hello)
-        extensions: dict[int, bytes] = {Extension.SERVER_NAME: messages.push_server_name(name)} if name else {}
+        extensions = messages.server_name_extension(name)
         extensions |= {kind: value for kind, value in first.extensions.items() if kind != Extension.SERVER_NAME}
         if by_ticket:
             extensions[Extension.SESSION_TICKET] = token
@@ -81,15 +69,11 @@ class Replay12:
         self._random = os.urandom(32)
         hello = messages.padded(replace(first, random=self._random, session_id=session_id, extensions=extensions))
         self._transcript = messages.push_client_hello(hello)
-        self._output = b"".join(push_record(Content.HANDSHAKE, p, TLS10) for p in fragments(self._transcript))
+        self._output += b"".join(push_record(Content.HANDSHAKE, p, TLS10) for p in fragments(self._transcript))
 
     @property
     def resumed(self) -> bool:
         return self.established and not self.declined
-
-    def take_output(self) -> bytes:
-        output, self._output = self._output, b""
-        return output
 
     def receive(self, data: bytes) -> None:
         for record in self._records.feed(data):
@@ -99,10 +83,8 @@ class Replay12:
     def close(self) -> None:
         if self._keys:
             self._output += self._keys[0].seal(Content.ALERT, push_alert(AlertCode.CLOSE_NOTIFY))
-            return
-        version = self._server_hello.version if self._server_hello else self.session.version
-        for code in (AlertCode.USER_CANCELED, AlertCode.CLOSE_NOTIFY):  # RFC 5246, 7.2.2
-            self._output += push_record(Content.ALERT, push_alert(code), version)
+        else:
+            self._cancel_handshake(self._server_hello.version if self._server_hello else self.session.version)
 
     def _on_record(self, record: Record) -> None:
         body = self._reading.open(record) if self._reading else record.body

@@ -143,10 +143,7 @@ class Server13(Channel13):
             raise self._refuse(AlertCode.ILLEGAL_PARAMETER)
         self._restart_transcript()
         self._retry_cookie = vector(os.urandom(16), 2)
-        requested: dict[int, bytes] = {
-            Extension.KEY_SHARE: uint(self._group, 2),
-            Extension.COOKIE: self._retry_cookie,
-        }
+        requested: Extensions = {Extension.KEY_SHARE: uint(self._group, 2), Extension.COOKIE: self._retry_cookie}
         self._send_hello(hello, messages.RETRY_RANDOM, requested)
 
     def _redeem(self, hello: ClientHello, transcript: bytes) -> bytes | None:
@@ -172,7 +169,7 @@ class Server13(Channel13):
         )
         return known.session.psk
 
-    def _send_hello(self, hello: ClientHello, random: bytes, extensions: dict[int, bytes]) -> None:
+    def _send_hello(self, hello: ClientHello, random: bytes, extensions: Extensions) -> None:
         extensions = {**extensions, Extension.SUPPORTED_VERSIONS: uint(TLS13, 2)}
         answer = ServerHello(random, hello.session_id, self.suite.code, extensions)
         self._send_handshake(messages.push_server_hello(answer))
