@@ -29,7 +29,7 @@ _PAGING = {"page", "page_size"}
 
 @dataclass
 class Resolver:
-    """`ping_ms` is None if the outward address does not answer pings."""
+    """A probe's resolver. `ping_ms` is None if its outward address does not answer pings."""
 
     address: str
     outward: str
@@ -58,7 +58,10 @@ class Refusal(Exception):
 
 @dataclass
 class StandIn:
-    """Results come at the `slow`-th look. `before` and `after` may replace an answer; "drop" closes the connection."""
+    """The API's state. A measurement's results are whole once they have been asked for `slow` times.
+
+    `before` and `after` may replace the answer to a request; "drop" closes the connection.
+    """
 
     probes: list[Probe]
     server: str
@@ -216,7 +219,7 @@ class StandIn:
 
 @contextmanager
 def serving(atlas, folder):
-    """Gives the environment that points zerortt at it."""
+    """Serve the stand-in, and yield the environment that points zerortt at it."""
     turn = threading.Lock()
 
     class Handler(BaseHTTPRequestHandler):

@@ -8,7 +8,7 @@ from zerortt.lab.programs import CURRENT, find_program
 
 
 def need_current(name):
-    """The path of `sbin/nginx`, `bin/caddy` or `bin/openssl`. A machine without micromamba has none, in CI too."""
+    """Return the path of `sbin/nginx`, `bin/caddy` or `bin/openssl`. Without it, skip the test, in CI too."""
     return find_program(str(CURRENT / name)) or pytest.skip(f"{CURRENT / name} is not installed: run make servers")
 
 

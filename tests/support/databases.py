@@ -9,7 +9,7 @@ from zerortt.store.writer import StoreWriter
 
 
 def store_run(db, rows, *, complete=True, address="192.0.2.1", **changes):
-    """`rows` maps each rank to that host's rows."""
+    """Store a run and return it. `rows` maps each rank to that host's rows."""
     tables = dict.fromkeys(table_of(type(row)).name for found in rows.values() for row in found)
     run = Run(
         study="scan",

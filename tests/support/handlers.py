@@ -35,6 +35,6 @@ def healthy(kind=OpenSslServer.of, **settings):
 
 
 def in_turn(*handlers):
-    """The last handler takes all further connections."""
+    """Return a handler that gives each connection to the next of `handlers`. The last takes all further ones."""
     turns = count()
     return lambda reader, writer: handlers[min(next(turns), len(handlers) - 1)](reader, writer)

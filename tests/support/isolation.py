@@ -33,7 +33,7 @@ if NO_NAMESPACE:
 
 
 def unavailable(reason):
-    """An interop test may be skipped on a laptop, never in CI."""
+    """Skip a test that lacks a server or a namespace. In CI, fail it."""
     (pytest.fail if STRICT else pytest.skip)(reason)
 
 

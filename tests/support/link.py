@@ -30,11 +30,11 @@ class Link:
         self._child = child
 
     def run(self, *command):
-        """In the listener's namespace."""
+        """Run a command in the listener's namespace."""
         subprocess.run([*self.enter, *command], check=True)
 
     def counters(self):
-        """The listener's own kernel's TCP counters."""
+        """Return the TCP counters of the listener's namespace."""
         self._child.stdin.write("\n")
         self._child.stdin.flush()
         return json.loads(self._child.stdout.readline())

@@ -196,8 +196,7 @@ class Workspace:
 @contextmanager
 def open_workspace(folder, lab, configs=ROOT / "configs"):
     need_namespace()
-    for examples in ROOT.glob("examples"):
-        shutil.copytree(examples, folder / "examples")
+    shutil.copytree(ROOT / "examples", folder / "examples")
     shutil.copytree(ROOT / "datasets", folder / "datasets", ignore=shutil.ignore_patterns("tranco_*"))
     shutil.copytree(ROOT / "datasets" / "lab-pages", folder / "recordings")
     for path in shutil.copytree(configs, folder / "configs").iterdir():

@@ -1,4 +1,4 @@
-"""Calling a mechanism's verbs directly, as a scan of a lab would."""
+"""Calling a mechanism's `obtain` and `present` directly, as a scan of a lab would."""
 
 from zerortt.engine.context import build_context
 from zerortt.lab.addresses import ALLOWED
@@ -13,7 +13,7 @@ def endpoint_of(instance, port=None, service=Service.WEB):
 
 
 def call(verb, *arguments, timeout=3):
-    """Its outcome or its failure, and the connections that it made."""
+    """Call `obtain` or `present`. Return its outcome or its failure, and the connections that it made."""
     dialer = Dialer(build_context(NetworkOptions(allow=",".join(ALLOWED), per_address=0, timeout=timeout)).network)
     try:
         return run_blocking(lambda: verb(dialer, *arguments)), dialer.connections

@@ -23,7 +23,7 @@ SITE = Site(pages=lambda path: (200, [], path.encode()))
 
 
 def host_and_identity(name, *covers, **settings):
-    """And its identity. The same names get the same certificate."""
+    """Return a lab host and its key and certificate. The same names get the same certificate."""
     label = f"c{crc32(repr((name, covers, settings.get('certificate'))).encode())}.test"
     host = LabHost(name, Server.NONE, certificate_of=label, covers=(name, *covers), **{"early_data": "on"} | settings)
     return host, AUTHORITY.identity_of(host)
@@ -61,7 +61,7 @@ def advance_clock(monkeypatch, seconds):
 
 
 def start_ngtcp2(processes, name, *flags, address=HERE):
-    """Unmodified. It answers the path /N with N bytes."""
+    """Start ngtcp2's own server and return its port. The server answers the path /N with N bytes."""
     (folder := Path(processes.folder, str(port := free_port()))).mkdir()
     pem = host_and_identity(name)[1].write(folder / "pem")
     command = [need_program("gtlsserver"), "--quiet", *flags, address, str(port), str(pem), str(pem)]
@@ -71,7 +71,7 @@ def start_ngtcp2(processes, name, *flags, address=HERE):
 
 @contextmanager
 def proxy(*words):
-    """`zerortt proxy`, and where it listens."""
+    """Run `zerortt proxy`, and yield where it listens."""
     port = free_port()
     with spawn("proxy", *words, "--listen", f"{HERE}:{port}") as child:
         try:

@@ -20,7 +20,7 @@ DELAY_S = 0.1  # each way, so that no flight overtakes the answer to the one bef
 
 @dataclass
 class Handshake:
-    """`round_trips` is how often data had gone there and back when the client first sent application data."""
+    """One relayed handshake. `round_trips` counts those before the client's first application data."""
 
     round_trips: int | None = None
     from_server: dict = field(default_factory=dict)  # cleartext handshake bytes by offset
@@ -60,7 +60,7 @@ class Handshake:
 
 @contextmanager
 def observing_relay(instance, port):
-    """Listens on `port` at the host's address. Gives the handshakes over `tcp` and `quic`, in the order they began."""
+    """Relay from `port` at the host's address. Yield the handshakes over `tcp` and `quic`, in the order they began."""
     seen, flows = {"tcp": [], "quic": []}, {}
 
     def writing(writer):

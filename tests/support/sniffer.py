@@ -15,7 +15,7 @@ class Sniffer:
         self._socket = sock
 
     def take(self, *ports):
-        """The packets to or from those ports since the last call."""
+        """Return the packets to or from `ports` since the last call."""
         found = []
         with suppress(BlockingIOError):
             while True:

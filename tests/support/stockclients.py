@@ -31,7 +31,7 @@ class StockClients(ClientNode):
         subprocess.run([nft, "-f", "-"], input=table, text=True, check=True)
 
     def fetch(self, kind, curl):
-        """With curl, or else with OpenSSL's post-quantum hello. Gives the body, the flights and the packets."""
+        """Fetch with curl, or else with OpenSSL's post-quantum hello. Return the body, round trips and packets."""
         server = self._servers[kind]
         with closing(Tap()) as tap, tempfile.TemporaryDirectory() as folder:
             Path(folder, "ca").write_bytes(self._servers["tls13"].roots)

@@ -27,7 +27,7 @@ def quick(study):
 
 
 class Records(dict):
-    """Each name has a list of addresses, or another name as its alias. For names that `fail`, it gives SERVFAIL."""
+    """A resolver's records: for each name, addresses or the name that it is an alias of. `fail` gives SERVFAIL."""
 
     def fail(self, name):
         return False
@@ -49,7 +49,7 @@ class Records(dict):
 
 
 def own_resolver(lab):
-    """Gives its records, which have its `address` and the `option` that selects it."""
+    """Start a resolver and return its records, which also carry its `address` and the `option` that selects it."""
     records = Records()
     records.address = lab.allocator.address()
     records.option = ["--resolver", records.address]

@@ -11,7 +11,7 @@ LIST = b"1,zero-rtt.test\r\n2,nxdomain.test\r\n"
 
 @contextmanager
 def serving_tranco():
-    """Gives its answers by path, which may be changed, and the environment that points zerortt at it."""
+    """Yield the stand-in's answers by path, which a test may change, and the environment that selects it."""
     about = json.dumps({"list_id": "X5K9N", "available": True, "download": f"https://tranco.test{DOWNLOAD}"}).encode()
     routes = {"/api/lists/date/latest": [about], "/api/lists/date/20260131": [about], DOWNLOAD: [LIST]}
 

@@ -28,7 +28,7 @@ def rows_of(path, fields, *options):
 
 
 def credentials(path):
-    """By mechanism, the connections in which each value shows."""
+    """Return, by mechanism, the connections in which each credential shows."""
     found, retry_tokens = defaultdict(lambda: defaultdict(set)), set()
     fields = [*_FLOW, *_FIELDS, *_HELLO, "tls.handshake.type", "icmp.type", "icmpv6.type"]
     for row in rows_of(path, fields, "-o", "tcp.reassemble_out_of_order:TRUE"):
@@ -53,7 +53,7 @@ def credentials(path):
 
 
 def chains(found):
-    """Sorted pairs of a mechanism and the number of connections."""
+    """Return the mechanism and the size of each group of connections that credentials link, sorted."""
     result = []
     for mechanism, values in found.items():
         groups = []
