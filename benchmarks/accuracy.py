@@ -13,8 +13,8 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
+from tests.support.expected import VERDICTS, expected
 from tests.support.running import ZERORTT, environment, export, lab_of
-from zerortt.lab.expected import VERDICTS, expected
 from zerortt.lab.hosts import Server
 from zerortt.lab.toplist import TOPLIST_HOSTS
 

@@ -14,7 +14,7 @@ LONGEST_S = 2**63 - 1  # the most that a column can hold
 
 @dataclass(frozen=True)
 class Hsts(zerortt.Row):
-    """Each field is a column. It stays None unless the probe establishes it."""
+    """Each field is a column. None stands for "not established"."""
 
     enabled: bool | None = None
     max_age_s: int | None = None

@@ -36,7 +36,7 @@ class Cause(StrEnum):
     SILENCE = "silence"  # No answer came, through the host's fault or our network's.
     LOOKUP_FAILED = "lookup_failed"  # The resolver answered with an error, through the zone's fault or its own.
     RESOLVER_SILENT = "resolver_silent"
-    RESOLVER_ABSENT = "resolver_absent"  # None is configured, or nothing listens at its address.
+    RESOLVER_ABSENT = "resolver_absent"  # Nothing listens at its address.
     NO_ROUTE = "no_route"
     OUT_OF_SOCKETS = "out_of_sockets"
     TOO_BUSY = "too_busy"  # This machine stalled.

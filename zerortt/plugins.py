@@ -1,8 +1,11 @@
 """Finding probes: the built-in ones by name, and users' own in the files that they name."""
 
 import runpy
+import sys
 import traceback
 from collections.abc import Mapping
+from contextlib import redirect_stdout
+from contextvars import ContextVar
 from functools import cache
 from hashlib import sha256
 from pathlib import Path
@@ -13,6 +16,9 @@ from zerortt.errors import InputError
 
 # Each is the function of that name in `scanners/probes/NAME.py`. A scan runs them in this order.
 BUILT_IN_PROBES = ("tfo", "tls12", "tls13", "quic", "dns", "resolver", "timing")
+
+# Whether a plug-in's file is being run, during which nothing may be sent.
+is_loading = ContextVar("is_loading", default=False)
 
 
 class Plugin:
@@ -39,12 +45,16 @@ def load_file(path: Path) -> tuple[Plugin, ...]:
 
 @cache
 def _run_file(path: Path, digest: str) -> tuple[Plugin, ...]:
-    """The digest is part of the cache's key, so that a file runs once, and again after it was edited."""
+    """Run the file once for each `digest` of its content, and so again after it was edited."""
+    before = is_loading.set(True)
     try:
-        names = runpy.run_path(str(path))
+        with redirect_stdout(sys.stderr):
+            names = runpy.run_path(str(path))
     except (Exception, SystemExit) as error:
         cause = error if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
         raise InputError(f"the plug-in {path}{line_in(str(path), error)} failed to load: {cause}") from error
+    finally:
+        is_loading.reset(before)
     found = [each for each in names.values() if isinstance(each, Plugin) and each.name not in BUILT_IN_PROBES]
     if not found:
         raise InputError(f"the plug-in {path} has no probe: put @zerortt.probe(ROW) above its async function")

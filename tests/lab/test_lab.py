@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from tests.support.data import ROOT
+from tests.support.expected import expected
 from tests.support.isolation import GUARD, need_namespace, need_program, without_privilege
 from tests.support.running import ZERORTT, by_host, spawn, wait_until, zerortt
-from zerortt.lab.expected import expected
 from zerortt.lab.hosts import HOSTS
 
 

@@ -246,7 +246,8 @@ def test_an_interrupted_run_goes_on_only_with_the_file_that_the_user_names(serve
     assert "--plugin FILE" in zerortt("scan", "--continue", "--db", db, lab=servers, status=2).stderr
     assert len(rows(db, "hsts")) < len(servers.instances)
     assert not marker.exists()
-    zerortt("scan", "--continue", "--db", db, "--plugin", copy, "--rate", 0, lab=servers)
+    copy.write_text(HSTS.read_text())
+    assert "has changed" in zerortt("scan", "--continue", "--db", db, "--plugin", copy, "--rate", 0, lab=servers).stderr
     assert rows(db, "hsts").keys() == servers.instances.keys()
 
 
@@ -255,9 +256,11 @@ def test_an_interrupted_run_goes_on_only_with_the_file_that_the_user_names(serve
     [
         ({"body": "return 1 +"}, "SyntaxError"),
         ({"kind": "def"}, "async def mine(visit)"),
-        ({"columns": "value: int = 'none'"}, "a default does not fit its column"),
         ({"columns": "value: str | None = None\n    def __post_init__(self): self.value.lower()"}, "AttributeError"),
-        ({"columns": "value: int"}, "give the column value a default"),
+        ({"columns": "value = None"}, "at least one field with a type"),
+        ({"columns": "status: int = 0"}, "none named status"),
+        ({"columns": "value: list[int] | None = None"}, "the column value must be one of"),
+        ({"body": "pass\nzerortt.scan('a.test', probes=[mine], db='stray.db')"}, 'if __name__ == "__main__"'),
         ({"columns": "value: set | None = None"}, "the column value must be one of"),
         ({"columns": "value: int | str = 0"}, "the column value must be one of"),
         ({"columns": "host: str | None = None"}, "has a column host already"),
@@ -287,6 +290,7 @@ def test_a_file_that_is_missing_or_has_no_probe_and_two_probes_of_one_name_are_r
     ("fault", "words"),
     [
         ({"body": "return 1 / 0"}, "the probe mine, line 11: ZeroDivisionError"),
+        ({"body": "return Mine(value=zerortt.head(visit).status)"}, "is an await missing?"),
         ({"body": "pass"}, "it returned NoneType, not Mine"),
         ({"body": "return Mine(value='1')"}, "value = '1'"),
         ({"body": "return Mine(value=2**63)"}, "value = 9223372036854775808"),
@@ -304,6 +308,17 @@ def test_a_bug_in_a_probe_is_a_null_and_a_doubt_and_never_the_hosts_fault(year, 
     assert (row["status"], row["value"]) == ("local_error", None)
     assert words in row["detail"]
     assert words in done.stderr
+
+
+def test_a_host_without_an_answer_is_null_whatever_the_default_and_prints_stay_out_of_the_output(year, plugin, db):
+    body = """print("debug")
+    async with visit.connect() as channel:
+        channel.send(b"HEAD / HTTP/1.0\\r\\n\\r\\n")  # without await
+        return Mine(value=bool(await channel.receive()))"""
+    options = ["--plugin", plugin(body, "value: bool = False"), "--probes", "mine", "--format", "jsonl"]
+    done = zerortt("scan", year, "nx.test", "--db", db, *options)
+    assert {row["host"]: row["value"] for row in jsonl(done)} == {"year.test": True, "nx.test": None}
+    assert "debug" in done.stderr
 
 
 def test_a_table_gains_columns_and_keeps_its_old_rows_but_refuses_a_change_of_type(year, plugin, db):

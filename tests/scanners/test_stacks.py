@@ -8,9 +8,9 @@ from itertools import pairwise
 import pytest
 
 from tests.support.conda import need_host
+from tests.support.expected import expected
 from tests.support.isolation import need_program
 from tests.support.running import NO_ROOTS, by_host, export, lab_of, list_entry, zerortt
-from zerortt.lab.expected import expected
 from zerortt.lab.hosts import LabHost, Server
 from zerortt.lab.toplist import STACK_HOSTS
 from zerortt.scanners.rotation import key_spans

@@ -8,9 +8,9 @@ from contextlib import suppress
 
 import pytest
 
+from tests.support.expected import expected
 from tests.support.isolation import need_program, without_privilege
 from tests.support.running import NO_ROOTS, by_host, export, list_entry, wait_until, zerortt
-from zerortt.lab.expected import expected
 from zerortt.lab.hosts import HOSTS, Server
 
 TABLES = ("tfo", "tls12", "tls13", "quic")

@@ -1,5 +1,7 @@
 """`zerortt run`"""
 
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated
 
@@ -31,7 +33,7 @@ def run(
     if dry_run:
         print_estimate(request, form)
         return
-    with meter() as progress:
+    with meter() as progress, redirect_stdout(sys.stderr):  # A plug-in may print.
         result = advance(request, progress, follow=follow)
     if result and request.study.name == "audit":
         print_findings(request.db, result, form)

@@ -1,7 +1,9 @@
 """The commands that run a study."""
 
 import shlex
+import sys
 from collections.abc import Callable, Sequence
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -60,7 +62,7 @@ def study_command(model: type[StudyOptions], show: Show | None = None) -> Callab
                 print_estimate(request, form)
                 return
             try:
-                with meter() as progress:
+                with meter() as progress, redirect_stdout(sys.stderr):  # A plug-in may print.
                     result = start_or_resume(request, progress, resume=resume)
             except KeyboardInterrupt:
                 plugins = "".join(f" --plugin {shlex.quote(file)}" for file in given.get("plugin", ()))

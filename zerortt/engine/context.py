@@ -8,6 +8,7 @@ from pathlib import Path
 
 import certifi
 
+from zerortt import plugins
 from zerortt.errors import InputError
 from zerortt.mechanisms.catalogue import Mechanisms
 from zerortt.model import Endpoint
@@ -60,6 +61,8 @@ def build_context(
     options: NetworkOptions, steps_at_once: int | None = None, share: Share | None = None, pem: bytes | None = None
 ) -> Context:
     """Build the context without sending anything. Raise `InputError` for options that cannot work."""
+    if plugins.is_loading.get():
+        raise InputError('a plug-in must not start a run when it is loaded: put that under if __name__ == "__main__":')
     policy = Policy(options.allow, read_opt_outs(options.blocklist), partial(reread_opt_outs, options.blocklist))
     user_agent = f"zerortt/{__version__}" + (f" (+{options.contact})" if options.contact else "")
     for source in options.source:

@@ -21,7 +21,7 @@ _UNFINISHED = "a step began to connect here and has not ended, so its connection
 
 
 def announcer(place: Place, announce: Announce) -> Callable[[Endpoint, str], Awaitable[None]]:
-    """Return the function that a job awaits before each connection. Only the first to each address has to wait."""
+    """Return a hook that stores a pending row, and waits for that, before a job first contacts an address."""
     stored: dict[str, asyncio.Future[object]] = {}
 
     async def before_contact(endpoint: Endpoint, source: str) -> None:

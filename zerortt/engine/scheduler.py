@@ -109,7 +109,7 @@ class Scheduler:
             wanted.cancel()
 
     def return_unsent_credentials(self) -> None:
-        """Put back the credentials that interrupted steps had not sent.
+        """Put back the credentials that interrupted steps had not sent, unless a lost worker leaves that unknown.
 
         Call it once `run` and its threads have ended.
         """

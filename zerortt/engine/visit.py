@@ -3,11 +3,11 @@
 import asyncio
 import logging
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from copy import copy
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from zerortt.engine.context import Context
 from zerortt.engine.retries import Retries, Verb, may_have_arrived
@@ -17,7 +17,6 @@ from zerortt.mechanisms.catalogue import CATALOGUE
 from zerortt.mechanisms.serverpools import PoolEvidence
 from zerortt.model import SILENCES, Cause, Credential, Endpoint, Failure, Service, Status
 from zerortt.net import clock, runclock
-from zerortt.net.channel import Channel
 from zerortt.net.dialer import Connection, Dialer, Syn
 from zerortt.store.probetables import Attempt
 from zerortt.store.schema import PackedRow, Place, Row
@@ -58,6 +57,13 @@ class Output:
     dropped: list[str] = field(default_factory=list)  # mechanisms whose earlier credentials are no longer wanted
     spent: set[str] = field(default_factory=set)  # mechanisms of which a credential may have reached a server
     wants_second_pass: bool = False
+
+
+class PlainConnection(NamedTuple):
+    """What `Visit.connect` gives. `send` begins even without `await`, or the host would be blamed for not answering."""
+
+    send: Callable[[bytes], Awaitable[None]]
+    receive: Callable[[], Awaitable[bytes]]
 
 
 class Visit:
@@ -193,7 +199,7 @@ class Visit:
         return await self._despite_rate_limit(found.name, "present", verb, credential, source)
 
     @asynccontextmanager
-    async def connect(self, port: int | None = None, *, udp: bool = False) -> AsyncIterator[Channel]:
+    async def connect(self, port: int | None = None, *, udp: bool = False) -> AsyncIterator[PlainConnection]:
         """Open a plain connection to the target. A network error in the block leaves it as a `Failure`."""
         dialer, label = Dialer(self.context.network), "udp" if udp else "tcp"
         endpoint, failure = replace(self.endpoint, port=port or self.place.port), None
@@ -201,7 +207,7 @@ class Visit:
         self.retries.dialers.append((label, dialer))
         try:
             async with (dialer.udp if udp else dialer.tcp)(endpoint) as channel:
-                yield channel
+                yield PlainConnection(lambda data: asyncio.ensure_future(channel.send(data)), channel.receive)
         except Failure as error:
             failure = error
             raise

@@ -6,6 +6,7 @@ import os
 import zlib
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
@@ -159,8 +160,9 @@ class _RemoteWorkers(Workers):
                 await asyncio.sleep(_EXCHANGE_S)
                 if not part.pending:
                     part.has_jobs.clear()
-                    await asyncio.wait([waiter := asyncio.create_task(part.has_jobs.wait())], timeout=_IDLE_EXCHANGE_S)
-                    waiter.cancel()
+                    with suppress(TimeoutError):
+                        async with asyncio.timeout(_IDLE_EXCHANGE_S):
+                            await part.has_jobs.wait()
         except asyncio.CancelledError:
             unfinished, part.outbox, part.pending = list(part.pending), [], {}
             await self._stop(part, call, unfinished)

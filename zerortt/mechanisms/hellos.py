@@ -46,7 +46,7 @@ async def obtain_with_either(dialer: Dialer, attempt: Attempt[T], patience_s: fl
 async def present_with_either(
     dialer: Dialer, endpoint: Endpoint, credential: Credential, hello: Hello, attempt: Attempt[T]
 ) -> T:
-    """Connect with the `hello` that obtained the credential. A host other than the issuer may need the classic one."""
+    """Connect with the `hello` that obtained the credential. If another host fails on it, retry without ML-KEM."""
     try:
         return await attempt(dialer, hello, None)
     except Failure as failure:

@@ -44,10 +44,7 @@ class QuicFacts(TlsFacts):
 
     @property
     def needs_small_hello(self) -> bool:
-        """Whether a hello of two datagrams could not show if the server keeps the amplification limit.
-
-        Either a datagram was lost, or the server's flight was within the limit for two datagrams but beyond it for one.
-        """
+        """Whether the amplification must be measured again with a one-datagram hello, as two allow twice as much."""
         if self.classic_hello or self.hello_retry or self.version is None:
             return False
         if self.amplification is None:

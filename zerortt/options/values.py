@@ -29,7 +29,8 @@ def probe_names(names: Sequence[str], plugins: Sequence[Plugin]) -> tuple[str, .
     wanted = {probe for name in names for probe in _PROBE_GROUPS.get(name.lower(), (name.lower(),))}
     known = (*BUILT_IN_PROBES, *sorted(plugin.name for plugin in plugins))
     if not wanted or not wanted <= set(known):
-        raise ValueError(f"choose from {', '.join((*known, *_PROBE_GROUPS))}; a plug-in's probe needs --plugin FILE")
+        choices = ", ".join((*known, *_PROBE_GROUPS))
+        raise ValueError(f"choose from {choices}; a plug-in's probe needs --plugin FILE, also with --continue")
     return tuple(name for name in known if name in wanted)
 
 

@@ -141,7 +141,12 @@ class Scan(PeriodicStudy[ScanOptions]):
     def amend(self, store: StoreWriter, run: Run) -> Run:
         for probe in (probe for probe in self._probes if probe.table.is_plugin):
             store.add_table(probe.table)
-            run = replace(run, notes=tuple(dict.fromkeys((*run.notes, f"probe {probe.name} from {probe.origin}"))))
+            if (note := f"probe {probe.name} from {probe.origin}") not in run.notes:
+                if run.run:
+                    _log.warning(
+                        "the probe %s has changed since run %d began, so its rows may differ", probe.name, run.run
+                    )
+                run = replace(run, notes=(*run.notes, note))
         return super().amend(store, run)
 
     def fixed_work(self, due: DueTarget) -> Work | None:

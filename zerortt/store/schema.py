@@ -85,6 +85,8 @@ def columns_of(row: Any) -> tuple[Column, ...]:
         if get_origin(declared) in (Union, types.UnionType):
             declared, *others = (each for each in get_args(declared) if each is not types.NoneType)
             declared = None if others else declared
+        if get_origin(declared) in (tuple, list) and not set(get_args(declared)) <= {str, ...}:
+            declared = None
         is_enum = isinstance(declared, type) and issubclass(declared, Enum)
         if not (kind := Kind.TEXT if is_enum else _KINDS.get(get_origin(declared) or declared)):
             raise InputError(f"the column {field.name} must be one of bool, int, float, str, bytes and tuple[str, ...]")

@@ -102,7 +102,7 @@ def _undo(state: RunState, study: AnyStudy, since: float) -> list[str]:
 
 
 def _is_provisional(clock: Clock) -> bool:
-    """Whether a setting that was taken from the date during this boot is still provisional."""
+    """Whether an offset that was taken from the date during this boot is still provisional."""
     return clock.unproven_since is not None and _offset_of(clock).now() < clock.unproven_since + _PROVISIONAL_S
 
 

@@ -4,7 +4,7 @@ import inspect
 import sys
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import MISSING, dataclass, fields
+from dataclasses import dataclass, fields
 from functools import cache, cached_property
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
@@ -27,7 +27,7 @@ _MOST_PER_HANDSHAKE = 11  # connections, at a server that breaks on a large hell
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ProbeRow(Row):
-    """The base of a probe's row. Each field is a column, whose default stands for "not established"."""
+    """The base of a probe's row, which is a frozen dataclass. Each field is a column."""
 
     # The columns whose true was seen to work, so that a second pass must not undo it.
     SUCCESSES: ClassVar[tuple[str, ...]] = ()
@@ -70,7 +70,7 @@ class Probe(Plugin, Generic[R]):
     async def rows(self, visit: Visit, options: ScanOptions) -> Sequence[ProbeRow]:
         """Run the probe. If it raises an error, return rows that give the error as their status."""
         if self.table.is_plugin:
-            return [await self._plugin_row(visit)]
+            return await self._plugin_rows(visit, options)
         try:
             found: Any = await self(visit, options)
         except Exception as error:
@@ -79,20 +79,22 @@ class Probe(Plugin, Generic[R]):
 
     def failed(self, failure: Failure, options: ScanOptions) -> list[ProbeRow]:
         """Return the rows of a target about which nothing was established."""
-        return [self.table.row(**status_of(failure), **key) for key in self.row_keys(options)]
+        nulls = dict.fromkeys(column.name for column in self.table.plugin_columns)  # whatever their defaults
+        return [self.table.row(**(nulls | status_of(failure) | key)) for key in self.row_keys(options)]
 
-    async def _plugin_row(self, visit: Visit) -> Any:
+    async def _plugin_rows(self, visit: Visit, options: ScanOptions) -> Sequence[ProbeRow]:
         """Run a user's probe, and check its row, so that no bug of the probe's can end the run."""
-        before, row = len(visit.connections), self.table.row
+        before = len(visit.connections)
         try:
-            found = await self(visit)
+            found: Any = await self(visit)
         except Exception as error:
             where = f"the probe {self.name}{line_in(self.function.__code__.co_filename, error)}"
-            found = row(**status_of(as_failure(error, where)))
+            where += " (is an await missing?)" * inspect.iscoroutine(getattr(error, "obj", None))
+            [found] = self.failed(as_failure(error, where), options)
         visit.plugin_connections += visit.connections[before:]
         if problem := plugintables.why_not_storable(self.table, found):
-            return row(status=Status.LOCAL_ERROR, detail=f"a bug in the probe {self.name}: {problem}")
-        return found
+            return self.failed(Failure(Status.LOCAL_ERROR, f"a bug in the probe {self.name}: {problem}"), options)
+        return [found]
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle a plug-in with its code, since a worker may be on a machine that lacks the file."""
@@ -130,7 +132,9 @@ def probe(
     the columns that tell a target's rows apart, and the fields of `Probe` as `traits`.
     """
     if not (isinstance(row, type) and issubclass(row, ProbeRow) and "__dataclass_fields__" in vars(row)):
-        raise InputError("@zerortt.probe(ROW) takes a subclass of zerortt.Row, declared with @dataclass(frozen=True)")
+        raise InputError(
+            "write @zerortt.probe(ROW), where ROW is a subclass of zerortt.Row with @dataclass(frozen=True)"
+        )
 
     def cost(options: object) -> Cost:
         return connections(options) if callable(connections) else Cost(connections, _MOST_PER_HANDSHAKE * connections)
@@ -155,9 +159,8 @@ def _check_plugin(function: Callable[..., object], table: Table) -> None:
     required = [each for each in inspect.signature(function).parameters.values() if each.default is each.empty]
     if not inspect.iscoroutinefunction(function) or len(required) != 1:
         raise InputError(f"the probe must be an async function of one argument: write async def {table.name}(visit)")
-    for column in fields(table.row):
-        if not column.init or column.default is column.default_factory is MISSING:
-            raise InputError(f"give the column {column.name} a default, such as None, for hosts that do not answer")
+    own = inspect.get_annotations(table.row)
+    if len(table.own_columns) == len(fields(Row)) or "status" in own or "detail" in own:
+        raise InputError("give the row at least one field with a type, as in n: int, and none named status or detail")
     plugintables.check_names(table)
-    if problem := plugintables.why_not_storable(table, table.row(**status_of(Failure(Status.TIMEOUT, "")))):
-        raise InputError(f"a default does not fit its column: {problem}")
+    table.row(**dict.fromkeys(column.name for column in table.own_columns))  # as for a host that does not answer
