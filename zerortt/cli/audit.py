@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from zerortt.engine.runrecord import Result
 
 _COLUMNS = ("host", "finding", "severity", "evidence", "why", "fix", "waived", "port", "address")
+_INDENT = " " * 10
 _target_of = itemgetter("host", "port", "address", "family")
 
 
@@ -32,10 +33,8 @@ def print_findings(db: Path, result: "Result", form: Format | None) -> None:
     from zerortt.scanners.audit.policy import read_policy
 
     run, options = result.run, AuditOptions.of(result.run.options)
-    names = (*_COLUMNS, "family", "status")
     with StoreReader(db) as store:
-        stored = store.rows(TABLES["findings"], run.run, TABLES["findings"].select(*names))
-        rows = [dict(zip(names, row, strict=True)) for row in stored]
+        rows = list(store.dicts(TABLES["findings"], run.run, *_COLUMNS, "family", "status"))
     # A name that has addresses in only one family has nothing to show in the other.
     rows = [row for row in rows if row["finding"] or row["status"] == Status.OK]
     threshold = options.fail_on or read_policy(options.policy).fail_on
@@ -67,11 +66,8 @@ def _print_screen(rows: list[dict[str, Any]], grave: tuple[str, ...]) -> None:
     width, explained = shutil.get_terminal_size((120, 24)).columns, set()
 
     def show(head: str, text: str) -> None:
-        print(
-            textwrap.fill(
-                printable(text), width, initial_indent=head, subsequent_indent=" " * 10, break_on_hyphens=False
-            )
-        )
+        wrapper = textwrap.TextWrapper(width, head, subsequent_indent=_INDENT, break_on_hyphens=False)
+        print(wrapper.fill(printable(text)))
 
     for (host, port, address, family), own in groupby(rows, _target_of):
         found = [row for row in own if row["finding"]]
@@ -82,7 +78,7 @@ def _print_screen(rows: list[dict[str, Any]], grave: tuple[str, ...]) -> None:
             show(f"  {row['severity']:8}", f"{row['finding']}: {row['evidence']}{waiver}")
             if row["severity"] != "info" and not waiver and row["finding"] not in explained:
                 explained.add(row["finding"])
-                show(" " * 10, f"{row['why']} Fix: {row['fix']}")
+                show(_INDENT, f"{row['why']} Fix: {row['fix']}")
 
 
 @study_command(AuditOptions, print_findings)

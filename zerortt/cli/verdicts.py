@@ -11,7 +11,7 @@ from zerortt.cli.params import Format
 from zerortt.model import Status
 from zerortt.store.probetables import WhyNot
 from zerortt.store.reader import StoreReader
-from zerortt.store.schema import Column, Kind
+from zerortt.store.schema import Column, Kind, Table
 from zerortt.store.tables import TABLES, Run
 
 # The verdicts of each probe table, with their short headings.
@@ -23,13 +23,12 @@ _HEADINGS = {
 }
 # For each verdict on a credential: the columns that say why it is false, and how often it was presented.
 _EVIDENCE = {
-    ("tfo", "data_accepted"): ("why_not", "presentations"),
-    ("tls12", "session_id_resumed"): ("session_id_why_not", "session_id_presentations"),
-    ("tls12", "ticket_resumed"): ("ticket_why_not", "ticket_presentations"),
-    ("tls13", "resumed"): ("why_not", "presentations"),
-    ("tls13", "early_data_accepted"): ("early_data_why_not", "early_data_presentations"),
-    ("quic", "token_skips_retry"): ("token_why_not", "token_presentations"),
-    ("quic", "early_data_accepted"): ("early_data_why_not", "early_data_presentations"),
+    "data_accepted": ("why_not", "presentations"),
+    "resumed": ("why_not", "presentations"),
+    "session_id_resumed": ("session_id_why_not", "session_id_presentations"),
+    "ticket_resumed": ("ticket_why_not", "ticket_presentations"),
+    "early_data_accepted": ("early_data_why_not", "early_data_presentations"),
+    "token_skips_retry": ("token_why_not", "token_presentations"),
 }
 _NO = {WhyNot.NO_PROTOCOL: "n/a", WhyNot.NOTHING_ISSUED: "none", WhyNot.REFUSED: "refused"}
 _LEGEND = {
@@ -67,24 +66,26 @@ def print_verdicts(store: StoreReader, run: Run, form: Format) -> None:
     tables = [name for name in _HEADINGS if name in run.tables]
     others = [name for name in _OWN_COLUMNS if name in run.tables]
     others += [name for name in run.tables if store.table(name).is_plugin]
-    if tables and form == Format.TABLE:
-        _print_targets(store, run, tables)
-    elif tables:
+    if form == Format.TABLE:
+        if tables:
+            _print_targets(store, run, tables)
+        for name in others:
+            print(end="\n" if tables or name != others[0] else "")
+            _print_own(store, run, store.table(name))
+        return
+    if tables:
         _print_records(store, run, tables, form)
-    if form != Format.TABLE and not tables:
-        print_rows((table := store.table(others[0])).columns, store.rows(table, run.run), form)
-    for name in (others if tables else others[1:]) if form != Format.TABLE else ():
+    else:
+        print_rows((first := store.table(others.pop(0))).columns, store.rows(first, run.run), form)
+    for name in others:
         say(f"the rows of {name} are of another kind: print them with zerortt export {name}")
-    for name in others if form == Format.TABLE else ():
-        print(end="\n" if tables or name != others[0] else "")
-        _print_own(store, run, name)
 
 
-def _print_own(store: StoreReader, run: Run, name: str) -> None:
+def _print_own(store: StoreReader, run: Run, table: Table) -> None:
     """Print a table by itself. DNS records that do not exist are left out."""
-    table, first = store.table(name), "site" if name == "pages" else "host"
+    name, first = table.name, "site" if table.name == "pages" else "host"
     shown = _OWN_COLUMNS.get(name) or [each.name for each in table.own_columns if each.name not in ("status", "detail")]
-    ambiguous = _ambiguous_hosts(store, run, name) if table.placed else set()
+    ambiguous = _ambiguous_hosts(store, run, table) if table.placed else set()
     wanted = (*(_WHO if table.placed else (first,)), *shown, "status", "detail")
     lines = (
         [
@@ -92,7 +93,7 @@ def _print_own(store: StoreReader, run: Run, name: str) -> None:
             *(row[column] for column in shown),
             (row["detail"] or "") if row["status"] == Status.OK else f"{row['status']}: {row['detail']}",
         ]
-        for row in _rows(store, run, name, wanted)
+        for row in store.dicts(table, run.run, *wanted)
         if name != "dns" or row["status"] != Status.OK or row["ttl_s"] is not None
     )
     columns = [
@@ -114,22 +115,19 @@ def _print_records(store: StoreReader, run: Run, tables: Sequence[str], form: Fo
 
 
 def _evidence_columns(table: str) -> list[str]:
-    return [column for (name, _), columns in _EVIDENCE.items() if name == table for column in columns]
+    return [column for verdict in _HEADINGS[table] for column in _EVIDENCE.get(verdict, ())]
 
 
 def _print_targets(store: StoreReader, run: Run, tables: Sequence[str]) -> None:
     """Print a line for each target, and below them what the words mean."""
-    ambiguous, used = _ambiguous_hosts(store, run, tables[0]), set[str]()
-
-    def rows_of(name: str) -> Iterator[Row]:
-        return _rows(
-            store, run, name, (*_WHO, "status", "detail", "pool_seen", *_HEADINGS[name], *_evidence_columns(name))
-        )
+    ambiguous, used = _ambiguous_hosts(store, run, TABLES[tables[0]]), set[str]()
+    common = (*_WHO, "status", "detail", "pool_seen")
+    sources = [store.dicts(TABLES[t], run.run, *common, *_HEADINGS[t], *_evidence_columns(t)) for t in tables]
 
     def lines() -> Iterator[list[str]]:
-        for parts in zip(*map(rows_of, tables), strict=True):
+        for parts in zip(*sources, strict=True):
             rows = dict(zip(tables, parts, strict=True))
-            used.update(words := [_word(name, column, row) for name, row in rows.items() for column in _HEADINGS[name]])
+            used.update(words := [_word(column, row) for name, row in rows.items() for column in _HEADINGS[name]])
             pool = "seen" * any(row["pool_seen"] for row in parts)
             yield [_label(parts[0], ambiguous), *words, pool, _problem(rows)]
 
@@ -140,8 +138,8 @@ def _print_targets(store: StoreReader, run: Run, tables: Sequence[str]) -> None:
         say("; ".join(legend))
 
 
-def _word(table: str, column: str, row: Row) -> str:
-    why_not, presentations = _EVIDENCE.get((table, column), ("", ""))
+def _word(column: str, row: Row) -> str:
+    why_not, presentations = _EVIDENCE.get(column, ("", ""))
     if row[column]:
         return "sometimes" if row.get(presentations, 0) > 1 else "yes"
     return "?" if row[column] is None else _NO.get(row.get(why_not, ""), "no")
@@ -156,17 +154,11 @@ def _problem(rows: dict[str, Row]) -> str:
     return ""
 
 
-def _rows(store: StoreReader, run: Run, table: str, names: Sequence[str]) -> Iterator[Row]:
-    declared = store.table(table)
-    rows = store.rows(declared, run.run, declared.select(*names))
-    return (dict(zip(names, row, strict=True)) for row in rows)
-
-
-def _ambiguous_hosts(store: StoreReader, run: Run, table: str) -> set[tuple[str, int]]:
+def _ambiguous_hosts(store: StoreReader, run: Run, table: Table) -> set[tuple[str, int]]:
     """Return the names and ports that have rows at several addresses."""
     first: dict[tuple[str, int], str] = {}
-    places = _rows(store, run, table, ("host", "port", "address"))
-    listed = (((row["host"], row["port"]), row["address"]) for row in places if row["address"])
+    places = store.rows(table, run.run, table.select("host", "port", "address"))
+    listed = (((host, port), address) for host, port, address in places if address)
     return {listener for listener, address in listed if first.setdefault(listener, address) != address}
 
 

@@ -15,8 +15,7 @@ from zerortt.options.base import StudyOptions
 from zerortt.readers.lists import ListReader, Source
 from zerortt.readers.names import parse_host
 from zerortt.store import runstats
-from zerortt.store.conditions import entries_where
-from zerortt.store.pagehosts import Listener, hosts_by_page, pages_run
+from zerortt.store.earlierhosts import Listener, entries_where, hosts_by_page, pages_run
 from zerortt.store.reader import StoreReader
 from zerortt.store.tables import Run
 

@@ -35,8 +35,8 @@ from zerortt.scanners.trial import (
     status_of,
     was_refused_by_issuer,
 )
+from zerortt.store.earlierhosts import Listener, hosts_by_page
 from zerortt.store.groups import connections_by_target
-from zerortt.store.pagehosts import Listener, hosts_by_page
 from zerortt.store.schedule import DueTarget
 from zerortt.store.schema import PackedRow, Place
 from zerortt.store.studytables import Grouped, PairTest, Trait

@@ -1,10 +1,9 @@
 """The rows of RIPE Atlas campaigns and results."""
 
-from dataclasses import dataclass
 from enum import StrEnum
 from typing import Annotated as Doc
 
-from zerortt.store.schema import Time
+from zerortt.store.schema import Time, row_of
 
 
 class Method(StrEnum):
@@ -13,7 +12,7 @@ class Method(StrEnum):
     QUERY = "query"
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@row_of("resolver_rtts", order="probe_id, rowid")
 class ResolverRtt:
     """From Atlas probes to resolvers, one row per answered query or ping."""
 
@@ -39,7 +38,7 @@ class ResolverRtt:
         return self.rcode in (None, "NOERROR", "NXDOMAIN")
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@row_of("server_rtts", order="probe_id, resolver")
 class ServerRtt:
     """The pings between your server and a probe, or else a resolver. One row for each that was answered."""
 
@@ -52,7 +51,7 @@ class ServerRtt:
     time: Doc[Time | None, "When."] = None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@row_of("atlas_failures", order="probe_id, rowid")
 class AtlasFailure:
     """One row per query or ping that gave no time, and per probe that never reported."""
 
@@ -64,7 +63,7 @@ class AtlasFailure:
     measurement_id: Doc[int | None, "Atlas's number of the measurement."] = None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@row_of("atlas_probes", ["run", "probe_id"], order="probe_id")
 class AtlasProbe:
     """The probes that a campaign selected."""
 
@@ -75,7 +74,7 @@ class AtlasProbe:
     ipv6: Doc[bool, "Whether it has IPv6."]
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@row_of("atlas_measurements", ["run", "description"])
 class AtlasMeasurement:
     """A campaign's journal, one row per measurement. It is written before and after each is created."""
 

@@ -3,7 +3,7 @@
 import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import cache
 from pathlib import Path
 
@@ -60,8 +60,7 @@ def open_for_reading(path: Path) -> sqlite3.Connection:
         raise InputError(f"there is no database at {path}: run zerortt scan first, or name one with --db")
     # Where WAL's side files cannot be created, nobody can be writing either.
     frozen = not os.access(path.parent, os.W_OK) and not Path(f"{path}-wal").exists()
-    with database_errors(path):
-        db = _connect(f"{path.resolve().as_uri()}?{'immutable=1' if frozen else 'mode=rw'}")
+    with _opening(path, "?immutable=1" if frozen else "?mode=rw") as db:
         _version(db, path)
         for table in _stored_tables():
             present = _column_names(db, table.name)
@@ -79,10 +78,11 @@ def open_for_writing(path: Path) -> sqlite3.Connection:
         path.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"cannot create {path.parent}: {error.strerror}. Choose another --db.") from error
-    with database_errors(path):
-        db = _connect(path.resolve().as_uri())
+    with _opening(path) as db:
         version = _version(db, path)
-        _refuse_damage(db, path)
+        # Checking a large file would cost each tick many seconds, and its damage shows when it is read.
+        if path.stat().st_size <= _CHECKED_BYTES and db.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
+            raise _damaged(path)
         _use_wal(db)
         db.execute("PRAGMA synchronous = NORMAL")
         if version < VERSION:
@@ -90,32 +90,26 @@ def open_for_writing(path: Path) -> sqlite3.Connection:
     return db
 
 
-def _connect(uri: str) -> sqlite3.Connection:
+@contextmanager
+def _opening(path: Path, uri_query: str = "") -> Iterator[sqlite3.Connection]:
+    """Connect to a database. The connection stays open unless the block fails."""
     check_sqlite()
-    return sqlite3.connect(uri, timeout=_BUSY_S, isolation_level=None, check_same_thread=False, uri=True)
+    uri = path.resolve().as_uri() + uri_query
+    with database_errors(path), ExitStack() as on_failure:
+        db = sqlite3.connect(uri, timeout=_BUSY_S, isolation_level=None, check_same_thread=False, uri=True)
+        yield on_failure.enter_context(closing(db))
+        on_failure.pop_all()
 
 
 def _version(db: sqlite3.Connection, path: Path) -> int:
     """Return the file's format version, or 0 for an empty file. Refuse another program's file and a newer format."""
-    try:
-        application, version, objects = db.execute(
-            "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
-        ).fetchone()
-        if application != APPLICATION_ID and (application or objects):
-            raise InputError(f"{path} is another program's database: choose another file with --db")
-        if version > VERSION:
-            raise InputError(f"{path} was written by a newer zerortt (format {version}): upgrade to use it")
-    except BaseException:
-        db.close()
-        raise
+    query = "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
+    application, version, objects = db.execute(query).fetchone()
+    if application != APPLICATION_ID and (application or objects):
+        raise InputError(f"{path} is another program's database: choose another file with --db")
+    if version > VERSION:
+        raise InputError(f"{path} was written by a newer zerortt (format {version}): upgrade to use it")
     return int(version)
-
-
-def _refuse_damage(db: sqlite3.Connection, path: Path) -> None:
-    """Check a small file for damage. A large one would cost each tick many seconds, and fails when it is read."""
-    if path.stat().st_size <= _CHECKED_BYTES and db.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
-        db.close()
-        raise _damaged(path)
 
 
 def _damaged(path: Path) -> InputError:

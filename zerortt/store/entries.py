@@ -3,6 +3,7 @@
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from typing import Self
 
 from zerortt.errors import RunError
 from zerortt.model import Entry
@@ -14,7 +15,10 @@ class SortedEntries:
     def __init__(self) -> None:
         self._db = sqlite3.connect("", check_same_thread=False)
 
-    def close(self) -> None:
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
         self._db.close()
 
     def __len__(self) -> int:

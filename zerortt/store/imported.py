@@ -2,14 +2,13 @@
 
 import struct
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Annotated as Doc
 from typing import Any
 
-from zerortt.store.schema import Row, Time
+from zerortt.store.schema import Row, Time, row_of
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@row_of("pages", ["run", "page"], order="rank, page")
 class Page(Row):
     """One row per page load. Counts and depths are of the hosts that answered over TLS."""
 
@@ -32,7 +31,7 @@ class Page(Row):
     recording: Doc[str, "The file, or the browser and its version."]
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@row_of("page_hosts", ["run", "page", "node"], order="page, node")
 class PageHost:
     """The domain trees: one row per page load and host, and a second if it was asked both with and without TLS."""
 
@@ -53,7 +52,7 @@ class PageHost:
     certificate_names: Doc[tuple[str, ...] | None, "The names in its certificate, where the file has them."]
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@row_of("traces")
 class Trace:
     """One row per user of a browsing trace, packed so that millions of visits load at once. `visits` unpacks it."""
 
@@ -65,7 +64,13 @@ class Trace:
     times_ms: Doc[bytes, "For each visit, milliseconds since 1970: 64 bits, little-endian, ascending."]
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+def _unpack_trace(row: Sequence[Any]) -> Iterator[list[Any]]:
+    run, user, _, hosts, numbers, times_ms = row
+    visits = zip(struct.iter_unpack("<I", numbers), struct.iter_unpack("<q", times_ms), strict=True)
+    return ([run, user, time_ms / 1000, hosts[number]] for (number,), (time_ms,) in visits)
+
+
+@row_of("visits", packed_in=("traces", _unpack_trace))
 class TraceVisit:
     """One row per visit, unpacked from `traces`. The SQLite file has no such table."""
 
@@ -75,15 +80,7 @@ class TraceVisit:
     host: Doc[str, "As in `traces`."]
 
 
-def unpack_trace(row: Sequence[Any]) -> Iterator[list[Any]]:
-    run, user, _, hosts, numbers, times_ms = row
-    for (number,), (time_ms,) in zip(
-        struct.iter_unpack("<I", numbers), struct.iter_unpack("<q", times_ms), strict=True
-    ):
-        yield [run, user, time_ms / 1000, hosts[number]]
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
+@row_of("https_share", order="time, client")
 class HttpsShare:
     """The HTTP Archive's series, one row per crawl and client."""
 

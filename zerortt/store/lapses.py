@@ -9,10 +9,7 @@ from zerortt.store.writer import StoreWriter
 
 
 def note(store: StoreWriter, run: int, lapsed: Sequence[DueTarget], now: float) -> None:
-    """Record that the targets missed their rounds.
-
-    Each target keeps only its latest unbroken series of missed rounds.
-    """
+    """Record that the targets missed their rounds. Each keeps only its latest unbroken series of missed rounds."""
     goes_on = "lapsed_until = :round - 1"
     store.execute_many(
         f"UPDATE hosts SET lapsed_round = iif({goes_on}, lapsed_round, :round), lapsed_until = :round,"
@@ -55,21 +52,17 @@ def retract_work(store: StoreWriter, run: int, since: float) -> tuple[list[int],
     """
     worked, later = "run = ?1 AND finished >= ?2 AND wrong_date IS NULL", "run = ?1 AND time >= ?2"
     with store.writing():
-        numbers = [number for (number,) in store.fetch(f"SELECT round FROM rounds WHERE {worked}", run, since)]
-        targets = {target for (target,) in store.fetch(f"SELECT target FROM presentations WHERE {later}", run, since)}
-        store.fetch(
-            f"UPDATE rounds SET trustworthy = 0, wrong_date = nullif(started >= ?2, 0) WHERE {worked}", run, since
-        )
-        store.fetch(
-            "UPDATE presentations SET age_s = NULL, accepted = NULL, ended_together = NULL, status = ?3,"
-            f" detail = 'the date was wrong' WHERE {later} AND role != 'fresh'",
-            run,
-            since,
-            Status.LOCAL_ERROR.value,
-        )
+        numbers = store.fetch_column(f"SELECT round FROM rounds WHERE {worked}", run, since)
+        targets = set(store.fetch_column(f"SELECT target FROM presentations WHERE {later}", run, since))
+        for statement in (
+            f"UPDATE rounds SET trustworthy = 0, wrong_date = nullif(started >= ?2, 0) WHERE {worked}",
+            "UPDATE presentations SET age_s = NULL, accepted = NULL, ended_together = NULL,"
+            f" status = '{Status.LOCAL_ERROR}', detail = 'the date was wrong' WHERE {later} AND role != 'fresh'",
+        ):
+            store.fetch(statement, run, since)
     return numbers, targets
 
 
 def wrongly_dated(store: StoreReader, run: int) -> set[int]:
     """Return the rounds that ran wholly under a wrong date."""
-    return {number for (number,) in store.fetch("SELECT round FROM rounds WHERE run = ? AND wrong_date", run)}
+    return set(store.fetch_column("SELECT round FROM rounds WHERE run = ? AND wrong_date", run))

@@ -61,7 +61,7 @@ def _merge_run(reader: StoreReader, run: Run, store: StoreWriter, may_differ: Se
     if whole := _run_to_join(siblings, run, reader.path):
         whole = replace(whole, parts=present[whole.run][1])
     number = whole.run if whole else max(present, default=0) + 1
-    [(offset,)] = store.fetch("SELECT coalesce(max(target), 0) FROM hosts WHERE run = ?", number)
+    offset = store.fetch_int("SELECT max(target) FROM hosts WHERE run = ?", number)
     rounds = _joined_rounds([*store.records(Round, number), *reader.records(Round, run.run)], number)
     store.delete("rounds", run=number)
     store.add(rounds)
@@ -98,8 +98,8 @@ def _parts(store: StoreReader, run: Run) -> tuple[str, ...]:
     """Return a line for each original run in `run`: "ID SHARD STEPS STATE", as `runs.parts` stores it."""
     identity = hashlib.sha256(json.dumps([run.study, run.started, run.list_sha256.hex()]).encode()).hexdigest()[:16]
     shard = "/".join(map(str, run.options.get("shard") or (1, 1)))
-    [(steps,)] = store.fetch("SELECT total(done + missed) FROM rounds WHERE run = ?", run.run)
-    return tuple(run.parts) or (f"{identity} {shard} {steps:.0f} {'complete' if run.complete else 'incomplete'}",)
+    steps = store.fetch_int("SELECT total(done + missed) FROM rounds WHERE run = ?", run.run)
+    return tuple(run.parts) or (f"{identity} {shard} {steps} {'complete' if run.complete else 'incomplete'}",)
 
 
 def _ids(parts: Sequence[str]) -> set[tuple[str, ...]]:
@@ -122,10 +122,8 @@ def _is_same_study(a: Run, b: Run, may_differ: Sequence[str]) -> bool:
 
 
 def _joined(whole: Run, shard: Run, parts: tuple[str, ...]) -> Run:
-    def both(field: str) -> str:
-        return ",".join(
-            dict.fromkeys(word for run in (whole, shard) for word in (getattr(run, field) or "").split(",") if word)
-        )
+    def both(*joined: str | None) -> str:
+        return ",".join(dict.fromkeys(word for text in joined for word in (text or "").split(",") if word))
 
     return replace(
         whole,
@@ -133,8 +131,8 @@ def _joined(whole: Run, shard: Run, parts: tuple[str, ...]) -> Run:
         finished=max(whole.finished, shard.finished) if whole.finished and shard.finished else None,
         tables=tuple(dict.fromkeys((*whole.tables, *shard.tables))),
         targets=whole.targets + shard.targets,
-        resolver=both("resolver"),
-        source=both("source") or None,
+        resolver=both(whole.resolver, shard.resolver),
+        source=both(whole.source, shard.source) or None,
         parts=(*whole.parts, *parts),
         notes=(*whole.notes, *shard.notes),
         doubts=(*whole.doubts, *shard.doubts),

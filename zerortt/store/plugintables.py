@@ -9,18 +9,7 @@ from enum import Enum
 from functools import cache
 from typing import Annotated, Any
 
-from pydantic import (
-    Field,
-    JsonValue,
-    Strict,
-    StrictBool,
-    StrictBytes,
-    StrictFloat,
-    StrictInt,
-    StrictStr,
-    TypeAdapter,
-    ValidationError,
-)
+from pydantic import Field, JsonValue, Strict, StrictBool, TypeAdapter, ValidationError
 
 from zerortt.errors import InputError
 from zerortt.model import Status
@@ -33,14 +22,14 @@ _NAME = re.compile(r"[a-z][a-z0-9_]{0,62}")
 _KIND_OF = {sql: kind for kind, sql in PLUGIN_SQL.items()}
 _PLACE = {column.name for column in PLACE_COLUMNS}
 _RESERVED = ("tls", "run", "db")  # a group of probes, and the attributes of `Results`
-_Text = Annotated[StrictStr, Field(max_length=2**20)]  # The length check also refuses what is not valid Unicode.
+_Text = Annotated[str, Field(strict=True, max_length=2**20)]  # The length check also refuses invalid Unicode.
 _VALUES: dict[Kind, Any] = {
     Kind.BOOL: StrictBool,
-    Kind.INTEGER: Annotated[StrictInt, Field(ge=-(2**63), lt=2**63)],
-    Kind.REAL: Annotated[StrictFloat, Field(gt=-(2**63), lt=2**63)],
-    Kind.TIME: Annotated[StrictFloat, Field(ge=0, lt=2**37)],
+    Kind.INTEGER: Annotated[int, Field(strict=True, ge=-(2**63), lt=2**63)],
+    Kind.REAL: Annotated[float, Field(strict=True, gt=-(2**63), lt=2**63)],
+    Kind.TIME: Annotated[float, Field(strict=True, ge=0, lt=2**37)],
     Kind.TEXT: _Text,
-    Kind.BYTES: Annotated[StrictBytes, Field(max_length=2**20)],
+    Kind.BYTES: Annotated[bytes, Field(strict=True, max_length=2**20)],
     Kind.LIST: Annotated[list[_Text], Strict()] | Annotated[tuple[_Text, ...], Strict()],
     Kind.OBJECT: dict[_Text, JsonValue],
 }

@@ -1,15 +1,17 @@
 """The rows that all probes and studies share: connections, tickets and certificates."""
 
-from dataclasses import dataclass
 from enum import StrEnum
 from typing import Annotated as Doc
 
-from zerortt.store.schema import Row, Time
+from zerortt.store.schema import Row, Time, row_of
 
 PENDING = "pending"
 POOL_SEEN = "Whether the address and port had by then shown several servers; null if it issued nothing."
-
 WHY_NOT = "Why {} is false: `no_protocol`, `nothing_issued` or `refused`."
+_SHOWN_TO_RUN = " OR ".join(
+    f"fingerprint IN (SELECT certificate FROM {name} WHERE run = :run)"
+    for name in ("tls12", "tls13", "quic", "resolver", "traits")
+)
 
 
 class WhyNot(StrEnum):
@@ -20,7 +22,7 @@ class WhyNot(StrEnum):
     REFUSED = "refused"
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@row_of("attempts", order="time")
 class Attempt(Row):
     """One row per connection."""
 
@@ -39,7 +41,7 @@ class Attempt(Row):
     via: Doc[str | None, "The name that Alt-Svc or an HTTPS record gave for this address."] = None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@row_of("tickets", order="rank, target, rowid", indexes={"target": "(run, target)"})
 class Ticket:
     """One row per ticket received, up to eight from one connection."""
 
@@ -52,7 +54,7 @@ class Ticket:
     max_early_data: Doc[int, "The bytes of early data it allows."]
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@row_of("certificates", ["fingerprint"], order="fingerprint", placed=False, of_run=_SHOWN_TO_RUN)
 class StoredCertificate:
     """One row per leaf certificate, shared by all runs. Validity depends on the name, so probe rows hold it."""
 

@@ -6,15 +6,13 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from zerortt.errors import InputError
 from zerortt.store import plugintables
 from zerortt.store.connection import database_errors, open_for_reading
-from zerortt.store.schema import Column, PackedRow, Place, Table
+from zerortt.store.schema import Column, PackedRow, Place, R, Table
 from zerortt.store.tables import TABLES, Run, table_of
-
-R = TypeVar("R")
 
 DEFAULT_DB = Path("results/zerortt.db")
 
@@ -56,6 +54,13 @@ class StoreReader:
         with self._mutex, database_errors(self.path):
             return self._db.execute(query, parameters).fetchall()
 
+    def fetch_column(self, query: str, *parameters: object) -> list[Any]:
+        return [value for (value,) in self.fetch(query, *parameters)]
+
+    def fetch_int(self, query: str, *parameters: object) -> int:
+        """Return the one number that a query selects, such as a count. Null is 0."""
+        return int(self.fetch(query, *parameters)[0][0] or 0)
+
     def stream(self, query: str, parameters: Mapping[str, object]) -> Iterator[Any]:
         with database_errors(self.path):
             yield from self._db.execute(query, parameters)
@@ -84,10 +89,8 @@ class StoreReader:
         return sum(shared for shared, _ in pairs), sum(bool(shared or parted) for shared, parted in pairs)
 
     def runs(self) -> list[Run]:
-        table = TABLES["runs"]
-        names = [column.name for column in table.columns]
         with self._mutex:
-            return [Run(**dict(zip(names, row, strict=True))) for row in self.rows(table, None)]
+            return list(self.records(Run, None))
 
     def run_named(self, choice: str | int) -> Run:
         """Return the run with that number, or the latest with that name."""
@@ -115,11 +118,8 @@ class StoreReader:
         for doubt in chosen.doubts:
             _log.warning("do not trust run %d: %s", chosen.run, doubt)
         if untrustworthy := self.untrustworthy_rounds(chosen.run):
-            _log.warning(
-                "do not trust run %d in round %s: its controls failed, or its date was wrong",
-                chosen.run,
-                ", ".join(map(str, untrustworthy)),
-            )
+            message = "do not trust run %d in round %s: its controls failed, or its date was wrong"
+            _log.warning(message, chosen.run, ", ".join(map(str, untrustworthy)))
         if largest.targets > chosen.targets:
             message = "using run %d with %d targets, though run %d has %d: choose with --run"
             _log.warning(message, chosen.run, chosen.targets, largest.run, largest.targets)
@@ -128,13 +128,15 @@ class StoreReader:
         return chosen
 
     def untrustworthy_rounds(self, run: int) -> list[int]:
-        return [n for (n,) in self.fetch("SELECT round FROM rounds WHERE run = ? AND trustworthy = 0 ORDER BY 1", run)]
+        return self.fetch_column("SELECT round FROM rounds WHERE run = ? AND trustworthy = 0 ORDER BY 1", run)
 
-    def records(self, row: type[R], run: int) -> Iterator[R]:
+    def records(self, row: type[R], run: int | None) -> Iterator[R]:
         """Yield a run's rows of a table that is not about targets."""
         table = table_of(row)
-        names = [column.name for column in table.columns]
-        return (row(**dict(zip(names, values, strict=True))) for values in self.rows(table, run))
+        return (row(**values) for values in self.dicts(table, run, *table.positions))
+
+    def dicts(self, table: Table, run: int | None, *names: str) -> Iterator[dict[str, Any]]:
+        return (dict(zip(names, row, strict=True)) for row in self.rows(table, run, table.select(*names)))
 
     def rows(self, table: Table, run: int | None, columns: Sequence[Column] = ()) -> Iterator[list[Any]]:
         """Yield the decoded rows of one run, or of all runs."""
@@ -145,11 +147,8 @@ class StoreReader:
             return
         names = ", ".join(f'"{column.name}"' for column in columns)
         where = "" if run is None else f"WHERE {table.of_run}"
-        with database_errors(self.path):
-            for row in self._db.execute(
-                f"SELECT {names} FROM {table.name} {where} ORDER BY {table.order}", {"run": run}
-            ):
-                yield [column.decode(value) for column, value in zip(columns, row, strict=True)]
+        for row in self.stream(f"SELECT {names} FROM {table.name} {where} ORDER BY {table.order}", {"run": run}):
+            yield [column.decode(value) for column, value in zip(columns, row, strict=True)]
 
     def default_rows(self, table: Table, choice: str | int | None) -> Iterator[list[Any]]:
         """Yield the rows of the run that `choose_run` picks. Unless one is chosen, `runs` lists all runs."""
@@ -161,15 +160,13 @@ class StoreReader:
         return iter(())
 
     def distinct(self, table: Table, column: str, run: int) -> Iterator[Any]:
-        with database_errors(self.path):
-            for (value,) in self._db.execute(f'SELECT DISTINCT "{column}" FROM {table.name} WHERE run = ?', (run,)):
-                yield value
+        query = f'SELECT DISTINCT "{column}" FROM {table.name} WHERE run = :run'
+        return (value for (value,) in self.stream(query, {"run": run}))
 
     def has_rows(self, table: str, run: int) -> bool:
         return bool(self.fetch(f"SELECT 1 FROM {table} WHERE run = ? LIMIT 1", run))
 
     def status_counts(self, table: str, run: int) -> dict[str, int]:
         """Count a run's rows by status, the commonest first."""
-        return dict(
-            self.fetch(f"SELECT status, count(*) FROM {table} WHERE run = ? GROUP BY 1 ORDER BY 2 DESC, 1", run)
-        )
+        query = f"SELECT status, count(*) FROM {table} WHERE run = ? GROUP BY 1 ORDER BY 2 DESC, 1"
+        return dict(self.fetch(query, run))

@@ -121,7 +121,7 @@ def delete_targets(store: StoreWriter, targets: Iterable[TargetKey], has_opted_o
 
 def deleted_hosts(store: StoreWriter) -> list[str]:
     """Return the hosts of which `delete_targets` has left no target in any run."""
-    return [host for (host,) in store.fetch("SELECT host FROM _deleted EXCEPT SELECT host FROM hosts")]
+    return store.fetch_column("SELECT host FROM _deleted EXCEPT SELECT host FROM hosts")
 
 
 def delete_atlas_resolvers(store: StoreWriter, has_opted_out: HasOptedOut) -> None:

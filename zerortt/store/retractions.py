@@ -55,24 +55,13 @@ def tfo_answers(store: StoreWriter, run: int, round: int) -> dict[tuple[str | No
     A control host that gave none is included only if it is known to have TFO.
     """
     found: dict[tuple[str | None, int], list[TfoAnswer]] = {}
-    columns = "vantage, family, time, address"
-    rows = [
-        row
-        for table, kind in _TFO_ROWS.items()
-        if table != "groups"  # They repeat `traits`.
-        for row in store.fetch(
-            f"SELECT {columns}, coalesce({kind.with_cookie}, 0), 0 FROM {table} WHERE run = ? AND round = ?"
-            f" AND (({kind.with_cookie}) OR ({kind.without}))",
-            run,
-            round,
-        )
-    ]
-    controls = store.fetch(
-        f"SELECT {columns}, issued, expected, host, port FROM tfo_controls"
-        " WHERE run = ? AND issued NOTNULL AND time BETWEEN ? AND ?",
-        run,
-        *_time_of_round(store, run, round),
-    )
+    columns, rows = "vantage, family, time, address", []
+    for table, kind in _TFO_ROWS.items():
+        if table != "groups":  # They repeat `traits`.
+            where = f"run = ? AND round = ? AND (({kind.with_cookie}) OR ({kind.without}))"
+            rows += store.fetch(f"SELECT {columns}, {kind.with_cookie}, 0 FROM {table} WHERE {where}", run, round)
+    query = f"SELECT {columns}, issued, expected, host, port FROM tfo_controls WHERE run = ? AND issued NOTNULL"
+    controls = store.fetch(f"{query} AND time BETWEEN ? AND ?", run, *_time_of_round(store, run, round))
     has_given_cookie = cache(partial(_has_given_cookie, store))
     for vantage, family, time, address, issued, expected, host, port in controls:
         if issued or expected or has_given_cookie(host, port, family):
@@ -108,7 +97,7 @@ def retract_tfo(store: StoreWriter, run: int, round: int, span: Span, detail: st
         where = f"run = ? AND round = ? AND vantage IS ? AND family = ? AND time BETWEEN ? AND ? AND {kind.without}"
         values = {**dict.fromkeys(kind.nulls), **kind.values, "status": Status.LOCAL_ERROR.value, "detail": detail}
         changes = ", ".join(f'"{name}" = ?' for name in values)
-        targets |= {target for (target,) in store.fetch(f"SELECT target FROM {table} WHERE {where}", run, round, *span)}
+        targets |= set(store.fetch_column(f"SELECT target FROM {table} WHERE {where}", run, round, *span))
         store.fetch(f"UPDATE {table} SET {changes} WHERE {where}", *values.values(), run, round, *span)
     return targets
 
@@ -130,14 +119,13 @@ class AgedPresentation(NamedTuple):
 
 def aged_presentations(store: StoreWriter, run: int, mechanisms: Iterable[str]) -> Iterator[AgedPresentation]:
     """Yield the presentations that have a verdict or a retracted one, for each mechanism in the order of time."""
+    query = (
+        "SELECT rowid, target, mechanism, family, address, time - age_s, time, accepted, ended_together, role"
+        " FROM presentations WHERE run = ? AND mechanism = ? AND role != 'fresh'"
+        " AND (accepted NOTNULL OR ended_together) ORDER BY time"
+    )
     for mechanism in mechanisms:
-        for *values, accepted, retracted, role in store.fetch(
-            "SELECT rowid, target, mechanism, family, address, time - age_s, time, accepted, ended_together, role"
-            " FROM presentations WHERE run = ? AND mechanism = ? AND role != 'fresh'"
-            " AND (accepted NOTNULL OR ended_together) ORDER BY time",
-            run,
-            mechanism,
-        ):
+        for *values, accepted, retracted, role in store.fetch(query, run, mechanism):
             yield AgedPresentation._make([*values, bool(accepted), bool(retracted), role == "renewed"])
 
 

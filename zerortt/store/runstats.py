@@ -19,14 +19,12 @@ def outcomes(store: StoreReader, table: str, run: int, since: float, ignored_mec
     """Count the rows from that time on by status and detail, the commonest first."""
     mechanism = "mechanism" if ignored_mechanism and "mechanism" in store.table(table).positions else "''"
     query = f"SELECT status, detail, count(*) FROM {table} WHERE run = ? AND time >= ? AND {mechanism} IS NOT ?"
-    return [
-        Outcomes(*row) for row in store.fetch(f"{query} GROUP BY 1, 2 ORDER BY 3 DESC", run, since, ignored_mechanism)
-    ]
+    rows = store.fetch(f"{query} GROUP BY 1, 2 ORDER BY 3 DESC", run, since, ignored_mechanism)
+    return [Outcomes(*row) for row in rows]
 
 
 def latest_statuses(store: StoreReader, table: str, run: int, count: int) -> list[str]:
-    query = f"SELECT status FROM {table} WHERE run = ? ORDER BY time DESC LIMIT ?"
-    return [status for (status,) in store.fetch(query, run, count)]
+    return store.fetch_column(f"SELECT status FROM {table} WHERE run = ? ORDER BY time DESC LIMIT ?", run, count)
 
 
 def only_timeouts(store: StoreReader, run: int) -> bool:
@@ -45,16 +43,16 @@ def lately_reached(store: StoreReader, run: int, mechanisms: Sequence[str]) -> l
 
 
 def target_count(store: StoreReader, run: int) -> int:
-    return int(store.fetch("SELECT count(*) FROM hosts WHERE run = ?", run)[0][0])
+    return store.fetch_int("SELECT count(*) FROM hosts WHERE run = ?", run)
 
 
 def targets_without_rows(store: StoreReader, table: str, run: int) -> int:
     query = f"SELECT count(*) FROM hosts WHERE run = ?1 AND target NOT IN (SELECT target FROM {table} WHERE run = ?1)"
-    return int(store.fetch(query, run)[0][0])
+    return store.fetch_int(query, run)
 
 
 def targets_not_begun(store: StoreReader, run: int) -> int:
-    return int(store.fetch("SELECT count(*) FROM hosts WHERE run = ? AND round = 1 AND NOT done", run)[0][0])
+    return store.fetch_int("SELECT count(*) FROM hosts WHERE run = ? AND round = 1 AND NOT done", run)
 
 
 def targets_due(store: StoreReader, run: Run, now: float) -> tuple[int, float | None]:
@@ -91,4 +89,4 @@ def atlas_counts(store: StoreReader, run: int) -> Iterator[tuple[str, list[tuple
 
 
 def atlas_credits(store: StoreReader, run: int) -> int:
-    return int(store.fetch("SELECT total(credits) FROM atlas_measurements WHERE run = ? AND state = 'done'", run)[0][0])
+    return store.fetch_int("SELECT total(credits) FROM atlas_measurements WHERE run = ? AND state = 'done'", run)

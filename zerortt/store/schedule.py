@@ -120,15 +120,12 @@ class Schedule:
         return self._due_targets(f"{query} LIMIT {_PAGE}", self._run, now, *position)
 
     def next_due(self) -> float | None:
-        if self.postponed():
-            return self._started
-        return next_later_round(self._store, self._run)
+        return self._started if self.postponed() else next_later_round(self._store, self._run)
 
     def has_later_rounds(self) -> bool:
         """Whether any target is past its first round and has more to come."""
-        return bool(
-            self._store.fetch("SELECT 1 FROM hosts WHERE run = ? AND NOT done AND round > 1 LIMIT 1", self._run)
-        )
+        query = "SELECT 1 FROM hosts WHERE run = ? AND NOT done AND round > 1 LIMIT 1"
+        return bool(self._store.fetch(query, self._run))
 
     def latest_of(self, targets: Iterable[int], *, done: bool) -> list[DueTarget]:
         """Return those of the targets that are `done` with their last round, or the others with their next."""
@@ -139,9 +136,9 @@ class Schedule:
         """Return the finished rounds that have not been checked for faults of our path, and mark them as checked."""
         unchecked = "run = ? AND status != 'open' AND done AND path_checked IS NULL"
         with self._store.writing():
-            numbers = self._store.fetch(f"SELECT round FROM rounds WHERE {unchecked}", self._run)
+            numbers = self._store.fetch_column(f"SELECT round FROM rounds WHERE {unchecked}", self._run)
             self._store.fetch(f"UPDATE rounds SET path_checked = 1 WHERE {unchecked}", self._run)
-        return [number for (number,) in numbers]
+        return numbers
 
     def progress(self, rounds: int) -> tuple[int, int]:
         """Count the rounds of listed targets that are over, and all that are planned."""
@@ -196,11 +193,8 @@ class Schedule:
 
     def set_trustworthy(self, rounds: Iterable[int], trustworthy: bool) -> None:
         """Record a check of the control hosts. A round that has failed one check stays untrustworthy."""
-        with self._store.writing():
-            self._store.execute_many(
-                "UPDATE rounds SET trustworthy = coalesce(trustworthy, 1) AND ? WHERE run = ? AND round = ?",
-                ((trustworthy, self._run, number) for number in rounds),
-            )
+        query = "UPDATE rounds SET trustworthy = coalesce(trustworthy, 1) AND ? WHERE run = ? AND round = ?"
+        self._store.execute_many(query, ((trustworthy, self._run, number) for number in rounds))
 
     def renew_list(self, targets: Iterable[Target], round: int, due: float) -> int:
         """Make these the run's targets from `round` on, and return their number. Targets that leave keep their rows."""
@@ -226,9 +220,9 @@ class Schedule:
                 " FROM new WHERE target IS NULL",
             ):
                 store.execute_many(statement, [keys])
-            [(count,)] = store.fetch("SELECT count(*) FROM new")
+            count = store.fetch_int("SELECT count(*) FROM new")
             store.fetch("DROP TABLE new")
-        return int(count)
+        return count
 
     def _due_targets(self, query: str, *parameters: object) -> list[DueTarget]:
         return [

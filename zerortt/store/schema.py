@@ -3,15 +3,27 @@
 import json
 import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from enum import Enum, StrEnum
 from functools import cache, cached_property
 from operator import attrgetter
-from typing import Annotated, Any, NamedTuple, NewType, Union, get_args, get_origin, get_type_hints
+from typing import (
+    Annotated,
+    Any,
+    NamedTuple,
+    NewType,
+    TypeVar,
+    Union,
+    dataclass_transform,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
 
 from zerortt.errors import InputError
 from zerortt.model import Status
 
+R = TypeVar("R")
 Time = NewType("Time", float)
 
 
@@ -39,21 +51,14 @@ _KINDS: dict[object, Kind] = {
     list: Kind.LIST,
     Mapping: Kind.OBJECT,
 }
-_SQL = {
-    Kind.BOOL: "INTEGER",
-    Kind.INTEGER: "INTEGER",
-    Kind.REAL: "REAL",
-    Kind.TEXT: "TEXT",
-    Kind.BYTES: "BLOB",
-    Kind.TIME: "REAL",
-    Kind.LIST: "TEXT",
-    Kind.OBJECT: "TEXT",
-}
+_NOT_TEXT = {Kind.BOOL: "INTEGER", Kind.INTEGER: "INTEGER", Kind.REAL: "REAL", Kind.TIME: "REAL", Kind.BYTES: "BLOB"}
+_SQL = dict.fromkeys(Kind, "TEXT") | _NOT_TEXT
 # A plug-in's table is read without its code, so there the SQL type of each column also names its kind.
 PLUGIN_SQL = _SQL | {kind: f"{kind.upper()} {_SQL[kind]}" for kind in (Kind.BOOL, Kind.TIME, Kind.LIST, Kind.OBJECT)}
 
 # The key of a table that has one row for each target and round.
 PER_ROUND = ("run", "target", "round")
+BY_RANK = "rank, host, port, family, target, round, rowid"
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,8 +84,8 @@ class Column:
 def columns_of(row: Any) -> tuple[Column, ...]:
     """Return the columns of a dataclass. A field is `type`, `type | None`, or either in `Annotated[..., "meaning"]`."""
     hints, columns = get_type_hints(row, include_extras=True), []
-    for field in fields(row):
-        hint = hints[field.name]
+    for name in (each.name for each in fields(row)):
+        hint = hints[name]
         declared, doc = get_args(hint)[:2] if get_origin(hint) is Annotated else (hint, "")
         if get_origin(declared) in (Union, types.UnionType):
             declared, *others = (each for each in get_args(declared) if each is not types.NoneType)
@@ -89,8 +94,8 @@ def columns_of(row: Any) -> tuple[Column, ...]:
             declared = None
         is_enum = isinstance(declared, type) and issubclass(declared, Enum)
         if not (kind := Kind.TEXT if is_enum else _KINDS.get(get_origin(declared) or declared)):
-            raise InputError(f"the column {field.name} must be one of bool, int, float, str, bytes and tuple[str, ...]")
-        columns.append(Column(field.name, kind, doc, is_enum))
+            raise InputError(f"the column {name} must be one of bool, int, float, str, bytes and tuple[str, ...]")
+        columns.append(Column(name, kind, doc, is_enum))
     return tuple(columns)
 
 
@@ -129,15 +134,16 @@ class Table:
 
     A `placed` table has the columns of `Place` around its own. `of_run` is the SQL that selects the rows of `:run`.
     A table that is `packed_in` another is not stored: a function makes its rows from each row of the other.
+    `indexes` maps the ending of each further index's name to its SQL.
     """
 
     name: str
     row: type
     key: Sequence[str] = ()
-    order: str = "rank, host, port, family, target, round, rowid"
+    order: str = BY_RANK
     placed: bool = True
     of_run: str = "run = :run"
-    indexes: Sequence[str] = ()
+    indexes: Mapping[str, str] = field(default_factory=dict)
     packed_in: tuple[str, Callable[[Sequence[Any]], Iterator[list[Any]]]] | None = None
     plugin_columns: tuple[Column, ...] = ()
 
@@ -173,7 +179,7 @@ class Table:
         return (
             f"CREATE TABLE IF NOT EXISTS {self.name} ({', '.join(map(self.definition, self.columns))})",
             f"CREATE {index} ON {self.name} ({', '.join(self.key or ['run'])})",
-            *(f"CREATE INDEX IF NOT EXISTS {index}" for index in self.indexes),
+            *(f"CREATE INDEX IF NOT EXISTS {self.name}_{end} ON {self.name} {on}" for end, on in self.indexes.items()),
         )
 
     @cached_property
@@ -205,6 +211,25 @@ class Table:
     def _encoding(self) -> tuple[Callable[[object], Any], list[tuple[int, Column]]]:
         special = [(at, c) for at, c in enumerate(self.own_columns) if c.is_enum or c.kind in (Kind.LIST, Kind.OBJECT)]
         return attrgetter(*(column.name for column in self.own_columns)), special
+
+
+DECLARED: dict[str, Table] = {}
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True)
+def row_of(name: str, key: Sequence[str] = (), **settings: Any) -> Callable[[type[R]], type[R]]:
+    """Make a class a frozen dataclass, and add to `DECLARED` the built-in table of its rows. `settings` go to `Table`.
+
+    By default, a row with a `run` field of its own is not `placed`, and is read in the order in which it was stored.
+    """
+
+    def declare(row: type[R]) -> type[R]:
+        row = dataclass(frozen=True, slots=True, kw_only=True)(row)
+        defaults = {"placed": False, "order": "rowid"} if hasattr(row, "run") else {}
+        DECLARED[name] = Table(name, row, key, **defaults | settings)
+        return row
+
+    return declare
 
 
 @cache

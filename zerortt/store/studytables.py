@@ -1,16 +1,16 @@
 """The rows of the studies other than `scan`, and of every study's rounds."""
 
-from dataclasses import dataclass
 from typing import Annotated as Doc
 
 from zerortt.store.probetables import POOL_SEEN
-from zerortt.store.schema import Row, Time
+from zerortt.store.schema import PER_ROUND, Row, Time, row_of
 
 # The roles of a presentation.
 FRESH, AGED, RENEWED = "fresh", "aged", "renewed"
+_PER_MECHANISM = ("run", "target", "mechanism")
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@row_of("rounds", ["run", "round"], order="round")
 class Round:
     """One row per round that has begun or was missed. A lifetime study's round k + 1 is its k-th delay."""
 
@@ -28,17 +28,7 @@ class Round:
     wrong_date: Doc[bool | None, "True if it ran under a wrong date. No conclusion is drawn from its times."] = None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Clock:
-    """How a run's clock was set at its latest tick, so that the next one notices if the date has jumped."""
-
-    run: Doc[int, "The run's number."]
-    boot: Doc[str | None, "The identifier of the machine's boot."]
-    offset_s: Doc[float, "The run's time less the time since that boot."]
-    unproven_since: Doc[Time | None, "When the run took this setting from the date after a reboot."]
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
+@row_of("lists", ["run", "round"], order="round")
 class RoundList:
     """For a campaign that refreshes its list: one row for each list, which holds until the next row's round."""
 
@@ -51,7 +41,17 @@ class RoundList:
     targets: Doc[int, "How many targets it gave. In `runs` that counts those of all lists."]
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@row_of("clocks", ["run"], order="run")
+class Clock:
+    """How a run's clock was set at its latest tick, so that the next one notices if the date has jumped."""
+
+    run: Doc[int, "The run's number."]
+    boot: Doc[str | None, "The identifier of the machine's boot."]
+    offset_s: Doc[float, "The run's time less the time since that boot."]
+    unproven_since: Doc[Time | None, "When the run took this setting from the date after a reboot."]
+
+
+@row_of("tfo_controls")
 class TfoControl(Row):
     """One row each time that a control host was asked for a cookie, to see whether our path carries the option."""
 
@@ -59,7 +59,25 @@ class TfoControl(Row):
     expected: Doc[bool, "Whether `--tfo-controls` names the host."]
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@row_of("navigations", [*PER_ROUND, "quic", "repeat"])
+class Navigation(Row):
+    """One row per load of `crawl --timing`. Times are the document's Navigation Timing, since the navigation began."""
+
+    quic: Doc[bool, "Whether the browser was made to use QUIC, or kept from it."]
+    repeat: Doc[int, "Counted from 1."]
+    protocol: Doc[str | None, "`nextHopProtocol`."] = None
+    http_status: Doc[int | None, "`responseStatus`."] = None
+    lookup_end_ms: Doc[float | None, "`domainLookupEnd`."] = None
+    connect_start_ms: Doc[float | None, "`connectStart`."] = None
+    connect_end_ms: Doc[float | None, "`connectEnd`."] = None
+    request_start_ms: Doc[float | None, "`requestStart`."] = None
+    response_start_ms: Doc[float | None, "`responseStart`."] = None
+    response_end_ms: Doc[float | None, "`responseEnd`."] = None
+    transfer_bytes: Doc[int | None, "`transferSize`."] = None
+    browser: Doc[str | None, "Its name and version."] = None
+
+
+@row_of("churn", [*PER_ROUND, "mechanism"])
 class ChurnRound(Row):
     """One row per target, round and mechanism."""
 
@@ -68,7 +86,7 @@ class ChurnRound(Row):
     issued: Doc[bool | None, "Whether a credential was issued."] = None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@row_of("churn_hosts", _PER_MECHANISM)
 class ChurnHost(Row):
     """Derived from `churn`, one row per target and mechanism."""
 
@@ -80,7 +98,7 @@ class ChurnHost(Row):
     support_varies: Doc[bool | None, "Whether the verdicts differ."]
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@row_of("presentations", indexes={"target": "(run, target)"})
 class Presentation(Row):
     """What `lifetime` and `rotation` observed, one row per credential tried and one for the fresh ones together."""
 
@@ -97,7 +115,7 @@ class Presentation(Row):
     ended_together: Doc[bool | None, "True where a refusal is null because our public address may have changed."] = None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@row_of("lifetimes", _PER_MECHANISM, indexes={"host": "(host)"})
 class LifetimeInterval(Row):
     """Derived from `presentations`, one row per target and mechanism. The lifetime lies between the two ages."""
 
@@ -113,7 +131,7 @@ class LifetimeInterval(Row):
     method: Doc[str, "`ladder` or `replay`."]
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@row_of("keys", indexes={"target": "(run, target)"})
 class KeySpan(Row):
     """Derived from `tickets`, one row per key; or one without a name, whose `detail` says why."""
 
@@ -133,7 +151,7 @@ class KeySpan(Row):
     lifetime_refused_s: Doc[float | None, "From the same run: at this age its tickets were refused."] = None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@row_of("traits", _PER_MECHANISM)
 class Trait(Row):
     """What makes hosts candidates for sharing, one row per target and mechanism."""
 
@@ -149,7 +167,7 @@ class Trait(Row):
     quic_name: Doc[str | None, "The name that led there, if it is not the host's."] = None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@row_of("pairs")
 class PairTest(Row):
     """One row per credential of `issuer` that was presented to `host`, under the latter's name."""
 
@@ -165,7 +183,7 @@ class PairTest(Row):
     connections: Doc[int, "All that the test made to `host`."] = 0
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@row_of("groups", _PER_MECHANISM)
 class Grouped(Row):
     """Derived from `pairs`, one row per target and mechanism."""
 
@@ -174,21 +192,3 @@ class Grouped(Row):
     size: Doc[int | None, "The distinct hosts in that group."] = None
     resolved: Doc[bool | None, "Whether the group was told apart from all its candidates."] = None
     honours_own: Doc[bool | None, "A host that does not is a group of its own."] = None
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Navigation(Row):
-    """One row per load of `crawl --timing`. Times are the document's Navigation Timing, since the navigation began."""
-
-    quic: Doc[bool, "Whether the browser was made to use QUIC, or kept from it."]
-    repeat: Doc[int, "Counted from 1."]
-    protocol: Doc[str | None, "`nextHopProtocol`."] = None
-    http_status: Doc[int | None, "`responseStatus`."] = None
-    lookup_end_ms: Doc[float | None, "`domainLookupEnd`."] = None
-    connect_start_ms: Doc[float | None, "`connectStart`."] = None
-    connect_end_ms: Doc[float | None, "`connectEnd`."] = None
-    request_start_ms: Doc[float | None, "`requestStart`."] = None
-    response_start_ms: Doc[float | None, "`responseStart`."] = None
-    response_end_ms: Doc[float | None, "`responseEnd`."] = None
-    transfer_bytes: Doc[int | None, "`transferSize`."] = None
-    browser: Doc[str | None, "Its name and version."] = None

@@ -1,4 +1,4 @@
-"""The register of all built-in tables, and the rows of `runs` and `hosts`.
+"""All built-in tables by name, and the rows of `runs` and `hosts`.
 
 Released tables only grow: add a column or a table and raise `VERSION`, and older files migrate by themselves.
 """
@@ -9,16 +9,15 @@ from functools import cache
 from typing import Annotated as Doc
 from typing import Any
 
-from zerortt.errors import InputError
 from zerortt.model import Ranking
 from zerortt.plugins import built_in_probes
 from zerortt.store import atlastables, imported, probetables, studytables, testbedtables, trackingtables
-from zerortt.store.schema import PER_ROUND, PackedRow, Place, Table, Time
+from zerortt.store.schema import BY_RANK, DECLARED, PackedRow, Place, Table, Time, row_of
 
 VERSION = 2
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@row_of("runs", ["run"], order="run")
 class Run:
     """One row per run: what was asked, from where, and with which list."""
 
@@ -51,9 +50,7 @@ class Run:
     list_round: Doc[int | None, "The latest round for which the list was refreshed."] = None
     notes: Doc[tuple[str, ...], "Changes of options, and what went wrong on the way."] = ()
     doubts: Doc[tuple[str, ...], "Reasons to distrust it as a whole. Those about single rounds are in `rounds`."] = ()
-    rule_changed: Doc[Time | None, "When `--tries` changed. Verdicts from before do not compare with later ones."] = (
-        None
-    )
+    rule_changed: Doc[Time | None, "When `--tries` changed. Earlier verdicts do not compare with later ones."] = None
 
     @property
     def shards(self) -> str | None:
@@ -64,7 +61,18 @@ class Run:
         return f"{len(self.parts)} of {shard[1]} shards" if self.parts else f"shard {shard[0]}/{shard[1]}"
 
 
-@dataclass(frozen=True, slots=True)
+@row_of(
+    "hosts",
+    ["run", "target"],
+    order=BY_RANK,
+    indexes={
+        "due": "(run, due, target) WHERE NOT done",
+        "lapsed": "(run, lapsed_at) WHERE lapsed_at NOTNULL",
+        "round": "(run, round) WHERE NOT done",
+        "postponed": "(run, postponed, target) WHERE postponed NOTNULL",
+        "further": "(run, listed_target, address) WHERE listed_target NOTNULL",
+    },
+)
 class Listed:
     """One row per target."""
 
@@ -82,13 +90,9 @@ class Listed:
     issuer_name: Doc[str | None, "The name under which that round must meet it."] = None
     postponed: Doc[str | None, "Why that round waits for the others: `crowded` or `second pass`."] = None
     second_pass_address: Doc[str | None, "The address that answered the first pass, to which the second keeps."] = None
-    listed_target: Doc[int | None, "For a further address under `--all-addresses`: the target whose name had it."] = (
-        None
-    )
+    listed_target: Doc[int | None, "Under `--all-addresses`: the target whose name had this further address."] = None
     resolved_round: Doc[int | None, "The latest round in which that name had it."] = None
-    lapsed_round: Doc[int | None, "The first of its latest series of rounds missed because their time had passed."] = (
-        None
-    )
+    lapsed_round: Doc[int | None, "The first of its latest series of rounds missed for being overdue."] = None
     lapsed_until: Doc[int | None, "The last round of that series."] = None
     lapsed_due: Doc[Time | None, "When `lapsed_round` was due."] = None
     lapsed_at: Doc[Time | None, "When they were found missed. A tick at an earlier time opens them again."] = None
@@ -102,91 +106,11 @@ class Observation:
     row: object
 
 
-_WITH_CERTIFICATES = ("tls12", "tls13", "quic", "resolver", "traits")
-
-
-def _by_target(table: str) -> tuple[str]:
-    return (f"{table}_target ON {table} (run, target)",)
-
-
-_DECLARED_HERE = {
-    table.name: table
-    for table in (
-        Table("runs", Run, ["run"], "run", placed=False),
-        Table(
-            "hosts",
-            Listed,
-            ("run", "target"),
-            placed=False,
-            indexes=(
-                "hosts_due ON hosts (run, due, target) WHERE NOT done",
-                "hosts_lapsed ON hosts (run, lapsed_at) WHERE lapsed_at NOTNULL",
-                "hosts_round ON hosts (run, round) WHERE NOT done",
-                "hosts_postponed ON hosts (run, postponed, target) WHERE postponed NOTNULL",
-                "hosts_further ON hosts (run, listed_target, address) WHERE listed_target NOTNULL",
-            ),
-        ),
-        Table("rounds", studytables.Round, ("run", "round"), "round", placed=False),
-        Table("lists", studytables.RoundList, ("run", "round"), "round", placed=False),
-        Table("clocks", studytables.Clock, ["run"], "run", placed=False),
-        Table("tfo_controls", studytables.TfoControl),
-        Table("attempts", probetables.Attempt, order="time"),
-        Table("navigations", studytables.Navigation, (*PER_ROUND, "quic", "repeat")),
-        Table("tickets", probetables.Ticket, order="rank, target, rowid", indexes=_by_target("tickets")),
-        Table("churn", studytables.ChurnRound, (*PER_ROUND, "mechanism")),
-        Table("churn_hosts", studytables.ChurnHost, ("run", "target", "mechanism")),
-        Table("presentations", studytables.Presentation, indexes=_by_target("presentations")),
-        Table(
-            "lifetimes",
-            studytables.LifetimeInterval,
-            ("run", "target", "mechanism"),
-            indexes=("lifetimes_host ON lifetimes (host)",),
-        ),
-        Table("keys", studytables.KeySpan, indexes=_by_target("keys")),
-        Table("traits", studytables.Trait, ("run", "target", "mechanism")),
-        Table("pairs", studytables.PairTest),
-        Table("groups", studytables.Grouped, ("run", "target", "mechanism")),
-        Table("pages", imported.Page, ("run", "page"), "rank, page", placed=False),
-        Table("page_hosts", imported.PageHost, ("run", "page", "node"), "page, node", placed=False),
-        Table("traces", imported.Trace, order="rowid", placed=False),
-        Table("visits", imported.TraceVisit, placed=False, packed_in=("traces", imported.unpack_trace)),
-        Table("https_share", imported.HttpsShare, order="time, client", placed=False),
-        Table("resolver_rtts", atlastables.ResolverRtt, order="probe_id, rowid", placed=False),
-        Table("server_rtts", atlastables.ServerRtt, order="probe_id, resolver", placed=False),
-        Table("atlas_failures", atlastables.AtlasFailure, order="probe_id, rowid", placed=False),
-        Table("atlas_probes", atlastables.AtlasProbe, ("run", "probe_id"), "probe_id", placed=False),
-        Table("atlas_measurements", atlastables.AtlasMeasurement, ("run", "description"), "rowid", placed=False),
-        Table("links", trackingtables.Link, ("run", "chain"), "chain", placed=False),
-        Table("sightings", trackingtables.Sighting, order="rowid", placed=False),
-        Table("server_configs", trackingtables.ServerConfigSpan, order="rowid", placed=False),
-        Table("browser_tests", trackingtables.BrowserTest, order="rowid", placed=False),
-        Table("browser_connections", trackingtables.BrowserConnection, order="rowid", placed=False),
-        Table("findings", trackingtables.Finding),
-        Table("calibrations", testbedtables.Calibration, order="rowid", placed=False),
-        Table("handshakes", testbedtables.Handshake, order="rowid", placed=False),
-        Table("transfers", testbedtables.Transfer, order="rowid", placed=False),
-        Table("lookups", testbedtables.Lookup, order="rowid", placed=False),
-        Table("proposals", testbedtables.Trial, order="rowid", placed=False),
-        Table("page_times", testbedtables.PageLoad, order="rowid", placed=False),
-        Table(
-            "certificates",
-            probetables.StoredCertificate,
-            ["fingerprint"],
-            "fingerprint",
-            placed=False,
-            of_run=" OR ".join(
-                f"fingerprint IN (SELECT certificate FROM {name} WHERE run = :run)" for name in _WITH_CERTIFICATES
-            ),
-        ),
-    )
-}
-
-
 class _Tables(Mapping[str, Table]):
     """The built-in tables by name. Each probe declares its own, so the probes are imported when one is first needed."""
 
     def __getitem__(self, name: str) -> Table:
-        return _DECLARED_HERE.get(name) or _all_tables()[name]
+        return DECLARED.get(name) or _all_tables()[name]
 
     def __iter__(self) -> Iterator[str]:
         return iter(_all_tables())
@@ -201,8 +125,12 @@ ATTEMPTS = TABLES["attempts"]
 
 @cache
 def _all_tables() -> dict[str, Table]:
-    first = {name: _DECLARED_HERE[name] for name in ("runs", "hosts", "attempts")}
-    return first | {name: probe.table for name, probe in built_in_probes().items()} | _DECLARED_HERE
+    """Return the tables in the manual's order, which must not depend on which module was imported first."""
+    tables = [DECLARED[name] for name in ("runs", "hosts", "attempts")]
+    tables += (probe.table for probe in built_in_probes().values())
+    for module in (studytables, imported, atlastables, trackingtables, testbedtables, probetables):
+        tables += (table for table in DECLARED.values() if table.row.__module__ == module.__name__)
+    return {table.name: table for table in tables} | DECLARED
 
 
 @cache
@@ -212,18 +140,6 @@ def _tables_by_row() -> dict[type, Table]:
 
 def table_of(row: type) -> Table:
     return _tables_by_row()[row]
-
-
-def table_named(name: str) -> Table:
-    if name not in TABLES:
-        raise InputError(f"there is no table {name!r}: choose from {', '.join(TABLES)}")
-    return TABLES[name]
-
-
-def __getattr__(name: str) -> list[Table]:
-    if name != "STORED":
-        raise AttributeError(name)
-    return [table for table in TABLES.values() if not table.packed_in]
 
 
 def packed(row: object, place: Place | None = None, time: float | None = None) -> PackedRow:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated as Doc
 
-from zerortt.store.schema import Row, Time
+from zerortt.store.schema import Row, Time, row_of
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -17,7 +17,7 @@ class _OnLink(Row):
     loss_pct: Doc[float, "Frames dropped in each direction."]
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@row_of("calibrations")
 class Calibration(_OnLink):
     """One row per measurement of the testbed's link, taken before loss is switched on."""
 
@@ -47,24 +47,31 @@ class Sample(_OnLink):
     server_cpu_ms: Doc[float | None, "The server process's."] = None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@row_of("handshakes")
 class Handshake(Sample):
     """One row per sample of `testbed handshakes`. Only those with the status `ok` have times."""
 
     expected_round_trips: Doc[float, "To the first byte, by the protocol's specification."]
-    round_trips: Doc[
-        int | None, "Counted from the frames; null below an RTT of 5 ms, and by way of the halfway host."
-    ] = None
+    round_trips: Doc[int | None, "Counted from frames; null below an RTT of 5 ms, and via the halfway host."] = None
     bytes_up: Doc[int | None, "In the client's Ethernet frames up to the end of the answer."] = None
     bytes_down: Doc[int | None, "In the server's."] = None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@row_of("transfers")
+class Transfer(Sample):
+    """One row per sample of `testbed transfer`. Only those with the status `ok` have times, and the right checksum."""
+
+    size_bytes: Doc[int, "What was asked for."]
+    lost_bytes: Doc[int | None, "What DTLS did not deliver."] = None
+    cpu_limited: Doc[bool | None, "Whether a process, not the link, set the pace."] = None
+
+
+@row_of("lookups")
 class Lookup(Handshake):
     """One row per sample of `testbed dns`. Only those with the status `ok` have times."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@row_of("proposals")
 class Trial(Handshake):
     """One row per sample of `testbed proposals`. Only those with the status `ok` have times."""
 
@@ -74,16 +81,7 @@ class Trial(Handshake):
     queries: Doc[int | None, "DNS queries that the client sent while the clock ran."] = None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Transfer(Sample):
-    """One row per sample of `testbed transfer`. Only those with the status `ok` have times, and the right checksum."""
-
-    size_bytes: Doc[int, "What was asked for."]
-    lost_bytes: Doc[int | None, "What DTLS did not deliver."] = None
-    cpu_limited: Doc[bool | None, "Whether a process, not the link, set the pace."] = None
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
+@row_of("page_times")
 class PageLoad(Transfer):
     """One row per sample of `testbed pageload`. Times count from the start of the lookup, and are of the page."""
 

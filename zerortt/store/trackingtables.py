@@ -1,12 +1,11 @@
 """The rows that say who can track whom: of captures, browsers and audits."""
 
-from dataclasses import dataclass
 from typing import Annotated as Doc
 
-from zerortt.store.schema import Row, Time
+from zerortt.store.schema import Row, Time, row_of
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@row_of("links", ["run", "chain"], order="chain")
 class Link:
     """One row per chain of connections that an observer of a capture can link."""
 
@@ -22,7 +21,7 @@ class Link:
     names: Doc[tuple[str, ...], "The first ten server names, as pseudonyms unless `--keep-names`."]
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@row_of("sightings")
 class Sighting:
     """One row per credential and connection in a capture. Of IDs that clients sent, only those that link."""
 
@@ -40,7 +39,7 @@ class Sighting:
     name: Doc[str | None, "The server name in the hello; likewise."]
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@row_of("server_configs")
 class ServerConfigSpan:
     """One row per Google QUIC server config and server in a capture."""
 
@@ -54,7 +53,7 @@ class ServerConfigSpan:
     turnover_s: Doc[float | None, "From its first sight to that of the server's next config."]
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@row_of("browser_tests")
 class BrowserTest:
     """One row per browser, mechanism and scenario."""
 
@@ -70,7 +69,7 @@ class BrowserTest:
     flags: Doc[tuple[str, ...], "Each setting that departs from the browser's defaults."] = ()
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@row_of("browser_connections")
 class BrowserConnection:
     """One row per connection that the observing server saw."""
 
@@ -85,7 +84,7 @@ class BrowserConnection:
     linked_to: Doc[int | None, "The first connection that the credential it presented was issued or seen in."]
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@row_of("findings")
 class Finding(Row):
     """One row per finding of an audit, or one without a finding for a target that has none."""
 

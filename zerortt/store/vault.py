@@ -66,9 +66,8 @@ class Vault:
         if not self.path.exists() or not self.path.stat().st_size:
             return False
         with self._mutex, database_errors(self.path):
-            return bool(
-                self._open().execute("SELECT 1 FROM runs WHERE run IN (?, ?)", (self._run, _ANY_RUN)).fetchone()
-            )
+            runs = self._open().execute("SELECT run FROM runs").fetchall()
+        return (self._run,) in runs or (_ANY_RUN,) in runs
 
     def require(self) -> None:
         """Raise `InputError` unless the run's credentials are there, now and whenever they are used from now on."""
@@ -83,10 +82,7 @@ class Vault:
             self._db = None
 
     def put(self, changes: Sequence[tuple[int, Sequence[StoredCredential], Sequence[str]]]) -> None:
-        """Store credentials.
-
-        Each change is a target, its new credentials, and the mechanisms whose old ones to delete.
-        """
+        """Apply changes: each is a target, its new credentials, and the mechanisms whose old ones to delete."""
         if not any(held or (dropped and self._exists()) for _, held, dropped in changes):
             return
         with self._writing() as db:
@@ -149,21 +145,20 @@ class Vault:
 
     def shift_issue_times(self, by_s: float) -> None:
         """Keep the credentials' ages true when the run's clock is moved."""
-        if self._exists():
-            with self._writing() as db:
-                db.execute("UPDATE held SET issued_at = issued_at + ? WHERE run = ?", (by_s, self._run))
+        self._change("UPDATE held SET issued_at = issued_at + ? WHERE run = ?", by_s, self._run)
 
     def drop_issued_since(self, moment: float) -> None:
         """Drop the credentials whose time of issue was taken from a wrong date."""
-        if self._exists():
-            with self._writing() as db:
-                db.execute("DELETE FROM held WHERE run = ? AND issued_at >= ?", (self._run, moment))
+        self._change("DELETE FROM held WHERE run = ? AND issued_at >= ?", self._run, moment)
 
     def empty(self) -> None:
         """Drop the run's credentials, and overwrite the space that they took."""
+        self._change("DELETE FROM held WHERE run = ?", self._run)
+
+    def _change(self, statement: str, *parameters: object) -> None:
         if self._exists():
             with self._writing() as db:
-                db.execute("DELETE FROM held WHERE run = ?", (self._run,))
+                db.execute(statement, parameters)
 
     def _exists(self) -> bool:
         """Whether the file is there. One that was moved away is closed, so that nothing more is written to it."""

@@ -15,7 +15,7 @@ from zerortt.store.connection import database_errors, open_for_writing, transact
 from zerortt.store.probetables import PENDING
 from zerortt.store.reader import StoreReader
 from zerortt.store.schema import PackedRow, Table
-from zerortt.store.tables import TABLES, Listed, Observation, Run, packed, table_of
+from zerortt.store.tables import TABLES, Observation, Run, packed, table_of
 
 _ROWS_PER_STATEMENT = (64, 16, 4, 1)
 
@@ -32,18 +32,20 @@ class StoreWriter(StoreReader):
             plugintables.add(self._db, table)
 
     def create_run(self, run: Run, targets: Iterable[Target]) -> Run:
-        hosts, runs = TABLES["hosts"], TABLES["runs"]
+        insert = (
+            "INSERT OR IGNORE INTO hosts (run, target, rank, host, port, address, family, done, round)"
+            " VALUES (?, ?, ?, ?, ?, ?, ?, 0, 1)"
+        )
         with self.writing():
-            [(number,)] = self.fetch("SELECT coalesce(max(run), 0) + 1 FROM runs")
-            listed = (Listed(t.rank, t.host, t.port, t.address, t.family, number, t.id) for t in targets)
-            run = replace(run, run=number, targets=self.execute_many(hosts.insert, map(hosts.values, listed)))
-            self._db.execute(runs.insert, runs.values(run))
+            number = self.fetch_int("SELECT max(run) FROM runs") + 1
+            rows = ((number, t.id, t.rank, t.host, t.port, t.address, t.family) for t in targets)
+            run = replace(run, run=number, targets=self.execute_many(insert, rows))
+            self.add([run])
         return run
 
     def update_run(self, run: Run) -> None:
         runs = TABLES["runs"]
-        with self.writing():
-            self._db.execute(runs.insert.replace("OR IGNORE", "OR REPLACE"), runs.values(run))
+        self.execute_many(runs.insert.replace("OR IGNORE", "OR REPLACE"), [runs.values(run)])
 
     def insert(self, observations: Sequence[Observation]) -> None:
         self.insert_packed(packed(observation.row, observation.place) for observation in observations)
@@ -59,14 +61,13 @@ class StoreWriter(StoreReader):
     def add_pending(self, attempts: Sequence[PackedRow]) -> range:
         """Store the attempts that announce connections to come, and return their row IDs."""
         with self.writing():
-            [(last,)] = self.fetch("SELECT coalesce(max(rowid), 0) FROM attempts")
+            last = self.fetch_int("SELECT max(rowid) FROM attempts")
             self.insert_packed(attempts)
         return range(last + 1, last + 1 + len(attempts))
 
     def delete_pending(self, run: int, row_ids: Sequence[int]) -> None:
         query = "DELETE FROM attempts WHERE rowid IN (SELECT value FROM json_each(?)) AND +run = ? AND verb = ?"
-        with self.writing():
-            self.fetch(query, json.dumps(row_ids), run, PENDING)
+        self.execute_many(query, [(json.dumps(row_ids), run, PENDING)])
 
     def _insert_many(self, insert: str, rows: Sequence[Sequence[Any]]) -> None:
         """Insert many rows with each statement, because a statement releases the GIL and must then win it back."""

@@ -1,7 +1,8 @@
-"""Choosing an earlier run's targets by their results: `tfo.supported`, `tls13.ticket_hint_s > 3600`."""
+"""Choosing hosts from an earlier run: by conditions on their results, or as those of stored page loads."""
 
 import difflib
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from zerortt.errors import InputError
@@ -13,11 +14,13 @@ from zerortt.store.tables import TABLES, Run
 _CONDITION = re.compile(r"(?P<negated>not\s+)?(?P<name>[\w.]+)\s*(?:(?P<sign>[<>!=]=|[<>=])\s*(?P<value>\S.*))?", re.I)
 _WORDS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
+Listener = tuple[str, int]
+
 
 def entries_where(store: StoreReader, run: Run, conditions: Sequence[str]) -> Iterator[Entry]:
-    """Yield the run's listed hosts that meet all conditions. A null meets only `= null`.
+    """Yield the run's listed hosts that meet all conditions, such as `tfo.supported` or `tls13.ticket_hint_s > 3600`.
 
-    A name is chosen if any one of its addresses meets them.
+    A null meets only `= null`. A name is chosen if any one of its addresses meets them.
     """
     parts = [part for condition in conditions for part in re.split(r"\s+and\s+", condition.strip(), flags=re.I)]
     clauses = [_clause(store, part, run) for part in parts]
@@ -65,3 +68,22 @@ def _value(word: str, column: Column, text: str) -> object:
         return bytes.fromhex(word) if column.kind == Kind.BYTES else word
     except (KeyError, ValueError):
         raise InputError(f"--where {text!r}: {word!r} does not fit a column of type {column.kind}") from None
+
+
+def pages_run(store: StoreReader, choice: str | None) -> Run:
+    if not (run := store.choose_run("pages", choice)):
+        whose = f"run {choice}" if choice else str(store.path)
+        raise InputError(f"{whose} holds no page loads: run zerortt crawl LIST or zerortt import pages FILE first")
+    return run
+
+
+def hosts_by_page(store: StoreReader, run: int) -> dict[tuple[int, str], list[Listener]]:
+    """Return the TLS hosts of each successful load, keyed by its number and site, the best-ranked load first."""
+    query = (
+        "SELECT page, pages.site, host, port FROM pages JOIN page_hosts USING (run, page)"
+        " WHERE run = ? AND status = 'ok' AND tls AND answered ORDER BY rank, page, node"
+    )
+    found = defaultdict(list)
+    for page, site, host, port in store.fetch(query, run):
+        found[page, site].append((host, port))
+    return found
