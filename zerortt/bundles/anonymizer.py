@@ -23,17 +23,8 @@ _FILE_OPTIONS = (
     *("cluster_ca", "cluster_cert", "cluster_key"),
 )
 _PROSE_COLUMNS = ("detail", "evidence", "flags")
-_TARGET_COLUMNS = (
-    "host",
-    "name",
-    "address",
-    "quic_address",
-    "site",
-    "owner",
-    "zone",
-    "name_server",
-    "name_server_address",
-)
+_NAME_COLUMNS = ("host", "name", "site", "owner", "zone", "name_server")
+_ADDRESS_COLUMNS = ("address", "quic_address", "name_server_address")
 _MEASUREMENT_ID = re.compile(r"(?<![^\W_])(?:(?<=measurement.)[0-9]{1,12}|[0-9]{7,12})(?![^\W_])")
 
 
@@ -151,14 +142,12 @@ class Anonymizer:
         store = self._store
         words = {*map(str, self._identity.addresses), *self._identity.names}
         for table in store.stored_tables:
-            for name in (
-                name for name in _known_columns(table) if name in (*_PROSE_COLUMNS, "lists", "notes", "doubts")
-            ):
+            for name in {*_PROSE_COLUMNS, "lists", "notes", "doubts"}.intersection(_known_columns(table)):
                 for (text,) in distinct_rows(store, table, [name]):
                     words |= words_in(text or "")
         found: set[str] = set()
         for table in (table for table in store.stored_tables if table.placed or table.name in ("hosts", "page_hosts")):
-            names = [name for name in _known_columns(table) if name in _TARGET_COLUMNS]
+            names = [name for name in _known_columns(table) if name in _NAME_COLUMNS + _ADDRESS_COLUMNS]
             for row in distinct_rows(store, table, names, Scope.TARGETS if table.placed else Scope.ALL):
                 found.update(words.intersection(row))
         return found

@@ -112,11 +112,8 @@ class Scrubber:
     def addresses(self, text: str, *, keep_targets: bool = False) -> str:
         def replaced(found: re.Match[str]) -> str:
             address, rest = _leading_address(found[0])
-            if not address or (
-                keep_targets and str(address) in self._targets and address not in self._identity.addresses
-            ):
-                return found[0]
-            return f"{self._pseudonyms.address(address)}{rest}"
+            is_kept = keep_targets and str(address) in self._targets and address not in self._identity.addresses
+            return found[0] if not address or is_kept else f"{self._pseudonyms.address(address)}{rest}"
 
         return _ADDRESS.sub(replaced, text)
 

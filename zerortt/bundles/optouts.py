@@ -44,13 +44,8 @@ class OptOutRemover:
             return Counter()
         store = self._store
         chains = distinct_rows(store, store.table("dns"), ("host", "owner", "aliases"))
-        self._add_aliases(
-            [
-                host
-                for host, owner, aliases in chains
-                if any(map(self._has_opted_out, [owner or "", *_NAME_OR_ADDRESS.findall(aliases or "")]))
-            ]
-        )
+        names = ((host, [owner or "", *_NAME_OR_ADDRESS.findall(aliases or "")]) for host, owner, aliases in chains)
+        self._add_aliases([host for host, chain in names if any(map(self._has_opted_out, chain))])
         deleted = redaction.delete_targets(store, self._refused_targets, self._has_opted_out)
         self._add_aliases(redaction.deleted_hosts(store))
         redaction.delete_atlas_resolvers(store, self._has_opted_out)

@@ -23,8 +23,8 @@ _PERSONAL = {"traces", "sightings"}
 
 def take_snapshot(
     db: Path, copy: Path, choice: int | str | None, blocklists: Sequence[Path], pseudonyms: Pseudonyms | None
-) -> list[Run]:
-    """Copy the chosen run, or all. Return the runs left out because they hold a browsing trace or a capture."""
+) -> None:
+    """Copy the chosen run, or all. A run that holds a browsing trace or a capture is left out."""
     with StoreReader(db) as source:
         chosen = None if choice is None else source.run_named(choice).run
         source.copy_to(copy)
@@ -50,7 +50,8 @@ def take_snapshot(
             if identity and pseudonyms:
                 Anonymizer(store, identity, pseudonyms).apply()
         redaction.compact(store)
-    return [run for run in wanted if run not in kept]
+    for run in (run for run in wanted if run not in kept):
+        _log.warning("run %d (%s) is left out: a bundle takes no traces or captures", run.run, run.study)
 
 
 def _blocklists_of(runs: Sequence[Run], *, are_replaced: bool) -> list[Path]:

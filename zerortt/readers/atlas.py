@@ -125,9 +125,8 @@ def _query(reply: Reply, entry: Any, whoami: Sequence[str]) -> Reply:
         message = dns.message.from_wire(base64.b64decode(as_text(dig(entry, "result", "abuf"))), continue_on_error=True)
     except (dns.exception.DNSException, ValueError):
         return reply
-    reply = replace(
-        reply, rcode=dns.rcode.to_text(message.rcode()), ttl_s=message.answer[-1].ttl if message.answer else None
-    )
+    ttl_s = message.answer[-1].ttl if message.answer else None
+    reply = replace(reply, rcode=dns.rcode.to_text(message.rcode()), ttl_s=ttl_s)
     name = message.question[0].name.to_text(omit_final_dot=True).lower() if message.question else ""
     if "whoami" in name or any(f".{name}".endswith(f".{known}") for known in (*_WHOAMI_NAMES, *whoami)):
         return replace(reply, outward=_outward_address(message))
@@ -140,10 +139,8 @@ def _outward_address(message: dns.message.Message) -> str | None:
     A TXT answer may also hold a client subnet. Akamai marks the resolver's address with "ns".
     """
     kinds = (RdataType.A, RdataType.AAAA, RdataType.TXT)
-    texts = sorted(
-        (r.to_text() for records in message.answer if records.rdtype in kinds for r in records),
-        key=lambda t: not t.startswith('"ns"'),
-    )
+    texts = [record.to_text() for records in message.answer if records.rdtype in kinds for record in records]
+    texts.sort(key=lambda text: not text.startswith('"ns"'))
     found = (_address(word) for text in texts for word in re.findall(r"[\w.:/]+", text))
     return next((address for address in found if address and not is_private(address)), None)
 

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from zerortt.errors import InputError
-from zerortt.readers.columns import split
+from zerortt.readers.cells import split
 from zerortt.readers.jsontext import as_number, elements
 from zerortt.readers.text import Text
 

@@ -8,11 +8,12 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
-from zerortt.readers.columns import kind_of, named_columns, parse_rank
+from zerortt.readers.cells import kind_of, parse_rank
 from zerortt.readers.jsontext import Malformed, as_list, dig, records
 from zerortt.readers.listing import Item, Listing, NotOpen, Unreadable, listed, zmap_succeeded
 from zerortt.readers.names import BadValue, is_address
 from zerortt.readers.portscans import port_found
+from zerortt.readers.tablelists import named_columns
 from zerortt.readers.text import Text
 
 _possible_columns = lru_cache(maxsize=256)(named_columns)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from zerortt.readers.columns import kind_of, parse_rank
+from zerortt.readers.cells import kind_of, parse_rank
 from zerortt.readers.names import BadValue, parse_address, parse_host, parse_port, split_pin
 
 _FOOTERS = ("total", "totals", "sum", "summe", "gesamt", "average", "mean")

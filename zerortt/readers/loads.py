@@ -97,22 +97,20 @@ def tree_of(requests: Sequence[Request], onload: float | None) -> list[Node]:
         by_origin.setdefault(origin_of(request.url), []).append(request)
     firsts = {id(next((r for r in same if r.status), same[0])) for same in by_origin.values()}
     tree: list[Node] = []
-    index: dict[Origin | None, int] = {None: -1}
+    index: dict[Origin | None, int] = {}
     sent_by: dict[object, str] = {}
     for request in requests:
         found = located(request.url)
         assert found
         origin, port = found
         if origin not in index and (id(request) in firsts or not tree):
-            exact, alike = (
-                [(Attribution.REDIRECT, sent_by.get(key, ""))] for key in (_normalized(request.url), origin)
-            )
             causes = (
-                (cause, index.get(origin_of(url), -1)) for cause, url in (*exact, *request.possible_causes, *alike)
+                (Attribution.REDIRECT, sent_by.get(_normalized(request.url), "")),
+                *request.possible_causes,
+                (Attribution.REDIRECT, sent_by.get(origin, "")),
             )
-            cause, parent = next(
-                (each for each in causes if each[1] >= 0), (Attribution.UNKNOWN if tree else Attribution.ROOT, None)
-            )
+            known = ((cause, index[host]) for cause, url in causes if (host := origin_of(url)) in index)
+            cause, parent = next(known, (Attribution.UNKNOWN if tree else Attribution.ROOT, None))
             start, began, same = request.time, requests[0].time, by_origin[origin]
             node = Node(
                 host=origin[0],

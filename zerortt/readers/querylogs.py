@@ -3,8 +3,10 @@
 import re
 import time
 from calendar import isleap
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+
+from zerortt.readers.text import Text
 
 _MONTHS = {name: n for n, name in enumerate("Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split(), 1)}  # noqa: SIM905
 _QUERIES = (
@@ -24,23 +26,30 @@ def is_query_log(lines: Sequence[str]) -> bool:
     return any(pattern.search(line) for line in lines for pattern in (*_QUERIES, _PROGRAM))
 
 
-class Dates:
-    """Reads the times of log lines, adding the year that syslog leaves out.
+class QueryLog:
+    """Reads a log's queries, adding to their times the year that syslog leaves out.
 
     `year` is that of the first line. Without it, each date is the latest such before the file was written.
     """
 
-    def __init__(self, label: str, year: int | None, note: Callable[[str], None]) -> None:
-        self._label = label
+    def __init__(self, text: Text, year: int | None, note: Callable[[str], None]) -> None:
+        self._text = text
         self._first_year = year
         self._note: Callable[[str], None] | None = note
-        self._written = time.gmtime((Path(label).stat().st_mtime if Path(label).is_file() else time.time()) + 86400)
-        self.rewind()
+        path = Path(text.label)
+        self._written = time.gmtime((path.stat().st_mtime if path.is_file() else time.time()) + 86400)
 
-    def rewind(self) -> None:
+    def queries(self) -> Iterator[tuple[int, tuple[str, str, str] | None]]:
+        """Yield each line's number with its client, time and name, or with None if it is no A or AAAA query."""
         self._year, self._month = self._first_year, 0
+        for number, line in self._text.lines():
+            match = _QUERIES[0].search(line) or _QUERIES[1].search(line)
+            if match and match["type"] in ("A", "AAAA"):
+                yield number, (match["user"], self._time(line[: match.start()]), match["host"])
+            elif line.strip():
+                yield number, None
 
-    def of(self, line: str) -> str:
+    def _time(self, line: str) -> str:
         """Return a line's time in ISO 8601, or "" if it has none."""
         if iso := _ISO.search(line):
             return iso[0]
@@ -59,17 +68,7 @@ class Dates:
         while (month, day) == (2, 29) and not isleap(year):
             year -= 1
         if self._note:
-            self._note(f"{self._label} gives no year, so its dates are taken to begin in {year}: set it with --year")
+            label = self._text.label
+            self._note(f"{label} gives no year, so its dates are taken to begin in {year}: set it with --year")
             self._note = None
         return year
-
-
-def queries(lines: Iterable[tuple[int, str]], dates: Dates) -> Iterator[tuple[int, tuple[str, str, str] | None]]:
-    """Yield each line's number with its client, time and name, or with None if it is no A or AAAA query."""
-    dates.rewind()
-    for number, line in (each for each in lines if each[1].strip()):
-        match = _QUERIES[0].search(line) or _QUERIES[1].search(line)
-        if match and match["type"] in ("A", "AAAA"):
-            yield number, (match["user"], dates.of(line[: match.start()]), match["host"])
-        else:
-            yield number, None

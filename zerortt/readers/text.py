@@ -43,7 +43,7 @@ class Text:
 
     def lines(self, max_chars: int = MAX_LINE_CHARS) -> Lines:
         """Yield the lines, numbered from 1 and without their ends. An overlong one is cut and ends in U+FFFD."""
-        number, allowed = 0, _expansion_limit(self._file)
+        number, allowed = 0, self._expansion_limit()
         with self._decoded() as text:
             while line := text.readline(max_chars + 1):
                 number += 1
@@ -53,16 +53,16 @@ class Text:
                     while allowed >= 0 and (rest := text.readline(max_chars)) and not rest.endswith("\n"):
                         allowed -= len(rest)
                 if allowed < 0:
-                    raise _expansion_error(self.label)
+                    raise self._expansion_error()
                 yield number, (line if line.isascii() else line.translate(_INVISIBLE)).rstrip("\n\x1a")
 
     def whole(self) -> str:
         """Return the content in one piece, for formats whose lines may be of any length."""
-        allowed = _expansion_limit(self._file)
+        allowed = self._expansion_limit()
         with self._decoded() as text:
             content = text.read(min(MAX_WHOLE_BYTES, allowed) + 1)
         if len(content) > allowed:
-            raise _expansion_error(self.label)
+            raise self._expansion_error()
         if len(content) > MAX_WHOLE_BYTES:
             raise InputError(f"{self.label} holds more than {MAX_WHOLE_BYTES // 2**20:,} MB: split it")
         return content.rstrip("\x1a")
@@ -75,6 +75,13 @@ class Text:
             yield _unpacked(self._file, self.label)
         except _DAMAGE as error:
             raise InputError(f"{self.label} is damaged or cut short ({error}): fetch or save it again") from error
+
+    def _expansion_limit(self) -> int:
+        return max(MAX_EXPANSION * self._file.seek(0, io.SEEK_END), _SMALL_BYTES)
+
+    def _expansion_error(self) -> InputError:
+        remedy = "if that is right, unpack it first"
+        return InputError(f"{self.label} unpacks to more than {MAX_EXPANSION} times its size: {remedy}")
 
     @cached_property
     def _encoding(self) -> str:
@@ -94,25 +101,19 @@ class Text:
 @contextmanager
 def open_text(path: str | Path) -> Iterator[Text]:
     """Open a file, or standard input for `-`."""
-    label = "standard input" if str(path) == "-" else str(path)
+    is_stdin = str(path) == "-"
+    label = "standard input" if is_stdin else str(path)
     with ExitStack() as stack:
         try:
-            file = _seekable(path, stack)
+            file: IO[bytes] = sys.stdin.buffer if is_stdin else stack.enter_context(Path(path).open("rb"))
+            if is_stdin or not file.seekable():
+                pipe, file = file, stack.enter_context(tempfile.TemporaryFile())
+                shutil.copyfileobj(pipe, file)
+                file.seek(0)
             digest = hashlib.file_digest(cast(io.BufferedReader, file), "sha256").digest()
-            file.seek(0)
         except OSError as error:
             raise InputError(f"cannot read {label}: {error.strerror or error}") from error
         yield Text(label, digest, file)
-
-
-def _seekable(path: str | Path, stack: ExitStack) -> IO[bytes]:
-    file = sys.stdin.buffer if str(path) == "-" else stack.enter_context(Path(path).open("rb"))  # noqa: SIM115
-    if str(path) != "-" and file.seekable():
-        return file
-    spool = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-    shutil.copyfileobj(file, spool)
-    spool.seek(0)
-    return spool
 
 
 def _unpacked(file: IO[bytes], label: str) -> IO[bytes]:
@@ -136,21 +137,10 @@ def _only_member(archive: zipfile.ZipFile, label: str) -> IO[bytes]:
     if "[Content_Types].xml" in names or "mimetype" in names:
         raise InputError(f"{label} is a spreadsheet: save it as CSV")
     extras = (".", "readme", "license")
-    files = [
-        name for name in names if not name.endswith("/") and not PurePosixPath(name).name.lower().startswith(extras)
-    ]
+    files = [name for name in names if name[-1:] != "/" and not PurePosixPath(name).name.lower().startswith(extras)]
     if len(files) != 1:
         raise InputError(f"{label} holds {len(files)} files: unpack it and name the ones you mean")
     return archive.open(files[0])
-
-
-def _expansion_limit(file: IO[bytes]) -> int:
-    size, _ = file.seek(0, io.SEEK_END), file.seek(0)
-    return max(MAX_EXPANSION * size, _SMALL_BYTES)
-
-
-def _expansion_error(label: str) -> InputError:
-    return InputError(f"{label} unpacks to more than {MAX_EXPANSION} times its size: if that is right, unpack it first")
 
 
 class _NonClosingWrapper(io.TextIOWrapper):

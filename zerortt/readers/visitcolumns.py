@@ -7,7 +7,7 @@ from functools import lru_cache
 
 import dns.rdatatype
 
-from zerortt.readers.columns import kind_of, parse_rank
+from zerortt.readers.cells import column, kind_of, parse_rank, plain_heading
 from zerortt.readers.names import BadValue
 
 NO_USER = "none"
@@ -88,13 +88,13 @@ def _is_address_type(cell: str) -> bool:
 
 def known_headings(cells: Sequence[str], options: TraceOptions) -> int:
     """Count how many of the user, time and host columns these cells would name if they were the header."""
-    headings = list(map(_plain, cells))
+    headings = list(map(plain_heading, cells))
     return sum(bool(_columns(headings, options, role)) for role in _HEADINGS)
 
 
 def find_columns(cells: Sequence[str], rows: Sequence[Sequence[str]], options: TraceOptions) -> VisitColumns:
     """Return the columns of a table with the header `cells`, or raise `BadValue` with the options that are needed."""
-    headings = list(map(_plain, cells))
+    headings = list(map(plain_heading, cells))
     found = {role: _columns(headings, options, role) for role in _HEADINGS}
     if _is_single_user(headings, found, options):
         del found["user"]
@@ -140,7 +140,7 @@ def _host_column(headings: Sequence[str], columns: list[int], rows: Sequence[Seq
     if is_dns:  # `host` is then the machine that logged the query.
         columns = sorted(columns, key=lambda at: headings[at] not in ("query", "qname"))
     for at in columns:
-        cells = [row[at] for row in rows if at < len(row) and row[at]]
+        cells = column(rows, at)
         is_readable = not cells or any(":/" in cell or kind_of(cell) in "AH" for cell in cells)
         may_be_hashed = headings[at] not in ("url", "uri", "query") or (headings[at] == "query" and len(columns) == 1)
         if is_readable or may_be_hashed:
@@ -155,14 +155,10 @@ def _option(role: str, options: TraceOptions) -> str:
     return f"--{role}-column" + f" (`{NO_USER}` for one person's visits)" * (role == "user")
 
 
-def _plain(heading: str) -> str:
-    return re.sub(r"[\W_]", "", heading.lower())
-
-
 def _columns(headings: Sequence[str], options: TraceOptions, role: str) -> list[int]:
     wanted = getattr(options, f"{role}_column")
     if wanted and wanted.isdecimal():
         return [int(wanted) - 1] if 0 < int(wanted) <= len(headings) else []
-    names = [_plain(wanted)] if wanted else _HEADINGS[role]
+    names = [plain_heading(wanted)] if wanted else _HEADINGS[role]
     spellings = [headings, [_UNIT.sub("", heading) for heading in headings]] if role == "time" else [headings]
     return [each.index(name) for name in names for each in spellings if name in each]

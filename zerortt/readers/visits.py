@@ -11,7 +11,7 @@ from typing import Any
 
 from zerortt.errors import InputError
 from zerortt.readers import jsontext, querylogs
-from zerortt.readers.columns import split
+from zerortt.readers.cells import split
 from zerortt.readers.loads import origin_of
 from zerortt.readers.names import BadValue, parse_host
 from zerortt.readers.text import Lines, Text
@@ -79,8 +79,7 @@ class VisitReader:
         if jsontext.starts_json(next((line for line in head if not line.startswith(("#", "//", "```"))), "")):
             return self._json()
         if querylogs.is_query_log(head):
-            dates = querylogs.Dates(text.label, self._options.year, self._note)
-            return lambda: querylogs.queries(text.lines(), dates)
+            return querylogs.QueryLog(text, self._options.year, self._note).queries
         at, delimiter = max(
             ((at, delimiter) for at in range(min(len(head), _TITLE_LINES)) for delimiter in "\t;,| "),
             key=lambda each: known_headings(_cells(head[each[0]].lstrip("#"), each[1]), self._options),

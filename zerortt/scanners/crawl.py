@@ -19,8 +19,8 @@ from zerortt.net.dialer import Dialer
 from zerortt.net.proxy import ProxyRequest, proxy
 from zerortt.net.recording import Recording
 from zerortt.options.studies import CrawlOptions
-from zerortt.readers.devtools import as_har, requests_of
 from zerortt.readers.loads import Load, located, origin_of
+from zerortt.readers.pages import as_har, requests_of
 from zerortt.scanners.base import HostStudy
 from zerortt.scanners.trial import status_of
 from zerortt.store.imported import Page

@@ -12,7 +12,7 @@ class Method(StrEnum):
     QUERY = "query"
 
 
-@row_of("resolver_rtts", order="probe_id, rowid")
+@row_of("resolver_rtts", sort_by="probe_id, rowid")
 class ResolverRtt:
     """From Atlas probes to resolvers, one row per answered query or ping."""
 
@@ -38,7 +38,7 @@ class ResolverRtt:
         return self.rcode in (None, "NOERROR", "NXDOMAIN")
 
 
-@row_of("server_rtts", order="probe_id, resolver")
+@row_of("server_rtts", sort_by="probe_id, resolver")
 class ServerRtt:
     """The pings between your server and a probe, or else a resolver. One row for each that was answered."""
 
@@ -51,7 +51,7 @@ class ServerRtt:
     time: Doc[Time | None, "When."] = None
 
 
-@row_of("atlas_failures", order="probe_id, rowid")
+@row_of("atlas_failures", sort_by="probe_id, rowid")
 class AtlasFailure:
     """One row per query or ping that gave no time, and per probe that never reported."""
 
@@ -63,7 +63,7 @@ class AtlasFailure:
     measurement_id: Doc[int | None, "Atlas's number of the measurement."] = None
 
 
-@row_of("atlas_probes", ["run", "probe_id"], order="probe_id")
+@row_of("atlas_probes", ["run", "probe_id"], sort_by="probe_id")
 class AtlasProbe:
     """The probes that a campaign selected."""
 

@@ -8,7 +8,7 @@ from typing import Any
 from zerortt.store.schema import Row, Time, row_of
 
 
-@row_of("pages", ["run", "page"], order="rank, page")
+@row_of("pages", ["run", "page"], sort_by="rank, page")
 class Page(Row):
     """One row per page load. Counts and depths are of the hosts that answered over TLS."""
 
@@ -31,7 +31,7 @@ class Page(Row):
     recording: Doc[str, "The file, or the browser and its version."]
 
 
-@row_of("page_hosts", ["run", "page", "node"], order="page, node")
+@row_of("page_hosts", ["run", "page", "node"], sort_by="page, node")
 class PageHost:
     """The domain trees: one row per page load and host, and a second if it was asked both with and without TLS."""
 
@@ -80,7 +80,7 @@ class TraceVisit:
     host: Doc[str, "As in `traces`."]
 
 
-@row_of("https_share", order="time, client")
+@row_of("https_share", sort_by="time, client")
 class HttpsShare:
     """The HTTP Archive's series, one row per crawl and client."""
 

@@ -22,7 +22,7 @@ class WhyNot(StrEnum):
     REFUSED = "refused"
 
 
-@row_of("attempts", order="time")
+@row_of("attempts", sort_by="time")
 class Attempt(Row):
     """One row per connection."""
 
@@ -41,7 +41,7 @@ class Attempt(Row):
     via: Doc[str | None, "The name that Alt-Svc or an HTTPS record gave for this address."] = None
 
 
-@row_of("tickets", order="rank, target, rowid", indexes={"target": "(run, target)"})
+@row_of("tickets", sort_by="rank, target, rowid", indexes={"target": "(run, target)"})
 class Ticket:
     """One row per ticket received, up to eight from one connection."""
 
@@ -54,7 +54,7 @@ class Ticket:
     max_early_data: Doc[int, "The bytes of early data it allows."]
 
 
-@row_of("certificates", ["fingerprint"], order="fingerprint", placed=False, of_run=_SHOWN_TO_RUN)
+@row_of("certificates", ["fingerprint"], sort_by="fingerprint", placed=False, of_run=_SHOWN_TO_RUN)
 class StoredCertificate:
     """One row per leaf certificate, shared by all runs. Validity depends on the name, so probe rows hold it."""
 

@@ -6,14 +6,15 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from zerortt.errors import InputError
 from zerortt.store import plugintables
 from zerortt.store.connection import database_errors, open_for_reading
-from zerortt.store.schema import Column, PackedRow, Place, R, Table
+from zerortt.store.schema import Column, PackedRow, Place, Table
 from zerortt.store.tables import TABLES, Run, table_of
 
+R = TypeVar("R")
 DEFAULT_DB = Path("results/zerortt.db")
 
 _log = logging.getLogger(__name__)

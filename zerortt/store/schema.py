@@ -217,16 +217,16 @@ DECLARED: dict[str, Table] = {}
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True)
-def row_of(name: str, key: Sequence[str] = (), **settings: Any) -> Callable[[type[R]], type[R]]:
+def row_of(name: str, key: Sequence[str] = (), sort_by: str = "", **settings: Any) -> Callable[[type[R]], type[R]]:
     """Make a class a frozen dataclass, and add to `DECLARED` the built-in table of its rows. `settings` go to `Table`.
 
-    By default, a row with a `run` field of its own is not `placed`, and is read in the order in which it was stored.
+    A table is `placed` unless its row has a `run` field. By default placed rows are read by rank, and others as stored.
     """
 
     def declare(row: type[R]) -> type[R]:
         row = dataclass(frozen=True, slots=True, kw_only=True)(row)
-        defaults = {"placed": False, "order": "rowid"} if hasattr(row, "run") else {}
-        DECLARED[name] = Table(name, row, key, **defaults | settings)
+        placed = settings.pop("placed", not hasattr(row, "run"))
+        DECLARED[name] = Table(name, row, key, sort_by or (BY_RANK if placed else "rowid"), placed, **settings)
         return row
 
     return declare

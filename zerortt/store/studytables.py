@@ -10,7 +10,7 @@ FRESH, AGED, RENEWED = "fresh", "aged", "renewed"
 _PER_MECHANISM = ("run", "target", "mechanism")
 
 
-@row_of("rounds", ["run", "round"], order="round")
+@row_of("rounds", ["run", "round"], sort_by="round")
 class Round:
     """One row per round that has begun or was missed. A lifetime study's round k + 1 is its k-th delay."""
 
@@ -28,7 +28,7 @@ class Round:
     wrong_date: Doc[bool | None, "True if it ran under a wrong date. No conclusion is drawn from its times."] = None
 
 
-@row_of("lists", ["run", "round"], order="round")
+@row_of("lists", ["run", "round"], sort_by="round")
 class RoundList:
     """For a campaign that refreshes its list: one row for each list, which holds until the next row's round."""
 
@@ -41,7 +41,7 @@ class RoundList:
     targets: Doc[int, "How many targets it gave. In `runs` that counts those of all lists."]
 
 
-@row_of("clocks", ["run"], order="run")
+@row_of("clocks", ["run"], sort_by="run")
 class Clock:
     """How a run's clock was set at its latest tick, so that the next one notices if the date has jumped."""
 

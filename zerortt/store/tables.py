@@ -17,7 +17,7 @@ from zerortt.store.schema import BY_RANK, DECLARED, PackedRow, Place, Table, Tim
 VERSION = 2
 
 
-@row_of("runs", ["run"], order="run")
+@row_of("runs", ["run"], sort_by="run")
 class Run:
     """One row per run: what was asked, from where, and with which list."""
 
@@ -64,7 +64,7 @@ class Run:
 @row_of(
     "hosts",
     ["run", "target"],
-    order=BY_RANK,
+    sort_by=BY_RANK,
     indexes={
         "due": "(run, due, target) WHERE NOT done",
         "lapsed": "(run, lapsed_at) WHERE lapsed_at NOTNULL",

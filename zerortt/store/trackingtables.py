@@ -5,7 +5,7 @@ from typing import Annotated as Doc
 from zerortt.store.schema import Row, Time, row_of
 
 
-@row_of("links", ["run", "chain"], order="chain")
+@row_of("links", ["run", "chain"], sort_by="chain")
 class Link:
     """One row per chain of connections that an observer of a capture can link."""
 
