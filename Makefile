@@ -63,10 +63,10 @@ bench-tracking: install
 	$(BIN)/python benchmarks/tracking.py
 
 test: $(VENV)/.installed-dev
-	$(PYTEST) -n 7 -m 'not slow'
+	$(PYTEST) -n 6 -m 'not slow'
 
 test-slow: $(VENV)/.installed-dev
-	$(PYTEST) -n 5 -m slow
+	$(PYTEST) -n 4 -m slow
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

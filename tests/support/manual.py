@@ -118,6 +118,9 @@ def check_command_line(line):
 
 def check_mention(mention):
     """Fail unless what a page names exists. A word in capitals stands for any value."""
+    mention, _, inner = mention.partition(" -- ")
+    if inner:
+        check_mention(inner)
     words = mention.replace("[", "").replace("]", "").split()
     options = {word.partition("=")[0] for word in words if word.startswith("--")}
     if words[0] == "zerortt":
@@ -143,11 +146,14 @@ def adapted(text):
 
 def runnable(text):
     """Return the language and the steps of each block that can run: shell lines, a program, or a campaign file."""
-    found = []
+    found, imports = [], ""
     for language, block in BLOCK.findall(text):
         if language == "sh":
             found.append((language, [line for line in shell_lines(block) if not SETUP.match(line)]))
-        elif language == "python" or (language == "toml" and block.startswith("study =")):
+        elif language == "python":
+            found.append((language, [imports + block]))  # A later block may rely on an earlier one's imports.
+            imports += "".join(re.findall(r"^(?:from|import) .*\n", block, re.M))
+        elif language == "toml" and block.startswith("study ="):
             found.append((language, [block]))
     return [(language, steps) for language, steps in found if steps]
 
