@@ -8,8 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from zerortt.analysis.exhibit import Exhibit, artifact_named, exhibit_of
-from zerortt.analysis.report import check_report_options, write_report
+from zerortt.analysis.report import Exhibit, artifact_named, check_report_options, exhibit_of, write_report
 from zerortt.analysis.results import FrameReader, ReportOptions, Results, resolve_db
 from zerortt.atlas import commands
 from zerortt.browsers.run import run_browser_tests

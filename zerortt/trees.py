@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from operator import attrgetter
 
 
 class Attribution(StrEnum):
@@ -43,8 +44,10 @@ class Node:
 
 Tree = Sequence[Node]
 
+_has_handshake = attrgetter("has_handshake")
 
-def levels(tree: Tree, counts: Callable[[int], bool]) -> list[tuple[int, int]]:
+
+def levels(tree: Tree, counts: Callable[[Node], bool] = _has_handshake) -> list[tuple[int, int]]:
     """Return, for each node, the least and the most nodes that `counts` accepts on its path from the root.
 
     The two differ below a node of unknown cause, whose parent may be any earlier node.
@@ -53,19 +56,19 @@ def levels(tree: Tree, counts: Callable[[int], bool]) -> list[tuple[int, int]]:
     deepest = 0
     for at, node in enumerate(tree):
         low, high = found[node.parent] if node.parent is not None else (found[0][0], deepest) if at else (0, 0)
-        found.append((low + counts(at), high + counts(at)))
+        found.append((low + counts(node), high + counts(node)))
         deepest = max(deepest, found[-1][1])
     return found
 
 
-def chain_bounds(tree: Tree, counts: Callable[[int], bool]) -> tuple[int, int]:
+def chain_bounds(tree: Tree, counts: Callable[[Node], bool] = _has_handshake) -> tuple[int, int]:
     found = levels(tree, counts)
     return max((low for low, _ in found), default=0), max((high for _, high in found), default=0)
 
 
-def longest_chain(tree: Tree, counts: Callable[[int], bool]) -> int | None:
+def longest_chain(tree: Tree, counts: Callable[[Node], bool] = _has_handshake) -> int | None:
     """Return the most counted nodes on any path, or None if that depends on the parents of nodes of unknown cause."""
-    unknown = any(node.cause == Attribution.UNKNOWN and counts(at) for at, node in enumerate(tree))
+    unknown = any(node.cause == Attribution.UNKNOWN and counts(node) for node in tree)
     # In a recording that names no cause at all, a stray request may as well be the browser's own.
     if unknown and all(node.cause in (Attribution.ROOT, Attribution.REDIRECT, Attribution.UNKNOWN) for node in tree):
         return None
@@ -75,11 +78,11 @@ def longest_chain(tree: Tree, counts: Callable[[int], bool]) -> int | None:
 
 def depth(tree: Tree) -> int | None:
     """Return the depth as Sy defines it: the most TLS hosts on a route from the root, the root included."""
-    return longest_chain(tree, lambda at: tree[at].has_handshake)
+    return longest_chain(tree)
 
 
 def depth_at_onload(tree: Tree) -> int | None:
     """Return the depth as the TurboTLS study defines it: among the requests that began before the load event."""
     if any(node.before_onload is None for node in tree):
         return None
-    return longest_chain(tree, lambda at: tree[at].has_handshake and bool(tree[at].before_onload))
+    return longest_chain(tree, lambda node: node.has_handshake and bool(node.before_onload))

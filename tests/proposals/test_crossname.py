@@ -40,7 +40,7 @@ def test_a_pages_full_handshakes_are_the_simulations(embedded, sniffer):
     tree = [trees.Node(name, 443, True, True, parent, trees.Attribution.INITIATOR) for name, parent in PAGE.items()]
     simulated = page_figures(tree, Trust(certified, {}))
     assert len(full) == simulated["groups"] == 3
-    assert trees.longest_chain(tree, lambda at: tree[at].host in full) == simulated["group_depth"] == 2
+    assert trees.longest_chain(tree, lambda node: node.host in full) == simulated["group_depth"] == 2
     assert offers_a_ticket(sniffer.take(*(port for _, port in peers.values()))) == [name not in full for name in PAGE]
 
 

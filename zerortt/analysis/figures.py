@@ -23,6 +23,8 @@ DASHES = ("-", "--", "-.", ":", (0, (5, 1)), (0, (3, 1, 1, 1, 1, 1)), (0, (1, 3)
 HATCHES = ("", "////", "....", "xxxx", "\\\\\\\\", "----", "++++")
 PUBLISHED = "#555555"
 
+Draw = Callable[[Axes], None]
+
 _MECHANISMS = ("tls13-psk", "tls12-ticket", "tls12-id", "tfo", "quic-token", "quic-psk", "tls13-0rtt", "quic-0rtt")
 _TIME_TICKS_S = (1, 10, 60, 600, 3600, 21600, 86400, 604800, 2592000, 31536000)
 _FINER_TICKS_S = (2, 5, 30, 120, 300, 1800, 10800, 43200, 259200, 1209600)
@@ -44,7 +46,7 @@ _STYLE: Any = {
 }
 
 
-def make_figure(draw: Callable[[Axes], None], origin: str, height: float) -> Figure:
+def make_figure(draw: Draw, origin: str, height: float) -> Figure:
     """Draw a figure with its data's origin inside the picture, so that no copy loses it."""
     with _styled():
         figure = Figure(figsize=(3.5, height), layout="constrained")
@@ -123,23 +125,40 @@ def plot_boxes(axes: Axes, series: Mapping[str, "pd.Series[float]"], hatched: Co
         axes.barh(at, p75 - p25, 0.5, p25, color=colour, edgecolor="black", linewidth=0.4, hatch=hatch, zorder=2)
         axes.plot([median, median], [at - 0.3, at + 0.3], color=COLOURS[4], zorder=3)
     axes.use_sticky_edges = False
-    axes.set_yticks(range(len(series)), list(series), fontsize=5.8)
-    axes.set_ylim(len(series) - 0.5, -0.5)
+    label_rows(axes, series, fontsize=5.8)
+
+
+def label_rows(axes: Axes, labels: Collection[str], fontsize: float) -> None:
+    """Label the rows 0, 1 and so on of a horizontal chart, from the top."""
+    axes.set_yticks(range(len(labels)), list(labels), fontsize=fontsize)
+    axes.set_ylim(len(labels) - 0.5, -0.5)
     axes.grid(axis="y", visible=False)
 
 
-def plot_bars(axes: Axes, table: pd.DataFrame, category: str, series: dict[str, str], digits: int = 1) -> None:
-    """Draw a group of horizontal bars for each row. `series` maps columns to labels; published values are grey."""
-    height = 0.8 / len(series)
-    for index, (column, label) in enumerate(series.items()):
-        colour = "#d0d0d0" if column.startswith("published") else COLOURS[index]
-        places = [row + (index + 0.5) * height - 0.4 for row in range(len(table))]
-        values = table[column].astype(float)
-        style = {"color": colour, "edgecolor": "black", "linewidth": 0.4, "hatch": HATCHES[index]}
-        bars = axes.barh(places, values.fillna(0), height, label=label, **style)  # type: ignore[arg-type]
-        axes.bar_label(bars, ["" if pd.isna(v) else f"{v:.{digits}f}" for v in values], padding=2, fontsize=5.8)
-    axes.set_yticks(range(len(table)), list(table[category]))
-    axes.invert_yaxis()
-    axes.grid(axis="y", visible=False)
-    in_percent = all(column.endswith("_pct") for column in series)
-    axes.set_xlim(0, 110 if in_percent else 1.15 * (table[list(series)].astype(float).fillna(0).to_numpy().max() or 1))
+def bar_chart(
+    table: pd.DataFrame,
+    category: str,
+    series: Mapping[str, str],
+    xlabel: str,
+    digits: int = 1,
+    xlim: tuple[float, float] | None = None,
+) -> Draw:
+    """Return a chart with a group of bars for each row. `series` maps columns to labels; published values are grey."""
+    height, values = 0.8 / len(series), table[list(series)].astype(float)
+
+    def draw(axes: Axes) -> None:
+        for index, (column, label) in enumerate(series.items()):
+            colour = "#d0d0d0" if column.startswith("published") else COLOURS[index]
+            places = [row + (index + 0.5) * height - 0.4 for row in range(len(table))]
+            style: dict[str, Any] = {"color": colour, "edgecolor": "black", "linewidth": 0.4, "hatch": HATCHES[index]}
+            bars = axes.barh(places, values[column].fillna(0), height, label=label, **style)
+            texts = ["" if pd.isna(value) else f"{value:.{digits}f}" for value in values[column]]
+            axes.bar_label(bars, texts, padding=2, fontsize=5.8)
+        axes.set_yticks(range(len(table)), list(table[category]))
+        axes.invert_yaxis()
+        axes.grid(axis="y", visible=False)
+        in_percent = all(column.endswith("_pct") for column in series)
+        right = 110 if in_percent else 1.15 * (values.fillna(0).to_numpy().max() or 1)
+        axes.set(xlabel=xlabel, xlim=xlim or (0, right))
+
+    return draw

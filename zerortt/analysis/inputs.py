@@ -10,7 +10,9 @@ from zerortt.analysis.models import pageloads, tracking
 from zerortt.analysis.models.pageloads import Costs
 from zerortt.analysis.pageset import PageSet
 from zerortt.analysis.published import cited_value
-from zerortt.analysis.results import FrameReader
+from zerortt.analysis.results import FrameReader, NoData
+from zerortt.ingest.atlas import classified
+from zerortt.store.atlastables import Method, ResolverRtt
 from zerortt.store.tables import TABLES, Run
 
 MARKED_LIFETIMES_S = {
@@ -29,6 +31,8 @@ _SWEEP_S = (60, 14 * 86400, 43)
 # Sy does not give this rate, but no other yields all four cells of the third column of table 3.6.
 _THIRD_FAILURE_RATE = 0.09564
 _HOSTS_WITH_TFO_THROUGHOUT = 30_218
+
+_RTT_COLUMNS = ("probe_id", "resolver", "outward", "rtt_ms", "method", "same_as")
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,11 +70,10 @@ def means_of(pages: PageSet) -> Means:
     means = []
     for plain, grouped in (("hosts", "groups"), ("depth", "group_depth")):
         frame = pages.figures[[plain, grouped]].astype(float)
-        means += list(
-            frame.dropna().mean()
-            if is_representative(pages, grouped)
-            else [frame[plain].mean() if is_representative(pages, plain) else np.nan, np.nan]
-        )
+        if is_representative(pages, grouped):
+            means += list(frame.dropna().mean())
+        else:
+            means += [frame[plain].mean() if is_representative(pages, plain) else np.nan, np.nan]
     return Means(*means)
 
 
@@ -115,3 +118,30 @@ def _histories(reader: FrameReader, run: Run) -> Iterator[tracking.History]:
     table = TABLES["traces"]
     for user, hosts, times_ms in reader.store.rows(table, run.run, table.select("user", "host_numbers", "times_ms")):
         yield tracking.History(user, np.frombuffer(hosts, "<u4"), np.frombuffer(times_ms, "<i8"))
+
+
+def resolver_rtts(reader: FrameReader, run: Run) -> pd.DataFrame:
+    """Return the times to the resolvers that served their probes. `--prefixes`, if given, decides their ASes anew."""
+    rows = [row for row in reader.store.records(ResolverRtt, run.run) if row.resolved]
+    if rows and (prefixes := reader.prefixes):
+        rows = [classified(row, prefixes, row.probe_asn) for row in rows]
+    frame = pd.DataFrame([[getattr(row, name) for name in _RTT_COLUMNS] for row in rows], columns=list(_RTT_COLUMNS))
+    return frame.astype({"same_as": "boolean", "rtt_ms": float})
+
+
+def three_rtts(reader: FrameReader, run: Run) -> tuple[pd.DataFrame, str]:
+    """Return each probe's `dns_ms`, `server_ms` and `direct_ms` by its nearest resolver, and a note on who counts."""
+    pings = reader.derived(resolver_rtts, run).query(f"method == '{Method.PING}'").rename(columns={"rtt_ms": "dns_ms"})
+    legs = reader.frame(run, "server_rtts", "probe_id", "resolver", "rtt_ms")
+    direct, onward = (legs.groupby(key)["rtt_ms"].median() for key in ("probe_id", "resolver"))
+    whole = pings.assign(server_ms=pings["resolver"].map(onward), direct_ms=pings["probe_id"].map(direct))
+    whole = whole.dropna(subset=["server_ms", "direct_ms"])
+    who = "whatever their AS, which is unknown without --prefixes"
+    if whole["same_as"].notna().any():
+        whole, who = whole[whole["same_as"].fillna(False)], "in the probe's own AS"
+    nearest = whole.sort_values(["probe_id", "dns_ms"]).drop_duplicates("probe_id")
+    words = f"{len(nearest):,} of {run.targets:,} probes have all three times by ping, with resolvers {who}"
+    if nearest.empty:
+        raise NoData(words)
+    times = nearest[["probe_id", "dns_ms", "server_ms", "direct_ms"]]
+    return times.astype({"server_ms": float, "direct_ms": float}), f"{words}."

@@ -49,12 +49,10 @@ def _describe_run(reader: FrameReader, run: Run, *, of_all_rounds: bool) -> str:
         where = f" in {', '.join(countries[:5])}{' and more' * (len(countries) > 5)}" if countries else ""
         return f"{what}; {counted(run.targets, 'probe')}{where}; {which}."
     if run.study.startswith("import"):
-        days = dict.fromkeys(
-            format_time(time)[:10] for time in (run.recorded_from, run.recorded_until) if time is not None
-        )
-        what = (
-            f"Lab pages, not the Internet, from {_list_names(run)}" if run.lab else f"Imported from {_list_names(run)}"
-        )
+        ends = (run.recorded_from, run.recorded_until)
+        days = dict.fromkeys(format_time(time)[:10] for time in ends if time is not None)
+        what = "Lab pages, not the Internet," if run.lab else "Imported"
+        what += f" from {_list_names(run)}"
         return f"{what}; recorded {' to '.join(days) or 'at an unknown time'}; run {run.run}."
     return _describe_study(reader, run, None if of_all_rounds else summaries.reported_round(reader.store, run))
 

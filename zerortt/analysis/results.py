@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import islice
 from os import PathLike
 from pathlib import Path
@@ -90,13 +90,8 @@ class FrameReader:
         self.store = store
         self.options = options or ReportOptions()
         self._derived: dict[object, Any] = {}
-        self._choice, self.is_of_one_run = choice, choice is not None
-        self._runs: dict[str, Run | None] = {}
-
-    def run_of(self, table: str) -> Run | None:
-        if table not in self._runs:
-            self._runs[table] = self.store.choose_run(table, self._choice)
-        return self._runs[table]
+        self.is_of_one_run = choice is not None
+        self.run_of = cache(lambda table: store.choose_run(table, choice))
 
     @cached_property
     def prefixes(self) -> Prefixes | None:

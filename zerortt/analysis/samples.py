@@ -16,7 +16,6 @@ def labelled(samples: pd.DataFrame) -> pd.DataFrame:
 
     A variant is the stack, with its key and key exchange only if it was run with several.
     """
-
     links = samples[["profile", "rtt_ms", "down_mbit", "up_mbit", "loss_pct"]].itertuples(index=False)
     samples = samples.assign(link=[_link_label(*each) for each in links], variant=samples["stack"])
     for column in ("key", "exchange"):
@@ -75,9 +74,8 @@ def transfer_limits(samples: pd.DataFrame, by: list[str]) -> dict[str, Any]:
 def savings(samples: pd.DataFrame) -> pd.DataFrame:
     """Return what each proposal saves, from pairs of a labelled sample and the baseline sample taken with it."""
     together, rows = ["link", "key", "exchange", "repeat"], []
-    theirs = samples[[*together, "stack", "first_byte_ms", "expected_round_trips"]].rename(
-        columns={"stack": "baseline"}
-    )
+    theirs = samples[[*together, "stack", "first_byte_ms", "expected_round_trips"]]
+    theirs = theirs.rename(columns={"stack": "baseline"})
     pairs = samples.dropna(subset="baseline").merge(theirs, on=[*together, "baseline"], suffixes=("", "_before"))
     for _, own in pairs.groupby(["link", "variant"], sort=False):
         first, good = own.iloc[0], own[own["status"] == "ok"]

@@ -20,7 +20,6 @@ from zerortt.analysis.models import pageloads, roundtrips, tracking
 from zerortt.analysis.origin import describe_origin
 from zerortt.analysis.pageset import PageSet, host_rows, page_set
 from zerortt.analysis.results import FrameReader, NoData, resolve_db
-from zerortt.analysis.rtts import three_rtts
 from zerortt.errors import InputError
 from zerortt.store.reader import DEFAULT_DB, StoreReader
 from zerortt.store.tables import Run
@@ -173,7 +172,7 @@ def simulate_quicsocks(
     if rtts:
         raise InputError(remedy)
     with _stored(db, run, "server_rtts", f"run zerortt atlas run, or {remedy}") as (reader, found):
-        probes, words = three_rtts(reader, found)
+        probes, words = inputs.three_rtts(reader, found)
         each = pd.concat(roundtrips.quicsocks_savings(*times) for _, *times in probes.itertuples(index=False))
         source = f"{describe_origin(reader, found)} Medians: {words}"
         return each.groupby("retry").median().reset_index().assign(origin=source)

@@ -33,7 +33,7 @@ def browsers(
       zerortt browsers --browsers firefox --scenarios gap --gaps 10m,1h,1d
       zerortt browsers --serve --listen 192.0.2.7
     """
-    from zerortt.analysis.artifacts.linkability import ARTIFACTS, matrix
+    from zerortt.analysis.artifacts.linkability import IDS, matrix
     from zerortt.analysis.report import write_report
     from zerortt.analysis.results import ReportOptions, Results
     from zerortt.browsers.run import run_browser_tests
@@ -51,8 +51,6 @@ def browsers(
     else:
         with StoreReader(db) as store:
             print_rows(table.columns, store.rows(table, run.run), form)
-    page = write_report(
-        Results(db, run.run), out or db.parent / "browsers", [each.id for each in ARTIFACTS], ReportOptions()
-    )
+    page = write_report(Results(db, run.run), out or db.parent / "browsers", IDS, ReportOptions())
     say(f"run {run.run}: stored in {db}; beside the results of 2018: {page}")
     exit_if_in_doubt(result.doubts)

@@ -134,9 +134,8 @@ def atlas(
     """
     from zerortt.ingest.atlas import AtlasImportOptions, import_atlas
 
-    print_atlas_summary(
-        db, import_atlas(files or (), db, AtlasImportOptions.of(prefixes or (), whoami or (), server), name)
-    )
+    options = AtlasImportOptions.of(prefixes or (), whoami or (), server)
+    print_atlas_summary(db, import_atlas(files or (), db, options, name))
 
 
 @app.command()

@@ -1,10 +1,11 @@
 """`zerortt simulate`"""
 
-from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
+import zerortt
 from zerortt.cli.output import print_frame, say
 from zerortt.cli.params import Db, Format, RowFormat, RunChoice
 from zerortt.store.reader import DEFAULT_DB
@@ -13,14 +14,9 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-class Detail(StrEnum):
-    POLICY = "policy"
-    SITE = "site"
-    HOST = "host"
-
-
 _PROBABILITIES = ("p_save_0", "p_save_1", "p_save_2", "failure_rate")
 
+Detail = Literal["policy", "site", "host"]
 Published = Annotated[bool, typer.Option("--published", help="Take the inputs that the dissertation prints.")]
 Rtt = Annotated[float, typer.Option("--rtt", metavar="MS", help="The round-trip time.")]
 Hosts = Annotated[float | None, typer.Option(metavar="N", help="Instead of stored pages: mean TLS hosts of a page.")]
@@ -52,11 +48,7 @@ def tfo(
     Example:
       zerortt simulate tfo --failure-rate 0.393 --secondary-hosts 19 --rtt 60
     """
-    from zerortt.analysis.simulations import simulate_tfo
-
-    rates = failure_rate or None
-    frame = simulate_tfo(db, run=run, failure_rate=rates, secondary_hosts=secondary_hosts, rtt=rtt, published=published)
-    _print(frame, form)
+    _print_result(zerortt.simulate_tfo, **locals())
 
 
 @app.command()
@@ -77,18 +69,14 @@ def tracking(
     Example:
       zerortt simulate tracking --lifetime 24h
     """
-    from zerortt.analysis.simulations import simulate_tracking
-
-    _print(simulate_tracking(db, run=run, lifetime=lifetime, prolongation=prolongation), form)
+    _print_result(zerortt.simulate_tracking, **locals())
 
 
 @app.command()
 def pages(
     db: Db = DEFAULT_DB,
     run: RunChoice = None,
-    by: Annotated[
-        Detail, typer.Option(help="Means by policy, each site's figures, or each host's groups.")
-    ] = Detail.POLICY,
+    by: Annotated[Detail, typer.Option(help="Means by policy, each site's figures, or each host's groups.")] = "policy",
     hosts: Hosts = None,
     groups: Groups = None,
     depth: Depth = None,
@@ -112,25 +100,7 @@ def pages(
     Example:
       zerortt simulate pages --rtt 60 --zero-rtt
     """
-    from zerortt.analysis.simulations import simulate_pages
-
-    frame = simulate_pages(
-        db,
-        run=run,
-        by=by.value,
-        hosts=hosts,
-        groups=groups,
-        depth=depth,
-        group_depth=group_depth,
-        rtt=rtt,
-        zero_rtt=zero_rtt,
-        full_ms=full_ms,
-        resumed_ms=resumed_ms,
-        cpu_full_ms=cpu_full_ms,
-        cpu_resumed_ms=cpu_resumed_ms,
-        published=published,
-    )
-    _print(frame, form)
+    _print_result(zerortt.simulate_pages, **locals())
 
 
 @app.command()
@@ -152,20 +122,7 @@ def tokens(
     Example:
       zerortt simulate tokens --rtt 90
     """
-    from zerortt.analysis.simulations import simulate_tokens
-
-    frame = simulate_tokens(
-        db,
-        run=run,
-        hosts=hosts,
-        groups=groups,
-        depth=depth,
-        group_depth=group_depth,
-        rtt=rtt,
-        processing_ms=processing_ms,
-        published=published,
-    )
-    _print(frame, form)
+    _print_result(zerortt.simulate_tokens, **locals())
 
 
 @app.command()
@@ -184,16 +141,12 @@ def quicsocks(
     Example:
       zerortt simulate quicsocks --rtt-dns 30 --rtt-server 30 --rtt-direct 60
     """
-    from zerortt.analysis.simulations import simulate_quicsocks
-
-    frame = simulate_quicsocks(
-        db, run=run, rtt_dns=rtt_dns, rtt_server=rtt_server, rtt_direct=rtt_direct, published=published
-    )
-    _print(frame, form)
+    _print_result(zerortt.simulate_quicsocks, **locals())
 
 
-def _print(frame: "pd.DataFrame", form: Format) -> None:
-    """Print a result. A table is rounded and names its origin once."""
+def _print_result(simulate: Callable[..., "pd.DataFrame"], form: Format, **options: Any) -> None:
+    """Run a simulation with a command's options and print the result. A table is rounded and names its origin once."""
+    frame = simulate(**options)
     if form == Format.TABLE:
         say(f"input: {frame['origin'].iloc[0]}")
         frame = frame.drop(columns="origin")

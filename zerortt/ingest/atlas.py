@@ -89,9 +89,8 @@ def store_replies(
 
     def row(reply: Reply, run: int) -> Row:
         reply = replace(reply, outward=reply.outward or outward.get((reply.probe_id, reply.target)))
-        made = row_of(
-            reply, run, to_server=reply.is_ping and reply.target is not None and reply.target == options.server
-        )
+        to_server = reply.is_ping and reply.target is not None and reply.target == options.server
+        made = row_of(reply, run, to_server=to_server)
         return classified(made, options.prefixes) if options.prefixes and isinstance(made, ResolverRtt) else made
 
     return importer.store(

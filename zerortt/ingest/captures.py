@@ -50,16 +50,14 @@ class _Observer:
         self._key = secrets.token_bytes(32)
         self._frames = 0
         self._appearances: list[_Appearance] = []
-        self._configs: dict[bytes, dict[bytes, list[tuple[float, ServerConfig]]]] = defaultdict(
-            lambda: defaultdict(list)
-        )
+        self._configs: dict[bytes, dict[bytes, list[tuple[float, ServerConfig]]]] = {}
 
     def feed(self, time: float, packet: Packet | None) -> None:
         self._frames += 1
         self.times = [min(time, *self.times), max(time, *self.times)] if self.times else [time]
         for connection, seen in self.flows.feed(packet, time) if packet else ():
             if isinstance(seen, ServerConfig):
-                self._configs[connection.server[0]][seen.id].append((time, seen))
+                self._configs.setdefault(connection.server[0], defaultdict(list))[seen.id].append((time, seen))
             elif isinstance(seen, SeenCredential):
                 self._note(connection, seen)
 

@@ -28,7 +28,7 @@ class LoadSummary:
 
     def rows(self, run: int, number: int) -> Iterator[object]:
         yield replace(self.page, run=run, page=number)
-        levels = trees.levels(self.tree, lambda at: self.tree[at].has_handshake)
+        levels = trees.levels(self.tree)
         for at, (node, (low, high)) in enumerate(zip(self.tree, levels, strict=True)):
             yield PageHost(
                 run=run,
@@ -79,7 +79,7 @@ def summarise_load(load: Load, recording: str) -> LoadSummary | None:
         hosts=len(secure),
         depth=trees.depth(tree),
         depth_onload=trees.depth_at_onload(tree),
-        depth_at_least=trees.chain_bounds(tree, lambda at: tree[at].has_handshake)[0],
+        depth_at_least=trees.chain_bounds(tree)[0],
         unattributed=sum(node.cause == Attribution.UNKNOWN for node in secure),
         by_referer=sum(node.cause == Attribution.REFERER for node in secure),
         plain_hosts=len(answered) - len(secure),

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 from zerortt.store.reader import StoreReader
 from zerortt.store.schema import Column, Table
@@ -10,16 +10,6 @@ from zerortt.store.tables import TABLES, Run
 
 _GOOD_ROUND = "status = 'complete' AND trustworthy IS NOT 0"
 _TLS_MECHANISMS = "'tls12-id', 'tls12-ticket', 'tls13-psk', 'quic-psk'"
-
-
-class RoundTotals(NamedTuple):
-    """The counts of one verdict in one round. `answered` leaves nulls out."""
-
-    round: int
-    time: float
-    targets: int
-    yes: int
-    answered: int
 
 
 def _one_family(run: Run) -> str:
@@ -49,14 +39,17 @@ def round_start(store: StoreReader, run: int, number: int | None) -> float | Non
     return cast(float | None, started)
 
 
-def totals_by_round(store: StoreReader, run: Run, table: str, verdict: str) -> list[RoundTotals]:
-    """Count a verdict in each complete, trustworthy round since the run's rule for verdicts last changed."""
+def totals_by_round(store: StoreReader, run: Run, table: str, verdict: str) -> list[tuple[Any, ...]]:
+    """Count a verdict in each complete, trustworthy round since the run's rule for verdicts last changed.
+
+    A row has the round, its time, and the numbers of targets, of yeses and of verdicts that are not null.
+    """
     query = (
         f"SELECT round, min(time), count(*), coalesce(sum({verdict}), 0), count({verdict}) FROM {table} WHERE run = ?1"
         f" AND round IN (SELECT round FROM rounds WHERE run = ?1 AND {_GOOD_ROUND}){_one_family(run)}"
         " GROUP BY round HAVING min(time) >= ?2"
     )
-    return [RoundTotals(*row) for row in store.fetch(query, run.run, run.rule_changed or 0)]
+    return store.fetch(query, run.run, run.rule_changed or 0)
 
 
 def first_vantage(store: StoreReader, run: int, table: str) -> list[str | None]:

@@ -1,4 +1,4 @@
-"""The share of hosts that offer TFO, TLS 1.3, QUIC and their shortcuts, by tier."""
+"""The share of hosts that offer TFO, TLS resumption, QUIC and their shortcuts."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,9 +7,10 @@ from functools import partial
 import pandas as pd
 from matplotlib.axes import Axes
 
-from zerortt.analysis.artifacts.base import Artifact, Content
-from zerortt.analysis.figures import COLOURS, MARKERS
-from zerortt.analysis.published import published_value
+from zerortt.analysis.artifacts.base import Content
+from zerortt.analysis.figures import COLOURS, MARKERS, bar_chart
+from zerortt.analysis.intervals import percent, with_wilson
+from zerortt.analysis.published import cited_value, published_value
 from zerortt.analysis.results import FrameReader, NoData
 from zerortt.analysis.tiers import ALL, TIERS, share, tiers
 from zerortt.store.tables import Run
@@ -23,16 +24,16 @@ HEADLINES = {
     "TLS 1.3 0-RTT": ("tls13", "early_data_accepted"),
     "HTTP/3": ("quic", "supported"),
 }
-HEADLINE_TABLES = ("tls13", "tfo", "tls12", "quic")
 _DENOMINATORS = (
     "“of all” counts every target of the tier, as the study does, so a null lowers it; “of answered” leaves "
     "nulls out. The interval is Wilson's, 95%, for “of all”."
 )
-_QUIC_COMMAND = "zerortt scan LIST --probes quic"
 _SILENCE = (
     "Silence on UDP is null, not a no, and most hosts without QUIC are silent: read “of all” as a lower bound, and "
     "“of answered” as a share of QUIC hosts."
 )
+
+_KINDS = {"Neither": (False, False), "IDs only": (True, False), "Tickets only": (False, True), "Both": (True, True)}
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,14 +89,14 @@ def _draw(artifact: str, table: pd.DataFrame, drawn: dict[str, str | None], axes
     axes.grid(axis="x", visible=False)
 
 
-def _tfo(reader: FrameReader, run: Run) -> Content:
+def tfo(reader: FrameReader, run: Run) -> Content:
     frame = reader.frame(run, "tfo", "rank", "family", "supported", "data_accepted")
     series = [_Series("Cookie offered", "supported", "TFO support"), _Series("SYN data accepted", "data_accepted")]
     notes = "The study counted cookies offered and never presented one; both are shown."
     return _by_tier("sy-tab-3.1", series, reader, run, frame, notes)
 
 
-def _tls13(reader: FrameReader, run: Run) -> Content:
+def tls13(reader: FrameReader, run: Run) -> Content:
     frame = reader.frame(run, "tls13", "rank", "family", "supported", "resumed", "early_data_accepted")
     series = [
         _Series("TLS 1.3", "supported", "TLS 1.3 full"),
@@ -111,7 +112,7 @@ def _tls13(reader: FrameReader, run: Run) -> Content:
     return _by_tier("sy-tab-5.7", series, reader, run, frame, notes)
 
 
-def _quic(reader: FrameReader, run: Run) -> Content:
+def quic(reader: FrameReader, run: Run) -> Content:
     frame = reader.frame(run, "quic", "rank", "family", "supported", "google_quic")
     series = [_Series("Google QUIC offered", "google_quic", "gQUIC support"), _Series("HTTP/3 handshake", "supported")]
     notes = (
@@ -121,7 +122,7 @@ def _quic(reader: FrameReader, run: Run) -> Content:
     return _by_tier("sy-tab-6.2", series, reader, run, frame, notes)
 
 
-def _quic_shortcuts(reader: FrameReader, run: Run) -> Content:
+def quic_shortcuts(reader: FrameReader, run: Run) -> Content:
     verdicts = ("supported", "retry", "new_token", "token_skips_retry", "early_data_accepted")
     frame = reader.frame(run, "quic", "rank", "family", *verdicts)
     series = [
@@ -141,11 +142,35 @@ def _quic_shortcuts(reader: FrameReader, run: Run) -> Content:
     return _by_tier("quic-shortcuts", series, reader, run, frame, notes)
 
 
-TFO = Artifact("sy-tab-3.1", "TCP Fast Open by tier", ("tfo",), "zerortt scan LIST --probes tfo", _tfo)
-TLS13 = Artifact(
-    "sy-tab-5.7", "TLS 1.3, resumption and 0-RTT by tier", ("tls13",), "zerortt scan LIST --probes tls13", _tls13
-)
-QUIC = Artifact("sy-tab-6.2", "Google QUIC and HTTP/3 by tier", ("quic",), _QUIC_COMMAND, _quic)
-QUIC_SHORTCUTS = Artifact(
-    "quic-shortcuts", "Retry, tokens and 0-RTT in QUIC by tier", ("quic",), _QUIC_COMMAND, _quic_shortcuts
-)
+def _count_kinds(ids: "pd.Series[bool]", tickets: "pd.Series[bool]") -> list[int]:
+    known = [int(((ids == by_id) & (tickets == by_ticket)).sum()) for by_id, by_ticket in _KINDS.values()]
+    return [*known, len(ids) - sum(known)]
+
+
+def _published_kinds() -> list[float | None]:
+    sites, neither, tickets = (
+        cited_value("sy-fig-4.5", series, unit="count") for series in ("TLS sites", "no resumption", "session tickets")
+    )
+    return [percent(neither, sites), percent(sites - neither - tickets, sites), None, percent(tickets, sites), None]
+
+
+def tls12(reader: FrameReader, run: Run) -> Content:
+    verdicts = ("session_id_issued", "ticket_issued", "session_id_resumed", "ticket_resumed")
+    frame = reader.frame(run, "tls12", "supported", *verdicts)
+    hosts = frame[frame["supported"].fillna(False)]
+    if hosts.empty:
+        raise NoData("no target completed a TLS 1.2 handshake")
+    table = pd.DataFrame({"resumption": [*_KINDS, "Not established"], "of": len(hosts)})
+    for verb in ("issued", "resumed"):
+        table[verb] = _count_kinds(hosts[f"session_id_{verb}"], hosts[f"ticket_{verb}"])
+        table[f"{verb}_pct"] = 100 * table[verb] / len(hosts)
+    table = with_wilson(table, "resumed", "of", "resumed_pct")
+    table["published_pct"] = pd.Series(_published_kinds(), dtype=float)
+    labels = {"issued_pct": "Issued", "resumed_pct": "Resumed", "published_pct": "Sy 2019, issued"}
+    draw = bar_chart(table, "resumption", labels, f"Share of {len(hosts):,} TLS 1.2 hosts (%)")
+    notes = (
+        f"Of {len(frame):,} targets, {len(hosts):,} speak TLS 1.2 or older and are the denominator; "
+        f"{int(frame['supported'].isna().sum()):,} gave no verdict. The study counted what was issued, and put "
+        "every site with tickets under “Both”. The interval is of the share that resumed."
+    )
+    return Content(table, draw, notes)

@@ -1,15 +1,16 @@
 """What a figure or table of the report consists of."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
 import pandas as pd
-from matplotlib.axes import Axes
 
+from zerortt.analysis.figures import Draw
 from zerortt.analysis.intervals import percent, with_wilson
 from zerortt.analysis.results import FrameReader
 from zerortt.store.tables import Run
 
+Series = Mapping[str, "pd.Series[float]"]
 # A mark is a condition for which a study publishes a share, such as “TTL < 60 s”.
 Marks = Mapping[str, Callable[["pd.Series[float]"], "pd.Series[bool]"]]
 
@@ -23,7 +24,7 @@ class Content:
     """
 
     table: pd.DataFrame
-    draw: Callable[[Axes], None]
+    draw: Draw
     notes: str
     data: pd.DataFrame | None = None
     other_runs: tuple[Run, ...] = ()
@@ -42,19 +43,23 @@ class Artifact:
 
     id: str
     title: str
-    tables: tuple[str, ...]
-    command: str
     build: Callable[[FrameReader, Run], Content] | None = None
     model: Callable[[], Content] | None = None
+    _: KW_ONLY
+    tables: tuple[str, ...]
+    command: str
 
 
-def distribution(series: str, values: "pd.Series[float]", x: str) -> pd.DataFrame:
-    """Return each distinct value with its count and its cumulative share."""
-    counts = values.dropna().value_counts().sort_index()
-    total = int(counts.sum())
-    cumulative = [percent(count, total) for count in counts.cumsum()]
-    columns = {x: counts.index, "count": counts.to_numpy(), "of": total, "cumulative_pct": cumulative}
-    return pd.DataFrame({"series": series, **columns})
+def distributions(series: Series, x: str) -> pd.DataFrame:
+    """Return each distinct value of each series, in the column `x`, with its count and its cumulative share."""
+    parts = []
+    for name, values in series.items():
+        counts = values.dropna().value_counts().sort_index()
+        total = int(counts.sum())
+        cumulative = [percent(count, total) for count in counts.cumsum()]
+        columns = {x: counts.index, "count": counts.to_numpy(), "of": total, "cumulative_pct": cumulative}
+        parts.append(pd.DataFrame({"series": name, **columns}))
+    return pd.concat(parts)
 
 
 def share_table(rows: Iterable[Sequence[object]], *columns: str) -> pd.DataFrame:
@@ -66,7 +71,7 @@ def share_table(rows: Iterable[Sequence[object]], *columns: str) -> pd.DataFrame
 
 
 def marked_shares(
-    series: Mapping[str, "pd.Series[float]"], marks: Marks, heading: str, cited: Callable[[str, str], float | None]
+    series: Series, marks: Marks, heading: str, cited: Callable[[str, str], float | None]
 ) -> pd.DataFrame:
     """Tabulate the share of each series that meets each mark. `cited` gives the study's share for the same two."""
     rows = (

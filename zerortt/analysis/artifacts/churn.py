@@ -3,17 +3,15 @@
 import pandas as pd
 from matplotlib.axes import Axes
 
-from zerortt.analysis.artifacts.base import Artifact, Content, share_table
-from zerortt.analysis.figures import COLOURS, plot_bars, plot_published
-from zerortt.analysis.intervals import with_wilson
+from zerortt.analysis.artifacts.base import Content, share_table
+from zerortt.analysis.figures import COLOURS, bar_chart, plot_published
 from zerortt.analysis.models.roundtrips import tfo_savings
 from zerortt.analysis.published import cited_value, published_value
 from zerortt.analysis.results import FrameReader, NoData
 from zerortt.store.tables import Run
 from zerortt.units import format_duration
 
-COMMAND = "zerortt churn --from-run RUN --where tfo.supported"
-_SAVINGS_ID, _SECONDARY_HOSTS, _RTT_MS, _REVISITS = "sy-tab-3.6", 19, 60, 3
+_SECONDARY_HOSTS, _RTT_MS, _REVISITS = 19, 60, 3
 
 
 def _connections(reader: FrameReader, run: Run) -> tuple[pd.DataFrame, str]:
@@ -39,15 +37,13 @@ def _connections(reader: FrameReader, run: Run) -> tuple[pd.DataFrame, str]:
     return numbered, f"{notes} Rounds that were missed or untrustworthy are left out."
 
 
-def _addresses(reader: FrameReader, run: Run) -> Content:
+def addresses(reader: FrameReader, run: Run) -> Content:
     frame, notes = _connections(reader, run)
     per_host = frame.groupby("target")["address"].nunique()
     counts = per_host.value_counts().reindex(range(1, int(per_host.max()) + 1), fill_value=0)
-    table = pd.DataFrame({"addresses": counts.index, "hosts": counts.to_numpy(), "of": len(per_host)})
-    table["share_pct"] = 100 * table["hosts"] / len(per_host)
-    table = with_wilson(table, "hosts", "of", "share_pct")
     single = 100 - cited_value("sy-fig-3.2", "share of hosts", "addresses > 1")
-    table["published_pct"] = pd.Series([single], dtype=float)
+    rows = ((number, hosts, len(per_host), single if number == 1 else None) for number, hosts in counts.items())
+    table = share_table(rows, "addresses", "hosts", "of")
 
     def draw(axes: Axes) -> None:
         axes.bar(table["addresses"], table["share_pct"], 0.6, color=COLOURS[5], label="This run")
@@ -71,7 +67,7 @@ def failure_rates(reader: FrameReader, run: Run) -> tuple[pd.DataFrame, str]:
     return share_table(rows, "connection", "new_address", "of"), notes
 
 
-def _misses(reader: FrameReader, run: Run) -> Content:
+def misses(reader: FrameReader, run: Run) -> Content:
     table, notes = failure_rates(reader, run)
 
     def draw(axes: Axes) -> None:
@@ -85,13 +81,13 @@ def _misses(reader: FrameReader, run: Run) -> Content:
     return Content(table, draw, f"At a new address, a cached TFO cookie misses. {notes}")
 
 
-def _savings(reader: FrameReader, run: Run) -> Content:
+def savings(reader: FrameReader, run: Run) -> Content:
     rates, notes = failure_rates(reader, run)
     data, worst, best = (
         tfo_savings(list(rates[column] / 100), _SECONDARY_HOSTS, _RTT_MS)
         for column in ("share_pct", "ci_high_pct", "ci_low_pct")
     )
-    changes = (published_value(_SAVINGS_ID, "TFO/TLS mean delay change", f"revisit {n}") for n in data["revisit"])
+    changes = (published_value("sy-tab-3.6", "TFO/TLS mean delay change", f"revisit {n}") for n in data["revisit"])
     table = pd.DataFrame(
         {
             "revisit": data["revisit"],
@@ -105,20 +101,11 @@ def _savings(reader: FrameReader, run: Run) -> Content:
             "published_TFO_saved_ms": -pd.Series(changes, dtype=float),
         }
     )
-
-    def draw(axes: Axes) -> None:
-        shown = table.head(_REVISITS).assign(revisit=lambda rows: "Revisit " + rows["revisit"].astype(str))
-        labels = {"TFO_saved_ms": "TFO", "TCP_FOP_saved_ms": "TCP FOP", "published_TFO_saved_ms": "Sy 2019, TFO"}
-        plot_bars(axes, shown, "revisit", labels)
-        axes.set_xlabel(f"Mean delay saved at {_RTT_MS} ms RTT (ms)")
-
+    shown = table.head(_REVISITS).assign(revisit=lambda rows: "Revisit " + rows["revisit"].astype(str))
+    labels = {"TFO_saved_ms": "TFO", "TCP_FOP_saved_ms": "TCP FOP", "published_TFO_saved_ms": "Sy 2019, TFO"}
+    draw = bar_chart(shown, "revisit", labels, f"Mean delay saved at {_RTT_MS} ms RTT (ms)")
     model = (
         f"A model of a page with one primary host and then {_SECONDARY_HOSTS} in parallel, all with TFO, whose cookies "
         "miss independently at the measured rates. TCP FOP always saves both round trips."
     )
     return Content(table, draw, f"{model} {notes}")
-
-
-ADDRESSES = Artifact("sy-fig-3.2", "Distinct addresses per host", ("churn",), COMMAND, _addresses)
-MISSES = Artifact("sy-fig-3.3", "Connections that meet a new address", ("churn",), COMMAND, _misses)
-SAVINGS = Artifact(_SAVINGS_ID, "Round trips saved by TFO and TCP FOP", ("churn",), COMMAND, _savings)

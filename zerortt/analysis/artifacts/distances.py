@@ -2,26 +2,24 @@
 
 import math
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from zerortt.analysis.artifacts.base import Artifact, Content, distribution, share_table
+from zerortt.analysis.artifacts.base import Content, Series, distributions, share_table
 from zerortt.analysis.figures import plot_cdf, plot_published
+from zerortt.analysis.inputs import resolver_rtts, three_rtts
 from zerortt.analysis.intervals import percent, with_wilson
 from zerortt.analysis.models.roundtrips import quicsocks_ms
 from zerortt.analysis.published import cited_value, published_value
 from zerortt.analysis.results import FrameReader, NoData
-from zerortt.analysis.rtts import resolver_rtts, three_rtts
 from zerortt.store import summaries
 from zerortt.store.atlastables import Method
 from zerortt.store.tables import Run
 from zerortt.units import counted
 
-Series = Mapping[str, "pd.Series[float]"]
-
-_CAMPAIGN = "zerortt atlas run CAMPAIGN.toml"
 _METHODS = {Method.PING: "Ping", Method.CACHED_QUERY: "Cached query", Method.QUERY: "Query"}
 _THEIRS = {"all": "all resolvers", "same AS": "same AS", "other AS": "other AS"}
 _EXPLAINED = {
@@ -31,16 +29,12 @@ _EXPLAINED = {
 }
 
 
-def _curves(series: Series) -> pd.DataFrame:
-    return pd.concat(distribution(name, values, "rtt_ms") for name, values in series.items())
-
-
 def _plot(axes: Axes, series: Series, label: str) -> None:
     """Draw the CDFs on a logarithmic axis, without the outermost half percent."""
     everything = pd.concat(series.values()).clip(lower=0.1)
     left = 10 ** math.floor(math.log10(min(float(everything.quantile(0.005)), 10)))
     right = max(1.2 * everything.quantile(0.995), 120)
-    plot_cdf(axes, _curves(series), "rtt_ms", left, right)
+    plot_cdf(axes, distributions(series, "rtt_ms"), "rtt_ms", left, right)
     ticks = [tick for tick in (0.1, 0.3, 1, 3, 10, 30, 100, 300, 1000, 3000) if left <= tick <= right]
     axes.set_xscale("log")
     axes.set_xticks(ticks, [f"{tick:,g}" for tick in ticks])
@@ -66,7 +60,7 @@ def _by_method(frame: pd.DataFrame, run: Run) -> dict[Method, pd.DataFrame]:
     return {method: rows for method in _METHODS if len(rows := frame[frame["method"] == method])}
 
 
-def _to_resolvers(reader: FrameReader, run: Run) -> Content:
+def to_resolvers(reader: FrameReader, run: Run) -> Content:
     if not (methods := _by_method(reader.derived(resolver_rtts, run), run)):
         raise NoData("no resolver has given a time")
     series, drawn, rows = {}, {}, []
@@ -79,13 +73,11 @@ def _to_resolvers(reader: FrameReader, run: Run) -> Content:
                 if name == "all" or method == next(iter(methods)):
                     drawn[label] = times
                 near, theirs = int((times < 10).sum()), published_value("sy-fig-2.4", _THEIRS[name], "RTT < 10 ms")
-                rows.append(
-                    (label, len(times), near, percent(near, len(times)), theirs, *np.percentile(times, [50, 95, 99]))
-                )
+                percentiles = np.percentile(times, [50, 95, 99])
+                rows.append((label, len(times), near, percent(near, len(times)), theirs, *percentiles))
     names = ["series", "probes", "under_10_ms", "share_pct", "published_pct", "median_ms", "P95_ms", "P99_ms"]
-    table = with_wilson(
-        pd.DataFrame(rows, columns=names).astype({"published_pct": float}), "under_10_ms", "probes", "share_pct"
-    )
+    table = pd.DataFrame(rows, columns=names).astype({"published_pct": float})
+    table = with_wilson(table, "under_10_ms", "probes", "share_pct")
 
     def draw(axes: Axes) -> None:
         what = "Round-trip time" if set(methods) == {Method.PING} else "Time"
@@ -104,10 +96,10 @@ def _to_resolvers(reader: FrameReader, run: Run) -> Content:
         "resolvers that refused. Each method is a series of its own. "
         + " ".join(_EXPLAINED[method] for method in methods)
     )
-    return Content(table, draw, notes, _curves(series), height=3.2)
+    return Content(table, draw, notes, distributions(series, "rtt_ms"), height=3.2)
 
 
-def _legs(reader: FrameReader, run: Run) -> Content:
+def legs(reader: FrameReader, run: Run) -> Content:
     frame, words = three_rtts(reader, run)
     labels = {"dns_ms": "RTT_DNS", "server_ms": "RTT_Server", "direct_ms": "RTT_direct"}
     series = {label: frame[column] for column, label in labels.items()}
@@ -125,10 +117,11 @@ def _legs(reader: FrameReader, run: Run) -> Content:
     notes = (
         f"From the probe to its nearest resolver, from there to the server, and from the probe to the server. {words}"
     )
-    return Content(_shares({mark: (met, theirs[mark]) for mark, met in tests.items()}), draw, notes, _curves(series))
+    table = _shares({mark: (met, theirs[mark]) for mark, met in tests.items()})
+    return Content(table, draw, notes, distributions(series, "rtt_ms"))
 
 
-def _setups(reader: FrameReader, run: Run) -> Content:
+def setups(reader: FrameReader, run: Run) -> Content:
     frame, words = three_rtts(reader, run)
     series: dict[str, pd.Series[float]] = {}
     marks = {}
@@ -140,15 +133,5 @@ def _setups(reader: FrameReader, run: Run) -> Content:
     is_faster = series["QuicSocks, Retry"] < series["Status quo"]
     marks["QuicSocks with a Retry beats the status quo without"] = is_faster, 100 / 3
     notes = f"The model of sy-tab-9.1 with each probe's own times. {words}"
-    return Content(
-        _shares(marks), lambda axes: _plot(axes, series, "Modelled connection setup (ms)"), notes, _curves(series)
-    )
-
-
-_TABLES = ("resolver_rtts",)
-_EITHER = f"{_CAMPAIGN}, or zerortt import atlas FILE"
-RESOLVERS = Artifact("sy-fig-2.4", "From clients to their resolvers", _TABLES, _EITHER, _to_resolvers)
-LEGS = Artifact(
-    "sy-fig-9.6", "Between client, resolver and server", _TABLES, f"{_CAMPAIGN}, with a server in it", _legs
-)
-SETUPS = Artifact("sy-fig-9.7", "Connection setup with and without QuicSocks", _TABLES, LEGS.command, _setups)
+    draw = partial(_plot, series=series, label="Modelled connection setup (ms)")
+    return Content(_shares(marks), draw, notes, distributions(series, "rtt_ms"))

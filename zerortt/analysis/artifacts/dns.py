@@ -1,11 +1,13 @@
-"""TTLs and ECS scopes at the authoritative servers."""
+"""What DNS reveals: TTLs, ECS scopes, and the shortcuts by which an encrypted resolver recognises a client."""
+
+from functools import partial
+from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
 
-from zerortt.analysis.artifacts.base import Artifact, Content, Marks, distribution, marked_shares
-from zerortt.analysis.figures import plot_bars, plot_cdf, plot_published, time_axis
-from zerortt.analysis.intervals import percent, wilson
+from zerortt.analysis.artifacts.base import Content, Marks, distributions, marked_shares
+from zerortt.analysis.figures import COLOURS, bar_chart, plot_cdf, plot_published, time_axis
 from zerortt.analysis.published import cited_value, published_value
 from zerortt.analysis.results import FrameReader, NoData
 from zerortt.store.tables import Run
@@ -18,11 +20,26 @@ _TTL_MARKS: Marks = {
     "TTL = 600 s": lambda ttl: ttl == 600,
     "TTL > 1800 s": lambda ttl: ttl > 1800,
 }
+# An answer without ECS holds for everyone (RFC 7871, 7.3), and a resolver reports it as /0.
 _SCOPE_MARKS: Marks = {
-    "scope /0": lambda scope: scope == 0,
+    "scope /0": lambda scope: scope.fillna(0) == 0,
     "scope other than /0": lambda scope: scope > 0,
     "scope /23 or /24": lambda scope: scope.isin([23, 24]),
+    "no ECS, counted as /0": lambda scope: scope.isna(),
 }
+
+_SHORTCUTS = {
+    "tfo": "TFO",
+    "session_id_resumed": "TLS 1.2\nID",
+    "ticket_resumed": "TLS 1.2\nticket",
+    "resumed": "TLS 1.3\nticket",
+    "early_data_accepted": "0-RTT",
+    "token_skips_retry": "QUIC\ntoken",
+}
+_OVER_TCP = tuple(_SHORTCUTS)[:5]
+_APPLIES = {"udp": (), "dot": _OVER_TCP, "doh": _OVER_TCP, "doq": tuple(_SHORTCUTS)[3:]}
+_NAMES = {"udp": "UDP", "dot": "DoT", "doh": "DoH", "doq": "DoQ"}
+_MOST_DRAWN, _MOST_SHOWN = 15, 200
 
 
 def _records(reader: FrameReader, run: Run, column: str) -> pd.DataFrame:
@@ -31,12 +48,12 @@ def _records(reader: FrameReader, run: Run, column: str) -> pd.DataFrame:
     return frame.sort_values("present", ascending=False, kind="stable").drop_duplicates(["host", "type"])
 
 
-def _ttls(reader: FrameReader, run: Run) -> Content:
+def record_ttls(reader: FrameReader, run: Run) -> Content:
     frame = _records(reader, run, "ttl_s")
     found = {kind: frame["ttl_s"][frame["type"] == kind].dropna() for kind in ("A", "AAAA")}
     if not (ttls := {kind: values for kind, values in found.items() if len(values)}):
         raise NoData("no authoritative server gave an address")
-    curves = pd.concat(distribution(kind, values, "ttl_s") for kind, values in ttls.items())
+    curves = distributions(ttls, "ttl_s")
     table = marked_shares(ttls, _TTL_MARKS, "TTL", lambda kind, mark: published_value("sy-fig-2.5", kind, mark))
 
     def draw(axes: Axes) -> None:
@@ -56,7 +73,7 @@ def _ttls(reader: FrameReader, run: Run) -> Content:
     return Content(table, draw, notes, curves)
 
 
-def _scopes(reader: FrameReader, run: Run) -> Content:
+def ecs_scopes(reader: FrameReader, run: Run) -> Content:
     if not run.options.get("subnet"):
         raise NoData("the run sent no client subnet")
     frame = _records(reader, run, "ecs_scope")
@@ -64,22 +81,11 @@ def _scopes(reader: FrameReader, run: Run) -> Content:
     answers = found["ecs_scope"][found["subnet_sent"].fillna(False)]
     if answers.empty:
         raise NoData("no authoritative server gave an address")
-    # An answer without ECS holds for everyone (RFC 7871, 7.3), and a resolver reports it as /0.
     table = marked_shares(
-        {"A": answers.fillna(0)},
-        _SCOPE_MARKS,
-        "scope",
-        lambda _, mark: published_value("sy-text-ecs", "share of answers", mark),
+        {"A": answers}, _SCOPE_MARKS, "scope", lambda _, mark: published_value("sy-text-ecs", "share of answers", mark)
     )
-    silent = int(answers.isna().sum())
-    counts = silent, len(answers)
-    table.loc[len(table)] = ["A", "no ECS, counted as /0", *counts, percent(*counts), *wilson(*counts), None]
-    table = table.astype({"published_pct": float})
-
-    def draw(axes: Axes) -> None:
-        plot_bars(axes, table, "scope", {"share_pct": "This run", "published_pct": "Sy 2019"})
-        axes.set_xlabel(f"Share of {len(answers):,} A answers (%)")
-
+    labels = {"share_pct": "This run", "published_pct": "Sy 2019"}
+    draw = bar_chart(table, "scope", labels, f"Share of {len(answers):,} A answers (%)")
     notes = (
         f"Asked of the authoritative servers for {run.options['subnet']}. The study asked through Google Public DNS, "
         f"to which some servers reveal a scope that they hide from others. {len(found) - len(answers):,} answers came "
@@ -88,5 +94,45 @@ def _scopes(reader: FrameReader, run: Run) -> Content:
     return Content(table, draw, notes)
 
 
-TTLS = Artifact("sy-fig-2.5", "TTLs of address records", ("dns",), "zerortt scan LIST --probes dns", _ttls)
-SCOPES = Artifact("sy-text-ecs", "ECS scopes", ("dns",), "zerortt scan LIST --probes dns --subnet CIDR", _scopes)
+def _word(row: "pd.Series[Any]", column: str) -> str:
+    if column != "answered" and column not in _APPLIES[str(row["transport"])]:
+        return ""
+    return "?" if row[column] is pd.NA else "yes" if row[column] else "no"
+
+
+def resolver_shortcuts(reader: FrameReader, run: Run) -> Content:
+    times = ("cold_ms", "warm_ms", "resumed_ms")
+    frame = reader.frame(run, "resolver", "host", "family", "transport", "answered", *times, *_SHORTCUTS)
+    if frame.empty:
+        raise NoData("the run has stored no target yet")
+    if run.options.get("ip") == "both":
+        frame["host"] = frame["host"] + " IPv" + frame["family"].astype("string")
+    words = frame[["host", "transport", *times]].rename(columns={"host": "resolver"})
+    words["transport"] = words["transport"].map(_NAMES)
+    for at, column in enumerate(("answered", *_SHORTCUTS), 2):
+        label = _SHORTCUTS.get(column, column).replace("\n", " ")
+        words.insert(at, label, [_word(row, column) for _, row in frame.iterrows()])
+    encrypted = frame[frame["answered"].fillna(False) & (frame["transport"] != "udp")]
+    linkable = encrypted[list(_SHORTCUTS)].fillna(False).any(axis=1)
+    notes = (
+        f"{int(linkable.sum()):,} of {len(encrypted):,} encrypted services that answered honour at least one "
+        "credential, and so can link the connections of a client that presents it. That shows what they can do, not "
+        "what they do. “?” is null, and a blank does not apply to the transport. The figure has the best-ranked "
+        f"{_MOST_DRAWN} and the table {_MOST_SHOWN}; the CSV has all."
+    )
+    return Content(words.head(_MOST_SHOWN), partial(_draw_shortcuts, encrypted.head(_MOST_DRAWN)), notes, words)
+
+
+def _draw_shortcuts(services: pd.DataFrame, axes: Axes) -> None:
+    styles = {
+        "yes": ("o", COLOURS[0], "Honoured"),
+        "no": ("x", COLOURS[4], "Not honoured"),
+        "?": ("_", "#555555", "Null"),
+    }
+    rows = [row for _, row in services.iterrows()]
+    for word, (marker, colour, label) in styles.items():
+        spots = [(x, y) for y, row in enumerate(rows) for x, name in enumerate(_SHORTCUTS) if _word(row, name) == word]
+        axes.plot([x for x, _ in spots], [y for _, y in spots], marker=marker, color=colour, linestyle="", label=label)
+    axes.set_xticks(range(len(_SHORTCUTS)), list(_SHORTCUTS.values()), fontsize=5.5)
+    axes.set_yticks(range(len(rows)), [f"{row['host'][-24:]} {_NAMES[row['transport']]}" for row in rows], fontsize=6)
+    axes.set(xlim=(-0.5, len(_SHORTCUTS) - 0.5), ylim=(max(len(rows), 1) - 0.5, -0.5))

@@ -5,10 +5,10 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from zerortt.analysis import inputs
-from zerortt.analysis.artifacts.base import Artifact, Content
-from zerortt.analysis.artifacts.pagecounts import COMMAND, sites_with
+from zerortt.analysis.artifacts.base import Content
+from zerortt.analysis.artifacts.pages import COMMAND, sites_with
 from zerortt.analysis.artifacts.timed import link_note, samples_of
-from zerortt.analysis.figures import line_style, plot_bars
+from zerortt.analysis.figures import bar_chart, line_style
 from zerortt.analysis.intervals import bootstrap
 from zerortt.analysis.models.roundtrips import connection_ms, quicsocks_ms, quicsocks_savings
 from zerortt.analysis.published import cited_value, published_value
@@ -47,16 +47,16 @@ def _tokens(depth: float, depth_low: float, depth_high: float, about: str) -> Co
     return Content(table.dropna(axis="columns", how="all"), draw, notes)
 
 
-def _measured_tokens(reader: FrameReader, run: Run) -> Content:
+def measured_tokens(reader: FrameReader, run: Run) -> Content:
     _, frame, notes = sites_with(reader, run, "depth")
     return _tokens(*bootstrap(np.mean, frame["depth"]), notes)
 
 
-def _published_tokens() -> Content:
+def published_tokens() -> Content:
     return _tokens(inputs.published_means().depth, np.nan, np.nan, f"The depth is the study's; {COMMAND} gives yours.")
 
 
-def _formulas() -> Content:
+def quicsocks() -> Content:
     dns_ms, server_ms, _ = inputs.PUBLISHED_RTTS_MS
     rows = [
         ("no", "RTT_DNS + RTT_direct", "RTT_DNS + RTT_Server"),
@@ -79,21 +79,18 @@ def _formulas() -> Content:
     return Content(pd.DataFrame(rows, columns=["retry", "status_quo", "QuicSocks"]), draw, notes)
 
 
-def _example() -> Content:
+def example() -> Content:
     table = quicsocks_savings(*inputs.PUBLISHED_RTTS_MS)
     table["retry"] = table["retry"].map({False: "no retry", True: "retry"})
     table["published_saved_ms"] = [cited_value("sy-tab-9.2", "time saved", retry, "ms") for retry in table["retry"]]
-
-    def draw(axes: Axes) -> None:
-        plot_bars(axes, table, "retry", {"status_quo_ms": "Status quo", "quicsocks_ms": "QuicSocks"}, digits=0)
-        axes.set_xlabel("Delay (ms)")
-
+    labels = {"status_quo_ms": "Status quo", "quicsocks_ms": "QuicSocks"}
+    draw = bar_chart(table, "retry", labels, "Delay (ms)", digits=0)
     notes = "At RTT_DNS = {}, RTT_Server = {} and RTT_direct = {} ms; zerortt simulate quicsocks takes other values."
     return Content(table, draw, notes.format(*inputs.PUBLISHED_RTTS_MS), height=2.2)
 
 
-def _measured_example(reader: FrameReader, run: Run) -> Content:
-    model, found = _example(), samples_of(reader, run)
+def measured_example(reader: FrameReader, run: Run) -> Content:
+    model, found = example(), samples_of(reader, run)
     stacks = {"measured_status_quo_ms": ["dns+quic", "dns+quic-retry"], "measured_ms": ["quicsocks", "quicsocks-retry"]}
     is_plain = (found["loss_pct"] == 0) & found["down_mbit"].isna() & (found["rtt_ms"] == inputs.PUBLISHED_RTTS_MS[2])
     found = found[is_plain & found["stack"].isin([name for names in stacks.values() for name in names])]
@@ -106,21 +103,7 @@ def _measured_example(reader: FrameReader, run: Run) -> Content:
     table["measured_saved_ms"] = table["measured_status_quo_ms"] - table["measured_ms"]
     if table["measured_saved_ms"].isna().all():
         raise NoData(f"the run has no QuicSocks at {inputs.PUBLISHED_RTTS_MS[2]} ms")
-
-    def draw(axes: Axes) -> None:
-        labels = {"measured_status_quo_ms": "Status quo", "measured_ms": "QuicSocks"}
-        labels |= {"model_status_quo_ms": "Status quo, model", "model_quicsocks_ms": "QuicSocks, model"}
-        plot_bars(axes, table, "retry", labels, digits=0)
-        axes.set_xlabel("Median time to connect (ms)")
-
+    labels = {"measured_status_quo_ms": "Status quo", "measured_ms": "QuicSocks"}
+    labels |= {"model_status_quo_ms": "Status quo, model", "model_quicsocks_ms": "QuicSocks, model"}
+    draw = bar_chart(table, "retry", labels, "Median time to connect (ms)", digits=0)
     return Content(table, draw, f"{model.notes} {link_note(reader, run, found)}", height=2.6)
-
-
-_QUICSOCKS = "zerortt simulate quicsocks"
-TOKENS = Artifact(
-    "sy-fig-8.3", "Delay with out-of-band tokens", ("pages",), COMMAND, _measured_tokens, _published_tokens
-)
-FORMULAS = Artifact("sy-tab-9.1", "Connection setup with QuicSocks", (), _QUICSOCKS, model=_formulas)
-EXAMPLE = Artifact(
-    "sy-tab-9.2", "QuicSocks on a mobile network", ("proposals",), _QUICSOCKS, _measured_example, _example
-)

@@ -3,7 +3,7 @@
 import pandas as pd
 from matplotlib.axes import Axes
 
-from zerortt.analysis.artifacts.base import Artifact, Content, distribution
+from zerortt.analysis.artifacts.base import Content, distributions
 from zerortt.analysis.figures import plot_cdf, plot_published
 from zerortt.analysis.intervals import percent, wilson
 from zerortt.analysis.published import cited_value, published_value
@@ -13,16 +13,15 @@ from zerortt.store.tables import Run
 _ID = "sy-fig-4.9"
 
 
-def _build(reader: FrameReader, run: Run) -> Content:
+def group_sizes(reader: FrameReader, run: Run) -> Content:
     if run.options.get("within_pages"):
         lists = [each for each in reader.store.runs() if each.study == "sharing" and not each.options["within_pages"]]
         if reader.is_of_one_run or not lists:
             raise NoData(f"run {run.run} paired only hosts on the same page")
         run = ([each for each in lists if each.complete] or lists)[-1]
     frame = reader.frame(run, "groups", "host", "mechanism", "size", "resolved")
-    frame = (
-        frame.sort_values("size", ascending=False, kind="stable").drop_duplicates(["host", "mechanism"]).sort_index()
-    )
+    largest_first = frame.sort_values("size", ascending=False, kind="stable")
+    frame = largest_first.drop_duplicates(["host", "mechanism"]).sort_index()
     found = {str(name): rows for name, rows in frame.groupby("mechanism", sort=False) if rows["size"].notna().any()}
     if not found:
         raise NoData("no host has a group yet")
@@ -30,7 +29,7 @@ def _build(reader: FrameReader, run: Run) -> Content:
         cited_value(_ID, "share of Top 1K", x) for x in ("no sharing or no resumption", "shares with >= 25 other sites")
     )
     largest = published_value(_ID, "largest group (Google)") or 0
-    curves = pd.concat(distribution(name, rows["size"], "group_size") for name, rows in found.items())
+    curves = distributions({name: rows["size"] for name, rows in found.items()}, "group_size")
     table = []
     for name, rows in found.items():
         sizes, (shared, sampled) = rows["size"].dropna(), reader.store.sampled_pairs(run.run, name)
@@ -68,6 +67,3 @@ def _build(reader: FrameReader, run: Run) -> Content:
     )
     summary = pd.DataFrame(table).astype(dict.fromkeys(counts, "Int64"))
     return Content(summary, draw, notes, curves, (run,), from_others_alone=True)
-
-
-SIZES = Artifact(_ID, "Size of the groups that share state", ("groups",), "zerortt sharing LIST", _build)

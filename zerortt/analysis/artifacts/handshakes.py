@@ -9,15 +9,14 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from zerortt.analysis.artifacts import timed
-from zerortt.analysis.artifacts.base import Artifact, Content
-from zerortt.analysis.figures import COLOURS, MARKERS, PUBLISHED, line_style, plot_bars
+from zerortt.analysis.artifacts.base import Content
+from zerortt.analysis.figures import COLOURS, MARKERS, PUBLISHED, bar_chart, label_rows, line_style
 from zerortt.analysis.intervals import bootstrap
 from zerortt.analysis.published import published, published_value
 from zerortt.analysis.results import FrameReader, NoData
 from zerortt.analysis.samples import summary, summary_with_mean
 from zerortt.store.tables import Run
 
-_COMMAND = "zerortt testbed handshakes"
 _TFO = {
     "tls13": "TCP/TLS initial mean",
     "tls13-0rtt": "TCP/TLS resumed mean",
@@ -51,7 +50,7 @@ def _slope(rtts: np.ndarray, times: np.ndarray) -> float:
     return float(np.polyfit(distinct, medians, 1)[0]) if len(distinct) > 1 else np.nan
 
 
-def _round_trips(reader: FrameReader, run: Run) -> Content:
+def round_trips(reader: FrameReader, run: Run) -> Content:
     found, rows = _over_rtts(reader, run).dropna(subset="first_byte_ms"), []
     for variant, own in found.groupby("variant", sort=False):
         slope = bootstrap(_slope, own["rtt_ms"], own["first_byte_ms"])
@@ -66,9 +65,8 @@ def _round_trips(reader: FrameReader, run: Run) -> Content:
         axes.barh(places, table["specified"], 0.6, color="#d0d0d0", label="By the specification")
         axes.plot(table["counted"], places, "|", color="black", markersize=8, label="Counted from the frames")
         axes.plot(table["slope"], places, "o", color=COLOURS[0], markersize=3, label="Slope of the time over the RTT")
-        axes.set_yticks(places, list(table["stack"]), fontsize=6)
-        axes.set(xlabel="Round trips to the first byte", ylim=(len(table) - 0.5, -0.5))
-        axes.grid(axis="y", visible=False)
+        label_rows(axes, table["stack"], fontsize=6)
+        axes.set_xlabel("Round trips to the first byte")
 
     rtts = ", ".join(f"{rtt_ms:g}" for rtt_ms in found["rtt_ms"].unique())
     notes = (
@@ -88,9 +86,8 @@ def _times(artifact: str, series: Mapping[str, str], remark: str, reader: FrameR
     by = ["stack", "variant", "rtt_ms"]
     table = summary_with_mean(found, by, "done_ms")
     table["sd_ms"] = found.groupby(by, sort=False)["done_ms"].std().to_numpy()
-    theirs = (
-        published_value(artifact, series[s], f"RTT {rtt:g} ms") for s, rtt in table[["stack", "rtt_ms"]].to_numpy()
-    )
+    points = table[["stack", "rtt_ms"]].to_numpy()
+    theirs = (published_value(artifact, series[stack], f"RTT {rtt:g} ms") for stack, rtt in points)
     table["published_mean_ms"] = pd.Series(theirs, dtype=float)
 
     def draw(axes: Axes) -> None:
@@ -109,11 +106,10 @@ def _times(artifact: str, series: Mapping[str, str], remark: str, reader: FrameR
     return Content(shown, draw, f"{remark}{_WOLFSSL} {timed.link_note(reader, run, found)}")
 
 
-def _cpu(reader: FrameReader, run: Run) -> Content:
+def cpu_times(reader: FrameReader, run: Run) -> Content:
     found = _over_rtts(reader, run)
-    found = timed.require_ok(found[found["stack"].isin(_MODES)], "sample of TLS without Fast Open").dropna(
-        subset="done_ms"
-    )
+    found = timed.require_ok(found[found["stack"].isin(_MODES)], "sample of TLS without Fast Open")
+    found = found.dropna(subset="done_ms")
     found, rows = found[found["rtt_ms"] == found["rtt_ms"].min()], []
     for (stack, variant), own in found.groupby(["stack", "variant"], sort=False):
         row: dict[str, object] = {"stack": variant, "samples": len(own)}
@@ -123,13 +119,9 @@ def _cpu(reader: FrameReader, run: Run) -> Content:
             row[f"published_{side}_ms"] = published_value("sy-tab-5.2", _MODES[str(stack)], side)
         rows.append(row)
     table = pd.DataFrame(rows)
-
-    def draw(axes: Axes) -> None:
-        labels = {"client_ms": "Client", "server_ms": "Server"}
-        labels |= {f"published_{column}": f"Sy 2019, {side.lower()}" for column, side in labels.items()}
-        plot_bars(axes, table, "stack", labels, digits=2)
-        axes.set_xlabel("Mean CPU time of a connection (ms)")
-
+    labels = {"client_ms": "Client", "server_ms": "Server"}
+    labels |= {f"published_{column}": f"Sy 2019, {side.lower()}" for column, side in labels.items()}
+    draw = bar_chart(table, "stack", labels, "Mean CPU time of a connection (ms)", digits=2)
     notes = (
         f"Of the whole process, the kernel's part included, at an RTT of {found['rtt_ms'].iloc[0]:g} ms. The clients "
         "are driven from Python and differ between the versions, so compare them within a version. The intervals are "
@@ -138,7 +130,7 @@ def _cpu(reader: FrameReader, run: Run) -> Content:
     return Content(table, draw, notes, height=3.4)
 
 
-def _suites(reader: FrameReader, run: Run) -> Content:
+def key_exchanges(reader: FrameReader, run: Run) -> Content:
     found = timed.lossless(reader, run)
     found = found[(found["rtt_ms"] == 40) & (found["down_mbit"] == 10) & (found["up_mbit"] == 10)]
     found = found[found["stack"].isin(("quic", "tls13", "tls12", "dtls12"))]
@@ -160,13 +152,5 @@ def _suites(reader: FrameReader, run: Run) -> Content:
 
 
 _FIRST_CONTACT = "Sy's initial TFO and TCP FOP connections have no cookie yet, and so take the time of tls13. "
-ARTIFACTS = tuple(
-    Artifact(name, title, ("proposals", "handshakes") if name == "sy-tab-3.5" else ("handshakes",), _COMMAND, build)
-    for name, title, build in (
-        ("round-trips", "Round trips to the first byte", _round_trips),
-        ("sy-tab-3.5", "Connecting with and without Fast Open", partial(_times, "sy-tab-3.5", _TFO, _FIRST_CONTACT)),
-        ("sy-tab-5.1", "Connecting with and without resumption", partial(_times, "sy-tab-5.1", _MODES, "")),
-        ("sy-tab-5.2", "CPU time with and without resumption", _cpu),
-        ("gaminara-fig-4.13", "Handshake time by protocol and key exchange", _suites),
-    )
-)
+fast_open_times = partial(_times, "sy-tab-3.5", _TFO, _FIRST_CONTACT)
+resumption_times = partial(_times, "sy-tab-5.1", _MODES, "")

@@ -5,7 +5,7 @@ from functools import partial
 import pandas as pd
 from matplotlib.axes import Axes
 
-from zerortt.analysis.artifacts.base import Artifact, Content
+from zerortt.analysis.artifacts.base import Content
 from zerortt.analysis.artifacts.timed import curves, require_ok, split
 from zerortt.analysis.figures import COLOURS, plot_boxes
 from zerortt.analysis.results import FrameReader
@@ -18,7 +18,6 @@ _PHASES = {
     "Request": ("request_start_ms", "response_start_ms"),
     "Response": ("response_start_ms", "response_end_ms"),
 }
-_CRAWL = "zerortt crawl HOST... --timing"
 _THEIRS = "The published values are of three large sites, from a home network."
 
 
@@ -64,7 +63,7 @@ def _browsed(column: str, what: str, reader: FrameReader, run: Run) -> Content:
     return Content(table, draw, f"The document alone, each time in a fresh browser. {_THEIRS} {NOTE}")
 
 
-def _record(reader: FrameReader, run: Run) -> Content:
+def navigation_record(reader: FrameReader, run: Run) -> Content:
     times = ["lookup_end_ms", *dict.fromkeys(name for ends in _PHASES.values() for name in ends)]
     found = _named(reader, run, "navigations", "protocol", *times)
     first = found[found["status"] == "ok"].iloc[0]
@@ -79,20 +78,7 @@ def _record(reader: FrameReader, run: Run) -> Content:
     return Content(table, draw, f"The first load of {first['host']}, over {first['protocol']}.", height=1.7)
 
 
-ARTIFACTS = (
-    *(
-        Artifact(name, what, ("timing",), "zerortt scan HOST... --probes timing", partial(_scanned, column, what))
-        for name, column, what in (
-            ("gaminara-fig-4.7", "connect_ms", "Time to connect"),
-            ("gaminara-fig-4.8", "first_byte_ms", "Time to the first byte"),
-        )
-    ),
-    Artifact("gaminara-fig-4.2", "One Navigation Timing record", ("navigations",), _CRAWL, _record),
-    *(
-        Artifact(name, f"A browser's time to {what}", ("navigations",), _CRAWL, partial(_browsed, column, what))
-        for name, column, what in (
-            ("gaminara-fig-4.3", "response_end_ms", "the last byte"),
-            ("gaminara-fig-4.4", "response_start_ms", "the first byte"),
-        )
-    ),
-)
+scanner_connect = partial(_scanned, "connect_ms", "Time to connect")
+scanner_first_byte = partial(_scanned, "first_byte_ms", "Time to the first byte")
+browser_last_byte = partial(_browsed, "response_end_ms", "the last byte")
+browser_first_byte = partial(_browsed, "response_start_ms", "the first byte")

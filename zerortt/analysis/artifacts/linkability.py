@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 
-from zerortt.analysis.artifacts.base import Artifact, Content
+from zerortt.analysis.artifacts.base import Content
 from zerortt.analysis.published import published
 from zerortt.analysis.results import FrameReader, NoData
 from zerortt.store.formats import printable
@@ -52,6 +52,7 @@ _BROWSERS_2018: dict[str, dict[str, tuple[str, Mapping[str, str]]]] = {
         )
     },
 }
+IDS = tuple(_BROWSERS_2018)
 
 
 class _Cell(NamedTuple):
@@ -88,9 +89,8 @@ def _cells(tests: pd.DataFrame, connections: pd.DataFrame, across: str) -> pd.Da
     for test in tests.to_dict("records"):
         tried_s = gaps_s.get((test["browser"], test["mechanism"]), []) if test["scenario"] == "gap" else []
         cells.append(_measured_cell(test["verdict"], test["linked_s"], tried_s))
-    return tests.assign(cell=pd.Series(cells, tests.index, object)).pivot_table(
-        "cell", "scenario", across, "first", sort=False
-    )
+    tests = tests.assign(cell=pd.Series(cells, tests.index, object))
+    return tests.pivot_table("cell", "scenario", across, "first", sort=False)
 
 
 def _as_text(cells: pd.DataFrame) -> pd.DataFrame:
@@ -116,9 +116,8 @@ def _build(artifact: str, mechanisms: tuple[str, ...], reader: FrameReader, run:
     columns = ("browser", "version", "mechanism", "scenario", "verdict", "linked_s", "detail", "flags")
     tests = reader.frame(run, "browser_tests", *columns)
     tests = tests[tests["mechanism"].isin(mechanisms)]
-    tests = tests[
-        (tests["verdict"] != "not applicable").groupby([tests["browser"], tests["mechanism"]]).transform("any")
-    ]
+    applies = tests["verdict"] != "not applicable"
+    tests = tests[applies.groupby([tests["browser"], tests["mechanism"]]).transform("any")]
     if tests.empty:
         raise NoData("the run has no such test")
     major = tests["version"].str.extract(r"^([1-9][0-9]*)\.", expand=False)
@@ -151,11 +150,6 @@ def _draw(cells: pd.DataFrame, axes: Axes) -> None:
     axes.grid(visible=False)
 
 
-ARTIFACTS = tuple(
-    Artifact(name, title, ("browser_tests",), "zerortt browsers", partial(_build, name, mechanisms))
-    for name, title, mechanisms in (
-        ("sy-tab-3.2", "What TFO cookies link", ("tfo",)),
-        ("sy-tab-4.2", "What TLS sessions link", tuple(_SHORT)),
-        ("sy-tab-6.1", "What QUIC tokens link", ("quic-token",)),
-    )
-)
+tfo_cookies = partial(_build, "sy-tab-3.2", ("tfo",))
+tls_sessions = partial(_build, "sy-tab-4.2", tuple(_SHORT))
+quic_tokens = partial(_build, "sy-tab-6.1", ("quic-token",))

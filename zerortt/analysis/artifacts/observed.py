@@ -3,17 +3,15 @@
 import pandas as pd
 from matplotlib.axes import Axes
 
-from zerortt.analysis.artifacts.base import Artifact, Content, distribution
+from zerortt.analysis.artifacts.base import Content, distributions
 from zerortt.analysis.figures import COLOURS, plot_cdf, time_axis
 from zerortt.analysis.published import cited_value
 from zerortt.analysis.results import FrameReader, NoData
 from zerortt.store.tables import Run
 from zerortt.units import counted
 
-_COMMAND = "zerortt import capture FILE"
 
-
-def _chains(reader: FrameReader, run: Run) -> Content:
+def linked_chains(reader: FrameReader, run: Run) -> Content:
     links = reader.frame(run, "links", "mechanism", "connections", "duration_s", "client_addresses")
     if links.empty:
         raise NoData("no two connections of the capture can be linked")
@@ -25,7 +23,7 @@ def _chains(reader: FrameReader, run: Run) -> Content:
         median_s=("duration_s", "median"),
         longest_s=("duration_s", "max"),
     )
-    data = pd.concat(distribution(str(name), own["duration_s"], "duration_s") for name, own in groups)
+    data = distributions({str(name): own["duration_s"] for name, own in groups}, "duration_s")
 
     def draw(axes: Axes) -> None:
         right_s = max(2 * data["duration_s"].max(), 10)
@@ -41,7 +39,7 @@ def _chains(reader: FrameReader, run: Run) -> Content:
     return Content(table, draw, notes, data)
 
 
-def _configs(reader: FrameReader, run: Run) -> Content:
+def server_configs(reader: FrameReader, run: Run) -> Content:
     found = reader.frame(run, "server_configs", "server", "ttl_s", "expires_in_s", "turnover_s")
     if found.empty:
         raise NoData("the capture has no server config of Google QUIC")
@@ -69,9 +67,3 @@ def _configs(reader: FrameReader, run: Run) -> Content:
         "server's successive configs, so it takes a long capture with many handshakes."
     )
     return Content(table, draw, notes, found, height=1.9)
-
-
-ARTIFACTS = (
-    Artifact("capture-links", "Chains of linked connections", ("links",), _COMMAND, _chains),
-    Artifact("sy-text-sttl", "Google QUIC's server configs", ("server_configs",), _COMMAND, _configs),
-)

@@ -6,8 +6,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from zerortt import trees
-from zerortt.analysis.artifacts.base import Artifact, Content
-from zerortt.analysis.artifacts.pagecounts import COMMAND
+from zerortt.analysis.artifacts.base import Content
 from zerortt.analysis.figures import COLOURS
 from zerortt.analysis.pageset import Site, host_rows, page_set
 from zerortt.analysis.results import FrameReader
@@ -38,7 +37,7 @@ def _outline(tree: Tree) -> list[tuple[int, int]]:
 
     A large tree keeps its longest route and its earliest hosts.
     """
-    levels = trees.levels(tree, lambda at: tree[at].has_handshake)
+    levels = trees.levels(tree)
     kept, step = {0}, max(range(len(tree)), key=lambda at: levels[at][0])
     while step:
         kept.add(step)
@@ -50,10 +49,10 @@ def _outline(tree: Tree) -> list[tuple[int, int]]:
     while pending:
         lines.append(line := pending.pop())
         pending += [(child, line[1] + 1) for child in reversed(children[line[0]])]
-    return lines
+    return lines[:_MOST_DRAWN]
 
 
-def _build(reader: FrameReader, run: Run) -> Content:
+def domain_tree(reader: FrameReader, run: Run) -> Content:
     pages = reader.derived(page_set, run)
     site = _chosen(pages.sites, reader.options.site)
     hosts, lines, page = host_rows(site).drop(columns="site"), _outline(site.tree), site.page
@@ -61,16 +60,14 @@ def _build(reader: FrameReader, run: Run) -> Content:
     more = f"; {len(site.tree) - _MOST_DRAWN:,} are not drawn" if len(site.tree) > _MOST_DRAWN else ""
 
     def draw(axes: Axes) -> None:
-        _draw(axes, site.tree, lines[:_MOST_DRAWN], hosts.set_index("host"))
+        _draw(axes, site.tree, lines, hosts.set_index("host"))
         axes.set_xlabel(f"{page.hosts} TLS hosts, depth {depth}{more}")
 
     notes = (
         f"The load of {page.site}; --site chooses another. A line runs from the host that caused the first request, "
         "and is dotted where the recording does not say. Hosts with the same number in brackets are one trust group."
     )
-    return Content(
-        hosts.head(_MOST_DRAWN), draw, notes, hosts, pages.evidence, 1.1 + 0.14 * max(len(lines[:_MOST_DRAWN]), 4)
-    )
+    return Content(hosts.head(_MOST_DRAWN), draw, notes, hosts, pages.evidence, 1.1 + 0.14 * max(len(lines), 4))
 
 
 def _draw(axes: Axes, tree: Tree, lines: list[tuple[int, int]], hosts: pd.DataFrame) -> None:
@@ -96,6 +93,3 @@ def _draw(axes: Axes, tree: Tree, lines: list[tuple[int, int]], hosts: pd.DataFr
     deepest = max(x for x, _ in places.values())
     axes.set(xlim=(-0.5, max(14, 2.6 * deepest)), ylim=(max(len(lines), 4) - 0.4, -0.6), xticks=[], yticks=[])
     axes.spines[:].set_visible(False)
-
-
-TREE = Artifact("sy-fig-5.1", "A domain tree", ("pages",), COMMAND, _build)

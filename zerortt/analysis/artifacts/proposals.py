@@ -3,15 +3,14 @@
 import pandas as pd
 from matplotlib.axes import Axes
 
-from zerortt.analysis.artifacts.base import Artifact, Content
+from zerortt.analysis.artifacts.base import Content
 from zerortt.analysis.artifacts.timed import link_note, lossless, on_links_of, require_ok, samples_of
-from zerortt.analysis.figures import COLOURS, plot_bars
+from zerortt.analysis.figures import COLOURS, bar_chart, label_rows
 from zerortt.analysis.published import cited_value, published_value
 from zerortt.analysis.results import FrameReader, NoData
 from zerortt.analysis.samples import savings, summary
 from zerortt.store.tables import Run
 
-COMMAND = "zerortt testbed proposals"
 _FAST_OPEN = {"tfo-tls13-0rtt": "TFO", "fop-tls13-0rtt": "TCP FOP"}
 _BY_DESIGN = (
     *(
@@ -33,7 +32,7 @@ _TURBOTLS = (
 )
 
 
-def _savings(reader: FrameReader, run: Run) -> Content:
+def time_saved(reader: FrameReader, run: Run) -> Content:
     found = samples_of(reader, run)
     table = savings(found)
     if table["measured_ms"].isna().all():
@@ -51,9 +50,8 @@ def _savings(reader: FrameReader, run: Run) -> Content:
         for place, linked_by, share in zip(places, shown["linked_by"], shown["linked_pct"], strict=True):
             words = "no good\nsample" if pd.isna(share) else f"linked by\n{linked_by}" if linked_by else "not linked"
             axes.text(right, place, words, va="center", fontsize=5)
-        axes.set_yticks(places, list(shown["stack"]), fontsize=6)
-        axes.set(xlabel=f"Round trips saved, at {link}", ylim=(len(shown) - 0.5, -0.5), xlim=(None, right + 0.4))
-        axes.grid(axis="y", visible=False)
+        label_rows(axes, shown["stack"], fontsize=6)
+        axes.set(xlabel=f"Round trips saved, at {link}", xlim=(None, right + 0.4))
 
     notes = (
         "A saving is the median difference in the time to the first byte, between samples of the baseline and of the "
@@ -65,7 +63,7 @@ def _savings(reader: FrameReader, run: Run) -> Content:
     return Content(table.drop(columns="rtt_ms"), draw, notes, table, height=max(2.2, 1.2 + 0.2 * len(shown)))
 
 
-def _privacy(reader: FrameReader, run: Run) -> Content:
+def privacy(reader: FrameReader, run: Run) -> Content:
     found = samples_of(reader, run)
     found = require_ok(found[found["stack"].isin(_FAST_OPEN)], "sample of TFO or TCP FOP")
     good = found[found["status"] == "ok"]
@@ -74,16 +72,13 @@ def _privacy(reader: FrameReader, run: Run) -> Content:
     data = data.assign(linked_pct=100 * data["linked"] / data["samples"]).sort_index(ascending=False).reset_index()
     seen = {name: f"{linked} of {samples} linked" for name, linked, samples, _ in data.to_numpy()}
     rows = [("By an observer (measured)", *(seen.get(name, "not run") for name in _FAST_OPEN.values())), *_BY_DESIGN]
-
-    def draw(axes: Axes) -> None:
-        plot_bars(axes, data, "protocol", {"linked_pct": "Linked to an earlier connection"}, digits=0)
-        axes.set_xlabel("Connections, as an observer sees them (%)")
-
+    labels = {"linked_pct": "Linked to an earlier connection"}
+    draw = bar_chart(data, "protocol", labels, "Connections, as an observer sees them (%)", digits=0)
     notes = "Only the first row is measured. The others follow from the designs; zerortt browsers tests TFO's."
     return Content(pd.DataFrame(rows, columns=["tracking", *_FAST_OPEN.values()]), draw, notes, data, height=1.8)
 
 
-def _overhead(reader: FrameReader, run: Run) -> Content:
+def proxy_overhead(reader: FrameReader, run: Run) -> Content:
     found = on_links_of(lossless(reader, run), ["quicsocks-warm", "quicsocks-cold"], _STARTS)
     nearest = found.iloc[(found["rtt_ms"] - _SY_RTT_MS).abs().argmin()]
     found = found[(found["link"] == nearest["link"]) & (found["key"] == nearest["key"])]
@@ -94,12 +89,8 @@ def _overhead(reader: FrameReader, run: Run) -> Content:
     for prefix in ("", "published_"):
         table[f"{prefix}overhead_ms"] = table[f"{prefix}median_ms"] - table[f"{prefix}median_ms"].iloc[0]
     table = table.dropna(subset="median_ms").reset_index()
-
-    def draw(axes: Axes) -> None:
-        labels = {"overhead_ms": "Measured", "published_overhead_ms": "Sy 2019"}
-        plot_bars(axes, table[table["start"] != "direct"], "start", labels)
-        axes.set_xlabel("Median time to connect, above a direct connection's (ms)")
-
+    proxied, labels = table[table["start"] != "direct"], {"overhead_ms": "Measured", "published_overhead_ms": "Sy 2019"}
+    draw = bar_chart(proxied, "start", labels, "Median time to connect, above a direct connection's (ms)")
     notes = (
         "The proxy runs on the client's machine. A cold start includes the SOCKS connection. "
         f"{link_note(reader, run, found)}"
@@ -133,19 +124,16 @@ def _medians(table: pd.DataFrame, column: str) -> pd.DataFrame:
     return wide.reindex(index=cells["cell"].unique(), columns=list(_PROTOCOLS.values()))
 
 
-def _turbotls_table(reader: FrameReader, run: Run) -> Content:
+def turbotls_times(reader: FrameReader, run: Run) -> Content:
     table, notes = reader.derived(_connect_times, run)
     ours = _medians(table, "median_ms").dropna(axis="columns", how="all")
-
-    def draw(axes: Axes) -> None:
-        plot_bars(axes, ours.reset_index(), "cell", {name: name for name in ours.columns})
-        axes.set_xlabel("Median time until the client can send (ms)")
-
+    labels = {name: name for name in ours.columns}
+    draw = bar_chart(ours.reset_index(), "cell", labels, "Median time until the client can send (ms)")
     notes = f"A percentile is left out where there are too few samples for it. {notes}"
     return Content(table.drop(columns="rtt_ms"), draw, notes, table, height=1.3 + 0.45 * len(ours))
 
 
-def _turbotls_shares(reader: FrameReader, run: Run) -> Content:
+def turbotls_shares(reader: FrameReader, run: Run) -> Content:
     times, notes = reader.derived(_connect_times, run)
     table = pd.DataFrame()
     for prefix in ("", "published_"):
@@ -153,24 +141,8 @@ def _turbotls_shares(reader: FrameReader, run: Run) -> Content:
         for column, protocol in (("turbotls", "TurboTLS 1.3"), ("quic", "QUIC")):
             table[f"{prefix}{column}_pct"] = 100 * medians[protocol] / medians["TLS 1.3"]
     table = table.reset_index()
-
-    def draw(axes: Axes) -> None:
-        labels = {"turbotls_pct": "TurboTLS", "quic_pct": "QUIC", "published_turbotls_pct": "TurboTLS, published"}
-        plot_bars(axes, table, "cell", labels, digits=0)
-        axes.set(
-            xlabel="Median time to connect, of TLS 1.3's (%)", xlim=(0, max(110, 1.15 * table.iloc[:, 1:].max().max()))
-        )
-
+    labels = {"turbotls_pct": "TurboTLS", "quic_pct": "QUIC", "published_turbotls_pct": "TurboTLS, published"}
+    xlim = 0, max(110, 1.15 * table.iloc[:, 1:].max().max())
+    draw = bar_chart(table, "cell", labels, "Median time to connect, of TLS 1.3's (%)", digits=0, xlim=xlim)
     shown = table.assign(cell=table["cell"].str.replace("\n", " "))
     return Content(shown, draw, notes, height=1.3 + 0.45 * len(table))
-
-
-ARTIFACTS = (
-    Artifact("proposals", "Savings predicted and measured", ("proposals",), COMMAND, _savings),
-    Artifact("sy-tab-3.4", "What TFO and TCP FOP let others link", ("proposals",), COMMAND, _privacy),
-)
-OVERHEAD = Artifact("sy-text-quicsocks", "What the proxy itself costs", ("proposals",), COMMAND, _overhead)
-TURBOTLS = (
-    Artifact("turbotls-tab-2", "Time to connect with TurboTLS", ("proposals",), COMMAND, _turbotls_table),
-    Artifact("turbotls-fig-9", "TurboTLS and QUIC against TLS 1.3", ("proposals",), COMMAND, _turbotls_shares),
-)

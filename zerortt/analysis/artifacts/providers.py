@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 
 import pandas as pd
-from matplotlib.axes import Axes
 
-from zerortt.analysis.artifacts.adoption import HEADLINE_TABLES, HEADLINES
-from zerortt.analysis.artifacts.base import Artifact, Content
-from zerortt.analysis.figures import plot_bars
+from zerortt.analysis.artifacts.adoption import HEADLINES
+from zerortt.analysis.artifacts.base import Content
+from zerortt.analysis.figures import bar_chart
 from zerortt.analysis.results import FrameReader, NoData
 from zerortt.analysis.tiers import share
 from zerortt.readers.prefixes import Prefixes
@@ -37,7 +36,7 @@ def _views(frame: pd.DataFrame, column: str) -> Iterator[tuple[str, str, bool, "
         yield "other", name, place < _SHOWN or name in most_yeses, placed.get_group(name)
 
 
-def _build(reader: FrameReader, run: Run) -> Content:
+def shares(reader: FrameReader, run: Run) -> Content:
     if not (prefixes := reader.prefixes):
         raise NoData("no file maps the addresses to providers")
     known: dict[str, str] = {}
@@ -55,12 +54,8 @@ def _build(reader: FrameReader, run: Run) -> Content:
         raise NoData(f"{prefixes.label} covers none of the {len(known):,} addresses")
     data = pd.DataFrame(rows)
     drawn = data[data["kind"] != "other"].pivot_table("of_all_pct", "series", "kind", sort=False, dropna=False)
-
-    def draw(axes: Axes) -> None:
-        labels = {f"{kind}_pct": label for kind, label in _OVERALL.items()}
-        plot_bars(axes, drawn.reindex(columns=list(_OVERALL)).add_suffix("_pct").reset_index(), "series", labels)
-        axes.set_xlabel("Share (%)")
-
+    drawn = drawn.reindex(columns=list(_OVERALL)).add_suffix("_pct").reset_index()
+    draw = bar_chart(drawn, "series", {f"{kind}_pct": label for kind, label in _OVERALL.items()}, "Share (%)")
     notes = (
         f"A provider is the AS that announces an address in {prefixes.label}, which lacks {unknown:,} of the "
         f"{len(known):,} addresses; a company with several ASes counts as several. The largest has the most targets. "
@@ -70,12 +65,3 @@ def _build(reader: FrameReader, run: Run) -> Content:
     others = tuple(scan for scan in used.values() if scan.run != run.run)
     summary, data = (each.drop(columns=["kind", "shown"]) for each in (data[data["shown"]], data))
     return Content(summary, draw, notes, data, others, 1.6 + 0.38 * len(drawn))
-
-
-SHARES = Artifact(
-    "by-provider",
-    "Shares by provider and by address",
-    HEADLINE_TABLES,
-    "zerortt scan LIST, then zerortt report --prefixes FILE",
-    _build,
-)

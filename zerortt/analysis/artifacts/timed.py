@@ -1,13 +1,13 @@
 """Selecting, describing and drawing timed samples, for the artifacts that show them."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection
 
 import pandas as pd
 from matplotlib.axes import Axes
 
 from zerortt.analysis import samples
-from zerortt.analysis.artifacts.base import distribution
-from zerortt.analysis.figures import plot_cdf
+from zerortt.analysis.artifacts.base import Series, distributions
+from zerortt.analysis.figures import Draw, plot_cdf
 from zerortt.analysis.results import FrameReader, NoData
 from zerortt.store.tables import Run
 
@@ -38,9 +38,8 @@ def lossless(reader: FrameReader, run: Run) -> pd.DataFrame:
 def on_links_of(found: pd.DataFrame, leading: Collection[str], stacks: Collection[str]) -> pd.DataFrame:
     """Return the samples of `stacks` on the links and with the keys at which one of `leading` succeeded."""
     setting = [found[column] for column in ("link", "key", "exchange")]
-    has_leader = (
-        (found["stack"].isin(leading) & (found["status"] == "ok")).groupby(setting, dropna=False).transform("any")
-    )
+    is_leader = found["stack"].isin(leading) & (found["status"] == "ok")
+    has_leader = is_leader.groupby(setting, dropna=False).transform("any")
     return require_ok(found[has_leader & found["stack"].isin(stacks)], f"sample of {' or '.join(leading)}")
 
 
@@ -67,9 +66,9 @@ def link_note(reader: FrameReader, run: Run, found: pd.DataFrame) -> str:
     return f"{setting_note(found)} The measured RTT was within {off_ms:.2f} ms of its setting. {samples.NOTE}"
 
 
-def curves(series: Mapping[str, "pd.Series[float]"], x: str, label: str) -> tuple[pd.DataFrame, Callable[[Axes], None]]:
+def curves(series: Series, x: str, label: str) -> tuple[pd.DataFrame, Draw]:
     """Return the numbers behind a CDF of each series, and a function that draws them."""
-    data = pd.concat([distribution(name, values, x) for name, values in series.items() if values.notna().any()])
+    data = distributions(series, x)
 
     def draw(axes: Axes) -> None:
         plot_cdf(axes, data, x, min(0, data[x].min()), 1.05 * data[x].max())
@@ -78,7 +77,7 @@ def curves(series: Mapping[str, "pd.Series[float]"], x: str, label: str) -> tupl
     return data, draw
 
 
-def split(found: pd.DataFrame, by: str, value: str) -> dict[str, "pd.Series[float]"]:
+def split(found: pd.DataFrame, by: str, value: str) -> Series:
     """Return the non-null values of each group that has any."""
     groups = found.dropna(subset=value).groupby(by, sort=False)
     return {str(name): group[value].astype(float) for name, group in groups}

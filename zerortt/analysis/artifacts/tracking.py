@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
 from zerortt.analysis import inputs
-from zerortt.analysis.artifacts.base import Artifact, Content, share_table
+from zerortt.analysis.artifacts.base import Content, share_table
 from zerortt.analysis.figures import COLOURS, line_style, plot_published, time_axis
 from zerortt.analysis.inputs import MARKED_LIFETIMES_S
 from zerortt.analysis.intervals import bootstrap, ratio
@@ -18,7 +18,6 @@ from zerortt.analysis.results import FrameReader, NoData
 from zerortt.store.tables import Run
 from zerortt.units import format_duration
 
-_COMMAND = "zerortt import visits FILE"
 _DAY_S = 86400
 _LABELLED = ("10 min", "60 min", "24 h", "7 d")
 _MODES = {True: "prolonged", False: "not prolonged"}
@@ -59,7 +58,7 @@ def _plot(axes: Axes, curves: pd.DataFrame, columns: dict[str, str], scale: floa
     axes.set_xlabel("Resumption lifetime")
 
 
-def _periods(reader: FrameReader, run: Run) -> Content:
+def longest_periods(reader: FrameReader, run: Run) -> Content:
     users, rows = reader.derived(_users, run), []
     for mark, prolonged, found in _marked(users):
         for name, statistic in (("median", np.median), ("mean", np.mean)):
@@ -82,7 +81,7 @@ def _periods(reader: FrameReader, run: Run) -> Content:
     return _content(run, users, pd.DataFrame(rows, columns=names).astype({"published_days": float}), draw, notes)
 
 
-def _permanent(reader: FrameReader, run: Run) -> Content:
+def permanent(reader: FrameReader, run: Run) -> Content:
     users, series = reader.derived(_users, run), "permanently trackable users"
     rows = []
     for mark, prolonged, found in _marked(users):
@@ -103,7 +102,7 @@ def _resumed_pct(resumed: ArrayLike, revisits: ArrayLike) -> float:
     return 100 * ratio(resumed, revisits)
 
 
-def _revisits(reader: FrameReader, run: Run) -> Content:
+def revisits_resumed(reader: FrameReader, run: Run) -> Content:
     users = reader.derived(_users, run)
     theirs = {mark: published_value("sy-fig-4.13", "revisits", f"gap <= {mark}") for mark in MARKED_LIFETIMES_S}
     rows = []
@@ -122,7 +121,7 @@ def _revisits(reader: FrameReader, run: Run) -> Content:
     return _content(run, users, pd.DataFrame(rows, columns=names).astype({"published_pct": float}), draw, notes)
 
 
-def _trade_off(reader: FrameReader, run: Run) -> Content:
+def trade_off(reader: FrameReader, run: Run) -> Content:
     users, rows = reader.derived(_users, run), []
     for mark, prolonged, found in _marked(users):
         resumed_pct = _resumed_pct(found["resumed"], found["revisits"])
@@ -147,9 +146,3 @@ def _trade_off(reader: FrameReader, run: Run) -> Content:
         axes.set_xticks([tick for tick in axes.get_xticks() if max(left, 0) <= tick <= min(right, 100)])
 
     return _content(run, users, table, draw, "What each lifetime gains in speed and costs in privacy.")
-
-
-PERIODS = Artifact("sy-fig-4.11", "Longest tracking period", ("traces",), _COMMAND, _periods)
-PERMANENT = Artifact("sy-fig-4.12", "Permanently trackable users", ("traces",), _COMMAND, _permanent)
-REVISITS = Artifact("sy-fig-4.13", "Revisits that resume", ("traces",), _COMMAND, _revisits)
-TRADE_OFF = Artifact("tracking-trade-off", "Speed against tracking", ("traces",), _COMMAND, _trade_off)

@@ -66,7 +66,7 @@ def _cell(artifact: str, mbit: int, rtt_ms: int, size: int, reader: FrameReader,
     return Content(table.drop(columns="label"), draw, notes)
 
 
-def _all(reader: FrameReader, run: Run) -> Content:
+def every_transfer(reader: FrameReader, run: Run) -> Content:
     found = samples_of(reader, run)
     found = found.assign(
         label=found["link"] + ", " + found["load"] + ", " + found["variant"] + "\n" + found["implementation"],
@@ -83,16 +83,13 @@ def _all(reader: FrameReader, run: Run) -> Content:
     return Content(shown, draw, notes, height=1.4 + 0.24 * min(len(table), _MOST_DRAWN))
 
 
-ARTIFACTS = (
-    Artifact("transfers", "Every transfer", ("transfers",), "zerortt testbed transfer", _all),
-    *(
-        Artifact(
-            f"gaminara-fig-4.{number}",
-            f"Downloading {format_size(size)} at {mbit} Mbit/s and {rtt_ms} ms",
-            ("transfers",),
-            f"zerortt testbed transfer --mbit {mbit} --rtt {rtt_ms} --sizes {format_size(size).replace(' ', '')}",
-            partial(_cell, f"gaminara-fig-4.{number}", mbit, rtt_ms, size),
-        )
-        for number, (mbit, rtt_ms, size) in enumerate(_GRID, 16)
-    ),
+GAMINARA_FIGURES = tuple(
+    Artifact(
+        f"gaminara-fig-4.{number}",
+        f"Downloading {format_size(size)} at {mbit} Mbit/s and {rtt_ms} ms",
+        partial(_cell, f"gaminara-fig-4.{number}", mbit, rtt_ms, size),
+        tables=("transfers",),
+        command=f"zerortt testbed transfer --mbit {mbit} --rtt {rtt_ms} --sizes {format_size(size).replace(' ', '')}",
+    )
+    for number, (mbit, rtt_ms, size) in enumerate(_GRID, 16)
 )

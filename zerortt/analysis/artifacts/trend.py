@@ -1,21 +1,37 @@
-"""Adoption over time, across the runs and rounds that scanned a comparable list."""
+"""How adoption has changed: over a series of scans, between two scans, and in the HTTP Archive."""
 
 from datetime import timedelta
 
 import pandas as pd
 from matplotlib.axes import Axes
 
-from zerortt.analysis.artifacts.adoption import HEADLINE_TABLES, HEADLINES
-from zerortt.analysis.artifacts.base import Artifact, Content
-from zerortt.analysis.figures import MARKERS, date_axis, line_style
-from zerortt.analysis.intervals import percent, with_wilson
+from zerortt.analysis.artifacts.adoption import HEADLINES
+from zerortt.analysis.artifacts.base import Content
+from zerortt.analysis.figures import MARKERS, bar_chart, date_axis, line_style
+from zerortt.analysis.intervals import paired_change, percent, with_wilson
 from zerortt.analysis.results import FrameReader, NoData
+from zerortt.errors import InputError
+from zerortt.model import Status
 from zerortt.store import summaries
+from zerortt.store.formats import printable
 from zerortt.store.tables import Run
 from zerortt.units import format_time
 
 _MOST_SHOWN = 60
 _SAME_OPTIONS = ("sample", "ip", "from_run", "where", "www", "port", "tries")
+
+_KEY = ["host", "port", "family"]
+_ANSWERED = ("quic", "supported")
+_OVER_TCP = ("tls13", "tls12", "tfo")
+_VERDICTS = {
+    **HEADLINES,
+    "TFO SYN data": ("tfo", "data_accepted"),
+    "TLS 1.2 IDs": ("tls12", "session_id_resumed"),
+    "QUIC token": ("quic", "token_skips_retry"),
+    "QUIC 0-RTT": ("quic", "early_data_accepted"),
+}
+
+_MOST_CLIENTS = 4
 
 
 def _vantage(reader: FrameReader, run: Run) -> list[str | None]:
@@ -34,7 +50,8 @@ def _is_comparable(reader: FrameReader, run: Run, chosen: Run) -> bool:
     )
 
 
-def _build(reader: FrameReader, chosen: Run) -> Content:
+def over_time(reader: FrameReader, chosen: Run) -> Content:
+    """Show adoption across the runs and rounds that scanned a comparable list."""
     runs, rows = [run for run in reader.store.runs() if run.study == "scan" and _is_comparable(reader, run, chosen)], []
     for label, (table, column) in HEADLINES.items():
         for run in runs:
@@ -68,10 +85,72 @@ def _build(reader: FrameReader, chosen: Run) -> Content:
     return Content(data.tail(_MOST_SHOWN), draw, notes, data, used, of_all_rounds=True)
 
 
-ADOPTION = Artifact(
-    "adoption-over-time",
-    "Adoption over time",
-    HEADLINE_TABLES,
-    "zerortt run configs/daily-scan.toml",
-    _build,
-)
+def _by_target(reader: FrameReader, run: Run, table: str, *columns: str) -> pd.DataFrame:
+    return reader.frame(run, table, *_KEY, *columns).drop_duplicates(_KEY).set_index(_KEY)
+
+
+def _verdicts(reader: FrameReader, run: Run, table: str, column: str) -> "pd.Series[bool]":
+    """Return a run's verdicts by target. A host without QUIC is silent, so that counts as no unless TCP failed too."""
+    rows = _by_target(reader, run, table, column, "status")
+    if (table, column) != _ANSWERED:
+        return rows[column]
+    is_silent = rows[column].isna() & rows["status"].isin([Status.TIMEOUT, Status.REFUSED, Status.UNREACHABLE])
+    if over_tcp := [_by_target(reader, run, name, "supported") for name in _OVER_TCP if name in run.tables]:
+        is_silent &= rows.index.isin(pd.concat(over_tcp).dropna().index)
+    return rows[column].mask(is_silent, False)
+
+
+def two_runs(reader: FrameReader, _: Run) -> Content:
+    """Compare the two scans of `--compare` on the hosts that they have in common."""
+    if not reader.options.compare:
+        raise NoData("no two runs were named")
+    first, second = runs = [reader.store.run_named(choice) for choice in reader.options.compare]
+    rows, counts = [], ""
+    for label, (name, column) in sorted(_VERDICTS.items(), key=lambda item: item[1][0]):
+        if name not in first.tables or name not in second.tables:
+            continue
+        one, other = (_verdicts(reader, run, name, column) for run in runs)
+        common = pd.concat({"first": one, "second": other}, axis="columns", join="inner")
+        counts = counts or f"{len(common):,} targets are in both runs, of {len(one):,} and {len(other):,}."
+        if len(both := common.dropna()):
+            gained, lost = (
+                int((both[now] & ~both[then]).sum()) for now, then in (("second", "first"), ("first", "second"))
+            )
+            shares = (percent(int(both[run].sum()), len(both)) for run in both)
+            change = percent(gained - lost, len(both)), *paired_change(gained, lost, len(both))
+            label += " answered" * ((name, column) == _ANSWERED)
+            rows.append((label, len(both), len(common) - len(both), *shares, gained, lost, *change))
+    if not rows:
+        raise InputError(
+            f"--compare: no probe of a scan gave a verdict on the same host in run {first.run} and run {second.run}"
+        )
+    names = ["series", "targets", "null", "first_pct", "second_pct", "gained", "lost", "change", "ci_low", "ci_high"]
+    table = pd.DataFrame(rows, columns=names)
+    labels = {"first_pct": f"Run {first.run}", "second_pct": f"Run {second.run}"}
+    draw = bar_chart(table, "series", labels, "Share of the targets with a verdict in both (%)")
+    notes = (
+        f"{counts} Each share is over those with a verdict in both, so that a host that was down once is not a change. "
+        "A silent host counts as not answering HTTP/3, unless TCP was probed and gave no verdict either. QUIC's "
+        "shortcuts are among the hosts that spoke it both times. The change and its interval are in percentage points."
+    )
+    height = 1.7 + 0.26 * len(table)
+    return Content(table, draw, notes, other_runs=(first, second), height=height, from_others_alone=True)
+
+
+def https_share(reader: FrameReader, run: Run) -> Content:
+    frame = reader.frame(run, "https_share", "time", "client", "https_pct")
+    data = frame.assign(time=frame["time"].dt.strftime("%Y-%m-%d")).rename(columns={"time": "date"})
+    ends = pd.concat([data.groupby("client").head(1), data.groupby([frame["time"].dt.year, "client"]).tail(1)])
+
+    def draw(axes: Axes) -> None:
+        for index, (client, rows) in enumerate(list(frame.groupby("client"))[:_MOST_CLIENTS]):
+            label, marker = printable(str(client))[:30].lstrip("_").capitalize(), "o" if len(rows) < 10 else ""
+            axes.plot(rows["time"], rows["https_pct"], marker=marker, label=label, **line_style(index))
+        date_axis(axes)
+        axes.set(xlabel="Crawl", ylabel="Requests that use HTTPS (%)", ylim=(0, 100))
+
+    notes = (
+        "Of all requests in each crawl of the HTTP Archive, whose export gives no counts and so no interval. The table "
+        "has the first crawl and each year's last."
+    )
+    return Content(ends.drop_duplicates().sort_index(), draw, notes, data)

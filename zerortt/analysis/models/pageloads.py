@@ -72,7 +72,7 @@ def _covered(hosts: Sequence[str], trust: Trust) -> Iterator[tuple[str, str]]:
 
 def full_handshake_hosts(tree: Tree, groups: Groups) -> set[str]:
     """Return the host of each group that needs the full handshake: the nearest to the root, then the first asked."""
-    levels = trees.levels(tree, lambda at: tree[at].has_handshake)
+    levels = trees.levels(tree)
     place = {node.host: (levels[at][0], at) for at, node in enumerate(tree) if node.has_handshake}
     return {min(group, key=place.__getitem__) for group in groups}
 
@@ -94,7 +94,7 @@ def page_figures(tree: Tree, trust: Trust) -> dict[str, int | None]:
     hosts, depth = hosts_of(tree), trees.depth(tree)
     found = groupings(hosts, trust)
     full = full_handshake_hosts(tree, union := found[""] or [])
-    group_depth = trees.longest_chain(tree, lambda at: tree[at].has_handshake and tree[at].host in full)
+    group_depth = trees.longest_chain(tree, lambda node: node.has_handshake and node.host in full)
     return {
         "hosts": len(hosts),
         "depth": depth,

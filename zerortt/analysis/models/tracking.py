@@ -36,12 +36,9 @@ def track(
 ) -> pd.DataFrame:
     """Return a row for each user, lifetime and mode. `span_ms` is the start and the end of the whole trace."""
     lifetimes_ms = sorted({round(1000 * lifetime) for lifetime in lifetimes_s})
-    parts = [
-        _Batch(batch, lifetimes_ms[-1], span_ms).sweep(lifetimes_ms, prolongation) for batch in _batches(histories)
-    ]
-    return pd.concat(parts, ignore_index=True).sort_values(
-        ["prolongation", "lifetime_s"], kind="stable", ignore_index=True
-    )
+    batches = (_Batch(batch, lifetimes_ms[-1], span_ms) for batch in _batches(histories))
+    users = pd.concat(batch.sweep(lifetimes_ms, prolongation) for batch in batches)
+    return users.sort_values(["prolongation", "lifetime_s"], kind="stable", ignore_index=True)
 
 
 def _batches(histories: Iterable[History]) -> Iterator[list[History]]:

@@ -1,15 +1,22 @@
-"""What encrypted DNS adds to a page's load time, across the testbed's link."""
+"""What encrypted DNS adds to a name lookup and to a page's load time, across the testbed's link."""
+
+from functools import partial
 
 import pandas as pd
 from matplotlib.axes import Axes
 
-from zerortt.analysis.artifacts.base import Artifact, Content
-from zerortt.analysis.artifacts.timed import link_note, lossless, split
-from zerortt.analysis.figures import plot_bars, plot_boxes, plot_published
+from zerortt.analysis.artifacts.base import Content
+from zerortt.analysis.artifacts.timed import curves, link_note, lossless, require_ok, split
+from zerortt.analysis.figures import bar_chart, plot_boxes, plot_published
 from zerortt.analysis.published import published_value
 from zerortt.analysis.results import FrameReader, NoData
 from zerortt.analysis.samples import summary
 from zerortt.store.tables import Run
+
+# Each series is a stack and one of its times.
+_CONNECTS = {"DoQ": ("doq", "request_ms"), "H3 1-RTT": ("h3", "request_ms"), "H3 0-RTT": ("h3-0rtt", "request_ms")}
+_EXCHANGES = {name: (name.lower(), "done_ms") for name in ("DoUDP", "DoQ", "DoH", "DoT")}
+_PARTS = {"DoUDP lookup": ("doudp", "done_ms"), "TCP RTT": ("doh", "transport_ms"), "DoQ query": ("doq", "query_ms")}
 
 _BASELINE = "doudp+h3"
 _NAMES = {"doh+h3": "DoH + H3 1-RTT", "doq+h3": "DoQ + H3 1-RTT", "doq+h3-0rtt": "DoQ + H3 0-RTT"}
@@ -21,6 +28,48 @@ _NOTES = (
     "another ALPN, and both ends leave that check out. (CPU) marks cells in which a process, not the link, was the "
     "limit."
 )
+
+
+def _lookup_times(
+    series: dict[str, tuple[str, str]], what: str, remark: str, profiles: tuple[str, ...], reader: FrameReader, run: Run
+) -> Content:
+    """Build a CDF of lookup times, in milliseconds over all links.
+
+    With `profiles` it has a curve for each of those links, in round trips; the profile `all` is all links together.
+    """
+    found = lossless(reader, run)
+    found = found.assign(query_ms=found["done_ms"] - found["request_ms"])
+    parts = [
+        found[found["stack"] == stack].rename(columns={column: "value"}).assign(series=name)
+        for name, (stack, column) in series.items()
+    ]
+    found = pd.concat(parts, ignore_index=True)
+    found["series"] += found["variant"].str.replace(r"^\S+", "", regex=True)
+    unit = "rtts" if profiles else "ms"
+    if profiles:
+        found = found[found["rtt_ms"] > 0].assign(value=lambda own: own["value"] / own["rtt_ms"])
+        parts = [found.assign(series=found["series"] + f", {name}", on=name) for name in profiles]
+        found = pd.concat(parts, ignore_index=True)
+        found = found[(found["on"] == "all") | (found["on"] == found["profile"].fillna(""))]
+    found = require_ok(found, "sample of these stacks" + f" on {' or '.join(profiles)}" * bool(profiles))
+    label = f"{what} ({'round trips' if profiles else 'ms'})"
+    data, draw = curves(split(found, "series", "value"), f"time_{unit}", label)
+    table = summary(found, ["series"] if profiles else ["link", "series"], "value", unit)
+    return Content(table, draw, f"{remark} {link_note(reader, run, found)}", data, height=3.1)
+
+
+_READY = (
+    "With 0-RTT that is before the handshake ends, which `connect_ms` holds. Sengupta et al. took Chromium's connect "
+    "time, and found DoQ like H3 1-RTT, and 0-RTT less than a round trip sooner."
+)
+_WHOLE = "From a new socket to the answer. Sengupta et al. found DoH one round trip behind DoQ."
+_ALONE = "Each of these takes one round trip, so the rest is processing and the link's rate."
+_FIBRE_AND_4G = ("fibre", "4g")
+requests = partial(_lookup_times, _CONNECTS, "Until the request can leave", _READY, ())
+requests_by_link = partial(_lookup_times, _CONNECTS, "Until the request can leave", _READY, _FIBRE_AND_4G)
+lookups = partial(_lookup_times, _EXCHANGES, "DNS exchange", _WHOLE, ())
+lookups_by_link = partial(_lookup_times, _EXCHANGES, "DNS exchange", _WHOLE, _FIBRE_AND_4G)
+single_round_trips = partial(_lookup_times, _PARTS, "Time", _ALONE, ("all", "cable"))
 
 
 def _increases(reader: FrameReader, run: Run) -> pd.DataFrame:
@@ -41,20 +90,17 @@ def _increases(reader: FrameReader, run: Run) -> pd.DataFrame:
     return found
 
 
-def _grid(reader: FrameReader, run: Run) -> Content:
+def load_medians(reader: FrameReader, run: Run) -> Content:
     found = _increases(reader, run)
     table = summary(found, ["cell", "series"], "increase", "pct")
     wide = table.pivot_table("median_pct", "cell", "series", sort=False).reset_index()
-
-    def draw(axes: Axes) -> None:
-        plot_bars(axes, wide, "cell", {str(name): str(name) for name in wide.columns[1:]}, digits=0)
-        low, high = table["median_pct"].min(), max(table["median_pct"].max(), 1)
-        axes.set(xlabel=_AXIS, xlim=(low - 0.12 * (high - low) if low < 0 else 0, high + 0.12 * (high - min(low, 0))))
-
+    low, high = table["median_pct"].min(), max(table["median_pct"].max(), 1)
+    xlim = low - 0.12 * (high - low) if low < 0 else 0, high + 0.12 * (high - min(low, 0))
+    draw = bar_chart(wide, "cell", {name: name for name in wide.columns[1:]}, _AXIS, digits=0, xlim=xlim)
     return Content(table, draw, f"{_NOTES} {link_note(reader, run, found)}", height=1.4 + 0.3 * len(wide))
 
 
-def _distributions(reader: FrameReader, run: Run) -> Content:
+def load_distributions(reader: FrameReader, run: Run) -> Content:
     found = _increases(reader, run)
     series = split(found.assign(label=found["cell"] + ": " + found["stack"]), "label", "increase")
 
@@ -67,7 +113,7 @@ def _distributions(reader: FrameReader, run: Run) -> Content:
     return Content(table, draw, f"{_NOTES} {link_note(reader, run, found)}", data, height=1.2 + 0.115 * len(series))
 
 
-def _overall(reader: FrameReader, run: Run) -> Content:
+def load_overall(reader: FrameReader, run: Run) -> Content:
     found = _increases(reader, run)
     medians = summary(found, ["cell", "series"], "increase", "pct")
     series = split(medians, "series", "median_pct")
@@ -89,13 +135,3 @@ def _overall(reader: FrameReader, run: Run) -> Content:
 
     notes = f"The medians of each page and link. {_NOTES} {link_note(reader, run, found)}"
     return Content(table, draw, notes, medians, height=2.2)
-
-
-ARTIFACTS = tuple(
-    Artifact(name, title, ("page_times",), "zerortt testbed pageload", build)
-    for name, title, build in (
-        ("sengupta-plt-grid", "Added load time by page and link", _grid),
-        ("sengupta-plt-dist", "Its distribution for each", _distributions),
-        ("sengupta-plt", "Added load time overall", _overall),
-    )
-)
