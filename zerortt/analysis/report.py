@@ -2,6 +2,7 @@
 
 import base64
 import difflib
+import gc
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -115,6 +116,7 @@ def write_report(results: Results, folder: Path | None, only: Sequence[str], opt
     questions = {question: found for question, found in answers.items() if found}
     template, in_order = _templates().get_template("report.html"), [runs[number] for number in sorted(runs)]
     page = template.render(questions=questions, runs=in_order, forms=_FORMS, version=__version__)
+    gc.freeze()  # Embedding a font sets off full collections, which would each scan every figure and module.
     try:
         folder.mkdir(parents=True, exist_ok=True)
         for exhibit in exhibits.values():
@@ -122,6 +124,8 @@ def write_report(results: Results, folder: Path | None, only: Sequence[str], opt
         (folder / "index.html").write_text(page, encoding="utf-8")
     except OSError as error:
         raise InputError(f"cannot write the report to {folder}: {error.strerror}. Choose another --out.") from error
+    finally:
+        gc.unfreeze()
     return folder / "index.html"
 
 
