@@ -14,9 +14,8 @@ from zerortt.clients.stream import tcp_socket
 from zerortt.lab.embedded import EmbeddedServers
 from zerortt.lab.tls13 import Tls13Server
 from zerortt.proposals.fop.client import FopClient
-from zerortt.proposals.fop.cookies import CookieIssuer
 from zerortt.proposals.fop.queue import NO_COOKIE
-from zerortt.proposals.fop.server import FopServer
+from zerortt.proposals.fop.server import CookieIssuer, FopServer
 from zerortt.proposals.fop.syns import pull_syn, push_syn
 
 NAME, OTHER = "fop.test", "127.0.0.2"

@@ -26,8 +26,7 @@ from zerortt.clients.tokens import PRIVATE, Token, TokenPolicy
 from zerortt.lab.quic import QuicServer
 from zerortt.proposals.codes import QUICTOKEN
 from zerortt.proposals.tokens.client import SharingClient
-from zerortt.proposals.tokens.issuers import IssuerKey
-from zerortt.proposals.tokens.resolver import TokenResolver
+from zerortt.proposals.tokens.issuers import IssuerKey, TokenResolver
 from zerortt.proposals.tokens.server import SharingValidator
 from zerortt.wire.quic.client import Offer, QuicClient
 from zerortt.wire.quic.packets import headers_in

@@ -29,7 +29,7 @@ def scan(handler, db, probe, **options):
     return row
 
 
-def healthy(kind=OpenSslServer.of, **settings):
+def healthy(kind=OpenSslServer, **settings):
     host = LabHost("odd.test", Server.OPENSSL, **settings)
     return kind(host, CertificateAuthority().identity_of(host), Site())
 

@@ -23,7 +23,7 @@ class StockClients(ClientNode):
         self.build(1, "proposals", 0, True, ["turbotls"])
         self.warm_up(Cell(Shape(RTT_MS), (Variant("turbotls"),), (16,), 1))
         self.calibrate(Shape(RTT_MS))
-        self._servers = self._clients[Variant("turbotls")][0]._servers
+        self._servers = self._clients[Variant("turbotls")].servers
         return self._servers["tls13"].implementation
 
     def firewall(self, nft, hook, rule):

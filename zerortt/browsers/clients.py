@@ -63,8 +63,8 @@ class Client(ABC):
     def other_application(self) -> "Client":
         """Return another application on the same machine."""
 
-    @abstractmethod
-    def restart(self) -> None: ...
+    def restart(self) -> None:  # noqa: B027
+        """Quit and start again, if that changes anything for this client."""
 
     def change_address(self) -> None:
         self.env.change_address()

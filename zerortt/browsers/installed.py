@@ -30,10 +30,8 @@ def find_client(name: str) -> str | None:
 
 
 def version_of(name: str) -> str:
-    output = subprocess.run(
-        [find_client(name) or name, "--version"], capture_output=True, text=True, check=False
-    ).stdout
-    return next((word for word in output.split() if word[0].isdigit()), "unknown")
+    done = subprocess.run([find_client(name) or name, "--version"], capture_output=True, text=True, check=False)
+    return next((word for word in done.stdout.split() if word[0].isdigit()), "unknown")
 
 
 class _Browser(PageDriven):
@@ -74,10 +72,8 @@ class _Browser(PageDriven):
         process.kill()
         process.wait()
 
-    def _spawn(self, arguments: list[str], **options: Any) -> None:
-        self._process = self.env.processes.spawn(
-            [find_client(self.name) or self.name, *arguments], self._home, **options
-        )
+    def _spawn(self, arguments: list[str], pipe: socket.socket | None = None) -> None:
+        self._process = self.env.processes.spawn([find_client(self.name) or self.name, *arguments], self._home, pipe)
 
     @abstractmethod
     def _prepare(self) -> None: ...
@@ -184,10 +180,8 @@ class Firefox(_Browser):
         return result
 
     def _open_private(self, url: str) -> None:
-        self._command(
-            "WebDriver:SwitchToWindow",
-            handle=self._command("WebDriver:NewWindow", type="window", private=True)["handle"],
-        )
+        window = self._command("WebDriver:NewWindow", type="window", private=True)
+        self._command("WebDriver:SwitchToWindow", handle=window["handle"])
         self._command("WebDriver:Navigate", url=url)
 
     def _close_private(self) -> None:

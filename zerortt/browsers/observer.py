@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import count
 from typing import Any, cast
 
@@ -15,7 +15,7 @@ from zerortt.clients.stream import syn_data_accepted
 from zerortt.lab.certificates import Identity
 from zerortt.lab.embedded import EmbeddedServers, StreamHandler, listener
 from zerortt.lab.hosts import LabHost, Server
-from zerortt.lab.openssl import OpenSslServer, context_of
+from zerortt.lab.openssl import OpenSslServer
 from zerortt.lab.quic import QuicServer
 from zerortt.lab.responders import Answer, Site
 from zerortt.lab.tls13 import SealedTickets, Tls13Server
@@ -120,10 +120,9 @@ class Observer:
             seen = self._record(mechanism, writer.get_extra_info("peername"))
             server: StreamHandler
             if mechanism == "tls13-psk":
-                tickets = _RecordedTickets(host, seen)
-                server = Tls13Server(host, self._identity, self._site(seen), tickets)
+                server = Tls13Server(host, self._identity, self._site(seen), _RecordedTickets(host, seen))
             else:
-                server = OpenSslServer([context_of(host, self._identity)], self._site(seen))
+                server = OpenSslServer(host, self._identity, self._site(seen))
             sniffed = cast(Any, _SniffedStream(reader, writer, seen))
             await server(sniffed, sniffed)
 
@@ -153,11 +152,9 @@ class Observer:
             seen.hello_seen, seen.presented, seen.issued = True, {presented} - {b""}, {issued}
             return self._site(seen)
 
-        host = replace(LabHost(ONE, Server.TLS13), quic="on", token_s=_WEEK_S, hint_s=_WEEK_S)
-        self._quic, port = (
-            QuicServer(host, self._identity, Site(), on_connection=on_connection),
-            self._listen(advertise),
-        )
+        host = LabHost(ONE, Server.TLS13, quic="on", token_s=_WEEK_S, hint_s=_WEEK_S)
+        self._quic = QuicServer(host, self._identity, Site(), on_connection=on_connection)
+        port = self._listen(advertise)
         self._embedded.serve_udp(self._address, port, self._quic)
         return port
 

@@ -16,6 +16,7 @@ from zerortt.browsers.installed import find_client
 from zerortt.browsers.manual import ManualBrowser
 from zerortt.browsers.observer import PORTS
 from zerortt.browsers.options import NAMES, SCENARIOS, BrowserOptions
+from zerortt.browsers.verdicts import INCONCLUSIVE, NOT_APPLICABLE
 from zerortt.engine.results import Progress
 from zerortt.engine.runrecord import Result, lab_run
 from zerortt.errors import InputError
@@ -24,7 +25,6 @@ from zerortt.lab.nameserver import name_server
 from zerortt.lab.processes import Processes
 from zerortt.lab.remote import Remote
 from zerortt.lab.responders import Site, serve_plain_http
-from zerortt.store.browsers import inconclusive_browsers
 from zerortt.store.locks import claim
 from zerortt.store.schema import Time
 from zerortt.store.trackingtables import BrowserConnection, BrowserTest
@@ -48,11 +48,14 @@ def run_browser_tests(given: Mapping[str, Any], db: Path, progress: Progress, te
             if options.serve
             else _run_isolated(options, names, scenarios, run.run)
         )
+        tests: list[BrowserTest] = []
         with claim(db, f"run {run.run}"), closing(results):
             for done, rows in enumerate(results, 1):
                 store.add(rows)
+                tests += (row for row in rows if isinstance(row, BrowserTest) and row.verdict != NOT_APPLICABLE)
                 progress(done, len(names) * len(scenarios))
-        doubts = tuple(f"every test of {name} is inconclusive" for name in inconclusive_browsers(store, run.run))
+        unjudged = {test.browser for test in tests} - {test.browser for test in tests if test.verdict != INCONCLUSIVE}
+        doubts = tuple(f"every test of {name} is inconclusive" for name in sorted(unjudged))
         store.update_run(run := replace(run, complete=True, finished=Time(time.time()), doubts=doubts))
     return Result(run, doubts)
 

@@ -32,6 +32,7 @@ class Linkable(Client):
     """A control that presents a server's first credential wherever and whenever it can."""
 
     version = __version__
+    _uses_tfo = True
 
     def __init__(self, env: Environment) -> None:
         super().__init__(env)
@@ -44,7 +45,7 @@ class Linkable(Client):
             endpoint = Endpoint(visit.host, self.env.address, port)
             with suppress(Failure, OSError):
                 if name == "tfo":
-                    self._request(endpoint, fast_open=self._uses_tfo())
+                    self._request(endpoint)
                 else:
                     run_blocking(lambda: self._connect(name, endpoint, self._key(visit, port)))  # noqa: B023
 
@@ -54,14 +55,8 @@ class Linkable(Client):
     def other_application(self) -> Client:
         return self
 
-    def restart(self) -> None:
-        pass
-
     def _key(self, visit: Visit, port: int) -> object:
         return visit.host.partition(".")[0], port
-
-    def _uses_tfo(self) -> bool:
-        return True
 
     def _presents(self, credential: Credential) -> bool:
         return True
@@ -76,10 +71,10 @@ class Linkable(Client):
         elif credentials := (await _TLS.get(name, quic.TOKEN).obtain(dialer, endpoint)).credentials:
             self._stored[key] = credentials[-1]
 
-    def _request(self, endpoint: Endpoint, *, fast_open: bool) -> None:
+    def _request(self, endpoint: Endpoint) -> None:
         context = ssl.create_default_context(cafile=self.env.ca_file)
         with socket.socket() as sock:
-            sock.setsockopt(socket.IPPROTO_TCP, _FASTOPEN_CONNECT, fast_open)
+            sock.setsockopt(socket.IPPROTO_TCP, _FASTOPEN_CONNECT, self._uses_tfo)
             with context.wrap_socket(sock, server_hostname=endpoint.name) as tls:
                 tls.settimeout(10)
                 tls.connect((endpoint.address, endpoint.port))
@@ -89,6 +84,8 @@ class Linkable(Client):
 
 class Partitioned(Linkable):
     """A control that presents a credential only for the same host, site and address, and within its hint."""
+
+    _uses_tfo = False
 
     def private(self) -> Client:
         return type(self)(self.env)
@@ -105,9 +102,6 @@ class Partitioned(Linkable):
 
     def _key(self, visit: Visit, port: int) -> object:
         return visit.site, visit.host, port
-
-    def _uses_tfo(self) -> bool:
-        return False
 
     def _presents(self, credential: Credential) -> bool:
         return runclock.now() - credential.issued_at < (credential.hint_s or self.env.options.hint)
@@ -131,16 +125,8 @@ class Curl(Client):
         self.version = version_of("curl")
 
     def visit(self, visit: Visit) -> None:
-        options = [
-            "--disable",
-            "--tcp-fastopen",
-            "--noproxy",
-            "*",
-            "--max-time",
-            "10",
-            "--cacert",
-            str(self.env.ca_file),
-        ]
+        options = ["--disable", "--tcp-fastopen", "--noproxy", "*", "--max-time", "10"]
+        options += ["--cacert", str(self.env.ca_file)]
         url = f"https://{visit.host}:{visit.ports['tfo']}/"
         subprocess.run([find_client("curl") or "curl", *options, url], capture_output=True, check=False)
 
@@ -150,6 +136,3 @@ class Curl(Client):
     def other_application(self) -> Client:
         """Return a client that has never contacted the server."""
         return Linkable(self.env)
-
-    def restart(self) -> None:
-        pass

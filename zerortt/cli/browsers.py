@@ -41,16 +41,16 @@ def browsers(
     with meter() as progress:
         result = run_browser_tests(given, db, (lambda *_: None) if given.get("serve") else progress, say)
     run, table = result.run, TABLES["browser_tests"]
+    results = Results(db, run.run)
     if form == Format.TABLE:
-        for (browser, version), own in Results(db, run.run).browser_tests.groupby(["browser", "version"], sort=False):
+        for (browser, version), own in results.browser_tests.groupby(["browser", "version"], sort=False):
             print(printable(f"{browser} {version}"))
-            print_frame(matrix(own, Results(db, run.run).browser_connections), form)
-            print(
-                printable(f"Not as by default: {'; '.join(own['flags'].iloc[0]) or 'nothing'}"), end="\n\n", flush=True
-            )
+            print_frame(matrix(own, results.browser_connections), form)
+            flags = "; ".join(own["flags"].iloc[0]) or "nothing"
+            print(printable(f"Not as by default: {flags}"), end="\n\n", flush=True)
     else:
         with StoreReader(db) as store:
             print_rows(table.columns, store.rows(table, run.run), form)
-    page = write_report(Results(db, run.run), out or db.parent / "browsers", IDS, ReportOptions())
+    page = write_report(results, out or db.parent / "browsers", IDS, ReportOptions())
     say(f"run {run.run}: stored in {db}; beside the results of 2018: {page}")
     exit_if_in_doubt(result.doubts)

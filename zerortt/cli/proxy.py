@@ -1,13 +1,10 @@
 """`zerortt proxy`"""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from zerortt.cli.output import say
-
-if TYPE_CHECKING:
-    from zerortt.proposals.standalone import Listen
 
 Where = Annotated[str, typer.Option("--listen", metavar="IP:PORT", help="Where it listens.")]
 Resolver = Annotated[
@@ -36,11 +33,11 @@ def turbotls_server(
     Example:
       zerortt proxy turbotls-server 127.0.0.1:443 --listen 192.0.2.1:4433
     """
-    from zerortt.proposals.standalone import peer_of
+    from zerortt.proposals.standalone import peer_of, serve
     from zerortt.proposals.turbotls.server import TurboServer
 
     backend = peer_of(server, "the server", 443)
-    _serve(TurboServer(backend, sessions).listen, listen, backend)
+    serve(TurboServer(backend, sessions).listen, listen, say, backend)
 
 
 @app.command()
@@ -64,12 +61,12 @@ def turbotls_client(
       zerortt proxy turbotls-client example.com:4433 &
       curl --connect-to ::127.0.0.1:8443 https://example.com/
     """
-    from zerortt.proposals.standalone import on_tcp, peer_of
+    from zerortt.proposals.standalone import on_tcp, peer_of, serve
     from zerortt.proposals.turbotls.client import TurboClient
 
     asked = peer_of(resolver, "--resolver", 53) if resolver else None
     onward = peer_of(target, "the target", 443, names=True)
-    _serve(on_tcp(TurboClient(onward, asked, requests=requests, wait_s=wait_ms / 1000)), listen, onward)
+    serve(on_tcp(TurboClient(onward, asked, requests=requests, wait_s=wait_ms / 1000)), listen, say, onward)
 
 
 @app.command()
@@ -96,17 +93,8 @@ def quicsocks(
       zerortt proxy quicsocks --listen 192.0.2.53:1080 --clients 192.0.2.0/24
     """
     from zerortt.proposals.quicsocks.proxy import LOOPBACK, QuicSocksProxy
-    from zerortt.proposals.standalone import on_tcp, peer_of, ranges_of
+    from zerortt.proposals.standalone import on_tcp, peer_of, ranges_of, serve
 
     asked = peer_of(resolver, "--resolver", 53) if resolver else None
     proxy = QuicSocksProxy(asked, ranges_of(clients or LOOPBACK, "--clients"), ranges_of(allow or (), "--allow"))
-    _serve(on_tcp(proxy), listen)
-
-
-def _serve(start: "Listen", listen: str, onward: tuple[str, int] | None = None) -> None:
-    from zerortt.proposals.standalone import peer_of, refuse_loop, serve
-
-    where = peer_of(listen, "--listen", None)
-    if onward:
-        refuse_loop(where, onward)
-    serve(start, where, lambda: say(f"listening on {listen} until Ctrl-C"))
+    serve(on_tcp(proxy), listen, say)

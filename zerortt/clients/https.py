@@ -26,12 +26,11 @@ class Ticket:
     received_at: float
 
     @property
-    def age_s(self) -> float:
-        return time.time() - self.received_at
-
-    @property
     def is_fresh(self) -> bool:
-        return self.age_s < self.message.hint_s
+        return time.time() - self.received_at < self.message.hint_s
+
+    def offer(self, early_data: bytes) -> Resumption:
+        return Resumption(self.message.ticket, self.session, round(1000 * (time.time() - self.received_at)), early_data)
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,12 +85,7 @@ class Https:
         is_early = ticket is not None and ticket.message.max_early_data >= len(download.opening)
         hello = build_hello(name, ["http/1.1"], share, early_data=is_early)
         hello = replace(hello, extensions={**hello.extensions, **dict.fromkeys(offers, b"")})
-        offer = (
-            None
-            if ticket is None
-            else Resumption(ticket.message.ticket, ticket.session, round(1000 * ticket.age_s), download.opening)
-        )
-        tls = Client13(hello, share, offer)
+        tls = Client13(hello, share, ticket.offer(download.opening) if ticket else None)
 
         def authenticate() -> bool:
             if not tls.resumed and (problem := self._problem(tls, name)):

@@ -65,9 +65,8 @@ class CertificateAuthority:
     def identity_of(self, host: LabHost) -> Identity:
         label = host.certificate_of or host.name
         if label not in self._issued:
-            self._issued[label] = self._issue(
-                host, ["elsewhere.test"] if host.certificate == "other-name" else [label, *host.also, *host.covers]
-            )
+            names = ["elsewhere.test"] if host.certificate == "other-name" else [label, *host.also, *host.covers]
+            self._issued[label] = self._issue(host, names)
         secret = self._secrets.setdefault(host.ticket_key or host.name, os.urandom(80))
         return replace(self._issued[label], ticket_secret=secret)
 

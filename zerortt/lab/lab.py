@@ -115,22 +115,15 @@ class Lab:
     def _write_files(self) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
         self.ca_file.write_bytes(self.launcher.ca.root.pem)
-        lists = {
-            self.list_file: [
-                instance for instance in self.instances.values() if instance.host not in self._study_hosts
-            ],
-            self.studies_file: [instance for instance in self.instances.values() if instance.host in STUDY_HOSTS],
-            self.folder / "audit.csv": [
-                instance for instance in self.instances.values() if instance.host in AUDIT_HOSTS
-            ],
-            self.toplist_file: [instance for instance in self.instances.values() if instance.host in TOPLIST_HOSTS],
-            self.folder / "sites.csv": [self.instances[name] for name in SITES if name in self.instances],
-            self.resolvers_file: list(self.resolvers.values()),
-        }
-        for path, instances in lists.items():
-            names = (
-                name if instance.port == 443 else f"{name}:{instance.port}"
-                for instance in instances
-                for name in instance.names
-            )
-            path.write_text("".join(f"{rank},{name}\n" for rank, name in enumerate(names, 1)))
+        running = self.instances.values()
+        _write_list(self.list_file, (each for each in running if each.host not in self._study_hosts))
+        _write_list(self.studies_file, (each for each in running if each.host in STUDY_HOSTS))
+        _write_list(self.folder / "audit.csv", (each for each in running if each.host in AUDIT_HOSTS))
+        _write_list(self.toplist_file, (each for each in running if each.host in TOPLIST_HOSTS))
+        _write_list(self.folder / "sites.csv", (self.instances[name] for name in SITES if name in self.instances))
+        _write_list(self.resolvers_file, self.resolvers.values())
+
+
+def _write_list(path: Path, instances: Iterable[Instance]) -> None:
+    names = (name if each.port == 443 else f"{name}:{each.port}" for each in instances for name in each.names)
+    path.write_text("".join(f"{rank},{name}\n" for rank, name in enumerate(names, 1)))

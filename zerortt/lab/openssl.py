@@ -4,7 +4,6 @@ import asyncio
 import base64
 import hmac
 import os
-from collections.abc import Iterable
 from contextlib import suppress
 from itertools import cycle
 from math import factorial
@@ -18,6 +17,7 @@ from zerortt.lab.embedded import DatagramHandler
 from zerortt.lab.hosts import LabHost
 from zerortt.lab.responders import Responder, Site
 from zerortt.model import Peer
+from zerortt.wire.der import Element, Tag
 from zerortt.wire.tls.codes import DTLS12
 
 _VERSIONS = {
@@ -37,13 +37,9 @@ _CLIENT_CERTIFICATE = {
 class OpenSslServer:
     """An HTTPS server whose contexts take connections in turn, like the machines of a pool."""
 
-    def __init__(self, pool: Iterable[SSL.Context], site: Site) -> None:
+    def __init__(self, host: LabHost, identity: Identity, site: Site) -> None:
         self._site = site
-        self._pool = cycle(pool)
-
-    @classmethod
-    def of(cls, host: LabHost, identity: Identity, site: Site) -> "OpenSslServer":
-        return cls([context_of(host, identity) for _ in range(host.pool)], site)
+        self._pool = cycle([context_of(host, identity) for _ in range(host.pool)])
 
     async def __call__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         if not (data := await reader.read(65536)):
@@ -114,7 +110,9 @@ def context_of(host: LabHost, identity: Identity, *, datagrams: bool = False) ->
     if host.group:
         context.set_tmp_ecdh(_CURVES[host.group])
     if host.dh_bits:
-        use_dh_group(context, host.dh_bits)
+        with NamedTemporaryFile(buffering=0) as file:
+            file.write(dh_parameters(host.dh_bits))
+            context.load_tmp_dh(file.name)
     if datagrams and host.dtls == "cookies":
         _demand_cookies(context)
     context.use_certificate(identity.certificate)
@@ -143,18 +141,6 @@ def dh_parameters(bits: int) -> bytes:
         arctangents = (sum((-1) ** n * (one // x ** (2 * n + 1) // (2 * n + 1)) for n in range(300)) for x in (5, 239))
         digits, offset = 16 * next(arctangents) - 4 * next(arctangents), 129093
     prime = 2**bits - 2 ** (bits - 64) + ((digits >> _GUARD_BITS) + offset) * 2**64 - 1
-    der = _tagged(0x30, _tagged(0x02, prime.to_bytes(bits // 8 + 1)) + b"\x02\x01\x02")
+    fields = Element(Tag.INTEGER, prime.to_bytes(bits // 8 + 1)), Element(Tag.INTEGER, b"\x02")
+    der = Element.of(Tag.SEQUENCE, *fields).encode()
     return b"-----BEGIN DH PARAMETERS-----\n" + base64.encodebytes(der) + b"-----END DH PARAMETERS-----\n"
-
-
-def use_dh_group(context: SSL.Context, bits: int) -> None:
-    with NamedTemporaryFile() as file:
-        file.write(dh_parameters(bits))
-        file.flush()
-        context.load_tmp_dh(file.name)
-
-
-def _tagged(tag: int, value: bytes) -> bytes:
-    """Encode a DER element of 128 bytes or more."""
-    width = (len(value).bit_length() + 7) // 8
-    return bytes([tag, 0x80 | width]) + len(value).to_bytes(width) + value

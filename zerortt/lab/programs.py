@@ -139,20 +139,14 @@ def _caddy(instance: Instance, folder: Path, pem: Path) -> Command:
 def _gnutls(instance: Instance, folder: Path, pem: Path) -> Command:
     host = instance.host
     priority = "NORMAL:-VERS-ALL" + "".join(f":+VERS-TLS{version}" for version in reversed(host.versions))
+    command = ["--http", "--quiet", "--disable-client-cert", f"--port={instance.port}"]
+    command += [f"--priority={priority}{host.priority}", f"--x509certfile={pem}", f"--x509keyfile={pem}"]
     switches = {
         "--earlydata": host.early_data == "on",
         "--noticket": not host.tickets,
         "--nodb": not host.session_cache,
     }
-    files = [f"--x509certfile={pem}", f"--x509keyfile={pem}"]
-    base = [
-        "--http",
-        "--quiet",
-        "--disable-client-cert",
-        f"--port={instance.port}",
-        f"--priority={priority}{host.priority}",
-    ]
-    return [*base, *files, *(word for word, on in switches.items() if on)]
+    return [*command, *(word for word, on in switches.items() if on)]
 
 
 def _s_server(instance: Instance, folder: Path, pem: Path) -> Command:

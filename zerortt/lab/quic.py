@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import partial
 
@@ -132,10 +132,8 @@ class QuicServer:
     def _wants_retry(self, address: str) -> bool:
         if self._host.retries_once:
             return address not in self._retried
-        return self._host.quic == "retry" and self._unfinished() >= self._host.retry_from
-
-    def _unfinished(self) -> int:
-        return len({session for session in self._sessions.values() if not session.established})
+        unfinished = (session for session in self._sessions.values() if not session.established)
+        return self._host.quic == "retry" and len(set(unfinished)) >= self._host.retry_from
 
     def _remember(self, ticket: tls.SessionTicket) -> None:
         until = ticket.not_valid_before + timedelta(seconds=self._host.honoured_s or self._host.hint_s)
@@ -147,80 +145,74 @@ class QuicServer:
         return self._tickets.pop(label, None) if self._host.single_use else self._tickets.get(label)
 
 
+@dataclass(eq=False)
 class _Session:
-    def __init__(
-        self,
-        host: LabHost,
-        quic: IssuingServer,
-        site: Site,
-        transport: asyncio.DatagramTransport,
-        routes: dict[bytes, "_Session"],
-        on_finished: Callable[[], None],
-    ) -> None:
-        self.established = False
-        self._on_finished = on_finished
-        self._host = host
-        self._quic = quic
-        self._site = site
-        self._transport = transport
-        self._routes = routes
-        self._http: H3Connection | None = None
-        self._timer: asyncio.TimerHandle | None = None
+    """One connection. `routes` is the server's table of sessions by connection ID."""
+
+    host: LabHost
+    quic: IssuingServer
+    site: Site
+    transport: asyncio.DatagramTransport
+    routes: dict[bytes, "_Session"]
+    on_finished: Callable[[], None]
+    established: bool = False
+    _http: H3Connection | None = None
+    _timer: asyncio.TimerHandle | None = None
 
     def receive(self, data: bytes, peer: Peer) -> None:
-        self._quic.receive_datagram(data, peer, time.monotonic())
-        if self._host.large_hello != "works" and self._quic.has_half_a_hello:
-            self._quic.close(_ON_HALF_A_HELLO[self._host.large_hello], QuicFrameType.CRYPTO)
-            if self._host.large_hello == "hangs":
-                self._quic.datagrams_to_send(time.monotonic())
+        self.quic.receive_datagram(data, peer, time.monotonic())
+        if self.host.large_hello != "works" and self.quic.has_half_a_hello:
+            self.quic.close(_ON_HALF_A_HELLO[self.host.large_hello], QuicFrameType.CRYPTO)
+            if self.host.large_hello == "hangs":
+                self.quic.datagrams_to_send(time.monotonic())
         self._advance()
 
     def repeat_token(self) -> None:
-        self._quic.repeat_token()
+        self.quic.repeat_token()
         self._advance()
 
     def close(self) -> None:
-        self._quic.close(ErrorCode.H3_NO_ERROR)
+        self.quic.close(ErrorCode.H3_NO_ERROR)
         self._advance()
 
     def _on_timer(self) -> None:
-        self._quic.handle_timer(time.monotonic())
+        self.quic.handle_timer(time.monotonic())
         self._advance()
 
     def _advance(self) -> None:
-        while event := self._quic.next_event():
+        while event := self.quic.next_event():
             # A request may share its datagram with the client's CONNECTION_CLOSE.
             with suppress(Exception):
                 self._on_event(event)
-        for datagram, peer in self._quic.datagrams_to_send(time.monotonic()):
-            self._transport.sendto(datagram, peer)
+        for datagram, peer in self.quic.datagrams_to_send(time.monotonic()):
+            self.transport.sendto(datagram, peer)
         if self._timer:
             self._timer.cancel()
-        if (due := self._quic.get_timer()) is not None:
+        if (due := self.quic.get_timer()) is not None:
             self._timer = asyncio.get_running_loop().call_later(max(due - time.monotonic(), 0.001), self._on_timer)
 
     def _on_event(self, event: events.QuicEvent) -> None:
         if isinstance(event, events.ConnectionIdIssued):
-            self._routes[event.connection_id] = self
+            self.routes[event.connection_id] = self
         elif isinstance(event, events.ConnectionTerminated):
-            for route in [route for route, session in self._routes.items() if session is self]:
-                del self._routes[route]
+            for route in [route for route, session in self.routes.items() if session is self]:
+                del self.routes[route]
         elif isinstance(event, events.HandshakeCompleted):
             self.established = True
-            self._on_finished()
+            self.on_finished()
         elif isinstance(event, events.ProtocolNegotiated) and event.alpn_protocol == "h3":
-            self._http = H3Connection(self._quic)
+            self._http = H3Connection(self.quic)
         elif self._http:
             for request in self._http.handle_event(event):
                 if isinstance(request, HeadersReceived):
                     self._answer(self._http, request)
-        elif isinstance(event, events.StreamDataReceived) and event.data and self._site.resolve:
-            self._quic.send_stream_data(event.stream_id, vector(self._site.resolve(event.data[2:]), 2), end_stream=True)
+        elif isinstance(event, events.StreamDataReceived) and event.data and self.site.resolve:
+            self.quic.send_stream_data(event.stream_id, vector(self.site.resolve(event.data[2:]), 2), end_stream=True)
 
     def _answer(self, http: H3Connection, request: HeadersReceived) -> None:
         fields = dict(request.headers)
-        status, headers, body = self._site.answer(fields[b":path"].decode("latin-1"))
-        headers = [*headers, *_ODD_FIELDS[self._host.http3_quirk]]
+        status, headers, body = self.site.answer(fields[b":path"].decode("latin-1"))
+        headers = [*headers, *_ODD_FIELDS[self.host.http3_quirk]]
         head = [(b":status", b"%d" % status), *((name.encode(), value.encode()) for name, value in headers)]
         body = b"" if fields[b":method"] == b"HEAD" else body
         http.send_headers(request.stream_id, head, end_stream=not body)

@@ -57,12 +57,10 @@ class Site:
             return 425, headers, b""
         if page := self.pages(path):
             return page
-        if not path.startswith("/dns-query?dns="):
-            return 200 if path == "/" else 404, headers, b""
-        if not self.resolve:
-            return 404, headers, b""
-        query = base64.urlsafe_b64decode(path.partition("=")[2] + "==")
-        return 200, [*headers, ("content-type", "application/dns-message")], self.resolve(query)
+        if self.resolve and path.startswith("/dns-query?dns="):
+            query = base64.urlsafe_b64decode(path.partition("=")[2] + "==")
+            return 200, [*headers, ("content-type", "application/dns-message")], self.resolve(query)
+        return 200 if path == "/" else 404, headers, b""
 
 
 async def serve_plain_http(site: Site, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

@@ -3,14 +3,13 @@
 import random
 import socket
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
 from zerortt.lab import faults
 from zerortt.lab.addresses import AddressAllocator, can_bind
-from zerortt.lab.certificates import Identity
-from zerortt.lab.embedded import StreamHandler, listener, tfo_listeners
+from zerortt.lab.embedded import listener, tfo_listeners
 from zerortt.lab.hosts import Fault, Instance, LabHost, Server
 from zerortt.lab.launcher import Launcher
 from zerortt.lab.openssl import OpenSslServer, context_of, dtls_hello_responder
@@ -42,22 +41,18 @@ def start_host(launcher: Launcher, host: LabHost) -> Instance:
     _check(host, allocator)
     # Loopback has one IPv6 address, whose usual port is left to the hosts that have both families.
     address = allocator.address() if host.ipv4 else "::1"
-    instance = Instance(
-        host, address, allocator.port(address, 443 if host.ipv4 and host.server != Server.GNUTLS else None)
-    )
+    usual_port = 443 if host.ipv4 and host.server != Server.GNUTLS else None
+    instance = Instance(host, address, allocator.port(address, usual_port))
     launcher.ports.update(dict.fromkeys(instance.names, instance.port))
     if host.first_address != "works":
         instance = replace(instance, dead_address=_dead_address(launcher, instance))
     if host.server in REAL_SERVERS:
         instance = _start_programs(launcher, instance)
     elif host.server != Server.NONE:
-        instance = (
-            replace(instance, address6="::1")
-            if host.ipv4 and host.ipv6 and can_bind("::1", instance.port)
-            else instance
-        )
-        extra_addresses = (allocator.address() for _ in range(host.addresses - 1)) if allocator.many_addresses else ()
-        instance = replace(instance, extra_addresses=tuple(extra_addresses))
+        if host.ipv4 and host.ipv6 and can_bind("::1", instance.port):
+            instance = replace(instance, address6="::1")
+        if allocator.many_addresses:
+            instance = replace(instance, extra_addresses=tuple(allocator.address() for _ in range(host.addresses - 1)))
         _start_embedded(launcher, instance)
     return instance
 
@@ -68,17 +63,14 @@ def _start_embedded(launcher: Launcher, instance: Instance) -> None:
         f'h3=":{instance.port}"; ma=86400' if host.advertises_h3 else None,
         pages=partial(page_answer, host, launcher.ports),
     )
-    tls: dict[Server, Callable[[LabHost, Identity, Site], StreamHandler]] = {
-        Server.OPENSSL: OpenSslServer.of,
-        Server.TLS13: Tls13Server,
-    }
-    on_stream: StreamHandler = faults.HANDLERS[host.fault] if host.fault else tls[host.server](host, identity, site)
+    tls = OpenSslServer if host.server == Server.OPENSSL else Tls13Server
+    on_stream = faults.HANDLERS[host.fault] if host.fault else tls(host, identity, site)
     on_datagram = QuicServer(host, identity, site) if host.quic != "off" else faults.ON_UDP.get(host.fault)
     if host.dtls != "off":
         on_datagram = dtls_hello_responder(context_of(host, identity, datagrams=True))
     for address in filter(None, (instance.address, instance.address6, *instance.extra_addresses)):
         if host.split_keys:
-            on_stream = tls[host.server](host, replace(identity, ticket_secret=b""), site)
+            on_stream = tls(host, replace(identity, ticket_secret=b""), site)
         if host.tfo_listeners > 1:
             socks = tfo_listeners(address, instance.port, host.tfo_listeners, common_key=host.tfo_common_key)
         else:

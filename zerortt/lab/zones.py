@@ -57,7 +57,5 @@ def _records(instance: Instance) -> Iterator[tuple[str, str]]:
             yield https_name(owner, instance.port), f"{host.ttl_s} HTTPS 1 quic.{name}. alpn=h3 port={port}"
             yield f"quic.{name}", f"{host.ttl_s} A {address}"
         if host.advertises_h3:
-            yield (
-                https_name(owner, instance.port),
-                f"{host.ttl_s} HTTPS 1 . alpn=h3,h2 ipv4hint={instance.address} ech=AAT+DQAA",
-            )
+            parameters = f"alpn=h3,h2 ipv4hint={instance.address} ech=AAT+DQAA"
+            yield https_name(owner, instance.port), f"{host.ttl_s} HTTPS 1 . {parameters}"

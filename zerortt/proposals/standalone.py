@@ -10,7 +10,7 @@ from zerortt.lab.embedded import EmbeddedServers, StreamHandler, listener
 from zerortt.model import Peer
 from zerortt.readers.names import BadValue, is_address, parse_host
 
-Listen = Callable[[EmbeddedServers, str, int], int]
+Listen = Callable[[EmbeddedServers, str, int], object]
 
 
 def peer_of(text: str, what: str, port: int | None, *, names: bool = False) -> Peer:
@@ -34,14 +34,10 @@ def ranges_of(texts: Sequence[str], what: str) -> list[str]:
 
 
 def on_tcp(handle: StreamHandler) -> Listen:
-    def listen(embedded: EmbeddedServers, address: str, port: int) -> int:
-        embedded.serve_tcp(listener(address, port), handle)
-        return port
-
-    return listen
+    return lambda embedded, address, port: embedded.serve_tcp(listener(address, port), handle)
 
 
-def refuse_loop(where: Peer, onward: Peer) -> None:
+def _refuse_loop(where: Peer, onward: Peer) -> None:
     if where[1] != onward[1] or not is_address(onward[0]):
         return
     own, other = ipaddress.ip_address(where[0]), ipaddress.ip_address(onward[0])
@@ -49,12 +45,15 @@ def refuse_loop(where: Peer, onward: Peer) -> None:
         raise InputError(f"it would connect to itself at {onward[0]} port {onward[1]}: choose another --listen")
 
 
-def serve(listen: Listen, where: Peer, ready: Callable[[], None]) -> None:
-    """Run a proxy until it is interrupted."""
+def serve(listen: Listen, at: str, say: Callable[[str], None], onward: Peer | None = None) -> None:
+    """Run a proxy `at` the value of --listen until it is interrupted. `onward` is where it connects to, if fixed."""
+    where = peer_of(at, "--listen", None)
+    if onward:
+        _refuse_loop(where, onward)
     with closing(EmbeddedServers()) as embedded:
         try:
             listen(embedded, *where)
         except OSError as error:
             raise InputError(f"cannot listen on {where[0]} port {where[1]}: {error.strerror}") from None
-        ready()
+        say(f"listening on {at} until Ctrl-C")
         threading.Event().wait()

@@ -5,6 +5,7 @@ import time
 from contextlib import suppress
 from statistics import median
 
+from zerortt.testbed import devices
 from zerortt.testbed.devices import FRAME_BYTES, burst_bytes, receive_stamped, stamp_arrivals
 from zerortt.testbed.shapes import Shape
 
@@ -25,14 +26,22 @@ def deviation(shape: Shape, rtt_ms: float | None, down_mbit: float | None, up_mb
     return None
 
 
-class LinkMeter:
-    """One end of the measurement. `ping` pairs with the peer's `echo`, and `measure_rate` with its `send_burst`."""
+class LinkEnd:
+    """One end of the link. `ping` pairs with the other end's `echo`, and `measure_rate` with its `send_burst`."""
 
-    def __init__(self, address: str, peer: str) -> None:
+    def __init__(self) -> None:
+        devices.prepare_namespace()
+
+    def connect(self, address: str, peer: str) -> None:
+        """Configure this end's device, once the emulator has created it."""
+        self._congestion_control = devices.bring_up(address)
         self._socket = socket.socket(type=socket.SOCK_DGRAM)
         stamp_arrivals(self._socket)
         self._socket.bind((address, _PORT))
         self._socket.connect((peer, _PORT))
+
+    def limit_rate(self, mbit: float | None) -> None:
+        devices.limit_rate(mbit)
 
     def ping(self, timeout_s: float) -> float | None:
         """Return the median RTT in milliseconds of overlapping pings, less the peer's own delay."""

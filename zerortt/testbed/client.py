@@ -15,8 +15,7 @@ from zerortt.model import Failure, Status
 from zerortt.net.channel import failure_of
 from zerortt.store.schema import Time
 from zerortt.store.testbedtables import Calibration, Handshake, Lookup, PageLoad, Sample, Transfer, Trial
-from zerortt.testbed import devices
-from zerortt.testbed.calibration import LinkMeter, deviation
+from zerortt.testbed.calibration import LinkEnd, deviation
 from zerortt.testbed.content import TINY_BYTES, content
 from zerortt.testbed.devices import CLIENT, HALFWAY, SERVER
 from zerortt.testbed.link import LinkEmulator
@@ -49,10 +48,10 @@ class _Visit:
     linked_by: tuple[str, ...] = ()
 
 
-class ClientNode:
+class ClientNode(LinkEnd):
     def __init__(self) -> None:
-        devices.prepare_namespace()
-        self._clients: dict[Variant, tuple[Client, RunningServer]] = {}
+        super().__init__()
+        self._clients: dict[Variant, Client] = {}
         self._observers: dict[Variant, Observer] = {}
         self._shape, self._secret = Shape(0), os.urandom(16)
 
@@ -60,8 +59,7 @@ class ClientNode:
         self._run, self._experiment, self._real_servers = run, experiment, real_servers
         self._nodes = Nodes({kind for name in names for kind in STACKS[experiment][name].helpers}, seed)
         self._server_node, self._link = self._nodes.server_node, self._nodes.link
-        self._congestion_control = devices.bring_up(CLIENT)
-        self._meter = LinkMeter(CLIENT, SERVER)
+        self.connect(CLIENT, SERVER)
         self._server_node.call(ServerNode.add_file, TINY_BYTES)
         gc.freeze()
         gc.disable()  # Garbage is collected between samples instead.
@@ -70,18 +68,18 @@ class ClientNode:
         """Apply the link's delay and rates, but not yet its loss, and measure them."""
         server_node, began, timeout_s = self._server_node, Time(time.time()), 1 + shape.rtt_ms / 500
         self._shape = shape
-        devices.limit_rate(shape.up_mbit)
+        self.limit_rate(shape.up_mbit)
         server_node.call(ServerNode.limit_rate, shape.down_mbit)
         self._link.call(LinkEmulator.set, shape.rtt_ms, 0)
         echoed = server_node.begin(ServerNode.echo, timeout_s)
-        rtt_ms, _ = self._meter.ping(timeout_s), echoed()
+        rtt_ms, _ = self.ping(timeout_s), echoed()
         down = up = None
         if shape.down_mbit:
             sent = server_node.begin(ServerNode.send_burst, shape.down_mbit)
-            down, _ = self._meter.measure_rate(shape.down_mbit, timeout_s), sent()
+            down, _ = self.measure_rate(shape.down_mbit, timeout_s), sent()
         if shape.up_mbit:
             measured = server_node.begin(ServerNode.measure_rate, shape.up_mbit, timeout_s)
-            self._meter.send_burst(shape.up_mbit)
+            self.send_burst(shape.up_mbit)
             up = measured()
         problem = deviation(shape, rtt_ms, down, up)
         return Calibration(
@@ -99,14 +97,14 @@ class ClientNode:
 
     def warm_up(self, cell: Cell) -> None:
         """Start the servers, then visit them without delay to get credentials and exercise each mode once."""
-        for client, _ in self._clients.values():
+        for client in self._clients.values():
             if isinstance(client, Prepared):
                 client.close()
         self._shape, self._clients, self._observers = Shape(0), {}, {variant: Observer() for variant in cell.variants}
         # Debian's nginx and ngtcp2 have no post-quantum exchange, and what is compared should meet the same server.
         is_classical = all(variant.exchange in FOR_TLS12 for variant in cell.variants)
         self._nodes.restart_servers(self._real_servers and is_classical)
-        devices.limit_rate(None)
+        self.limit_rate(None)
         self._server_node.call(ServerNode.limit_rate, None)
         self._link.call(LinkEmulator.set, 0, 0)
         for size in {size for load in cell.loads for size in sizes_of(load)}:
@@ -148,17 +146,17 @@ class ClientNode:
             bytes_down=sum(frame.size for frame in frames if not frame.outgoing),
         )
 
-    def _client(self, variant: Variant, rtt_ms: float) -> tuple[Client, RunningServer]:
+    def _client(self, variant: Variant, rtt_ms: float) -> Client:
         stack, servers = STACKS[self._experiment][variant.stack], dict[Kind, RunningServer]()
         service = Service(
             stack.needs[-1], variant.key, variant.exchange, self._experiment == "transfer", rtt_ms, self._secret
         )
         for kind in (*stack.needs, *stack.helpers):
             servers[kind] = self._nodes.serve(replace(service, kind=kind), servers)
-        return stack.client(service, servers), servers[service.kind]
+        return stack.client(service, servers)
 
     def _visit(self, variant: Variant, sizes: tuple[int, ...]) -> _Visit:
-        client, observer = self._clients[variant][0], self._observers[variant]
+        client, observer = self._clients[variant], self._observers[variant]
         if self._experiment not in _TAPPED:
             return self._timed(variant, sizes)
         with closing(Tap()) as tap:
@@ -175,10 +173,10 @@ class ClientNode:
         )
 
     def _timed(self, variant: Variant, sizes: tuple[int, ...]) -> _Visit:
-        (client, server), rtt_s, failure = self._clients[variant], self._shape.rtt_ms / 1000, None
+        client, rtt_s, failure = self._clients[variant], self._shape.rtt_ms / 1000, None
         gc.collect()
         self._link.call(LinkEmulator.take_drops)
-        pids = (os.getpid(), server.pid, self._link.pid)
+        pids = (os.getpid(), client.server.pid, self._link.pid)
         waited_s = -sum(map(_waited_s, pids))
         before, watch = [_cpu_s(pid) for pid in pids], Stopwatch(_TIMEOUT_S + _TIMEOUT_RTTS * rtt_s, rtt_s)
         try:
@@ -198,7 +196,7 @@ class ClientNode:
         return _Visit(watch, failure, cpu_s, waited_s + sum(map(_waited_s, pids)))
 
     def _shared_columns(self, variant: Variant, visit: _Visit, repeat: int) -> dict[str, Any]:
-        (client, server), watch = self._clients[variant], visit.watch
+        client, watch = self._clients[variant], visit.watch
         is_encrypted = bool(STACKS[self._experiment][variant.stack].exchanges)
         columns = asdict(self._shape) | {
             "run": self._run,
@@ -207,7 +205,7 @@ class ClientNode:
             "key": variant.key if is_encrypted else None,
             "exchange": variant.exchange if is_encrypted else None,
             "client": client.implementation,
-            "server": server.implementation,
+            "server": client.server.implementation,
             "repeat": repeat,
         }
         if visit.failure:

@@ -40,14 +40,8 @@ def run_experiment(experiment: str, given: Mapping[str, Any], db: Path, progress
             lab_run(f"testbed {experiment}", ("calibrations", EXPERIMENTS[experiment]), options, total), ()
         )
         with claim(db, f"run {run.run}"):
-            client_node.call(
-                ClientNode.build,
-                run.run,
-                experiment,
-                options.seed,
-                options.servers == "auto",
-                {v.stack for cell in cells for v in cell.variants},
-            )
+            stacks = {variant.stack for cell in cells for variant in cell.variants}
+            client_node.call(ClientNode.build, run.run, experiment, options.seed, options.servers == "auto", stacks)
             for row in (row for cell in cells for row in _rows(client_node, cell, order)):
                 if isinstance(row, Sample):
                     outcomes[row.stack, None if row.status == Status.OK else row.detail] += 1

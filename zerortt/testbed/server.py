@@ -7,38 +7,44 @@ from dataclasses import replace
 from functools import partial
 from itertools import count
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
-import aioquic
-from OpenSSL import SSL
+import uvicorn
 
 from zerortt.errors import RunError
-from zerortt.lab import openssl
 from zerortt.lab.certificates import CertificateAuthority, Identity
-from zerortt.lab.embedded import TFO_QUEUE, EmbeddedServers, listener
+from zerortt.lab.embedded import TFO_QUEUE, EmbeddedServers, StreamHandler, listener
 from zerortt.lab.hosts import LabHost, Server
 from zerortt.lab.nameserver import name_server
-from zerortt.lab.openssl import dh_parameters
+from zerortt.lab.openssl import OpenSslServer, context_of, dh_parameters
 from zerortt.lab.processes import NotStarted, Processes
 from zerortt.lab.programs import find_program, nginx_with
 from zerortt.lab.quic import QuicServer
 from zerortt.lab.responders import Answer, Site, serve_plain_http
 from zerortt.lab.tls13 import Tls13Server
-from zerortt.testbed import devices, prototypes
-from zerortt.testbed.calibration import LinkMeter
+from zerortt.proposals.crossname import CrossNameServer
+from zerortt.proposals.fop.server import FopServer
+from zerortt.proposals.resolverless.header import HEADER
+from zerortt.proposals.resolverless.middleware import DnsRecordMiddleware, Message, Receive, Send
+from zerortt.proposals.resolverless.server import serve_asgi
+from zerortt.proposals.tokens.server import SharingValidator
+from zerortt.proposals.turbotls.server import TurboServer
+from zerortt.testbed.calibration import LinkEnd
 from zerortt.testbed.content import NAME, SECOND_NAME, content, path_of
-from zerortt.testbed.devices import CLIENT, SERVER
-from zerortt.testbed.dtls import DtlsServer
-from zerortt.testbed.services import RunningServer, Servers, Service
+from zerortt.testbed.devices import HALFWAY, SERVER
+from zerortt.testbed.services import RunningServer, Servers, Service, TokenKind
+from zerortt.testbed.stacks.dtls import DtlsServer
 from zerortt.testbed.stacks.openssl import LIBRARY
+from zerortt.testbed.stacks.quic import Quic
 
 _CURVES = {"x25519": "X25519", "p-256": "prime256v1", "dhe": "auto"}
 _LIFETIME_S = 7 * 86400
+_UNFINISHED_BEFORE_RETRY = 100
 
 
-class ServerNode:
+class ServerNode(LinkEnd):
     def __init__(self) -> None:
-        devices.prepare_namespace()
+        super().__init__()
         self._embedded, self._ca = EmbeddedServers(), CertificateAuthority()
         self._scratch, self._processes = Processes(), Processes()
         self._ports, self._cleanup = count(4001), ExitStack()
@@ -50,22 +56,6 @@ class ServerNode:
         self._files.mkdir()
         self._dh.write_bytes(dh_parameters(2048))
 
-    def connect(self) -> None:
-        devices.bring_up(SERVER)
-        self._meter = LinkMeter(SERVER, CLIENT)
-
-    def limit_rate(self, mbit: float | None) -> None:
-        devices.limit_rate(mbit)
-
-    def echo(self, timeout_s: float) -> None:
-        self._meter.echo(timeout_s)
-
-    def send_burst(self, mbit: float) -> None:
-        self._meter.send_burst(mbit)
-
-    def measure_rate(self, mbit: float, timeout_s: float) -> float | None:
-        return self._meter.measure_rate(mbit, timeout_s)
-
     def add_file(self, size: int) -> None:
         if not (path := self._files / path_of(size)[1:]).exists():
             path.write_bytes(content(size))
@@ -74,7 +64,7 @@ class ServerNode:
         self._real_servers = real
         self._processes.close()
         self._embedded.close()
-        self._cleanup.close()
+        self._cleanup.close()  # TCP FOP's filters must outlast its listeners.
         self._processes, self._embedded, self._servers = Processes(), EmbeddedServers(), {}
 
     def serve(self, service: Service, servers: Servers) -> RunningServer:
@@ -105,10 +95,7 @@ class ServerNode:
             flags += ["--validate-addr"] if service.kind == "quic-retry" else []
             command = [program, "--quiet", f"--htdocs={self._files}", *flags, SERVER, str(port), str(pem), str(pem)]
             return self._processes.start(command, folder, SERVER, port, udp=True), "ngtcp2"
-        if service.kind in prototypes.KINDS:
-            own = prototypes.Prototypes(self._embedded, self._cleanup, self._site)
-            return os.getpid(), own.start(service, port, host, identity, pem, servers)
-        return os.getpid(), self._embed(service, port, host, identity)
+        return os.getpid(), self._embed(service, port, host, identity, pem, servers)
 
     def _nginx_server(self, service: Service, port: int, pem: Path) -> str:
         listen = f"root {self._files}; listen {SERVER}:{port} fastopen={TFO_QUEUE}"
@@ -123,34 +110,79 @@ class ServerNode:
             ssl_session_cache shared:sessions:4m; ssl_session_timeout {_LIFETIME_S}s;
         """
 
-    def _embed(self, service: Service, port: int, host: LabHost, identity: Identity) -> str:
-        kind, embedded = service.kind, self._embedded
+    def _embed(
+        self, service: Service, port: int, host: LabHost, identity: Identity, pem: Path, servers: Servers
+    ) -> str:
+        """Start a server in this process, and return the name of its implementation."""
+        kind, embedded, site = service.kind, self._embedded, self._site
+
+        def on_tcp(handle: StreamHandler) -> None:
+            embedded.serve_tcp(listener(SERVER, port, tfo=kind != "cross-name"), handle)
+
         if kind == "udp":
             embedded.serve_udp(SERVER, port, self._frontend.on_datagram)
             return "dnspython"
         if kind == "dtls12":
-            embedded.serve_udp(SERVER, port, DtlsServer(self._context(service, host, identity)))
+            context = context_of(_for_openssl(service, host), identity, datagrams=True)
+            embedded.serve_udp(SERVER, port, DtlsServer(context))
             return LIBRARY
         if kind in ("quic", "quic-retry", "doq+h3"):
             host = replace(host, quic="retry" if kind == "quic-retry" else "on")
-            embedded.serve_udp(SERVER, port, QuicServer(host, identity, self._site, alpn=("h3", "doq")))
-            return f"aioquic {aioquic.__version__}"
-        sock = listener(SERVER, port, tfo=True)
-        if kind == "http":
-            embedded.serve_tcp(sock, partial(serve_plain_http, self._site))
-            return "zerortt"
-        if kind == "tls12" or service.bulk:
-            embedded.serve_tcp(sock, openssl.OpenSslServer([self._context(service, host, identity)], self._site))
+            embedded.serve_udp(SERVER, port, QuicServer(host, identity, site, alpn=("h3", "doq")))
+            return Quic.implementation
+        if kind in get_args(TokenKind):
+            host = replace(host, quic="retry", retry_from=_UNFINISHED_BEFORE_RETRY * (kind == "quic-load"))
+            validator = _validator(service, host)
+            embedded.serve_udp(SERVER, port, QuicServer(host, identity, site, ["h3"], validator=validator))
+            return Quic.implementation
+        if kind == "asgi":
+            serve_asgi(embedded, DnsRecordMiddleware(self._page, resolver=HALFWAY, wait_s=5), pem, SERVER, port)
+            return f"uvicorn {uvicorn.__version__}"
+        if kind == "tls12" or (kind == "tls13" and service.bulk):
+            on_tcp(OpenSslServer(_for_openssl(service, host), identity, site))
             return LIBRARY
-        alpn = {"dot": "dot", "doh": "h2"}.get(kind, "http/1.1")
-        embedded.serve_tcp(sock, Tls13Server(replace(host, alpn=(alpn,)), identity, self._site))
+        if kind == "fop":
+            (server := FopServer(host, identity, site)).listen(embedded, [SERVER], port)
+            self._cleanup.callback(server.close)
+        elif kind == "turbotls-server":
+            TurboServer(servers["tls13"].peer).listen(embedded, SERVER, port)
+        elif kind == "cross-name":
+            on_tcp(CrossNameServer(host, identity, site, [SECOND_NAME]))
+        elif kind == "http":
+            on_tcp(partial(serve_plain_http, site))
+        else:
+            on_tcp(Tls13Server(replace(host, alpn=(service.alpn,)), identity, site))
         return "zerortt"
 
-    def _context(self, service: Service, host: LabHost, identity: Identity) -> SSL.Context:
-        versions = ("1.3",) if service.kind == "tls13" else ("1.2",)
-        group = "P-256" if service.exchange == "p-256" else None
-        host = replace(host, versions=versions, cipher=service.cipher, group=group, dh_bits=2048)
-        return openssl.context_of(replace(host, dtls="cookies"), identity, datagrams=service.kind == "dtls12")
+    async def _page(self, scope: Message, receive: Receive, send: Send) -> None:
+        status, _, body = self._site.answer(scope["path"])
+        headers = [(b"content-length", b"%d" % len(body))]
+        if (b"host", NAME.encode()) in scope["headers"]:
+            headers.append((HEADER, f"hostname={SECOND_NAME}".encode()))
+        await send({"type": "http.response.start", "status": status, "headers": headers})
+        await send({"type": "http.response.body", "body": body})
+
+
+def _validator(service: Service, host: LabHost) -> SharingValidator:
+    """Return the token validator for a kind of QUIC server.
+
+    The member serves the second name. It shares a key with the group, and honours tokens from the neighbour and the
+    resolver.
+    """
+    group_key, neighbour = service.issuer_key("group").key, service.issuer_key("neighbour")
+    if service.kind == "quic-member":
+        return SharingValidator(host, group_key=group_key, issuers=[neighbour, service.issuer_key("resolver")])
+    if service.kind == "quic-neighbour":
+        return SharingValidator(host, issues_for={SECOND_NAME: neighbour})
+    if service.kind == "quic-group":
+        return SharingValidator(host, group_key=group_key)
+    return SharingValidator(replace(host, token_s=0))
+
+
+def _for_openssl(service: Service, host: LabHost) -> LabHost:
+    versions = ("1.3",) if service.kind == "tls13" else ("1.2",)
+    group = "P-256" if service.exchange == "p-256" else None
+    return replace(host, versions=versions, cipher=service.cipher, group=group, dh_bits=2048, dtls="cookies")
 
 
 def _file(path: str) -> Answer | None:

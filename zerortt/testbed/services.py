@@ -1,41 +1,22 @@
 """Descriptions of the servers that a stack needs, and of those that were started for it."""
 
+import hmac
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+from zerortt.proposals.tokens.issuers import IssuerKey
 from zerortt.wire.tls.groups import Group
 
 GROUPS = {"x25519": Group.X25519, "p-256": Group.P256, "x25519mlkem768": Group.X25519MLKEM768}
 
-Kind = Literal[
-    "http",
-    "tls12",
-    "tls13",
-    "dtls12",
-    "quic",
-    "quic-retry",
-    "udp",
-    "dot",
-    "doh",
-    "doq+h3",
-    "own-tls13",
-    "fop",
-    "cross-name",
-    "asgi",
-    "turbotls-server",
-    "quic-group",
-    "quic-neighbour",
-    "quic-member",
-    "quic-load",
-    "resolver",
-    "quicsocks",
-    "quicsocks-local",
-    "turbotls-client",
-]
-
-HALFWAY_KINDS: tuple[Kind, ...] = ("resolver", "quicsocks")
-LOCAL_KINDS: tuple[Kind, ...] = ("quicsocks-local", "turbotls-client")
+# The first three groups run on the server node. The others run halfway along the link, or beside the client.
+StandardKind = Literal["http", "tls12", "tls13", "dtls12", "quic", "quic-retry", "udp", "dot", "doh", "doq+h3"]
+PrototypeKind = Literal["own-tls13", "fop", "cross-name", "asgi", "turbotls-server"]
+TokenKind = Literal["quic-group", "quic-neighbour", "quic-member", "quic-load"]
+HalfwayKind = Literal["resolver", "quicsocks"]
+LocalKind = Literal["quicsocks-local", "turbotls-client"]
+Kind = StandardKind | PrototypeKind | TokenKind | HalfwayKind | LocalKind
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +37,15 @@ class Service:
     def cipher(self) -> str:
         """The cipher suite for TLS 1.2 and DTLS."""
         return f"{'DHE' if self.exchange == 'dhe' else 'ECDHE'}-{self.key.upper()}-AES128-GCM-SHA256"
+
+    @property
+    def alpn(self) -> str:
+        """The application protocol over TLS 1.3."""
+        return {"dot": "dot", "doh": "h2"}.get(self.kind, "http/1.1")
+
+    def issuer_key(self, issuer: str) -> IssuerKey:
+        material = hmac.digest(self.secret, issuer.encode(), "sha256")
+        return IssuerKey(material[:4], material[16:])
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,9 +8,8 @@ from zerortt.clients.https import Https, Reply, Ticket
 from zerortt.clients.stream import tcp_socket
 from zerortt.model import Peer
 from zerortt.proposals.codes import FOP_COOKIE
-from zerortt.proposals.fop.cookies import COOKIE_BYTES
 from zerortt.proposals.fop.queue import NO_COOKIE, SynQueue
-from zerortt.proposals.fop.syns import Syn
+from zerortt.proposals.fop.syns import COOKIE_BYTES, Syn
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from zerortt.wire.buffer import Reader, WireError
 from zerortt.wire.tcp import checksum
 
+COOKIE_BYTES = 16
+
 _END, _NOP, _FAST_OPEN, _EXPERIMENT = 0, 1, 34, 254
 _FIXED_BYTES, _MAX_OPTION_BYTES = 20, 40
 

@@ -35,15 +35,29 @@ class QuicSocksProxy:
         with suppress(WireError):
             async with asyncio.timeout(_GREETING_S):
                 port = await self._negotiate(reader, writer, client)
-            association = _Association((client, port), self._flows)
             self._associations += 1
             try:
-                writer.write(socks.push_message(socks.SUCCEEDED, await association.open(own)))
-                while await reader.read(1024):
-                    pass
+                await self._relay((client, port), own, reader, writer)
             finally:
                 self._associations -= 1
-                association.close()
+
+    async def _relay(self, client: Peer, own: str, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        """Relay the client's datagrams, at a new port of the address `own`, until its control connection ends."""
+        relay: asyncio.DatagramTransport | None = None
+
+        def receive(datagram: bytes, sender: Peer) -> None:
+            if relay and sender[0] == client[0] and client[1] in (0, sender[1]):
+                with suppress(WireError):
+                    self._flows.from_client(relay, sender, *socks.pull_datagram(datagram))
+
+        relay = await open_datagrams(receive, local_addr=(own, 0))
+        try:
+            writer.write(socks.push_message(socks.SUCCEEDED, (own, relay.get_extra_info("sockname")[1])))
+            while await reader.read(1024):
+                pass
+        finally:
+            self._flows.close_all_of(relay)
+            relay.close()
 
     async def _negotiate(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, client: str) -> int:
         """Read the greeting and request. Return the port that the client will send from, or 0 for any."""
@@ -67,23 +81,3 @@ class QuicSocksProxy:
         address = host if is_address(host) else await await_address(self._resolver, host)
         self._policy.check_address(address)
         return address
-
-
-class _Association:
-    def __init__(self, client: Peer, flows: Flows) -> None:
-        self._client, self._flows = client, flows
-        self._relay: asyncio.DatagramTransport | None = None
-
-    async def open(self, address: str) -> Peer:
-        self._relay = await open_datagrams(self._receive, local_addr=(address, 0))
-        return address, self._relay.get_extra_info("sockname")[1]
-
-    def close(self) -> None:
-        if self._relay:
-            self._flows.close_all_of(self._relay)
-            self._relay.close()
-
-    def _receive(self, datagram: bytes, sender: Peer) -> None:
-        if self._relay and sender[0] == self._client[0] and self._client[1] in (0, sender[1]):
-            with suppress(WireError):
-                self._flows.from_client(self._relay, sender, *socks.pull_datagram(datagram))

@@ -1,11 +1,13 @@
 """The interface of a protocol stack under test, and what it records of one sample."""
 
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass, field
-from typing import Protocol, runtime_checkable
+from typing import ClassVar
 
-from zerortt.testbed.services import Kind, Servers, Service
+from zerortt.testbed.services import Kind, RunningServer, Servers, Service
 
 CLASSICAL = ("x25519", "p-256")
 FOR_TLS12, FOR_TLS13 = (*CLASSICAL, "dhe"), (*CLASSICAL, "x25519mlkem768")
@@ -43,38 +45,51 @@ class Stopwatch:
             self.mismatches.append(f"{'no' if wanted else 'unexpected'} {what}")
 
 
-class Client(Protocol):
-    """A stack's client. It keeps credentials between visits; the first visit obtains them and is never a sample."""
+@dataclass
+class Client(ABC):
+    """A stack's client. It keeps credentials between visits; the first visit obtains them and is never a sample.
+
+    `service` is the last that the stack `needs`. `servers` are the running servers of all its `needs` and `helpers`.
+    """
+
+    service: Service
+    servers: Servers
+    implementation: ClassVar[str] = "zerortt"
 
     @property
-    def implementation(self) -> str: ...
+    def server(self) -> RunningServer:
+        return self.servers[self.service.kind]
 
+    @abstractmethod
     def visit(self, watch: Stopwatch, sizes: tuple[int, ...]) -> None:
         """Fetch the first file and then the others. Raises `OSError` or `WireError`."""
 
 
-@runtime_checkable
-class Prepared(Client, Protocol):
-    """A client that has something to do before each visit, off the clock."""
+@dataclass
+class Prepared(Client):
+    """A client that may have something to do before each visit, off the clock."""
 
-    def prepare(self) -> None: ...
+    _opened: ExitStack = field(default_factory=ExitStack, init=False)
 
-    def close(self) -> None: ...
+    def prepare(self) -> None:
+        pass
+
+    def close(self) -> None:
+        self._opened.close()
 
 
 @dataclass(frozen=True, slots=True)
 class Stack:
     """A protocol stack under test. One without `exchanges` is not encrypted.
 
-    `round_trips` counts to the first byte, by the specification. `client` is called with the last service in `needs`,
-    and the running servers of all `needs` and `helpers`. A `proposal` is compared with its `baseline` stack.
+    `round_trips` counts to the first byte, by the specification. A `proposal` is compared with its `baseline` stack.
     """
 
     name: str
     round_trips: float
     needs: tuple[Kind, ...]
-    exchanges: tuple[str, ...]
     client: Callable[[Service, Servers], Client]
     helpers: tuple[Kind, ...] = ()
+    exchanges: tuple[str, ...] = FOR_TLS13
     proposal: str | None = None
     baseline: str | None = None

@@ -6,8 +6,7 @@ from contextlib import suppress
 
 from zerortt.testbed.content import NAME
 from zerortt.testbed.devices import SERVER
-from zerortt.testbed.services import Servers, Service
-from zerortt.testbed.stacks.base import Stopwatch
+from zerortt.testbed.stacks.base import Client, Stopwatch
 from zerortt.wire import addresses
 from zerortt.wire.exchange import Request
 
@@ -24,15 +23,10 @@ def expect_address(watch: Stopwatch, answer: bytes) -> None:
     watch.expect("address in the answer", found and found.addresses == [SERVER])
 
 
-class Udp:
-    implementation = "zerortt"
-
-    def __init__(self, service: Service, servers: Servers) -> None:
-        self._port = servers["udp"].port
-
+class Udp(Client):
     def visit(self, watch: Stopwatch, sizes: tuple[int, ...]) -> None:
         with socket.socket(type=socket.SOCK_DGRAM) as sock:
-            sock.connect((SERVER, self._port))
+            sock.connect(self.server.peer)
             sock.settimeout(_RESEND_S + watch.rtt_s)
             watch.mark("request")
             while watch.elapsed_s < watch.timeout_s:

@@ -18,7 +18,7 @@ from zerortt.proposals.tokens.client import OUT_OF_BAND, SharingClient
 from zerortt.testbed.content import NAME, SECOND_NAME, TINY_BYTES, path_of
 from zerortt.testbed.devices import NETWORK
 from zerortt.testbed.services import GROUPS, Servers, Service
-from zerortt.testbed.stacks.base import Stopwatch
+from zerortt.testbed.stacks.base import Prepared, Stopwatch
 from zerortt.testbed.stacks.quic import Quic
 from zerortt.wire.certificates import Roots
 from zerortt.wire.tls.groups import group_name
@@ -26,27 +26,14 @@ from zerortt.wire.tls.groups import group_name
 _TINY_FILE = path_of(TINY_BYTES)
 
 
-class _Proposed:
-    def __init__(self, service: Service, servers: Servers) -> None:
-        self._service, self._servers, self._server = service, servers, servers[service.kind]
-        self._opened = ExitStack()
-
-    def prepare(self) -> None:
-        pass
-
-    def close(self) -> None:
-        self._opened.close()
-
-
-class OverTls(_Proposed):
+class OverTls(Prepared):
     """A client that makes a full handshake, through TurboTLS's proxies if the stack has them."""
 
-    implementation = "zerortt"
     early = syn_data = False
 
     def __init__(self, service: Service, servers: Servers) -> None:
         super().__init__(service, servers)
-        self._https = Https(Roots(self._server.roots), GROUPS[service.exchange])
+        self._https = Https(Roots(self.server.roots), GROUPS[service.exchange])
 
     def visit(self, watch: Stopwatch, sizes: tuple[int, ...]) -> None:
         self._https.mark, self._https.timeout_s = watch.mark, watch.timeout_s
@@ -60,7 +47,7 @@ class OverTls(_Proposed):
         watch.bodies[sizes[0]], watch.group = reply.body, group_name(reply.group or 0).lower()
 
     def _get(self, path: str, watch: Stopwatch) -> Reply:
-        return self._https.get(SECOND_NAME, self._servers.get("turbotls-client", self._server).peer, path)
+        return self._https.get(SECOND_NAME, self.servers.get("turbotls-client", self.server).peer, path)
 
 
 class EarlyData(OverTls):
@@ -68,7 +55,7 @@ class EarlyData(OverTls):
     _ticket: Ticket | None = None
 
     def _get(self, path: str, watch: Stopwatch) -> Reply:
-        reply = self._https.get(SECOND_NAME, self._server.peer, path, ticket=self._ticket, fast_open=self.syn_data)
+        reply = self._https.get(SECOND_NAME, self.server.peer, path, ticket=self._ticket, fast_open=self.syn_data)
         self._ticket = reply.tickets[-1] if reply.tickets else None
         return reply
 
@@ -85,7 +72,7 @@ class Fop(OverTls):
         self._client = self._opened.enter_context(closing(FopClient(self._https, lifetime_s=float("inf"))))
 
     def _get(self, path: str, watch: Stopwatch) -> Reply:
-        return self._client.get(SECOND_NAME, self._server.peer, path)
+        return self._client.get(SECOND_NAME, self.server.peer, path)
 
 
 class CrossName(OverTls):
@@ -93,21 +80,21 @@ class CrossName(OverTls):
 
     def prepare(self) -> None:
         self._client = CrossNameClient(self._https)
-        self._client.get(NAME, self._server.peer, _TINY_FILE)
+        self._client.get(NAME, self.server.peer, _TINY_FILE)
 
     def _get(self, path: str, watch: Stopwatch) -> Reply:
-        return self._client.get(SECOND_NAME, self._server.peer, path)
+        return self._client.get(SECOND_NAME, self.server.peer, path)
 
 
 class LookupFirst(OverTls):
     lookups = 1
 
     def prepare(self) -> None:
-        self._client = ResolverlessClient(self._https, self._servers["resolver"].peer, allow=[NETWORK])
+        self._client = ResolverlessClient(self._https, self.servers["resolver"].peer, allow=[NETWORK])
 
     def _get(self, path: str, watch: Stopwatch) -> Reply:
         before = self._client.lookups
-        reply = self._client.get(f"https://{SECOND_NAME}:{self._server.port}{path}", NAME)
+        reply = self._client.get(f"https://{SECOND_NAME}:{self.server.port}{path}", NAME)
         watch.expect("lookup", self._client.lookups > before, bool(self.lookups))
         return reply
 
@@ -117,16 +104,16 @@ class Resolverless(LookupFirst):
 
     def prepare(self) -> None:
         super().prepare()
-        self._client.get(f"https://{NAME}:{self._server.port}{_TINY_FILE}")
+        self._client.get(f"https://{NAME}:{self.server.port}{_TINY_FILE}")
 
 
-class OverQuic(_Proposed):
+class OverQuic(Prepared):
     """A client that makes a first contact each time, after a lookup if the stack has a resolver."""
 
     implementation = Quic.implementation
 
     def prepare(self) -> None:
-        self._client = Http3(self._server.roots, PRIVATE, GROUPS[self._service.exchange])
+        self._client = Http3(self.server.roots, PRIVATE, GROUPS[self.service.exchange])
 
     def visit(self, watch: Stopwatch, sizes: tuple[int, ...]) -> None:
         self._client.mark, self._client.timeout_s = watch.mark, watch.timeout_s
@@ -136,33 +123,32 @@ class OverQuic(_Proposed):
         watch.bodies[sizes[0]], watch.group = visit.bodies[0], group_name(visit.group).lower()
 
     def _route(self, opened: ExitStack, watch: Stopwatch) -> Route:
-        if resolver := self._servers.get("resolver"):
-            return Route(
-                (address_of(resolver_at(dns.resolver.Resolver, resolver.peer), SECOND_NAME), self._server.port)
-            )
-        return Route(self._server.peer)
+        if resolver := self.servers.get("resolver"):
+            address = address_of(resolver_at(dns.resolver.Resolver, resolver.peer), SECOND_NAME)
+            return Route((address, self.server.port))
+        return Route(self.server.peer)
 
     def _check(self, visit: Http3Reply, watch: Stopwatch) -> None:
-        watch.expect("Retry", visit.retried, self._service.kind in ("quic-retry", "quic-member"))
+        watch.expect("Retry", visit.retried, self.service.kind in ("quic-retry", "quic-member"))
 
 
 class WithToken(OverQuic):
     """A client that gets a token from the stack's resolver, or else from a visit to the stack's first server."""
 
     def prepare(self) -> None:
-        self._client = client = SharingClient(self._server.roots, PRIVATE, GROUPS[self._service.exchange])
-        if resolver := self._servers.get("resolver"):
+        self._client = client = SharingClient(self.server.roots, PRIVATE, GROUPS[self.service.exchange])
+        if resolver := self.servers.get("resolver"):
             client.resolve(SECOND_NAME, resolver.peer, NAME)
         else:
-            client.get(NAME, Route(next(iter(self._servers.values())).peer), _TINY_FILE)
+            client.get(NAME, Route(next(iter(self.servers.values())).peer), _TINY_FILE)
 
     def _route(self, opened: ExitStack, watch: Stopwatch) -> Route:
-        return Route(self._server.peer)
+        return Route(self.server.peer)
 
     def _check(self, visit: Http3Reply, watch: Stopwatch) -> None:
         is_external = bool(visit.presented and visit.presented.rank == OUT_OF_BAND)
         watch.expect("Retry", visit.retried, False)
-        watch.expect("out-of-band token", is_external, "quic-group" not in self._servers)
+        watch.expect("out-of-band token", is_external, "quic-group" not in self.servers)
 
 
 class Proxied(OverQuic):
@@ -176,10 +162,10 @@ class Proxied(OverQuic):
         self._socks = None if self.cold else self._associate(self._opened)
 
     def _associate(self, opened: ExitStack) -> QuicSocks:
-        return opened.enter_context(closing(QuicSocks(list(self._servers.values())[-1].peer)))
+        return opened.enter_context(closing(QuicSocks(list(self.servers.values())[-1].peer)))
 
     def _route(self, opened: ExitStack, watch: Stopwatch) -> Route:
-        route = (self._socks or self._associate(opened)).route(SECOND_NAME, self._server.port)
+        route = (self._socks or self._associate(opened)).route(SECOND_NAME, self.server.port)
         opened.callback(lambda: watch.expect("migration", route.has_migrated))
         return route
 

@@ -3,7 +3,7 @@
 import ssl
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import aioquic
 from aioquic import tls
@@ -30,54 +30,46 @@ class Credentials:
     token: bytes = b""
 
 
-class Quic:
+@dataclass
+class Quic(Client):
     implementation = f"aioquic {aioquic.__version__}"
-
-    def __init__(
-        self,
-        service: Service,
-        servers: Servers,
-        *,
-        alpn: str = "h3",
-        token: bool = False,
-        early: bool = False,
-    ) -> None:
-        self.credentials = Credentials()
-        self._service, self._peer = service, servers[service.kind].peer
-        self._alpn, self._token, self._early = alpn, token, early
+    alpn: str = "h3"
+    token: bool = False
+    early: bool = False
+    credentials: Credentials = field(default_factory=Credentials)
 
     def visit(self, watch: Stopwatch, sizes: tuple[int, ...]) -> None:
         credentials = self.credentials
         configuration = QuicConfiguration(
-            alpn_protocols=[self._alpn],
+            alpn_protocols=[self.alpn],
             server_name=NAME,
             verify_mode=ssl.CERT_NONE,
             cipher_suites=[tls.CipherSuite.AES_128_GCM_SHA256],
-            token=credentials.token if self._token else b"",
-            session_ticket=credentials.ticket if self._early else None,
+            token=credentials.token if self.token else b"",
+            session_ticket=credentials.ticket if self.early else None,
             idle_timeout=watch.timeout_s,
             max_data=_WINDOW_BYTES,
             max_stream_data=_WINDOW_BYTES,
         )
         quic = ObservedClient(
-            [GROUPS[self._service.exchange]],
+            [GROUPS[self.service.exchange]],
             configuration=configuration,
             session_ticket_handler=lambda ticket: setattr(credentials, "ticket", ticket),
             token_handler=lambda token: setattr(credentials, "token", token),
         )
-        with closing(Route(self._peer)) as route:
+        with closing(Route(self.server.peer)) as route:
             enlarge_buffer(route.socket)
-            session, is_web = Session(route, quic, watch.mark), self._alpn == "h3"
+            session, is_web = Session(route, quic, watch.mark), self.alpn == "h3"
             asked = [Request(NAME, "zerortt", "GET", path_of(size)) if is_web else QUESTION for size in sizes]
             streams = session.fetch(asked[:1], early=quic.offers_early_data) + session.fetch(asked[1:])
             watch.mark("done")
-            if self._early or self._token:
+            if self.early or self.token:
                 session.confirm()
             session.close()
         assert session.handshake
-        watch.expect("Retry", session.retried, self._service.kind == "quic-retry" and not self._token)
-        watch.expect("resumption", session.handshake.session_resumed, self._early)
-        watch.expect("early data", session.handshake.early_data_accepted, self._early)
+        watch.expect("Retry", session.retried, self.service.kind == "quic-retry" and not self.token)
+        watch.expect("resumption", session.handshake.session_resumed, self.early)
+        watch.expect("early data", session.handshake.early_data_accepted, self.early)
         watch.group = group_name(quic.group).lower()
         for stream, size in zip(streams, sizes, strict=True):
             if is_web:
@@ -86,7 +78,8 @@ class Quic:
                 expect_address(watch, session.body(stream))
 
 
-class PageLoad:
+@dataclass
+class PageLoad(Client):
     """A client that looks a name up, and then loads a page over HTTP/3.
 
     With `shared`, the page is requested in 0-RTT under the ticket from the lookup. RFC 8446, 4.2.10 forbids that, as
@@ -94,18 +87,13 @@ class PageLoad:
     """
 
     implementation = Quic.implementation
+    lookup: Callable[[Service, Servers], Client]
+    shared: bool = False
 
-    def __init__(
-        self,
-        service: Service,
-        servers: Servers,
-        *,
-        lookup: Callable[[Service, Servers], Client],
-        shared: bool = False,
-    ) -> None:
-        self._lookup = lookup(replace(service, kind=next(iter(servers))), servers)
-        self._web = Quic(service, servers, early=shared, token=shared)
-        if shared and isinstance(self._lookup, Quic):
+    def __post_init__(self) -> None:
+        self._lookup = self.lookup(replace(self.service, kind=next(iter(self.servers))), self.servers)
+        self._web = Quic(self.service, self.servers, early=self.shared, token=self.shared)
+        if self.shared and isinstance(self._lookup, Quic):
             self._web.credentials = self._lookup.credentials
 
     def visit(self, watch: Stopwatch, sizes: tuple[int, ...]) -> None:
