@@ -293,8 +293,7 @@ def test_a_file_saved_on_windows_with_keys_spelt_like_flags_reads_the_same(tmp_p
 )
 def test_the_shipped_campaigns_are_valid_and_feasible_for_their_size(name):
     request = read_campaign(ROOT / "configs" / name, STUDIES)
-    kind = STUDIES[request.study]
-    study = kind(kind.model.of(request.given))
+    study = request.study(request.study.model.of(request.given))
     targets = study.options.top or (32_099 if study.options.from_run else 1_000_000)
     duration_s = targets * study.cost(targets).usual / study.options.rate
     assert shortfall(study, Estimate(targets, 0, 0, 0, duration_s, 0)) is None

@@ -19,7 +19,7 @@ def servers(tmp_path_factory):
 @pytest.mark.parametrize("study", ["rotation", "churn", "scan", "lifetime"])
 def test_a_campaign_survives_a_tick_with_the_date_forty_days_ahead(servers, tmp_path, db, study, ahead_in, right_in):
     (clock := tmp_path / "clock").write_text("+40d")
-    settings = {"delays": [8]} if study == "lifetime" else {"rounds": 2, "every": "8s"}
+    settings = {"delays": [12]} if study == "lifetime" else {"rounds": 2, "every": "12s"}
     settings |= {"probes": "tls13"} if study == "scan" else {"mechanisms": "tls13-psk"}
     path, began = campaign(tmp_path, study=study, lists=[list_entry(servers, "n0.test")], **settings), time.monotonic()
     zerortt("run", path, lab=servers)
