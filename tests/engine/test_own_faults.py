@@ -111,7 +111,7 @@ def test_a_kill_leaves_a_trace_of_every_address(servers, db, study, workers):
 def test_a_run_that_ends_in_order_leaves_no_pending_row(servers, db, workers):
     hosts = [list_entry(servers, name) for name in ("n0.test", "silent.test")]
     run = spawn("scan", *hosts, "--db", db, "--workers", workers, "--timeout", 60, "--per-address", 0, lab=servers)
-    wait_until(lambda: count_rows(db))
+    wait_until(lambda: count_rows(db) and count_rows(db, "attempts WHERE host = 'silent.test'"))
     run.terminate()
     run.communicate()
     attempts = export(db, "attempts")
