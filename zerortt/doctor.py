@@ -59,8 +59,6 @@ def _probes(context: Context) -> Iterator[Check]:
     for name in BUILT_IN_PROBES:
         if name != "tfo":
             yield Check(f"probe {name}", OK, "needs no privilege")
-    if not context.resolvers:
-        yield Check("resolver", PROBLEM, "none is configured: name one with --resolver")
 
 
 def _headroom(context: Context) -> Iterator[Check]:

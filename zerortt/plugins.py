@@ -3,7 +3,6 @@
 import runpy
 import sys
 import traceback
-from collections.abc import Mapping
 from contextlib import redirect_stdout
 from contextvars import ContextVar
 from functools import cache
@@ -29,9 +28,9 @@ class Plugin:
 
 
 @cache
-def built_in_probes() -> Mapping[str, Any]:
-    """Import the probes by their names, since the store needs their tables but lies below them."""
-    return {name: resolve_name(f"zerortt.scanners.probes.{name}:{name}") for name in BUILT_IN_PROBES}
+def built_in_probe(name: str) -> Any:
+    """Import a probe by its name, which lets the store find its table although it lies below the probes."""
+    return resolve_name(f"zerortt.scanners.probes.{name}:{name}")
 
 
 def load_file(path: Path) -> tuple[Plugin, ...]:

@@ -224,7 +224,9 @@ def test_chance_passes_for_a_refusal_in_under_5_percent_whatever_the_hit_rate(pe
     @cache
     def risk(rate):
         if not rate.settled:
-            return p * risk(rate.after(True)) + (1 - p) * risk(rate.after(False))
+            return p * risk(HitRate(rate.hits + 1, rate.presentations + 1)) + (1 - p) * risk(
+                HitRate(rate.hits, rate.presentations + 1)
+            )
         return (1 - p) ** rate.misses_for_refusal if rate.hits and rate.misses_for_refusal else 0
 
     assert risk(HitRate()) < 0.05

@@ -87,7 +87,10 @@ def is_representative(pages: PageSet, column: str) -> bool:
 
 
 def pairs_of(pages: PageSet, top: int | None = None) -> pd.DataFrame:
-    """Count the handshakes for pairs of sites visited in turn. If any site has known certificates, only such count."""
+    """Count the handshakes needed to visit one site and then another.
+
+    Only sites with known certificates count. If those cannot stand for all, every site does, and `cross-host` is empty.
+    """
     known = is_representative(pages, "certificate_groups")
     certified = pages.figures["certificate_groups"].notna()
     chosen = [

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from zerortt.engine.pause import pause_file
+from zerortt.engine.status import pause_file
 from zerortt.errors import RunError
 from zerortt.ingest.atlas import classified
 from zerortt.readers.prefixes import Prefixes

@@ -39,7 +39,7 @@ class OptOutRemover:
         self._has_opted_out = lru_cache(maxsize=2**16)(self._check)
 
     def apply(self) -> Counter[int]:
-        """Delete their targets, put placeholders where other rows name them, and return each run's deleted count."""
+        """Delete the targets that opted out, put placeholders where other rows name them, and count them by run."""
         if self._policy.opt_outs == OptOuts() and not self._refused_targets:
             return Counter()
         store = self._store

@@ -1,18 +1,12 @@
 """`zerortt simulate`"""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
-import zerortt
 from zerortt.cli.output import print_frame, say
 from zerortt.cli.params import Db, Format, RowFormat, RunChoice
 from zerortt.store.reader import DEFAULT_DB
-
-if TYPE_CHECKING:
-    import pandas as pd
-
 
 _PROBABILITIES = ("p_save_0", "p_save_1", "p_save_2", "failure_rate")
 
@@ -48,7 +42,7 @@ def tfo(
     Example:
       zerortt simulate tfo --failure-rate 0.393 --secondary-hosts 19 --rtt 60
     """
-    _print_result(zerortt.simulate_tfo, **locals())
+    _print_result("simulate_tfo", **locals())
 
 
 @app.command()
@@ -69,7 +63,7 @@ def tracking(
     Example:
       zerortt simulate tracking --lifetime 24h
     """
-    _print_result(zerortt.simulate_tracking, **locals())
+    _print_result("simulate_tracking", **locals())
 
 
 @app.command()
@@ -100,7 +94,7 @@ def pages(
     Example:
       zerortt simulate pages --rtt 60 --zero-rtt
     """
-    _print_result(zerortt.simulate_pages, **locals())
+    _print_result("simulate_pages", **locals())
 
 
 @app.command()
@@ -122,7 +116,7 @@ def tokens(
     Example:
       zerortt simulate tokens --rtt 90
     """
-    _print_result(zerortt.simulate_tokens, **locals())
+    _print_result("simulate_tokens", **locals())
 
 
 @app.command()
@@ -141,12 +135,14 @@ def quicsocks(
     Example:
       zerortt simulate quicsocks --rtt-dns 30 --rtt-server 30 --rtt-direct 60
     """
-    _print_result(zerortt.simulate_quicsocks, **locals())
+    _print_result("simulate_quicsocks", **locals())
 
 
-def _print_result(simulate: Callable[..., "pd.DataFrame"], form: Format, **options: Any) -> None:
+def _print_result(simulation: str, form: Format, **options: Any) -> None:
     """Run a simulation with a command's options and print the result. A table is rounded and names its origin once."""
-    frame = simulate(**options)
+    from zerortt.analysis import simulations
+
+    frame = getattr(simulations, simulation)(**options)
     if form == Format.TABLE:
         say(f"input: {frame['origin'].iloc[0]}")
         frame = frame.drop(columns="origin")

@@ -82,7 +82,7 @@ def print_verdicts(store: StoreReader, run: Run, form: Format) -> None:
 
 
 def _print_own(store: StoreReader, run: Run, table: Table) -> None:
-    """Print a table by itself. DNS records that do not exist are left out."""
+    """Print a table that is not part of the combined one of verdicts. DNS records that do not exist are left out."""
     name, first = table.name, "site" if table.name == "pages" else "host"
     shown = _OWN_COLUMNS.get(name) or [each.name for each in table.own_columns if each.name not in ("status", "detail")]
     ambiguous = _ambiguous_hosts(store, run, table) if table.placed else set()

@@ -6,10 +6,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from zerortt.engine import pause, runrecord
+from zerortt.engine import runrecord
 from zerortt.engine.health import datejumps
 from zerortt.engine.results import Progress
 from zerortt.engine.run import Request, run_study
+from zerortt.engine.status import pause_file
 from zerortt.engine.study import AnyStudy
 from zerortt.engine.targets import Lists, unprobed
 from zerortt.errors import InputError
@@ -77,7 +78,7 @@ def advance(request: Request, progress: Progress, *, follow: bool) -> runrecord.
             run = _stored(request)
             if run and run.complete:
                 return runrecord.Result(run)
-            if not (run or follow) and (file := pause.pause_file(request.db)):
+            if not (run or follow) and (file := pause_file(request.db)):
                 _log.warning("paused for as long as %s exists", file)
                 return None
             if not run and (earlier := request.given.get("from_run")):

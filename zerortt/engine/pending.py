@@ -6,7 +6,7 @@ The record is a row of `attempts` with the verb `pending`. It is deleted once th
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from zerortt.model import Endpoint, Status
 from zerortt.store.probetables import PENDING, Attempt
@@ -63,30 +63,25 @@ class PendingContacts:
         return changes
 
 
+@dataclass(frozen=True, slots=True)
 class Changes:
-    """The pending rows to add and to delete in one transaction."""
+    """The pending rows to add and to delete in one transaction. `row_ids` has those that are stored, by job."""
 
-    def __init__(
-        self,
-        announced: list[tuple[int, PackedRow, asyncio.Future[None]]],
-        ended: list[int],
-        row_ids: dict[int, list[int]],
-    ) -> None:
-        self._announced = announced
-        self._ended = ended
-        self._row_ids = row_ids
+    announced: list[tuple[int, PackedRow, asyncio.Future[None]]]
+    ended: list[int]
+    row_ids: dict[int, list[int]]
 
     def __bool__(self) -> bool:
-        return bool(self._announced or self._ended)
+        return bool(self.announced or self.ended)
 
     def store(self, store: StoreWriter, run: int) -> None:
-        row_ids = store.add_pending([row for _, row, _ in self._announced])
-        for (job, _, _), row_id in zip(self._announced, row_ids, strict=True):
-            self._row_ids.setdefault(job, []).append(row_id)
-        store.delete_pending(run, [row_id for job in self._ended for row_id in self._row_ids.pop(job, ())])
+        row_ids = store.add_pending([row for _, row, _ in self.announced])
+        for (job, _, _), row_id in zip(self.announced, row_ids, strict=True):
+            self.row_ids.setdefault(job, []).append(row_id)
+        store.delete_pending(run, [row_id for job in self.ended for row_id in self.row_ids.pop(job, ())])
 
     def release_jobs(self) -> None:
         """Let the waiting jobs connect. Call it once the transaction is committed."""
-        for _, _, stored in self._announced:
+        for _, _, stored in self.announced:
             if not stored.done():
                 stored.set_result(None)

@@ -5,13 +5,13 @@ import logging
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import suppress
 
-from zerortt.engine import pause
 from zerortt.engine.context import Context
 from zerortt.engine.dask import Cluster
 from zerortt.engine.executor import Executor
 from zerortt.engine.health.controls import Controls
 from zerortt.engine.health.outages import OutageDetector
 from zerortt.engine.results import Progress, ResultWriter
+from zerortt.engine.status import pause_file
 from zerortt.engine.step import Step, each_of
 from zerortt.engine.study import AnyStudy, RunState
 from zerortt.engine.workers import start_workers
@@ -90,7 +90,7 @@ class Scheduler:
                 if runclock.now() - flushed_at > _ASLEEP_S and not self._results.open:
                     self._results.awake_since = runclock.now()
                 flushed_at = runclock.now()
-                self._results.halted |= pause.pause_file(self._state.store.path) is not None
+                self._results.halted |= pause_file(self._state.store.path) is not None
             return work.result()
         finally:
             work.cancel()
@@ -126,17 +126,15 @@ class Scheduler:
                 self._workers.use_one_worker()
                 await self._study.after_rounds(self._state, self._run_extra)
                 return True
-            _log.warning(
-                "paused for as long as %s exists", pause.pause_file(self._state.store.path) or "the pause file"
-            )
+            _log.warning("paused for as long as %s exists", pause_file(self._state.store.path) or "the pause file")
             if not self._follow:
                 return False
-            while pause.pause_file(self._state.store.path):
+            while pause_file(self._state.store.path):
                 await asyncio.sleep(_IDLE_S)
             self._results.halted, self._results.awake_since = False, runclock.now()
 
     def _raise_if_paused(self) -> None:
-        if self._results.halted or pause.pause_file(self._state.store.path):
+        if self._results.halted or pause_file(self._state.store.path):
             raise _Paused
 
     async def _rounds(self) -> bool:

@@ -1,11 +1,12 @@
-"""How far each run and campaign has come, for `zerortt status`."""
+"""The state of each run and campaign: how far it has come, and whether the user has paused it."""
 
+import os
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated as Doc
 
-from zerortt.engine.pause import pause_file
 from zerortt.store import runstats
 from zerortt.store.locks import is_claimed
 from zerortt.store.reader import StoreReader
@@ -58,3 +59,11 @@ def _state(store: StoreReader, run: Run, is_due: bool) -> str:
     if is_claimed(store.path, f"run {run.run}"):
         return "running"
     return "interrupted" if not run.campaign else "due" if is_due else "waiting"
+
+
+def pause_file(db: Path) -> Path | None:
+    """Return the pause file that exists, if any: `PAUSE` beside the database, or the user's `zerortt/PAUSE`."""
+    configuration = Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"))  # noqa: PTH111
+    return next(
+        (path for path in (db.parent / "PAUSE", configuration / "zerortt" / "PAUSE") if os.path.lexists(path)), None
+    )

@@ -39,9 +39,6 @@ class HitRate:
         enough = (m for m in range(1, MAX_MISSES + 1) if comb(missed + m, m) <= _CHANCE * comb(n + m, m))
         return next(enough, None)
 
-    def after(self, hit: bool) -> "HitRate":
-        return HitRate(self.hits + hit, self.presentations + 1)
-
 
 async def calibrate(visit: Visit, mechanism: Mechanism[object], first: Outcome[object]) -> Trial[object]:
     """Run a trial that goes on after its first acceptance, until the hit rate is settled.

@@ -14,7 +14,7 @@ from zerortt.net import runclock
 from zerortt.net.dialer import Syn
 from zerortt.net.resolver import noting_failed_lookups
 from zerortt.options.studies import ScanOptions
-from zerortt.plugins import built_in_probes
+from zerortt.plugins import built_in_probe
 from zerortt.scanners.base import PeriodicStudy
 from zerortt.scanners.probes.base import Probe, ProbeRow
 from zerortt.store import runstats
@@ -28,8 +28,8 @@ _UNANSWERED = (Status.TIMEOUT, Status.UNREACHABLE)
 
 
 def probes_of(options: ScanOptions) -> list[Probe[Any]]:
-    known = {**built_in_probes(), **{plugin.name: plugin for plugin in options.plugin}}
-    return [known[name] for name in options.probes]
+    plugins: dict[str, Any] = {plugin.name: plugin for plugin in options.plugin}
+    return [plugins.get(name) or built_in_probe(name) for name in options.probes]
 
 
 @dataclass(frozen=True, slots=True)

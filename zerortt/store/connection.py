@@ -61,8 +61,7 @@ def open_for_reading(path: Path) -> sqlite3.Connection:
     # Where WAL's side files cannot be created, nobody can be writing either.
     frozen = not os.access(path.parent, os.W_OK) and not Path(f"{path}-wal").exists()
     with _opening(path, "?immutable=1" if frozen else "?mode=rw") as db:
-        _version(db, path)
-        for table in _stored_tables():
+        for table in _stored_tables() if _version(db, path) < VERSION else ():
             present = _column_names(db, table.name)
             if any(column.name not in present for column in table.columns):
                 names = ", ".join(f'"{c.name}"' if c.name in present else f'NULL AS "{c.name}"' for c in table.columns)

@@ -185,7 +185,7 @@ class PairTest(Row):
 
 @row_of("groups", _PER_MECHANISM)
 class Grouped(Row):
-    """Derived from `pairs`, one row per target and mechanism."""
+    """The group of hosts that honour each other's credentials, one row per target and mechanism, from `pairs`."""
 
     mechanism: Doc[str, "The shortcut."]
     group: Doc[int | None, "The same for hosts linked by mutual acceptance; null if the host gave no verdict."] = None

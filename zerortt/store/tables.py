@@ -5,12 +5,11 @@ Released tables only grow: add a column or a table and raise `VERSION`, and olde
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cache
 from typing import Annotated as Doc
 from typing import Any
 
 from zerortt.model import Ranking
-from zerortt.plugins import built_in_probes
+from zerortt.plugins import BUILT_IN_PROBES, built_in_probe
 from zerortt.store import atlastables, imported, probetables, studytables, testbedtables, trackingtables
 from zerortt.store.schema import BY_RANK, DECLARED, PackedRow, Place, Table, Time, row_of
 
@@ -107,39 +106,28 @@ class Observation:
 
 
 class _Tables(Mapping[str, Table]):
-    """The built-in tables by name. Each probe declares its own, so the probes are imported when one is first needed."""
+    """The built-in tables by name. Each probe declares its own, and is imported only when that is needed."""
 
     def __getitem__(self, name: str) -> Table:
-        return DECLARED.get(name) or _all_tables()[name]
+        return built_in_probe(name).table if name in BUILT_IN_PROBES else DECLARED[name]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(_all_tables())
+        """Yield the names in the manual's order, which must not depend on which module was imported first."""
+        modules = (studytables, imported, atlastables, trackingtables, testbedtables, probetables)
+        others = (t.name for module in modules for t in DECLARED.values() if t.row.__module__ == module.__name__)
+        return iter(dict.fromkeys(("runs", "hosts", "attempts", *BUILT_IN_PROBES, *others, *DECLARED)))
 
     def __len__(self) -> int:
-        return len(_all_tables())
+        return len(BUILT_IN_PROBES) + len(DECLARED)
 
 
 TABLES = _Tables()
 ATTEMPTS = TABLES["attempts"]
-
-
-@cache
-def _all_tables() -> dict[str, Table]:
-    """Return the tables in the manual's order, which must not depend on which module was imported first."""
-    tables = [DECLARED[name] for name in ("runs", "hosts", "attempts")]
-    tables += (probe.table for probe in built_in_probes().values())
-    for module in (studytables, imported, atlastables, trackingtables, testbedtables, probetables):
-        tables += (table for table in DECLARED.values() if table.row.__module__ == module.__name__)
-    return {table.name: table for table in tables} | DECLARED
-
-
-@cache
-def _tables_by_row() -> dict[type, Table]:
-    return {table.row: table for table in TABLES.values()}
+_BY_ROW = {table.row: table for table in DECLARED.values()}
 
 
 def table_of(row: type) -> Table:
-    return _tables_by_row()[row]
+    return _BY_ROW.get(row) or next(table for table in TABLES.values() if table.row is row)
 
 
 def packed(row: object, place: Place | None = None, time: float | None = None) -> PackedRow:
