@@ -6,7 +6,8 @@ PEERS := results/peers
 SERVERS := $(or $(XDG_DATA_HOME),$(HOME)/.local/share)/zerortt/servers
 DB ?= results/zerortt.db
 # Most tests wait for servers and timers, so there are more workers than cores. tests/support/order.py has the order.
-PYTEST := $(BIN)/python -m pytest --dist loadfile --no-loadscope-reorder
+# Without cached bytecode, every process that a test starts would compile the package again.
+PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest --dist loadfile --no-loadscope-reorder
 
 .PHONY: install servers demo figures test test-slow lint docs bench bench-tracking accuracy fuzz
 

@@ -55,8 +55,7 @@ def test_a_stored_database_opens_whole(old_db, kind):
             columns = TABLES[name].select(*names)
             wanted = [[column.decode(value) for column, value in zip(columns, row, strict=True)] for row in rows]
             assert sorted(store.rows(TABLES[name], None, columns), key=repr) == sorted(wanted, key=repr)
-    # No run lists `clocks` among its tables, so that has no default run.
-    assert all(len(api.load(old_db)[name]) for name in before.keys() - {"clocks"})
+    assert all(len(api.load(old_db)[name]) for name in before)
 
 
 @each_format

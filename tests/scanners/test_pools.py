@@ -221,7 +221,7 @@ def test_a_host_that_stops_issuing_after_one_refusal_gets_no_verdict():
     async def obtain(_):
         return Outcome(supported=True)
 
-    visit = SimpleNamespace(present=present, obtain=obtain, alone=nullcontext, pool=PoolEvidence(), connections=[])
+    visit = SimpleNamespace(present=present, obtain=obtain, exclusive=nullcontext, pool=PoolEvidence(), connections=[])
     first = Outcome(credentials=(ticket(random.Random(1), b""),))
     trial = asyncio.run(run_trial(visit, PSK, first, Plan()))
     assert (trial.verdict, len(trial.outcomes), trial.failure.status) == (None, 1, "rejected")

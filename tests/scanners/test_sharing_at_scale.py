@@ -64,8 +64,8 @@ def test_the_plan_finds_groups_of_any_size_behind_one_address_and_never_overspen
         place = Place(1, f"n{target}.test", target, 443 + group % 7, "192.0.2.1", 0, 4, None, target)
         members[target] = pairing.Member(place=place, key=key, certificate=certificate, tests=8, budget=8)
     groups = pairing.Groups(members)
-    for wave in pairing.batches(groups):
-        for pair in wave:
+    for batch in pairing.batches(groups):
+        for pair in batch:
             a, b = pair.a.place.target, pair.b.place.target
             for issuer, host in ((a, b), (b, a))[: 1 + (truth[a] == truth[b])]:
                 groups.note(issuer, host, truth[a] == truth[b])

@@ -28,7 +28,8 @@ def as_groups(*groups):
 
 
 def connections_by_host(db):
-    return Counter((attempt["host"], attempt["mechanism"]) for attempt in export(db, "attempts"))
+    """Count by host and mechanism. `tcp` is no mechanism: it checks our own link after this machine has stalled."""
+    return Counter((row["host"], row["mechanism"]) for row in export(db, "attempts") if row["mechanism"] != "tcp")
 
 
 def names(prefix, count):

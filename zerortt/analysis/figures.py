@@ -28,7 +28,7 @@ Draw = Callable[[Axes], None]
 _MECHANISMS = ("tls13-psk", "tls12-ticket", "tls12-id", "tfo", "quic-token", "quic-psk", "tls13-0rtt", "quic-0rtt")
 _TIME_TICKS_S = (1, 10, 60, 600, 3600, 21600, 86400, 604800, 2592000, 31536000)
 _FINER_TICKS_S = (2, 5, 30, 120, 300, 1800, 10800, 43200, 259200, 1209600)
-_STYLE: Any = {
+STYLE: Any = {
     "font.size": 7,
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -42,6 +42,7 @@ _STYLE: Any = {
     "lines.linewidth": 1.2,
     "lines.markersize": 4,
     "pdf.fonttype": 42,
+    "savefig.dpi": 250,
     "text.parse_math": False,
 }
 
@@ -61,13 +62,13 @@ def make_figure(draw: Draw, origin: str, height: float) -> Figure:
 def rendered(figure: Figure, form: str) -> bytes:
     """Return the figure as `png` or `pdf`. The same data gives the same bytes."""
     with _styled(), io.BytesIO() as file:
-        figure.savefig(file, format=form, dpi=250, metadata={"Software" if form == "png" else "CreationDate": None})
+        figure.savefig(file, format=form, metadata={"Software" if form == "png" else "CreationDate": None})
         return file.getvalue()
 
 
 @contextmanager
 def _styled() -> Iterator[None]:
-    with mpl.rc_context(_STYLE), warnings.catch_warnings():
+    with mpl.rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         yield
 

@@ -152,8 +152,8 @@ class StoreReader:
             yield [column.decode(value) for column, value in zip(columns, row, strict=True)]
 
     def default_rows(self, table: Table, choice: str | int | None) -> Iterator[list[Any]]:
-        """Yield the rows of the run that `choose_run` picks. Unless one is chosen, `runs` lists all runs."""
-        if table.name == "runs":
+        """Yield the rows of the run that `choose_run` picks. Unless one is chosen, `runs` and `clocks` list all runs."""
+        if table.name in ("runs", "clocks"):
             return self.rows(table, None if choice is None else self.run_named(choice).run)
         if run := self.choose_run(table.name, choice):
             return self.rows(table, run.run)
