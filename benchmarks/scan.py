@@ -46,7 +46,7 @@ class Bench:
         assert not done.returncode, done.stderr[-2000:]
         return Cost(*map(float, (self.folder / "cost").read_text().split()))
 
-    def list_entry(self, hosts, line=servers.name):
+    def listed(self, hosts, line=servers.name):
         path = self.folder / "hosts.txt"
         path.write_text("".join(f"{line(n)}\n" for n in range(hosts)))
         return path

@@ -152,7 +152,7 @@ class StoreReader:
             yield [column.decode(value) for column, value in zip(columns, row, strict=True)]
 
     def default_rows(self, table: Table, choice: str | int | None) -> Iterator[list[Any]]:
-        """Yield the rows of the run that `choose_run` picks. Unless one is chosen, `runs` and `clocks` list all runs."""
+        """Yield the rows of the run that `choose_run` picks. By default, `runs` and `clocks` cover all runs."""
         if table.name in ("runs", "clocks"):
             return self.rows(table, None if choice is None else self.run_named(choice).run)
         if run := self.choose_run(table.name, choice):
