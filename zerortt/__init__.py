@@ -7,7 +7,7 @@ from zerortt.errors import InputError, RunError, ZerorttError
 from zerortt.version import __version__
 
 if TYPE_CHECKING:
-    from zerortt.analysis.report import Exhibit
+    from zerortt.analysis.exhibit import Exhibit
     from zerortt.analysis.results import Results
     from zerortt.analysis.simulations import (
         simulate_pages,

@@ -8,7 +8,8 @@ from typing import Any
 
 import pandas as pd
 
-from zerortt.analysis.report import Exhibit, artifact_named, check_report_options, exhibit_of, write_report
+from zerortt.analysis.exhibit import Exhibit
+from zerortt.analysis.report import artifact_named, check_report_options, exhibit_of, write_report
 from zerortt.analysis.results import FrameReader, ReportOptions, Results, resolve_db
 from zerortt.atlas import commands
 from zerortt.browsers.run import run_browser_tests

@@ -1,20 +1,16 @@
 """The report: one self-contained page, and each artifact as PNG, PDF, CSV and LaTeX or as an object for a notebook."""
 
-import base64
 import difflib
 import gc
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cache, cached_property
 from pathlib import Path
 
-import jinja2
 import pandas as pd
-from matplotlib.figure import Figure
 
 from zerortt.analysis import tabular
 from zerortt.analysis.artifacts import ARTIFACTS, QUESTIONS
 from zerortt.analysis.artifacts.base import Artifact, Content
+from zerortt.analysis.exhibit import Exhibit, templates
 from zerortt.analysis.figures import make_figure, rendered
 from zerortt.analysis.origin import MODEL, describe_origin
 from zerortt.analysis.published import published
@@ -22,46 +18,9 @@ from zerortt.analysis.results import FrameReader, NoData, ReportOptions, Results
 from zerortt.errors import InputError
 from zerortt.store.reader import StoreReader
 from zerortt.store.tables import Run
-from zerortt.units import format_time
 from zerortt.version import __version__
 
 _FORMS = ("png", "pdf", "csv", "tex")
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Exhibit:
-    """A figure or table of the report. `table` is its summary, and `data` the numbers behind `figure`.
-
-    Without data the figure is None, the frames are empty, and `notes` say how to collect it.
-    """
-
-    id: str
-    title: str
-    origin: str
-    notes: str
-    figure: Figure | None
-    table: pd.DataFrame
-    data: pd.DataFrame
-    published: pd.DataFrame
-
-    @cached_property
-    def _png(self) -> bytes:
-        return rendered(self.figure, "png") if self.figure else b""
-
-    def _repr_html_(self) -> str:
-        picture = base64.b64encode(self._png).decode()
-        return _templates().get_template("exhibit.html").render(exhibit=self, picture=picture)
-
-    def __repr__(self) -> str:
-        return f"<{self.id}: {self.title}. {self.origin or self.notes}>"
-
-
-@cache
-def _templates() -> jinja2.Environment:
-    loader = jinja2.FileSystemLoader(Path(__file__).parent)
-    environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
-    environment.globals.update(tabular=tabular, format_time=format_time)
-    return environment
 
 
 def artifact_named(name: str) -> Artifact:
@@ -114,7 +73,7 @@ def write_report(results: Results, folder: Path | None, only: Sequence[str], opt
             runs |= {run.run: run for run in used}
     answers = {question: [exhibits[a.id] for a in found if a.id in wanted] for question, found in QUESTIONS.items()}
     questions = {question: found for question, found in answers.items() if found}
-    template, in_order = _templates().get_template("report.html"), [runs[number] for number in sorted(runs)]
+    template, in_order = templates().get_template("report.html"), [runs[number] for number in sorted(runs)]
     page = template.render(questions=questions, runs=in_order, forms=_FORMS, version=__version__)
     gc.freeze()  # Embedding a font sets off full collections, which would each scan every figure and module.
     try:
