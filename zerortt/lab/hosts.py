@@ -108,6 +108,7 @@ class LabHost:
     tfo_listeners: int = 1  # the kernel picks one at random; each has its own cookie key unless `tfo_common_key`
     tfo_common_key: bool = False
     hsts: str = ""  # the Strict-Transport-Security header that nginx sends
+    server_header: str = ""  # sent by the embedded servers, and by an nginx that is in no pool
     fault: Fault | None = None
 
     @property
@@ -258,6 +259,7 @@ class Instance:
     extra_addresses: tuple[str, ...] = ()
     dead_address: str | None = None
     quic_endpoint: tuple[str, int] | None = None
+    origin_port: int | None = None  # of the plain HTTP server whose `server_header` nginx passes on
 
     @property
     def names(self) -> tuple[str, ...]:

@@ -73,6 +73,7 @@ def _nginx(instance: Instance, folder: Path, pem: Path) -> Command:
     alt_svc = (
         f'h3=":{instance.quic_endpoint[1]}"; ma=86400' if instance.quic_endpoint and host.quic_at == "alt-svc" else ""
     )
+    passed_on = f"location / {{ proxy_pass http://{address}:{instance.origin_port}; proxy_pass_header Server; }}"
     server = f"""
         listen {address}:{instance.port} ssl {f"fastopen={TFO_QUEUE}" if host.tfo else ""};
         ssl_certificate {pem}; ssl_certificate_key {pem};
@@ -87,7 +88,7 @@ def _nginx(instance: Instance, folder: Path, pem: Path) -> Command:
         add_header Alt-Svc '{alt_svc}';
         add_header Strict-Transport-Security '{host.hsts}';
         add_header X-Server $server_addr:$server_port;
-        return 200;
+        {passed_on if instance.origin_port else "return 200;"}
     """
     return nginx_with(folder, server)
 

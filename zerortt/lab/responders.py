@@ -50,8 +50,13 @@ class Site:
     alt_svc: str | None = None
     resolve: Resolve | None = None
     pages: Callable[[str], Answer | None] = lambda _: None
+    server_header: str = ""
 
     def answer(self, path: str, *, too_early: bool = False) -> Answer:
+        status, headers, body = self._content(path, too_early)
+        return status, [*headers, ("server", self.server_header)] if self.server_header else headers, body
+
+    def _content(self, path: str, too_early: bool) -> Answer:
         headers = [("alt-svc", self.alt_svc)] if self.alt_svc else []
         if too_early:
             return 425, headers, b""

@@ -16,7 +16,7 @@ from zerortt.lab.openssl import OpenSslServer, context_of, dtls_hello_responder
 from zerortt.lab.processes import NotStarted
 from zerortt.lab.programs import REAL_SERVERS, write
 from zerortt.lab.quic import QuicServer
-from zerortt.lab.responders import Site, page_answer
+from zerortt.lab.responders import Site, page_answer, serve_plain_http
 from zerortt.lab.tls13 import Tls13Server
 
 
@@ -62,6 +62,7 @@ def _start_embedded(launcher: Launcher, instance: Instance) -> None:
     site = Site(
         f'h3=":{instance.port}"; ma=86400' if host.advertises_h3 else None,
         pages=partial(page_answer, host, launcher.ports),
+        server_header=host.server_header,
     )
     tls = OpenSslServer if host.server == Server.OPENSSL else Tls13Server
     on_stream = faults.HANDLERS[host.fault] if host.fault else tls(host, identity, site)
@@ -85,6 +86,10 @@ def _start_embedded(launcher: Launcher, instance: Instance) -> None:
 
 def _start_programs(launcher: Launcher, instance: Instance) -> Instance:
     host, allocator = instance.host, launcher.allocator
+    if host.server_header:  # No directive replaces the header that nginx writes, but it can pass on that of an origin.
+        instance = replace(instance, origin_port=(port := allocator.port(instance.address)))
+        origin = partial(serve_plain_http, Site(server_header=host.server_header))
+        launcher.embedded.serve_tcp(listener(instance.address, port), origin)
     if host.pool > 1 or host.connections_per_s:
         _start_balancer(launcher, instance)
     elif host.quic_at == "usual":
