@@ -8,7 +8,9 @@ from typing import Any
 
 import pandas as pd
 
+from zerortt.analysis import shares as counting
 from zerortt.analysis.exhibit import Exhibit
+from zerortt.analysis.operators import Attribution
 from zerortt.analysis.report import artifact_named, check_report_options, exhibit_of, write_report
 from zerortt.analysis.results import FrameReader, ReportOptions, Results, resolve_db
 from zerortt.atlas import commands
@@ -201,6 +203,44 @@ def report(
     return write_report(
         Results(db, run), None if out is None else _path(out), list(map(str, _several(only))), report_options
     )
+
+
+def shares(
+    verdict: str | None = None,
+    db: File = DEFAULT_DB,
+    *,
+    by: str | None = None,
+    among: str | None = None,
+    unit: str | None = None,
+    run: int | str | None = None,
+    round: int | None = None,
+    family: int | None = None,
+    prefixes: Lists = None,
+    operators: Lists = None,
+) -> pd.DataFrame:
+    """Return the share of yes in a verdict such as "tls13.resumed", or without one a scan's headline shares.
+
+    The arguments are the flags of `zerortt shares`. The frame's `attrs["note"]` says in words what was counted.
+    """
+    maps, rules = ([_path(file) for file in _several(files)] for files in (prefixes, operators))
+    choices = counting.Choices(run=Results(db, run).run, round=round, family=family, prefixes=maps, operators=rules)
+    with StoreReader(_path(db)) as store:
+        return counting.shares(store, verdict, by, among, unit, choices)
+
+
+def operators(
+    db: File = DEFAULT_DB,
+    *,
+    run: int | str | None = None,
+    round: int | None = None,
+    prefixes: Lists = None,
+    operators: Lists = None,
+) -> pd.DataFrame:
+    """Return who runs each target of a scan, with the evidence. `operators` are files of further rules."""
+    maps, rules = ([_path(file) for file in _several(files)] for files in (prefixes, operators))
+    choices = counting.Choices(run=Results(db, run).run, round=round, prefixes=maps, operators=rules)
+    with StoreReader(_path(db)) as store:
+        return pd.DataFrame(counting.attributions(store, choices), columns=list(Attribution._fields))
 
 
 def export_bundle(

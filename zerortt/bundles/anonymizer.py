@@ -12,6 +12,7 @@ from pathlib import Path
 from zerortt.bundles.identity import ADDRESS_OPTIONS, Identity, Scrubber, addresses_in, host_in, texts_in, words_in
 from zerortt.bundles.pseudonyms import Pseudonyms
 from zerortt.options.base import QUERY, flag
+from zerortt.store.probetables import WITH_OPERATOR_EVIDENCE
 from zerortt.store.redaction import Scope, distinct_rows, map_text, plugin_text_columns, rewrite_text, rewrite_values
 from zerortt.store.schema import Table
 from zerortt.store.tables import Run
@@ -96,6 +97,8 @@ class Anonymizer:
         }
         yield from ((name, by_name[name], Scope.ALL) for name in _known_columns(table) if name in by_name)
         yield from ((name, scrubber.measured, Scope.ALL) for name in plugin_text_columns(table) if name != "detail")
+        if table.name in WITH_OPERATOR_EVIDENCE:
+            yield from ((name, scrubber.measured, Scope.ALL) for name in ("server", "aliases"))
         if table.placed:
             yield from ((column, pseudonyms.name, Scope.CONTROLS) for column in ("host", "name"))
             yield "address", scrubber.addresses, Scope.CONTROLS

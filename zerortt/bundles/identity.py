@@ -94,7 +94,7 @@ class Scrubber:
         return self._without_names(self.addresses(_FOLDERS.sub("", self._without_phrases(text)), keep_targets=True))
 
     def measured(self, text: str) -> str:
-        """Scrub what a plug-in stored. Other addresses and paths than the author's known ones are results, and stay."""
+        """Scrub a server's or a plug-in's text. Addresses and paths other than the author's are results, and stay."""
 
         def replaced(found: re.Match[str]) -> str:
             return self.addresses(found[0]) if _leading_address(found[0])[0] in self._identity.addresses else found[0]

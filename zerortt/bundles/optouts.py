@@ -11,6 +11,7 @@ from zerortt.model import Failure, OptOuts
 from zerortt.net.policy import SPECIAL, Policy, Ranges
 from zerortt.readers.names import BadValue, parse_name
 from zerortt.store import redaction
+from zerortt.store.probetables import WITH_OPERATOR_EVIDENCE
 from zerortt.store.redaction import Scope, TargetKey, distinct_rows, plugin_text_columns
 from zerortt.store.schema import Kind
 from zerortt.store.writer import StoreWriter
@@ -19,6 +20,7 @@ _NAME_OR_ADDRESS = re.compile(r"(?:[0-9a-fA-F]*:){2,}[0-9a-fA-F.]*|[\w-]+(?:\.[\
 _MAX_LABELS = 127
 # Columns with text that people wrote, such as file names.
 _FREE_TEXT = {"runs": ("name", "lists", "options", "notes", "doubts"), "lists": ("lists",), "pages": ("recording",)}
+_FREE_TEXT |= dict.fromkeys(WITH_OPERATOR_EVIDENCE, ("server",))
 
 
 class OptOutRemover:
@@ -43,9 +45,7 @@ class OptOutRemover:
         if self._policy.opt_outs == OptOuts() and not self._refused_targets:
             return Counter()
         store = self._store
-        chains = distinct_rows(store, store.table("dns"), ("host", "owner", "aliases"))
-        names = ((host, [owner or "", *_NAME_OR_ADDRESS.findall(aliases or "")]) for host, owner, aliases in chains)
-        self._add_aliases([host for host, chain in names if any(map(self._has_opted_out, chain))])
+        self._add_aliases([host for host, chain in self._chains() if any(map(self._has_opted_out, chain))])
         deleted = redaction.delete_targets(store, self._refused_targets, self._has_opted_out)
         self._add_aliases(redaction.deleted_hosts(store))
         redaction.delete_atlas_resolvers(store, self._has_opted_out)
@@ -57,6 +57,15 @@ class OptOutRemover:
                 elif column.kind in (Kind.TEXT, Kind.LIST, Kind.OBJECT) and not column.is_enum:
                     redaction.rewrite_text(store, table, column.name, self._replace_words)
         return Counter(run for run, _ in {(run, target) for run, target, _ in deleted if target})
+
+    def _chains(self) -> Iterator[tuple[str, list[str]]]:
+        """Yield each host with the names that it led to in DNS."""
+        store = self._store
+        for host, owner, aliases in distinct_rows(store, store.table("dns"), ("host", "owner", "aliases")):
+            yield host, [owner or "", *_NAME_OR_ADDRESS.findall(aliases or "")]
+        for table in WITH_OPERATOR_EVIDENCE:
+            for host, aliases in distinct_rows(store, store.table(table), ("host", "aliases")):
+                yield host, _NAME_OR_ADDRESS.findall(aliases or "")
 
     def _find_refusals(self) -> Iterator[str]:
         """Yield the names and addresses that runs refused to contact for having opted out, and note their targets."""

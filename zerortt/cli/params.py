@@ -30,6 +30,10 @@ Prefixes = Annotated[
         "--prefixes", metavar="FILE", help="Prefixes and their ASes, from CAIDA, pyasn or iptoasn. Repeatable."
     ),
 ]
+OperatorRules = Annotated[
+    list[Path] | None,
+    typer.Option("--operators", metavar="FILE", help="Further rules that name operators, in TOML. Repeatable."),
+]
 RunName = Annotated[str | None, typer.Option("--name", metavar="RUN", help="A name for the run.")]
 Whoami = Annotated[
     list[str] | None,

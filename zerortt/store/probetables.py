@@ -6,6 +6,7 @@ from typing import Annotated as Doc
 from zerortt.store.schema import Row, Time, row_of
 
 PENDING = "pending"
+WITH_OPERATOR_EVIDENCE = ("tls13", "quic")  # the tables with the columns `server` and `aliases`
 POOL_SEEN = "Whether the address and port had by then shown several servers; null if it issued nothing."
 WHY_NOT = "Why {} is false: `no_protocol`, `nothing_issued` or `refused`."
 _SHOWN_TO_RUN = " OR ".join(

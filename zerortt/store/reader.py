@@ -3,7 +3,7 @@
 import logging
 import sqlite3
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -65,6 +65,10 @@ class StoreReader:
     def stream(self, query: str, parameters: Mapping[str, object]) -> Iterator[Any]:
         with database_errors(self.path):
             yield from self._db.execute(query, parameters)
+
+    def define(self, name: str, function: Callable[..., Any]) -> None:
+        """Make a Python function callable from SQL."""
+        self._db.create_function(name, -1, function)
 
     def copy_to(self, path: Path) -> None:
         """Copy the database as of one moment, even while a run writes to it."""

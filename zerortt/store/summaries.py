@@ -19,9 +19,12 @@ def _one_family(run: Run) -> str:
 
 def reported_round(store: StoreReader, run: Run) -> int | None:
     """Return a scan's latest good round, or failing that its latest. None if the run has only one or is no scan."""
-    if run.study != "scan" or run.rounds == 1:
-        return None
-    query = f"SELECT round FROM rounds WHERE run = ? AND done ORDER BY {_GOOD_ROUND} DESC, round DESC"
+    return None if run.study != "scan" or run.rounds == 1 else latest_round(store, run)
+
+
+def latest_round(store: StoreReader, run: Run) -> int:
+    """Return the run's latest complete and trustworthy round, else its latest finished one, else the one under way."""
+    query = f"SELECT round FROM rounds WHERE run = ? AND done ORDER BY {_GOOD_ROUND} DESC, status = 'open', round DESC"
     return int(found[0][0]) if (found := store.fetch(query, run.run)) else 1
 
 
@@ -39,17 +42,14 @@ def round_start(store: StoreReader, run: int, number: int | None) -> float | Non
     return cast(float | None, started)
 
 
-def totals_by_round(store: StoreReader, run: Run, table: str, verdict: str) -> list[tuple[Any, ...]]:
-    """Count a verdict in each complete, trustworthy round since the run's rule for verdicts last changed.
-
-    A row has the round, its time, and the numbers of targets, of yeses and of verdicts that are not null.
-    """
+def comparable_rounds(store: StoreReader, run: Run, table: str) -> dict[int, float]:
+    """Return when each complete, trustworthy round began, of those since the run's rule for verdicts last changed."""
     query = (
-        f"SELECT round, min(time), count(*), coalesce(sum({verdict}), 0), count({verdict}) FROM {table} WHERE run = ?1"
-        f" AND round IN (SELECT round FROM rounds WHERE run = ?1 AND {_GOOD_ROUND}){_one_family(run)}"
+        f"SELECT round, min(time) FROM {table} WHERE run = ?1"
+        f" AND round IN (SELECT round FROM rounds WHERE run = ?1 AND {_GOOD_ROUND})"
         " GROUP BY round HAVING min(time) >= ?2"
     )
-    return store.fetch(query, run.run, run.rule_changed or 0)
+    return dict(store.fetch(query, run.run, run.rule_changed or 0))
 
 
 def first_vantage(store: StoreReader, run: int, table: str) -> list[str | None]:

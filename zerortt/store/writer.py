@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import chain
@@ -94,10 +94,6 @@ class StoreWriter(StoreReader):
         with self.writing():
             self.delete(table, **equal)
             self.insert(observations)
-
-    def define(self, name: str, function: Callable[[Any], Any]) -> None:
-        """Make a Python function of one value callable from SQL."""
-        self._db.create_function(name, 1, function)
 
     def execute_many(self, statement: str, rows: Iterable[Any]) -> int:
         with self.writing():

@@ -1,7 +1,7 @@
 """The share of hosts that offer TFO, TLS resumption, QUIC and their shortcuts."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import pandas as pd
@@ -12,24 +12,21 @@ from zerortt.analysis.figures import COLOURS, MARKERS, bar_chart
 from zerortt.analysis.intervals import percent, with_wilson
 from zerortt.analysis.published import cited_value, published_value
 from zerortt.analysis.results import FrameReader, NoData
-from zerortt.analysis.tiers import ALL, TIERS, share, tiers
+from zerortt.analysis.shares import population_of
+from zerortt.analysis.tiers import ALL, TIERS, covered_tiers, share
 from zerortt.store.tables import Run
+from zerortt.store.tallies import Measure, tally
 
-# The main verdicts of a scan: for each label, its table and column.
-HEADLINES = {
-    "TFO": ("tfo", "supported"),
-    "TLS 1.2 tickets": ("tls12", "ticket_resumed"),
-    "TLS 1.3": ("tls13", "supported"),
-    "TLS 1.3 resumption": ("tls13", "resumed"),
-    "TLS 1.3 0-RTT": ("tls13", "early_data_accepted"),
-    "HTTP/3": ("quic", "supported"),
-}
 _DENOMINATORS = (
-    "“of all” counts every target of the tier, as the study does, so a null lowers it; “of answered” leaves "
+    "“of all” counts every host of the tier, as the study does, so a null lowers it; “of answered” leaves "
     "nulls out. The interval is Wilson's, 95%, for “of all”."
 )
+_ONLY_TCP = (
+    "A host without QUIC is silent on UDP. It counts as no if it answered over TCP, so HTTP/3's “of answered” is of "
+    "the hosts that answered over TCP or QUIC. A path that blocks UDP would lower the share."
+)
 _SILENCE = (
-    "Silence on UDP is null, not a no, and most hosts without QUIC are silent: read “of all” as a lower bound, and "
+    "Silence on UDP is null here, and most hosts without QUIC are silent: read “of all” as a lower bound, and "
     "“of answered” as a share of QUIC hosts."
 )
 
@@ -46,22 +43,25 @@ class _Series:
     among: str | None = None
 
 
-def _by_tier(
-    artifact: str, series: Sequence[_Series], reader: FrameReader, run: Run, frame: pd.DataFrame, notes: str
-) -> Content:
-    if frame.empty:
+def _by_tier(artifact: str, series: Sequence[_Series], reader: FrameReader, run: Run, name: str, notes: str) -> Content:
+    """Tabulate verdicts of the table `name`. Address families are kept apart only if names were resolved in both."""
+    whole, tiers = population_of(reader.store, run, name), covered_tiers(reader.store, run)
+    measures = [Measure(whole.field(each.column), whole.field(each.among) if each.among else None) for each in series]
+    counts = {
+        (family, tier): tally(reader.store, replace(whole, family=family, top=top), measures)[()]
+        for family in ((4, 6) if whole.family else (None,))
+        for tier, top in tiers.items()
+    }
+    if not any(any(tallies[0]) for tallies in counts.values()):
         raise NoData("the run has stored no target yet")
-    groups = list(tiers(reader, run, frame))
-    both = len({tier.family for tier in groups}) > 1
     rows, drawn = [], {}
-    for each in series:
-        for tier in groups:
-            chosen = tier.rows[tier.rows[each.among].fillna(False)] if each.among else tier.rows
-            label = f"{each.label}, IPv{tier.family}" if both else each.label
-            cited = published_value(artifact, each.published, tier.name) if each.published else None
-            rows.append({"series": label, "tier": tier.name, **share(chosen[each.column]), "published_pct": cited})
+    for at, each in enumerate(series):
+        for (family, tier), tallies in counts.items():
+            label = f"{each.label}, IPv{family}" if family else each.label
+            cited = published_value(artifact, each.published, tier) if each.published else None
+            rows.append({"series": label, "tier": tier, **share(tallies[at]), "published_pct": cited})
             if not each.among:
-                drawn[label] = None if both and tier.family == 6 else each.published
+                drawn[label] = None if family == 6 else each.published
     table = pd.DataFrame(rows).astype({"published_pct": float})
     return Content(table, partial(_draw, artifact, table, drawn), f"{notes} {_DENOMINATORS}")
 
@@ -90,14 +90,12 @@ def _draw(artifact: str, table: pd.DataFrame, drawn: dict[str, str | None], axes
 
 
 def tfo(reader: FrameReader, run: Run) -> Content:
-    frame = reader.frame(run, "tfo", "rank", "family", "supported", "data_accepted")
     series = [_Series("Cookie offered", "supported", "TFO support"), _Series("SYN data accepted", "data_accepted")]
     notes = "The study counted cookies offered and never presented one; both are shown."
-    return _by_tier("sy-tab-3.1", series, reader, run, frame, notes)
+    return _by_tier("sy-tab-3.1", series, reader, run, "tfo", notes)
 
 
 def tls13(reader: FrameReader, run: Run) -> Content:
-    frame = reader.frame(run, "tls13", "rank", "family", "supported", "resumed", "early_data_accepted")
     series = [
         _Series("TLS 1.3", "supported", "TLS 1.3 full"),
         _Series("1-RTT resumption", "resumed", "1-RTT resumption"),
@@ -109,22 +107,19 @@ def tls13(reader: FrameReader, run: Run) -> Content:
         None: "A host counts as not resuming once its refusals rule out a server pool's chance.",
         0: "This run presented no ticket (--tries 0), so resumption is null throughout.",
     }.get(tries := run.options["tries"], f"A host counts as not resuming after {tries} refused presentations.")
-    return _by_tier("sy-tab-5.7", series, reader, run, frame, notes)
+    return _by_tier("sy-tab-5.7", series, reader, run, "tls13", notes)
 
 
 def quic(reader: FrameReader, run: Run) -> Content:
-    frame = reader.frame(run, "quic", "rank", "family", "supported", "google_quic")
     series = [_Series("Google QUIC offered", "google_quic", "gQUIC support"), _Series("HTTP/3 handshake", "supported")]
     notes = (
         "The study counted replies to a Google QUIC hello. That protocol is retired, so here it counts if version "
-        f"negotiation names it. {_SILENCE}"
+        f"negotiation names it. {_ONLY_TCP}"
     )
-    return _by_tier("sy-tab-6.2", series, reader, run, frame, notes)
+    return _by_tier("sy-tab-6.2", series, reader, run, "quic", notes)
 
 
 def quic_shortcuts(reader: FrameReader, run: Run) -> Content:
-    verdicts = ("supported", "retry", "new_token", "token_skips_retry", "early_data_accepted")
-    frame = reader.frame(run, "quic", "rank", "family", *verdicts)
     series = [
         _Series("Retry", "retry"),
         _Series("Token issued", "new_token"),
@@ -133,13 +128,14 @@ def quic_shortcuts(reader: FrameReader, run: Run) -> Content:
         _Series("Token skips Retry, among hosts with a token", "token_skips_retry", among="new_token"),
         _Series("0-RTT among QUIC hosts", "early_data_accepted", among="supported"),
     ]
-    issuers = frame[frame["new_token"].fillna(False)]
+    hosts = population_of(reader.store, run, "quic")
+    supported, token, skips = map(hosts.field, ("supported", "new_token", "token_skips_retry"))
+    speak, issue, tested = tally(reader.store, hosts, [Measure(supported), Measure(token), Measure(skips, token)])[()]
     notes = (
-        f"{int(frame['supported'].sum()):,} targets speak QUIC and {len(issuers):,} issue a token. The tokens of "
-        f"{int(issuers['token_skips_retry'].notna().sum()):,} could be tested, which takes a server that sends a "
-        f"Retry. {_SILENCE}"
+        f"{speak.yes:,} hosts speak QUIC and {issue.yes:,} issue a token. The tokens of {tested.yes + tested.no:,} "
+        f"could be tested, which takes a server that sends a Retry. {_SILENCE}"
     )
-    return _by_tier("quic-shortcuts", series, reader, run, frame, notes)
+    return _by_tier("quic-shortcuts", series, reader, run, "quic", notes)
 
 
 def _count_kinds(ids: "pd.Series[bool]", tickets: "pd.Series[bool]") -> list[int]:
@@ -156,7 +152,7 @@ def _published_kinds() -> list[float | None]:
 
 def tls12(reader: FrameReader, run: Run) -> Content:
     verdicts = ("session_id_issued", "ticket_issued", "session_id_resumed", "ticket_resumed")
-    frame = reader.frame(run, "tls12", "supported", *verdicts)
+    frame = reader.frame(run, "tls12", "host", "supported", *verdicts).groupby("host").max()
     hosts = frame[frame["supported"].fillna(False)]
     if hosts.empty:
         raise NoData("no target completed a TLS 1.2 handshake")
@@ -169,7 +165,7 @@ def tls12(reader: FrameReader, run: Run) -> Content:
     labels = {"issued_pct": "Issued", "resumed_pct": "Resumed", "published_pct": "Sy 2019, issued"}
     draw = bar_chart(table, "resumption", labels, f"Share of {len(hosts):,} TLS 1.2 hosts (%)")
     notes = (
-        f"Of {len(frame):,} targets, {len(hosts):,} speak TLS 1.2 or older and are the denominator; "
+        f"Of {len(frame):,} hosts, {len(hosts):,} speak TLS 1.2 or older and are the denominator; "
         f"{int(frame['supported'].isna().sum()):,} gave no verdict. The study counted what was issued, and put "
         "every site with tickets under “Both”. The interval is of the share that resumed."
     )

@@ -1,20 +1,22 @@
 """How adoption has changed: over a series of scans, between two scans, and in the HTTP Archive."""
 
+from dataclasses import replace
 from datetime import timedelta
 
 import pandas as pd
 from matplotlib.axes import Axes
 
-from zerortt.analysis.artifacts.adoption import HEADLINES
 from zerortt.analysis.artifacts.base import Content
 from zerortt.analysis.figures import MARKERS, bar_chart, date_axis, line_style
 from zerortt.analysis.intervals import paired_change, percent, with_wilson
 from zerortt.analysis.results import FrameReader, NoData
+from zerortt.analysis.shares import HEADLINES, headline_measures, population_of
 from zerortt.errors import InputError
 from zerortt.model import Status
 from zerortt.store import summaries
 from zerortt.store.formats import printable
 from zerortt.store.tables import Run
+from zerortt.store.tallies import tally
 from zerortt.units import format_time
 
 _MOST_SHOWN = 60
@@ -53,12 +55,18 @@ def _is_comparable(reader: FrameReader, run: Run, chosen: Run) -> bool:
 def over_time(reader: FrameReader, chosen: Run) -> Content:
     """Show adoption across the runs and rounds that scanned a comparable list."""
     runs, rows = [run for run in reader.store.runs() if run.study == "scan" and _is_comparable(reader, run, chosen)], []
-    for label, (table, column) in HEADLINES.items():
-        for run in runs:
-            for number, time, targets, yes, answered in summaries.totals_by_round(reader.store, run, table, column):
-                if answered:
-                    shares = percent(yes, targets), percent(yes, answered)
-                    rows.append((label, format_time(time), run.run, number, targets, yes, targets - answered, *shares))
+    for run in runs:
+        if not (measures := headline_measures(run)):
+            continue
+        population = population_of(reader.store, run, next(iter(measures.values())).verdict.table)
+        times = summaries.comparable_rounds(reader.store, run, population.table.name)
+        population = replace(population, rounds=tuple(times))
+        by_round = tally(reader.store, population, list(measures.values()), by=[population.field("round")])
+        for (number,), tallies in by_round.items():
+            for label, (yes, no, null) in zip(measures, tallies, strict=True):
+                if yes or no:
+                    shares = percent(yes, hosts := yes + no + null), percent(yes, yes + no)
+                    rows.append((label, format_time(times[number]), run.run, number, hosts, yes, null, *shares))
     if not rows:
         raise NoData("no round of a scan is complete")
     names = ["series", "time", "run", "round", "targets", "yes", "null", "of_all_pct", "of_answered_pct"]
@@ -73,11 +81,12 @@ def over_time(reader: FrameReader, chosen: Run) -> Content:
         if times.max() - times.min() < timedelta(minutes=1):
             axes.set(xlim=(times.min() - timedelta(minutes=5), times.max() + timedelta(minutes=5)))
         date_axis(axes)
-        axes.set(xlabel="Time (UTC)", ylabel="Share of all targets (%)", ylim=(0, None))
+        axes.set(xlabel="Time (UTC)", ylabel="Share of all hosts (%)", ylim=(0, None))
 
     notes = (
         f"Every complete, trustworthy round of the scans whose list is within a tenth of run {chosen.run}'s size and "
-        "was cut and probed the same way, from the same vantage point. The hosts on such lists may still differ."
+        "was cut and probed the same way, from the same vantage point. The hosts on such lists may still differ. For "
+        "HTTP/3, “of answered” is of the hosts that answered over TCP or QUIC."
     )
     if any(run.rule_changed for run in runs):
         notes += " Rounds from before a change of --tries are left out, as the change would look like adoption."

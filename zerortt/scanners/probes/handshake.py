@@ -21,6 +21,7 @@ from zerortt.wire.tickets import Layout, Sample, infer_key_name, ticket_prefix
 ALSO_FILLS = ("tickets", "certificates")
 
 _TICKETS_PER_CONNECTION = 8
+_SERVER_BYTES = 200
 _DISCARDED = "its tickets have a lifetime of 0, which tells clients to discard them"  # RFC 8446, 4.6.1
 
 
@@ -65,6 +66,13 @@ class Handshake13(Handshake):
     why_not: Doc[WhyNot | None, WHY_NOT.format("`resumed`")] = None
     early_data_why_not: Doc[WhyNot | None, WHY_NOT.format("`early_data_accepted`")] = None
     pool_seen: Doc[bool | None, POOL_SEEN] = None
+    server: Doc[
+        str | None,
+        f"The first `Server` header that the host had sent by then, over TCP or QUIC, cut to {_SERVER_BYTES} bytes.",
+    ] = None
+    aliases: Doc[tuple[str, ...] | None, "The CNAMEs that `name` led to, in order; null if it was not looked up."] = (
+        None
+    )
 
 
 class HandshakeColumns(TypedDict, total=False):
@@ -203,6 +211,8 @@ class ResumptionColumns(StatusColumns, HandshakeColumns, TicketColumns):
     why_not: WhyNot | None
     early_data_why_not: WhyNot | None
     pool_seen: bool | None
+    server: str | None
+    aliases: tuple[str, ...] | None
 
 
 async def examine(
@@ -246,7 +256,20 @@ async def examine(
         why_not=None if resumed_early else plain.why_not,
         early_data_why_not=early.why_not,
         pool_seen=pool_seen(visit, obtained),
+        server=_server_header(visit),
+        aliases=_aliases(visit),
     )
+
+
+def _server_header(visit: Visit) -> str | None:
+    facts = (each.facts for each in visit.history[visit.first_own :] if isinstance(each.facts, TlsFacts))
+    values = (value.strip(" \t") for each in facts for answer in each.answers for value in answer.headers("server"))
+    return next((value[:_SERVER_BYTES] for value in values if value), None)
+
+
+def _aliases(visit: Visit) -> tuple[str, ...] | None:
+    chain = visit.context.resolver.aliases.last_known(visit.place.name) if visit.place.name else None
+    return chain[1:] if chain else None
 
 
 async def _try_early_data(
