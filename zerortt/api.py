@@ -8,11 +8,12 @@ from typing import Any
 
 import pandas as pd
 
+from zerortt.analysis import differences
 from zerortt.analysis import shares as counting
 from zerortt.analysis.exhibit import Exhibit
 from zerortt.analysis.operators import Attribution
 from zerortt.analysis.report import artifact_named, check_report_options, exhibit_of, write_report
-from zerortt.analysis.results import FrameReader, ReportOptions, Results, resolve_db
+from zerortt.analysis.results import FrameReader, ReportOptions, Results, frame_of, resolve_db
 from zerortt.atlas import commands
 from zerortt.browsers.run import run_browser_tests
 from zerortt.bundles.writing import write_bundle
@@ -21,6 +22,7 @@ from zerortt.engine.runrecord import Result
 from zerortt.errors import InputError
 from zerortt.ingest import atlas, captures, httparchive, pages, synthetic, visits
 from zerortt.options.base import WorkOptions
+from zerortt.options.values import split_words
 from zerortt.readers.visitcolumns import TraceOptions
 from zerortt.scanners.studies import STUDIES
 from zerortt.store import merging
@@ -186,6 +188,24 @@ def merge(sources: Lists, *, db: File = DEFAULT_DB) -> Results:
     """Copy other databases' runs into `db`, joining shards."""
     merging.merge([_path(source) for source in _several(sources)], _path(db), tuple(WorkOptions.model_fields))
     return Results(db)
+
+
+def diff(
+    before: int | str,
+    after: int | str | None = None,
+    *,
+    db: File = DEFAULT_DB,
+    only: str | Iterable[str] = (),
+    change: str | Iterable[str] = (),
+) -> pd.DataFrame:
+    """Return the verdicts that differ between two sides, each a run, "RUN:ROUND" or a vantage point.
+
+    A single side is compared with the finished round before it.
+    """
+    changes = differences.changes_named(split_words(_several(change)))
+    with StoreReader(_path(db)) as store:
+        comparison = differences.compare(store, before, after, split_words(_several(only)))
+        return frame_of(differences.COLUMNS, differences.in_order(comparison, changes))
 
 
 def report(

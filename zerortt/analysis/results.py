@@ -56,7 +56,7 @@ class Results:
     def __getitem__(self, table: str) -> pd.DataFrame:
         with StoreReader(self.db) as store:
             declared = store.table(table)
-            return _frame(declared.columns, store.default_rows(declared, self.run))
+            return frame_of(declared.columns, store.default_rows(declared, self.run))
 
     def __dir__(self) -> list[str]:
         return [*self, "db", "run"]
@@ -111,10 +111,10 @@ class FrameReader:
         """Read columns of a run: of a scan's latest good round, and of one family unless `family` is asked for."""
         declared = self.store.table(table)
         columns = declared.select(*names)
-        return _frame(columns, summaries.reported_rows(self.store, run, declared, columns))
+        return frame_of(columns, summaries.reported_rows(self.store, run, declared, columns))
 
 
-def _frame(columns: Sequence[Column], rows: Iterator[list[Any]]) -> pd.DataFrame:
+def frame_of(columns: Sequence[Column], rows: Iterator[Sequence[Any]]) -> pd.DataFrame:
     parts: list[pd.DataFrame] = []
     while (batch := list(islice(rows, _BATCH))) or not parts:
         parts.append(pd.DataFrame({c.name: _series(c, [row[at] for row in batch]) for at, c in enumerate(columns)}))

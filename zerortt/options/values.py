@@ -19,7 +19,7 @@ TRANSPORT_PORTS = {"udp": 53, "dot": 853, "doh": 443, "doq": 853}
 _PROBE_GROUPS = {"tls": ("tls12", "tls13")}
 
 
-def _words(value: Any) -> Any:
+def split_words(value: Any) -> tuple[str, ...]:
     """Split into words, so that `a,b`, `["a", "b"]` and `["a,b"]` are the same."""
     return tuple(word for item in as_tuple(value) for word in re.split(r"[,\s]+", str(item)) if word)
 
@@ -60,7 +60,7 @@ def _without_early_data(names: tuple[str, ...]) -> tuple[str, ...]:
 def _delays(value: Any) -> tuple[float, ...]:
     """Parse delays into seconds. `5m..1h` stands for every multiple of the first up to the second."""
     delays: set[float] = set()
-    for word in _words(value):
+    for word in split_words(value):
         step, _, end = word.partition("..")
         first = _seconds(step)
         count = int(_seconds(end) / first + 1e-9) if end and first else 1
@@ -173,7 +173,7 @@ def as_tuple(value: Any) -> tuple[Any, ...]:
 
 Shard = Annotated[tuple[int, int], BeforeValidator(_shard)]
 Rate = Annotated[float, AfterValidator(_rate)]
-Words = BeforeValidator(_words)
+Words = BeforeValidator(split_words)
 Duration = Annotated[float, BeforeValidator(_seconds)]
 Rounds = Annotated[int, Field(ge=1, le=100_000)]
 Interval = Annotated[Duration, Field(ge=0.1, le=10 * 365 * 86400)]
