@@ -1,0 +1,42 @@
+"""The report's page: the user's results first, and what has no data of theirs last."""
+
+from collections.abc import Mapping, Sequence
+
+from zerortt.analysis.artifacts import ARTIFACTS, QUESTIONS
+from zerortt.analysis.exhibit import Exhibit, templates
+from zerortt.analysis.origin import MODEL
+from zerortt.analysis.overview import Overview
+from zerortt.store.tables import Run
+from zerortt.version import __version__
+
+FORMS = ("png", "pdf", "csv", "tex")
+_OVER_TIME = ("adoption-over-time", "comparison")
+
+
+def page_of(exhibits: Mapping[str, Exhibit], runs: Sequence[Run], overview: Overview | None, *, has_search: bool) -> str:
+    """Return the page's HTML. `runs` are all that its data came from."""
+    drawn = [name for name, exhibit in exhibits.items() if exhibit.figure]
+    models = [name for name in drawn if exhibits[name].origin == MODEL]
+    changes = [name for name in drawn if name in _OVER_TIME]
+
+    def by_question(names: Sequence[str]) -> dict[str, list[Exhibit]]:
+        answers = {question: [exhibits[a.id] for a in found if a.id in names] for question, found in QUESTIONS.items()}
+        return {question: found for question, found in answers.items() if found}
+
+    return (
+        templates()
+        .get_template("report.html")
+        .render(
+            overview=overview,
+            scan=overview and overview.scan,
+            has_search=has_search,
+            figures=by_question([name for name in drawn if name not in (*models, *changes)]),
+            changes=[exhibits[name] for name in changes],
+            models=[exhibits[name] for name in models],
+            missing=by_question([name for name in exhibits if name not in drawn]),
+            artifacts=ARTIFACTS,
+            runs=runs,
+            forms=FORMS,
+            version=__version__,
+        )
+    )
