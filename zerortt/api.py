@@ -215,11 +215,12 @@ def report(
     run: int | str | None = None,
     only: str | Iterable[str] = (),
     compare: Iterable[int | str] = (),
+    operators: Lists = None,
     prefixes: Lists = None,
     site: str | None = None,
 ) -> Path:
     """Write the report into the folder `out`, by default `report` beside the database, and return its page."""
-    report_options = _report_options(prefixes, compare, site)
+    report_options = _report_options(prefixes, compare, site, operators)
     return write_report(
         Results(db, run), None if out is None else _path(out), list(map(str, _several(only))), report_options
     )
@@ -310,9 +311,13 @@ def _path(file: File) -> Path:
     return resolve_db(file, None)[0]
 
 
-def _report_options(prefixes: Lists, compare: Iterable[int | str], site: str | None) -> ReportOptions:
+def _report_options(
+    prefixes: Lists, compare: Iterable[int | str], site: str | None, operators: Lists = None
+) -> ReportOptions:
     runs = str(compare).split(",") if isinstance(compare, str | int) else compare
-    return ReportOptions(tuple(map(_path, _several(prefixes))), tuple(runs), site)
+    return ReportOptions(
+        tuple(map(_path, _several(prefixes))), tuple(runs), site, tuple(map(_path, _several(operators)))
+    )
 
 
 def _run_study(study: str, lists: Lists, db: File, resume: bool, options: dict[str, Any]) -> Results:

@@ -34,9 +34,12 @@ class Exhibit:
     def _png(self) -> bytes:
         return rendered(self.figure, "png") if self.figure else b""
 
+    @property
+    def _picture(self) -> str:
+        return base64.b64encode(self._png).decode()
+
     def _repr_html_(self) -> str:
-        picture = base64.b64encode(self._png).decode()
-        return templates().get_template("exhibit.html").render(exhibit=self, picture=picture)
+        return templates().get_template("exhibit.html").render(exhibit=self, picture=self._picture)
 
     def __repr__(self) -> str:
         return f"<{self.id}: {self.title}. {self.origin or self.notes}>"

@@ -8,15 +8,17 @@ import pandas as pd
 
 from zerortt.analysis.origin import is_finished, list_of
 from zerortt.analysis.results import FrameReader
+from zerortt.analysis.shares import population_of
 from zerortt.model import Status
 from zerortt.plugins import BUILT_IN_PROBES
 from zerortt.store import runfacts, summaries
 from zerortt.store.runfacts import Stage
 from zerortt.store.studytables import Round
 from zerortt.store.tables import Run
+from zerortt.store.tallies import Population
 
 # Where a host fails in several ways, the first of these tables gives the cause.
-PROTOCOLS = {"tls13": "TLS 1.3", "tls12": "TLS 1.2", "tfo": "TFO", "quic": "QUIC"}
+PROTOCOLS = {"tls13": "TLS 1.3", "tls12": "TLS 1.2", "tfo": "TFO", "quic": "HTTP/3"}
 _CAUSES: Mapping[str, str] = {
     Status.OK: "left open without a failure",
     Status.NXDOMAIN: "no such name",
@@ -31,6 +33,7 @@ _CAUSES: Mapping[str, str] = {
     Status.PROTOCOL_ERROR: "broke the protocol",
     Status.LOCAL_ERROR: "a fault on our side",
 }
+_REPEATED, _IPV6 = "a further port or address of a listed host", "listed for IPv6 only"
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,11 +68,12 @@ def probe_tables(reader: FrameReader, run: Run) -> list[str]:
 
 
 def funnel_of(reader: FrameReader, run: Run) -> Funnel:
-    """Follow the hosts of a scan's reported round. A scan without any of `PROTOCOLS` is judged by its first probe."""
+    """Follow the hosts that the headline counts. A scan without any of `PROTOCOLS` is judged by its first probe."""
     number = summaries.reported_round(reader.store, run)
     protocols = [table for table in PROTOCOLS if table in run.tables]
     verdicts: Mapping[str, str | None] = dict.fromkeys(protocols, "supported") or {probe_tables(reader, run)[0]: None}
-    counts = runfacts.hosts_by_progress(reader.store, run.run, number or 1, verdicts)
+    population = population_of(reader.store, run, next(iter(verdicts)))
+    counts = runfacts.hosts_by_progress(reader.store, population, verdicts)
     lost = {stage: Counter[str]() for stage in Stage}
     lost_by_table = {table: Counter[str]() for table in verdicts}
     for progress, hosts in counts:
@@ -80,7 +84,7 @@ def funnel_of(reader: FrameReader, run: Run) -> Funnel:
                 lost_by_table[table][_cause(own.status)] += hosts
     tried = sum(hosts for _, hosts in counts)
     listed = Step("On the list", max(list_of(reader, run, number).listed, tried), None, {})
-    begun = _after(listed, "Tried", Counter(dict(_never_tried(reader, run, number, listed.hosts, tried))))
+    begun = _after(listed, "Tried", Counter(dict(_never_tried(reader, population, listed.hosts, tried))))
     contactable = _after(begun, "Had an address to contact", lost[Stage.TRIED])
     last = "Gave a verdict" if protocols else f"Answered the probe {next(iter(verdicts))}"
     each = (_after(contactable, f"Gave a verdict on {PROTOCOLS[table]}", lost_by_table[table]) for table in protocols)
@@ -97,20 +101,24 @@ def _after(before: Step, name: str, lost: Counter[str]) -> Step:
     return Step(name, before.hosts - sum(causes.values()), before.name, causes)
 
 
-def _never_tried(
-    reader: FrameReader, run: Run, number: int | None, listed: int, tried: int
-) -> Iterator[tuple[str, int]]:
+def _never_tried(reader: FrameReader, population: Population, listed: int, tried: int) -> Iterator[tuple[str, int]]:
     """Yield why the list's other hosts have no row in the round. The counts add up to their number."""
+    run, number = population.run, summaries.reported_round(reader.store, population.run)
     left = max(min(run.options.get("sample") or listed, listed), tried)
     yield "not in the sample", listed - left
     absent = "in other shards" if run.shards else "withheld or listed twice"
-    is_open = not any(each.round == (number or 1) and each.missed for each in reader.store.records(Round, run.run))
-    unvisited = "not tried yet" if is_open else "missed the round" + ("" if run.complete else " or not tried yet")
-    has_all = is_finished(reader, run, number)
+    if any(each.round == (number or 1) and each.missed for each in reader.store.records(Round, run.run)):
+        unvisited = "missed the round" + " or not tried yet" * runfacts.is_awaited(reader.store, run.run, number or 1)
+    else:
+        unvisited = "withheld" if is_finished(reader, run, number) else "not tried yet"
+    stored = runfacts.stored_hosts(reader.store, run.run, population.family)
     if reader.lists_of(run):  # The table `hosts` then has those of every list, so the causes cannot be told apart.
-        yield absent if has_all else f"{absent} or {unvisited}" if run.shards else unvisited, left - tried
+        possible = {absent: run.shards, _REPEATED: stored[0] > stored[1], _IPV6: stored[1] > stored[2]}
+        causes = [cause for cause, holds in possible.items() if holds]
+        yield " or ".join(causes if causes and unvisited == "withheld" else [*causes, unvisited]), left - tried
         return
-    entries, hosts = (min(max(count, tried), left) for count in runfacts.stored_hosts(reader.store, run.run))
+    entries, hosts, in_family = (min(max(count, tried), left) for count in stored)
     yield absent, left - entries
-    yield "a further address of a listed host", entries - hosts
-    yield unvisited, hosts - tried
+    yield _REPEATED, entries - hosts
+    yield _IPV6, hosts - in_family
+    yield unvisited, in_family - tried

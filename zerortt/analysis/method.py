@@ -155,6 +155,8 @@ def _rule_for_no(run: Run) -> Iterator[str]:
             f" protocol, issued no usable credential, or {refused}"
         )
     yield "Where a timeout or another failure left the question open, the stored verdict is null, not “no”"
+    if "quic" in run.tables:
+        yield "In the share of HTTP/3 alone, a host that answered over TCP but not over QUIC counts as “no”"
     if run.rule_changed:
         yield f"This rule has held since {format_time(run.rule_changed)[:10]}; earlier verdicts followed another"
 
@@ -189,6 +191,8 @@ def _rounds(reader: FrameReader, run: Run) -> Iterator[str]:
     if number := summaries.reported_round(reader.store, run):
         state = "" if is_finished(reader, run, number) else ", which did not reach every target"
         yield f"The headline shares and the funnel are those of round {number}{state}"
+    if run.study == "scan" and run.options.get("ip") == "both":
+        yield "The headline shares and the funnel count IPv4 only"
     if not run.complete:
         yield "The run is not over" if run.rounds > 1 and not run.parts else "The run is incomplete"
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from zerortt.analysis import tabular
+from zerortt.analysis import sides, tabular
 from zerortt.analysis.changes import change_counts
 from zerortt.analysis.funnel import PROTOCOLS, Funnel, funnel_of, probe_tables
 from zerortt.analysis.method import dates_of, has_method, in_words, method_of
@@ -18,22 +18,27 @@ from zerortt.store.studytables import Round
 from zerortt.store.tables import Run
 
 OVERVIEW = "overview"
-_FILES = ("headline.csv", "funnel.csv", "method.txt")
+_FILES = ("headline.csv", "funnel.csv", "changes.csv", "method.txt")
 
 
 @dataclass(frozen=True, eq=False)
 class ScanSummary:
-    """A scan's reported round. `facts` say what was scanned, and `warnings` why its numbers may mislead."""
+    """A scan's reported round. `facts` say what was scanned, and `warnings` why its numbers may mislead.
+
+    `round_before` is the one that the last round of `changes` is compared with.
+    """
 
     run: Run
     lists: str
     origin: str
+    origin_of_rounds: str
     place: str | None
     facts: tuple[str, ...]
     warnings: tuple[str, ...]
     headline: pd.DataFrame
     funnel: Funnel
     changes: pd.DataFrame
+    round_before: int | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +49,11 @@ class Overview:
     runs: tuple[Run, ...]
     origins: Mapping[int, str]
     methods: Mapping[int, str]
+
+    @property
+    def searched(self) -> list[Run]:
+        """The runs whose hosts the host search finds."""
+        return [run for run in self.runs if "hosts" in run.tables]
 
 
 def overview_of(reader: FrameReader, shown: Sequence[Run]) -> Overview:
@@ -74,16 +84,21 @@ def _summary(reader: FrameReader, run: Run) -> ScanSummary:
     store, options = reader.store, reader.options
     number = summaries.reported_round(store, run)
     place = "Lab servers" if run.lab else None if reader.derived(is_internet, run) else "No public address"
+    changes = change_counts(store, run)
+    last = max(changes["round"], default=0)
+    compared = (side.record for side in sides.finished_rounds(store, run) if side.record)
     return ScanSummary(
         run,
         list_names(list_of(reader, run, number)),
         describe_origin(reader, run),
+        describe_origin(reader, run, of_all_rounds=True),
         place and f"{place}, not the Internet",
         tuple(filter(None, _facts(reader, run, number))),
         tuple(filter(None, _warnings(reader, run, number))),
         headline(store, run, options.prefixes, options.operators),
         funnel_of(reader, run),
-        change_counts(store, run) if run.rounds > 1 else pd.DataFrame(),
+        changes,
+        max((each.round for each in compared if each.round < last and each.trustworthy is not False), default=None),
     )
 
 
@@ -95,6 +110,7 @@ def _facts(reader: FrameReader, run: Run, number: int | None) -> list[str | None
     return [
         list_id and f"Tranco list {list_id}",
         run.shards,
+        "IPv4 only, though both families were scanned" if run.options.get("ip") == "both" else None,
         dates_of(began, (shown and shown.finished) or began),
         f"from {vantage.partition('/')[0]}" if vantage and len(run.parts) < 2 else None,
         f"run {run.run}" + (f" ({run.name})" if run.name else ""),
@@ -121,13 +137,15 @@ def _warnings(reader: FrameReader, run: Run, number: int | None) -> list[str | N
 
 
 def write_overview(overview: Overview, folder: Path) -> None:
-    """Write the headline, the funnel and the methods to files, and delete those of an earlier report."""
-    shares, funnel, method = paths = [folder / name for name in _FILES]
+    """Write the headline, the funnel, the changes and the methods to files, and delete those of an earlier report."""
+    shares, funnel, changes, method = paths = [folder / name for name in _FILES]
     for path in paths:
         path.unlink(missing_ok=True)
     if scan := overview.scan:
         tabular.write_csv(scan.funnel.frame(), scan.origin, funnel)
         if not scan.headline.empty:
             tabular.write_csv(scan.headline, scan.origin, shares)
+        if not scan.changes.empty:
+            tabular.write_csv(scan.changes, scan.origin_of_rounds, changes)
     if overview.methods:
         method.write_text("\n".join(f"Run {run}\n\n{text}\n" for run, text in overview.methods.items()), "utf-8")

@@ -1,26 +1,26 @@
-"""The report: one self-contained page, and each artifact as PNG, PDF, CSV and LaTeX or as an object for a notebook."""
+"""The report: one page, and each artifact as PNG, PDF, CSV and LaTeX or as an object for a notebook."""
 
 import difflib
 import gc
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import pandas as pd
 
 from zerortt.analysis import tabular
-from zerortt.analysis.artifacts import ARTIFACTS, QUESTIONS
+from zerortt.analysis.artifacts import ARTIFACTS
 from zerortt.analysis.artifacts.base import Artifact, Content
-from zerortt.analysis.exhibit import Exhibit, templates
+from zerortt.analysis.exhibit import Exhibit
 from zerortt.analysis.figures import make_figure, rendered
+from zerortt.analysis.hostsearch import write_host_search
 from zerortt.analysis.origin import MODEL, describe_origin
+from zerortt.analysis.overview import OVERVIEW, Overview, overview_of, write_overview
 from zerortt.analysis.published import published
+from zerortt.analysis.reportpage import FORMS, page_of
 from zerortt.analysis.results import FrameReader, NoData, ReportOptions, Results
 from zerortt.errors import InputError
 from zerortt.store.reader import StoreReader
 from zerortt.store.tables import Run
-from zerortt.version import __version__
-
-_FORMS = ("png", "pdf", "csv", "tex")
 
 
 def artifact_named(name: str) -> Artifact:
@@ -62,41 +62,46 @@ def _build(reader: FrameReader, artifact: Artifact) -> tuple[Content, tuple[Run,
 def write_report(results: Results, folder: Path | None, only: Sequence[str], options: ReportOptions) -> Path:
     """Write the report and return its page. With `only`, the files of other artifacts stay as they are."""
     folder = folder or results.db.parent / "report"
-    wanted = {artifact_named(name.strip()).id for text in only for name in text.split(",")} or set(ARTIFACTS)
-    exhibits: dict[str, Exhibit] = {}
-    runs: dict[int, Run] = {}
+    names = [name.strip() for text in only for name in text.split(",")] or [OVERVIEW, *ARTIFACTS]
+    wanted = {artifact_named(name).id for name in names if name != OVERVIEW}
     with StoreReader(results.db) as store:
         check_report_options(store, options)
         reader = FrameReader(store, results.run, options)
-        for name in (name for name in ARTIFACTS if name in wanted):
-            exhibits[name], used = exhibit_of(reader, ARTIFACTS[name])
-            runs |= {run.run: run for run in used}
-    answers = {question: [exhibits[a.id] for a in found if a.id in wanted] for question, found in QUESTIONS.items()}
-    questions = {question: found for question, found in answers.items() if found}
-    template, in_order = templates().get_template("report.html"), [runs[number] for number in sorted(runs)]
-    page = template.render(questions=questions, runs=in_order, forms=_FORMS, version=__version__)
+        built = [exhibit_of(reader, artifact) for artifact in ARTIFACTS.values() if artifact.id in wanted]
+        overview = overview_of(reader, [used[0] for _, used in built if used]) if OVERVIEW in names else None
+        exhibits = {exhibit.id: exhibit for exhibit, _ in built}
+        _write_folder(store, exhibits, overview, [run for _, used in built for run in used], folder)
+    return folder / "index.html"
+
+
+def _write_folder(
+    store: StoreReader, exhibits: Mapping[str, Exhibit], overview: Overview | None, runs: Sequence[Run], folder: Path
+) -> None:
     gc.freeze()  # Embedding a font sets off full collections, which would each scan every figure and module.
     try:
         folder.mkdir(parents=True, exist_ok=True)
         for exhibit in exhibits.values():
             _write_files(exhibit, folder)
-        (folder / "index.html").write_text(page, encoding="utf-8")
+        if overview:
+            write_overview(overview, folder)
+            write_host_search(store, overview.searched, folder)
+        (folder / "index.html").write_text(page_of(exhibits, overview, runs), encoding="utf-8")
     except OSError as error:
         raise InputError(f"cannot write the report to {folder}: {error.strerror}. Choose another --out.") from error
     finally:
         gc.unfreeze()
-    return folder / "index.html"
 
 
 def check_report_options(store: StoreReader, options: ReportOptions) -> None:
-    if missing := next((path for path in options.prefixes if not path.exists()), None):
-        raise InputError(f"--prefixes {missing}: there is no such file")
+    for flag, paths in (("--prefixes", options.prefixes), ("--operators", options.operators)):
+        if missing := next((path for path in paths if not path.exists()), None):
+            raise InputError(f"{flag} {missing}: there is no such file")
     if options.compare and len({store.run_named(choice).run for choice in options.compare}) != 2:
         raise InputError("--compare takes two different runs")
 
 
 def _write_files(exhibit: Exhibit, folder: Path) -> None:
-    png, pdf, csv, tex = paths = [folder / f"{exhibit.id}.{form}" for form in _FORMS]
+    png, pdf, csv, tex = paths = [folder / f"{exhibit.id}.{form}" for form in FORMS]
     if not exhibit.figure:
         for path in paths:  # An earlier report's file would pass for this one's.
             path.unlink(missing_ok=True)

@@ -13,8 +13,9 @@ FORMS = ("png", "pdf", "csv", "tex")
 _OVER_TIME = ("adoption-over-time", "comparison")
 
 
-def page_of(exhibits: Mapping[str, Exhibit], runs: Sequence[Run], overview: Overview | None, *, has_search: bool) -> str:
-    """Return the page's HTML. `runs` are all that its data came from."""
+def page_of(exhibits: Mapping[str, Exhibit], overview: Overview | None, runs: Sequence[Run]) -> str:
+    """Return the page's HTML. `runs` are those that the exhibits came from."""
+    by_number = {run.run: run for run in (*runs, *(overview.runs if overview else ()))}
     drawn = [name for name, exhibit in exhibits.items() if exhibit.figure]
     models = [name for name in drawn if exhibits[name].origin == MODEL]
     changes = [name for name in drawn if name in _OVER_TIME]
@@ -29,13 +30,13 @@ def page_of(exhibits: Mapping[str, Exhibit], runs: Sequence[Run], overview: Over
         .render(
             overview=overview,
             scan=overview and overview.scan,
-            has_search=has_search,
+            has_search=overview and overview.searched,
             figures=by_question([name for name in drawn if name not in (*models, *changes)]),
             changes=[exhibits[name] for name in changes],
             models=[exhibits[name] for name in models],
             missing=by_question([name for name in exhibits if name not in drawn]),
             artifacts=ARTIFACTS,
-            runs=runs,
+            runs=[by_number[number] for number in sorted(by_number)],
             forms=FORMS,
             version=__version__,
         )

@@ -72,11 +72,12 @@ def resolve_db(db: str | PathLike[str], run: int | str | None) -> tuple[Path, in
 
 @dataclass(frozen=True, slots=True)
 class ReportOptions:
-    """The report's `--prefixes`, `--compare` and `--site`."""
+    """The report's `--prefixes`, `--compare`, `--site` and `--operators`."""
 
     prefixes: tuple[Path, ...] = ()
     compare: tuple[int | str, ...] = ()
     site: str | None = None
+    operators: tuple[Path, ...] = ()
 
 
 class NoData(Exception):

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from zerortt.cli.params import Db, Prefixes, RunChoice
+from zerortt.cli.params import Db, OperatorRules, Prefixes, RunChoice
 from zerortt.store.reader import DEFAULT_DB
 
 
@@ -13,11 +13,14 @@ def report(
     db: Db = DEFAULT_DB,
     run: RunChoice = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Default: report/ beside the database.")] = None,
-    only: Annotated[list[str] | None, typer.Option(metavar="ID", help="Only this artifact. Repeatable.")] = None,
+    only: Annotated[
+        list[str] | None, typer.Option(metavar="ID", help="Only this artifact, or overview. Repeatable.")
+    ] = None,
     compare: Annotated[
         tuple[str, str] | None, typer.Option(metavar="RUN RUN", help="Add two scans' verdicts on their common hosts.")
     ] = None,
     prefixes: Prefixes = None,
+    operators: OperatorRules = None,
     site: Annotated[str | None, typer.Option(metavar="HOST", help="The site whose domain tree is drawn.")] = None,
 ) -> None:
     """Write index.html, and each figure and table as PNG, PDF, CSV and LaTeX.
@@ -30,5 +33,5 @@ def report(
     from zerortt.analysis.report import write_report
     from zerortt.analysis.results import ReportOptions, Results
 
-    options = ReportOptions(tuple(prefixes or ()), compare or (), site)
+    options = ReportOptions(tuple(prefixes or ()), compare or (), site, tuple(operators or ()))
     print(write_report(Results(db, run), out or db.parent / "report", only or (), options))

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from zerortt.model import Status
 from zerortt.store.probetables import PENDING
 from zerortt.store.reader import StoreReader
+from zerortt.store.tallies import Field, Population, Query
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,14 +44,15 @@ def is_awaited(store: StoreReader, run: int, number: int) -> bool:
     return bool(store.fetch("SELECT 1 FROM hosts WHERE run = ? AND NOT done AND round <= ? LIMIT 1", run, number))
 
 
-def stored_hosts(store: StoreReader, run: int) -> tuple[int, int]:
-    """Count the entries of the list that the run holds, and the distinct hosts among them."""
+def stored_hosts(store: StoreReader, run: int, family: int | None) -> tuple[int, int, int]:
+    """Count the list's entries that the run holds, the distinct hosts among them, and those that have that family."""
     query = (
-        "SELECT total(entries), count(*) FROM (SELECT count(DISTINCT coalesce(address, '')) AS entries FROM hosts"
-        " WHERE run = ? AND listed_target IS NULL GROUP BY host, port)"
+        "SELECT total(entries), count(*), total(counts) FROM (SELECT count(DISTINCT port || ' ' || coalesce(address, ''))"
+        " AS entries, max(family = coalesce(?, family)) AS counts FROM hosts WHERE run = ? AND listed_target ISNULL"
+        " GROUP BY host)"
     )
-    [(entries, hosts)] = store.fetch(query, run)
-    return int(entries), hosts
+    [(entries, hosts, in_family)] = store.fetch(query, family, run)
+    return int(entries), hosts, int(in_family)
 
 
 class Stage(IntEnum):
@@ -69,26 +71,20 @@ class Progress(NamedTuple):
 
 
 def hosts_by_progress(
-    store: StoreReader, run: int, number: int, verdicts: Mapping[str, str | None]
+    store: StoreReader, population: Population, verdicts: Mapping[str, str | None]
 ) -> list[tuple[list[Progress], int]]:
-    """Count a round's hosts by how far each probe came. Of a host's targets, the one that came furthest counts.
+    """Count hosts by how far each probe came. Of a host's targets, the one that came furthest counts.
 
     `verdicts` maps each table to the column of its first verdict. Without one, the status `ok` stands for it.
     """
-    first, *others = verdicts
-    scores = []
+    query, scores = Query(store, population), []
     for table, column in verdicts.items():
-        has_verdict = f'"{table}"."{column}" NOTNULL' if column else f"\"{table}\".status = '{Status.OK}'"
-        is_lost = f"\"{table}\".address IS NULL OR \"{table}\".status = '{Status.BLOCKED}'"
-        stage = f"iif({is_lost}, {Stage.TRIED:d}, {Stage.CONTACTABLE:d})"
-        scores.append(f"max(iif({has_verdict}, '{Stage.VERDICT:d}', {stage} || \"{table}\".status)) AS s{len(scores)}")
-    joins = "".join(f' LEFT JOIN "{table}" USING (run, target, round)' for table in others)
-    names = ", ".join(f"s{at}" for at in range(len(scores)))
-    query = (
-        f'SELECT {names}, count(*) FROM (SELECT {", ".join(scores)} FROM "{first}"{joins}'
-        f' WHERE run = ? AND round = ? GROUP BY "{first}".host, "{first}".port) GROUP BY {names}'
-    )
-    return [
-        ([Progress(Stage(int(score[0])), score[1:]) if score else Progress(Stage.TRIED, "") for score in found], hosts)
-        for *found, hosts in store.fetch(query, run, number)
-    ]
+        status, address = (query.value(Field(table, name)) for name in ("status", "address"))
+        has_verdict = f"{query.value(Field(table, column))} NOTNULL" if column else f"{status} = '{Status.OK}'"
+        stage = f"iif({address} ISNULL OR {status} = '{Status.BLOCKED}', {Stage.TRIED:d}, {Stage.CONTACTABLE:d})"
+        scores.append(f"coalesce(iif({has_verdict}, '{Stage.VERDICT:d}', {stage} || {status}), '{Stage.TRIED:d}')")
+    names = [f"s{at}" for at in range(len(scores))]
+    best = query.select([f"max({score}) AS {name}" for score, name in zip(scores, names, strict=True)])
+    hosts = f"{best} GROUP BY {query.value(population.field('host'))}"
+    rows = store.fetch(f"SELECT {', '.join(names)}, count(*) FROM ({hosts}) GROUP BY {', '.join(names)}")
+    return [([Progress(Stage(int(score[0])), score[1:]) for score in found], count) for *found, count in rows]

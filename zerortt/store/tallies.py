@@ -83,7 +83,7 @@ def tally(
 
     A host or address counts once in each group: as yes if any of its rows there is, else as no if any is, else as null.
     """
-    query = _Query(store, population)
+    query = Query(store, population)
     groups, places = [f"g{at}" for at in range(len(by))], range(len(measures))
     cells = [f"{query.value(value)} AS {name}" for name, value in zip(groups, by, strict=True)]
     cells += [f"{query.ranked(measure)} AS m{at}" for at, measure in enumerate(measures)]
@@ -98,7 +98,7 @@ def tally(
 
 def values_by_target(store: StoreReader, population: Population, fields: Sequence[Field]) -> Iterator[Any]:
     """Yield the stored values of the columns, once for each target, in the order of the list."""
-    query = _Query(store, population)
+    query = Query(store, population)
     target, *order = (query.value(population.field(name)) for name in ("target", "rank", "host", "port", "family"))
     rows = query.select([query.value(field) for field in fields])
     return store.stream(f"{rows} GROUP BY {target} ORDER BY {', '.join(order)}, {target}", {})
@@ -111,7 +111,7 @@ def rank_counts(store: StoreReader, run: int, tops: Sequence[int]) -> tuple[int,
     return targets, last or 0, list(map(int, counts))
 
 
-class _Query:
+class Query:
     """Writes the SQL of values, and then a SELECT that joins the tables which they need."""
 
     def __init__(self, store: StoreReader, population: Population) -> None:
