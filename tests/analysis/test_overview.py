@@ -80,11 +80,11 @@ def test_the_method_of_the_lab_has_its_settings_and_counts(overview, scanned):
     method, attempts = (overview / "method.txt").read_text(), export(scanned, "attempts")
     presented = sum(row["verb"] == "present" for row in attempts)
     for words in (
-        "servers in zerortt's lab",
+        "inside zerortt's lab",
         f"{len(attempts):,} connection attempts to {len({row['address'] for row in attempts})} address",
-        f"; {presented:,} were made to present",
+        f"; {presented:,} served to present",
         "refused it 4 times",
-        "at most 500 a second overall, and none for one address",
+        "limited to 500 a second overall, and not limited for one address",
         "deadline was 3 s",
         "No list of opt-outs was given",
         "gave no contact",
@@ -170,8 +170,8 @@ def test_the_method_follows_the_options_and_claims_nothing_that_was_not_stored(d
     method = of_last_run(method_of, db)
     for words in (
         "50 hosts, from made-up.csv (Tranco list X5K9N)",
-        "a sample of 2, one from each equal stretch of the list, with seed 7",
-        "no overall limit, and at most 2 a second to one host's address and 20 to one /24",
+        "sampled 2, one from each equal stretch of the list, with seed 7",
+        "not limited overall, and limited to 2 a second for one host's address and 20 for one /24",
         "the opt-outs in opt-outs.txt",
         "the contact https://scan.test/why",
         "--rate changed from 5 to 0",
@@ -183,7 +183,7 @@ def test_the_method_follows_the_options_and_claims_nothing_that_was_not_stored(d
     assert not re.search("alice|TFO|QUIC|deadline|DNS queries", method)
     with StoreWriter(db) as store:
         store.update_run(replace(run, options={"tries": 0}))
-    assert not re.search("honoured a credential|opt-out|a second", of_last_run(method_of, db))
+    assert not re.search("honoured one|opt-out|a second", of_last_run(method_of, db))
 
 
 def test_a_database_without_a_scan_opens_with_its_runs_and_keeps_no_earlier_headline(db, tmp_path):

@@ -17,9 +17,9 @@ _PROBES = {
     "tls12": "TLS 1.2 and older",
     "tls13": "TLS 1.3",
     "quic": "HTTP/3 over QUIC",
-    "dns": "the A, AAAA and HTTPS records at its authoritative name servers",
+    "dns": "DNS records (A, AAAA and HTTPS, asked of the authoritative name servers)",
     "timing": "the time of full TLS and QUIC handshakes",
-    "resolver": "its service as a resolver",
+    "resolver": "service as a resolver",
 }
 _STUDIES = {
     "churn": "Each round asked each host for a credential and noted the address",
@@ -74,7 +74,7 @@ def _when_and_where(reader: FrameReader, run: Run, sent: Traffic) -> Iterator[st
         addresses = f"local address{'es' * (len(sent.sources) > 1)} {in_words(sent.sources)}"
         yield f"Connections left from the {points}, with the {addresses}"
     if run.lab:
-        yield "The hosts were servers in zerortt's lab, so the results are not a measurement of the Internet"
+        yield "It ran inside zerortt's lab, so the results are not a measurement of the Internet"
     elif not reader.derived(is_internet, run):
         yield "No public address was contacted, so the results are not a measurement of the Internet"
 
@@ -85,7 +85,7 @@ def _targets(reader: FrameReader, run: Run) -> Iterator[str]:
     cut = f", limited to the {options['top']:,} best-ranked" if options.get("top") else ""
     yield f"The list had {counted(first.listed, 'host')}, from {source}{cut}"
     if 0 < (options.get("sample") or 0) < first.listed:
-        yield f"We drew a sample of {options['sample']:,}, one from each equal stretch of the list, with seed {run.seed}"
+        yield f"We sampled {options['sample']:,}, one from each equal stretch of the list, with seed {run.seed}"
     if later := reader.lists_of(run)[1:]:
         ids = f" (Tranco list {later[-1].list_id})" if later[-1].list_id else ""
         last = f"last for round {later[-1].round} with {list_names(later[-1])}{ids}"
@@ -112,22 +112,23 @@ def _what_was_sent(reader: FrameReader, run: Run, sent: Traffic) -> Iterator[str
     early = f", {sent.with_early_data:,} of them to test early data" if sent.with_early_data else ""
     yield (
         f"Apart from queries to our resolver, the run logged {counted(sent.connections, 'connection attempt')} to "
-        f"{addresses}; {f'{sent.presentations:,}' if sent.presentations else 'none'} were made to present a cookie, "
+        f"{addresses}; {f'{sent.presentations:,}' if sent.presentations else 'none'} served to present a cookie, "
         f"session ID, ticket or token that we had been issued{early}"
     )
     if sent.pending:
         yield "The connections of steps that were killed or are still under way are missing from that count"
     if "contact" in options:
         contact = f"the contact {options['contact']}" if options["contact"] else "no contact"
-        yield f"The User-Agent of any HTTP request named zerortt and gave {contact}"
+        yield f"Our User-Agent named zerortt and gave {contact}"
 
 
 def _probes(reader: FrameReader, run: Run) -> Iterator[str]:
     options, tables = run.options, probe_tables(reader, run)
     if built_in := [_PROBES[table] for table in _PROBES if table in tables]:
-        yield f"In shuffled order, each host was probed for {in_words(built_in, None)}"
+        yield f"The hosts were taken in shuffled order, and the probes were for {in_words(built_in, None)}"
     if {"tls13", "quic", "timing"} & set(tables):
-        yield "The only request that these probes send to a web server is “HEAD /”"
+        but = ", apart from the resolver probe's DNS queries" * ("resolver" in tables)
+        yield f"The only HTTP request that these probes send is “HEAD /”{but}"
     if "tfo" in tables and options.get("tries") != 0:
         yield "A TFO cookie is presented in a SYN whose data is a TLS ClientHello"
     if "dns" in tables and options.get("subnet"):
@@ -146,17 +147,21 @@ def _rule_for_no(run: Run) -> Iterator[str]:
         yield "Credentials were only collected, so there is no verdict on whether they are honoured"
     else:
         by_evidence = (
-            "refused it often enough to make a miss in a pool of servers unlikely: 2 times if the issuing server itself"
-            " refused, 40 times where a pool showed or was suspected, and otherwise 17 times"
+            "refused it until a miss in a pool of servers was unlikely: 2 times if the issuing server itself refused,"
+            " 40 times where a pool was suspected whose servers could not be told apart, and otherwise 17 times"
         )
         refused = by_evidence if tries is None else f"refused it {counted(tries, 'time')}"
         yield (
-            "A shortcut counts as “yes” once the host honoured a credential, and as “no” if the host lacked the"
-            f" protocol, issued no usable credential, or {refused}"
+            "The verdict on a credential is “yes” once the host honoured one, and “no” if the host lacked the"
+            f" protocol, issued none that was usable, or {refused}"
         )
-    yield "Where a timeout or another failure left the question open, the stored verdict is null, not “no”"
+    if tries is None:
+        yield "At a pool whose issuing server was never met again, or that had too many servers, the verdict is null"
+    yield "Where a timeout or another failure left a question open, the stored verdict is null, not “no”"
+    if "tfo" in run.tables:
+        yield "The headline share of TFO counts the hosts that offered a cookie, whether or not they honoured it"
     if "quic" in run.tables:
-        yield "In the share of HTTP/3 alone, a host that answered over TCP but not over QUIC counts as “no”"
+        yield "In the share of HTTP/3, a host that answered over TCP but not over QUIC still counts as “no”"
     if run.rule_changed:
         yield f"This rule has held since {format_time(run.rule_changed)[:10]}; earlier verdicts followed another"
 
@@ -165,10 +170,10 @@ def _limits(run: Run) -> Iterator[str]:
     options = run.options
     if {"rate", "per_address"} <= options.keys():
         rate, each = options["rate"], options["per_address"]
-        overall = f"at most {rate:,g} a second overall" if rate else "no overall limit"
+        overall = f"limited to {rate:,g} a second overall" if rate else "not limited overall"
         overall += " in each shard" * bool(rate and options.get("shard"))
-        one = f"at most {each:,g} a second to one host's address and {10 * each:,g} to one /24 or /48"
-        yield f"The rate of new connections had these limits: {overall}, and {one if each else 'none for one address'}"
+        one = f"limited to {each:,g} a second for one host's address and {10 * each:,g} for one /24 or /48"
+        yield f"New connections were {overall}, and {one if each else 'not limited for one address'}"
     if (rate := options.get("dns_rate")) is not None:
         limit = f"limited to {rate:,g} a second for each resolver or name server" if rate else "not limited"
         yield f"DNS queries were {limit}"

@@ -47,8 +47,9 @@ def is_awaited(store: StoreReader, run: int, number: int) -> bool:
 def stored_hosts(store: StoreReader, run: int, family: int | None) -> tuple[int, int, int]:
     """Count the list's entries that the run holds, the distinct hosts among them, and those that have that family."""
     query = (
-        "SELECT total(entries), count(*), total(counts) FROM (SELECT count(DISTINCT port || ' ' || coalesce(address, ''))"
-        " AS entries, max(family = coalesce(?, family)) AS counts FROM hosts WHERE run = ? AND listed_target ISNULL"
+        "SELECT total(entries), count(*), total(in_family) FROM ("
+        "SELECT count(DISTINCT port || ' ' || coalesce(address, '')) AS entries,"
+        " max(family = coalesce(?, family)) AS in_family FROM hosts WHERE run = ? AND listed_target ISNULL"
         " GROUP BY host)"
     )
     [(entries, hosts, in_family)] = store.fetch(query, family, run)
