@@ -103,8 +103,9 @@ def findings(servers, studied):
 
 
 def test_every_finding_has_a_test_and_a_line_in_the_manual():
-    assert set(KINDS) - set(CASES) == {"family-unchecked", "tfo-unknown"}  # They follow from the auditor's machine.
-    assert [name for name in KINDS if f"`{name}`" not in (ROOT / "docs" / "tracking.md").read_text()] == []
+    # The first two follow from the auditor's machine, and the others have their tests in test_audit_for_ci.py.
+    assert set(KINDS) - set(CASES) == {"family-unchecked", "tfo-unknown", "required-missing", "required-unknown"}
+    assert [name for name in KINDS if f"`{name}`" not in (ROOT / "docs" / "audit.md").read_text()] == []
 
 
 @pytest.mark.parametrize("finding", CASES)
@@ -193,6 +194,12 @@ def test_the_policy_sets_limits_and_waives_until_a_day(servers, studied, tmp_pat
         ("max_hints = 5", "the nearest is 'max_hint'"),
         ('[[waive]]\nfinding = "long"\nreason = "x"', "choose from"),
         ('[[waive]]\nfinding = "no-aead"', "reason is required"),
+        ('[[waive]]\nfinding = "no-aed"\nreason = "x"', "the nearest is 'no-aead'"),
+        ('require = ["tls13", "0rrt"]', "no feature '0rrt': the nearest is '0rtt'"),
+        ('[[require]]\nfeature = "tfo"', "the nearest is 'features'"),
+        ('[[require]]\nhost = "a.test"', "features is required"),
+        ('[[waive]]\nfinding = "no-aead"\nreason = "x"\nrequire = ["tfo"]', "move it to the top"),
+        ('[[waive]]\nfinding = "no-aead"\nreason = "x"\nfeature = "tfo"', "takes no feature"),
         ('[waive]\nfinding = "no-aead"', "[[waive]]"),
     ],
 )
@@ -244,6 +251,7 @@ def test_the_suites_that_are_offered_are_those_that_tshark_names_so():
         return {code for code, name in names.items() if re.search(pattern, name)} - broken
 
     assert (set(suites12.EVERY_SUITE), set(suites12.BROKEN)) == (set(names), broken)
+    assert names == suites12.NAMES
     assert set(suites12.WITHOUT_AEAD) == named("CBC")
     assert set(suites12.WITHOUT_FORWARD_SECRECY) - broken == named("TLS_(RSA|ECDH)_")
     assert set(suites12.FINITE_FIELD) - broken == named("TLS_DHE_")

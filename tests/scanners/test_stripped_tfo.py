@@ -55,6 +55,17 @@ def test_the_audit_does_not_call_that_a_host_without_tfo(servers, db):
     assert ("tfo-unknown" in done.stdout, "no-tfo" in done.stdout) == (True, False)
 
 
+def test_the_audit_does_not_call_required_tfo_missing_there(servers, db, tmp_path):
+    (policy := tmp_path / "policy.toml").write_text('require = ["tfo"]')
+    options = ["--policy", policy, "--tfo-controls", "control.test", "--db", db, *FAST]
+    with stripping():
+        done = zerortt("audit", "fast.test", *options, lab=servers, status=3)
+    assert [(row["finding"], row["feature"]) for row in export(db, "findings") if row["feature"]] == [
+        ("required-unknown", "tfo")
+    ]
+    assert "no-tfo" not in done.stdout
+
+
 def test_a_control_host_is_known_to_have_tfo_from_an_earlier_cookie(servers, db):
     scan = ["scan", "plain.test", "--probes", "tfo", "--controls", "control.test,plain.test", "--db", db, *FAST]
     zerortt(*scan, lab=servers)

@@ -23,7 +23,7 @@ _FILE_OPTIONS = (
     *("blocklist", "ca_file", "policy", "save", "chromium", "prefix_files"),
     *("cluster_ca", "cluster_cert", "cluster_key"),
 )
-_PROSE_COLUMNS = ("detail", "evidence", "flags")
+_PROSE_COLUMNS = ("detail", "evidence", "server_evidence", "flags")
 _NAME_COLUMNS = ("host", "name", "site", "owner", "zone", "name_server")
 _ADDRESS_COLUMNS = ("address", "quic_address", "name_server_address")
 _MEASUREMENT_ID = re.compile(r"(?<![^\W_])(?:(?<=measurement.)[0-9]{1,12}|[0-9]{7,12})(?![^\W_])")

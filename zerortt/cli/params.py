@@ -9,6 +9,7 @@ from typing import Annotated, Any, get_origin
 
 import typer
 
+from zerortt.errors import InputError
 from zerortt.options.base import Options, flag
 
 
@@ -16,6 +17,19 @@ class Format(StrEnum):
     TABLE = "table"
     CSV = "csv"
     JSONL = "jsonl"
+
+
+class AuditFormat(StrEnum):
+    TABLE = "table"
+    CSV = "csv"
+    JSONL = "jsonl"
+    JUNIT = "junit"
+
+    def of_rows(self) -> Format:
+        """Return the format as one for plain rows, which JUnit is not."""
+        if self == AuditFormat.JUNIT:
+            raise InputError("--format junit is only for the findings of an audit: choose table, csv or jsonl")
+        return Format(self)
 
 
 Lists = Annotated[list[str] | None, typer.Argument(metavar="LIST", help="A file, - for standard input, or a host.")]

@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
-from zerortt.cli.audit import print_findings
-from zerortt.cli.params import Format
+from zerortt.cli.audit import print_findings, print_no_audit
+from zerortt.cli.params import AuditFormat
 from zerortt.cli.progress import meter
 from zerortt.cli.studies import DryRun, print_estimate, print_result
 
@@ -17,7 +17,9 @@ def run(
     campaign: Annotated[Path, typer.Argument(metavar="CAMPAIGN.toml")],
     db: Annotated[Path | None, typer.Option("--db", metavar="FILE", help="Instead of the file's db.")] = None,
     follow: Annotated[bool, typer.Option("--follow", help="Stay up until the campaign is over.")] = False,
-    form: Annotated[Format | None, typer.Option("--format", help="Print the results so far.")] = None,
+    form: Annotated[
+        AuditFormat | None, typer.Option("--format", help="Print the results so far; junit is for an audit.")
+    ] = None,
     dry_run: DryRun = False,
 ) -> None:
     """Do what a campaign has due, and exit. This is the line for cron.
@@ -33,9 +35,13 @@ def run(
     if dry_run:
         print_estimate(request, form)
         return
+    is_audit = request.study.name == "audit"
+    rows = form.of_rows() if form and not is_audit else None
     with meter() as progress, redirect_stdout(sys.stderr):  # A plug-in may print.
         result = advance(request, progress, follow=follow)
-    if result and request.study.name == "audit":
+    if result and is_audit:
         print_findings(request.db, result, form)
     elif result:
-        print_result(request.db, result, form, rows_by_default=False)
+        print_result(request.db, result, rows, rows_by_default=False)
+    elif form == AuditFormat.JUNIT:
+        print_no_audit()

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from zerortt.cli.output import print_records, say
-from zerortt.cli.params import Command, Db, Format, Lists, with_options
+from zerortt.cli.params import AuditFormat, Command, Db, Format, Lists, with_options
 from zerortt.cli.progress import meter
 from zerortt.cli.summary import print_summary
 from zerortt.cli.verdicts import print_verdicts
@@ -35,12 +35,17 @@ FEW_TARGETS = 100
 ResultFormat = Annotated[
     Format | None, typer.Option("--format", help=f"Print the results. Default: a table, up to {FEW_TARGETS} targets.")
 ]
-Show = Callable[[Path, "Result", Format | None], None]
+Show = Callable[[Path, "Result", Any], None]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the cost, and contact no target.")]
 
 
-def study_command(model: type[StudyOptions], show: Show | None = None) -> Callable[[Callable[[], None]], Command]:
-    """Turn a function that has only a name and a docstring into a study's command. `show` prints the result."""
+def study_command(
+    model: type[StudyOptions], show: Show | None = None, formats: object = ResultFormat
+) -> Callable[[Callable[[], None]], Command]:
+    """Turn a function that has only a name and a docstring into a study's command.
+
+    `show` prints the result, in one of the `formats` that the flag `--format` takes.
+    """
 
     def decorate(described: Callable[[], None]) -> Command:
         def command(
@@ -71,16 +76,18 @@ def study_command(model: type[StudyOptions], show: Show | None = None) -> Callab
             (show or print_result)(db, result, form)
 
         command.__name__, command.__doc__ = described.__name__, described.__doc__
+        command.__annotations__["form"] = formats
         return with_options(model)(command)
 
     return decorate
 
 
-def print_estimate(request: "Request", form: Format | None) -> None:
+def print_estimate(request: "Request", form: Format | AuditFormat | None) -> None:
     from zerortt.engine.estimate import Estimate
     from zerortt.engine.run import dry_run
 
-    print_records(Estimate, [dry_run(request)], form or Format.TABLE)
+    rows = AuditFormat(form or Format.TABLE).of_rows()
+    print_records(Estimate, [dry_run(request)], rows)
 
 
 def print_result(db: Path, result: "Result", form: Format | None, *, rows_by_default: bool = True) -> None:

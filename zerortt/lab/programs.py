@@ -84,7 +84,8 @@ def _nginx(instance: Instance, folder: Path, pem: Path) -> Command:
         ssl_session_tickets {_switch(host.tickets)};
         {f"ssl_session_ticket_key {pem.with_suffix('.tickets')};" if host.ticket_key else ""}
         ssl_session_timeout {host.hint_s}s;
-        ssl_early_data {_switch(host.early_data == "on")};
+        ssl_early_data {_switch(host.early_data in ("on", "425"))};
+        {"if ($ssl_early_data) { return 425; }" if host.early_data == "425" else ""}
         add_header Alt-Svc '{alt_svc}';
         add_header Strict-Transport-Security '{host.hsts}';
         add_header X-Server $server_addr:$server_port;
@@ -116,12 +117,19 @@ def _haproxy(instance: Instance, folder: Path, pem: Path) -> Command:
 
 
 def _caddy(instance: Instance, folder: Path, pem: Path) -> Command:
+    too_early = {  # Caddy has that matcher from 2.9 on.
+        "match": [{"tls": {"handshake_complete": False}}],
+        "handle": [{"handler": "static_response", "status_code": 425}],
+    }
     server = {
         "listen": [f"{instance.address}:{instance.port}"],
         "protocols": ["h1", "h2", *(["h3"] if instance.host.quic != "off" else [])],
         "automatic_https": {"disable": True},
         "tls_connection_policies": [{"certificate_selection": {"any_tag": ["lab"]}}],
-        "routes": [{"handle": [{"handler": "static_response", "status_code": 200}]}],
+        "routes": [
+            *[too_early] * (instance.host.early_data == "425"),
+            {"handle": [{"handler": "static_response", "status_code": 200}]},
+        ],
     }
     rotation = {"rotation_interval": f"{instance.host.rotation_s}s", "max_keys": 2} if instance.host.rotation_s else {}
     tls = {

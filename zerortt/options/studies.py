@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, ValidationInfo, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, ValidationInfo, field_validator, model_validator
 
 from zerortt.mechanisms.catalogue import CATALOGUE
 from zerortt.options.base import (
@@ -132,8 +132,15 @@ class SharingOptions(StudyOptions):
         return self.within_pages
 
 
+def _lowered(value: Any) -> str:
+    return str(value).lower()
+
+
 class AuditOptions(StudyOptions):
-    policy: File | None = path_option(None, "FILE", "Limits and waivers, in TOML.")
+    policy: File | None = path_option(None, "FILE", "Limits, required features and waivers, in TOML.")
+    server: Annotated[Literal["nginx", "haproxy", "caddy", "apache"], BeforeValidator(_lowered)] | None = option(
+        None, "NAME", "Advise for nginx, haproxy, caddy or apache. Default: by each host's Server header."
+    )
     fail_on: Literal["info", "low", "medium", "high", "never"] | None = option(
         None, "SEVERITY", "Exit with 1 from this on: info, low, medium, high or never. Default: the policy's, or low."
     )

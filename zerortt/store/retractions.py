@@ -13,7 +13,10 @@ _CHECK_S = 1  # the control hosts of one check are asked within about this time
 
 @dataclass(frozen=True, slots=True)
 class _TfoRows:
-    """The SQL that finds a table's rows with and without a cookie, and the changes that retract a row without one."""
+    """The SQL that finds a table's rows with and without a cookie, and the changes that retract a row without one.
+
+    `values` are SQL too.
+    """
 
     with_cookie: str
     without: str
@@ -29,7 +32,12 @@ _TFO_ROWS = {
     "presentations": _TfoRows(f"{_TFO} issued", f"{_TFO} NOT issued", ("issued",)),
     "traits": _TfoRows(f"{_TFO} presentations", f"{_TFO} NOT presentations AND NOT honours_own", ("honours_own",)),
     "groups": _TfoRows("0", f"{_TFO} NOT honours_own", ("honours_own", "group", "size", "resolved")),
-    "findings": _TfoRows("0", "finding = 'no-tfo'", ("fix",), {"finding": "tfo-unknown", "evidence": "see the doubts"}),
+    "findings": _TfoRows(
+        "0",
+        "(finding = 'no-tfo' OR finding = 'required-missing' AND feature = 'tfo')",
+        ("fix",),
+        {"finding": "iif(finding = 'no-tfo', 'tfo-unknown', 'required-unknown')", "evidence": "'see the doubts'"},
+    ),
 }
 
 
@@ -95,8 +103,10 @@ def retract_tfo(store: StoreWriter, run: int, round: int, span: Span, detail: st
     targets: set[int] = set()
     for table, kind in _TFO_ROWS.items():
         where = f"run = ? AND round = ? AND vantage IS ? AND family = ? AND time BETWEEN ? AND ? AND {kind.without}"
-        values = {**dict.fromkeys(kind.nulls), **kind.values, "status": Status.LOCAL_ERROR.value, "detail": detail}
-        changes = ", ".join(f'"{name}" = ?' for name in values)
+        values = {**dict.fromkeys(kind.nulls), "status": Status.LOCAL_ERROR.value, "detail": detail}
+        changes = ", ".join(
+            f'"{name}" = {sql}' for name, sql in (dict.fromkeys(values, "?") | dict(kind.values)).items()
+        )
         targets |= set(store.fetch_column(f"SELECT target FROM {table} WHERE {where}", run, round, *span))
         store.fetch(f"UPDATE {table} SET {changes} WHERE {where}", *values.values(), run, round, *span)
     return targets

@@ -94,3 +94,10 @@ class Finding(Row):
     why: Doc[str | None, "Why that matters."] = None
     fix: Doc[str | None, "The settings that change it."] = None
     waived: Doc[str | None, "The policy's reason, if it waives the finding."] = None
+    feature: Doc[str | None, "The required feature that is missing or unknown, or whose trade-off this is."] = None
+    answered_425: Doc[bool | None, "For `early-data`: whether the request drew 425 over every protocol."] = None
+    server: Doc[str | None, "Whose settings `fix` names: `nginx`, `haproxy`, `caddy` or `apache`; null for all."] = None
+    server_evidence: Doc[str | None, "What that rests on: a header of the host's, or `--server`."] = None
+    passed: Doc[tuple[str, ...] | None, "In a target's first row: the checks that were answered and found nothing."] = (
+        None
+    )

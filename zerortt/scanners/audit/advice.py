@@ -26,13 +26,16 @@ async def against_advice(visit: Visit, min_dh_bits: int, control: Mechanism[Any]
     after the `control`, a handshake that has worked before.
     """
     doubts: list[str] = []
+    answered: list[str] = []
 
     async def ask(suites: Sequence[int], version: int, compress: bool) -> tuple[Choice | None, Failure | None]:
         offer = Offer12(visit.endpoint.name, suites, version, compress=compress)
         failure = (await visit.call("tls12", "query", lambda dialer: _make(dialer, visit, offer))).failure
         return offer.choice, failure
 
-    async def choice(suites: Sequence[int], version: int = TLS12, *, compress: bool = False) -> Choice | None:
+    async def choice(
+        suites: Sequence[int], *checks: str, version: int = TLS12, compress: bool = False
+    ) -> Choice | None:
         chosen, failure = await ask(suites, version, compress)
         refusals = [Status.REJECTED]
         if failure and failure.status == Status.RESET and control and (await visit.obtain(control)).supported:
@@ -40,27 +43,35 @@ async def against_advice(visit: Visit, min_dh_bits: int, control: Mechanism[Any]
             chosen, refusals = again or chosen, [Status.REJECTED, Status.RESET]
         if failure and failure.status not in refusals:
             doubts.append(failure.detail)
+        else:
+            answered.extend(checks)
         return chosen
 
-    if usual := await choice(suites12.EVERY_SUITE, compress=True):
+    of_hello = ("compression", "no-extended-master-secret", "no-secure-renegotiation")
+    if usual := await choice(suites12.EVERY_SUITE, *of_hello, compress=True):
         if usual.compresses:
             yield "compression", "it chose DEFLATE"
         if Extension.EXTENDED_MASTER_SECRET not in usual.extensions:
             yield "no-extended-master-secret", "its hello lacks the extension, which we offered"
         if Extension.RENEGOTIATION_INFO not in usual.extensions:
             yield "no-secure-renegotiation", "its hello lacks renegotiation_info, which we offered"
-    if (old := await choice(suites12.EVERY_SUITE, TLS11)) and old.version < TLS12:
+    if (old := await choice(suites12.EVERY_SUITE, "old-version", version=TLS11)) and old.version < TLS12:
         yield "old-version", f"it agreed to {VERSION_NAMES.get(old.version, hex(old.version))}"
-    if broken := await choice(tuple(suites12.BROKEN)):
-        yield "broken-cipher", f"it agreed to suite {broken.suite:#06x}: {suites12.BROKEN[broken.suite]}"
-    if cbc := await choice(suites12.WITHOUT_AEAD):
-        yield "no-aead", f"it agreed to the CBC suite {cbc.suite:#06x}"
-    if static := await choice(suites12.WITHOUT_FORWARD_SECRECY):
-        yield "no-forward-secrecy", f"it agreed to suite {static.suite:#06x}, whose key exchange is static"
-    if (dhe := await choice(suites12.FINITE_FIELD)) and dhe.dh_bits and dhe.dh_bits < min_dh_bits:
-        yield "small-dh-group", f"its prime has {dhe.dh_bits} bits, and the limit is {min_dh_bits}"
+    if broken := await choice(tuple(suites12.BROKEN), "broken-cipher"):
+        yield "broken-cipher", f"it agreed to {suites12.NAMES[broken.suite]}: {suites12.BROKEN[broken.suite]}"
+    if cbc := await choice(suites12.WITHOUT_AEAD, "no-aead"):
+        yield "no-aead", f"it agreed to the CBC suite {suites12.NAMES[cbc.suite]}"
+    if static := await choice(suites12.WITHOUT_FORWARD_SECRECY, "no-forward-secrecy"):
+        yield "no-forward-secrecy", f"it agreed to {suites12.NAMES[static.suite]}, whose key exchange is static"
+    if (dhe := await choice(suites12.FINITE_FIELD, "small-dh-group")) and dhe.dh_bits and dhe.dh_bits < min_dh_bits:
+        yield (
+            "small-dh-group",
+            f"its prime for {suites12.NAMES[dhe.suite]} has {dhe.dh_bits} bits, and the limit is {min_dh_bits}",
+        )
     if doubts:
         yield "inconclusive", f"{counted(len(doubts), 'offer')} of older TLS ended with: {doubts[0]}"
+    for name in answered:
+        yield name, None
 
 
 async def dtls_findings(visit: Visit) -> tuple[bool, list[Found]]:
@@ -72,7 +83,8 @@ async def dtls_findings(visit: Visit) -> tuple[bool, list[Found]]:
             return Outcome(facts=await channel.ask(offers.push_dtls_hello(visit.endpoint.name), offers.asks_for_cookie))
 
     asks = (await visit.call("dtls", "query", ask)).facts
-    return asks is not None, [("dtls-without-cookie", "it answered a first hello with its own")] * (asks is False)
+    found: Found = ("dtls-without-cookie", None if asks else "it answered a first hello with its own")
+    return asks is not None, [found] * (asks is not None)
 
 
 async def _make(dialer: Dialer, visit: Visit, offer: Offer12) -> Outcome[None]:

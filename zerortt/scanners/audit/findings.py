@@ -1,11 +1,17 @@
-"""Every kind of finding: its severity, why it matters, and the settings that fix it. Ids never change."""
+"""Every kind of finding: its severity, why it matters, and what fixes it. Ids never change."""
 
 from dataclasses import dataclass
 
-SEVERITIES = ("info", "low", "medium", "high")
+from zerortt.scanners.audit import fixes
+from zerortt.scanners.audit.fixes import Fix
 
-# A finding's id and its evidence.
-Found = tuple[str, str]
+SEVERITIES = ("info", "low", "medium", "high")
+MISSING, UNKNOWN = "required-missing", "required-unknown"
+
+# A finding's id and its evidence. Without evidence, it says only that the check for that finding was answered.
+Found = tuple[str, str | None]
+
+_QUOTED_CHARACTERS = 200
 
 
 @dataclass(frozen=True, slots=True)
@@ -14,188 +20,117 @@ class Kind:
 
     severity: str
     why: str
-    fix: str
+    fix: Fix
     is_unanswered: bool = False
 
 
-def _in(nginx: str, haproxy: str, caddy: str, apache: str) -> str:
-    return f"nginx: {nginx}; HAProxy: {haproxy}; Caddy: {caddy}; Apache: {apache}"
+def quoted(text: str) -> str:
+    """Return a server's own text in quotation marks, cut to a length that suits a line of evidence."""
+    return f'"{text[:_QUOTED_CHARACTERS]}{"..." * (len(text) > _QUOTED_CHARACTERS)}"'
 
-
-_CADDY_TICKETS = "in its JSON, apps.tls.session_tickets"
-_SUITES = "ECDHE+AESGCM:ECDHE+CHACHA20"
-_CIPHERS = _in(
-    f"ssl_ciphers {_SUITES}", f"ssl-default-bind-ciphers {_SUITES}", "drop tls ciphers", f"SSLCipherSuite {_SUITES}"
-)
-_VERSIONS = _in(
-    "ssl_protocols TLSv1.2 TLSv1.3",
-    "ssl-min-ver TLSv1.2 ssl-max-ver TLSv1.3",
-    "protocols tls1.2 tls1.3",
-    "SSLProtocol -all +TLSv1.2 +TLSv1.3",
-)
-_ONE_KEY = _in(
-    "the same ssl_session_ticket_key on each server",
-    "the same tls-ticket-keys",
-    f"{_CADDY_TICKETS}.key_source",
-    "the same SSLSessionTicketKeyFile",
-)
-_UPGRADE = (
-    "upgrade the TLS library to OpenSSL 1.1.1 or later, in nginx, HAProxy and Apache alike; Caddy: 2.7.5 or later"
-)
 
 KINDS = {
     "unreachable": Kind(
-        "high", "Nothing could be checked.", "check the name, the port and the firewall", is_unanswered=True
+        "high", "Nothing could be checked.", Fix("check the name, the port and the firewall"), is_unanswered=True
+    ),
+    MISSING: Kind("high", "The policy requires it.", Fix("turn it on")),
+    UNKNOWN: Kind(
+        "high",
+        "The policy requires it, and the host may or may not have it.",
+        Fix("remove the cause and run the audit again; zerortt doctor checks this machine and its network"),
+        is_unanswered=True,
     ),
     "inconclusive": Kind(
         "low",
         "A finding may be missing.",
-        "run the audit again, with a longer --timeout or a lower --per-address",
+        Fix("run the audit again, with a longer --timeout or a lower --per-address"),
         is_unanswered=True,
     ),
     "invalid-certificate": Kind(
-        "high",
-        "Browsers refuse the connection, or teach their users to click past the warning.",
-        "get a certificate for this name from a public CA and serve it with its chain (for a private CA: --ca-file); "
-        + _in("ssl_certificate", "bind ... crt", "automatic HTTPS, or tls CERT KEY", "SSLCertificateFile"),
+        "high", "Browsers refuse the connection, or teach their users to click past the warning.", fixes.CERTIFICATE
     ),
     "family-unchecked": Kind(
         "info",
         "The host may answer differently in that address family.",
-        "run the audit from a machine that has both families, or choose one with --ip",
+        Fix("run the audit from a machine that has both families, or choose one with --ip"),
         is_unanswered=True,
     ),
     "tfo-unknown": Kind(
         "info",
         "Whether the host takes data in a SYN went unchecked.",
-        "run the audit on Linux, as root or with CAP_NET_RAW; zerortt doctor checks the network",
+        Fix("run the audit on Linux, as root or with CAP_NET_RAW; zerortt doctor checks the network"),
         is_unanswered=True,
     ),
     "long-hint": Kind(
-        "medium",
-        "Clients keep tickets that long, and each one links its holder's visits.",
-        _in(
-            "ssl_session_timeout 10m",
-            "tune.ssl.lifetime 600",
-            f"{_CADDY_TICKETS}.disabled (its hint is fixed)",
-            "SSLSessionCacheTimeout 600",
-        ),
+        "medium", "Clients keep tickets that long, and each one links its holder's visits.", fixes.SHORTER_HINT
     ),
     "stale-ticket-key": Kind(
-        "medium",
-        "Whoever steals that key can read every TLS 1.2 session that it has sealed.",
-        _in(
-            "renew ssl_session_ticket_key and reload daily",
-            "set ssl tls-key daily",
-            f"{_CADDY_TICKETS}.rotation_interval",
-            "restart daily, without SSLSessionTicketKeyFile",
-        ),
+        "medium", "Whoever steals that key can read every TLS 1.2 session that it has sealed.", fixes.ROTATE_KEYS
     ),
     "shared-state": Kind(
-        "medium",
-        "Each of those hosts can open this one's sessions, and link its visitors.",
-        _in(
-            "an ssl_session_ticket_key and ssl_session_cache for each site",
-            "tls-ticket-keys for each bind",
-            "an instance for each site",
-            "SSLSessionTicketKeyFile in each VirtualHost",
-        ),
+        "medium", "Each of those hosts can open this one's sessions, and link its visitors.", fixes.OWN_KEYS
     ),
     "ticket-not-honoured": Kind(
-        "low",
-        "Clients show an identifier and still pay for a full handshake.",
-        f"turn tickets or the session cache on, and behind a balancer: {_ONE_KEY}",
+        "low", "Clients show an identifier and still pay for a full handshake.", fixes.RESUMPTION
     ),
-    "resumption-split": Kind("low", "A client that comes back to another server pays for a full handshake.", _ONE_KEY),
+    "resumption-split": Kind(
+        "low", "A client that comes back to another server pays for a full handshake.", fixes.ONE_KEY
+    ),
     "address-down": Kind(
         "low",
         "Clients that try that address first wait, and some give up.",
-        "start the server there, or take the address out of DNS",
+        Fix("start the server there, or take the address out of DNS"),
     ),
     "no-resumption": Kind(
-        "info",
-        "Every connection pays for a full handshake, and none can be linked by it.",
-        _in(
-            "ssl_session_tickets on",
-            "drop no-tls-tickets",
-            f"{_CADDY_TICKETS}.disabled = false",
-            "SSLSessionTickets on",
-        ),
+        "info", "Every connection pays for a full handshake, and none can be linked by it.", fixes.RESUMPTION
     ),
-    "no-tls13": Kind("low", "TLS 1.3 is sooner, and hides the certificate and new tickets.", _VERSIONS),
-    "no-early-data": Kind(
-        "info",
-        "0-RTT would be sooner, but its requests can be replayed.",
-        _in("ssl_early_data on", "allow-0rtt", "only over QUIC", "not available"),
-    ),
+    "no-tls13": Kind("low", "TLS 1.3 is sooner, and hides the certificate and new tickets.", fixes.VERSIONS),
+    "no-early-data": Kind("info", "0-RTT would be sooner, but its requests can be replayed.", fixes.EARLY_DATA),
     "early-data": Kind(
         "info",
-        "It saves a round trip, but its requests can be replayed: answer those with side effects by 425.",
-        _in(
-            "pass Early-Data $ssl_early_data on, or ssl_early_data off",
-            "http-request wait-for-handshake",
-            "the tls matcher (from 2.9)",
-            "not available",
-        ),
+        "It saves a round trip, but its requests can be replayed. That is harmless for HEAD /, the only one we send.",
+        fixes.TOO_EARLY,
     ),
     "no-tfo": Kind(
         "info",
         "Fast Open would be sooner, but its cookie shows on the wire and today's browsers do not use it.",
-        "net.ipv4.tcp_fastopen=3, and "
-        + _in("listen ... fastopen=256", "bind ... tfo", "not available", "not available"),
+        fixes.TFO,
     ),
-    "no-quic": Kind(
-        "info",
-        "HTTP/3 would be sooner.",
-        "open UDP, and " + _in("listen ... quic", "bind quic4@...", "protocols h1 h2 h3", "not available"),
-    ),
+    "no-quic": Kind("info", "HTTP/3 would be sooner.", fixes.HTTP3),
     "retry-every-time": Kind(
-        "info",
-        "Retry guards against floods, but a token would spare it to returning clients.",
-        _in(
-            "quic_retry off, or one quic_host_key on all servers",
-            "drop quic-force-retry",
-            "retries only under load",
-            "not available",
-        ),
+        "info", "Retry guards against floods, but a token would spare it to returning clients.", fixes.FEWER_RETRIES
     ),
     "amplification": Kind(
-        "high",
-        "With a forged sender, the server floods someone else (RFC 9000, 8.1).",
-        "upgrade, shorten the chain, or "
-        + _in("quic_retry on", "quic-force-retry", "protocols h1 h2", "not available"),
+        "high", "With a forged sender, the server floods someone else (RFC 9000, 8.1).", fixes.AMPLIFICATION
     ),
     "amplification-unknown": Kind(
         "info",
         "Any reply may validate our address, so its limit for forged senders went unchecked.",
-        "none needed; see that the server's documentation promises the limit of RFC 9000, 8.1",
+        Fix("none needed; see that the server's documentation promises the limit of RFC 9000, 8.1"),
         is_unanswered=True,
     ),
-    "old-version": Kind("medium", "Versions before TLS 1.2 are retired (RFC 8996).", _VERSIONS),
-    "broken-cipher": Kind("high", "Such a connection can be read or forged.", _CIPHERS),
-    "no-aead": Kind("low", "CBC suites have a history of padding oracles.", _CIPHERS),
-    "no-forward-secrecy": Kind("medium", "Whoever gets the server's key can read recorded traffic.", _CIPHERS),
-    "small-dh-group": Kind(
-        "high",
-        "Such a group is within reach of precomputation (Logjam).",
-        _in(
-            "drop ssl_dhparam",
-            "tune.ssl.default-dh-param 2048",
-            "has no DHE",
-            "drop the DH parameters from SSLCertificateFile",
-        ),
+    "old-version": Kind("medium", "Versions before TLS 1.2 are retired (RFC 8996).", fixes.VERSIONS),
+    "broken-cipher": Kind("high", "Such a connection can be read or forged.", fixes.SUITES),
+    "no-aead": Kind("low", "CBC suites have a history of padding oracles.", fixes.SUITES),
+    "no-forward-secrecy": Kind("medium", "Whoever gets the server's key can read recorded traffic.", fixes.SUITES),
+    "small-dh-group": Kind("high", "Such a group is within reach of precomputation (Logjam).", fixes.DH_GROUP),
+    "compression": Kind("high", "The lengths of records give secrets away (CRIME).", fixes.COMPRESSION),
+    "no-extended-master-secret": Kind("low", "Sessions are not bound to their handshake (RFC 7627).", fixes.UPGRADE),
+    "no-secure-renegotiation": Kind(
+        "medium", "An attacker may put data in front of a client's (RFC 5746).", fixes.UPGRADE
     ),
-    "compression": Kind(
-        "high",
-        "The lengths of records give secrets away (CRIME).",
-        _in("upgrade", "upgrade", "never compresses", "SSLCompression off"),
-    ),
-    "no-extended-master-secret": Kind("low", "Sessions are not bound to their handshake (RFC 7627).", _UPGRADE),
-    "no-secure-renegotiation": Kind("medium", "An attacker may put data in front of a client's (RFC 5746).", _UPGRADE),
     "dtls-without-cookie": Kind(
         "medium",
         "With a forged sender, the server floods someone else (RFC 6347, 4.2.1).",
-        "no web server serves DTLS; in the program that does, turn the cookie exchange on (OpenSSL: "
-        "SSL_OP_COOKIE_EXCHANGE)",
+        Fix(
+            "no web server serves DTLS; in the program that does, turn the cookie exchange on (OpenSSL: "
+            "SSL_OP_COOKIE_EXCHANGE)"
+        ),
     ),
 }
+# What `early-data` means at a host that answers 425 (RFC 8470, 5.2).
+EARLY_DATA_REFUSED = Kind(
+    "info",
+    "A replay of that request does nothing. The client sends it again after the handshake, so it saves no round trip.",
+    Fix("none needed, if requests with side effects get 425 too; serve the safe ones to gain the round trip"),
+)

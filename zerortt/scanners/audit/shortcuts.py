@@ -11,6 +11,7 @@ from zerortt.mechanisms.base import Mechanism
 from zerortt.model import Failure, Status
 from zerortt.scanners.audit.findings import Found
 from zerortt.scanners.hitrate import calibrate
+from zerortt.scanners.probes.handshake import Handshake13
 from zerortt.scanners.probes.quic import Quic
 from zerortt.scanners.probes.tfo import Tfo
 from zerortt.scanners.probes.tls12 import Tls12
@@ -23,6 +24,7 @@ MOST_ADDRESSES = 8
 LOOKUPS = 3  # some zones give one address at a time
 
 _MOST_AMPLIFICATION = 3
+_TOO_EARLY = 425
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +56,18 @@ class Scanned:
         )
 
     @property
+    def with_early_data(self) -> dict[str, Handshake13]:
+        """The protocols over which early data was accepted."""
+        return {name: row for name, row in (("TLS 1.3", self.tls13), ("QUIC", self.quic)) if row.early_data_accepted}
+
+    @property
+    def open_ends(self) -> list[str]:
+        """The causes that left a probe of TLS or QUIC without all its verdicts."""
+        rows: dict[str, Tls12 | Handshake13] = {"TLS 1.2": self.tls12, "TLS 1.3": self.tls13}
+        rows |= {} if _lacks_quic(self.quic) else {"QUIC": self.quic}
+        return [f"{name}: {row.detail}" for name, row in rows.items() if row.status != Status.OK]
+
+    @property
     def resumes_by(self) -> Resumption | None:
         """The best way to resume over TCP that works."""
         old = self.tls12
@@ -64,6 +78,26 @@ class Scanned:
 def _lacks_quic(row: Quic) -> bool:
     """Whether the host has no QUIC, which usually shows as silence on UDP."""
     return row.supported is False or (row.supported is None and row.status in SILENT_OR_CLOSED)
+
+
+def _refuses_early(row: Handshake13) -> bool | None:
+    """Whether the request drew 425 for being early. That is unknown without an answer, or if it always draws 425."""
+    if row.early_data_http_status is None or row.early_data_http_status == row.http_status == _TOO_EARLY:
+        return None
+    return row.early_data_http_status == _TOO_EARLY
+
+
+def _early_answer(row: Handshake13) -> str:
+    if (status := row.early_data_http_status) is None:
+        return "no HTTP answer came"
+    words = {True: "Too Early", False: "and not 425", None: "as it does outside early data"}
+    return f"it answered {status} {words[_refuses_early(row)]}"
+
+
+def answers_425(found: Scanned) -> bool | None:
+    """Whether the request in early data drew 425 over every protocol that accepted it."""
+    verdicts = [_refuses_early(row) for row in found.with_early_data.values()]
+    return False if False in verdicts else None if None in verdicts else True
 
 
 def given_away(found: Scanned, max_hint_s: float) -> Iterator[Found]:
@@ -77,8 +111,8 @@ def given_away(found: Scanned, max_hint_s: float) -> Iterator[Found]:
         f"{way.label} {way.presentations} times" for way in found.tickets if way.verdict is False and way.presentations
     ]:
         yield "ticket-not-honoured", f"it refused its own fresh ticket: {', '.join(refused)}"
-    if early := [name for name, row in (("TLS 1.3", found.tls13), ("QUIC", found.quic)) if row.early_data_accepted]:
-        yield "early-data", f"it accepted a request in early data over {' and '.join(early)}"
+    if early := [f"over {name} {_early_answer(row)}" for name, row in found.with_early_data.items()]:
+        yield "early-data", f"it accepted HEAD / in early data: {'; '.join(early)}"
     if (found.quic.amplification or 0) > _MOST_AMPLIFICATION:
         sent = f"{found.quic.unvalidated_bytes:,} bytes before our address was validated"
         yield "amplification", f"QUIC sent {sent}, {found.quic.amplification:.1f} times ours"
@@ -87,9 +121,29 @@ def given_away(found: Scanned, max_hint_s: float) -> Iterator[Found]:
     # This machine may well have no TFO, so an open end there does not fail the audit.
     if found.tfo.data_accepted is None and (found.tls12.supported or found.tls13.supported):
         yield "tfo-unknown", f"{found.tfo.status}: {found.tfo.detail}"
-    rows = {name: row for name, row in rows.items() if name != "QUIC" or not _lacks_quic(found.quic)}
-    if open_ends := [f"{name}: {row.detail}" for name, row in rows.items() if row.status != Status.OK]:
-        yield "inconclusive", "; ".join(open_ends)
+    if found.open_ends:
+        yield "inconclusive", "; ".join(found.open_ends)
+
+
+def answered(found: Scanned) -> list[Found]:
+    """Return the checks to which the scan gave an answer, so that a finding's absence means that the host passed."""
+    new, quic, is_settled = found.tls13, found.quic, not found.open_ends
+    checks = {
+        "unreachable": True,
+        "inconclusive": True,
+        "long-hint": is_settled,
+        "ticket-not-honoured": is_settled and any(way.presentations for way in found.tickets),
+        "resumption-split": is_settled and found.resumes_by,
+        "early-data": is_settled and new.early_data_accepted is False,
+        "amplification": quic.amplification is not None,
+        "no-tls13": new.supported,
+        "no-resumption": found.resumes_by,
+        "no-early-data": new.early_data_accepted,
+        "no-tfo": found.tfo.data_accepted,
+        "no-quic": quic.supported,
+        "retry-every-time": quic.retry is False or quic.token_skips_retry,
+    }
+    return [(name, None) for name, is_answered in checks.items() if is_answered]
 
 
 def left_unused(found: Scanned) -> Iterator[Found]:
@@ -132,7 +186,8 @@ async def across_addresses(visit: Visit, way: Resumption, tries: int | None) -> 
     with suppress(Failure):
         for _ in range(LOOKUPS):
             others += await visit.context.resolver.addresses(place.name or place.host, place.family)
-    refusing, doubts, down = [], [], []
+    refusing, doubts = [], []
+    down: list[Found] = []
     for address in [each for each in dict.fromkeys(others) if each != place.address][: MOST_ADDRESSES - 1]:
         there = visit.to(replace(place, address=address))
         plan = Plan(tries, foreign=True, at_pool=visit.pool.suspected)
@@ -143,8 +198,10 @@ async def across_addresses(visit: Visit, way: Resumption, tries: int | None) -> 
             down.append(("address-down", f"{address}: {trial.failure.detail}"))
         elif not trial.verdict:
             doubts.append(f"resuming at {address}: {trial.failure.detail if trial.failure else 'no credential'}")
+    if set(others) - {place.address} and not doubts:
+        down.append(("address-down", None))
     split = f"a {mechanism.name} credential of {place.address} was refused {', '.join(refusing)}"
-    return [("resumption-split", split)] * bool(refusing) + down + [("inconclusive", doubt) for doubt in doubts[:1]]
+    return [*[("resumption-split", split)] * bool(refusing), *down, *(("inconclusive", doubt) for doubt in doubts[:1])]
 
 
 def _has_answered(visit: Visit) -> bool:

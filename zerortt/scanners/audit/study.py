@@ -1,7 +1,7 @@
 """Audit: scan a host, ask what else it would agree to, and add what earlier studies have stored about it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import filterfalse
 
 from zerortt.engine.step import Work
@@ -15,8 +15,10 @@ from zerortt.net.dialer import Syn
 from zerortt.options.studies import AuditOptions
 from zerortt.scanners import hitrate
 from zerortt.scanners.audit import advice, shortcuts
-from zerortt.scanners.audit.findings import KINDS, SEVERITIES, Found
-from zerortt.scanners.audit.policy import AuditPolicy, read_policy
+from zerortt.scanners.audit.findings import Found, quoted
+from zerortt.scanners.audit.policy import AuditPolicy, Listener, read_policy
+from zerortt.scanners.audit.rows import Examined, rows_of
+from zerortt.scanners.audit.software import Software, recognise
 from zerortt.scanners.base import HostStudy
 from zerortt.scanners.probes.handshake import certificate_problem
 from zerortt.scanners.probes.quic import quic, shortcuts_of
@@ -29,6 +31,7 @@ from zerortt.store.reader import StoreReader
 from zerortt.store.schedule import DueTarget
 from zerortt.store.trackingtables import Finding
 from zerortt.units import format_duration, format_time
+from zerortt.wire.certificates import describe
 
 _NAMED = 3  # hosts in one finding
 
@@ -36,8 +39,15 @@ _NAMED = 3  # hosts in one finding
 def invalid_certificates(visit: Visit) -> list[Found]:
     """Check the certificate of every full handshake so far, since each protocol and each server may have its own."""
     shown = (outcome.facts for outcome in visit.history if isinstance(outcome.facts, TlsFacts) and outcome.facts.chain)
-    problems = dict.fromkeys(filter(None, (certificate_problem(visit, facts) for facts in shown)))
+    problems = dict.fromkeys(_certificate_evidence(visit, facts) for facts in shown)
     return [("invalid-certificate", problem) for problem in problems]
+
+
+def _certificate_evidence(visit: Visit, facts: TlsFacts) -> str | None:
+    problem, leaf = certificate_problem(visit, facts), describe(facts.chain[0])
+    if not problem or leaf.subject is None:
+        return problem
+    return f"{problem} (subject {quoted(leaf.subject)}, names {quoted(', '.join(leaf.names))})"
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,12 +59,13 @@ class _Auditing:
 
     policy: AuditPolicy
     tries: int | None
+    server: str | None
     pinned: bool
     both_families: bool
     stored: tuple[Found, ...]
 
     async def run(self, visit: Visit) -> None:
-        failure, place = None, visit.place
+        place = visit.place
         lacks_family = visit.failure and visit.failure.status == Status.NO_ADDRESS
         if lacks_family and await self._is_checked_in_other_family(visit):
             visit.keep(Finding(**status_of(visit.failure)))
@@ -62,23 +73,18 @@ class _Auditing:
         try:
             unrouted = None if visit.failure else await _why_no_route(visit, visit.endpoint.address)
             if unrouted and await self._is_checked_in_other_family(visit):
-                found = [("family-unchecked", f"IPv{place.family}: {unrouted}")]
+                examined = Examined([("family-unchecked", f"IPv{place.family}: {unrouted}")])
             else:
-                found = await self._examine(visit)
+                examined = await self._examine(visit)
         except Exception as error:
             failure = as_failure(error)
-            is_ours = failure.status == Status.LOCAL_ERROR
-            found = [("inconclusive" if is_ours else "unreachable", f"{failure.status}: {failure.detail}")]
+            name = "inconclusive" if failure.status == Status.LOCAL_ERROR else "unreachable"
+            examined = Examined([(name, f"{failure.status}: {failure.detail}")], failure=failure)
         visit.output.rows.clear()  # The probes' tickets and certificates belong to scans.
-        evidence: dict[str, list[str]] = {}
-        for name, words in sorted((*found, *self.stored), key=lambda each: -SEVERITIES.index(KINDS[each[0]].severity)):
-            evidence.setdefault(name, []).append(words)
-        for name, all_words in evidence.items():
-            kind, waived = KINDS[name], self.policy.reason_to_waive(name, place.host, place.port, place.address)
-            about = {"severity": kind.severity, "evidence": "; ".join(all_words), "why": kind.why, "fix": kind.fix}
-            visit.keep(Finding(**status_of(failure), finding=name, waived=waived, **about))
-        if not evidence:
-            visit.keep(Finding())
+        software = Software(self.server, "named by --server") if self.server else examined.software
+        examined = replace(examined, found=(*examined.found, *self.stored), software=software)
+        for row in rows_of(examined, self.policy, Listener(place.host, place.port, place.address)):
+            visit.keep(row)
 
     async def _is_checked_in_other_family(self, visit: Visit) -> bool:
         """Whether the name has an address in the other family, which we must have a route to if this family has one
@@ -105,7 +111,7 @@ class _Auditing:
             return Tls12(supported=False, session_id_resumed=False, ticket_resumed=False) if hung_up(old) else old
         return old
 
-    async def _examine(self, visit: Visit) -> list[Found]:
+    async def _examine(self, visit: Visit) -> Examined:
         if visit.failure:
             raise visit.failure
         new = await tls13(visit, self)
@@ -119,17 +125,18 @@ class _Auditing:
         found = [] if is_silent else [each async for each in asking]
         over_quic, (speaks_dtls, of_dtls) = await shortcuts_of(visit, self.tries), await advice.dtls_findings(visit)
         # A server with nothing but broken suites completes no handshake of ours.
-        speaks_tls = new.supported or old.supported or any(name != "inconclusive" for name, _ in found)
+        speaks_tls = new.supported or old.supported or any(words and name != "inconclusive" for name, words in found)
         if not (speaks_tls or over_quic.supported or speaks_dtls):
             raise ended if new.supported is None else Failure(old.status, old.detail or "")
         rtts_ms = [1000 * connection.tcp_s for connection in visit.connections if connection.tcp_s]
         fast_open = Tfo() if is_silent else await tfo(visit, self)
         scanned = shortcuts.Scanned(fast_open, old, new, over_quic, min(rtts_ms, default=None))
+        software = recognise(visit.history)  # before other addresses have answered
         found += await shortcuts.behind_one_address(visit, scanned, self.tries)
         if scanned.resumes_by and not self.pinned:
             found += await shortcuts.across_addresses(visit, scanned.resumes_by, self.tries)
         found += [*of_dtls, *invalid_certificates(visit), *shortcuts.given_away(scanned, self.policy.max_hint)]
-        return [*found, *shortcuts.left_unused(scanned)]
+        return Examined([*found, *shortcuts.left_unused(scanned), *shortcuts.answered(scanned)], scanned, software)
 
 
 async def _why_no_route(visit: Visit, address: str) -> str | None:
@@ -180,4 +187,6 @@ class Audit(HostStudy[AuditOptions]):
         target = due.target
         stored = tuple(from_studies(state.store, target, self.policy))
         both_families = self.options.ip == "both" and not target.address
-        return _Auditing(self.policy, self.options.tries, bool(target.address), both_families, stored)
+        return _Auditing(
+            self.policy, self.options.tries, self.options.server, bool(target.address), both_families, stored
+        )

@@ -10,7 +10,7 @@ from zerortt.wire.tls.codes import DTLS12, TLS10, TLS12, Content, Extension, Mes
 from zerortt.wire.tls.groups import Group
 from zerortt.wire.tls.records import TlsPeer, pull_alert, push_record
 from zerortt.wire.tls.signatures import SCHEMES
-from zerortt.wire.tls.suites12 import EVERY_SUITE, FINITE_FIELD
+from zerortt.wire.tls.suites12 import EVERY_SUITE, FINITE_FIELD, NAMES
 
 _DEFLATE, _HELLO_VERIFY_REQUEST, _DTLS_HEADER_BYTES = 1, 3, 13
 
@@ -61,7 +61,8 @@ class Offer12(TlsPeer):
         if not self.choice:
             hello = messages.pull_server_hello(message, may_compress=True)
             if hello.suite not in self._suites:
-                raise WireError(f"the server chose cipher suite {hello.suite:#06x}, which was not offered")
+                name = NAMES.get(hello.suite, f"{hello.suite:#06x}")
+                raise WireError(f"the server chose cipher suite {name}, which was not offered")
             self.choice = Choice(hello.legacy_version, hello.suite, hello.compresses, frozenset(hello.extensions))
         elif message[0] == Message.SERVER_KEY_EXCHANGE and self.choice.suite in FINITE_FIELD:
             self.choice.dh_bits = int.from_bytes(Reader(message[4:]).vector(2)).bit_length()
