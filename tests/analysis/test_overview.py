@@ -205,3 +205,8 @@ def test_a_later_scan_that_is_not_over_is_named(db):
 def test_a_missing_file_of_operators_is_named(db):
     store_run(db, {1: YES})
     assert "absent.toml" in zerortt("report", "--db", db, "--operators", "absent.toml", status=2).stderr
+
+
+def test_one_host_in_many_does_not_read_as_none(db):
+    store_run(db, {rank: [Tls13(supported=rank == 1)] for rank in range(1, 2501)})
+    assert "<b>0.04%</b>" in api.report(db, only="overview").read_text()

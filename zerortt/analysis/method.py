@@ -1,4 +1,4 @@
-"""A paragraph on how a run was made, for a paper or an ethics board. Each sentence follows from what the run stored."""
+"""How a run was made, in prose for a paper or an ethics board. Each sentence follows from what the run stored."""
 
 from collections.abc import Iterable, Iterator
 
@@ -40,16 +40,14 @@ def has_method(run: Run) -> bool:
 def method_of(reader: FrameReader, run: Run) -> str:
     """Describe a scan, or another study of hosts. What an older run did not record is left out."""
     sent = runfacts.traffic(reader.store, run.run)
-    sentences = [
-        *_when_and_where(reader, run, sent),
-        *_targets(reader, run),
-        *_what_was_sent(reader, run, sent),
-        *_rule_for_no(run),
-        *_limits(run),
-        *_rounds(reader, run),
-        *_caveats(reader, run),
-    ]
-    return printable(" ".join(f"{sentence.removesuffix('.')}." for sentence in sentences))
+    paragraphs = (
+        (*_when_and_where(reader, run, sent), *_targets(reader, run), *_rounds(reader, run)),
+        (*_what_was_sent(reader, run, sent), *_limits(run)),
+        tuple(_rule_for_no(run)),
+        tuple(_caveats(reader, run)),
+    )
+    texts = (" ".join(f"{sentence.removesuffix('.')}." for sentence in each) for each in paragraphs if each)
+    return "\n\n".join(map(printable, texts))
 
 
 def dates_of(first: float, last: float) -> str:

@@ -1,5 +1,6 @@
 """The report's page: the user's results first, and what has no data of theirs last."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 from zerortt.analysis.artifacts import ARTIFACTS, QUESTIONS
@@ -37,7 +38,14 @@ def page_of(exhibits: Mapping[str, Exhibit], overview: Overview | None, runs: Se
             missing=by_question([name for name in exhibits if name not in drawn]),
             artifacts=ARTIFACTS,
             runs=[by_number[number] for number in sorted(by_number)],
+            decimals=_decimals,
             forms=FORMS,
             version=__version__,
         )
     )
+
+
+def _decimals(share_pct: float) -> int:
+    """Return how many decimals a share needs, so that a few hosts in a million do not read as none, or as all."""
+    rest = min(share_pct, 100 - share_pct)
+    return max(1, -math.floor(math.log10(rest))) if rest else 1
