@@ -15,15 +15,16 @@ from zerortt.store.tables import Run
 _MOST_KEPT = 100_000  # targets, up to which a round stays in memory for the next pair
 
 
-def change_counts(store: StoreReader, run: Run) -> pd.DataFrame:
+def change_counts(store: StoreReader, run: Run, latest: int | None = None) -> pd.DataFrame:
     """Count what `zerortt diff` prints for each pair of consecutive finished rounds, with a row for each verdict.
 
     `round` is the later of the two. The counts are of targets, so a host counts in each family. `entered` and `left`
     are the same in all rows of a round. An untrustworthy round is passed over, so that its neighbours are compared, and
-    a pair across a change of `--tries` is left out.
+    a pair across a change of `--tries` is left out. `latest` limits the count to that many of the last pairs.
     """
     verdicts, rows = verdicts_of(store, run), []
     sides = [side for side in finished_rounds(store, run) if side.record and side.record.trustworthy is not False]
+    sides = sides[-latest - 1 :] if latest else sides
     names = [(each.table.name, name) for each in verdicts for name in _names(store, run, each)] if sides[1:] else []
     kept: dict[int, Iterable[Seen]] = {}
     for before, after in pairwise(sides if verdicts else ()):

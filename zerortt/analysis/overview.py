@@ -18,6 +18,7 @@ from zerortt.store.studytables import Round
 from zerortt.store.tables import Run
 
 OVERVIEW = "overview"
+_MOST_COMPARED = 300_000  # targets times rounds, so that a long campaign's report takes no longer with each round
 _FILES = ("headline.csv", "funnel.csv", "changes.csv", "method.txt")
 
 
@@ -84,7 +85,7 @@ def _summary(reader: FrameReader, run: Run) -> ScanSummary:
     store, options = reader.store, reader.options
     number = summaries.reported_round(store, run)
     place = "Lab servers" if run.lab else None if reader.derived(is_internet, run) else "No public address"
-    changes = change_counts(store, run)
+    changes = change_counts(store, run, max(1, _MOST_COMPARED // max(run.targets, 1)))
     last = max(changes["round"], default=0)
     compared = (side.record for side in sides.finished_rounds(store, run) if side.record)
     return ScanSummary(
