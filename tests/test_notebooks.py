@@ -42,6 +42,8 @@ def test_make_figures_rebuilds_what_the_demo_drew(demo, tmp_path):
         f"VENV={sys.prefix}",
     ]
     subprocess.run(["make", "-o", "install", "figures", *settings], cwd=ROOT, check=True, capture_output=True)
-    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {
-        path.name: path.read_bytes() for path in (demo / "report").iterdir()
-    }
+    rebuilt, drawn = (
+        {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+        for folder in (tmp_path, demo / "report")
+    )
+    assert rebuilt == drawn
