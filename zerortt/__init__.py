@@ -42,6 +42,7 @@ if TYPE_CHECKING:
         scan,
         shares,
         sharing,
+        status,
         synthetic_visits,
     )
     from zerortt.engine.visit import Visit
@@ -94,6 +95,7 @@ __all__ = [
     "simulate_tfo",
     "simulate_tokens",
     "simulate_tracking",
+    "status",
     "synthetic_visits",
 ]
 

@@ -1,7 +1,9 @@
 """The Python API: each command as a function."""
 
 import logging
+import os
 from collections.abc import Iterable
+from dataclasses import astuple
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -13,21 +15,24 @@ from zerortt.analysis import shares as counting
 from zerortt.analysis.exhibit import Exhibit
 from zerortt.analysis.operators import Attribution
 from zerortt.analysis.report import artifact_named, check_report_options, exhibit_of, write_report
-from zerortt.analysis.results import FrameReader, ReportOptions, Results, frame_of, resolve_db
+from zerortt.analysis.results import FrameReader, ReportOptions, Results, frame_of
 from zerortt.atlas import commands
 from zerortt.browsers.run import run_browser_tests
 from zerortt.bundles.writing import write_bundle
+from zerortt.engine import problems
 from zerortt.engine.run import Request, start_or_resume
 from zerortt.engine.runrecord import Result
+from zerortt.engine.status import RunStatus, statuses
 from zerortt.errors import InputError
 from zerortt.ingest import atlas, captures, httparchive, pages, synthetic, visits
 from zerortt.options.base import WorkOptions
-from zerortt.options.values import split_words
+from zerortt.options.values import as_tuple, split_words
 from zerortt.readers.visitcolumns import TraceOptions
 from zerortt.scanners.studies import STUDIES
 from zerortt.store import merging
 from zerortt.store.connection import check_sqlite
 from zerortt.store.reader import DEFAULT_DB, StoreReader
+from zerortt.store.schema import columns_of
 from zerortt.testbed.run import run_experiment
 
 File = str | PathLike[str]
@@ -36,12 +41,29 @@ Lists = File | Iterable[File] | None
 _log = logging.getLogger(__name__)
 
 
-def load(db: File = DEFAULT_DB, *, run: int | str | None = None) -> Results:
+def load(db: File = DEFAULT_DB, *, run: int | str | Iterable[int | str] | None = None) -> Results:
     """The tables of a database as DataFrames: `load().tls13`. It may be read while a scan is running.
 
-    Without `run`, a number or a name, each table comes from the latest complete run that filled it.
+    Without `run`, a number or a name, each table comes from the latest complete run that filled it. With
+    several, as in `run=[1, 2]`, a table has the rows of those that filled it, and a warning names the others.
     """
     return Results(db, run)
+
+
+def status(
+    db: File = DEFAULT_DB,
+    *,
+    check: bool = False,
+    within: str | float = problems.WITHIN,
+    grace: str | float | None = None,
+    ignore: int | str | Iterable[int | str] = (),
+) -> pd.DataFrame:
+    """Return a row for each run. With `check`, return a row for each problem of a campaign, and none if all is well."""
+    if check:
+        found = problems.problems_of(_path(db), within=within, grace=grace, ignore=list(map(str, as_tuple(ignore))))
+        return frame_of(columns_of(problems.Problem), map(astuple, found))
+    with StoreReader(_path(db)) as store:
+        return frame_of(columns_of(RunStatus), map(astuple, statuses(store)))
 
 
 def scan(lists: Lists = None, *, db: File = DEFAULT_DB, resume: bool = False, **options: Any) -> Results:
@@ -308,7 +330,7 @@ def _several(given: Lists) -> list[str | Path]:
 
 
 def _path(file: File) -> Path:
-    return resolve_db(file, None)[0]
+    return Path(os.path.expanduser(file))  # noqa: PTH111
 
 
 def _report_options(

@@ -2,7 +2,9 @@
 
 import math
 import re
+from collections.abc import Sequence
 from datetime import UTC, datetime
+from itertools import groupby
 
 from zerortt.errors import InputError
 
@@ -40,3 +42,10 @@ def format_time(epoch_s: float) -> str:
 def counted(count: int, noun: str) -> str:
     """Format a count with its noun, as in `1 target` and `1,000 targets`."""
     return f"{count:,} {noun}" + "s" * (count != 1)
+
+
+def rounds_in_words(numbers: Sequence[int]) -> str:
+    """Format ascending round numbers, as in `round 2` and `rounds 2, 3, 7 to 30`."""
+    series = [[number for _, number in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])]
+    words = (f"{each[0]} to {each[-1]}" if each[2:] else ", ".join(map(str, each)) for each in series)
+    return f"round{'s' * (len(numbers) > 1)} {', '.join(words)}"

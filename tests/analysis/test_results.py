@@ -5,6 +5,8 @@ import pytest
 import zerortt
 from tests.support.databases import store_run
 from zerortt.errors import InputError
+from zerortt.scanners.probes.tfo import Tfo
+from zerortt.scanners.probes.tls13 import Tls13
 from zerortt.store.schema import PackedRow, Place, Row, columns_of, plugin_table
 from zerortt.store.writer import StoreWriter
 
@@ -35,3 +37,19 @@ def test_a_plugins_table_is_read_and_listed_like_any_other(results):
 
 def test_the_report_passes_over_a_plugins_table(results, tmp_path):
     assert "Nothing to show" in zerortt.report(results, out=tmp_path).read_text()
+
+
+def test_several_runs_give_the_rows_of_those_that_filled_a_table(db, caplog):
+    store_run(db, {1: [Tls13(resumed=True)]}, name="first")
+    store_run(db, {1: [Tls13(resumed=False), Tfo(supported=True)]})
+    store_run(db, {1: [Tls13()]})
+    both = zerortt.load(db, run=[2, "first", 1])
+    assert both.tls13[["run", "resumed"]].to_numpy().tolist() == [[2, False], [1, True]]
+    assert (list(both.runs["run"]), list(zerortt.load(both).tls13["run"]), caplog.messages) == ([2, 1], [2, 1], [])
+    assert (list(both.tfo["run"]), caplog.messages) == ([2], ["run 1 lacks the table tfo"])
+    assert both.quic.empty
+    assert zerortt.load(db, run=[3]).run == 3
+    with pytest.raises(InputError, match="takes one run"):
+        zerortt.report(both)
+    with pytest.raises(InputError, match="empty"):
+        zerortt.load(db, run=[])

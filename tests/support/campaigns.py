@@ -1,6 +1,8 @@
 """Campaign files, and ticks under another date."""
 
 import json
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 from tests.support.isolation import need_namespace, need_program, unavailable
@@ -42,3 +44,16 @@ def run_ticks(path, lab, *dates):
     for boot, offset, status in dates:
         (clock := path.with_name("clock")).write_text(offset)
         zerortt("run", path, lab=lab, prefix=wrong_date(clock, boot), status=status)
+
+
+def let_pass(db, seconds):
+    """Move a database's schedule and connections into the past, as if that much time had gone by without a tick."""
+    times = {
+        "runs": ("started", "finished", "rule_changed"),
+        "hosts": ("due", "lapsed_due", "lapsed_at"),
+        "rounds": ("due", "started", "finished"),
+        "attempts": ("time",),
+    }
+    with closing(sqlite3.connect(db)) as connection, connection:
+        for table, columns in times.items():
+            connection.execute(f"UPDATE {table} SET " + ", ".join(f"{c} = {c} - ?1" for c in columns), (seconds,))

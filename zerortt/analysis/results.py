@@ -1,16 +1,17 @@
 """Stored tables as DataFrames."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
-from itertools import islice
+from itertools import chain, islice
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import pandas as pd
 
+from zerortt.errors import InputError
 from zerortt.readers.prefixes import Prefixes
 from zerortt.store import summaries
 from zerortt.store.reader import StoreReader
@@ -28,14 +29,23 @@ class Results:
     """The tables of a database, each an attribute that is read anew on every access.
 
     Verdicts are nullable booleans, and bytes are hex. A function that reads a database also takes a `Results`, and then
-    uses its run.
+    uses its run. With several runs, a table has the rows of each that filled it, in the order in which they were named.
     """
 
-    def __init__(self, db: str | PathLike[str], run: int | str | None = None) -> None:
-        path, run = resolve_db(db, run)
+    def __init__(self, db: str | PathLike[str], run: int | str | Iterable[int | str] | None = None) -> None:
+        path = Path(os.path.expanduser(db))  # noqa: PTH111
         self.db = path.absolute()
+        inherited = db._chosen if isinstance(db, Results) else ()
+        choices = inherited if run is None else _choices(run)
         with StoreReader(path) as store:
-            self.run: int | None = None if run is None else store.run_named(run).run
+            self._chosen: tuple[int, ...] = tuple(dict.fromkeys(store.run_named(each).run for each in choices))
+
+    @property
+    def run(self) -> int | None:
+        """The one run that was chosen, if any."""
+        if self._chosen[1:]:
+            raise InputError(f"this takes one run, not runs {', '.join(map(str, self._chosen))}: choose with run=")
+        return self._chosen[0] if self._chosen else None
 
     def __fspath__(self) -> str:
         return str(self.db)
@@ -56,13 +66,25 @@ class Results:
     def __getitem__(self, table: str) -> pd.DataFrame:
         with StoreReader(self.db) as store:
             declared = store.table(table)
-            return frame_of(declared.columns, store.default_rows(declared, self.run))
+            if not self._chosen[1:]:
+                return frame_of(declared.columns, store.default_rows(declared, self.run))
+            rows = chain.from_iterable(store.default_rows(declared, run) for run in self._chosen)
+            frame = frame_of(declared.columns, rows)
+        # Runs share their certificates.
+        return frame if "run" in frame else frame.drop_duplicates(list(declared.key) or None, ignore_index=True)
 
     def __dir__(self) -> list[str]:
-        return [*self, "db", "run"]
+        return [*self, "db", *["run"] * (len(self._chosen) < 2)]
 
     def __repr__(self) -> str:
-        return f"<zerortt results in {self.db.name}{f', run {self.run}' if self.run else ''}: {', '.join(self)}>"
+        runs = "".join(f", run {run}" for run in self._chosen)
+        return f"<zerortt results in {self.db.name}{runs}: {', '.join(self)}>"
+
+
+def _choices(run: int | str | Iterable[int | str]) -> list[int | str]:
+    if not (choices := list(run) if isinstance(run, Iterable) and not isinstance(run, str) else [run]):
+        raise InputError("the list of runs is empty: name one, or leave run= out")
+    return choices
 
 
 def resolve_db(db: str | PathLike[str], run: int | str | None) -> tuple[Path, int | str | None]:

@@ -94,7 +94,7 @@ def print_result(db: Path, result: "Result", form: Format | None, *, rows_by_def
     with StoreReader(db) as store:
         if form or (rows_by_default and result.run.targets <= FEW_TARGETS):
             print_verdicts(store, result.run, form or Format.TABLE)
-        print_summary(store, result.run)
+        print_summary(store, result.run, result.rounds if result.run.campaign else None)
     exit_if_in_doubt(result.doubts)
 
 

@@ -22,6 +22,7 @@ from zerortt.net import runclock
 from zerortt.net.loop import run_blocking
 from zerortt.options.base import PeriodicOptions
 from zerortt.store.locks import claim
+from zerortt.store.studytables import Round
 from zerortt.store.tables import Run
 from zerortt.store.vault import Vault
 from zerortt.store.writer import StoreWriter
@@ -94,6 +95,7 @@ def run_study(request: Request, run: Run | None, progress: Progress) -> runrecor
         doubts = datejumps.set_clock(state, study)
         awake_since = run.started if is_new else runclock.now()
         study.check_credentials(state)
+        earlier = _steps_by_round(state)
         refresh = (lambda: _refresh(request, study, state)) if request.refresh else None
         scheduler = Scheduler(
             state,
@@ -113,7 +115,14 @@ def run_study(request: Request, run: Run | None, progress: Progress) -> runrecor
         if over:
             datejumps.drop_credentials(store, run)
         state = replace(state, run=store.run_named(run.run))
-        return runrecord.finish_tick(state, study, judged, doubts, since=awake_since, over=over)
+        result = runrecord.finish_tick(state, study, judged, doubts, since=awake_since, over=over)
+        own = tuple(number for number, steps in _steps_by_round(state).items() if steps != earlier.get(number))
+        # What follows the last round belongs to it.
+        return replace(result, rounds=own or (run.rounds,) * over)
+
+
+def _steps_by_round(state: RunState) -> dict[int, int]:
+    return {each.round: each.done + each.missed for each in state.store.records(Round, state.run.run)}
 
 
 @contextmanager

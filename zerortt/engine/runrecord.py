@@ -36,10 +36,11 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True, slots=True)
 class Result:
-    """A run after a tick, with the reasons not to trust it."""
+    """A run after a tick, with the reasons not to trust it, and the `rounds` that it worked on or found missed."""
 
     run: Run
     doubts: tuple[str, ...] = ()
+    rounds: tuple[int, ...] = ()
 
 
 def to_continue(db: Path, study: type[AnyStudy], lists: Sequence[str | Path], given: Mapping[str, Any]) -> Run | None:

@@ -13,6 +13,7 @@ from zerortt.store.reader import StoreReader
 from zerortt.store.schema import Time
 from zerortt.store.studytables import Round
 from zerortt.store.tables import Run
+from zerortt.store.vantages import vantages_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +30,7 @@ class RunStatus:
     untrustworthy: Doc[int, "Rounds during which the control hosts failed, or the date was wrong."]
     due: Doc[int, "Targets that are due now."]
     next_due: Doc[Time | None, "When the next one is, or was."]
+    vantage: Doc[str | None, "Where it was seen from, without the names of a cluster's workers."]
 
 
 def statuses(store: StoreReader) -> Iterator[RunStatus]:
@@ -48,6 +50,7 @@ def statuses(store: StoreReader) -> Iterator[RunStatus]:
             untrustworthy=sum(each.trustworthy is False for each in rounds),
             due=due,
             next_due=None if next_due is None else Time(next_due),
+            vantage=",".join(vantages_of(store, run)) or None,
         )
 
 

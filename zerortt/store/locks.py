@@ -5,7 +5,7 @@ import hashlib
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from zerortt.errors import InputError
@@ -34,6 +34,7 @@ def claim(db: Path, what: str) -> Iterator[None]:
                 time.sleep(0.02)
                 continue
             if os.fstat(file.fileno()).st_nlink:  # else its last holder has removed it meanwhile
+                os.utime(file.fileno())  # A killed process may have left the file.
                 try:
                     yield
                 finally:
@@ -48,3 +49,10 @@ def is_claimed(db: Path, what: str) -> bool:
     except OSError as error:
         return isinstance(error, BlockingIOError)
     return False
+
+
+def claimed_since(db: Path, what: str) -> float | None:
+    """Return when the process that holds a lock took it, or None if none does."""
+    with suppress(OSError):
+        return _path(db, what).stat().st_mtime if is_claimed(db, what) else None
+    return None

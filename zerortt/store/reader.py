@@ -171,7 +171,8 @@ class StoreReader:
     def has_rows(self, table: str, run: int) -> bool:
         return bool(self.fetch(f"SELECT 1 FROM {table} WHERE run = ? LIMIT 1", run))
 
-    def status_counts(self, table: str, run: int) -> dict[str, int]:
-        """Count a run's rows by status, the commonest first."""
-        query = f"SELECT status, count(*) FROM {table} WHERE run = ? GROUP BY 1 ORDER BY 2 DESC, 1"
+    def status_counts(self, table: str, run: int, rounds: Sequence[int] = ()) -> dict[str, int]:
+        """Count a run's rows by status, the commonest first: those of some rounds, or all."""
+        of_rounds = f" AND round IN ({', '.join(f'{number:d}' for number in rounds)})" * bool(rounds)
+        query = f"SELECT status, count(*) FROM {table} WHERE run = ?{of_rounds} GROUP BY 1 ORDER BY 2 DESC, 1"
         return dict(self.fetch(query, run))

@@ -1,0 +1,91 @@
+"""What the check of a campaign reads: when it last worked, who answered in each round, and how fast it grows."""
+
+from typing import NamedTuple
+
+from zerortt.model import Status
+from zerortt.store.reader import StoreReader
+from zerortt.store.schema import Table
+from zerortt.store.studytables import Round
+from zerortt.store.tables import Run
+
+_OF_VISITS = ("presentations", "traits", "findings")
+_LATEST_ATTEMPTS = 20_000
+
+
+class Answers(NamedTuple):
+    """How one table's rows of one round ended."""
+
+    visited: int  # targets
+    answered: int  # targets with a row that is ok
+    rows: int
+    our_failures: int  # rows
+
+
+def last_work(store: StoreReader, run: Run) -> float:
+    """Return when the run last ended a step or made a connection, or else when it began."""
+    query = (
+        "SELECT max(finished) FROM rounds WHERE run = ?1 UNION ALL"
+        " SELECT time FROM attempts WHERE rowid = (SELECT max(rowid) FROM attempts WHERE run = ?1)"
+    )
+    return float(max(filter(None, (run.started, *store.fetch_column(query, run.run)))))
+
+
+def tables_of_visits(store: StoreReader, run: Run) -> list[Table]:
+    """Return the run's tables that get a row at each visit to a target."""
+    known = store.tables
+    tables = (known[name] for name in run.tables if name in known)
+    return [table for table in tables if table.placed and ("round" in table.key or table.name in _OF_VISITS)]
+
+
+def answers_by_round(store: StoreReader, run: Run, first_round: int) -> dict[str, dict[int, Answers]]:
+    """Count the answers in each table and each round from that one on.
+
+    TFO is left out beside other shortcuts if it never worked, since not every machine can probe it.
+    """
+    found, tables = {}, tables_of_visits(store, run)
+    for table in tables:
+        rows, has_mechanisms = f"FROM {table.name} WHERE run = ?1 AND round >= ?2", "mechanism" in table.positions
+        is_tfo = "mechanism = 'tfo'" if has_mechanisms and len(run.options.get("mechanisms", ())) > 1 else None
+        is_tfo = "1" if table.name == "tfo" and len(tables) > 1 else is_tfo
+        if is_tfo and not store.fetch(f"SELECT 1 {rows} AND {is_tfo} AND status = 'ok' LIMIT 1", run.run, 1):
+            rows += f" AND NOT {is_tfo}"
+        query = (
+            f"SELECT round, count(DISTINCT target), count(DISTINCT iif(status = '{Status.OK}', target, NULL)),"
+            f" count(*), sum(status = '{Status.LOCAL_ERROR}') {rows} GROUP BY round"
+        )
+        found[table.name] = {number: Answers(*rest) for number, *rest in store.fetch(query, run.run, first_round)}
+    return found
+
+
+def bytes_to_come(store: StoreReader, run: Run, *, rounds_are_alike: bool) -> float:
+    """Estimate by how much the rest of a run will grow the database, from its growth so far and the steps left.
+
+    Unless `rounds_are_alike`, the first round says nothing about the others, and those go by their connections.
+    """
+    rounds = list(store.records(Round, run.run))
+    if not (worked := [each for each in rounds if each.done]):
+        return 0
+    is_uniform = rounds_are_alike or worked[-1].round == 1
+    query = "SELECT total(max(? - round + 1, 0)) FROM hosts WHERE run = ? AND NOT done"
+    steps = store.fetch_int(query, run.rounds if rounds_are_alike or not is_uniform else 1, run.run)
+    if rounds_are_alike:  # A name's further addresses are not due until it has been resolved again.
+        steps = max(steps, max(each.done for each in worked[-2:]) * (run.rounds - rounds[-1].round))
+    if is_uniform:
+        return steps * _bytes_so_far(store, run) / sum(each.done for each in worked)
+    latest = "SELECT target, round FROM attempts WHERE run = ? ORDER BY rowid DESC LIMIT ?"
+    query = f"SELECT avg(n) FROM (SELECT count(*) AS n FROM ({latest}) WHERE round > 1 GROUP BY target, round)"
+    [(per_step,)] = store.fetch(query, run.run, _LATEST_ATTEMPTS)
+    attempts = store.fetch_int("SELECT count(*) FROM attempts WHERE run = ?", run.run)
+    return float(steps * per_step * _bytes_so_far(store, run) / attempts) if per_step else 0
+
+
+def _bytes_so_far(store: StoreReader, run: Run) -> float:
+    """Return the run's share of the file, without its list. Every table and index takes a page even while empty."""
+    pages = "page_count - freelist_count - (SELECT count(*) FROM sqlite_master)"
+    query = f"SELECT max({pages}, 0) * page_size FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
+    own = everyone = 0
+    for table in store.stored_tables:
+        everyone += store.fetch_int(f"SELECT count(*) FROM {table.name}")
+        if table.placed and table.name in run.tables:
+            own += store.fetch_int(f"SELECT count(*) FROM {table.name} WHERE run = ?", run.run)
+    return store.fetch_int(query) * own / everyone
