@@ -14,6 +14,7 @@ from zerortt.analysis import differences
 from zerortt.analysis import shares as counting
 from zerortt.analysis.exhibit import Exhibit
 from zerortt.analysis.operators import Attribution
+from zerortt.analysis.paper import write_paper
 from zerortt.analysis.report import artifact_named, check_report_options, exhibit_of, write_report
 from zerortt.analysis.results import FrameReader, ReportOptions, Results, frame_of
 from zerortt.atlas import commands
@@ -240,10 +241,14 @@ def report(
     operators: Lists = None,
     prefixes: Lists = None,
     site: str | None = None,
+    paper: bool = False,
 ) -> Path:
-    """Write the report into the folder `out`, by default `report` beside the database, and return its page."""
+    """Write the report into the folder `out`, by default `report` beside the database, and return its page.
+
+    With `paper`, write figures and tables for a paper, by default into `report-paper`, and return their LaTeX preview.
+    """
     report_options = _report_options(prefixes, compare, site, operators)
-    return write_report(
+    return (write_paper if paper else write_report)(
         Results(db, run), None if out is None else _path(out), list(map(str, _several(only))), report_options
     )
 

@@ -29,6 +29,7 @@ class Exhibit:
     table: pd.DataFrame
     data: pd.DataFrame
     published: pd.DataFrame
+    caveats: str = ""  # what follows the origin in the table's caption
 
     @cached_property
     def _png(self) -> bytes:

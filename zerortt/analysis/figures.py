@@ -13,6 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
+from zerortt.analysis.published import is_published
 from zerortt.store.formats import printable
 from zerortt.units import format_duration
 
@@ -47,22 +48,33 @@ STYLE: Any = {
 }
 
 
-def make_figure(draw: Draw, origin: str, height: float) -> Figure:
-    """Draw a figure with its data's origin inside the picture, so that no copy loses it."""
+class _FigureWithoutOverlay(Figure):
+    """A figure that leaves out the published values."""
+
+
+def has_overlay(axes: Axes) -> bool:
+    """Whether published values are drawn. If not, they must not shape the legend or an axis either."""
+    return not isinstance(axes.figure, _FigureWithoutOverlay)
+
+
+def make_figure(draw: Draw, footer: str, height: float, *, overlay: bool = True) -> Figure:
+    """Draw a figure. The footer, such as its data's origin, is inside the picture, so that no copy loses it."""
     with _styled():
-        figure = Figure(figsize=(3.5, height), layout="constrained")
+        figure = (Figure if overlay else _FigureWithoutOverlay)(figsize=(3.5, height), layout="constrained")
         axes = figure.add_subplot()
         draw(axes)
         if axes.get_legend_handles_labels()[0]:
             figure.legend(loc="outside upper center", ncols=2, columnspacing=1, handlelength=2.2)
-        figure.supxlabel(textwrap.fill(printable(origin), 72), fontsize=5.8, color=PUBLISHED)
+        if footer:
+            figure.supxlabel(textwrap.fill(printable(footer), 72), fontsize=5.8, color=PUBLISHED)
     return figure
 
 
-def rendered(figure: Figure, form: str) -> bytes:
-    """Return the figure as `png` or `pdf`. The same data gives the same bytes."""
+def rendered(figure: Figure, form: str, title: str | None = None) -> bytes:
+    """Return the figure as `png` or `pdf`, with `title` in the file's metadata. The same data gives the same bytes."""
+    metadata = {"Software" if form == "png" else "CreationDate": None, "Title": title}
     with _styled(), io.BytesIO() as file:
-        figure.savefig(file, format=form, metadata={"Software" if form == "png" else "CreationDate": None})
+        figure.savefig(file, format=form, metadata=metadata)
         return file.getvalue()
 
 
@@ -95,8 +107,9 @@ def plot_cdf(axes: Axes, curves: pd.DataFrame, x: str, left: float, right: float
 
 
 def plot_published(axes: Axes, points: Iterable[tuple[float, float]], label: str, marker: str = "o") -> None:
-    xs, ys = zip(*points, strict=True)
-    axes.plot(xs, ys, marker, markerfacecolor="white", color=PUBLISHED, label=label, clip_on=False, zorder=4)
+    if has_overlay(axes):
+        xs, ys = zip(*points, strict=True)
+        axes.plot(xs, ys, marker, markerfacecolor="white", color=PUBLISHED, label=label, clip_on=False, zorder=4)
 
 
 def time_axis(axes: Axes, left_s: float, right_s: float, *, vertical: bool = False) -> None:
@@ -145,11 +158,14 @@ def bar_chart(
     xlim: tuple[float, float] | None = None,
 ) -> Draw:
     """Return a chart with a group of bars for each row. `series` maps columns to labels; published values are grey."""
-    height, values = 0.8 / len(series), table[list(series)].astype(float)
 
     def draw(axes: Axes) -> None:
-        for index, (column, label) in enumerate(series.items()):
-            colour = "#d0d0d0" if column.startswith("published") else COLOURS[index]
+        drawn = {column: label for column, label in series.items() if has_overlay(axes) or not is_published(column)}
+        if len(drawn) == 1 < len(series):  # The label only told this series from the published one.
+            drawn = dict.fromkeys(drawn, "")
+        height, values = 0.8 / len(drawn), table[list(drawn)].astype(float)
+        for index, (column, label) in enumerate(drawn.items()):
+            colour = "#d0d0d0" if is_published(column) else COLOURS[index]
             places = [row + (index + 0.5) * height - 0.4 for row in range(len(table))]
             style: dict[str, Any] = {"color": colour, "edgecolor": "black", "linewidth": 0.4, "hatch": HATCHES[index]}
             bars = axes.barh(places, values[column].fillna(0), height, label=label, **style)
@@ -158,8 +174,9 @@ def bar_chart(
         axes.set_yticks(range(len(table)), list(table[category]))
         axes.invert_yaxis()
         axes.grid(axis="y", visible=False)
-        in_percent = all(column.endswith("_pct") for column in series)
-        right = 110 if in_percent else 1.15 * (values.fillna(0).to_numpy().max() or 1)
+        in_percent = all(column.endswith("_pct") for column in drawn)
+        largest = values.fillna(0).to_numpy().max()
+        right = 110 if in_percent and largest <= 100 else 1.15 * (largest or 1)
         axes.set(xlabel=xlabel, xlim=xlim or (0, right))
 
     return draw

@@ -56,7 +56,7 @@ def describe_origin(reader: FrameReader, run: Run, *others: Run, of_all_rounds: 
     flawed = {
         "not of the Internet": sum(not reader.derived(is_internet, other) for other in others),
         "INCOMPLETE": sum(
-            not is_finished(reader, other, _shown_round(reader, other, of_all_rounds)) for other in others
+            not is_finished(reader, other, shown_round(reader, other, of_all_rounds)) for other in others
         ),
         "UNTRUSTWORTHY": sum(bool(other.doubts) for other in others),
         "with UNTRUSTWORTHY rounds": sum(bool(reader.store.untrustworthy_rounds(other.run)) for other in others),
@@ -85,10 +85,10 @@ def _describe_run(reader: FrameReader, run: Run, *, of_all_rounds: bool) -> str:
         what = "Lab pages, not the Internet," if run.lab else "Imported"
         what += f" from {list_names(run)}"
         return f"{what}; recorded {' to '.join(days) or 'at an unknown time'}; run {run.run}."
-    return _describe_study(reader, run, _shown_round(reader, run, of_all_rounds))
+    return _describe_study(reader, run, shown_round(reader, run, of_all_rounds))
 
 
-def _shown_round(reader: FrameReader, run: Run, of_all_rounds: bool) -> int | None:
+def shown_round(reader: FrameReader, run: Run, of_all_rounds: bool) -> int | None:
     return None if of_all_rounds else summaries.reported_round(reader.store, run)
 
 

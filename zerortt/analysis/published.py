@@ -12,6 +12,11 @@ def _all() -> pd.DataFrame:
     return pd.read_csv(Path(__file__).with_name("published.csv"), dtype=str, keep_default_na=False)
 
 
+def is_published(column: str) -> bool:
+    """Whether a column of an artifact's table holds published values."""
+    return column.startswith("published")
+
+
 def published(artifact: str) -> pd.DataFrame:
     return _all()[_all()["artifact"] == artifact].drop(columns="artifact")
 

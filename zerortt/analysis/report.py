@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from zerortt.analysis import tabular
+from zerortt.analysis import latex, tabular
 from zerortt.analysis.artifacts import ARTIFACTS
-from zerortt.analysis.artifacts.base import Artifact, Content
+from zerortt.analysis.artifacts.base import Artifact, Content, sentences
 from zerortt.analysis.exhibit import Exhibit
 from zerortt.analysis.figures import make_figure, rendered
 from zerortt.analysis.hostsearch import write_host_search
@@ -35,17 +35,19 @@ def exhibit_of(reader: FrameReader, artifact: Artifact) -> tuple[Exhibit, tuple[
     """Build an artifact, and return it with the runs that its data came from."""
     theirs = published(artifact.id)
     try:
-        content, runs = _build(reader, artifact)
+        content, runs = build(reader, artifact)
     except NoData as reason:
         notes, empty = f"Nothing to show: {reason}. Collect it with {artifact.command}.", pd.DataFrame()
         return Exhibit(artifact.id, artifact.title, "", notes, None, empty, empty, theirs), ()
     label = describe_origin(reader, *runs, of_all_rounds=content.of_all_rounds) if runs else MODEL
-    figure = make_figure(content.draw, label, content.height)
+    figure = make_figure(content.draw, sentences(label, content.not_drawn), content.height)
     data = content.table if content.data is None else content.data
-    return Exhibit(artifact.id, artifact.title, label, content.notes, figure, content.table, data, theirs), runs
+    notes = sentences(content.notes, content.not_drawn, content.not_tabulated)
+    caveats = sentences(content.caveat, content.not_tabulated)
+    return Exhibit(artifact.id, artifact.title, label, notes, figure, content.table, data, theirs, caveats), runs
 
 
-def _build(reader: FrameReader, artifact: Artifact) -> tuple[Content, tuple[Run, ...]]:
+def build(reader: FrameReader, artifact: Artifact) -> tuple[Content, tuple[Run, ...]]:
     reason = NoData("no run holds the data")
     for run in filter(None, map(reader.run_of, artifact.tables)):
         try:
@@ -79,6 +81,10 @@ def _write_folder(
 ) -> None:
     gc.freeze()  # Embedding a font sets off full collections, which would each scan every figure and module.
     try:
+        if (folder / latex.PREVIEW).exists():
+            raise InputError(
+                f"{folder} holds the files of --paper, which a report would replace. Choose another --out."
+            )
         folder.mkdir(parents=True, exist_ok=True)
         for exhibit in exhibits.values():
             _write_files(exhibit, folder)
@@ -109,4 +115,5 @@ def _write_files(exhibit: Exhibit, folder: Path) -> None:
     png.write_bytes(exhibit._png)
     pdf.write_bytes(rendered(exhibit.figure, "pdf"))
     tabular.write_csv(exhibit.data, exhibit.origin, csv)
-    tabular.write_latex(exhibit.table, f"{exhibit.title}. {exhibit.origin}", exhibit.id, tex)
+    remarks = sentences(exhibit.origin, exhibit.caveats)
+    latex.write(tex, latex.table_floats(exhibit.table, exhibit.id, exhibit.title, remarks, exhibit.notes))

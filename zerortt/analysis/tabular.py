@@ -1,4 +1,4 @@
-"""A frame as readable text, as CSV and as LaTeX, escaped so that no cell becomes a formula or a command."""
+"""A frame as readable text and as CSV, escaped so that no cell becomes a formula."""
 
 from pathlib import Path
 from typing import Any
@@ -6,19 +6,6 @@ from typing import Any
 import pandas as pd
 
 from zerortt.store.formats import printable, spreadsheet_safe
-
-_LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "[": "{[}",
-    "*": "{*}",
-    "\u2264": r"$\leq$",
-    "\u2265": r"$\geq$",
-}
 
 
 def heading(column: str) -> str:
@@ -54,29 +41,3 @@ def _csv_cell(value: Any) -> Any:
     if isinstance(value, str):
         return spreadsheet_safe(value)
     return "" if pd.isna(value) else str(round(value, 4)) if isinstance(value, float) else str(value)
-
-
-def write_latex(table: pd.DataFrame, caption: str, label: str, path: Path) -> None:
-    def line(texts: list[str]) -> str:
-        return " & ".join(map(_latex, texts)) + r" \\"
-
-    alignment = "".join("r" if is_number else "l" for is_number in numeric(table))
-    lines = [
-        r"% Needs \usepackage{booktabs}",
-        r"\begin{table*}",
-        r"\centering\footnotesize",
-        rf"\caption{{{_latex(caption)}}}\label{{{label}}}",
-        rf"\begin{{tabular}}{{{alignment}}}",
-        r"\toprule",
-        line([heading(str(column)) for column in table]),
-        r"\midrule",
-        *map(line, cells(table)),
-        r"\bottomrule",
-        r"\end{tabular}",
-        r"\end{table*}",
-    ]
-    path.write_text("\n".join(lines) + "\n", encoding="utf-8")
-
-
-def _latex(text: str) -> str:
-    return "".join(_LATEX.get(char, char) for char in printable(text))

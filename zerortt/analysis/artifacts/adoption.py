@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from zerortt.analysis.artifacts.base import Content
-from zerortt.analysis.figures import COLOURS, MARKERS, bar_chart
+from zerortt.analysis.figures import COLOURS, MARKERS, bar_chart, has_overlay
 from zerortt.analysis.intervals import percent, with_wilson
 from zerortt.analysis.published import cited_value, published_value
 from zerortt.analysis.results import FrameReader, NoData
@@ -67,6 +67,7 @@ def _by_tier(artifact: str, series: Sequence[_Series], reader: FrameReader, run:
 
 
 def _draw(artifact: str, table: pd.DataFrame, drawn: dict[str, str | None], axes: Axes) -> None:
+    drawn = drawn if has_overlay(axes) else dict.fromkeys(drawn)
     present = set(table["tier"])
     names = [name for name in (*TIERS, ALL) if name in present or (name != ALL and any(drawn.values()))]
     for index, (label, cited) in enumerate(drawn.items()):

@@ -20,7 +20,9 @@ class Content:
     """An artifact's content. `table` is shown and becomes LaTeX; `data`, by default the same, becomes the CSV.
 
     Its origin names the run that it was built from and `other_runs`, or with `from_others_alone` only those. `height`
-    is in inches.
+    is in inches. `caveat` goes into every caption, for numbers that would otherwise pass for measured. `not_drawn` says
+    which rows the figure leaves out, and `selection` which rows of `data` the table has. A paper's table loses the
+    columns named `published…`; where that is not enough, `for_paper` is the content without published values.
     """
 
     table: pd.DataFrame
@@ -31,6 +33,27 @@ class Content:
     height: float = 2.9
     from_others_alone: bool = False
     of_all_rounds: bool = False
+    caveat: str = ""
+    not_drawn: str = ""
+    selection: str = ""
+    for_paper: "Content | None" = None
+
+    @property
+    def not_tabulated(self) -> str:
+        """A sentence that counts the table's rows, if they are only some of those in `data`."""
+        if self.data is None or len(self.data) <= len(self.table) or list(self.data) != list(self.table):
+            return ""
+        which = f": {self.selection}" if self.selection else ""
+        return f"The table has {len(self.table):,} of the CSV file's {len(self.data):,} rows{which}."
+
+
+def first_drawn(most: int, total: int, things: str) -> str:
+    """Return `not_drawn` for a figure that has room for `most` things."""
+    return f"The figure has the first {most:,} of {total:,} {things}." if total > most else ""
+
+
+def sentences(*texts: str) -> str:
+    return " ".join(filter(None, texts))
 
 
 @dataclass(frozen=True, slots=True)

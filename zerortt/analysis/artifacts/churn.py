@@ -3,8 +3,8 @@
 import pandas as pd
 from matplotlib.axes import Axes
 
-from zerortt.analysis.artifacts.base import Content, share_table
-from zerortt.analysis.figures import COLOURS, bar_chart, plot_published
+from zerortt.analysis.artifacts.base import Content, first_drawn, share_table
+from zerortt.analysis.figures import COLOURS, bar_chart, has_overlay, plot_published
 from zerortt.analysis.models.roundtrips import tfo_savings
 from zerortt.analysis.published import cited_value, published_value
 from zerortt.analysis.results import FrameReader, NoData
@@ -46,7 +46,7 @@ def addresses(reader: FrameReader, run: Run) -> Content:
     table = share_table(rows, "addresses", "hosts", "of")
 
     def draw(axes: Axes) -> None:
-        axes.bar(table["addresses"], table["share_pct"], 0.6, color=COLOURS[5], label="This run")
+        axes.bar(table["addresses"], table["share_pct"], 0.6, color=COLOURS[5], label="This run" * has_overlay(axes))
         plot_published(axes, [(1, single)], "Sy 2019, at most")
         axes.set(xlabel="Distinct addresses", ylabel=f"Share of {len(per_host):,} hosts (%)")
         axes.locator_params(axis="x", integer=True, min_n_ticks=1)
@@ -73,7 +73,8 @@ def misses(reader: FrameReader, run: Run) -> Content:
     def draw(axes: Axes) -> None:
         share = table["share_pct"]
         errors = [(share - table["ci_low_pct"]).clip(lower=0), (table["ci_high_pct"] - share).clip(lower=0)]
-        axes.errorbar(table["connection"], share, errors, fmt="o-", color=COLOURS[0], elinewidth=0.7, label="This run")
+        label = "This run" * has_overlay(axes)
+        axes.errorbar(table["connection"], share, errors, fmt="o-", color=COLOURS[0], elinewidth=0.7, label=label)
         plot_published(axes, zip(table["connection"], table["published_pct"], strict=True), "Sy 2019")
         axes.set(xlabel="Connection", ylabel="Hosts at a new address (%)", ylim=(-2, 103))
         axes.locator_params(axis="x", integer=True, min_n_ticks=1)
@@ -108,4 +109,6 @@ def savings(reader: FrameReader, run: Run) -> Content:
         f"A model of a page with one primary host and then {_SECONDARY_HOSTS} in parallel, all with TFO, whose cookies "
         "miss independently at the measured rates. TCP FOP always saves both round trips."
     )
-    return Content(table, draw, f"{model} {notes}")
+    caveat = f"The savings are a model's, for a page of {1 + _SECONDARY_HOSTS} hosts at the measured failure rates."
+    not_drawn = first_drawn(_REVISITS, len(table), "revisits")
+    return Content(table, draw, f"{model} {notes}", caveat=caveat, not_drawn=not_drawn)

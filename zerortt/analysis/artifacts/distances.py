@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from zerortt.analysis.artifacts.base import Content, Series, distributions, share_table
-from zerortt.analysis.figures import plot_cdf, plot_published
+from zerortt.analysis.figures import has_overlay, plot_cdf, plot_published
 from zerortt.analysis.inputs import resolver_rtts, three_rtts
 from zerortt.analysis.intervals import percent, with_wilson
 from zerortt.analysis.models.roundtrips import quicsocks_ms
@@ -33,7 +33,7 @@ def _plot(axes: Axes, series: Series, label: str) -> None:
     """Draw the CDFs on a logarithmic axis, without the outermost half percent."""
     everything = pd.concat(series.values()).clip(lower=0.1)
     left = 10 ** math.floor(math.log10(min(float(everything.quantile(0.005)), 10)))
-    right = max(1.2 * everything.quantile(0.995), 120)
+    right = max(1.2 * everything.quantile(0.995), 120 if has_overlay(axes) else 3 * left)
     plot_cdf(axes, distributions(series, "rtt_ms"), "rtt_ms", left, right)
     ticks = [tick for tick in (0.1, 0.3, 1, 3, 10, 30, 100, 300, 1000, 3000) if left <= tick <= right]
     axes.set_xscale("log")
@@ -96,7 +96,9 @@ def to_resolvers(reader: FrameReader, run: Run) -> Content:
         "resolvers that refused. Each method is a series of its own. "
         + " ".join(_EXPLAINED[method] for method in methods)
     )
-    return Content(table, draw, notes, distributions(series, "rtt_ms"), height=3.2)
+    undrawn = "; ".join(label for label in series if label not in drawn)
+    not_drawn = f"Not drawn: {undrawn}." if undrawn else ""
+    return Content(table, draw, notes, distributions(series, "rtt_ms"), height=3.2, not_drawn=not_drawn)
 
 
 def legs(reader: FrameReader, run: Run) -> Content:
@@ -134,4 +136,5 @@ def setups(reader: FrameReader, run: Run) -> Content:
     marks["QuicSocks with a Retry beats the status quo without"] = is_faster, 100 / 3
     notes = f"The model of sy-tab-9.1 with each probe's own times. {words}"
     draw = partial(_plot, series=series, label="Modelled connection setup (ms)")
-    return Content(_shares(marks), draw, notes, distributions(series, "rtt_ms"))
+    caveat = "The setup times are a model's, from each probe's measured round-trip times."
+    return Content(_shares(marks), draw, notes, distributions(series, "rtt_ms"), caveat=caveat)

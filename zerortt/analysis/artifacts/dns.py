@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 from matplotlib.axes import Axes
 
-from zerortt.analysis.artifacts.base import Content, Marks, distributions, marked_shares
+from zerortt.analysis.artifacts.base import Content, Marks, distributions, first_drawn, marked_shares
 from zerortt.analysis.figures import COLOURS, bar_chart, plot_cdf, plot_published, time_axis
 from zerortt.analysis.published import cited_value, published_value
 from zerortt.analysis.results import FrameReader, NoData
@@ -117,10 +117,11 @@ def resolver_shortcuts(reader: FrameReader, run: Run) -> Content:
     notes = (
         f"{int(linkable.sum()):,} of {len(encrypted):,} encrypted services that answered honour at least one "
         "credential, and so can link the connections of a client that presents it. That shows what they can do, not "
-        "what they do. “?” is null, and a blank does not apply to the transport. The figure has the best-ranked "
-        f"{_MOST_DRAWN} and the table {_MOST_SHOWN}; the CSV has all."
+        "what they do. “?” is null, and a blank does not apply to the transport."
     )
-    return Content(words.head(_MOST_SHOWN), partial(_draw_shortcuts, encrypted.head(_MOST_DRAWN)), notes, words)
+    draw = partial(_draw_shortcuts, encrypted.head(_MOST_DRAWN))
+    not_drawn = first_drawn(_MOST_DRAWN, len(encrypted), "encrypted services that answered")
+    return Content(words.head(_MOST_SHOWN), draw, notes, words, not_drawn=not_drawn, selection="the best-ranked")
 
 
 def _draw_shortcuts(services: pd.DataFrame, axes: Axes) -> None:

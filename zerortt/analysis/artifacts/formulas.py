@@ -44,7 +44,8 @@ def _tokens(depth: float, depth_low: float, depth_high: float, about: str) -> Co
         f"A connection takes {processing_ms:g} ms of processing and one round trip, or two with a Retry. If every "
         f"server demands one, a page saves its depth in round trips. {about}"
     )
-    return Content(table.dropna(axis="columns", how="all"), draw, notes)
+    caveat = f"The delays are a model's, with Sy's {processing_ms:g} ms of processing and a page depth of {depth:.2f}."
+    return Content(table.dropna(axis="columns", how="all"), draw, notes, caveat=caveat)
 
 
 def measured_tokens(reader: FrameReader, run: Run) -> Content:

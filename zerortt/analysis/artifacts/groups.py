@@ -1,10 +1,12 @@
 """How many hosts honour each other's credentials."""
 
+from dataclasses import replace
+
 import pandas as pd
 from matplotlib.axes import Axes
 
 from zerortt.analysis.artifacts.base import Content, distributions
-from zerortt.analysis.figures import plot_cdf, plot_published
+from zerortt.analysis.figures import has_overlay, plot_cdf, plot_published
 from zerortt.analysis.intervals import percent, wilson
 from zerortt.analysis.published import cited_value, published_value
 from zerortt.analysis.results import FrameReader, NoData
@@ -52,7 +54,7 @@ def group_sizes(reader: FrameReader, run: Run) -> Content:
     counts = ("hosts", "null", "unresolved", "sampled_pairs", "of_which_share")
 
     def draw(axes: Axes) -> None:
-        right = 1.3 * max(float(curves["group_size"].max()), largest)
+        right = 1.3 * max(float(curves["group_size"].max()), largest if has_overlay(axes) else 10)
         plot_cdf(axes, curves, "group_size", 0.9, right)
         plot_published(axes, [(1, alone), (25, 100 - many), (largest, 100)], "Sy 2019, Top 1K")
         ticks = [10**power for power in range(7) if 10**power <= right]
@@ -66,4 +68,5 @@ def group_sizes(reader: FrameReader, run: Run) -> Content:
         "pairs without a common key, certificate or network that do share."
     )
     summary = pd.DataFrame(table).astype(dict.fromkeys(counts, "Int64"))
-    return Content(summary, draw, notes, curves, (run,), from_others_alone=True)
+    content = Content(summary, draw, notes, curves, (run,), from_others_alone=True)
+    return replace(content, for_paper=replace(content, table=summary[:-1]))

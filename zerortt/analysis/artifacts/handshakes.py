@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 
 from zerortt.analysis.artifacts import timed
 from zerortt.analysis.artifacts.base import Content
-from zerortt.analysis.figures import COLOURS, MARKERS, PUBLISHED, bar_chart, label_rows, line_style
+from zerortt.analysis.figures import COLOURS, MARKERS, PUBLISHED, bar_chart, has_overlay, label_rows, line_style
 from zerortt.analysis.intervals import bootstrap
 from zerortt.analysis.published import published, published_value
 from zerortt.analysis.results import FrameReader, NoData
@@ -94,12 +94,15 @@ def _times(artifact: str, series: Mapping[str, str], remark: str, reader: FrameR
         for index, (variant, own) in enumerate(table.groupby("variant", sort=False)):
             style: dict[str, Any] = line_style(index) | {"marker": MARKERS[index % len(MARKERS)]}
             axes.plot(own["rtt_ms"], own["mean_ms"], label=variant, markersize=3, **style)
+            if not has_overlay(axes):
+                continue
             cited = published(artifact)
             cited = cited[cited["series"] == series[own["stack"].iloc[0]]]
             rtts = cited["x"].str.split().str[1].astype(float)
             style |= {"linestyle": "", "markerfacecolor": "none", "markersize": 5, "markeredgewidth": 0.6}
             axes.plot(rtts, cited["value"].astype(float), **style)
-        axes.plot([], [], "o", markerfacecolor="none", color=PUBLISHED, label="Open marks: Sy 2019")
+        if has_overlay(axes):
+            axes.plot([], [], "o", markerfacecolor="none", color=PUBLISHED, label="Open marks: Sy 2019")
         axes.set(xlabel="RTT (ms)", ylabel="Mean time to connect and fetch (ms)", ylim=(0, None))
 
     shown = table.drop(columns="stack").rename(columns={"variant": "stack"})

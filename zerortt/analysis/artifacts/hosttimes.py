@@ -5,7 +5,7 @@ from functools import partial
 import pandas as pd
 from matplotlib.axes import Axes
 
-from zerortt.analysis.artifacts.base import Content
+from zerortt.analysis.artifacts.base import Content, first_drawn
 from zerortt.analysis.artifacts.timed import curves, require_ok, split
 from zerortt.analysis.figures import COLOURS, plot_boxes
 from zerortt.analysis.results import FrameReader
@@ -43,11 +43,11 @@ def _scanned(column: str, what: str, reader: FrameReader, run: Run) -> Content:
     series = split(drawn.assign(series=drawn["host"].str[-22:] + ", " + drawn["protocol"]), "series", column)
     table, (_, draw) = summary(found, ["host", "protocol"], column), curves(series, column, f"{what} (ms)")
     notes = (
-        f"Full handshakes, from opening the socket, without DNS. The figure has the best-ranked {_MOST_DRAWN} hosts "
-        f"and the table {_MOST_SHOWN} rows; the CSV has all. QUIC's client needs a few milliseconds more CPU. "
+        "Full handshakes, from opening the socket, without DNS. QUIC's client needs a few milliseconds more CPU. "
         f"{_THEIRS} {NOTE}"
     )
-    return Content(table.head(_MOST_SHOWN), draw, notes, table, height=3.3)
+    shown, not_drawn = table.head(_MOST_SHOWN), first_drawn(_MOST_DRAWN, found["host"].nunique(), "hosts")
+    return Content(shown, draw, notes, table, height=3.3, not_drawn=not_drawn, selection="the best-ranked")
 
 
 def _browsed(column: str, what: str, reader: FrameReader, run: Run) -> Content:
@@ -60,7 +60,8 @@ def _browsed(column: str, what: str, reader: FrameReader, run: Run) -> Content:
         plot_boxes(axes, dict(sorted(series.items())[:_MOST_BOXES]))
         axes.set(xlabel=f"From the lookup's end to {what} (ms)", xlim=(0, None))
 
-    return Content(table, draw, f"The document alone, each time in a fresh browser. {_THEIRS} {NOTE}")
+    notes = f"The document alone, each time in a fresh browser. {_THEIRS} {NOTE}"
+    return Content(table, draw, notes, not_drawn=first_drawn(_MOST_BOXES, len(series), "series, by name"))
 
 
 def navigation_record(reader: FrameReader, run: Run) -> Content:

@@ -6,7 +6,16 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from zerortt.analysis.artifacts.base import Content, Marks, Series, distributions, marked_shares
-from zerortt.analysis.figures import COLOURS, MARKERS, each_series, line_style, plot_cdf, plot_published, time_axis
+from zerortt.analysis.figures import (
+    COLOURS,
+    MARKERS,
+    each_series,
+    has_overlay,
+    line_style,
+    plot_cdf,
+    plot_published,
+    time_axis,
+)
 from zerortt.analysis.intervals import with_wilson
 from zerortt.analysis.published import cited_value, published_value
 from zerortt.analysis.results import FrameReader, NoData
@@ -108,7 +117,7 @@ def _distribution(
         cited = [
             (_AGES[row["mark"]], 100 - row["published_pct"])
             for _, row in table.dropna().iterrows()
-            if row["mark"] in _AGES
+            if row["mark"] in _AGES and has_overlay(axes)
         ]
         right_s = max([right_s, *(1.2 * age for age, _ in cited)])
         _plot_bands(axes, curves, left_s, right_s)
@@ -272,7 +281,8 @@ def key_use(reader: FrameReader, run: Run) -> Content:
     data = pd.concat(curves)
 
     def draw(axes: Axes) -> None:
-        left_s, right_s = run.options["every"] / 2, max(run.options["every"] * run.rounds, 20 * _DAY_S)
+        least_s = 20 * _DAY_S if has_overlay(axes) else 1.2 * data["age_s"].max()
+        left_s, right_s = run.options["every"] / 2, max(run.options["every"] * run.rounds, least_s)
         _plot_bands(axes, data, left_s, right_s)
         time_axis(axes, left_s, right_s)
         plot_published(axes, [(3 * _DAY_S, changed), (14 * _DAY_S, 100 - kept)], "Sy 2019")

@@ -1,6 +1,7 @@
 """What browsers let a server link, beside what they did in 2018."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
@@ -124,16 +125,20 @@ def _build(artifact: str, mechanisms: tuple[str, ...], reader: FrameReader, run:
     kind = tests["mechanism"].map(lambda name: f", {_SHORT[name]}" if name in _SHORT else "")
     connections = reader.frame(run, "browser_connections", "browser", "mechanism", "scenario", "visit", "time")
     cells = _cells(tests.assign(label=tests["browser"] + (" " + major).fillna("") + kind), connections, "label")
+    measured = cells.copy()
     for name, (browser, rows) in _BROWSERS_2018[artifact].items():
         cells[f"2018: {name}"] = [_published_cell(artifact, browser, rows.get(scenario)) for scenario in cells.index]
-    table = _as_text(cells)
     tested = tests.drop_duplicates("browser")[["browser", "version", "flags"]].to_numpy()
     notes = (
         "“protected” means that a plain revisit was linked just before, and this visit was not. For an expired hint, "
         "“linked” means that the hint is not respected. Chrome's and Firefox's TFO of 2018 had to be switched on. "
     ) + " ".join(f"{name} {version}: {'; '.join(flags) or 'no changes'}." for name, version, flags in tested)
     data = tests.assign(flags=tests["flags"].map("; ".join))
-    return Content(table, partial(_draw, cells.T), notes, data, height=1.3 + 0.19 * len(table.columns))
+    content, for_paper = (
+        Content(_as_text(each), partial(_draw, each.T), notes, data, height=1.49 + 0.19 * len(each.columns))
+        for each in (cells, measured)
+    )
+    return replace(content, for_paper=for_paper)
 
 
 def _draw(cells: pd.DataFrame, axes: Axes) -> None:

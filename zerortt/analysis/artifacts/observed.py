@@ -1,5 +1,8 @@
 """What a passive observer learns from a capture."""
 
+from dataclasses import replace
+from functools import partial
+
 import pandas as pd
 from matplotlib.axes import Axes
 
@@ -55,15 +58,22 @@ def server_configs(reader: FrameReader, run: Run) -> Content:
     rows.append(("Sy 2019, turnover", None, None, cited_value("sy-text-sttl", "server config turnover")))
     table = pd.DataFrame(rows, columns=["series", "configs", "minimum_h", "maximum_h"]).astype({"configs": "Int64"})
 
-    def draw(axes: Axes) -> None:
-        for at, (_, count, low, high) in enumerate(table.itertuples(index=False)):
-            axes.plot([low, high], [at, at], "o-", color="#999999" if pd.isna(count) else COLOURS[0])
-        axes.set_yticks(range(len(table)), list(table["series"]))
-        axes.set(xscale="symlog", xlim=(0, 2 * table["maximum_h"].max()), xlabel="Hours", ylim=(len(table) - 0.5, -0.5))
-        axes.set_xticks([0, 1, 10, 100, 1000], ["0", "1", "10", "100", "1,000"])
-
     notes = (
         "The time to live is STTL, or in older versions the time to EXPY. Turnover runs between the first sights of a "
         "server's successive configs, so it takes a long capture with many handshakes."
     )
-    return Content(table, draw, notes, found, height=1.9)
+    content, for_paper = (
+        Content(each, partial(_draw_ranges, each), notes, found, height=1.15 + 0.15 * len(each))
+        for each in (table, table.head(len(ours)))
+    )
+    return replace(content, for_paper=for_paper)
+
+
+def _draw_ranges(table: pd.DataFrame, axes: Axes) -> None:
+    for at, (_, count, low, high) in enumerate(table.itertuples(index=False)):
+        axes.plot([low, high], [at, at], "o-", color="#999999" if pd.isna(count) else COLOURS[0])
+    axes.set_yticks(range(len(table)), list(table["series"]))
+    right = 2 * max([0.5, *table["maximum_h"].dropna()])
+    axes.set(xscale="symlog", xlim=(0, right), xlabel="Hours", ylim=(len(table) - 0.5, -0.5))
+    ticks = [tick for tick in (0, 1, 10, 100, 1000, 10_000) if tick <= right]
+    axes.set_xticks(ticks, [f"{tick:,}" for tick in ticks])

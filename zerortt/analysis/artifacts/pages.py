@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 
 from zerortt.analysis import inputs
 from zerortt.analysis.artifacts.base import Content, distributions, marked_shares
-from zerortt.analysis.figures import MARKERS, bar_chart, line_style, plot_cdf, plot_published
+from zerortt.analysis.figures import MARKERS, bar_chart, has_overlay, line_style, plot_cdf, plot_published
 from zerortt.analysis.intervals import bootstrap, ratio
 from zerortt.analysis.models.pageloads import MAX_PAIRS, POLICIES
 from zerortt.analysis.pageset import PageSet, page_set
@@ -92,7 +92,7 @@ class _Counts:
 
     def _draw(self, data: pd.DataFrame, table: pd.DataFrame, marks: Mapping[str, re.Match[str]], axes: Axes) -> None:
         points: dict[str, list[tuple[float, float]]] = {}
-        for row in table.dropna(subset="published_pct").to_dict("records"):
+        for row in table.dropna(subset="published_pct").to_dict("records") if has_overlay(axes) else ():
             sign, number = marks[row["mark"]]["sign"], int(marks[row["mark"]]["number"]) + self.offset
             if sign == ("<=" if self.cumulative else "=") or (sign, number) == ("=", 1):
                 points.setdefault(row["series"], []).append((number, row["published_pct"]))
@@ -252,4 +252,5 @@ def savings(reader: FrameReader, run: Run) -> Content:
         f"all, a resumed one {costs.cpu_resumed_ms:g} and {costs.resumed_ms} ms. The delay holds only at next to no "
         "round-trip time; zerortt simulate pages --rtt gives it for others."
     )
-    return Content(table, draw, f"{about} {notes}", other_runs=pages.evidence)
+    caveat = "The savings are a model's, from these pages and Sy's published costs of a handshake."
+    return Content(table, draw, f"{about} {notes}", other_runs=pages.evidence, caveat=caveat)

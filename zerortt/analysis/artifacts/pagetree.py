@@ -67,7 +67,8 @@ def domain_tree(reader: FrameReader, run: Run) -> Content:
         f"The load of {page.site}; --site chooses another. A line runs from the host that caused the first request, "
         "and is dotted where the recording does not say. Hosts with the same number in brackets are one trust group."
     )
-    return Content(hosts.head(_MOST_DRAWN), draw, notes, hosts, pages.evidence, 1.1 + 0.14 * max(len(lines), 4))
+    height = 1.1 + 0.14 * max(len(lines), 4)
+    return Content(hosts.head(_MOST_DRAWN), draw, notes, hosts, pages.evidence, height, selection="the first")
 
 
 def _draw(axes: Axes, tree: Tree, lines: list[tuple[int, int]], hosts: pd.DataFrame) -> None:

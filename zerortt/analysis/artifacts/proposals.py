@@ -60,7 +60,9 @@ def time_saved(reader: FrameReader, run: Run) -> Content:
         "plain DNS ties the connection to its lookup. The resolver and the proxy are half an RTT away, but for "
         f"quicsocks-warm and quicsocks-cold on the client's machine. {link_note(reader, run, found)}"
     )
-    return Content(table.drop(columns="rtt_ms"), draw, notes, table, height=max(2.2, 1.2 + 0.2 * len(shown)))
+    links, height = table["link"].nunique(), max(2.2, 1.2 + 0.2 * len(shown))
+    not_drawn = f"The figure has one of {links} links." if links > 1 else ""
+    return Content(table.drop(columns="rtt_ms"), draw, notes, table, height=height, not_drawn=not_drawn)
 
 
 def privacy(reader: FrameReader, run: Run) -> Content:
@@ -75,7 +77,9 @@ def privacy(reader: FrameReader, run: Run) -> Content:
     labels = {"linked_pct": "Linked to an earlier connection"}
     draw = bar_chart(data, "protocol", labels, "Connections, as an observer sees them (%)", digits=0)
     notes = "Only the first row is measured. The others follow from the designs; zerortt browsers tests TFO's."
-    return Content(pd.DataFrame(rows, columns=["tracking", *_FAST_OPEN.values()]), draw, notes, data, height=1.8)
+    table = pd.DataFrame(rows, columns=["tracking", *_FAST_OPEN.values()])
+    caveat = "Only what an observer links is measured; the rest follows from the designs."
+    return Content(table, draw, notes, data, height=1.8, caveat=caveat)
 
 
 def proxy_overhead(reader: FrameReader, run: Run) -> Content:
@@ -142,7 +146,6 @@ def turbotls_shares(reader: FrameReader, run: Run) -> Content:
             table[f"{prefix}{column}_pct"] = 100 * medians[protocol] / medians["TLS 1.3"]
     table = table.reset_index()
     labels = {"turbotls_pct": "TurboTLS", "quic_pct": "QUIC", "published_turbotls_pct": "TurboTLS, published"}
-    xlim = 0, max(110, 1.15 * table.iloc[:, 1:].max().max())
-    draw = bar_chart(table, "cell", labels, "Median time to connect, of TLS 1.3's (%)", digits=0, xlim=xlim)
+    draw = bar_chart(table, "cell", labels, "Median time to connect, of TLS 1.3's (%)", digits=0)
     shown = table.assign(cell=table["cell"].str.replace("\n", " "))
     return Content(shown, draw, notes, height=1.3 + 0.45 * len(table))

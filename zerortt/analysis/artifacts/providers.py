@@ -79,4 +79,5 @@ def shares(reader: FrameReader, run: Run) -> Content:
     )
     others = tuple(scan for scan in used.values() if scan.run != run.run)
     summary, data = (each.drop(columns=["kind", "shown"]) for each in (data[data["shown"]], data))
-    return Content(summary, draw, notes, data, others, 1.6 + 0.38 * len(drawn))
+    selection = f"of the providers, only the {_SHOWN} largest and the one with the most yeses"
+    return Content(summary, draw, notes, data, others, 1.6 + 0.38 * len(drawn), selection=selection)

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from zerortt.analysis import inputs
 from zerortt.analysis.artifacts.base import Content, share_table
-from zerortt.analysis.figures import COLOURS, line_style, plot_published, time_axis
+from zerortt.analysis.figures import COLOURS, has_overlay, line_style, plot_published, time_axis
 from zerortt.analysis.inputs import MARKED_LIFETIMES_S
 from zerortt.analysis.intervals import bootstrap, ratio
 from zerortt.analysis.models.tracking import summary
@@ -54,7 +54,7 @@ def _plot(axes: Axes, curves: pd.DataFrame, columns: dict[str, str], scale: floa
     for index, (column, label, mode) in enumerate(lines):
         rows, words = curves[curves["prolongation"] == mode], f"{label}, {_MODES[mode]}".lstrip(", ").capitalize()
         axes.plot(rows["lifetime_s"], rows[column] / scale, label=words, **line_style(index))
-    time_axis(axes, curves["lifetime_s"].min(), max(curves["lifetime_s"].max(), 8 * _DAY_S))
+    time_axis(axes, curves["lifetime_s"].min(), max(curves["lifetime_s"].max(), 8 * _DAY_S * has_overlay(axes)))
     axes.set_xlabel("Resumption lifetime")
 
 

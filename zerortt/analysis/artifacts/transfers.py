@@ -1,12 +1,13 @@
 """How long a file takes across the testbed's link."""
 
+from dataclasses import replace
 from functools import partial
 from itertools import product
 
 import pandas as pd
 from matplotlib.axes import Axes
 
-from zerortt.analysis.artifacts.base import Artifact, Content
+from zerortt.analysis.artifacts.base import Artifact, Content, first_drawn
 from zerortt.analysis.artifacts.timed import distinct_names, link_note, require_ok, samples_of, split
 from zerortt.analysis.figures import COLOURS, HATCHES, PUBLISHED, plot_boxes, plot_published
 from zerortt.analysis.published import published_value
@@ -16,7 +17,7 @@ from zerortt.store.tables import Run
 
 _NAMES = {"tcp": "HTTP", "tls12": "TLS 1.2", "tls13": "TLS 1.3", "dtls12": "DTLS 1.2", "quic": "QUIC v1"}
 _GRID = product((5, 100), (20, 200), (500 * 2**10, 5 * 2**20, 50 * 2**20))
-_MOST_DRAWN = 40
+_MOST_DRAWN, _MOST_IN_A_COLUMN = 40, 24
 _NOTES = (
     "From the first packet to the last byte, with its checksum verified. DTLS sends each chunk once, without "
     "congestion control, and its time is that of the last chunk that arrived. A CPU-limited series says how fast its "
@@ -28,9 +29,9 @@ def _table(found: pd.DataFrame, by: list[str]) -> pd.DataFrame:
     return summary_with_mean(found, by, "done_ms").assign(**transfer_limits(found, by))
 
 
-def _boxes(axes: Axes, found: pd.DataFrame, table: pd.DataFrame, value: str) -> list[str]:
+def _boxes(axes: Axes, found: pd.DataFrame, table: pd.DataFrame, value: str, most: int = _MOST_DRAWN) -> list[str]:
     """Draw the box plots, and return their labels."""
-    series = dict(list(split(found, "label", value).items())[:_MOST_DRAWN])
+    series = dict(list(split(found, "label", value).items())[:most])
     limited = set(table.loc[table["cpu_limited"], "label"]) & set(series)
     labelled = {name + " (CPU)" * (name in limited): values for name, values in series.items()}
     plot_boxes(axes, labelled, hatched={f"{name} (CPU)" for name in limited})
@@ -63,7 +64,8 @@ def _cell(artifact: str, mbit: int, rtt_ms: int, size: int, reader: FrameReader,
         axes.set_xlabel("Download time (s)")
 
     notes = f"{_NOTES} Published QUIC times at 5 Mbit/s beat the link. {link_note(reader, run, found)}"
-    return Content(table.drop(columns="label"), draw, notes)
+    not_drawn = first_drawn(_MOST_DRAWN, len(split(found, "label", "seconds")), "series")
+    return Content(table.drop(columns="label"), draw, notes, not_drawn=not_drawn)
 
 
 def every_transfer(reader: FrameReader, run: Run) -> Content:
@@ -74,13 +76,23 @@ def every_transfer(reader: FrameReader, run: Run) -> Content:
     )
     table = _table(found, ["label", "link", "load", "variant", "implementation"])
 
-    def draw(axes: Axes) -> None:
-        _boxes(axes, found, table, "mbit")
+    def draw(most: int, axes: Axes) -> None:
+        _boxes(axes, found, table, "mbit", most)
         axes.set(xlabel="Goodput (Mbit/s)", xlim=(0, None))
 
     shown = table.drop(columns="label").rename(columns={"variant": "stack"})
-    notes = f"{_NOTES} The figure has the first {_MOST_DRAWN} rows. {link_note(reader, run, found)}"
-    return Content(shown, draw, notes, height=1.4 + 0.24 * min(len(table), _MOST_DRAWN))
+    notes, total = f"{_NOTES} {link_note(reader, run, found)}", len(split(found, "label", "mbit"))
+    content, for_paper = (
+        Content(
+            shown,
+            partial(draw, most),
+            notes,
+            height=1.4 + 0.24 * min(len(table), most),
+            not_drawn=first_drawn(most, total, "series"),
+        )
+        for most in (_MOST_DRAWN, _MOST_IN_A_COLUMN)
+    )
+    return replace(content, for_paper=for_paper)
 
 
 GAMINARA_FIGURES = tuple(

@@ -6,7 +6,7 @@ from datetime import timedelta
 import pandas as pd
 from matplotlib.axes import Axes
 
-from zerortt.analysis.artifacts.base import Content
+from zerortt.analysis.artifacts.base import Content, first_drawn
 from zerortt.analysis.figures import MARKERS, bar_chart, date_axis, line_style
 from zerortt.analysis.intervals import paired_change, percent, with_wilson
 from zerortt.analysis.results import FrameReader, NoData
@@ -91,7 +91,7 @@ def over_time(reader: FrameReader, chosen: Run) -> Content:
     if any(run.rule_changed for run in runs):
         notes += " Rounds from before a change of --tries are left out, as the change would look like adoption."
     used = tuple(run for run in runs if run.run in set(data["run"]) and run.run != chosen.run)
-    return Content(data.tail(_MOST_SHOWN), draw, notes, data, used, of_all_rounds=True)
+    return Content(data.tail(_MOST_SHOWN), draw, notes, data, used, of_all_rounds=True, selection="the latest")
 
 
 def _by_target(reader: FrameReader, run: Run, table: str, *columns: str) -> pd.DataFrame:
@@ -162,4 +162,8 @@ def https_share(reader: FrameReader, run: Run) -> Content:
         "Of all requests in each crawl of the HTTP Archive, whose export gives no counts and so no interval. The table "
         "has the first crawl and each year's last."
     )
-    return Content(ends.drop_duplicates().sort_index(), draw, notes, data)
+    table, not_drawn = (
+        ends.drop_duplicates().sort_index(),
+        first_drawn(_MOST_CLIENTS, data["client"].nunique(), "clients"),
+    )
+    return Content(table, draw, notes, data, not_drawn=not_drawn, selection="the first crawl and each year's last")
