@@ -21,6 +21,7 @@ HOSTS = (
     LabHost("long.test", Server.TLS13, ("1.3",), alpn=("h2",), server_header="x" * 5000),
     LabHost("old.test", Server.OPENSSL, ("1.2",), server_header="cloudflare"),
     LabHost("aliased.test", Server.OPENSSL, dns="alias"),
+    LabHost("h3.test", Server.OPENSSL, quic="on", server_header="a\0b"),
 )
 # Made-up prefixes for three ASes: Cloudflare's, Amazon's, and one without a rule.
 CDN, CLOUD, SMALL, UNROUTED = "192.0.2.1", "198.51.100.1", "203.0.113.1", "203.0.113.200"
@@ -59,6 +60,7 @@ def test_a_scan_stores_the_header_and_the_aliases(served):
         ("x" * 200, [], None),
         ("cloudflare", [], "Cloudflare"),
         (None, ["via.aliased.test", "aliased.cdn.test"], None),
+        ("a b", [], None),  # HTTP/1.1 gives no answer with a NUL, and HTTP/3 reads it as a space.
     ]
     assert by_host(served, "tls13")["hostile.test"]["server"] == HOSTILE
 
@@ -115,9 +117,12 @@ def test_each_operator_counts_once_and_hosts_without_one_not_at_all(db, prefixes
 def test_a_users_rules_add_to_the_shipped_ones_and_replace_them(db, tmp_path):
     rules = tmp_path / "mine.toml"
     rules.write_text('[[operator]]\nname = "My-CDN"\naliases = "*.CDN.test."\nservers = ["Vercel"]\nasns = "AS64496"\n')
-    rows = [Tls13(aliases=("a.cdn.test",)), Tls13(server="Vercel"), Tls13(server="Netlify")]
+    rules.write_text(rules.read_text() + '[[operator]]\nname = "Own"\naliases = ["n4.test"]\n')
+    rows = [Tls13(aliases=("a.cdn.test",)), Tls13(server="Vercel"), Tls13(server="Netlify"), Tls13(supported=True)]
     store_hosts(db, [(SMALL, row) for row in rows])
-    assert api.operators(db, operators=rules)["operator"].tolist() == ["My-CDN", "My-CDN", "Netlify"]
+    assert api.operators(db, operators=rules)["operator"].tolist() == ["My-CDN", "My-CDN", "Netlify", "Own"]
+    groups = api.shares("tls13.supported", db, by="operator", operators=rules)
+    assert groups[["group", "yes", "null"]].to_numpy().tolist() == [["My-CDN", 0, 2], ["Netlify", 0, 1], ["Own", 1, 0]]
 
 
 @pytest.mark.parametrize(

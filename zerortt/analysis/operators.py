@@ -78,9 +78,9 @@ class Operators:
         """Return the AS that announces an address, with its name if known, as in `AS64496 Example`."""
         return self._label(origins) if (origins := self._origins(address)) else None
 
-    def clues(self, address: str | None, names: Sequence[str], server: str | None) -> list[Clue]:
+    def _clues(self, origins: Origins, names: Sequence[str], server: str | None) -> list[Clue]:
         """Return all evidence, the strongest first. `names` are the host's name and then its aliases."""
-        own, hosting = self._clues_of_ases(self._origins(address))
+        own, hosting = self._clues_of_ases(origins)
         found = list(own)
         for name in reversed(names):  # The last alias is the nearest to the address.
             domain = name
@@ -95,10 +95,17 @@ class Operators:
     def operator_of(self, population: Population) -> Computed:
         """Return each row's operator as a value to count by. It is null where there is no evidence."""
 
-        def operator(address: str | None, name: str | None, *stored: str | None) -> str | None:
+        domains = tuple(self._domains)
+
+        @lru_cache(_CACHED)
+        def judged(origins: Origins, name: str, stored: tuple[str | None, ...]) -> str | None:
             aliases, server = _seen(stored)
-            clues = self.clues(address, [name or "", *(aliases or ())], server)
+            clues = self._clues(origins, [name, *(aliases or ())], server)
             return clues[0].operator if clues else None
+
+        def operator(address: str | None, name: str | None, *stored: str | None) -> str | None:
+            # Few names are evidence. Without the others, most hosts are alike and the cache answers.
+            return judged(self._origins(address), name if name and name.endswith(domains) else "", stored)
 
         return Computed(operator, _evidence(population))
 
@@ -110,12 +117,11 @@ class Operators:
         fields = (*map(population.field, ("host", "rank", "port", "family")), *_evidence(population))
         for host, rank, port, family, address, name, *stored in values_by_target(store, population, fields):
             aliases, server = _seen(stored)
-            clues = self.clues(address, [name or "", *(aliases or ())], server)
+            clues = self._clues(self._origins(address), [name or "", *(aliases or ())], server)
             overruled = tuple(dict.fromkeys(clue.operator for clue in clues if clue.basis != Basis.OTHER_ASN))[1:]
-            decided = (clues[0].operator, clues[0].basis.value, clues[0].evidence) if clues else (None, None, None)
-            yield Attribution(
-                host, rank, port, family, address, *decided, overruled, self.network(address), aliases, server
-            )
+            operator, basis, evidence = clues[0] if clues else (None, None, None)
+            decided = operator, basis.value if basis else None, evidence, overruled
+            yield Attribution(host, rank, port, family, address, *decided, self.network(address), aliases, server)
 
     def _look_up(self, address: str | None) -> Origins:
         return self.prefixes.origins(address) if self.prefixes and address else ()

@@ -42,9 +42,13 @@ def shares(
     choices = shares.Choices(run=run, round=number, family=family, prefixes=prefixes or (), operators=operators or ())
     with StoreReader(db) as store:
         frame = shares.shares(store, verdict, by, among, unit, choices)
-    print_frame(frame.round(2).fillna({"group": "?"}) if form == Format.TABLE else frame, form)
+    note = frame.attrs["note"]
+    if form == Format.TABLE:  # The note names the round, and only a last column wraps.
+        shown = sorted((name for name in frame.columns if name != "round"), key=lambda name: name == "among")
+        frame = frame[shown].round(2).fillna({"group": "?"})
+    print_frame(frame, form)
     sys.stdout.flush()
-    say(frame.attrs["note"])
+    say(note)
 
 
 def operators(

@@ -142,7 +142,7 @@ class ObservedClient(Extensible):
 
 
 class LenientHttp3(H3Connection):
-    """An HTTP/3 client that reads only the status and Alt-Svc, and never closes the connection over a fault."""
+    """An HTTP/3 client that reads only the status, Alt-Svc and Server, and never closes the connection over a fault."""
 
     def receive(self, event: StreamDataReceived) -> list[H3Event]:
         """Process stream data like `handle_event`, but raise on an error instead of closing the connection."""
@@ -150,8 +150,10 @@ class LenientHttp3(H3Connection):
 
     def _decode_headers(self, stream_id: int, frame_data: bytes) -> Headers:
         """Keep only the fields we read. aioquic rejects some that browsers accept: `Upgrade`, or a trailing space."""
-        fields = [(name.lower(), value.strip()) for name, value in super()._decode_headers(stream_id, frame_data)]
-        return [field for wanted in (b":status", b"alt-svc") for field in fields if field[0] == wanted]
+        spaces = bytes.maketrans(b"\0\r\n", b"   ")  # RFC 9110, 5.5
+        decoded = super()._decode_headers(stream_id, frame_data)
+        fields = [(name.lower(), value.translate(spaces).strip()) for name, value in decoded]
+        return [field for wanted in (b":status", b"alt-svc", b"server") for field in fields if field[0] == wanted]
 
 
 class IssuingServer(Extensible):
