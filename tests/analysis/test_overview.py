@@ -82,7 +82,7 @@ def test_the_method_of_the_lab_has_its_settings_and_counts(overview, scanned):
     for words in (
         "inside zerortt's lab",
         f"{len(attempts):,} connection attempts to {len({row['address'] for row in attempts})} address",
-        f"; {presented:,} served to present",
+        f", {presented:,} served to present",
         "refused it 4 times",
         "limited to 500 a second overall, and not limited for one address",
         "deadline was 3 s",
@@ -155,7 +155,7 @@ def test_a_running_campaign_says_how_far_it_is_and_what_changed(db):
     with StoreWriter(db) as store:
         store.fetch("UPDATE tls13 SET supported = 0 WHERE round = 2 AND rank = 2")
     assert "run 1, 2 of 5 rounds so far," in of_last_run(describe_origin, db, of_all_rounds=True)
-    assert "Of 5 planned rounds, 2 reached every target" in of_last_run(method_of, db)
+    assert "Of 5 planned rounds, 2 ran to the end" in of_last_run(method_of, db)
     page = api.report(db, only="overview")
     assert "zerortt diff 1:1 1:2" in page.read_text()
     changed = pd.read_csv(page.with_name("changes.csv")).query("gained + lost + unknown > 0")
@@ -192,7 +192,7 @@ def test_a_database_without_a_scan_opens_with_its_runs_and_keeps_no_earlier_head
     lifetime = LifetimeInterval(hint_s=60, accepted_s=1, refused_s=2, **known)
     store_run(db, {1: [lifetime]}, study="lifetime", options={"delays": [1, 2], "mechanisms": ["tls13-psk"]})
     assert "<h1>Results of lifetime</h1>" in api.report(db, out=tmp_path, only="overview").read_text()
-    assert "presented to it again after set delays" in (tmp_path / "method.txt").read_text()
+    assert "at once and after set delays" in (tmp_path / "method.txt").read_text()
     assert not (tmp_path / "headline.csv").exists()
 
 

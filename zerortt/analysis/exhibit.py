@@ -1,6 +1,7 @@
 """A finished figure or table, as a notebook and the report's page show it."""
 
 import base64
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
@@ -30,6 +31,7 @@ class Exhibit:
     data: pd.DataFrame
     published: pd.DataFrame
     caveats: str = ""  # what follows the origin in the table's caption
+    without_overlay: Callable[[], Figure] | None = None  # draws the figure for the page, if that is another
 
     @cached_property
     def _png(self) -> bytes:
@@ -37,10 +39,12 @@ class Exhibit:
 
     @property
     def _picture(self) -> str:
-        return base64.b64encode(self._png).decode()
+        """The figure as the report's page embeds it."""
+        return base64.b64encode(rendered(self.without_overlay(), "png") if self.without_overlay else self._png).decode()
 
     def _repr_html_(self) -> str:
-        return templates().get_template("exhibit.html").render(exhibit=self, picture=self._picture)
+        picture = base64.b64encode(self._png).decode()
+        return templates().get_template("exhibit.html").render(exhibit=self, picture=picture)
 
     def __repr__(self) -> str:
         return f"<{self.id}: {self.title}. {self.origin or self.notes}>"

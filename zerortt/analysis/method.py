@@ -22,13 +22,14 @@ _PROBES = {
     "resolver": "service as a resolver",
 }
 _STUDIES = {
-    "churn": "Each round asked each host for a credential and noted the address",
-    "lifetime": "Credentials were obtained from each host and presented to it again after set delays",
-    "rotation": "Each round collected credentials from each host, to see when their keys change",
-    "sharing": "Credentials were presented to the host that issued them and to other hosts of the list",
-    "audit": "Each host was audited, which goes beyond ordinary handshakes",
-    "crawl": "Chromium loaded each host's page",
+    "churn": "In each round, this study asks each host for a credential and notes the address",
+    "lifetime": "This study obtains credentials from each host and presents them to it at once and after set delays",
+    "rotation": "In each round, this study collects credentials from each host and may present earlier ones",
+    "sharing": "This study presents credentials to the host that issued them and to other hosts of the list",
+    "audit": "An audit checks each host's configuration, which goes beyond ordinary handshakes",
+    "crawl": "A crawl loads each host's page in Chromium, which also contacts the other hosts that the page needs",
 }
+_NOT_ALL_PRESENTATIONS_LOGGED = ("audit", "crawl")
 _FAMILIES = {"4": "IPv4", "6": "IPv6", "both": "IPv4 and IPv6"}
 _MOST_NAMED = 4
 
@@ -80,7 +81,7 @@ def _when_and_where(reader: FrameReader, run: Run, sent: Traffic) -> Iterator[st
 def _targets(reader: FrameReader, run: Run) -> Iterator[str]:
     options, first = run.options, list_of(reader, run, 1)
     source = list_names(first) + (f" (Tranco list {first.list_id})" if first.list_id else "")
-    cut = f", limited to the {options['top']:,} best-ranked" if options.get("top") else ""
+    cut = f", limited to the {options['top']:,} best-ranked" if options.get("top") == first.listed else ""
     yield f"The list had {counted(first.listed, 'host')}, from {source}{cut}"
     if 0 < (options.get("sample") or 0) < first.listed:
         yield f"We sampled {options['sample']:,}, one from each equal stretch of the list, with seed {run.seed}"
@@ -91,8 +92,8 @@ def _targets(reader: FrameReader, run: Run) -> Iterator[str]:
     if run.shards:
         yield f"This run covers only {run.shards} of the list"
     if run.resolver and (families := _FAMILIES.get(options.get("ip", ""))):
-        fallback = ", and tried with “www.” where they had none" * bool(options.get("www"))
-        yield f"Names were resolved to {families} addresses through {in_words(run.resolver.split(','))}{fallback}"
+        fallback = "; a name without one was tried with “www.”" * bool(options.get("www"))
+        yield f"For the {families} addresses of names, we relied on the resolver at {run.resolver}{fallback}"
     if options.get("all_addresses"):
         yield "Each address of a name was a target of its own"
 
@@ -107,12 +108,12 @@ def _what_was_sent(reader: FrameReader, run: Run, sent: Traffic) -> Iterator[str
     if controls := dict.fromkeys([*options.get("controls", ()), *options.get("tfo_controls", ())]):
         yield f"Our own network was checked with the control host{'s' * (len(controls) > 1)} {in_words(controls)}"
     addresses = f"{sent.addresses:,} address{'es' * (sent.addresses != 1)}"
-    early = f", {sent.with_early_data:,} of them to test early data" if sent.with_early_data else ""
-    yield (
-        f"Apart from queries to our resolver, the run logged {counted(sent.connections, 'connection attempt')} to "
-        f"{addresses}; {f'{sent.presentations:,}' if sent.presentations else 'none'} served to present a cookie, "
-        f"session ID, ticket or token that we had been issued{early}"
-    )
+    logged = f"Apart from queries to our resolver, the run logged {counted(sent.connections, 'connection attempt')}"
+    yield f"{logged} to {addresses}"
+    if sent.presentations and run.study not in _NOT_ALL_PRESENTATIONS_LOGGED:
+        early = f", {sent.with_early_data:,} of them to test early data" if sent.with_early_data else ""
+        credential = "a cookie, session ID, ticket or token that we had been issued"
+        yield f"Of those attempts, {sent.presentations:,} served to present {credential}{early}"
     if sent.pending:
         yield "The connections of steps that were killed or are still under way are missing from that count"
     if "contact" in options:
@@ -157,7 +158,7 @@ def _rule_for_no(run: Run) -> Iterator[str]:
         yield "At a pool whose issuing server was never met again, or that had too many servers, the verdict is null"
     yield "Where a timeout or another failure left a question open, the stored verdict is null, not “no”"
     if "tfo" in run.tables:
-        yield "The headline share of TFO counts the hosts that offered a cookie, whether or not they honoured it"
+        yield "The share of TFO counts the hosts that offered a cookie, whether or not they honoured it"
     if "quic" in run.tables:
         yield "In the share of HTTP/3, a host that answered over TCP but not over QUIC still counts as “no”"
     if run.rule_changed:
@@ -190,12 +191,12 @@ def _rounds(reader: FrameReader, run: Run) -> Iterator[str]:
     if run.rounds > 1:
         apart = f", {format_duration(run.options['every'])} apart" if run.options.get("every") else ""
         finished = len(reader.derived(finished_rounds, run))
-        yield f"Of {run.rounds:,} planned rounds{apart}, {finished:,} reached every target"
+        yield f"Of {run.rounds:,} planned rounds{apart}, {finished:,} ran to the end without a missed target"
     if number := summaries.reported_round(reader.store, run):
         state = "" if is_finished(reader, run, number) else ", which did not reach every target"
-        yield f"The headline shares and the funnel are those of round {number}{state}"
+        yield f"The shares are those of round {number}{state}"
     if run.study == "scan" and run.options.get("ip") == "both":
-        yield "The headline shares and the funnel count IPv4 only"
+        yield "Shares count IPv4 only, unless they name IPv6"
     if not run.complete:
         yield "The run is not over" if run.rounds > 1 and not run.parts else "The run is incomplete"
 

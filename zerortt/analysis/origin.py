@@ -26,7 +26,8 @@ def finished_rounds(reader: FrameReader, run: Run) -> list[int]:
     if run.parts and run.shards and not run.complete:
         return []
     numbers = [each.round for each in reader.store.records(Round, run.run) if each.status == "complete"]
-    while numbers and runfacts.is_awaited(reader.store, run.run, numbers[-1]):  # by a shard that is behind the others
+    # A merged round is complete if it is so in each shard that has begun it.
+    while numbers and not run.complete and runfacts.is_awaited(reader.store, run.run, numbers[-1]):
         numbers.pop()
     return numbers
 

@@ -65,7 +65,7 @@ def overview_of(reader: FrameReader, shown: Sequence[Run]) -> Overview:
         chosen = (reader.run_of(table) for run in reversed(reader.store.runs()) for table in run.tables)
         runs = {run.run: run for run in [next(filter(None, chosen), None)] if run}
     return Overview(
-        scan and _summary(reader, scan),
+        _summary(reader, scan) if scan else None,
         tuple(runs.values()),
         {number: describe_origin(reader, run) for number, run in runs.items()},
         {number: method_of(reader, run) for number, run in runs.items() if has_method(run)},

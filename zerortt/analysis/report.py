@@ -3,6 +3,7 @@
 import difflib
 import gc
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -22,6 +23,9 @@ from zerortt.errors import InputError
 from zerortt.store.reader import StoreReader
 from zerortt.store.tables import Run
 
+# In these the published shares would take more room than the user's, so the page leaves them to the files.
+_SHARES_OF_2019 = ("sy-tab-3.1", "sy-fig-4.5", "sy-tab-5.7", "sy-tab-6.2")
+
 
 def artifact_named(name: str) -> Artifact:
     if name not in ARTIFACTS:
@@ -40,11 +44,12 @@ def exhibit_of(reader: FrameReader, artifact: Artifact) -> tuple[Exhibit, tuple[
         notes, empty = f"Nothing to show: {reason}. Collect it with {artifact.command}.", pd.DataFrame()
         return Exhibit(artifact.id, artifact.title, "", notes, None, empty, empty, theirs), ()
     label = describe_origin(reader, *runs, of_all_rounds=content.of_all_rounds) if runs else MODEL
-    figure = make_figure(content.draw, sentences(label, content.not_drawn), content.height)
+    draw = partial(make_figure, content.draw, sentences(label, content.not_drawn), content.height)
+    plain = partial(draw, overlay=False) if artifact.id in _SHARES_OF_2019 else None
     data = content.table if content.data is None else content.data
     notes = sentences(content.notes, content.not_drawn, content.not_tabulated)
     caveats = sentences(content.caveat, content.not_tabulated)
-    return Exhibit(artifact.id, artifact.title, label, notes, figure, content.table, data, theirs, caveats), runs
+    return Exhibit(artifact.id, artifact.title, label, notes, draw(), content.table, data, theirs, caveats, plain), runs
 
 
 def build(reader: FrameReader, artifact: Artifact) -> tuple[Content, tuple[Run, ...]]:
