@@ -158,6 +158,14 @@ def test_an_earlier_waiver_still_excuses_a_host_and_a_skipped_line_is_an_error(s
     assert ("off.test", "no-tfo (found, below --fail-on)") in found
 
 
+def test_an_empty_policy_draws_a_warning_and_a_paused_campaign_still_gives_a_report(servers, tmp_path):
+    path = campaign(tmp_path, ["nxdomain.test"], "")
+    (pause := tmp_path / "PAUSE").touch()
+    assert results(zerortt("run", path, "--format", "junit", lab=servers)) == {("zerortt audit", "run"): "skipped"}
+    pause.unlink()
+    assert "requires nothing" in zerortt("run", path, lab=servers, status=1).stderr
+
+
 def test_junit_is_refused_where_there_are_no_findings(tmp_path):
     (path := tmp_path / "scan.toml").write_text('study = "scan"\nlists = ["a.test"]\ndb = "scan.db"')
     for command in (["run", path], ["audit", "a.test", "--dry-run"]):
@@ -248,6 +256,7 @@ def test_early_data_tells_425_from_a_request_that_is_served(rows):
     assert ("answered 200" in serves["evidence"], "return 425" in serves["fix"]) == (True, True)
 
 
+@pytest.mark.slow
 def test_early_data_tells_425_over_quic(tmp_path, db):
     need_namespace()
     hosts = [TOO_EARLY_OVER_QUIC, LabHost("caddy.test", Server.CURRENT_CADDY, quic="on")]

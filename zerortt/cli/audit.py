@@ -62,6 +62,8 @@ def print_findings(db: Path, result: "Result", form: AuditFormat | None) -> None
     else:
         _print_screen(targets, grave, is_guessed=not options.server)
     sys.stdout.flush()
+    if options.policy and policy == read_policy(None):
+        say(f"warning: {options.policy} changes none of the defaults, and requires nothing")
     for pattern in dict.fromkeys(each.host for each in policy.require if run.complete):
         if not any(Listener(row["host"], row["port"], row["address"]).fits(pattern) for row in rows):
             say(f"warning: the policy requires features of {pattern!r}, which fits none of these hosts")
