@@ -142,7 +142,7 @@ def compare(store: StoreReader, first: str | int, second: str | int | None, only
     verdicts = _chosen(common, only) if only else common
     for side, own in ((before, one), (after, other)):
         if not only and (alone := [name for name in own if not (name in one and name in other)]):
-            _log.warning("only %s has %s, which is not compared", side, ", ".join(alone))
+            _log.warning("not compared: only %s has %s", side, ", ".join(alone))
     for caveat in caveats(before, after):
         _log.warning("%s", caveat)
     return Comparison(store, before, after, verdicts)

@@ -13,11 +13,12 @@ def vantages_of(store: StoreReader, run: Run) -> tuple[str, ...]:
     A merged run may have one for each shard. Of any other run, only the first and the last row are read.
     """
     named, tables = run.options.get("vantage"), store.tables
-    placed = (name for name in run.tables if name in tables and tables[name].placed)
+    placed = [name for name in run.tables if name in tables and tables[name].placed]
+    placed.sort(key=lambda name: name == "attempts")  # It is by far the largest.
     if not (table := next((name for name in placed if store.has_rows(name, run.run)), None)):
         return (named,) if named else ()
     ends = ", ".join(f"(SELECT {end}(rowid) FROM {table} WHERE run = ?1)" for end in ("min", "max"))
-    rows = "run = ?1" if run.parts else f"rowid IN ({ends})"
+    rows = "run = ?1" if run.parts[1:] else f"rowid IN ({ends})"
     found = store.fetch_column(f"SELECT DISTINCT vantage FROM {table} WHERE {rows} AND vantage NOTNULL", run.run)
     # The name that --vantage gives may itself have a slash.
     points = (named if named and f"{each}/".startswith(f"{named}/") else each.partition("/")[0] for each in found)
