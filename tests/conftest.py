@@ -29,6 +29,15 @@ def pytest_collection():
         gc.enable()
 
 
+@pytest.fixture(scope="module", autouse=True)
+def _modules_stay_frozen():
+    """A report unfreezes everything when it is written, which would make each later collection slow."""
+    yield
+    if not gc.get_freeze_count():
+        gc.collect()
+        gc.freeze()
+
+
 def pytest_collection_modifyitems(items):
     """Put the longest files first. The tests of a file stay together and in order."""
     places = {ROOT / "tests" / name: place for place, name in enumerate(LONGEST_FIRST)}

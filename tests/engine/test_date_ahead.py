@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from tests.support.campaigns import aged_presentations, campaign, wrong_date
+from tests.support.campaigns import aged_presentations, campaign, run_ticks
 from tests.support.running import export, lab_of, list_entry, zerortt
 from zerortt.lab.hosts import LabHost, Server
 
@@ -18,14 +18,12 @@ def servers(tmp_path_factory):
 @pytest.mark.parametrize(("ahead_in", "right_in"), [(None, None), ("second", "second"), ("second", "third")])
 @pytest.mark.parametrize("study", ["rotation", "churn", "scan", "lifetime"])
 def test_a_campaign_survives_a_tick_with_the_date_forty_days_ahead(servers, tmp_path, db, study, ahead_in, right_in):
-    (clock := tmp_path / "clock").write_text("+40d")
     settings = {"delays": [12]} if study == "lifetime" else {"rounds": 2, "every": "12s"}
     settings |= {"probes": "tls13"} if study == "scan" else {"mechanisms": "tls13-psk"}
     path, began = campaign(tmp_path, study=study, lists=[list_entry(servers, "n0.test")], **settings), time.monotonic()
     zerortt("run", path, lab=servers)
-    zerortt("run", path, lab=servers, prefix=wrong_date(clock, ahead_in))
-    clock.write_text("+0")
-    zerortt("run", path, "--follow", lab=servers, prefix=wrong_date(clock, right_in))
+    run_ticks(path, servers, (ahead_in, "+40d", 0))
+    run_ticks(path, servers, (right_in, "+0", 0), options=["--follow"])
     assert [(row["status"], row["done"], row["missed"]) for row in export(db, "rounds")] == [("complete", 1, 0)] * 2
     if study in ("lifetime", "rotation"):
         assert [(row["accepted"], row["age_s"] < time.monotonic() - began) for row in aged_presentations(db)] == [

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from tests.support.campaigns import aged_presentations, campaign, run_ticks, wrong_date
-from tests.support.running import count_rows, export, lab_of, list_entry, spawn, wait_until, zerortt
+from tests.support.running import count_rows, export, lab_of, list_entry, spawn, wait_until
 from zerortt.lab.hosts import LabHost, Server
 
 NAMES = tuple(f"n{number}.test" for number in range(1, 12))
@@ -66,6 +66,5 @@ def test_a_date_that_is_corrected_soon_after_a_boot_is_followed(servers, tmp_pat
     settings = {"lists": [list_entry(servers, "n0.test")], "mechanisms": "tls13-psk", "delays": [8]}
     path, began = campaign(tmp_path, study="lifetime", **settings), time.monotonic()
     run_ticks(path, servers, (None, "+0", 0), ("second", "-50", 0))
-    (clock := tmp_path / "clock").write_text("+0")
-    zerortt("run", path, "--follow", lab=servers, prefix=wrong_date(clock, "second"))
+    run_ticks(path, servers, ("second", "+0", 0), options=["--follow"])
     assert time.monotonic() - began - 8 < aged_presentations(db)[0]["age_s"] < time.monotonic() - began

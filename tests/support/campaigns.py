@@ -1,10 +1,15 @@
 """Campaign files, and ticks under another date."""
 
 import json
+import subprocess
+import sys
+import tempfile
+from functools import cache
 from pathlib import Path
 
+from tests.support.data import ROOT
 from tests.support.isolation import need_namespace, need_program, unavailable
-from tests.support.running import export, zerortt
+from tests.support.running import export
 
 
 def campaign(folder, **settings):
@@ -37,8 +42,22 @@ def aged_presentations(db):
     return [row for row in export(db, "presentations") if row["role"] == "aged"]
 
 
-def run_ticks(path, lab, *dates):
+@cache
+def _fork_server(*, rebooted):
+    """Return a process whose date and boot follow the files in the folder. It ends with the tests."""
+    folder = tempfile.TemporaryDirectory()
+    (clock := Path(folder.name, "clock")).write_text("+0")
+    command = [*wrong_date(clock, "boot" if rebooted else None), sys.executable, "-m", "tests.support.forkserver"]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, cwd=ROOT), folder
+
+
+def run_ticks(path, lab, *dates, options=()):
     """Run a tick for each of `dates`: the name of a boot, the date's offset, and the exit status to expect."""
-    for boot, offset, status in dates:
-        (clock := path.with_name("clock")).write_text(offset)
-        zerortt("run", path, lab=lab, prefix=wrong_date(clock, boot), status=status)
+    for boot, offset, expected in dates:
+        server, folder = _fork_server(rebooted=bool(boot))
+        Path(folder.name, "clock").write_text(offset)
+        Path(folder.name, "boot").write_text(boot or "")
+        print(json.dumps([["run", str(path), *options], lab.environment]), file=server.stdin, flush=True)
+        status, errors = json.loads(server.stdout.readline())
+        assert "Traceback" not in errors, errors
+        assert status == expected, errors

@@ -53,7 +53,8 @@ path_option = partial(option, is_path=True)
 class Options(BaseModel):
     """A command's settings. A field declared with `exclude=True` is never stored with a run, nor read from one."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, validate_default=True, allow_inf_nan=False)
+    # A command uses one of these models, so each is built only when it is used.
+    model_config = ConfigDict(extra="forbid", frozen=True, validate_default=True, allow_inf_nan=False, defer_build=True)
 
     @classmethod
     def of(cls, given: Mapping[str, Any], spell: Callable[[str], str] | None = None) -> Self:
