@@ -159,6 +159,12 @@ def test_a_table_with_several_rows_for_a_target_says_so(db):
     assert counts("resolver.answered", db, by="transport") == {"doq": (0, 1, 0), "dot": (1, 0, 0)}
 
 
+def test_the_headline_is_of_the_latest_scan_that_has_one(db):
+    store_run(db, {1: [Tfo(supported=True)]})
+    store_run(db, {1: [ResolverTransport(transport="dot")]})
+    assert api.shares(db=db, unit="host")[["label", "yes"]].to_numpy().tolist() == [["TFO", 1]]
+
+
 def test_a_run_that_is_no_scan_has_an_empty_headline(db):
     run = store_run(db, {1: [Tfo(supported=True)]}, study="churn")
     with StoreReader(db) as store:

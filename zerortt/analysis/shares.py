@@ -37,6 +37,7 @@ UNITS = {"host": "hosts", "address": "addresses", "operator": "operators"}
 _log = logging.getLogger(__name__)
 _NUMBERS = dict.fromkeys(Tally._fields, "int64") | dict.fromkeys(("share_pct", "ci_low_pct", "ci_high_pct"), "float64")
 _TEXT = "string"
+_ADVERTISED = (Field("quic", "https_h3"), Field("quic", "alt_svc_h3"))  # These need no answer over QUIC.
 
 Groups = dict[tuple[Any, ...], list[Tally]]
 
@@ -89,10 +90,8 @@ def shares(
     groups, left_out = _grouped(store, population, measure, by, unit, operators)
     frame = _frame(((name, *_numbers(each)) for name, each in groups), group=_TEXT)
     frame.attrs["note"] = f"{_scope(population)}: {field}, of the {_denominator(measure, unit, left_out)}."
-    if field.table == "quic" and field not in FALSE_IF_ONLY_TCP and not among:
-        frame.attrs["note"] += (
-            " Hosts that do not answer over QUIC may be null: --among quic.supported leaves them out."
-        )
+    if field.table == "quic" and field not in (*FALSE_IF_ONLY_TCP, *_ADVERTISED) and not among:
+        frame.attrs["note"] += " Hosts that are silent on UDP are null, so this is no share of the whole list."
     apart = [
         name for name in population.table.key if name not in PER_ROUND and by not in (name, f"{field.table}.{name}")
     ]
@@ -229,10 +228,11 @@ def _beside(run: Run, verdict: Field, other: Field) -> Field:
 
 
 def _scan(store: StoreReader, choice: int | str | None) -> Run:
-    """Return the chosen scan, else the latest complete one, else the latest."""
+    """Return the chosen scan, else the latest complete one, else the latest. Those with headline verdicts go first."""
     runs = store.runs() if choice is None else [store.run_named(choice)]
     if not (scans := [run for run in runs if run.study == "scan"]):
         raise InputError(f"{store.path} has no scan" if choice is None else f"run {choice} is no scan")
+    scans = [run for run in scans if headline_measures(run)] or scans
     run = ([run for run in scans if run.complete] or scans)[-1]
     if run != scans[-1]:
         _log.warning("using run %d, as run %d is incomplete: choose with --run", run.run, scans[-1].run)
@@ -282,7 +282,7 @@ def _denominator(measure: Measure, unit: str, left_out: int | None) -> str:
     words = "that answered over TCP or QUIC" if measure.verdict in FALSE_IF_ONLY_TCP else "with a verdict"
     words = f"{UNITS[unit]} {words}" + (f", where {measure.among} is true" if measure.among else "")
     if unit == "operator" and left_out != 0:
-        words += f", without {counted(left_out, 'host') if left_out else 'any hosts'} of no known operator"
+        words += f", without {counted(left_out, 'host') if left_out else 'the hosts'} of no known operator"
     return words
 
 
