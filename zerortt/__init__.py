@@ -8,6 +8,7 @@ from zerortt.version import __version__
 
 if TYPE_CHECKING:
     from zerortt.analysis.exhibit import Exhibit
+    from zerortt.analysis.explain.document import Explanation
     from zerortt.analysis.results import Results
     from zerortt.analysis.simulations import (
         simulate_pages,
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
         crawl,
         diff,
         exhibit,
+        explain,
         export_bundle,
         import_atlas,
         import_capture,
@@ -55,6 +57,7 @@ if TYPE_CHECKING:
 __all__ = [
     "DnsRecordMiddleware",
     "Exhibit",
+    "Explanation",
     "Failure",
     "InputError",
     "Results",
@@ -71,6 +74,7 @@ __all__ = [
     "crawl",
     "diff",
     "exhibit",
+    "explain",
     "export_bundle",
     "head",
     "import_atlas",

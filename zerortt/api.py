@@ -13,10 +13,12 @@ import pandas as pd
 from zerortt.analysis import differences
 from zerortt.analysis import shares as counting
 from zerortt.analysis.exhibit import Exhibit
+from zerortt.analysis.explain.document import Explanation
+from zerortt.analysis.explain.hosts import explain_host
 from zerortt.analysis.operators import Attribution
 from zerortt.analysis.paper import write_paper
 from zerortt.analysis.report import artifact_named, check_report_options, exhibit_of, write_report
-from zerortt.analysis.results import FrameReader, ReportOptions, Results, frame_of
+from zerortt.analysis.results import FrameReader, ReportOptions, Results, frame_of, resolve_db
 from zerortt.atlas import commands
 from zerortt.browsers.run import run_browser_tests
 from zerortt.bundles.writing import write_bundle
@@ -289,6 +291,13 @@ def operators(
     choices = counting.Choices(run=Results(db, run).run, round=round, prefixes=maps, operators=rules)
     with StoreReader(_path(db)) as store:
         return pd.DataFrame(counting.attributions(store, choices), columns=list(Attribution._fields))
+
+
+def explain(host: str, db: File = DEFAULT_DB, *, run: int | str | None = None, round: int | None = None) -> Explanation:
+    """Say from what is stored why a host got its verdicts. The result prints as text, and has `table` and `command`."""
+    path, run = resolve_db(db, run)
+    with StoreReader(path) as store:
+        return explain_host(store, host, run, round)
 
 
 def export_bundle(

@@ -11,6 +11,7 @@ import pytest
 import zerortt as api
 from tests.support.data import ROOT
 from tests.support.databases import store_run
+from tests.support.hostsearch import unpacked
 from tests.support.running import ZERORTT, export, list_entry, zerortt
 from zerortt.engine.campaign import read_campaign
 from zerortt.scanners.probes.dns import Dns
@@ -80,8 +81,9 @@ def test_it_holds_no_credential_trace_path_or_host_that_opted_out(study, bundle,
     assert secrets
     words = ["ids-only.test", "nginx.test", third_party, "alice", "diary.test", str(db.parent.parent)]
     assert all(word.encode() in db.read_bytes() for word in words)
-    everything = b"".join(path.read_bytes() for path in bundle.rglob("*") if path.is_file())
+    everything = b"".join(unpacked(path) for path in bundle.rglob("*") if path.is_file())
     assert [item for item in [*secrets, *map(str.encode, words)] if item in everything] == []
+    assert b"Presented the TLS 1.3 ticket" in everything  # The host search's compressed files were searched too.
     copy = bundle / "zerortt.db"
     assert [row["host"] for row in export(copy, "tls13")] == ["zero-rtt.test", "resumes.test"]
     assert [run["targets"] for run in export(copy, "runs")][:2] == [2, 2]
@@ -152,7 +154,7 @@ def test_opt_outs_that_are_gone_must_be_named_anew(lab, db, tmp_path):
 
 
 def everything_in(bundle):
-    return b"".join(path.read_bytes() for path in bundle.rglob("*") if path.is_file())
+    return b"".join(unpacked(path) for path in bundle.rglob("*") if path.is_file())
 
 
 def test_file_names_notes_and_urls_give_nothing_away(lab, db, tmp_path):

@@ -4,6 +4,7 @@ import pytest
 
 import zerortt as api
 from tests.support.databases import store_run
+from tests.support.hostsearch import unpacked
 from tests.support.running import export
 from zerortt.model import Status
 from zerortt.scanners.probes.dns import Dns
@@ -24,7 +25,7 @@ def blocked(detail):
 def bundle_of(db, **options):
     """The hosts of the bundle's latest run, and all bytes of its files."""
     folder = api.export_bundle(db, keep_identity=True, **options)
-    content = b"".join(path.read_bytes() for path in folder.rglob("*") if path.is_file())
+    content = b"".join(unpacked(path) for path in folder.rglob("*") if path.is_file())
     return [row["host"] for row in export(folder / "zerortt.db", "hosts")], content
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import zerortt as api
 from tests.support.data import ROOT
 from tests.support.databases import store_plugin_run, store_run
+from tests.support.hostsearch import unpacked
 from tests.support.running import export, list_entry, zerortt
 from zerortt.model import Status
 from zerortt.store.probetables import Attempt
@@ -32,7 +33,7 @@ def mentioning(text):
 
 
 def found_in(bundle, *words):
-    content = b"".join(path.read_bytes() for path in bundle.rglob("*") if path.is_file())
+    content = b"".join(unpacked(path) for path in bundle.rglob("*") if path.is_file())
     return [word for word in words if word.encode() in content]
 
 

@@ -14,6 +14,7 @@ import pytest
 import zerortt as api
 from tests.support.atlas import ZONE, Probe, Resolver, StandIn, serving
 from tests.support.databases import store_run
+from tests.support.hostsearch import unpacked
 from tests.support.running import export, list_entry, zerortt
 from zerortt.scanners.probes.tfo import Tfo
 
@@ -21,10 +22,10 @@ SOURCE = "127.201.202.203"
 
 
 def everything_in(bundle):
-    """Each file's name and bytes, with the compressed parts of PDF and PNG files unpacked."""
+    """Each file's name and bytes, with the compressed parts of PDF, PNG and the host search's files unpacked."""
     parts = []
     for path in (path for path in bundle.rglob("*") if path.is_file()):
-        parts += [str(path.relative_to(bundle)).encode(), data := path.read_bytes()]
+        parts += [str(path.relative_to(bundle)).encode(), data := unpacked(path)]
         for start in re.finditer(rb"stream\n|(?:zTXt|iTXt)[^\0]*\0+", data):
             with suppress(zlib.error):
                 parts.append(zlib.decompressobj().decompress(data[start.end() :]))

@@ -14,6 +14,7 @@ from zerortt.mechanisms.catalogue import Mechanisms
 from zerortt.model import Endpoint
 from zerortt.net.channel import socket_family
 from zerortt.net.dialer import Network
+from zerortt.net.keylog import key_log_from_environment
 from zerortt.net.limits import free_descriptors
 from zerortt.net.pacer import Pacer
 from zerortt.net.policy import Policy
@@ -80,6 +81,7 @@ def build_context(
         user_agent,
         *options.resolver_request,
         options.source,
+        key_log_from_environment(),
     )
     roots = _roots(options, pem or roots_pem(options))
     width = steps_at_once or _concurrency(options.rate)

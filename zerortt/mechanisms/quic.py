@@ -115,7 +115,7 @@ class QuicTicket(TicketMechanism):
         request = services.request_for(dialer.network, endpoint, 2 if first else 1) if ask else None
         alpn = services.QUIC_ALPN[endpoint.service]
         async with dialer.udp(endpoint) as channel:
-            driver = QuicDriver(channel, endpoint.host, alpn, request, offer)
+            driver = QuicDriver(channel, endpoint.host, alpn, request, offer, dialer.network.key_log)
             try:
                 await driver.handshake(measure_amplification=first and not self.timed, patience_s=patience_s)
             except NoCommonVersion as error:

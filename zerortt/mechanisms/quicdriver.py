@@ -13,6 +13,7 @@ from zerortt.net.channel import Channel, failure_of
 from zerortt.wire.buffer import Refusal, WireError
 from zerortt.wire.exchange import Request
 from zerortt.wire.quic.client import Closed, NotPresented, Offer, QuicClient
+from zerortt.wire.tls.keylog import KeyLog
 
 MAX_AMPLIFICATION = 3  # RFC 9000, 8.1
 
@@ -25,7 +26,15 @@ _FLIGHT = {QuicPacketType.HANDSHAKE, QuicPacketType.RETRY}
 class QuicDriver:
     """Moves a client's datagrams, fires its timers, and records when answers, tickets and tokens arrive."""
 
-    def __init__(self, channel: Channel, host: str, alpn: str, request: Request | None, offer: Offer) -> None:
+    def __init__(
+        self,
+        channel: Channel,
+        host: str,
+        alpn: str,
+        request: Request | None,
+        offer: Offer,
+        key_log: KeyLog | None = None,
+    ) -> None:
         self.handshake_ms: float | None = None
         self.amplification: float | None = None
         self.unvalidated_bytes: int | None = None
@@ -38,7 +47,7 @@ class QuicDriver:
         self._sent = self._received = self._datagrams_sent = 0
         self._measuring = self._hello_repeated = False
         try:
-            self.client = QuicClient(host, alpn, request, offer, clock.now())
+            self.client = QuicClient(host, alpn, request, offer, clock.now(), key_log)
         except NotPresented:
             raise Failure(Status.LOCAL_ERROR, "aioquic would not present the ticket") from None
 

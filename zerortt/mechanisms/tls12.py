@@ -52,7 +52,9 @@ class Tls12:
     async def present(self, dialer: Dialer, endpoint: Endpoint, credential: Credential) -> Outcome[TlsFacts]:
         async with dialer.tcp(endpoint) as channel:
             session = Session12.unpack(credential.state)
-            client = Replay12(session, endpoint.name, credential.token, by_ticket=self.by_ticket)
+            client = Replay12(
+                session, endpoint.name, credential.token, by_ticket=self.by_ticket, key_log=dialer.network.key_log
+            )
             handshake_ms = None
             try:
                 handshake_ms = await tls.handshake(channel, client, is_done=lambda: client.gives_up)
@@ -70,7 +72,7 @@ class Tls12:
 
     async def _full_handshake(self, dialer: Dialer, endpoint: Endpoint, alpn: Sequence[str]) -> Outcome[TlsFacts]:
         async with dialer.tcp(endpoint) as channel:
-            client = Client12(endpoint.name, alpn, tickets=self.by_ticket)
+            client = Client12(endpoint.name, alpn, tickets=self.by_ticket, key_log=dialer.network.key_log)
             try:
                 handshake_ms = await tls.handshake(channel, client)
             except Alert as alert:
@@ -124,7 +126,7 @@ async def _ask(channel: Channel, client: Client12, exchange: Exchange, facts: Tl
 
 async def _takes_other_suites(dialer: Dialer, endpoint: Endpoint) -> bool:
     """Return whether the server accepts a hello with every suite. An alert means no; other failures are raised."""
-    client = Client12(endpoint.name, (), tickets=False, ciphers=ALL_CIPHERS)
+    client = Client12(endpoint.name, (), tickets=False, ciphers=ALL_CIPHERS, key_log=dialer.network.key_log)
     try:
         async with dialer.tcp(endpoint) as channel:
             await tls.handshake(channel, client)

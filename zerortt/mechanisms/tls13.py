@@ -58,7 +58,8 @@ class Tls13(tls.TicketMechanism):
             message = build_hello(endpoint.name, alpn, shares, groups=hello.groups(), early_data=self.early_data)
             # Rounded down: GnuTLS refuses early data if we claim a greater age than it has counted itself.
             age_ms = max(int((runclock.now() - credential.issued_at) * 1000), 0)
-            client = Client13(message, shares, Resumption(credential.token, session, age_ms, early))
+            resumption = Resumption(credential.token, session, age_ms, early)
+            client = Client13(message, shares, resumption, key_log=dialer.network.key_log)
             handshake_ms = await tls.handshake(channel, client, patience_s=patience_s)
             if client.early_data_accepted:
                 exchange.opening = exchange.opening[len(early) :]
@@ -81,7 +82,8 @@ class Tls13(tls.TicketMechanism):
     ) -> Outcome[TlsFacts]:
         async with dialer.tcp(endpoint) as channel:
             shares = hello.new_shares()
-            client = Client13(build_hello(endpoint.name, alpn, shares, groups=hello.groups(), older=older), shares)
+            message = build_hello(endpoint.name, alpn, shares, groups=hello.groups(), older=older)
+            client = Client13(message, shares, key_log=dialer.network.key_log)
             try:
                 handshake_ms = await tls.handshake(channel, client, patience_s=patience_s)
             except OlderVersion as choice:

@@ -17,6 +17,7 @@ from zerortt.net.pacer import Pacer, Semaphores
 from zerortt.net.policy import Policy
 from zerortt.net.resolver import Resolver
 from zerortt.wire.buffer import WireError
+from zerortt.wire.tls.keylog import KeyLog
 
 _OPEN_PORTS = 16384
 _BIND_ADDRESS_NO_PORT = 24
@@ -38,6 +39,7 @@ class Network:
     query: str
     doh_path: str
     sources: Sequence[str] = ()
+    key_log: KeyLog | None = None
     semaphores: Semaphores = field(default_factory=Semaphores)
     open_ports: set[tuple[str | None, int]] = field(default_factory=set)
     _routes: dict[int, dict[tuple[str, str | None], str]] = field(default_factory=dict)

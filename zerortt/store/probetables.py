@@ -23,7 +23,7 @@ class WhyNot(StrEnum):
     REFUSED = "refused"
 
 
-@row_of("attempts", sort_by="time")
+@row_of("attempts", sort_by="time", indexes={"target": "(run, round, target)"})
 class Attempt(Row):
     """One row per connection."""
 

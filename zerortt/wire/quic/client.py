@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from typing import TextIO, cast
 
 from aioquic import tls
 from aioquic.h3.connection import ErrorCode
@@ -20,6 +21,7 @@ from zerortt.wire.quic.packets import RETRY_SOURCE_ID, headers_in
 from zerortt.wire.quic.versions import V1, V2, without_reserved
 from zerortt.wire.tls.codes import Alert
 from zerortt.wire.tls.groups import Group, Hello
+from zerortt.wire.tls.keylog import KeyLog
 from zerortt.wire.tls.messages import NewSessionTicket
 
 _PEER = ("server", 0)  # the socket is connected, so aioquic needs no real address
@@ -89,7 +91,9 @@ class QuicClient:
     After an answer that violates HTTP/3, the client is `done` with fewer `answers`, and the connection stays open.
     """
 
-    def __init__(self, host: str, alpn: str, request: Request | None, offer: Offer, now: float) -> None:
+    def __init__(
+        self, host: str, alpn: str, request: Request | None, offer: Offer, now: float, key_log: KeyLog | None = None
+    ) -> None:
         self.handshake: events.HandshakeCompleted | None = None
         self.tokens: list[bytes] = []
         self.answers: list[Answer] = []
@@ -111,6 +115,7 @@ class QuicClient:
             verify_mode=ssl.CERT_NONE,  # the chain is judged afterwards, and an invalid one is a result
             supported_versions=[offer.version] if offer.version else [V1, V2],
             token=offer.token,
+            secrets_log_file=cast(TextIO | None, key_log),
             session_ticket=_session_ticket(host, offer),
             initial_rtt=0.25,  # the hello is repeated after twice that, which few paths exceed
             idle_timeout=3600,  # the channel's deadline decides

@@ -10,6 +10,7 @@ from zerortt.wire.buffer import WireError
 from zerortt.wire.tls import messages
 from zerortt.wire.tls.codes import TLS12, Content, Extension, Message
 from zerortt.wire.tls.groups import group_name
+from zerortt.wire.tls.keylog import MASTER_SECRET, KeyLog, key_line
 from zerortt.wire.tls.keys12 import CIPHERS, NAMED_CURVE
 from zerortt.wire.tls.messages import NewSessionTicket, ServerHello
 from zerortt.wire.tls.records import Record, TlsPeer, pull_alert
@@ -36,7 +37,15 @@ def _context(tickets: bool, ciphers: str) -> SSL.Context:
 
 
 class Client12(TlsPeer):
-    def __init__(self, name: str | None, alpn: Sequence[str], *, tickets: bool, ciphers: str = CIPHERS) -> None:
+    def __init__(
+        self,
+        name: str | None,
+        alpn: Sequence[str],
+        *,
+        tickets: bool,
+        ciphers: str = CIPHERS,
+        key_log: KeyLog | None = None,
+    ) -> None:
         super().__init__()
         self.server_hello: ServerHello | None = None
         self.chain: tuple[bytes, ...] = ()
@@ -44,6 +53,7 @@ class Client12(TlsPeer):
         self.certificate_requested = False
         self._key_exchange = b""
         self._encrypted = False
+        self._key_log = key_log
         self._tls = SSL.Connection(_context(tickets, ciphers))
         self._tls.set_connect_state()
         if name:
@@ -107,6 +117,9 @@ class Client12(TlsPeer):
             if not self.established:
                 self._tls.do_handshake()
                 self.established = True
+                if self._key_log:
+                    random, master = self._tls.client_random(), self._tls.master_key()
+                    self._key_log.write(key_line(MASTER_SECRET, random or b"", master or b""))
             while True:
                 self._data += self._tls.recv(65536)
         except SSL.WantReadError:

@@ -14,6 +14,7 @@ from zerortt.wire.tls import messages
 from zerortt.wire.tls.channel13 import Channel13
 from zerortt.wire.tls.codes import TLS10, TLS11, TLS12, TLS13, VERSION_NAMES, Extension, Message
 from zerortt.wire.tls.groups import Group, Hello, KeyShare, new_share
+from zerortt.wire.tls.keylog import TRAFFIC_SECRETS, KeyLog, key_line
 from zerortt.wire.tls.keys13 import SUITES, Protection
 from zerortt.wire.tls.messages import ClientHello, NewSessionTicket, ServerHello
 from zerortt.wire.tls.signatures import SCHEMES, signature_is_valid
@@ -109,6 +110,8 @@ class Client13(Channel13):
         share: KeyShare | Sequence[KeyShare],
         resumption: Resumption | None = None,
         make_share: Callable[[int], KeyShare] = new_share,
+        *,
+        key_log: KeyLog | None = None,
     ) -> None:
         super().__init__(Client13._on_server_hello)
         self.retried = False
@@ -123,6 +126,7 @@ class Client13(Channel13):
         self.group = next(iter(self._shares))
         self.hello_kind = Hello.HYBRID if Group.X25519MLKEM768 in self._shares else Hello.CLASSIC
         self._make_share = make_share
+        self._key_log = key_log
         self._resumption = resumption
         self._request_context: bytes | None = None
         self._owes_change_cipher_spec = bool(hello.session_id)
@@ -138,6 +142,12 @@ class Client13(Channel13):
     @property
     def certificate_requested(self) -> bool:
         return self._request_context is not None
+
+    def _keys(self, secret: bytes, label: bytes) -> Protection:
+        keys = super()._keys(secret, label)
+        if self._key_log:
+            self._key_log.write(key_line(TRAFFIC_SECRETS[label], self._hello.random, keys.secret))
+        return keys
 
     def _send_hello(self, hello: ClientHello, record_version: int) -> None:
         offer = self._resumption

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from zerortt.wire.buffer import Reader, WireError, uint, vector
 from zerortt.wire.tls import messages
 from zerortt.wire.tls.codes import TLS10, AlertCode, Content, Extension, Message
+from zerortt.wire.tls.keylog import MASTER_SECRET, KeyLog, key_line
 from zerortt.wire.tls.keys12 import Keys, Parameters, answer_key_exchange
 from zerortt.wire.tls.messages import NewSessionTicket, ServerHello
 from zerortt.wire.tls.records import Record, TlsPeer, fragments, pull_alert, push_alert, push_record
@@ -44,13 +45,16 @@ class Replay12(TlsPeer):
     and that we cancel its full handshake.
     """
 
-    def __init__(self, session: Session12, name: str | None, token: bytes, *, by_ticket: bool) -> None:
+    def __init__(
+        self, session: Session12, name: str | None, token: bytes, *, by_ticket: bool, key_log: KeyLog | None = None
+    ) -> None:
         super().__init__()
         self.declined = False
         self.gives_up = False
         self.ticket: NewSessionTicket | None = None
         self.session = session
         self._by_ticket = by_ticket
+        self._key_log = key_log
         self._server_flight: dict[int, bytes] = {}
         self._server_hello: ServerHello | None = None
         self._parameters = Parameters(session.version, session.cipher)
@@ -142,7 +146,7 @@ class Replay12(TlsPeer):
         else:
             seed = b"master secret" + self._random + hello.random
         self.session = replace(self.session, master=parameters.prf(premaster, seed, 48))
-        self._keys = parameters.keys(self.session.master, self._random, hello.random)
+        self._keys = self._derive_keys(hello)
         self._send_finished(self._keys[0])
 
     def _on_change_cipher_spec(self) -> None:
@@ -151,8 +155,13 @@ class Replay12(TlsPeer):
             raise WireError("an unexpected ChangeCipherSpec")
         if not self._has_our_parameters(hello):
             raise WireError("the server resumed with another version or cipher suite")
-        self._keys = self._keys or self._parameters.keys(self.session.master, self._random, hello.random)
+        self._keys = self._keys or self._derive_keys(hello)
         self._reading = self._keys[1]
+
+    def _derive_keys(self, hello: ServerHello) -> tuple[Keys, Keys]:
+        if self._key_log:
+            self._key_log.write(key_line(MASTER_SECRET, self._random, self.session.master))
+        return self._parameters.keys(self.session.master, self._random, hello.random)
 
     def _on_finished(self, message: bytes) -> None:
         proof = messages.pull_message(message, Message.FINISHED).rest()

@@ -1,0 +1,1 @@
+"""Why a host got its verdicts, in sentences made from what is stored."""
