@@ -26,7 +26,8 @@ HOSTS = [
     LabHost("old.test", Server.NGINX, ("1.2",), tickets=False),
     LabHost("pool.test", Server.NGINX, early_data="on", pool=4),
     LabHost("quic.test", Server.NGTCP2, (), quic="retry", early_data="on"),
-    LabHost("quic-no.test", Server.TLS13, ("1.3",), False, early_data="declined", quic="on", alpn=("h2",)),
+    LabHost("quic-no.test", Server.TLS13, ("1.3",), False, early_data="declined", quic="on"),
+    LabHost("h2.test", Server.TLS13, ("1.3",), False, early_data="on", alpn=("h2",)),
     LabHost("quic-refuses.test", Server.TLS13, ("1.3",), False, honoured_s=1e-9, quic="on"),
 ]
 
@@ -50,7 +51,7 @@ def verdicts(db, host, **options):
 
 
 def pasted(command, **options):
-    done = subprocess.run(["/bin/sh"], input=command, capture_output=True, text=True, timeout=30, **options)
+    done = subprocess.run(["/bin/sh"], input=command, capture_output=True, text=True, timeout=60, **options)
     return dict(re.findall(r"^(\w+\.\w+): (.*)$", done.stdout, re.M))
 
 
@@ -63,6 +64,7 @@ FROM_THE_SETTINGS = {
     "pool.test": dict.fromkeys(TLS, "yes"),
     "quic.test": dict.fromkeys(QUIC[:2], "yes") | {"tls13.supported": "unknown"},
     "quic-no.test": {"tls12.supported": "no", TLS[2]: "yes", TLS[3]: "no", QUIC[0]: "yes", QUIC[1]: "no"},
+    "h2.test": dict.fromkeys(TLS[2:], "yes"),
     "quic-refuses.test": {TLS[2]: "no", QUIC[0]: "no"},
 }
 

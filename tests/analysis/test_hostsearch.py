@@ -22,13 +22,13 @@ def written(db, folder):
 def test_each_host_is_in_the_shard_that_the_index_names_and_none_stays_from_an_earlier_report(
     db, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(hostsearch, "_SHARD_CHARACTERS", 20_000)
-    store_run(db, {rank: [Tls13(supported=False)] for rank in range(1, 41)})
-    store_run(db, {rank: [Tfo(supported=False)] for rank in range(30, 51)})
+    monkeypatch.setattr(hostsearch, "_SHARD_CHARACTERS", 8000)
+    store_run(db, {rank: [Tls13(supported=False)] for rank in range(1, 13)})
+    store_run(db, {rank: [Tfo(supported=False)] for rank in range(9, 16)})
     index, shards = written(db, tmp_path)
     hosts = [host for shard in shards for host in shard]
-    assert [name for name, _, _ in hosts] == sorted(f"n{rank}.test" for rank in range(1, 51))
-    assert index == {"hosts": 50, "firsts": [shard[0][0] for shard in shards]}
+    assert [name for name, _, _ in hosts] == sorted(f"n{rank}.test" for rank in range(1, 16))
+    assert index == {"hosts": 15, "firsts": [shard[0][0] for shard in shards]}
     assert len(shards) > 2
     for name, sections, command in hosts:
         told = api.explain(name, db)

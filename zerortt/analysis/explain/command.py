@@ -176,9 +176,10 @@ def _client(result: ProbeResult, name: str | None, address: str, port: int) -> I
         )
     else:
         is_h2 = row["alpn"] == "h2"
+        # Without a request, an HTTP/2 server may never close the connection. The timeout ends it.
         yield f"printf {_HTTP2} >request" if is_h2 else f"printf {_HTTP1} {quote(authority)} >request"
         yield (
-            f"client() {{ timeout 10 openssl s_client -connect {quote(peer)}"
+            f"client() {{ timeout {3 if is_h2 else 10} openssl s_client -connect {quote(peer)}"
             f" {f'-servername {quote(name)}' if name else '-noservername'} -alpn {'h2' if is_h2 else 'http/1.1'} \\\n"
             f"  {_VERSIONS[result.table]} -cipher DEFAULT:@SECLEVEL=0 -legacy_server_connect \\\n"
             '  -no-CAfile -no-CApath -ign_eof "$@" <request >out 2>&1; }'
