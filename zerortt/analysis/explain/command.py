@@ -48,7 +48,7 @@ _VERSIONS = {
 }
 _TICKET = "openssl sess_id -in session -noout -text >ticket 2>&1 && grep -q 'hint: [1-9]' ticket"
 _QUIC_TICKET = "client --session-file session --tp-file parameters; [ -s session ]"
-_QUIC_RESUME = "cp session copy; client --session-file copy --tp-file parameters"
+_QUIC_RESUME = "cp session copy; client --session-file copy --tp-file parameters --exit-on-all-streams-close"
 _QUIC_RESUMED = "Parsing extension 'Pre Shared Key/41'"
 _QUIC_EARLY = "Parsing extension 'Early Data/42'"
 
@@ -126,13 +126,14 @@ def repetition(results: Sequence[ProbeResult]) -> tuple[list[Section], str]:
     """Return a section on what the command looks for, and the command. Both are empty if nothing can be tested."""
     signs, lines = {"": _HOW}, [_OPENING]
     place = None
+    only_h2 = {result.listener for result in results if result.row.get("alpn") == "h2"}
     for result in results:
         if not (found := _place_of(result)):
             continue
         if found != place:
             name, address, port = place = found
             lines.append(f"echo {shlex.quote(f'{name or address} at {endpoint(address, port)}')}")
-        lines += _client(result, *found)
+        lines += _client(result, *found, is_h2=result.listener in only_h2)
         for subject, sign, commands in _checks(result):
             signs[subject] = sign
             lines += commands
@@ -159,7 +160,7 @@ def _is_well_formed(name: str | None, address: str) -> bool:
         return False
 
 
-def _client(result: ProbeResult, name: str | None, address: str, port: int) -> Iterator[str]:
+def _client(result: ProbeResult, name: str | None, address: str, port: int, *, is_h2: bool) -> Iterator[str]:
     """Yield the definition of `client`, which connects once and leaves what it printed in the file `out`."""
     row, quote = result.row, shlex.quote
     authority = endpoint(name or row["address"], row["port"]).removesuffix(":443")
@@ -175,7 +176,6 @@ def _client(result: ProbeResult, name: str | None, address: str, port: int) -> I
             f"  {quote(address)} {port} {url} >out 2>&1 </dev/null; }}"
         )
     else:
-        is_h2 = row["alpn"] == "h2"
         # Without a request, an HTTP/2 server may never close the connection. The timeout ends it.
         yield f"printf {_HTTP2} >request" if is_h2 else f"printf {_HTTP1} {quote(authority)} >request"
         yield (

@@ -61,5 +61,5 @@ def _what_happened(attempt: Stored, number: int, origins: dict[str | None, str])
     if verb == PENDING:
         return "Was about to connect."
     if verb == "control":
-        return _PURPOSES.get((mechanism, verb), "Made a control connection, to check another's result.")
+        return _PURPOSES.get((mechanism, verb)) or "Made a control connection, to check another's result."
     return _PURPOSES.get((mechanism, verb)) or f"Made a connection for {mechanism} ({verb})."

@@ -62,7 +62,7 @@ def explain_host(store: StoreReader, text: str, choice: int | str | None, round:
         runs = [run for run in runs if run.study == "scan"][:1] or runs[:1]
         if not 1 <= round <= (furthest := listings[runs[0].run].round):
             raise InputError(f"--round {round}: in run {runs[0].run}, {host.name} has rounds 1 to {furthest}")
-    parts, covered = [], set[str]()
+    parts, covered = list[tuple[_Scope, HostRecord]](), set[str]()
     for run in runs:
         if covered >= {table.name for table in _tables_of(store, run, in_full=False)} and parts:
             continue
