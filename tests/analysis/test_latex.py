@@ -73,11 +73,16 @@ def test_hostile_names_from_servers_and_files_stay_text(db, tmp_path):
         listed.write_text(lab.list_file.read_text())
         zerortt("scan", listed, "--db", db, "--probes", "tls13", lab=lab)
     results = api.load(db)
+    rules = tmp_path / "operators.toml"
+    rules.write_text(f"[[operator]]\nname = '{ATTACK}'\nasns = [64496]\n")
+    files = {"prefixes": prefixes, "operators": rules}
+    # No artifact prints these three, so the test gives them a table.
     sent = pd.DataFrame({"name": results.certificates["names"][0], "server": results.tls13["server"][0]})
-    assert sent.iloc[-1].tolist() == [ATTACK, ATTACK]
+    sent["operator"] = api.shares("tls13.supported", db=db, by="operator", **files)["group"][0]
+    assert sent.iloc[-1].tolist() == [ATTACK, ATTACK, ATTACK]
     for paper in (False, True):
         with patch("zerortt.analysis.origin.is_internet", return_value=True):  # Only then is the list named.
-            folder = api.report(db, only="by-provider,sy-tab-5.7", prefixes=prefixes, paper=paper).parent
+            folder = api.report(db, only="overview,by-provider", **files, paper=paper).parent
         assert r"\textbackslash{}u4e2d{[}1pt]{*}\textbackslash{}" in (folder / "by-provider.tex").read_text()
         latex.write(folder / "sent.tex", latex.table_floats(sent, "sent", "Sent", ATTACK, ATTACK))
         compile_folder(folder)

@@ -53,6 +53,12 @@ def test_published_values_leave_no_row_and_no_axis_range(db, drawn):
     assert "published" not in (folder / "sy-fig-4.9.tex").read_text()
 
 
+def test_the_headline_becomes_a_table(db):
+    store_run(db, {rank: [Tls13(supported=rank <= 3)] for rank in range(1, 5)})
+    tex = api.report(db, only="overview", paper=True).with_name("headline.tex").read_text()
+    assert "& 3 & 1 & 0 & 75.0 &" in tex
+
+
 def test_a_model_of_published_values_keeps_its_footer(db, drawn, caplog):
     store_run(db, {1: [Tls13()]})
     api.report(db, only="sy-tab-9.2", paper=True)

@@ -163,10 +163,10 @@ def bar_chart(
         drawn = {column: label for column, label in series.items() if has_overlay(axes) or not is_published(column)}
         if len(drawn) == 1 < len(series):  # The label only told this series from the published one.
             drawn = dict.fromkeys(drawn, "")
-        height, values = 0.8 / len(drawn), table[list(drawn)].astype(float)
+        height, values = min(0.8 / len(drawn), 0.55), table[list(drawn)].astype(float)
         for index, (column, label) in enumerate(drawn.items()):
             colour = "#d0d0d0" if is_published(column) else COLOURS[index]
-            places = [row + (index + 0.5) * height - 0.4 for row in range(len(table))]
+            places = [row + (index + 0.5 - len(drawn) / 2) * height for row in range(len(table))]
             style: dict[str, Any] = {"color": colour, "edgecolor": "black", "linewidth": 0.4, "hatch": HATCHES[index]}
             bars = axes.barh(places, values[column].fillna(0), height, label=label, **style)
             texts = ["" if pd.isna(value) else f"{value:.{digits}f}" for value in values[column]]
@@ -175,8 +175,8 @@ def bar_chart(
         axes.invert_yaxis()
         axes.grid(axis="y", visible=False)
         in_percent = all(column.endswith("_pct") for column in drawn)
-        largest = values.fillna(0).to_numpy().max()
+        least, largest = values.fillna(0).to_numpy().min(), max(values.fillna(0).to_numpy().max(), 0)
         right = 110 if in_percent and largest <= 100 else 1.15 * (largest or 1)
-        axes.set(xlabel=xlabel, xlim=xlim or (0, right))
+        axes.set(xlabel=xlabel, xlim=xlim or (least - 0.15 * (right - least) if least < 0 else 0, right))
 
     return draw

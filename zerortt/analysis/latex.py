@@ -138,8 +138,8 @@ def table_floats(table: pd.DataFrame, label: str, title: str, remarks: str, note
         layout = _layout_for(group) or _LAYOUTS[-1]
         kind = "table" if layout.width_pt == _COLUMN_PT else "table*"
         for body in _tabulars(group, layout, typesettable(f"Table 10: {title}. {remarks}", _CAPTION_CHARS)):
-            lines += [rf"\begin{{{kind}}}[tp]", r"\centering", top, *body, rf"\end{{{kind}}}"]
-            top = rf"{{\small\tablename~\ref{{{label}}}, continued\par\smallskip}}"
+            lines += [rf"\begin{{{kind}}}[tp]", r"\centering", top, r"\smallskip", *body, rf"\end{{{kind}}}"]
+            top = rf"{{\small\tablename~\ref{{{label}}}, continued\par}}"
     return "\n".join(lines) + "\n"
 
 

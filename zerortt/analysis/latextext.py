@@ -55,7 +55,7 @@ _SMALL_TYPE = 1.15  # The letters of the 7 pt design are this much wider.
 def _command(char: str) -> str | None:
     if char.isascii() or char in _COMMANDS:
         return _COMMANDS.get(char, char)
-    letter, *marks = unicodedata.normalize("NFD", char)
+    letter, *marks = list(unicodedata.normalize("NFD", char))
     if letter.isascii() and letter.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
         return f"\\{_ACCENTS[marks[0]]}{{{letter}}}"
     return None

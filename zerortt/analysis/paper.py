@@ -10,6 +10,7 @@ from zerortt.analysis.artifacts import ARTIFACTS
 from zerortt.analysis.artifacts.base import Artifact, Content, sentences
 from zerortt.analysis.figures import make_figure, rendered
 from zerortt.analysis.origin import MODEL, describe_origin, is_finished, is_internet, shown_round
+from zerortt.analysis.overview import OVERVIEW, Overview, ScanSummary, overview_of, write_overview
 from zerortt.analysis.published import is_published
 from zerortt.analysis.report import artifact_named, build, check_report_options
 from zerortt.analysis.results import FrameReader, NoData, ReportOptions, Results
@@ -21,6 +22,8 @@ _log = logging.getLogger(__name__)
 
 _ENDINGS = (".png", ".pdf", ".csv", ".tex", "-figure.tex")
 _FOOTER_IN, _TALLEST_IN, _MOST_NAMED = 0.2, 8.5, 4
+_SUMMARIES = ("headline.tex", "funnel.tex")
+_MODEL = "A model with inputs published by Sy (2019); nothing was measured."  # In a paper, “the study” is the author's.
 _PREAMBLE = r"""% Every figure and table of this folder. Compile it twice with pdflatex.
 \documentclass[twocolumn]{article}
 \usepackage{booktabs,graphicx}
@@ -41,7 +44,8 @@ class _Item:
 def write_paper(results: Results, folder: Path | None, only: Sequence[str], options: ReportOptions) -> Path:
     """Write the files for a paper, and return a LaTeX document that shows them all."""
     folder = folder or results.db.parent / "report-paper"
-    wanted = {artifact_named(name.strip()).id for text in only for name in text.split(",")} or set(ARTIFACTS)
+    chosen = [name.strip() for text in only for name in text.split(",")] or [OVERVIEW, *ARTIFACTS]
+    wanted = {artifact_named(name).id for name in chosen if name != OVERVIEW}
     with StoreReader(results.db) as store:
         check_report_options(store, options)
         reader = FrameReader(store, results.run, options)
@@ -50,7 +54,9 @@ def write_paper(results: Results, folder: Path | None, only: Sequence[str], opti
                 raise InputError(f"{folder} holds a report, whose files --paper would replace. Choose another --out.")
             names = [name for name in ARTIFACTS if name in wanted]
             items = [item for name in names if (item := _item(reader, ARTIFACTS[name], is_named=bool(only)))]
-            _write_folder(folder, names, items)
+            shown = [item.runs[0] for item in items if item.runs]
+            overview = overview_of(reader, shown) if OVERVIEW in chosen else None
+            _write_folder(folder, names, items, overview)
         except OSError as error:
             raise InputError(f"cannot write the report to {folder}: {error.strerror}. Choose another --out.") from error
         _warn(reader, items)
@@ -64,12 +70,15 @@ def _item(reader: FrameReader, artifact: Artifact, *, is_named: bool) -> _Item |
         if is_named:
             _log.warning("%s has nothing to show: %s. Collect it with %s.", artifact.id, reason, artifact.command)
         return None
-    origin = describe_origin(reader, *runs, of_all_rounds=content.of_all_rounds) if runs else MODEL
+    origin = describe_origin(reader, *runs, of_all_rounds=content.of_all_rounds) if runs else _MODEL
     return _Item(artifact, content.for_paper or content, origin, runs)
 
 
-def _write_folder(folder: Path, names: Sequence[str], items: Sequence[_Item]) -> None:
+def _write_folder(folder: Path, names: Sequence[str], items: Sequence[_Item], overview: Overview | None) -> None:
     folder.mkdir(parents=True, exist_ok=True)
+    if overview:
+        write_overview(overview, folder)
+        _write_summaries(overview.scan, folder)
     for name in names:  # An earlier file of an artifact that now has no data would pass for a new one.
         for ending in _ENDINGS:
             (folder / f"{name}{ending}").unlink(missing_ok=True)
@@ -79,7 +88,26 @@ def _write_folder(folder: Path, names: Sequence[str], items: Sequence[_Item]) ->
     pages = [
         rf"\noindent\texttt{{{name}}}\input{{{name}-figure.tex}}\input{{{name}.tex}}\clearpage" for name in present
     ]
+    pages[:0] = [
+        rf"\noindent\texttt{{{name}}}\input{{{name}}}\clearpage" for name in _SUMMARIES if (folder / name).exists()
+    ]
     latex.write(folder / latex.PREVIEW, _PREAMBLE + "\n".join([*(pages or ["No data."]), r"\end{document}", ""]))
+
+
+def _write_summaries(scan: ScanSummary | None, folder: Path) -> None:
+    """Write a scan's headline shares and its funnel as tables, and delete those of an earlier report."""
+    headline, funnel = paths = [folder / name for name in _SUMMARIES]
+    for path in paths:
+        path.unlink(missing_ok=True)
+    if not scan:
+        return
+    notes = sentences(*scan.warnings)
+    steps = latex.table_floats(scan.funnel.frame(), "funnel", "From the list to the verdicts", scan.origin, notes)
+    latex.write(funnel, steps)
+    if not scan.headline.empty:
+        table = scan.headline.drop(columns=["verdict", "unit", "round"]).rename(columns={"label": "shortcut"})
+        remarks = sentences(scan.origin, "Shares are of those with a verdict, with 95% intervals (Wilson).")
+        latex.write(headline, latex.table_floats(table, "headline", "Who offers a shortcut", remarks, notes))
 
 
 def _write_files(item: _Item, folder: Path) -> None:
@@ -91,7 +119,7 @@ def _write_files(item: _Item, folder: Path) -> None:
     remarks = sentences(item.origin, content.caveat)
     for path in (png, pdf):
         path.write_bytes(rendered(figure, path.suffix[1:], f"{title}. {remarks}"))
-    tabular.write_csv(content.table if content.data is None else content.data, item.origin, csv)
+    tabular.write_csv(content.table if content.data is None else content.data, item.origin if item.runs else MODEL, csv)
     table = content.table[[column for column in content.table if not is_published(str(column))]]
     table_remarks = sentences(remarks, content.not_tabulated)
     latex.write(table_tex, latex.table_floats(table, name, title, table_remarks, content.notes))

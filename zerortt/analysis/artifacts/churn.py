@@ -104,7 +104,7 @@ def savings(reader: FrameReader, run: Run) -> Content:
     )
     shown = table.head(_REVISITS).assign(revisit=lambda rows: "Revisit " + rows["revisit"].astype(str))
     labels = {"TFO_saved_ms": "TFO", "TCP_FOP_saved_ms": "TCP FOP", "published_TFO_saved_ms": "Sy 2019, TFO"}
-    draw = bar_chart(shown, "revisit", labels, f"Mean delay saved at {_RTT_MS} ms RTT (ms)")
+    draw = bar_chart(shown, "revisit", labels, f"Modelled mean saving at {_RTT_MS} ms RTT (ms)")
     model = (
         f"A model of a page with one primary host and then {_SECONDARY_HOSTS} in parallel, all with TFO, whose cookies "
         "miss independently at the measured rates. TCP FOP always saves both round trips."

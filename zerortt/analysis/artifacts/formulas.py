@@ -38,7 +38,7 @@ def _tokens(depth: float, depth_low: float, depth_high: float, about: str) -> Co
         labels["saved_per_page_ms"] = f"Saved per page, depth {depth:.2f}"
         for index, (column, label) in enumerate(labels.items()):
             axes.plot(table["RTT_ms"], table[column], label=label, **line_style(index))
-        axes.set(xlabel="Round-trip time (ms)", ylabel="Delay (ms)", xlim=(0, _RTTS_MS[-1]), ylim=(0, None))
+        axes.set(xlabel="Round-trip time (ms)", ylabel="Modelled delay (ms)", xlim=(0, _RTTS_MS[-1]), ylim=(0, None))
 
     notes = (
         f"A connection takes {processing_ms:g} ms of processing and one round trip, or two with a Retry. If every "

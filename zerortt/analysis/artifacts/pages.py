@@ -103,7 +103,8 @@ class _Counts:
             for index, (label, rows) in enumerate(data.groupby("series", sort=False)):
                 shares = rows.set_index("number")["share_pct"].reindex(range(1, right + 1), fill_value=0)
                 style = {"marker": MARKERS[index], "markersize": 3, "linewidth": 0.7, **line_style(index)}
-                axes.plot(shares.index, shares, label=label, clip_on=False, **style)
+                needs_label = len(self.series) > 1 or has_overlay(axes)
+                axes.plot(shares.index, shares, label=label if needs_label else "", clip_on=False, **style)
         for index, label in enumerate(self.series):
             if label in points:
                 legend = f"Sy 2019, {label.lower()}" if len(self.series) > 1 else "Sy 2019"
