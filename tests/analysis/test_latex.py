@@ -28,27 +28,26 @@ def pdflatex():
     need_program("pdflatex")
     if subprocess.run([need_program("kpsewhich"), "booktabs.sty"], capture_output=True).returncode:
         unavailable("LaTeX's booktabs is not installed")
-    with patch.dict(STYLE, {"savefig.dpi": 30}):
+    with patch.dict(STYLE, {"savefig.dpi": 30, "pdf.fonttype": 3}):
         yield
 
 
 def compile_document(path):
-    """Compile a document, fail on anything that does not fit or print, and return the log."""
+    """Compile a document, and fail on anything that does not fit or print."""
     command = [need_program("pdflatex"), "-no-shell-escape", "-interaction=nonstopmode", "-halt-on-error", path.name]
     done = subprocess.run(command, cwd=path.parent, capture_output=True, stdin=subprocess.DEVNULL, timeout=120)
     log = path.with_suffix(".log").read_text(errors="replace")
     assert done.returncode == 0, log[-2000:]
     assert re.findall(r"(?:Overfull|Float too large|Missing character|multiply.defined).*", log) == []
-    return log
 
 
-def compile_folder(folder, preamble=""):
-    """Compile every .tex file of a folder, and return the log."""
+def compile_folder(folder):
+    """Compile every .tex file of a folder."""
     files = [path.name for path in sorted(folder.glob("*.tex")) if path.name != latex.PREVIEW]
     body = "\n".join(rf"Text.\input{{{name}}}\clearpage" for name in files)
-    start = rf"\documentclass[twocolumn]{{article}}\usepackage{{booktabs,graphicx}}{preamble}\begin{{document}}"
+    start = r"\documentclass[twocolumn]{article}\usepackage{booktabs,graphicx}\begin{document}"
     (folder / "all.ltx").write_text(f"{start}\n{body}\n\\end{{document}}\n")
-    return compile_document(folder / "all.ltx")
+    compile_document(folder / "all.ltx")
 
 
 @pytest.mark.parametrize("paper", [False, True])
@@ -56,10 +55,12 @@ def test_a_report_of_every_study_compiles_and_fits(db, paper):
     db.write_bytes(gzip.decompress((ROOT / "tests/released/format-1/zerortt.db.gz").read_bytes()))
     written = api.report(db, prefixes=ROOT / "datasets/lab-prefixes.txt", paper=paper)
     assert len(list(written.parent.glob("*.csv"))) > 60
-    compile_folder(written.parent)
-    if paper:
+    if not paper:
+        compile_folder(written.parent)
+    else:
         compile_document(written)
-        for path in written.parent.glob("*.tex"):
+        for path in set(written.parent.glob("*.tex")) - {written}:
+            assert rf"\input{{{path.name}}}" in written.read_text()
             tables = "".join(re.findall(r"\\toprule.*?\\bottomrule", path.read_text(), re.S))
             assert not re.search("published|Sy 2019|2018:", tables), path.name
 
