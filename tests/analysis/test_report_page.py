@@ -14,7 +14,7 @@ HOSTS = [
     LabHost("early.test", Server.TLS13, ("1.3",), False, early_data="on"),
     LabHost("hostile.test", Server.TLS13, ("1.3",), False, server_header=HEADER, covers=(NAME,)),
     LabHost("old.test", Server.OPENSSL, ("1.2",)),
-    LabHost(f"{'long' * 15}.test", Server.OPENSSL),
+    LabHost("plain.test", Server.OPENSSL),
     LabHost("gone.test", Server.NONE, (), False, False, fault=Fault.NXDOMAIN),
 ]
 SCREENS = {"desktop": {"width": 1280, "height": 800}, "phone": {"width": 360, "height": 740}}
@@ -25,8 +25,8 @@ def report(tmp_path_factory):
     need_namespace()
     folder = tmp_path_factory.mktemp("page")
     with lab_of(folder, HOSTS) as lab:
-        options = ["--probes", "tls13", "--per-address", 0, "--rounds", 2, "--every", "3s"]
-        zerortt("scan", lab.list_file, "--db", folder / "lab.db", *options, lab=lab)
+        hosts = lab.list_file.rename(folder / f"<b>{'long' * 10}.csv")
+        zerortt("scan", hosts, "--db", folder / "lab.db", "--probes", "tls13", "--per-address", 0, lab=lab)
     zerortt("report", "--db", folder / "lab.db")
     return folder / "report" / "index.html"
 
@@ -66,6 +66,7 @@ def explanation_of(page, host, words):
 
 
 def test_the_first_screen_has_the_lab_the_headline_and_the_funnel(page):
+    assert page.inner_text("h1").startswith("Scan of <b>long")
     assert "Lab servers, not the Internet" in page.inner_text(".facts")
     row = page.locator("#headline tr", has_text="TLS 1.3 0-RTT")
     # One host of four takes early data. Wilson's interval for that is 4.6% to 69.9%.
