@@ -70,7 +70,7 @@ def test_the_first_screen_has_the_lab_the_headline_and_the_funnel(page):
     assert "Lab servers, not the Internet" in page.inner_text(".facts")
     row = page.locator("#headline tr", has_text="TLS 1.3 0-RTT")
     # One host of four takes early data. Wilson's interval for that is 4.6% to 69.9%.
-    assert row.locator(".host").inner_text().split()[:5] == ["25.0%", "4.6\u201369.9", "1", "of", "4"]
+    assert " ".join(row.locator(".host").inner_text().split()) == "25.0% 4.6\u201369.9 1 of 4, 1 null"
     assert row.bounding_box()["y"] + row.bounding_box()["height"] < page.viewport_size["height"]
     steps = " ".join(page.inner_text("#funnel .steps").split())
     assert steps == "On the list 5 Tried 5 no such name \u22121 Had an address to contact 4 Gave a verdict 4"
