@@ -9,6 +9,21 @@ common="--timeout 2 --per-address 100"
 zerortt scan "$lab/hosts.csv" --db "$lab/zerortt.db" $common --probes tfo,tls,quic,dns --subnet 192.0.2.0/24
 zerortt scan "$lab/resolvers.csv" --db "$lab/zerortt.db" $common --probes resolver
 
+# The questions after a scan. The lab's servers do not change, so two further scans differ in their lists and opt-outs.
+echo
+echo "== explain"
+zerortt explain pool.test --db "$lab/zerortt.db" --run 1
+echo
+echo "== shares"
+zerortt shares --db "$lab/zerortt.db" --run 1 --unit host
+echo
+echo "== diff"
+echo resumes.test > "$lab/opt-outs.txt"
+zerortt scan zero-rtt.test resumes.test --db "$lab/diff.db" $common --probes tls13 > /dev/null
+zerortt scan zero-rtt.test resumes.test no-ticket.test --db "$lab/diff.db" $common --probes tls13 \
+    --blocklist "$lab/opt-outs.txt" > /dev/null
+zerortt diff 1 2 --db "$lab/diff.db"
+
 # The studies, in seconds instead of days. Rotation comes after lifetime, which bounds the keys that have no name.
 study() {
     echo

@@ -56,13 +56,12 @@ def page(browser, report, request):
     assert problems == []
 
 
-def explanation_of(page, host, words):
-    """Search for a host, and return the explanation once it holds `words`."""
+def explanation_of(page, host):
+    """Search for a host, and return the explanation once it is there."""
     page.fill("#host-search", host)
     page.press("#host-search", "Enter")
-    found = page.locator("#host-explanation", has_text=words)
-    found.wait_for(timeout=10_000)
-    return found
+    page.get_by_role("heading", name=host, exact=True).wait_for()
+    return page.locator("#host-explanation")
 
 
 def test_the_first_screen_has_the_lab_the_headline_and_the_funnel(page):
@@ -78,8 +77,10 @@ def test_the_first_screen_has_the_lab_the_headline_and_the_funnel(page):
 
 
 def test_a_host_is_found_and_what_its_server_said_stays_text(page):
-    assert "0-RTT" in explanation_of(page, "early.test", "early.test").text_content()
-    shown = explanation_of(page, "hostile.test", "hostile.test")
+    for host, verdict in (("early.test", "yes"), ("plain.test", "no")):
+        line = explanation_of(page, host).locator(".verdicts .line", has_text="tls13.early_data_accepted")
+        assert line.inner_text().split()[1] == verdict
+    shown = explanation_of(page, "hostile.test")
     assert HEADER in shown.text_content()
     assert NAME in shown.text_content()
     assert shown.locator("img, svg, script").count() == 0
@@ -89,7 +90,7 @@ def test_a_link_to_an_artifact_without_data_opens_its_fold_and_every_link_leads_
     assert not page.locator("[id='sy-fig-4.10']").is_visible()
     page.goto(f"{report.as_uri()}#sy-fig-4.10")
     command = page.locator("[id='sy-fig-4.10'] + dd code")
-    command.wait_for(timeout=10_000)
+    command.wait_for()
     assert command.inner_text() == "zerortt rotation LIST"
     ids = page.evaluate("[...document.querySelectorAll('[id]')].map(each => each.id)")
     assert len(ids) == len(set(ids))

@@ -114,6 +114,9 @@ def _what_was_sent(reader: FrameReader, run: Run, sent: Traffic) -> Iterator[str
         early = f", {sent.with_early_data:,} of them to test early data" if sent.with_early_data else ""
         credential = "a cookie, session ID, ticket or token that we had been issued"
         yield f"Of those attempts, {sent.presentations:,} served to present {credential}{early}"
+    if sent.network_checks and run.study != "audit":
+        checks = counted(sent.network_checks, "plain TCP connection")
+        yield f"The attempts include {checks} that checked whether our own network was up"
     if sent.pending:
         yield "The connections of steps that were killed or are still under way are missing from that count"
     if "contact" in options:

@@ -20,6 +20,7 @@ class Traffic:
     pending: int
     presentations: int
     with_early_data: int
+    network_checks: int
     addresses: int
     first: float | None
     last: float | None
@@ -30,13 +31,14 @@ class Traffic:
 def traffic(store: StoreReader, run: int) -> Traffic:
     query = (
         "SELECT total(verb != ?2), total(verb = ?2), total(verb = 'present'),"
-        " total(verb = 'present' AND mechanism LIKE '%-0rtt'), count(DISTINCT address), min(time), max(time),"
+        " total(verb = 'present' AND mechanism LIKE '%-0rtt'), total(verb = 'control' AND mechanism = 'tcp'),"
+        " count(DISTINCT address), min(time), max(time),"
         " json_group_array(DISTINCT source), json_group_array(DISTINCT vantage) FROM attempts WHERE run = ?1"
     )
     [(*counts, first, last, sources, vantages)] = store.fetch(query, run, PENDING)
-    connections, pending, presentations, with_early_data, addresses = map(int, counts)
+    connections, pending, presentations, early, checks, addresses = map(int, counts)
     sources, vantages = (tuple(sorted(filter(None, json.loads(found)))) for found in (sources, vantages))
-    return Traffic(connections, pending, presentations, with_early_data, addresses, first, last, sources, vantages)
+    return Traffic(connections, pending, presentations, early, checks, addresses, first, last, sources, vantages)
 
 
 def is_awaited(store: StoreReader, run: int, number: int) -> bool:
