@@ -12,7 +12,7 @@ HEADER = "</script><img src=x onerror=alert(1)>"
 NAME = "<svg/onload=alert(2)>.test"
 HOSTS = [
     LabHost("early.test", Server.TLS13, ("1.3",), False, early_data="on"),
-    LabHost("hostile.test", Server.TLS13, ("1.3",), False, server_header=HEADER, covers=(NAME,)),
+    LabHost("hostile.test", Server.TLS13, ("1.3",), False, server_header=HEADER, covers=(NAME,), certificate="expired"),
     LabHost("old.test", Server.OPENSSL, ("1.2",)),
     LabHost("plain.test", Server.OPENSSL),
     LabHost("gone.test", Server.NONE, (), False, False, fault=Fault.NXDOMAIN),

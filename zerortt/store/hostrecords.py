@@ -19,6 +19,7 @@ Stored = dict[str, Any]
 OF_ALL_ROUNDS = ("hosts", "churn_hosts", "lifetimes", "keys", "groups", "traits", "pairs", "pages")
 
 _NEAR_NAMES = 500
+_NAMES_IF_INVALID = "iif(certificate_valid = 0, (SELECT names FROM certificates WHERE fingerprint = certificate), NULL)"
 _PAGES = "(SELECT pages.*, host, target FROM pages JOIN hosts ON hosts.run = pages.run AND target = page)"
 
 
@@ -81,6 +82,8 @@ def _rows_by_host(
     where += ["round IN (SELECT value FROM json_each(:rounds))"] * (table.name not in OF_ALL_ROUNDS)
     source, order = (_PAGES, "page") if table.name == "pages" else (f'"{table.name}"', "rowid")
     columns = ", ".join(f'"{name}"' for name in names)
+    if "certificate_error" in names and not table.is_plugin:
+        names, columns = [*names, "certificate_names"], f"{columns}, {_NAMES_IF_INVALID}"
     query = f"SELECT {columns} FROM {source} WHERE {' AND '.join(where)} ORDER BY +host, +{order}"
     for host, rows in groupby(store.stream(query, parameters), itemgetter(0)):
         yield host, table.name, [dict(zip(names, row, strict=True)) for row in rows]

@@ -1,5 +1,6 @@
 """Why each verdict of the probes `tfo`, `tls12`, `tls13` and `quic` is true, false or null."""
 
+import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -11,6 +12,8 @@ from zerortt.store.hostrecords import Stored
 from zerortt.store.probetables import WhyNot
 from zerortt.store.tables import Run
 from zerortt.units import counted, format_duration
+
+_MOST_NAMES = 5  # of an invalid certificate
 
 
 class Test(NamedTuple):
@@ -79,6 +82,13 @@ class ProbeResult:
         return WhyNot.NOTHING_ISSUED if lacks else WhyNot.REFUSED
 
 
+def _why_invalid(row: Stored) -> str:
+    names = json.loads(row.get("certificate_names") or "[]")
+    more = f" and {len(names) - _MOST_NAMES:,} more" * (len(names) > _MOST_NAMES)
+    covered = f" It is for {', '.join(names[:_MOST_NAMES])}{more}." if names else ""
+    return f"Cause: {row['certificate_error']}.{covered}"
+
+
 def verdict_lines(result: ProbeResult) -> Iterator[Line]:
     table, row, tests = result.table, result.row, TESTS[result.table]
 
@@ -91,7 +101,7 @@ def verdict_lines(result: ProbeResult) -> Iterator[Line]:
     yield line("supported", _how_supported(result))
     if row.get("certificate_valid") is not None:
         valid = "Its chain, dates and signature are valid, and it covers the name."
-        yield line("certificate_valid", valid if row["certificate_valid"] else f"Cause: {row['certificate_error']}.")
+        yield line("certificate_valid", valid if row["certificate_valid"] else _why_invalid(row))
     if row.get("retry") is not None:
         yield line("retry", "A first contact drew a Retry." if row["retry"] else "A first contact drew no Retry.")
     for test in tests:
