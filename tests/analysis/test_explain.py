@@ -4,11 +4,12 @@ import re
 import sqlite3
 import subprocess
 from contextlib import closing
+from dataclasses import dataclass
 
 import pytest
 
 import zerortt as api
-from tests.support.databases import store_run
+from tests.support.databases import store_plugin_run, store_run
 from tests.support.isolation import need_namespace, need_program
 from tests.support.running import by_host, export, jsonl, lab_of, list_entry, zerortt
 from zerortt.analysis.explain.verdicts import LEAST_REFUSALS_OF_OTHERS
@@ -17,8 +18,12 @@ from zerortt.mechanisms.serverpools import REFUSALS_WITHOUT_POOL
 from zerortt.model import Status
 from zerortt.scanners.probes.tls13 import Tls13
 from zerortt.store import hostrecords
+from zerortt.store.imported import Page
 from zerortt.store.reader import StoreReader
+from zerortt.store.studytables import LifetimeInterval
 from zerortt.store.tables import ATTEMPTS
+from zerortt.store.trackingtables import Finding
+from zerortt.store.writer import StoreWriter
 
 HOSTS = [
     LabHost("yes.test", Server.NGINX, early_data="on", tfo=True),
@@ -102,7 +107,7 @@ def test_a_yes_a_no_and_a_null_each_have_their_reason(scan):
     assert "refused" in yes["quic.supported"][1]
     assert no["tls12.ticket_resumed"] == ("no", "The server issued no TLS 1.2 ticket, so there was nothing to present.")
     assert "presented 17 times" in no["tls12.session_id_resumed"][1]
-    assert "in 0.75% of scans" in no["tls12.session_id_resumed"][1]  # (3/4) ** 17
+    assert "in 0.75% of scans, and at one of eight in 10%" in no["tls12.session_id_resumed"][1]  # 3/4 and 7/8 ** 17
     assert "allow no early data" in no["tls13.early_data_accepted"][1]
     assert old["tls13.supported"][0] == "no"
     assert "has the credential's key" in verdicts(scan, "quic-refuses.test")["tls13.resumed"][1]
@@ -152,6 +157,29 @@ def test_the_latest_run_and_round_are_the_default(db):
     assert verdicts(db, "n1.test")["tls13.supported"][0] == "unknown"
     assert verdicts(db, "n1.test", run=1)["tls13.supported"][0] == "no"
     assert "the round was missed" in str(api.explain("n1.test", db, run=2, round=3))
+
+
+@dataclass(frozen=True)
+class Hsts(api.Row):
+    sent: bool | None = None
+    age_s: int | None = None
+
+
+def test_plugins_and_the_other_studies_each_add_their_conclusions(db):
+    store_plugin_run(db, "hsts", Hsts, {1: Hsts(sent=True, age_s=60), 2: Hsts(status=Status.TIMEOUT)})
+    bounds = {"accepted_s": 60, "refused_s": 7200, "issued": True, "hit_rate": 1, "misses_for_refusal": 1}
+    lifetime = LifetimeInterval(mechanism="tls13-psk", hint_s=None, method="ladder", **bounds)
+    store_run(db, {1: [lifetime]}, study="lifetime")
+    store_run(db, {1: [Finding(finding="no-tfo", severity="info", evidence="no cookie")]}, study="audit")
+    crawl = store_run(db, {1: []}, study="crawl", tables=("hosts", "pages"))
+    with StoreWriter(db) as store:
+        store.add([Page(run=crawl.run, page=1, site="www.n1.test", depth=3, recording="x")])
+    found = verdicts(db, "n1.test")
+    assert (found["hsts.sent"][0], found["hsts"][1]) == ("yes", "age_s = 60.")
+    assert "honoured at an age of 1 min, and refused at 2 h" in found["lifetimes (tls13-psk)"][1]
+    assert found["findings (no-tfo)"][1] == "Info: no cookie."
+    assert "depth = 3" in found["pages"][1]
+    assert verdicts(db, "n2.test")["hsts.sent"] == ("unknown", "Time ran out (timeout).")
 
 
 def test_stored_text_steers_neither_the_terminal_nor_the_shell(db):

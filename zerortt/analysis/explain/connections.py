@@ -51,7 +51,9 @@ def _what_happened(attempt: Stored, number: int, origins: dict[str | None, str])
         origins.setdefault(credential, f"the same {name} as in connection {number}")
         age = "" if attempt["age_s"] is None else f", {format_duration(attempt['age_s'])} old"
         if attempt["accepted"] is None:
-            return f"Presented {which}{age}." + " That decided nothing." * (attempt["status"] == Status.OK)
+            return sentences(
+                f"Presented {which}{age}.", "That decided nothing." if attempt["status"] == Status.OK else ""
+            )
         return f"Presented {which}{age}. {honoured if attempt['accepted'] else refused}"
     if credential:
         origins[credential] = f"the {name} from connection {number}"

@@ -101,7 +101,9 @@ def _churn_host(row: Stored) -> Iterator[Line]:
 def _presentation(row: Stored) -> Iterator[Line]:
     name, subject = shortcut(row["mechanism"]).credential, f"presentations.accepted ({row['mechanism']})"
     counts = f"{row['acceptances']} of {counted(row['presentations'], 'answered presentation')}"
-    if row["role"] in _ROLES:
+    if not row["presentations"] and row["issued"] != 0:
+        text = f"No presentation of a {name} gave an answer."
+    elif row["role"] in _ROLES:
         age = "" if row["age_s"] is None else f", {format_duration(row['age_s'])} old,"
         text = f"{_ROLES[row['role']].format(name)}{age} was honoured in {counts}."
     else:

@@ -189,15 +189,17 @@ def _why_false(result: ProbeResult, test: Test) -> str:
 def _why_enough(result: ProbeResult, test: Test, refusals: int) -> str:
     """Return why that many refusals made a false, and how likely a pool of servers is to cause them by chance."""
     row, run = result.row, result.run
-    servers = 8 if row["pool_seen"] else 4
-    percent = 100 * (1 - 1 / servers) ** refusals
-    chance = f"At a pool of {servers} servers that share nothing, all would miss the issuer in {percent:.2g}% of scans."
+    of_four, of_eight = (100 * (1 - 1 / servers) ** refusals for servers in (4, 8))
+    chance = (
+        f"At a pool of four random servers that share nothing, so many tries all miss the issuer in {of_four:.2g}% of"
+        f" scans, and at one of eight in {of_eight:.2g}%."
+    )
     if run.rule_changed and row["time"] < run.rule_changed:
         return f"That was enough under the run's rule for --tries, which has changed since. {chance}"
     if (tries := run.options.get("tries")) is not None:
         return f"Under --tries {tries} that makes a no. {chance}"
     if refusals >= LEAST_REFUSALS_OF_OTHERS:
-        return f"That many refusals rule out chance. {chance}"
+        return f"That many refusals make a no. {chance}"
     if test.column == "early_data_accepted" and row["resumed"] == 0:
         return "That is enough, since no ticket resumes without early data either."
     return "That is enough: twice, the server that refused showed that it has the credential's key."
