@@ -12,7 +12,7 @@ zerortt scan "$lab/resolvers.csv" --db "$lab/zerortt.db" $common --probes resolv
 # The questions after a scan. The lab's servers do not change, so two further scans differ in their lists and opt-outs.
 echo
 echo "== explain"
-zerortt explain pool.test --db "$lab/zerortt.db" --run 1
+zerortt explain pool.test --db "$lab/zerortt.db" --run 1 | sed '/^Connections/,$d'
 echo
 echo "== shares"
 zerortt shares --db "$lab/zerortt.db" --run 1 --unit host
