@@ -13,6 +13,7 @@ from zerortt.scanners.probes.quic import Quic
 from zerortt.scanners.probes.tls13 import Tls13
 from zerortt.store.schema import Place
 from zerortt.store.tables import Observation
+from zerortt.store.trackingtables import Finding
 from zerortt.store.writer import StoreWriter
 
 HOSTILE = '=HYPERLINK("http://x.test","y") \x1b[2J<b>$x_&\\'
@@ -156,3 +157,18 @@ def test_a_bundle_cleans_the_evidence_of_opt_outs_and_of_the_author(db, tmp_path
     assert ([row["host"] for row in kept], kept[1]["aliases"][1]) == (["n2.test", "n3.test"], "c.test")
     content = b"".join(path.read_bytes() for path in folder.rglob("*") if path.is_file())
     assert [word for word in (b"away.test", b"198.51.100.7", b"my-lab.test") if word in content] == []
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        Quic(aliases=("www.away.test.cdn.test", "edge.cdn.test")),
+        Finding(server_evidence='its Via header is "1.1 proxy-away.test"'),
+    ],
+)
+def test_a_bundle_hides_an_opted_out_name_inside_a_longer_one(db, tmp_path, row):
+    (blocklist := tmp_path / "opt-outs.txt").write_text("away.test\n")
+    store_run(db, {1: [row]})
+    folder = api.export_bundle(db, blocklist=blocklist)
+    content = b"".join(path.read_bytes() for path in folder.rglob("*") if path.is_file())
+    assert (b"n1.test" in content, b"away.test" in content) == (True, False)

@@ -20,7 +20,8 @@ _NAME_OR_ADDRESS = re.compile(r"(?:[0-9a-fA-F]*:){2,}[0-9a-fA-F.]*|[\w-]+(?:\.[\
 _MAX_LABELS = 127
 # Columns with text that people wrote, such as file names.
 _FREE_TEXT = {"runs": ("name", "lists", "options", "notes", "doubts"), "lists": ("lists",), "pages": ("recording",)}
-_FREE_TEXT |= dict.fromkeys(WITH_OPERATOR_EVIDENCE, ("server",))
+# A CDN's alias often begins with its customer's name, and a header may have one anywhere.
+_FREE_TEXT |= dict.fromkeys(WITH_OPERATOR_EVIDENCE, ("server", "aliases")) | {"findings": ("server_evidence",)}
 
 
 class OptOutRemover:
