@@ -21,6 +21,8 @@ from zerortt.lab.processes import Processes
 from zerortt.mechanisms.base import Outcome
 from zerortt.mechanisms.tls import TlsFacts
 from zerortt.scanners.audit.features import FEATURES
+from zerortt.scanners.audit.policy import Listener, read_policy
+from zerortt.scanners.audit.rows import Examined, rows_of
 from zerortt.scanners.audit.software import recognise
 from zerortt.wire.exchange import Answer
 from zerortt.wire.tls import suites12
@@ -108,6 +110,15 @@ def test_a_required_feature_passes_fails_or_is_an_error_as_the_settings_say(stri
 
 def test_a_host_that_did_not_answer_lacks_nothing(rows):
     assert {row["finding"] for row in rows if row["host"] == "closed.test"} == {"unreachable", "required-unknown"}
+
+
+@pytest.mark.parametrize(("cause", "waived"), [("unreachable", "known"), ("inconclusive", None)])
+def test_a_waiver_does_not_excuse_a_feature_that_our_own_fault_left_unchecked(tmp_path, cause, waived):
+    (policy := tmp_path / "policy.toml").write_text(
+        f'require = "0rtt"\n[[waive]]\nfinding = "{cause}"\nreason = "known"'
+    )
+    found = rows_of(Examined([(cause, "it failed")]), read_policy(policy), Listener("a.test", 443, None))
+    assert {row.finding: row.waived for row in found} == {cause: "known", "required-unknown": waived}
 
 
 def test_the_fix_for_a_feature_begins_with_the_protocol_that_it_needs(rows):

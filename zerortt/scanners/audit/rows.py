@@ -72,13 +72,13 @@ def _unmet(name: str, presence: Presence, examined: Examined, policy: AuditPolic
     """Return the row for a required feature that is missing or was not established.
 
     A host that is excused from having the feature is also excused from showing it. So is a host whose reason for not
-    being scanned is waived.
+    being scanned is waived, unless that is a fault of ours.
     """
     feature, finding = FEATURES[name], UNKNOWN if presence.has is None else MISSING
     kind, cause = KINDS[finding], None if examined.scanned else examined.found[0][0]
     fix = KINDS[cause].fix if cause else presence.fix if finding == MISSING and presence.fix else kind.fix
     state = "is missing" if finding == MISSING else "was not established"
-    excuses = list(filter(None, (finding, MISSING, feature.lack, cause)))
+    excuses = list(filter(None, (finding, MISSING, feature.lack, None if cause == "inconclusive" else cause)))
     return Finding(
         finding=finding,
         feature=name,
