@@ -91,3 +91,13 @@ def test_a_target_that_was_blocked_for_another_reason_stays(db, detail):
     store_run(db, {1: [blocked(detail)]})
     hosts, content = bundle_of(db)
     assert (hosts, detail.encode() in content) == (["n1.test"], True)
+
+
+def test_a_name_that_opted_out_is_hidden_inside_a_cdns_alias_in_the_dns_rows(db, tmp_path):
+    (opt_outs := tmp_path / "opt-outs.txt").write_text("away.test\n")
+    alias = "www.away.test.cdn.test"
+    store_run(
+        db, {1: [Dns(type="HTTPS", owner=alias, aliases=(alias,), https_alias=alias, h3_endpoints=(f"{alias}:443",))]}
+    )
+    hosts, content = bundle_of(db, blocklist=opt_outs)
+    assert (hosts, b"away.test" in content) == (["n1.test"], False)

@@ -22,6 +22,7 @@ _MAX_LABELS = 127
 _FREE_TEXT = {"runs": ("name", "lists", "options", "notes", "doubts"), "lists": ("lists",), "pages": ("recording",)}
 # A CDN's alias often begins with its customer's name, and a header may have one anywhere.
 _FREE_TEXT |= dict.fromkeys(WITH_OPERATOR_EVIDENCE, ("server", "aliases")) | {"findings": ("server_evidence",)}
+_FREE_TEXT |= {"dns": ("owner", "aliases", "https_alias", "h3_endpoints"), "attempts": ("via",)}
 
 
 class OptOutRemover:
