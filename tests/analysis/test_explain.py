@@ -16,6 +16,7 @@ from zerortt.analysis.explain.verdicts import LEAST_REFUSALS_OF_OTHERS
 from zerortt.lab.hosts import LabHost, Server
 from zerortt.mechanisms.serverpools import REFUSALS_WITHOUT_POOL
 from zerortt.model import Status
+from zerortt.scanners.probes.tfo import Tfo
 from zerortt.scanners.probes.tls13 import Tls13
 from zerortt.store import hostrecords
 from zerortt.store.imported import Page
@@ -196,6 +197,13 @@ def test_stored_text_steers_neither_the_terminal_nor_the_shell(db):
 def test_a_host_that_opted_out_gets_no_command(db):
     store_run(db, {1: [Tls13(status=Status.BLOCKED, detail="n1.test has opted out")]})
     assert api.explain("n1.test", db).command == ""
+
+
+def test_a_host_that_opted_out_after_an_earlier_scan_or_probe_gets_no_command(db):
+    opted_out = Tls13(status=Status.BLOCKED, detail="opted out")
+    store_run(db, {1: [Tfo(supported=False)], 2: [Tfo(supported=False)]})
+    store_run(db, {1: [opted_out], 2: [Tls13(supported=False)], 3: [Tfo(supported=False), opted_out]})
+    assert [bool(api.explain(f"n{rank}.test", db).command) for rank in (1, 2, 3)] == [False, True, False]
 
 
 def test_a_hosts_connections_are_found_by_an_index(scan):

@@ -38,7 +38,10 @@ def explain(
         explanation = explain_host(store, host, run, round)
     if only_command:
         if not explanation.command:
-            raise InputError(f"there is no test to repeat: no scan of TFO, TLS or QUIC contacted {explanation.host}")
+            raise InputError(
+                f"there is no test to repeat: no scan of TFO, TLS or QUIC contacted {explanation.host},"
+                " or zerortt was forbidden to contact it"
+            )
         print(explanation.command)
     elif form == Format.TABLE:
         print(explanation.text(shutil.get_terminal_size().columns if sys.stdout.isatty() else None))

@@ -127,8 +127,10 @@ def repetition(results: Sequence[ProbeResult]) -> tuple[list[Section], str]:
     signs, lines = {"": _HOW}, [_OPENING]
     place = None
     only_h2 = {result.listener for result in results if result.row.get("alpn") == "h2"}
+    # An opt-out may have come between two probes of a target.
+    forbidden = {(each.run.run, each.row["target"]) for each in results if each.row["status"] == Status.BLOCKED}
     for result in results:
-        if not (found := _place_of(result)):
+        if (result.run.run, result.row["target"]) in forbidden or not (found := _place_of(result)):
             continue
         if found != place:
             name, address, port = place = found
@@ -144,9 +146,9 @@ def repetition(results: Sequence[ProbeResult]) -> tuple[list[Section], str]:
 
 
 def _place_of(result: ProbeResult) -> tuple[str | None, str, int] | None:
-    """Return the name, address and port of the tests, or None if they must not be repeated or are malformed."""
+    """Return the name, address and port of the tests, or None if they are missing or malformed."""
     (address, port), name = result.listener, result.row["name"]
-    if address is None or result.row["status"] == Status.BLOCKED:
+    if address is None:
         return None
     are_numbers = isinstance(port, int) and isinstance(result.row["port"], int)
     return (name, address, port) if are_numbers and _is_well_formed(name, address) else None

@@ -15,6 +15,7 @@ from zerortt.analysis.explain.tables import row_lines
 from zerortt.analysis.explain.verdicts import TESTS, ProbeResult, verdict_lines
 from zerortt.analysis.explain.words import endpoint, listed
 from zerortt.errors import InputError
+from zerortt.model import Status
 from zerortt.readers.names import BadValue, parse_host
 from zerortt.store import hostrecords, summaries
 from zerortt.store.hostrecords import HostRecord, Listing, Stored
@@ -137,7 +138,11 @@ def _scope(store: StoreReader, run: Run, rounds: Sequence[int], *, in_full: bool
 
 
 def _explanation(host: str, parts: Sequence[tuple[_Scope, HostRecord]], other_runs: Sequence[int]) -> Explanation:
-    """Put the runs' sections together, scans first. Each test is repeated as the latest scan made it."""
+    """Put the runs' sections together, scans first. Each test is repeated as the latest scan made it.
+
+    No test is repeated from a run before one that was forbidden a contact, since the host may have opted out.
+    """
+    forbidden_in = max((scope.run.run for scope, record in parts if _was_forbidden(record)), default=0)
     sections: list[Section] = []
     tests: dict[str, list[ProbeResult]] = {}
     for scope, record in sorted(parts, key=lambda part: part[0].run.study != "scan"):
@@ -148,12 +153,18 @@ def _explanation(host: str, parts: Sequence[tuple[_Scope, HostRecord]], other_ru
             if len(rows) > 1 or not rows["hosts"][0]["listed_target"]:
                 sections += _target_sections(scope, number, rows, results)
         earlier = {result.table for found in tests.values() for result in found}
-        tests[scope.heading.title] = [result for result in results if result.table not in earlier]
+        if scope.run.run >= forbidden_in:
+            tests[scope.heading.title] = [result for result in results if result.table not in earlier]
     if other_runs:
         note = f"The host is also in {_runs_named(other_runs)}. Choose one with --run."
         sections.append(Section("run", "Other runs", [Line("", "", note)]))
     signs, command = repetition([result for found in tests.values() for result in found])
     return Explanation(host, [*sections, *signs], command)
+
+
+def _was_forbidden(record: HostRecord) -> bool:
+    rows = (row for tables in record.targets.values() for found in tables.values() for row in found)
+    return any(row.get("status") == Status.BLOCKED for row in rows)
 
 
 def _target_sections(
