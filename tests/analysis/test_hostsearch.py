@@ -39,6 +39,29 @@ def test_each_host_is_in_the_shard_that_the_index_names_and_none_stays_from_an_e
     assert sorted(path.name for path in (tmp_path / "hosts").iterdir()) == ["index.js", "shard-0.js"]
 
 
+def test_a_long_search_tells_its_progress(db, tmp_path, monkeypatch, caplog):
+    store_run(db, {rank: [Tfo(supported=False)] for rank in range(1, 8)}, targets=7)
+    written(db, tmp_path)
+    assert caplog.messages == []
+    monkeypatch.setattr(hostsearch, "_SHARD_CHARACTERS", 1)
+    monkeypatch.setattr(hostsearch, "_HOSTS_PER_NOTICE", 3)
+    written(db, tmp_path)
+    assert "for 7 targets" in caplog.messages[0]
+    assert caplog.messages[1:] == [f"the host search has {hosts} hosts so far" for hosts in (3, 6)]
+
+
+def test_the_page_is_there_before_the_search_and_only_one_artifact_needs_no_search(db, tmp_path, monkeypatch):
+    store_run(db, {1: [Tfo(supported=False)]})
+    api.report(db, out=tmp_path / "one", only=["sy-fig-4.5"])
+    assert not (tmp_path / "one" / "hosts").exists()
+    seen = []
+    monkeypatch.setattr(
+        "zerortt.analysis.report.write_host_search", lambda *given: seen.append((given[-1] / "index.html").exists())
+    )
+    api.report(db, out=tmp_path / "first", only=["overview"])
+    assert seen == [True]
+
+
 def test_every_host_of_the_released_formats_is_explained(db, tmp_path):
     for released in sorted((ROOT / "tests" / "released").glob("format-*/zerortt.db.gz")):
         (copy := tmp_path / f"{released.parent.name}.db").write_bytes(gzip.decompress(released.read_bytes()))

@@ -7,6 +7,7 @@ index holds each shard's first name.
 
 import base64
 import json
+import logging
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -17,8 +18,11 @@ from zerortt.store.formats import printable
 from zerortt.store.reader import StoreReader
 from zerortt.store.tables import Run
 
+_log = logging.getLogger(__name__)
+
 FOLDER = "hosts"
 
+_HOSTS_PER_NOTICE = 50_000
 _SHARD_CHARACTERS = 2**21  # before compression
 _COMPRESSION = 4
 
@@ -31,11 +35,17 @@ def write_host_search(store: StoreReader, runs: Sequence[Run], folder: Path) -> 
         stale.unlink(missing_ok=True)
     firsts: list[str] = []
     hosts = 0
+    if (targets := sum(run.targets for run in runs)) >= _HOSTS_PER_NOTICE:
+        _log.warning(
+            "writing the host search for %s targets takes a while; the rest of the report is ready", f"{targets:,}"
+        )
     for first, entries in _shards(explain_all(store, runs)):
         packed = base64.b64encode(zlib.compress(f"[{','.join(entries)}]".encode(), _COMPRESSION)).decode()
         _write_script(folder / f"shard-{len(firsts)}.js", packed)
         firsts.append(first)
         hosts += len(entries)
+        if hosts % _HOSTS_PER_NOTICE < len(entries):
+            _log.warning("the host search has %s hosts so far", f"{hosts:,}")
     _write_script(folder / "index.js", {"hosts": hosts, "firsts": firsts})
 
 

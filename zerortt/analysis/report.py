@@ -95,8 +95,9 @@ def _write_folder(
             _write_files(exhibit, folder)
         if overview:
             write_overview(overview, folder)
-            write_host_search(store, overview.searched, folder)
         (folder / "index.html").write_text(page_of(exhibits, overview, runs), encoding="utf-8")
+        if overview:  # This can take minutes, during which the page can be read.
+            write_host_search(store, overview.searched, folder)
     except OSError as error:
         raise InputError(f"cannot write the report to {folder}: {error.strerror}. Choose another --out.") from error
     finally:
