@@ -16,6 +16,7 @@ from zerortt.analysis.explain.verdicts import LEAST_REFUSALS_OF_OTHERS
 from zerortt.lab.hosts import LabHost, Server
 from zerortt.mechanisms.serverpools import REFUSALS_WITHOUT_POOL
 from zerortt.model import Status
+from zerortt.scanners.probes.quic import Quic
 from zerortt.scanners.probes.tfo import Tfo
 from zerortt.scanners.probes.tls13 import Tls13
 from zerortt.store import hostrecords
@@ -192,6 +193,14 @@ def test_stored_text_steers_neither_the_terminal_nor_the_shell(db):
         with closing(sqlite3.connect(db)) as connection, connection:
             connection.execute(f"UPDATE tls13 SET {change}")
         assert api.explain("n1.test", db).command == ""
+
+
+def test_a_malformed_address_does_not_enter_the_command_in_place_of_a_name(db):
+    store_run(db, {1: [Quic(supported=False, quic_address="192.0.2.9", quic_port=443)]})
+    for address, has_command in (("192.0.2.1", True), ("\x1b[2J", False)):
+        with closing(sqlite3.connect(db)) as connection, connection:
+            connection.execute("UPDATE quic SET name = NULL, address = ?", [address])
+        assert bool(api.explain("n1.test", db).command) == has_command
 
 
 def test_a_host_that_opted_out_gets_no_command(db):

@@ -150,6 +150,8 @@ def _place_of(result: ProbeResult) -> tuple[str | None, str, int] | None:
     (address, port), name = result.listener, result.row["name"]
     if address is None:
         return None
+    if name is None and not _is_well_formed(None, result.row["address"] or ""):  # It stands for the name in the URL.
+        return None
     are_numbers = isinstance(port, int) and isinstance(result.row["port"], int)
     return (name, address, port) if are_numbers and _is_well_formed(name, address) else None
 
