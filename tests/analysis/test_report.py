@@ -111,7 +111,7 @@ def test_a_report_without_data_names_the_command_drops_stale_files_and_escapes_n
     page = api.report(db, out=tmp_path).read_text()
     assert "zerortt scan LIST --probes tfo" in page
     assert not (tmp_path / "sy-tab-3.1.png").exists()
-    assert "<script>" not in page
+    assert ("<script>x" in page, "&lt;script&gt;x&lt;/script&gt;" in page) == (False, True)
     origin = pd.read_csv(tmp_path / "sy-tab-5.7.csv")["origin"][0]
     assert "not the Internet" in origin
     assert "INCOMPLETE" in origin
