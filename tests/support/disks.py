@@ -19,4 +19,6 @@ def small_disk(folder, size):
 
 
 def resize(prefix, folder, size):
-    subprocess.run([*prefix, "mount", "-o", f"remount,size={size}", folder], check=True)
+    # Left to itself, mount would repeat the owner's ID, which a user namespace refuses.
+    remount = ["mount", "--options-mode", "ignore", "-o", f"remount,size={size}", folder]
+    subprocess.run([*prefix, *remount], check=True)
