@@ -11,7 +11,7 @@ from operator import call
 from typing import IO, TYPE_CHECKING, Any
 
 from zerortt.cli.params import Format
-from zerortt.store.formats import Rows, as_text, formatted, printable, write_csv, write_jsonl
+from zerortt.store.formats import CellFormat, Rows, as_text, formatted, printable, write_csv, write_jsonl
 from zerortt.store.schema import Column, Kind, columns_of
 
 if TYPE_CHECKING:
@@ -60,9 +60,9 @@ def write_table(columns: Sequence[Column], rows: Rows, file: IO[str]) -> None:
         file.write("  ".join(map(call, pads, cells, widths)).rstrip() + "\n")
 
 
-def _cell(column: Column, value: Any) -> str:
+def _cell(column: Column) -> CellFormat:
     if column.kind == Kind.BOOL:
-        return {True: "yes", False: "no", None: "?"}[value]
+        return CellFormat("?", lambda value: "yes" if value else "no")
     if column.kind == Kind.LIST:
-        return printable(",".join(value or ()))
-    return printable(as_text(column, value))
+        return CellFormat("", lambda value: printable(",".join(value)))
+    return CellFormat("", lambda value: printable(as_text(column, value)))

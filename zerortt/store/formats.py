@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 from types import NoneType
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from zerortt.store.schema import Column, Kind
 from zerortt.units import format_time
@@ -32,35 +32,41 @@ def spreadsheet_safe(text: str) -> str:
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
+class CellFormat(NamedTuple):
+    """How the values of one column are written. It is chosen once for the column, since an export has millions."""
+
+    null: str
+    value: Callable[[Any], str]
+
+
 def as_text(column: Column, value: Any) -> str:
-    if value is None:
-        return ""
-    if column.kind in _AS_STRING:
-        return _AS_STRING[column.kind](value)
-    if type(value) is int:
-        return str(value)
-    return value if isinstance(value, str) else _as_json(column, value)
+    return "" if value is None else _AS_STRING.get(column.kind, _text_or_json)(value)
 
 
-def _as_json(column: Column, value: Any) -> str:
-    if value is not None and column.kind in _AS_STRING:
-        return f'"{_AS_STRING[column.kind](value)}"'
+def _text_or_json(value: Any) -> str:
+    return value if isinstance(value, str) else _json(value)
+
+
+def _json(value: Any) -> str:
     # For a number, `json.dumps` gives the same and takes five times as long.
     return repr(value) if type(value) in (int, float) and math.isfinite(value) else json.dumps(value)
 
 
-def formatted(columns: Sequence[Column], rows: Rows, to_text: Callable[[Column, Any], str]) -> Iterator[Sequence[str]]:
+def formatted(
+    columns: Sequence[Column], rows: Rows, format_of: Callable[[Column], CellFormat]
+) -> Iterator[Sequence[str]]:
     """Yield the rows with each value as text. Most values repeat, so a batch of rows formats each distinct one once."""
+    formats = list(map(format_of, columns))
     for batch in _by_column(rows, _TEXT_BATCH):
-        yield from zip(*(_texts(*pair, to_text) for pair in zip(columns, batch, strict=True)), strict=True)
+        yield from zip(*map(_texts, columns, formats, batch), strict=True)
 
 
-def _texts(column: Column, values: Sequence[Any], to_text: Callable[[Column, Any], str]) -> Iterable[str]:
+def _texts(column: Column, form: CellFormat, values: Sequence[Any]) -> Iterable[str]:
     # A list cannot be a key, and as keys 1 and 1.0 are the same. Only some kinds of column can hold such values.
     types = set() if column.kind in _OF_ONE_TYPE else set(map(type, values)) - {NoneType}
     if len(types) > 1 or not types <= _SIMPLE:
-        return [to_text(column, value) for value in values]
-    texts = {value: to_text(column, value) for value in set(values)}
+        return [form.null if value is None else form.value(value) for value in values]
+    texts = {value: form.null if value is None else form.value(value) for value in set(values)}
     return map(texts.__getitem__, values) if len(texts) > 1 else [*texts.values()] * len(values)
 
 
@@ -72,12 +78,14 @@ def _by_column(rows: Rows, size: int) -> Iterator[list[Sequence[Any]]]:
 
 
 def write_jsonl(columns: Sequence[Column], rows: Rows, file: IO[str]) -> None:
-    keys = {column.name: json.dumps(column.name) for column in columns}
+    file.writelines(f"{{{', '.join(members)}}}\n" for members in formatted(columns, rows, _json_member))
 
-    def member(column: Column, value: Any) -> str:
-        return f"{keys[column.name]}: {_as_json(column, value)}"
 
-    file.writelines(f"{{{', '.join(members)}}}\n" for members in formatted(columns, rows, member))
+def _json_member(column: Column) -> CellFormat:
+    key = json.dumps(column.name)
+    if as_string := _AS_STRING.get(column.kind):
+        return CellFormat(f"{key}: null", lambda value: f'{key}: "{as_string(value)}"')
+    return CellFormat(f"{key}: null", lambda value: f"{key}: {_json(value)}")
 
 
 def write_csv(columns: Sequence[Column], rows: Rows, file: IO[str]) -> None:
@@ -86,13 +94,12 @@ def write_csv(columns: Sequence[Column], rows: Rows, file: IO[str]) -> None:
     file.writelines((",".join(cells) or '""') + "\n" for cells in lines)
 
 
-def _csv_cell(column: Column, value: Any) -> str:
-    if value is None:
-        return ""
-    text = as_text(column, value)
+def _csv_cell(column: Column) -> CellFormat:
     if column.kind in _OF_ONE_TYPE:
-        return text
-    return _quoted(spreadsheet_safe(text) if column.kind is Kind.TEXT else text)
+        return CellFormat("", _AS_STRING.get(column.kind, _text_or_json))
+    if column.kind is Kind.TEXT:
+        return CellFormat("", lambda value: _quoted(spreadsheet_safe(_text_or_json(value))))
+    return CellFormat("", lambda value: _quoted(_text_or_json(value)))
 
 
 def _quoted(text: str) -> str:
