@@ -169,7 +169,7 @@ def bar_chart(
             places = [row + (index + 0.5 - len(drawn) / 2) * height for row in range(len(table))]
             style: dict[str, Any] = {"color": colour, "edgecolor": "black", "linewidth": 0.4, "hatch": HATCHES[index]}
             bars = axes.barh(places, values[column].fillna(0), height, label=label, **style)
-            texts = ["" if pd.isna(value) else f"{value:.{digits}f}" for value in values[column]]
+            texts = ["" if pd.isna(value) else f"{value:z.{digits}f}" for value in values[column]]
             axes.bar_label(bars, texts, padding=2, fontsize=5.8)
         axes.set_yticks(range(len(table)), list(table[category]))
         axes.invert_yaxis()

@@ -28,7 +28,7 @@ def _text(value: Any, precise: bool) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, float):
-        return f"{value:.2f}" if 0 < abs(value) < 1 or precise else f"{value:,.1f}"
+        return f"{value:z.2f}" if 0 < abs(value) < 1 or precise else f"{value:z,.1f}"
     return f"{value:,}" if isinstance(value, int) else printable(str(value))
 
 
