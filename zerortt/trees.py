@@ -83,8 +83,22 @@ def depth(tree: Tree) -> int | None:
     return longest_chain(tree)
 
 
+def depth_at_least(tree: Tree) -> int:
+    return chain_bounds(tree)[0]
+
+
 def depth_at_onload(tree: Tree) -> int | None:
     """Return the depth as the TurboTLS study defines it: among the requests that began before the load event."""
-    if any(node.before_onload is None for node in tree):
-        return None
-    return longest_chain(tree, lambda node: node.has_handshake and bool(node.before_onload))
+    return longest_chain(tree, _before_onload) if _has_onload(tree) else None
+
+
+def depth_at_onload_at_least(tree: Tree) -> int | None:
+    return chain_bounds(tree, _before_onload)[0] if _has_onload(tree) else None
+
+
+def _has_onload(tree: Tree) -> bool:
+    return all(node.before_onload is not None for node in tree)
+
+
+def _before_onload(node: Node) -> bool:
+    return node.has_handshake and bool(node.before_onload)

@@ -31,28 +31,31 @@ def test_every_entry_of_the_public_results_is_a_row_or_a_failure(db, name):
     assert len(stored.atlas_failures) == sum(time < 0 for time in times)
 
 
-def test_the_campaign_of_9010_probes_gives_figure_2_4_only_its_few_cached_answers(db):
+def test_the_campaign_of_9010_probes_has_no_query_that_is_known_to_be_cached(db):
     prefixes = [shared(f"atlas/pfx2as_v{family}_full.tsv.gz") for family in (4, 6)]
     stored = api.import_atlas(shared("atlas/recdnsfp_2017_local_whoami.json.gz"), db=db, prefixes=prefixes)
     rtts = stored.resolver_rtts
     assert (len(rtts), len(stored.atlas_failures), stored.runs["targets"][0]) == (15_757, 1053, 9010)
     assert set(rtts.query("resolver == '8.8.8.8'")["resolver_asn"]) == {15169}
-    run_down = rtts.groupby(["probe_id", "resolver"])["ttl_s"].transform("max") - rtts["ttl_s"]
-    table = api.exhibit("sy-fig-2.4", db).table.set_index("series")
-    assert table["probes"]["Cached query, all"] == rtts["probe_id"][(run_down > 1) & (rtts["ttl_s"] > 0)].nunique() < 20
+    assert set(rtts["method"]) == {"query"}  # A few probes got two TTLs, but behind an alias and after a long wait.
+    assert api.exhibit("sy-fig-2.4", db).figure is None
+
+
+def queried(probe, ttl_s, rtt_ms, name="a.test.", alias_of=None):
+    response = dns.message.make_response(dns.message.make_query(name, "A"))
+    if alias_of:
+        response.answer.append(dns.rrset.from_text(name, 5, "IN", "CNAME", alias_of))
+    response.answer.append(dns.rrset.from_text(alias_of or name, ttl_s, "IN", "A", "192.0.2.1"))
+    answer = {"rt": rtt_ms, "abuf": base64.b64encode(response.to_wire()).decode()}
+    return {"type": "dns", "msm_id": 1, "prb_id": probe, "dst_addr": "192.0.2.53", "result": answer}
 
 
 def test_of_imported_queries_figure_2_4_takes_those_whose_ttl_has_run_down(tmp_path, db):
-    def result(probe, ttl_s, rtt_ms):
-        response = dns.message.make_response(dns.message.make_query("a.test", "A"))
-        response.answer.append(dns.rrset.from_text("a.test.", ttl_s, "IN", "A", "192.0.2.1"))
-        answer = {"rt": rtt_ms, "abuf": base64.b64encode(response.to_wire()).decode()}
-        return {"type": "dns", "msm_id": 1, "prb_id": probe, "dst_addr": "192.0.2.53", "result": answer}
-
-    (path := tmp_path / "results.json").write_text(
-        json.dumps([result(1, 300, 90), result(1, 299, 70), result(1, 240, 4), result(2, 60, 80)])
-    )
-    api.import_atlas(path, db=db)
+    repeated = [queried(1, 300, 90), queried(1, 299, 70), queried(1, 240, 4)]
+    once = [queried(2, 60, 80), queried(3, 3600, 80), queried(3, 60, 90, "other.test.")]
+    aliased = [queried(4, ttl_s, 80, alias_of="b.test.") for ttl_s in (300, 200)]
+    (path := tmp_path / "results.json").write_text(json.dumps(repeated + once + aliased))
+    assert list(api.import_atlas(path, db=db).resolver_rtts.query("method == 'cached_query'")["rtt_ms"]) == [4]
     table = api.exhibit("sy-fig-2.4", db).table
     assert table[["series", "probes", "median_ms"]].to_numpy().tolist() == [["Cached query, all", 1, 4]]
 

@@ -1,5 +1,6 @@
 import gzip
 import json
+from itertools import pairwise
 
 import pytest
 
@@ -7,6 +8,7 @@ import zerortt as api
 from tests.support.data import shared
 from tests.support.har import entry, write_har
 from tests.support.running import export, zerortt
+from zerortt.store.writer import StoreWriter
 
 A, B, C, D, E = (f"https://{name}.test/" for name in "abcde")
 
@@ -176,3 +178,44 @@ def test_without_any_certificate_the_groups_are_null_and_the_report_names_the_co
     assert api.simulate_pages(db)["full_handshakes"].isna().tolist() == [False, False, True]
     assert "sharing --within-pages" in api.exhibit("sy-fig-5.5", db).notes
     assert api.exhibit("sy-fig-5.3", db).data[["number", "count"]].to_numpy().tolist() == [[2, 1]]
+
+
+def with_referers_alone(folder, site, frames):
+    """A page with two third parties and a chain of frames, as Firefox records it."""
+    chain = [f"https://{site}.test/", *(f"https://f{n}.{site}.test/" for n in range(frames))]
+    others = [entry(url, at=1, referer=chain[0]) for url in (B, C)]
+    framed = [entry(url, at=2 + n, referer=parent) for n, (parent, url) in enumerate(pairwise(chain))]
+    return write_har(folder / f"{site}.har", entry(chain[0]), *others, *framed)
+
+
+def test_a_small_page_whose_depth_is_settled_does_not_stand_for_the_deep_ones(tmp_path, db):
+    small = write_har(tmp_path / "small.har", entry(A), entry(B, at=1, referer=A))
+    api.import_pages([small, *(with_referers_alone(tmp_path, f"s{n}", 4) for n in range(3))], db=db)
+    for simulated, column in ((api.simulate_pages(db), "full_in_a_row"), (api.simulate_tokens(db), "saved_ms")):
+        assert simulated[column].isna().all()
+        assert "3 of 4 sites open; over all sites, its mean is at least 4.25" in simulated["origin"][0]
+    depths = api.exhibit("sy-fig-5.3", db)
+    assert depths.data[["series", "number", "count"]].to_numpy().tolist() == [
+        ["Default, at least", 2, 1],
+        ["Default, at least", 5, 3],
+    ]
+    assert "at least" in depths.figure.axes[0].get_xlabel()
+    assert api.exhibit("sy-eq-5.1", db).table.set_index("connections")["mean_ms"]["as in the tree, at least"] == 255
+    assert "The depth is the study's" in api.exhibit("sy-fig-8.3", db).notes
+
+
+def test_one_open_depth_in_ten_is_left_out(tmp_path, db):
+    sites = [f"https://s{n}.test/" for n in range(9)]
+    settled = [write_har(tmp_path / f"{n}.har", entry(site), entry(B, site, at=1)) for n, site in enumerate(sites)]
+    api.import_pages([*settled, with_referers_alone(tmp_path, "open", 2)], db=db)
+    assert api.simulate_pages(db)["full_in_a_row"][0] == 2
+    depths = api.exhibit("sy-fig-5.3", db)
+    assert depths.data[["series", "number", "count"]].to_numpy().tolist() == [["Default", 2, 9]]
+    assert "its mean is at least 2.10" in depths.notes
+
+
+def test_a_depth_that_the_first_release_stored_as_exact_is_drawn_as_a_bound(tmp_path, db):
+    api.import_pages(with_referers_alone(tmp_path, "open", 2), db=db)
+    with StoreWriter(db) as store, store.writing():
+        store.fetch("UPDATE pages SET depth = depth_at_least")
+    assert api.exhibit("sy-fig-5.1", db).figure.axes[0].get_xlabel() == "5 TLS hosts, depth unknown, at least 3"

@@ -68,10 +68,7 @@ def test_a_browser_is_timed_with_quic_on_and_off(lab, db):
     assert sum(attempt["verb"] == "load" for attempt in export(db, "attempts")) == len(rows)
     assert all(api.exhibit(f"gaminara-fig-4.{number}", db).figure for number in (2, 3, 4))
     sizes = api.exhibit("gaminara-tab-4.1", db).table.set_index("host")
-    assert sizes[["loads", "median_kb"]].T.to_dict("list") == {
-        "caddy.test": [4, 0.3],
-        "nginx.test": [2, 0.3],
-    }  # no body
+    assert sizes[["loads", "median_kb"]].T.to_dict("list") == {"caddy.test": [4, 0], "nginx.test": [2, 0]}  # no body
 
 
 def test_without_the_proxy_the_browser_still_reaches_only_the_named_host(db):

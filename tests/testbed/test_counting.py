@@ -67,6 +67,7 @@ def test_an_option_replaces_only_its_part_of_the_preset():
     assert [(cell.shape.rtt_ms, len(cell.loads), cell.runs) for cell in cells] == [(20, 3, 10), (200, 3, 10)]
     assert {variant.exchange for variant in cells[0].variants} == {"x25519", "dhe"}
     assert [cell.runs for cell in planned("handshakes", preset="paper", rtt="0.3,50")] == [10_000, 1000]
+    assert [cell.variants[0].key for cell in planned("throughput", rtt="132")] == ["ecdsa", "pq-sized"]
 
 
 def test_the_small_dh_group_is_a_safe_prime():

@@ -95,6 +95,22 @@ def test_four_clients_make_no_more_handshakes_than_their_round_trips_allow(db):
     assert (table.median_per_s.to_dict(), table.published_per_s.to_dict()) == (rates, {"tls13": 15, "turbotls": 29})
 
 
+def test_a_suite_that_the_turbotls_study_lacks_gets_no_published_value(db):
+    run("throughput", db, "--stacks", "tls13", "--rtt", 132, "--runs", 1, "--keys", "pq-sized")
+    assert api.exhibit("turbotls-tab-2-throughput", db).table.published_per_s.isna().tolist() == [True]
+
+
+def test_the_report_shows_the_browsers_loads_beside_the_scripts(db):
+    need_program("chromium")
+    for experiment in ("browser", "pageload"):
+        run(experiment, db, "--stacks", "doudp+h3,doq+h3", "--rtt", 80, "--pages", "small", "--runs", 1)
+    table = api.exhibit("sengupta-plt", db).table
+    assert list(table.series) == ["DoQ + H3 1-RTT, Chromium", "DoQ + H3 1-RTT, script"]
+    assert table.published_median_pct.notna().all()
+    assert list(api.exhibit("sengupta-plt-grid", db).table.cell) == ["80 ms, small, Chromium", "80 ms, small, script"]
+    assert list(api.exhibit("sengupta-plt-grid", api.load(db, run=1)).table.cell) == ["80 ms, small"]
+
+
 @pytest.mark.parametrize(("servers", "page"), [("auto", "heavy"), ("embedded", "medium")])
 def test_chromium_loads_a_page_after_a_lookup_over_each_transport(db, servers, page):
     need_program("chromium")

@@ -13,6 +13,19 @@ PUBLICATIONS = {
     "turbotls": "Aguilar-Melchor et al., TurboTLS",
 }
 _KINDS = {"fig": "Figure", "tab": "Table", "eq": "Equation"}
+_UNNUMBERED = {
+    "sy-text-ecs": "Section 2.4.3",
+    "sy-text-1rtt-gain": "Section 4.6",
+    "sy-text-savings": "Section 5.4.4",
+    "sy-text-sttl": "Section 6.4.2",
+    "sy-text-dns-per-page": "Section 9.2.3",
+    "sy-text-quicsocks": "Section 9.4.3",
+    "sengupta-text-samples": "Slides, Methodology",
+    **dict.fromkeys(("sengupta-handshake", "sengupta-handshake-rtt"), "Slides, QUIC Handshake Connect Duration"),
+    **dict.fromkeys(("sengupta-dns", "sengupta-dns-rtt"), "Slides, DNS Exchange Duration"),
+    "sengupta-dns-overheads": "Slides, Other DNS Overheads",
+    **dict.fromkeys(("sengupta-plt-grid", "sengupta-plt-dist", "sengupta-plt"), "Slides, Overall Impact"),
+}
 
 
 class Extent(StrEnum):
@@ -33,17 +46,17 @@ class StudyResult:
 
     @property
     def place(self) -> str:
-        """Where the publication has it, as far as its id says."""
-        study, kind, *number = self.id.split("-")
-        return f"{_KINDS[kind]} {number[0]}" if kind in _KINDS else "Slides" if study == "sengupta" else "Text"
+        """Where the publication has it."""
+        _, kind, *number = self.id.split("-")
+        return f"{_KINDS[kind]} {number[0]}" if kind in _KINDS else _UNNUMBERED[self.id]
 
 
 _RETIRED = "Google QUIC is retired."
 _OWN_TRACE = "Sy's trace is private, so it takes your own or a synthetic one."
 _TODAYS_BROWSERS = "With today's Chromium and Firefox, and any browser that you steer by hand."
 _NO_0RTT_IN_BROWSER = (
-    "A stock browser has no DoQ, and cannot take a ticket from a lookup. So Chromium loads the pages with a stub for "
-    "DoQ and without 0-RTT, and only a script does DoQ + H3 0-RTT. The pages are made up."
+    "The study timed the lookup apart from the load, and here each load begins with its lookup. A stock browser cannot "
+    "take a lookup's ticket, so only a script does DoQ + H3 0-RTT. The pages are made up."
 )
 _BY_SCRIPT = "With aioquic as the client, since a stock browser cannot be given a ticket."
 _IN_PART = {
@@ -55,7 +68,10 @@ _IN_PART = {
     "sy-text-sttl": f"{_RETIRED} Its server configs are read from a capture of that time.",
     **dict.fromkeys(("gaminara-fig-4.7", "gaminara-fig-4.8"), f"{_RETIRED} So is draft 29, which leaves QUIC v1."),
     **dict.fromkeys(("sengupta-plt-grid", "sengupta-plt-dist", "sengupta-plt"), _NO_0RTT_IN_BROWSER),
-    "turbotls-tab-1": "Six of its 14 protocols are measured. The testbed has no implementation of the others.",
+    "turbotls-tab-1": (
+        "The round trips of six of its 14 protocols are measured; the testbed has no implementation of the others. "
+        "Its columns of features compare designs, and are left out."
+    ),
 }
 _REMARKS = {
     **dict.fromkeys(("sy-fig-4.11", "sy-fig-4.12", "sy-fig-4.13"), _OWN_TRACE),

@@ -1,8 +1,7 @@
 """The simulations' inputs: from the store, or as the studies print them."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from operator import attrgetter
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -15,6 +14,7 @@ from zerortt.analysis.results import FrameReader, NoData
 from zerortt.ingest.atlas import classified
 from zerortt.store.atlastables import Method, ResolverRtt
 from zerortt.store.tables import TABLES, Run
+from zerortt.units import counted
 
 MARKED_LIFETIMES_S = {
     "5 min": 300,
@@ -32,6 +32,10 @@ _SWEEP_S = (60, 14 * 86400, 43)
 # Sy does not give this rate, but no other yields all four cells of the third column of table 3.6.
 _THIRD_FAILURE_RATE = 0.09564
 _HOSTS_WITH_TFO_THROUGHOUT = 30_218
+
+_LEAST_SHARE_WITH_DEPTH = 0.9
+# Each depth, and a figure that a site has if only its unknown parents could keep it from having that depth.
+_NEEDED_FOR_DEPTH = {"depth": "depth_at_least", "depth_onload": "depth_onload_at_least", "group_depth": "groups"}
 
 _MEASURED_RTTS_MS = (0.3, 50, 100, 150)
 _RTT_COLUMNS = ("probe_id", "resolver", "outward", "rtt_ms", "method", "same_as")
@@ -89,10 +93,25 @@ def means_of(pages: PageSet) -> Means:
 def is_representative(pages: PageSet, column: str) -> bool:
     """Whether the sites for which a figure is known can stand for all.
 
-    Pages of one host cannot: any recording gives their depth.
+    Pages of one host cannot, since any recording gives their figures. And the deeper a page is, the more often its
+    recording leaves the depth open, so a depth must be known for nearly all the sites that could have one.
     """
+    frame, needed = pages.figures, _NEEDED_FOR_DEPTH.get(column, column)
+    known = frame[needed].notna()
+    if not (known.all() or (known & (frame["hosts"] > 1)).any()):
+        return False
+    return bool(frame[column][known].notna().mean() >= _LEAST_SHARE_WITH_DEPTH)
+
+
+def depth_bound_note(pages: PageSet) -> str:
+    """Return a sentence on the sites whose depth is open, if there are any."""
     frame = pages.figures
-    return bool(frame[column].notna().all() or (frame[column].notna() & (frame["hosts"] > 1)).any())
+    if not (unsettled := int(frame["depth"].isna().sum())):
+        return ""
+    return (
+        f"The recordings leave the depth of {unsettled:,} of {counted(len(frame), 'site')} open; over all sites, "
+        f"its mean is at least {frame['depth_at_least'].mean():.2f}."
+    )
 
 
 def pairs_of(pages: PageSet, top: int | None = None) -> pd.DataFrame:
@@ -135,24 +154,10 @@ def _histories(reader: FrameReader, run: Run) -> Iterator[tracking.History]:
 def resolver_rtts(reader: FrameReader, run: Run) -> pd.DataFrame:
     """Return the times to the resolvers that served their probes. `--prefixes`, if given, decides their ASes anew."""
     rows = [row for row in reader.store.records(ResolverRtt, run.run) if row.resolved]
-    if run.study != "atlas":  # A campaign has marked its own.
-        rows = _with_cache_hits(rows)
     if rows and (prefixes := reader.prefixes):
         rows = [classified(row, prefixes, row.probe_asn) for row in rows]
     frame = pd.DataFrame([[getattr(row, name) for name in _RTT_COLUMNS] for row in rows], columns=list(_RTT_COLUMNS))
     return frame.astype({"same_as": "boolean", "rtt_ms": float})
-
-
-def _with_cache_hits(rows: Sequence[ResolverRtt]) -> list[ResolverRtt]:
-    """Mark the answers whose TTL has run down further, against another of the same series, than one lookup explains."""
-    series, longest_s = attrgetter("measurement_id", "probe_id", "resolver"), dict[object, int]()
-    for row in rows:
-        longest_s[series(row)] = max(longest_s.get(series(row), 0), row.ttl_s or 0)
-
-    def is_cached(row: ResolverRtt) -> bool:
-        return bool(row.ttl_s and longest_s[series(row)] - row.ttl_s > 1 + row.rtt_ms / 1000)
-
-    return [replace(row, method=Method.CACHED_QUERY) if is_cached(row) else row for row in rows]
 
 
 def three_rtts(reader: FrameReader, run: Run) -> tuple[pd.DataFrame, str]:

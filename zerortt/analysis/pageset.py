@@ -13,7 +13,7 @@ from zerortt.store import summaries
 from zerortt.store.imported import Page, PageHost
 from zerortt.store.reader import StoreReader
 from zerortt.store.tables import Run
-from zerortt.trees import Attribution, Node, Tree
+from zerortt.trees import Attribution, Node, Tree, depth
 from zerortt.units import counted
 
 
@@ -50,7 +50,7 @@ def page_set(reader: FrameReader, run: Run) -> PageSet:
     trees = {number: [_node(row) for row in found] for number, found in rows}
 
     def lacks(page: Page) -> tuple[bool, bool]:
-        return page.depth is None, not any(node.names for node in trees[page.page])
+        return depth(trees[page.page]) is None, not any(node.names for node in trees[page.page])
 
     evidence = _evidence(store, run)
     certified = {host: names for each in evidence for host, names in summaries.certificate_names(store, each).items()}

@@ -201,9 +201,12 @@ def _means(db: File, run: Choice, published: bool, *given: float | None) -> tupl
         pages = page_set(reader, found)
         if not inputs.is_representative(pages, "groups"):
             _log.warning("the pages name no certificates, so groups are null: run zerortt sharing --within-pages")
+        if not inputs.is_representative(pages, "depth"):
+            _log.warning("too many depths are open, so delays are null: give --hosts and --depth for an estimate")
         known = pages.figures.count()
         basis = f"Of {len(pages.sites):,} sites, {known['depth']:,} have a depth and {known['groups']:,} trust groups."
-        return inputs.means_of(pages), pages, f"{describe_origin(reader, found, *pages.evidence)} {basis}"
+        source = f"{describe_origin(reader, found, *pages.evidence)} {basis} {inputs.depth_bound_note(pages)}"
+        return inputs.means_of(pages), pages, source.rstrip()
 
 
 @contextmanager

@@ -21,7 +21,7 @@ from zerortt.net.dialer import Dialer
 from zerortt.net.ping import ping
 from zerortt.readers.atlas import replies_in
 from zerortt.readers.prefixes import Prefixes
-from zerortt.store.atlastables import AtlasFailure, AtlasMeasurement, Method, ResolverRtt, ServerRtt
+from zerortt.store.atlastables import AtlasFailure, AtlasMeasurement, ResolverRtt, ServerRtt
 from zerortt.store.schema import PackedRow, Place, Time
 
 _MIN_ANSWERING_SHARE = 0.2
@@ -85,7 +85,8 @@ class Stages:
             reply = replace(reply, measurement_id=measurement.measurement_id)
             if reply.is_ping:
                 reply = replace(reply, target=measurement.target)
-            row = row_of(reply, journal.run, to_server=stage == plan.SERVER)
+            first = primed.get((reply.probe_id or 0, reply.target))
+            row = row_of(reply, journal.run, to_server=stage == plan.SERVER, full_ttl_s=first.ttl_s if first else None)
             if not isinstance(row, ResolverRtt):
                 yield row
                 continue
@@ -95,9 +96,6 @@ class Stages:
                 # A cached answer holds the address that filled the cache, so use the whoami stage's.
                 found = whoami.get((row.probe_id, row.resolver))
                 row = replace(row, outward=found.outward if found else None)
-            first = primed.get((row.probe_id, row.resolver))
-            if first and row.ttl_s is not None and row.ttl_s < (first.ttl_s or 0):
-                row = replace(row, method=Method.CACHED_QUERY)  # only a cache counts a TTL down
             yield from journal.classify([row], self.prefixes)
 
     async def _ping_from_here(self, addresses: Iterable[str]) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from pathlib import Path
 
 from zerortt.errors import InputError
@@ -14,6 +15,8 @@ from zerortt.store.schema import Time
 from zerortt.store.tables import Run
 
 TABLES = ("resolver_rtts", "server_rtts", "atlas_failures")
+
+_series = attrgetter("measurement_id", "probe_id", "target", "question")
 
 Row = ResolverRtt | ServerRtt | AtlasFailure
 
@@ -35,7 +38,8 @@ class AtlasImportOptions:
         return cls(Prefixes(list(prefixes)) if prefixes else None, names, address)
 
 
-def row_of(reply: Reply, run: int, *, to_server: bool) -> Row:
+def row_of(reply: Reply, run: int, *, to_server: bool, full_ttl_s: int | None) -> Row:
+    """`full_ttl_s` is the longest TTL with which this resolver has answered the probe's question."""
     probe, measurement, time = reply.probe_id, reply.measurement_id, None if reply.time is None else Time(reply.time)
     if reply.rtt_ms is None or probe is None:
         why = reply.reason or "malformed"
@@ -51,7 +55,7 @@ def row_of(reply: Reply, run: int, *, to_server: bool) -> Row:
         probe_id=probe,
         resolver=reply.target,
         rtt_ms=reply.rtt_ms,
-        method=Method.PING if reply.is_ping else Method.QUERY,
+        method=Method.PING if reply.is_ping else Method.CACHED_QUERY if reply.met_cache(full_ttl_s) else Method.QUERY,
         outward=reply.outward,
         probe_address=reply.probe_address,
         rcode=reply.rcode,
@@ -86,11 +90,12 @@ def store_replies(
 ) -> Run:
     """Store the replies as a run. A resolver's outward address, once seen, applies to its probe's other replies."""
     outward = {(reply.probe_id, reply.target): reply.outward for reply in replies if reply.outward}
+    longest_ttl_s = {_series(reply): reply.ttl_s for reply in sorted(replies, key=lambda reply: reply.ttl_s or 0)}
 
     def row(reply: Reply, run: int) -> Row:
         reply = replace(reply, outward=reply.outward or outward.get((reply.probe_id, reply.target)))
         to_server = reply.is_ping and reply.target is not None and reply.target == options.server
-        made = row_of(reply, run, to_server=to_server)
+        made = row_of(reply, run, to_server=to_server, full_ttl_s=longest_ttl_s[_series(reply)])
         return classified(made, options.prefixes) if options.prefixes and isinstance(made, ResolverRtt) else made
 
     return importer.store(

@@ -79,7 +79,7 @@ def summarise_load(load: Load, recording: str) -> LoadSummary | None:
         hosts=len(secure),
         depth=trees.depth(tree),
         depth_onload=trees.depth_at_onload(tree),
-        depth_at_least=trees.chain_bounds(tree)[0],
+        depth_at_least=trees.depth_at_least(tree),
         unattributed=sum(node.cause == Attribution.UNKNOWN for node in secure),
         by_referer=sum(node.cause == Attribution.REFERER for node in secure),
         plain_hosts=len(answered) - len(secure),

@@ -31,7 +31,11 @@ _PRIVATE_NETWORKS = [ipaddress.ip_network(network) for network in _PRIVATE.split
 
 @dataclass(frozen=True, slots=True)
 class Reply:
-    """One ping or query of an Atlas probe, with either its `rtt_ms` or the `reason` why it has none."""
+    """One ping or query of an Atlas probe, with either its `rtt_ms` or the `reason` why it has none.
+
+    `question` is there only if one set of records answered it. Behind an alias, `ttl_s` would be that of the last set,
+    which may have been cached while the others were not.
+    """
 
     probe_id: int | None
     measurement_id: int | None
@@ -46,6 +50,13 @@ class Reply:
     rcode: str | None = None
     ttl_s: int | None = None
     outward: str | None = None
+    question: str | None = None
+
+    def met_cache(self, full_ttl_s: int | None) -> bool:
+        """Whether the TTL has run down from that of another answer to the question, by more than a lookup explains."""
+        if not (self.question and self.ttl_s and full_ttl_s and self.rtt_ms is not None):
+            return False
+        return full_ttl_s - self.ttl_s > 1 + self.rtt_ms / 1000
 
 
 @lru_cache(maxsize=2**16)
@@ -128,6 +139,8 @@ def _query(reply: Reply, entry: Any, whoami: Sequence[str]) -> Reply:
     ttl_s = message.answer[-1].ttl if message.answer else None
     reply = replace(reply, rcode=dns.rcode.to_text(message.rcode()), ttl_s=ttl_s)
     name = message.question[0].name.to_text(omit_final_dot=True).lower() if message.question else ""
+    if name and sum(records.rdtype != RdataType.RRSIG for records in message.answer) == 1:
+        reply = replace(reply, question=f"{name} {message.question[0].rdtype.name}")
     if "whoami" in name or any(f".{name}".endswith(f".{known}") for known in (*_WHOAMI_NAMES, *whoami)):
         return replace(reply, outward=_outward_address(message))
     return reply

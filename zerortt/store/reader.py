@@ -29,6 +29,7 @@ class StoreReader:
         self.path = path
         self._db = db or open_for_reading(path)
         self._mutex = threading.RLock()
+        self._warnings: set[str] = set()
 
     @property
     def tables(self) -> Mapping[str, Table]:
@@ -129,18 +130,24 @@ class StoreReader:
         if not chosen.complete:
             remedy = "its campaign is not over" if chosen.campaign else "it is still going, or needs --continue"
             remedy = remedy if "hosts" in chosen.tables or chosen.campaign else "it is still going, or was interrupted"
-            _log.warning("run %d is incomplete: %s", chosen.run, remedy)
+            self._warn_once("run %d is incomplete: %s", chosen.run, remedy)
         for doubt in chosen.doubts:
-            _log.warning("do not trust run %d: %s", chosen.run, doubt)
+            self._warn_once("do not trust run %d: %s", chosen.run, doubt)
         if untrustworthy := self.untrustworthy_rounds(chosen.run):
             message = "do not trust run %d in round %s: its controls failed, or its date was wrong"
-            _log.warning(message, chosen.run, ", ".join(map(str, untrustworthy)))
+            self._warn_once(message, chosen.run, ", ".join(map(str, untrustworthy)))
         if largest.targets > chosen.targets:
             message = "using run %d with %d targets, though run %d has %d: choose with --run"
-            _log.warning(message, chosen.run, chosen.targets, largest.run, largest.targets)
+            self._warn_once(message, chosen.run, chosen.targets, largest.run, largest.targets)
         elif chosen != fitting[-1]:
-            _log.warning("using run %d, as run %d is incomplete: choose with --run", chosen.run, fitting[-1].run)
+            self._warn_once("using run %d, as run %d is incomplete: choose with --run", chosen.run, fitting[-1].run)
         return chosen
+
+    def _warn_once(self, message: str, *values: object) -> None:
+        """One run fills many tables, and its defects are the same for each."""
+        if (text := message % values) not in self._warnings:
+            self._warnings.add(text)
+            _log.warning("%s", text)
 
     def untrustworthy_rounds(self, run: int) -> list[int]:
         return self.fetch_column("SELECT round FROM rounds WHERE run = ? AND trustworthy = 0 ORDER BY 1", run)

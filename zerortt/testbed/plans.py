@@ -63,7 +63,7 @@ def plan(experiment: str, options: TestbedOptions) -> list[Cell]:
     cells = _PRESETS[experiment](options.preset == "paper")
     if options.profiles or options.rtt or options.mbit:
         usual = [cell for cell in cells if not cell.fixed]
-        cells = [replace(_nearest(usual, shape), shape=shape) for shape in _shapes(options, usual)]
+        cells = [replace(cell, shape=shape) for shape in _shapes(options, usual) for cell in _nearest(usual, shape)]
     if options.keys or options.exchanges:
         variants = tuple(_variants(experiment, options, cells[0].variants))
         shapes = {cell.shape: cell for cell in cells if experiment != "proposals" or not cell.fixed}
@@ -93,8 +93,11 @@ def _shapes(options: TestbedOptions, usual: Sequence[Cell]) -> list[Shape]:
     return list(dict.fromkeys(shapes))
 
 
-def _nearest(cells: Sequence[Cell], shape: Shape) -> Cell:
-    return min(cells, key=lambda cell: (cell.shape.down_mbit != shape.down_mbit, cell.shape.rtt_ms != shape.rtt_ms))
+def _nearest(cells: Sequence[Cell], shape: Shape) -> list[Cell]:
+    """Return the cells of the preset's link that is most like this one."""
+    links = (cell.shape for cell in cells)
+    best = min(links, key=lambda link: (link.down_mbit != shape.down_mbit, link.rtt_ms != shape.rtt_ms))
+    return [cell for cell in cells if cell.shape == best]
 
 
 def _variants(experiment: str, options: TestbedOptions, usual: Sequence[Variant]) -> Iterator[Variant]:

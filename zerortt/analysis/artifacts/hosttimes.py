@@ -14,6 +14,7 @@ from zerortt.analysis.samples import NOTE, summary, summary_with_mean
 from zerortt.store.tables import Run
 
 _MOST_DRAWN, _MOST_BOXES, _MOST_SHOWN = 3, 20, 200
+_HEADER_BYTES = 300  # By Resource Timing, `transferSize` is the encoded body plus this.
 _PHASES = {
     "Connection": ("connect_start_ms", "connect_end_ms"),
     "Request": ("request_start_ms", "response_start_ms"),
@@ -67,15 +68,13 @@ def _browsed(column: str, what: str, reader: FrameReader, run: Run) -> Content:
 
 def document_sizes(reader: FrameReader, run: Run) -> Content:
     found = _named(reader, run, "navigations", "transfer_bytes").dropna(subset="transfer_bytes")
-    sizes = (require_ok(found, "size")["transfer_bytes"].astype(float) / 1000).groupby(found["host"], sort=False)
+    body_bytes = require_ok(found, "size")["transfer_bytes"].astype(float) - _HEADER_BYTES
+    sizes = (body_bytes / 1000).groupby(found["host"], sort=False)
     table = sizes.agg(loads="size", median_kb="median", least_kb="min", most_kb="max").reset_index()
     theirs = (published_value("gaminara-tab-4.1", "page size", host) for host in table["host"])
     table["published_kb"] = pd.Series(theirs, dtype=float)
     draw = bar_chart(table.assign(host=table["host"].str[-28:]), "host", {"median_kb": ""}, "Size of the document (kB)")
-    notes = (
-        "The document alone, as it was transferred: its encoded body, and the 300 bytes that a browser counts for "
-        "headers. A kB is 1,000 bytes."
-    )
+    notes = "The body of the document alone, compressed as it was sent. A kB is 1,000 bytes."
     return Content(table, draw, notes, height=1.3 + 0.2 * len(table))
 
 

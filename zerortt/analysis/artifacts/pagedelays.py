@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from zerortt.analysis import inputs
-from zerortt.analysis.artifacts.base import Content
+from zerortt.analysis.artifacts.base import Content, sentences
 from zerortt.analysis.artifacts.pages import sites_with
 from zerortt.analysis.figures import bar_chart
 from zerortt.analysis.intervals import bootstrap
@@ -20,11 +20,12 @@ _UNCACHED = {"minimum": 0.129, "maximum": 0.204}
 
 def zero_rtt_bounds(reader: FrameReader, run: Run) -> Content:
     pages, frame, notes = sites_with(reader, run, "hosts")
-    depths = frame["depth"].dropna() if inputs.is_representative(pages, "depth") else frame["depth"][:0]
+    is_settled = inputs.is_representative(pages, "depth")
+    depths = frame["depth"].dropna() if is_settled else frame["depth_at_least"]
     theirs_ms = 1000 * cited_value("sy-text-savings", "19 sequential round trips", f"RTT {_LTE_RTT_MS} ms")
     orders = (
         ("all at once", frame["hosts"].clip(upper=1), _LTE_RTT_MS),
-        ("as in the tree", depths, None),
+        ("as in the tree" if is_settled else "as in the tree, at least", depths, None),
         ("one by one", frame["hosts"], theirs_ms),
     )
     rows = [
@@ -37,11 +38,11 @@ def zero_rtt_bounds(reader: FrameReader, run: Run) -> Content:
     draw = bar_chart(table, "connections", labels, f"Saved by 0-RTT at an RTT of {_LTE_RTT_MS} ms (ms)", digits=0)
     about = (
         "Equation 5.1: early data saves each of a page's TLS hosts one round trip. The page saves at least one, if all "
-        "connect at once, and at most their sum. Its tree puts the saving at its depth, where that is known. "
+        "connect at once, and at most their sum. Its tree puts the saving at its depth. "
         "Sy's upper bound is for 19 connections."
     )
     caveat = f"The times are a model's, from these pages and an RTT of {_LTE_RTT_MS} ms."
-    return Content(table, draw, f"{about} {notes}", height=2.3, caveat=caveat)
+    return Content(table, draw, sentences(about, notes, inputs.depth_bound_note(pages)), height=2.3, caveat=caveat)
 
 
 def lookups_per_page(reader: FrameReader, run: Run) -> Content:

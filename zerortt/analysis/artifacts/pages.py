@@ -3,7 +3,7 @@
 import operator
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -11,7 +11,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from zerortt.analysis import inputs
-from zerortt.analysis.artifacts.base import Content, distributions, marked_shares
+from zerortt.analysis.artifacts.base import Content, distributions, marked_shares, sentences
 from zerortt.analysis.figures import MARKERS, bar_chart, has_overlay, line_style, plot_cdf, plot_published
 from zerortt.analysis.intervals import bootstrap, ratio
 from zerortt.analysis.models.pageloads import MAX_PAIRS, POLICIES
@@ -30,8 +30,11 @@ _GROUP_COLUMNS = {"groups", "certificate_groups", "group_depth", "root_group_siz
 _CAVEATS = {
     "depth": "whose recording does not settle the depth",
     "depth_onload": "whose recording does not settle the depth or has no load event",
+    "depth_onload_at_least": "whose recording has no load event",
     "group_depth": "without a settled depth or any evidence of trust",
 }
+_LOWER_BOUNDS = {"depth": "depth_at_least", "depth_onload": "depth_onload_at_least"}
+_BOUND = "The depths are lower bounds: a host whose cause is not recorded hangs as near the root as it can."
 
 _THEIRS = dict(zip(POLICIES, ("no resumption", "same-host resumption", "cross-host resumption"), strict=True))
 _GROUPINGS = {"certificates": "certificate_groups", "resumption": "resumption_groups", "union": "groups"}
@@ -45,10 +48,12 @@ def sites_with(reader: FrameReader, run: Run, *columns: str) -> tuple[PageSet, p
     frame = pages.figures.dropna(subset=list(columns))
     lack = _CAVEATS.get(columns[-1], "without any evidence of trust")
     if not all(inputs.is_representative(pages, column) for column in columns):
-        raise NoData(f"there are only sites {lack}")
+        raise NoData(f"there are too many sites {lack}")
     notes = pages.exclusions
     if dropped := len(pages.sites) - len(frame):
         notes += f" Of those, {dropped:,} {lack} are left out too."
+    if "depth" in columns:
+        notes = sentences(notes, inputs.depth_bound_note(pages))
     if _GROUP_COLUMNS.intersection(columns):
         notes += (
             f" Of their {int(frame['hosts'].sum()):,} hosts, {int(frame['hosts_with_certificate'].sum()):,} have a "
@@ -60,7 +65,7 @@ def sites_with(reader: FrameReader, run: Run, *columns: str) -> tuple[PageSet, p
 
 @dataclass(frozen=True, slots=True)
 class _Counts:
-    """A distributions of sites over a count. `series` maps each label to its column and the study's name for it."""
+    """A distribution of sites over a count. `series` maps each label to its column and the study's name for it."""
 
     id: str
     series: Mapping[str, tuple[str, str]]
@@ -71,6 +76,10 @@ class _Counts:
 
     def __call__(self, reader: FrameReader, run: Run) -> Content:
         columns = [column for column, _ in self.series.values()]
+        if set(columns) <= _LOWER_BOUNDS.keys():
+            pages = reader.derived(page_set, run)
+            if not all(inputs.is_representative(pages, column) for column in columns):
+                return self._lower_bounds(reader, run)
         pages, frame, notes = sites_with(reader, run, *columns)
         values = {label: frame[column].astype(float) for label, (column, _) in self.series.items()}
         data = distributions(values, "number")
@@ -86,6 +95,11 @@ class _Counts:
         draw = partial(self._draw, data, table, marks)
         evidence = pages.evidence if _GROUP_COLUMNS & set(columns) else ()
         return Content(table, draw, f"{self.notes} Means: {means}. {notes}", data, evidence)
+
+    def _lower_bounds(self, reader: FrameReader, run: Run) -> Content:
+        series = {f"{label}, at least": (_LOWER_BOUNDS[own], theirs) for label, (own, theirs) in self.series.items()}
+        bounded = replace(self, series=series, axis=f"{self.axis}, at least", notes=f"{self.notes} {_BOUND}")
+        return replace(bounded(reader, run), caveat=_BOUND)
 
     def _draw(self, data: pd.DataFrame, table: pd.DataFrame, marks: Mapping[str, re.Match[str]], axes: Axes) -> None:
         points: dict[str, list[tuple[float, float]]] = {}

@@ -25,7 +25,7 @@ _MARKS = {
 
 def _chosen(sites: list[Site], wanted: str | None) -> Site:
     if not wanted:
-        return min(sites, key=lambda site: (site.page.depth is None, len(site.tree) not in _FITS_WELL))
+        return min(sites, key=lambda site: (trees.depth(site.tree) is None, len(site.tree) not in _FITS_WELL))
     for name in (wanted.lower(), f"www.{wanted.lower()}"):
         if found := next((site for site in sites if site.page.site == name), None):
             return found
@@ -56,7 +56,7 @@ def domain_tree(reader: FrameReader, run: Run) -> Content:
     pages = reader.derived(page_set, run)
     site = _chosen(pages.sites, reader.options.site)
     hosts, lines, page = host_rows(site).drop(columns="site"), _outline(site.tree), site.page
-    depth = page.depth or f"unknown, at least {page.depth_at_least}"
+    depth = trees.depth(site.tree) or f"unknown, at least {trees.depth_at_least(site.tree)}"
     more = f"; {len(site.tree) - _MOST_DRAWN:,} are not drawn" if len(site.tree) > _MOST_DRAWN else ""
 
     def draw(axes: Axes) -> None:

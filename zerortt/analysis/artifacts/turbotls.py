@@ -19,6 +19,11 @@ _DIFFERENCES = (
     "The study measured a C prototype between cloud machines, with Kyber-512 and Dilithium2 for PQ. Here the proxies "
     "are in Python, and PQ is X25519MLKEM768. The key pq-sized signs with ECDSA, and sends as many bytes as ML-DSA-44."
 )
+_SUITES = {("ecdsa", "p-256"): "EC", ("pq-sized", "x25519mlkem768"): "PQ"}
+_AMPLIFICATION = (
+    "With pq-sized and X25519MLKEM768, our QUIC server's flight exceeds its amplification limit and takes a second "
+    "round trip. The study's QUIC took one."
+)
 _COUNTABLE_MS = 40  # On a shorter link, the time spent computing could pass for a round trip.
 
 
@@ -65,8 +70,8 @@ def counted_round_trips(reader: FrameReader, run: Run) -> Content:
     draw = bar_chart(table, "protocol", labels, "Round trips until the client can send", digits=0)
     notes = (
         "Measured are the whole round trips before the request left, in the fastest sample. The testbed has six of the "
-        "protocols: TurboTLS in zerortt testbed proposals, and the others in handshakes. The conditions follow "
-        "from the protocols' designs."
+        "protocols: TurboTLS in zerortt testbed proposals, and the others in handshakes. The conditions are our "
+        "own summary of the protocols' designs, in place of the study's columns of features."
     )
     return Content(table, draw, notes, other_runs=tuple(runs), from_others_alone=True, height=3.9)
 
@@ -76,10 +81,11 @@ def _round_trips_of(protocol: str) -> float:
 
 
 def _published(sample: "pd.Series[str]", rtt_ms: float, what: str) -> float | None:
-    suite = "PQ" if "mlkem" in sample["exchange"] else "EC"
-    path = (
-        _PATHS.get(rtt_ms, "") if sample["link"] == f"{rtt_ms:g} ms" else ""
-    )  # A link with a rate has no counterpart.
+    """Return the study's value, if it had this key and key exchange, and a path like this link, which has no rate."""
+    suite = _SUITES.get((sample["key"], sample["exchange"]))
+    path = _PATHS.get(rtt_ms) if sample["link"] == f"{rtt_ms:g} ms" else None
+    if not (suite and path):
+        return None
     return published_value("turbotls-tab-2", f"{_PROTOCOLS[sample['stack']]} {suite} {what}", path)
 
 
@@ -115,7 +121,7 @@ def _connect_times(reader: FrameReader, run: Run) -> tuple[pd.DataFrame, str]:
         rows.append(row)
     table = pd.DataFrame(rows).sort_values(["rtt_ms", "link", "key", "exchange"], kind="stable")
     table = table.astype({column: float for column in table if str(column).endswith("_ms")})
-    return table, f"{_DIFFERENCES} {link_note(reader, run, found)}"
+    return table, f"{_DIFFERENCES} {_AMPLIFICATION} {link_note(reader, run, found)}"
 
 
 def _medians(table: pd.DataFrame, column: str) -> pd.DataFrame:
@@ -131,10 +137,7 @@ def connect_times(reader: FrameReader, run: Run) -> Content:
     ours = _medians(table, "median_ms").dropna(axis="columns", how="all")
     labels = {name: name for name in ours.columns}
     draw = bar_chart(ours.reset_index(), "cell", labels, "Median time until the client can send (ms)")
-    notes = (
-        "A percentile is left out where there are too few samples for it. With pq-sized and X25519MLKEM768, QUIC's "
-        f"flight exceeds its amplification limit and takes a second round trip. {notes}"
-    )
+    notes = f"A percentile is left out where there are too few samples for it. {notes}"
     return Content(table.drop(columns="rtt_ms"), draw, notes, table, height=1.3 + 0.45 * len(ours))
 
 

@@ -104,6 +104,8 @@ def page_figures(tree: Tree, trust: Trust) -> dict[str, int | None]:
         "root_group_size": next((len(group) for group in union if hosts[0] in group), None),
         "hosts_with_certificate": sum(host in trust.names for host in hosts),
         "hosts_tested": sum(host in trust.shared for host in hosts),
+        "depth_at_least": trees.depth_at_least(tree),
+        "depth_onload_at_least": trees.depth_at_onload_at_least(tree),
     }
 
 
