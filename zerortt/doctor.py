@@ -132,7 +132,8 @@ def _planned_scan(scan: Scan, targets: int, db: Path) -> Iterator[Check]:
     elif found.room_bytes is None:
         yield Check("disk", UNKNOWN, f"{plan} needs about {format_size(found.disk_bytes)}; the disk does not say")
     else:
-        yield Check("disk", OK, f"{plan} needs {disk.need_and_room(found.disk_bytes, found.room_bytes, db)}")
+        room = f"{db.absolute()} has room for {format_size(found.room_bytes)}"
+        yield Check("disk", OK, f"{plan} needs about {format_size(found.disk_bytes)} of disk, and {room}")
 
 
 @dataclass(frozen=True, slots=True)

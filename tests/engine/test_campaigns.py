@@ -325,6 +325,7 @@ def test_a_dry_run_of_several_studies_shows_each(tmp_path, db):
         "in 2 rounds",
         "[churn]",
         "in 3 rounds",
+        "[together]",
     ]
 
 

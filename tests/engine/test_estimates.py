@@ -8,7 +8,9 @@ from tests.support.campaigns import campaign
 from tests.support.running import count_rows, jsonl, lab_of, list_entry, zerortt
 from zerortt.engine.timeleft import Forecast
 from zerortt.lab.hosts import LabHost, Server
+from zerortt.store.room import empty_bytes
 from zerortt.store.schedule import CROWDED
+from zerortt.units import format_size
 
 NAMES = [f"n{n}.test" for n in range(100)]
 
@@ -63,6 +65,25 @@ def test_names_at_one_address_take_as_long_as_its_rate_asks(tmp_path, db):
     (listed := tmp_path / "list.csv").write_text("".join(f"192.0.2.1,{name}\n" for name in NAMES))
     said = estimate("scan", listed, "--probes", "tfo,tls13", "--per-address", 2, "--db", db)
     assert (said["connections"], said["duration_s"]) == (2 + 2 * 100, 101)
+    assert estimate("scan", listed, "--probes", "tfo", "--db", db)["packets"] < 20
+
+
+def test_workers_share_the_hosts_that_are_timed_one_at_a_time(db):
+    one, four = (estimate("scan", *NAMES, "--probes", "timing", "--workers", n, "--db", db) for n in (1, 4))
+    assert four["duration_s"] == pytest.approx(one["duration_s"] / 4, abs=0.1)
+
+
+def test_the_studies_of_one_file_must_fit_the_disk_together(servers, tmp_path, db, free):
+    sections = "".join(f"[{study}]\nrounds = 3000\n" for study in ("scan", "rotation", "churn"))
+    (path := tmp_path / "all.toml").write_text(f'lists = ["{list_entry(servers, "a.test")}"]\n{sections}')
+    command = ["run", path, "--db", db]
+    needs = [estimate(*command, "--study", study, lab=servers)["disk_bytes"] for study in ("scan", "rotation", "churn")]
+    free(max(needs) // 2 + 1)  # Each alone would start.
+    said = zerortt(*command, "--dry-run", lab=servers)
+    assert f"[together]\ndisk         {format_size(sum(needs) - 2 * empty_bytes())}" in said.stdout
+    assert said.stderr.count("It would not start") == 1
+    assert "the whole campaign needs" in zerortt(*command, lab=servers, status=2).stderr
+    assert not db.exists()
 
 
 def test_the_doctor_gives_the_figures_of_a_dry_run(db):

@@ -1,10 +1,14 @@
 """`zerortt merge` joins the shards of one run, and keeps other runs apart."""
 
+from dataclasses import replace
+
 import pytest
 
+from tests.support.campaigns import campaign
 from tests.support.databases import store_run
 from tests.support.running import export, zerortt
 from zerortt.scanners.probes.tfo import Tfo
+from zerortt.store.writer import StoreWriter
 
 pytestmark = pytest.mark.slow
 UNPACED = ["--rate", 0, "--per-address", 0]
@@ -35,3 +39,24 @@ def test_vantage_points_stay_runs_of_their_own(nginx_lab, db, tmp_path):
     zerortt("merge", tmp_path / "home", tmp_path / "campus", "--db", db)
     assert [[row["vantage"] for row in export(db, "tls13", run)] for run in (1, 2)] == [["home"], ["campus"]]
     assert len(export(db, "certificates", 2)) == 1
+
+
+def test_a_merged_round_keeps_what_is_known_of_its_date_and_its_path(nginx_lab, db, tmp_path):
+    zerortt("scan", "s1.test", "--db", source := tmp_path / "source.db", "--probes", "tls13", lab=nginx_lab)
+    with StoreWriter(source) as store, store.writing():
+        store.fetch("UPDATE rounds SET wrong_date = 1, path_checked = 1")
+    zerortt("merge", source, "--db", db)
+    assert export(db, "rounds") == export(source, "rounds")
+
+
+def test_a_campaign_that_began_before_a_table_existed_exports_and_merges_its_rows(nginx_lab, db, tmp_path):
+    path = campaign(tmp_path, study="scan", lists=["s1.test"], probes="tls13", rounds=2, every="10s", per_address=0)
+    zerortt("run", path, "--db", db, lab=nginx_lab)
+    with StoreWriter(db) as store, store.writing():
+        [run] = store.runs()
+        store.update_run(replace(run, tables=tuple(name for name in run.tables if name != "round_trips")))
+        store.delete("round_trips", run=run.run)
+    zerortt("run", path, "--db", db, "--follow", lab=nginx_lab)
+    zerortt("merge", db, "--db", merged := tmp_path / "merged.db")
+    for each in (db, merged):
+        assert [(row["round"], row["tcp_first"]) for row in export(each, "round_trips")] == [(2, 3)]

@@ -1,5 +1,6 @@
 """The output of `--dry-run`."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from zerortt.engine.estimate import Estimate
     from zerortt.engine.run import Request
 
+_LABEL_WIDTH = 13
 _ASSUMPTIONS = (
     "These figures assume hosts that each have an address of their own, answer, and honour what they issue;",
     "three in ten serve QUIC. In a real list, pools and servers that refuse take more connections, dead hosts fewer,",
@@ -31,11 +33,18 @@ def print_estimate(request: "Request", form: Format | AuditFormat | None) -> Non
 
 
 def print_estimates(requests: Mapping[str, "Request"]) -> None:
-    """Print the cost of each study under its name."""
+    """Print the cost of each study under its name, and the disk that several in one database need together."""
+    from zerortt.engine import disk
+
+    needs = defaultdict(list)
     for name, request in requests.items():
         found = _estimate(request)
         print(end=f"[{name}]\n" * bool(name))
         _print_lines(found)
+        needs[request.db].append(found.disk_bytes)
+    for db, need in ((db, disk.joint_need(db, own)) for db, own in needs.items() if own[1:]):
+        print(f"[together]\n{'disk':<{_LABEL_WIDTH}}{format_size(need)} in {db}", flush=True)
+        disk.warn_if_short(db, need, "the whole campaign")
     for line in _ASSUMPTIONS:
         say(line)
 
@@ -59,4 +68,4 @@ def _print_lines(found: "Estimate") -> None:
         "traffic": f"{format_size(found.traffic_bytes)} in {found.packets:,} packets",
         "disk": format_size(found.disk_bytes) + room,
     }
-    print(*(f"{name:<13}{text}" for name, text in lines.items()), sep="\n", flush=True)
+    print(*(f"{name:<{_LABEL_WIDTH}}{text}" for name, text in lines.items()), sep="\n", flush=True)

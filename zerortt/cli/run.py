@@ -40,7 +40,7 @@ def run(
     Example, in a crontab:
       * * * * *  zerortt run /srv/zerortt/configs/lifetime.toml
     """
-    from zerortt.engine.campaign import advance, read_campaign
+    from zerortt.engine.campaign import advance, read_campaign, require_room_for_all
     from zerortt.scanners.studies import STUDIES
 
     requests = read_campaign(campaign, STUDIES, db)
@@ -52,6 +52,8 @@ def run(
         if dry_run:
             print_estimates(requests)
             return
+        with meter() as progress:
+            require_room_for_all(replace(each, tell=progress.tell) for each in requests.values())
         raise typer.Exit(
             _side_by_side(requests, [str(campaign), *["--db", str(db)] * bool(db), *["--follow"] * follow])
         )

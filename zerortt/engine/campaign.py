@@ -2,19 +2,21 @@
 
 import difflib
 import logging
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from zerortt.engine import runrecord
+from zerortt.engine import disk, runrecord
 from zerortt.engine.health import datejumps
 from zerortt.engine.results import Progress
-from zerortt.engine.run import Request, run_study
+from zerortt.engine.run import Request, disk_need, run_study
 from zerortt.engine.status import pause_file
 from zerortt.engine.study import AnyStudy
 from zerortt.engine.targets import Lists, unprobed
-from zerortt.errors import InputError
+from zerortt.errors import InputError, ZerorttError
 from zerortt.ingest.tranco import fetch_tranco
 from zerortt.options.base import PeriodicOptions, WorkOptions, flag
 from zerortt.options.values import as_tuple
@@ -87,6 +89,23 @@ def _request(
         return [_list_beside(folder, str(item)) for item in as_tuple(settings.get("lists", []))]
 
     return Request(studies[name], lists, given, db, campaign=True, follow=False, refresh=refresh)
+
+
+def require_room_for_all(requests: Iterable[Request]) -> None:
+    """Check the disk for the studies of a file that are about to begin together. Each of them checks only its own need.
+
+    A study that has a fault is left to report it. One with `from_run` may have to wait, and is checked when it begins.
+    """
+    new, needs = defaultdict(list), defaultdict(list)
+    for request in requests:
+        with suppress(ZerorttError):
+            if not (request.given.get("from_run") or pause_file(request.db) or _stored(request)):
+                new[request.db].append(request)
+    for request in (request for together in new.values() if together[1:] for request in together):
+        with suppress(ZerorttError):
+            needs[request.db].append(disk_need(request))
+    for db, own in needs.items():
+        disk.require_room(db, disk.joint_need(db, own), "the whole campaign")
 
 
 def advance(request: Request, progress: Progress, *, follow: bool) -> runrecord.Result | None:

@@ -1,11 +1,13 @@
 """Whether the disk can hold a run."""
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from zerortt.engine.study import AnyStudy, RunState
-from zerortt.store.room import room_for
+from zerortt.errors import InputError
+from zerortt.store.room import empty_bytes, room_for
 from zerortt.units import format_size
 
 _log = logging.getLogger(__name__)
@@ -25,7 +27,26 @@ def shortage(db: Path, need: float, subject: str = "the run") -> Shortage | None
     if room is None or need <= room:
         return None
     remedy = "free some space, put the database on a larger disk, or take fewer hosts or rounds"
-    return Shortage(f"{subject} needs {need_and_room(need, room, db)}: {remedy}", need > _CLEARLY * room)
+    return Shortage(f"{subject} needs {_need_and_room(need, room, db)}: {remedy}", need > _CLEARLY * room)
+
+
+def require_room(db: Path, need: float, subject: str = "the run") -> None:
+    """Refuse what the disk clearly cannot hold, and warn of what it probably cannot."""
+    if short := shortage(db, need, subject):
+        if short.is_clear:
+            raise InputError(short.message)
+        _log.warning("%s", short.message)
+
+
+def warn_if_short(db: Path, need: float, subject: str = "the run") -> None:
+    """Say in a dry run what `require_room` would do."""
+    if short := shortage(db, need, subject):
+        _log.warning("%s%s", short.message, ". It would not start." * short.is_clear)
+
+
+def joint_need(db: Path, needs: Sequence[int]) -> int:
+    """Add up the estimates for new runs in one database, each of which includes creating it."""
+    return sum(needs) - (0 if db.exists() else (len(needs) - 1) * empty_bytes())
 
 
 def warn_if_rest_does_not_fit(state: RunState, study: AnyStudy) -> None:
@@ -39,8 +60,8 @@ def warn_if_rest_does_not_fit(state: RunState, study: AnyStudy) -> None:
     listed = total / study.rounds
     need = (total - over) / study.rounds * cost.stored_bytes + max(listed - over, 0) * cost.credential_bytes
     if need > room:
-        _log.warning("the rest of the run needs %s: free some space in time", need_and_room(need, room, db))
+        _log.warning("the rest of the run needs %s: free some space in time", _need_and_room(need, room, db))
 
 
-def need_and_room(need: float, room: int, db: Path) -> str:
+def _need_and_room(need: float, room: int, db: Path) -> str:
     return f"about {format_size(need)} of disk, but {db.absolute()} has room for {format_size(room)}"

@@ -59,6 +59,7 @@ def estimate_for(
     loads = ((connections, options.rate), (queries, options.dns_rate))
     duration_s = max(_busiest_s(study, cost, targets, pinned), *(count / rate if rate else 0 for count, rate in loads))
     longest_round = max(1 / study.rounds, cost.first_round / (cost.usual or 1))  # Later rounds follow at its pace.
+    unspared = connections / cost.usual if cost.usual else targets  # less than all, if names share an address's answer
     at_dead = (MAX_ADDRESSES - 1) * _AT_DEAD_ADDRESS * study.rounds
     return Estimate(
         targets=targets,
@@ -69,8 +70,8 @@ def estimate_for(
         connections_per_host_at_most=round(study.cost(max(peers)).most + (at_dead if names else 0)),
         rounds=study.rounds,
         span_s=round(max(duration_s, study.last_round_after_s + duration_s * longest_round), 1),
-        packets=round(targets * cost.packets),
-        traffic_bytes=round(targets * cost.traffic_bytes),
+        packets=round(unspared * cost.packets),
+        traffic_bytes=round(unspared * cost.traffic_bytes),
         disk_bytes=round(targets * (cost.stored_bytes + cost.credential_bytes)) + (0 if db.exists() else empty_bytes()),
         room_bytes=room_for(db),
     )
@@ -89,10 +90,12 @@ def _busiest_s(study: AnyStudy, cost: Cost, targets: int, pinned: Mapping[str, i
         network = network_of(address)
         networks[network] = networks.get(network, 0) + _connections_to(count, cost)
     one_target_s = cost.busy_s or cost.usual * gap_s
+    workers = 1 if study.options.cluster else study.local_workers(targets)  # A cluster's size is not known yet.
+    at_once = study.steps_at_once * workers if study.steps_at_once else targets or 1
     return max(
         _connections_to(max(pinned.values(), default=1), cost) * gap_s,
         max(networks.values(), default=0) * gap_s / NETWORK_FACTOR,
-        one_target_s * math.ceil(targets / (study.steps_at_once or targets or 1)),
+        one_target_s * math.ceil(targets / at_once),
     )
 
 

@@ -64,15 +64,22 @@ def start_or_resume(request: Request, progress: Progress, *, resume: bool) -> ru
 
 
 def dry_run(request: Request) -> Estimate:
+    study, estimate = _estimated(request)
+    if problem := shortfall(study, estimate.duration_s):
+        _log.warning("%s", problem)
+    disk.warn_if_short(request.db, estimate.disk_bytes)
+    return estimate
+
+
+def disk_need(request: Request) -> int:
+    return _estimated(request)[1].disk_bytes
+
+
+def _estimated(request: Request) -> tuple[AnyStudy, Estimate]:
     study = request.study(request.study.model.of(request.with_inherited_options().given))
     build_context(study.options)  # to check the options
     with select(request.db, request.lists(), study.options, request.tell) as selection:
-        estimate = estimate_of(study, selection, request.db)
-    if problem := shortfall(study, estimate.duration_s):
-        _log.warning("%s", problem)
-    if short := disk.shortage(request.db, estimate.disk_bytes):
-        _log.warning("%s%s", short.message, ". It would not start." * short.is_clear)
-    return estimate
+        return study, estimate_of(study, selection, request.db)
 
 
 def run_study(request: Request, run: Run | None, progress: Progress) -> runrecord.Result:
@@ -91,7 +98,7 @@ def run_study(request: Request, run: Run | None, progress: Progress) -> runrecor
             run = study.amend(store, run)
         else:
             with select(request.db, request.lists(), study.options, request.tell) as selection:
-                _check_disk(request.db, _check_plan(request, study, selection))
+                disk.require_room(request.db, _check_plan(request, study, selection).disk_bytes)
                 store = stack.enter_context(StoreWriter(request.db))
                 planned = study.amend(store, runrecord.describe(study, selection, context, campaign=request.campaign))
                 run = store.create_run(planned, shuffled_targets(selection, study.options))
@@ -157,13 +164,6 @@ def _check_plan(request: Request, study: AnyStudy, selection: Selection) -> Esti
             raise InputError(problem)
         _log.warning("%s", problem)
     return estimate
-
-
-def _check_disk(db: Path, estimate: Estimate) -> None:
-    if short := disk.shortage(db, estimate.disk_bytes):
-        if short.is_clear:
-            raise InputError(short.message)
-        _log.warning("%s", short.message)
 
 
 def _refresh(request: Request, study: AnyStudy, state: RunState) -> None:

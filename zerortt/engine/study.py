@@ -1,5 +1,6 @@
 """The interface through which the engine runs a study, in the foreground or from cron."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from dataclasses import astuple, dataclass
@@ -22,6 +23,10 @@ RunSteps = Callable[[Iterable[Step], Callable[[Sequence[PackedRow]], None]], Awa
 
 _WORTH_WORKERS = 5000  # targets; fewer are done before processes have paid for their start
 _MOST_TIMING_WORKERS = 4  # they share our link, too
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,6 +111,9 @@ class Study(ABC, Generic[Options]):
     def is_timed(self) -> bool:
         """Whether the study measures times, which other work on the same core would lengthen."""
         return False
+
+    def local_workers(self, targets: int) -> int:
+        return self.options.workers or self.default_workers(usable_cores(), targets)
 
     def default_workers(self, cores: int, targets: int) -> int:
         """Return the number of workers without `--workers`. A timed study leaves a core for all other work."""

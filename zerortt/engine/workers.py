@@ -6,7 +6,6 @@ only a few at once, a job goes to the worker that has the fewest, and `centralli
 
 import asyncio
 import logging
-import os
 import zlib
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -22,7 +21,7 @@ from zerortt.engine.context import Context, Share, roots_pem
 from zerortt.engine.dask import Cluster
 from zerortt.engine.pending import PendingContacts
 from zerortt.engine.step import Job, JobResult, perform
-from zerortt.engine.study import AnyStudy
+from zerortt.engine.study import AnyStudy, usable_cores
 from zerortt.engine.worker import Announcement, Reply, Request, Worker, WorkerConfig, WorkerLost, ignore_sigterm
 from zerortt.errors import RunError
 from zerortt.model import OptOuts
@@ -304,8 +303,7 @@ def _number_of_workers(study: AnyStudy, cluster: Cluster | None, targets: int) -
     if cluster:
         # Times from several machines cannot be compared, and we do not know which workers share a core.
         return 1 if study.is_timed else cluster.size
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    size = study.options.workers or study.default_workers(cores, targets)
-    if study.is_timed and size > max(cores - 1, 1):
+    size = study.local_workers(targets)
+    if study.is_timed and size > max(usable_cores() - 1, 1):
         _log.warning("%d workers leave no core free, so the times may come out too long: lower --workers", size)
     return size

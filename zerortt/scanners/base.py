@@ -84,9 +84,9 @@ class HostStudy(Study[Options]):
     def amend(self, store: StoreWriter, run: Run) -> Run:
         if self.keeps_histories:
             histories.create_table(store)
-        if self.asks_for_cookies and self.controls():
-            return replace(run, tables=tuple(dict.fromkeys((*run.tables, "tfo_controls"))))
-        return run
+        # A run that an earlier release began does not list the tables that the study has gained since.
+        tables = (*run.tables, *self.tables, *["tfo_controls"] * bool(self.asks_for_cookies and self.controls()))
+        return replace(run, tables=tuple(dict.fromkeys(tables)))
 
     def keep_history(self, state: RunState, due: DueTarget, history: History[Any] | None) -> None:
         """Store the target's history for its next round. With None, that round reads all of its rows."""

@@ -154,6 +154,8 @@ def _joined_rounds(rounds: Sequence[Round], run: int) -> Iterator[Round]:
             missed=sum(each.missed for each in same),
             overran=any(each.overran for each in same),
             trustworthy=all(verdicts) if verdicts else None,
+            path_checked=all(each.path_checked for each in same) or None,
+            wrong_date=any(each.wrong_date for each in same) or None,
         )
 
 

@@ -23,7 +23,8 @@ complete run that filled the table, unless `--run` or `run=` names another by nu
 
 In CSV, text that a spreadsheet would take for a formula starts with an added `'`. In the SQLite file, times are
 seconds since 1970 and bytes are blobs. The tables that grow with each round are views there, which have no `rowid`:
-order by `time`. Names that begin with `_` are not for use, and may change.
+order by `time`. Names that begin with `_` are not for use, and may change. `DELETE` on a view leaves the host's name
+and address in them, so to pass on data without some hosts, use a [bundle](publishing.md#a-bundle-for-reviewers).
 [Methods](methods.md) explains the verdicts and each `status`.
 
 ## Columns about the target
