@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from itertools import groupby
 
 from zerortt.errors import InputError
@@ -45,7 +46,13 @@ def format_size(size: float) -> str:
 
 def format_time(epoch_s: float) -> str:
     """Format a time as ISO 8601 in UTC, to the millisecond."""
-    return (_EPOCH + timedelta(0, epoch_s)).isoformat("T", "milliseconds") + "Z"
+    whole_s, microseconds = divmod(round(epoch_s * 10**6), 10**6)
+    return f"{_format_second(whole_s)}.{microseconds // 1000:03}Z"
+
+
+@lru_cache(maxsize=4096)  # A scan stores many rows in each second.
+def _format_second(epoch_s: int) -> str:
+    return (_EPOCH + timedelta(0, epoch_s)).isoformat()
 
 
 def counted(count: int, noun: str) -> str:
