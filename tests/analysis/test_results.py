@@ -7,6 +7,7 @@ from tests.support.databases import store_run
 from zerortt.errors import InputError
 from zerortt.scanners.probes.tfo import Tfo
 from zerortt.scanners.probes.tls13 import Tls13
+from zerortt.store.reader import StoreReader
 from zerortt.store.schema import PackedRow, Place, Row, columns_of, plugin_table
 from zerortt.store.writer import StoreWriter
 
@@ -53,3 +54,11 @@ def test_several_runs_give_the_rows_of_those_that_filled_a_table(db, caplog):
         zerortt.report(both)
     with pytest.raises(InputError, match="empty"):
         zerortt.load(db, run=[])
+
+
+def test_a_defect_of_a_run_is_told_once_however_many_of_its_tables_are_read(db, caplog):
+    store_run(db, {1: [Tfo(supported=True)]}, doubts=("its path strips options",))
+    with StoreReader(db) as store:
+        for table in ("hosts", "tfo"):
+            assert store.choose_run(table)
+    assert caplog.text.count("its path strips options") == 1

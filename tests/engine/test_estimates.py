@@ -6,8 +6,11 @@ import pytest
 
 from tests.support.campaigns import campaign
 from tests.support.running import count_rows, jsonl, lab_of, list_entry, zerortt
+from zerortt.engine.campaign import read_campaign, require_room_for_all
 from zerortt.engine.timeleft import Forecast
+from zerortt.errors import InputError
 from zerortt.lab.hosts import LabHost, Server
+from zerortt.scanners.studies import STUDIES
 from zerortt.store.room import empty_bytes
 from zerortt.store.schedule import CROWDED
 from zerortt.units import format_size
@@ -84,6 +87,18 @@ def test_the_studies_of_one_file_must_fit_the_disk_together(servers, tmp_path, d
     assert said.stderr.count("It would not start") == 1
     assert "the whole campaign needs" in zerortt(*command, lab=servers, status=2).stderr
     assert not db.exists()
+
+
+def test_studies_that_do_not_fit_do_not_stop_one_of_their_file_that_has_begun(servers, tmp_path, db, free):
+    head = f'lists = ["{list_entry(servers, "a.test")}"]\nper_address = 0\n'
+    running = '[scan]\nprobes = "tls13"\nrounds = 2\nevery = "20s"\n'
+    (path := tmp_path / "all.toml").write_text(head + running)
+    zerortt("run", path, "--db", db, lab=servers)
+    path.write_text(f"{head}{running}[rotation]\nrounds = 3000\n[churn]\nrounds = 3000\n")
+    free(1)
+    require_room_for_all(read_campaign(path, STUDIES, db).values())
+    with pytest.raises(InputError, match="the whole campaign needs"):
+        require_room_for_all(read_campaign(path, STUDIES, tmp_path / "new.db").values())
 
 
 def test_the_doctor_gives_the_figures_of_a_dry_run(db):

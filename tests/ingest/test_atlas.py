@@ -37,7 +37,7 @@ def test_the_campaign_of_9010_probes_has_no_query_that_is_known_to_be_cached(db)
     rtts = stored.resolver_rtts
     assert (len(rtts), len(stored.atlas_failures), stored.runs["targets"][0]) == (15_757, 1053, 9010)
     assert set(rtts.query("resolver == '8.8.8.8'")["resolver_asn"]) == {15169}
-    assert set(rtts["method"]) == {"query"}  # A few probes got two TTLs, but behind an alias and after a long wait.
+    assert set(rtts["method"]) == {"query"}  # A few probes got two TTLs, but never both without an alias.
     assert api.exhibit("sy-fig-2.4", db).figure is None
 
 

@@ -206,12 +206,22 @@ def test_a_small_page_whose_depth_is_settled_does_not_stand_for_the_deep_ones(tm
 
 def test_one_open_depth_in_ten_is_left_out(tmp_path, db):
     sites = [f"https://s{n}.test/" for n in range(9)]
-    settled = [write_har(tmp_path / f"{n}.har", entry(site), entry(B, site, at=1)) for n, site in enumerate(sites)]
+    loads = ([entry(site), entry(B, site, at=1), entry(C, site, at=2)] for site in sites)
+    settled = [write_har(tmp_path / f"{n}.har", *entries) for n, entries in enumerate(loads)]
     api.import_pages([*settled, with_referers_alone(tmp_path, "open", 2)], db=db)
     assert api.simulate_pages(db)["full_in_a_row"][0] == 2
     depths = api.exhibit("sy-fig-5.3", db)
     assert depths.data[["series", "number", "count"]].to_numpy().tolist() == [["Default", 2, 9]]
     assert "its mean is at least 2.10" in depths.notes
+
+
+@pytest.mark.parametrize("hosts", [1, 2])
+def test_however_many_small_pages_there_are_they_do_not_stand_for_a_deep_one(tmp_path, db, hosts):
+    loads = ([entry(site := f"https://s{n}.test/"), entry(B, at=1, referer=site)][:hosts] for n in range(19))
+    small = [write_har(tmp_path / f"{n}.har", *entries) for n, entries in enumerate(loads)]
+    api.import_pages([*small, with_referers_alone(tmp_path, "deep", 4)], db=db)
+    assert api.simulate_pages(db)["full_in_a_row"].isna().all()
+    assert api.exhibit("sy-fig-5.3", db).data[["number", "count"]].to_numpy().tolist() == [[hosts, 19], [5, 1]]
 
 
 def test_a_depth_that_the_first_release_stored_as_exact_is_drawn_as_a_bound(tmp_path, db):

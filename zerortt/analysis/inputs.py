@@ -94,13 +94,15 @@ def is_representative(pages: PageSet, column: str) -> bool:
     """Whether the sites for which a figure is known can stand for all.
 
     Pages of one host cannot, since any recording gives their figures. And the deeper a page is, the more often its
-    recording leaves the depth open, so a depth must be known for nearly all the sites that could have one.
+    recording leaves the depth open, so a depth must be known for nearly all the sites that could have one. That
+    goes for those of three or more hosts too, since a Referer settles any smaller page.
     """
     frame, needed = pages.figures, _NEEDED_FOR_DEPTH.get(column, column)
     known = frame[needed].notna()
     if not (known.all() or (known & (frame["hosts"] > 1)).any()):
         return False
-    return bool(frame[column][known].notna().mean() >= _LEAST_SHARE_WITH_DEPTH)
+    settled = (frame[column][among].notna() for among in (known, known & (frame["hosts"] > 2)))
+    return all(each.mean() >= _LEAST_SHARE_WITH_DEPTH for each in settled if len(each))
 
 
 def depth_bound_note(pages: PageSet) -> str:

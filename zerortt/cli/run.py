@@ -53,7 +53,7 @@ def run(
             print_estimates(requests)
             return
         with meter() as progress:
-            require_room_for_all(replace(each, tell=progress.tell) for each in requests.values())
+            require_room_for_all([replace(each, tell=progress.tell) for each in requests.values()])
         raise typer.Exit(
             _side_by_side(requests, [str(campaign), *["--db", str(db)] * bool(db), *["--follow"] * follow])
         )

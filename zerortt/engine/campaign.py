@@ -3,7 +3,7 @@
 import difflib
 import logging
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -91,21 +91,28 @@ def _request(
     return Request(studies[name], lists, given, db, campaign=True, follow=False, refresh=refresh)
 
 
-def require_room_for_all(requests: Iterable[Request]) -> None:
-    """Check the disk for the studies of a file that are about to begin together. Each of them checks only its own need.
+def require_room_for_all(requests: Collection[Request]) -> None:
+    """Check the disk for all the studies of a file, before the first begins. Each of them checks only its own need.
 
-    A study that has a fault is left to report it. One with `from_run` may have to wait, and is checked when it begins.
+    After that, a refusal would cost the running ones their rounds. A study that has a fault is left to report it, and
+    one with `from_run` is checked when it can begin.
     """
-    new, needs = defaultdict(list), defaultdict(list)
-    for request in requests:
-        with suppress(ZerorttError):
-            if not (request.given.get("from_run") or pause_file(request.db) or _stored(request)):
-                new[request.db].append(request)
-    for request in (request for together in new.values() if together[1:] for request in together):
+    if any(pause_file(request.db) or _has_begun(request) for request in requests):
+        return
+    needs = defaultdict(list)
+    for request in (request for request in requests if not request.given.get("from_run")):
         with suppress(ZerorttError):
             needs[request.db].append(disk_need(request))
     for db, own in needs.items():
-        disk.require_room(db, disk.joint_need(db, own), "the whole campaign")
+        if len(own) > 1:
+            disk.require_room(db, disk.joint_need(db, own), "the whole campaign")
+
+
+def _has_begun(request: Request) -> bool:
+    try:
+        return _stored(request) is not None
+    except ZerorttError:  # Its own process says why it cannot go on.
+        return True
 
 
 def advance(request: Request, progress: Progress, *, follow: bool) -> runrecord.Result | None:

@@ -34,7 +34,10 @@ _CAVEATS = {
     "group_depth": "without a settled depth or any evidence of trust",
 }
 _LOWER_BOUNDS = {"depth": "depth_at_least", "depth_onload": "depth_onload_at_least"}
-_BOUND = "The depths are lower bounds: a host whose cause is not recorded hangs as near the root as it can."
+_BOUND = (
+    "The depths are lower bounds: a host whose cause is not recorded hangs as near the root as it can. So the share of "
+    "shallow sites may be too high."
+)
 
 _THEIRS = dict(zip(POLICIES, ("no resumption", "same-host resumption", "cross-host resumption"), strict=True))
 _GROUPINGS = {"certificates": "certificate_groups", "resumption": "resumption_groups", "union": "groups"}
