@@ -2,6 +2,7 @@
 
 import gzip
 import signal
+import socket
 import subprocess
 
 import pytest
@@ -75,6 +76,10 @@ def test_lab_traffic_links_as_in_tshark(lab, db, tmp_path):
                 0,
                 lab=lab,
             )
+            # dumpcap drops what it has not yet read when it is stopped, so wait until a last packet is in the file.
+            with socket.socket(type=socket.SOCK_DGRAM) as last:
+                last.sendto(b"end of the capture", (lab.instances["nginx.test"].address, 9))
+            wait_until(lambda: b"end of the capture" in path.read_bytes())
         finally:
             dump.send_signal(signal.SIGINT)
     results = api.import_capture(path, db=db)
